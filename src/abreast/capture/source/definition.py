@@ -1,0 +1,50 @@
+"""A function's syntax tree, with what it takes to point into it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from abreast.span import Span
+
+FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda | ast.GeneratorExp
+
+
+class Definition:
+    """The syntax of one code object. Compared by identity; its tree must not be changed.
+
+    What the enclosing scope evaluates is no part of a code object, so it is unchecked and may be
+    missing: the defaults, annotations and decorators of `node` itself, and the first iterable of a
+    generator expression.
+    """
+
+    __slots__ = ("__weakref__", "_lines", "filename", "name", "node")
+
+    def __init__(
+        self, node: FunctionNode, name: str, filename: str, lines: Mapping[int, str]
+    ) -> None:
+        self.node = node
+        self.name = name
+        self.filename = filename
+        self._lines = lines
+
+    def __repr__(self) -> str:
+        return f"<Definition of {self.name} at {self.filename}:{self.node.lineno}>"
+
+    def span(self, node: ast.AST, function: str | None = None) -> Span:
+        """The place of `node`, quoting the text that was checked and not today's file."""
+        placed: Any = node if hasattr(node, "lineno") else self._stand_in(node)
+        line = placed.lineno
+        return Span(
+            self.filename,
+            function or self.name,
+            line,
+            placed.col_offset,
+            placed.end_col_offset if placed.end_lineno == line else None,
+            self._lines.get(line, ""),
+        )
+
+    def _stand_in(self, node: ast.AST) -> ast.AST:
+        """Parameter lists, `for` clauses and operators have no place of their own."""
+        return next((part for part in ast.walk(node) if hasattr(part, "lineno")), self.node)

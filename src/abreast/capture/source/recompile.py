@@ -1,0 +1,112 @@
+"""Compile one function's tree alone, in surroundings like those that a code object came from."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import copy
+import sys
+import warnings
+from collections.abc import Collection, Iterator
+from types import CodeType
+from typing import Any
+
+from abreast.capture.source.definition import FunctionNode
+
+_FILENAME = "<abreast>"
+_PLACE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
+
+
+def parse(text: str) -> ast.Module:
+    """Parse `text` without repeating the warnings that the user had when it was first compiled."""
+    _silence_warnings()
+    return ast.parse(text, _FILENAME)
+
+
+def recompile(node: FunctionNode, like: CodeType, imports: Collection[str] = ()) -> CodeType | None:
+    """What `node` compiles to in the place of `like`, or None if it is not valid there.
+
+    CPython compiles `a.b()` differently when the module imports `a`. Naming the `imports` is never
+    needed for a match, but it gives the very same bytes, which are quicker to compare.
+    """
+    body: list[ast.stmt] = [_enclose(node, like)]
+    if imports:
+        body.append(ast.Import([ast.alias(name, **_PLACE) for name in imports], **_PLACE))
+    module = ast.Module(body, type_ignores=[])
+    if rewritten_by_pytest(like):
+        module = _rewrite_asserts(module)
+    flags = like.co_flags & __future__.annotations.compiler_flag
+    _silence_warnings()
+    try:
+        compiled = compile(module, _FILENAME, "exec", flags, dont_inherit=True)
+    except SyntaxError:
+        return None
+    (scope,) = _nested(compiled)
+    (function,) = _nested(scope)
+    return function
+
+
+def rewritten_by_pytest(code: CodeType) -> bool:
+    return "@pytest_ar" in code.co_names or any(map(rewritten_by_pytest, _nested(code)))
+
+
+def _enclose(node: FunctionNode, like: CodeType) -> ast.stmt:
+    """A function that holds `node`, less what the enclosing scope evaluates, and its closure."""
+    body: list[ast.stmt]
+    if isinstance(node, ast.FunctionDef):
+        # A class inside a function records the function's qualified name. A global keeps its own.
+        name = like.co_qualname
+        body = [ast.Global([name], **_PLACE), _function(name, _bare(node.args), node.body, node)]
+    elif isinstance(node, ast.Lambda):
+        body = [
+            ast.Expr(ast.copy_location(ast.Lambda(_bare(node.args), node.body), node), **_PLACE)
+        ]
+    else:
+        first, *rest = node.generators
+        iterable = ast.copy_location(ast.Name(".0", ast.Load()), first.iter)
+        first = ast.comprehension(first.target, iterable, first.ifs, first.is_async)
+        body = [
+            ast.Expr(ast.copy_location(ast.GeneratorExp(node.elt, [first, *rest]), node), **_PLACE)
+        ]
+    closure = [ast.arg(name, **_PLACE) for name in like.co_freevars]
+    return _function("<scope>", ast.arguments([], closure, None, [], [], None, []), body, node)
+
+
+def _function(name: str, args: ast.arguments, body: list[ast.stmt], place: ast.AST) -> ast.stmt:
+    function = ast.FunctionDef(name=name, args=args, body=body, decorator_list=[])
+    return ast.copy_location(function, place)
+
+
+def _bare(args: ast.arguments) -> ast.arguments:
+    """The same parameters without defaults or annotations."""
+
+    def bare(parameter: ast.arg) -> ast.arg:
+        return ast.arg(parameter.arg, **_PLACE)
+
+    return ast.arguments(
+        posonlyargs=[bare(parameter) for parameter in args.posonlyargs],
+        args=[bare(parameter) for parameter in args.args],
+        vararg=args.vararg and bare(args.vararg),
+        kwonlyargs=[bare(parameter) for parameter in args.kwonlyargs],
+        kw_defaults=[None] * len(args.kwonlyargs),
+        kwarg=args.kwarg and bare(args.kwarg),
+        defaults=[],
+    )
+
+
+def _rewrite_asserts(module: ast.Module) -> ast.Module:
+    """Have the running pytest repeat its rewriting, so that assertions get checked as well."""
+    rewrite = sys.modules.get("_pytest.assertion.rewrite")
+    if rewrite is not None:
+        module = copy.deepcopy(module)
+        rewrite.rewrite_asserts(module, b"")
+    return module
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    return (constant for constant in code.co_consts if isinstance(constant, CodeType))
+
+
+def _silence_warnings() -> None:
+    """Filter by our own file name: `catch_warnings` would hide other threads' warnings too."""
+    warnings.filterwarnings("ignore", module=_FILENAME)

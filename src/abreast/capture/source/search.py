@@ -66,12 +66,12 @@ def _candidates(
     for node in ast.iter_child_nodes(parent):
         if line is not None and not _may_cover(node, line):
             continue
-        if isinstance(node, FunctionNode) and _name(node) == name and line in (None, _start(node)):
-            yield node, owner
+        scope = owner
         if isinstance(parent, ast.ClassDef) and isinstance(node, ast.stmt):
-            yield from _candidates(node, name, line, parent.name)
-        else:
-            yield from _candidates(node, name, line, owner)
+            scope = parent.name
+        if isinstance(node, FunctionNode) and _name(node) == name and line in (None, _start(node)):
+            yield node, scope
+        yield from _candidates(node, name, line, scope)
 
 
 def _may_cover(node: ast.AST, line: int) -> bool:

@@ -11,12 +11,20 @@ from abreast.span import Span
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda | ast.GeneratorExp
 
 
+def plain_def(name: str, args: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
+    """A `def` without decorators, annotations or a place, whatever fields this version has."""
+    empty: dict[str, Any] = {"decorator_list": []}
+    if "type_params" in ast.FunctionDef._fields:
+        empty["type_params"] = []
+    return ast.FunctionDef(name=name, args=args, body=body, **empty)
+
+
 class Definition:
     """The syntax of one code object. Compared by identity; its tree must not be changed.
 
     What the enclosing scope evaluates is no part of a code object, so it is unchecked and may be
     missing: the defaults, annotations and decorators of `node` itself, and the first iterable of a
-    generator expression.
+    generator expression. Annotations of local variables leave no trace in one either.
     """
 
     __slots__ = ("__weakref__", "_lines", "filename", "name", "node")

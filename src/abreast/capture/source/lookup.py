@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from types import CodeType
 
 from abreast.capture.source.definition import Definition
+from abreast.capture.source.instructions import CO_ASYNC, CO_OPTIMIZED
 from abreast.capture.source.search import find
 from abreast.errors import SourceError
 from abreast.span import Span
@@ -30,7 +32,33 @@ def _remember(code: CodeType) -> Definition:
 
 
 def _define(code: CodeType) -> Definition:
-    if definition := find(code):
-        return definition
+    if not code.co_flags & CO_OPTIMIZED or code.co_flags & CO_ASYNC:
+        cause = "is not a plain function, lambda or generator expression"
+        raise _error(code, cause, "Use a `def` without `async`.")
+    try:
+        return find(code) or _rebuild(code)
+    except RecursionError:
+        raise _error(code, "is nested too deeply", "Split its longest expression.") from None
+
+
+def _rebuild(code: CodeType) -> Definition:
+    # Most programs never get here, and should not pay for the import.
+    from abreast.capture.source.rebuild import RebuildError, rebuild  # noqa: PLC0415
+
+    try:
+        return rebuild(code)
+    except RebuildError as reason:
+        if os.path.isfile(code.co_filename):
+            problem = "does not match its file"
+            remedy = "If the file was edited, reload the module or restart Python."
+        else:
+            problem = "has no source"
+            remedy = "Put the function in a file, and import or run that."
+        cause = f"{problem}, and its bytecode cannot stand in because {reason}"
+        raise _error(code, cause, remedy) from None
+
+
+def _error(code: CodeType, cause: str, remedy: str) -> SourceError:
+    """Quotes no line, since whatever the file holds there now is not this function."""
     span = Span(code.co_filename, code.co_name, code.co_firstlineno, text="")
-    raise SourceError(f"the source of `{code.co_name}` cannot be found", span, "Put it in a file.")
+    return SourceError(f"`{code.co_name}` {cause}", span, remedy)

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from types import CodeType
 from typing import Any
 
-from abreast.capture.source.definition import FunctionNode
+from abreast.capture.source.definition import FunctionNode, plain_def
 
 _FILENAME = "<abreast>"
 _PLACE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
@@ -39,7 +39,7 @@ def recompile(node: FunctionNode, like: CodeType, imports: Collection[str] = ())
     _silence_warnings()
     try:
         compiled = compile(module, _FILENAME, "exec", flags, dont_inherit=True)
-    except SyntaxError:
+    except (SyntaxError, TypeError, ValueError):  # The last two mean a malformed tree.
         return None
     (scope,) = _nested(compiled)
     (function,) = _nested(scope)
@@ -51,30 +51,29 @@ def rewritten_by_pytest(code: CodeType) -> bool:
 
 
 def _enclose(node: FunctionNode, like: CodeType) -> ast.stmt:
-    """A function that holds `node`, less what the enclosing scope evaluates, and its closure."""
+    """A function that holds `node` and provides the variables of its closure."""
+    inner = ast.copy_location(_own_part(node, like.co_qualname), node)
     body: list[ast.stmt]
-    if isinstance(node, ast.FunctionDef):
+    if isinstance(inner, ast.FunctionDef):
         # A class inside a function records the function's qualified name. A global keeps its own.
-        name = like.co_qualname
-        body = [ast.Global([name], **_PLACE), _function(name, _bare(node.args), node.body, node)]
-    elif isinstance(node, ast.Lambda):
-        body = [
-            ast.Expr(ast.copy_location(ast.Lambda(_bare(node.args), node.body), node), **_PLACE)
-        ]
+        body = [ast.Global([inner.name], **_PLACE), inner]
     else:
-        first, *rest = node.generators
-        iterable = ast.copy_location(ast.Name(".0", ast.Load()), first.iter)
-        first = ast.comprehension(first.target, iterable, first.ifs, first.is_async)
-        body = [
-            ast.Expr(ast.copy_location(ast.GeneratorExp(node.elt, [first, *rest]), node), **_PLACE)
-        ]
+        body = [ast.Expr(inner, **_PLACE)]
     closure = [ast.arg(name, **_PLACE) for name in like.co_freevars]
-    return _function("<scope>", ast.arguments([], closure, None, [], [], None, []), body, node)
+    scope = plain_def("<scope>", ast.arguments([], closure, None, [], [], None, []), body)
+    return ast.copy_location(scope, node)
 
 
-def _function(name: str, args: ast.arguments, body: list[ast.stmt], place: ast.AST) -> ast.stmt:
-    function = ast.FunctionDef(name=name, args=args, body=body, decorator_list=[])
-    return ast.copy_location(function, place)
+def _own_part(node: FunctionNode, name: str) -> FunctionNode:
+    """`node` without what the enclosing scope evaluates for it."""
+    if isinstance(node, ast.FunctionDef):
+        return plain_def(name, _bare(node.args), node.body)
+    if isinstance(node, ast.Lambda):
+        return ast.Lambda(_bare(node.args), node.body)
+    first, *rest = node.generators
+    iterable = ast.copy_location(ast.Name(".0", ast.Load()), first.iter)
+    first = ast.comprehension(first.target, iterable, first.ifs, first.is_async)
+    return ast.GeneratorExp(node.elt, [first, *rest])
 
 
 def _bare(args: ast.arguments) -> ast.arguments:

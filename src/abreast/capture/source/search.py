@@ -56,7 +56,7 @@ def _match(code: CodeType, source: _Source, line: int | None) -> Definition | No
             continue
         if best is None or list(compiled.co_positions()) == list(code.co_positions()):
             best = node
-    return best and Definition(best, code.co_name, code.co_filename, source.lines)
+    return Definition(best, code.co_name, code.co_filename, source.lines) if best else None
 
 
 def _candidates(

@@ -1,0 +1,46 @@
+"""The error function and its complement."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from abreast.capture.intrinsics import fma
+from abreast.library.math.coefficients import ERF, ERFC, LOG2_E
+from abreast.library.math.double_word import exact_product
+from abreast.library.math.exponential import expand
+from abreast.library.math.floats import Float, by_type, round_product, scale
+from abreast.library.math.polynomial import horner
+
+# Where erf has rounded to 1, and where erfc has rounded to 0.
+_LIMITS = by_type(float32=(4, 10.1), float64=(6, 27.3))
+
+
+def erf(x: Float) -> Float:
+    """One formula for the whole line, with no exponential, division or choice in it.
+
+    erfc falls too steeply for a polynomial, but its eighth root does not. Squaring that root three
+    times would lose a small erf to cancellation, so the squarings act on its distance from 1: if
+    the k-th root of erfc is 1 - v/k, then its square is 1 - (v - v**2/(2 k))/(k/2). The last of
+    them cannot exceed 1.
+    """
+    a = min(abs(x), _LIMITS[x.dtype][0])
+    v = fma(a, horner(a, ERF[x.dtype]), a)
+    for k in (8, 4, 2):
+        v = fma(v * (-0.5 / k), v, v)
+    return np.copysign(v, x)
+
+
+def erfc(x: Float) -> Float:
+    """1 - erf(x) loses nothing for as long as erf(x) is below 1/2."""
+    return 1 - erf(x) if x < 0.47 else _tail(min(x, _LIMITS[x.dtype][1]))
+
+
+def _tail(x: Float) -> Float:
+    """exp(-x**2) / (1 + 2 x), times a correction that stays between 1.1 and 1.3."""
+    exponent = exact_product(-x, x)
+    n, _ = round_product(exponent[0], LOG2_E)
+    r, tail = expand(exponent, n)
+    # Both factors are kept as their excess over 1, which rounds more finely.
+    gaussian, correction = r + tail, horner((x - 3) / (x + 3), ERFC[x.dtype])
+    product = 1 + (gaussian + fma(gaussian, correction, correction))
+    return scale(product / fma(2, x, 1), n)

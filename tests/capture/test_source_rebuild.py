@@ -56,6 +56,9 @@ def defined(source):
         "[[x if y else c for x in y] for y in a if not y]",
         "[(lambda: x + a)() for x in b]",
         "[y for x in a for y in [x + 1]]",
+        "[x for x, _, _ in a]",
+        "[x for x, *rest, y in a]",
+        "a.b(*everything)",
         "(d := a + b) * d",
     ],
 )

@@ -108,15 +108,10 @@ def _fuse_chain(step: Step) -> None:
     """A chained comparison saves its right operand, and drops it again if the chain breaks."""
     match step:
         case Step("SWAP", 2, [Step("COPY", 2, [Step("COMPARE_OP", symbol, [branch])])]):
-            match branch:
-                case Step("BRANCH", _, [Step("POP_TOP", _, [broken]), rest], keeps=None):
+            match branch.name, branch.keeps, branch.successors:
+                case "BRANCH", None, [Step("POP_TOP", _, [broken]), rest]:
                     step.become("CHAIN", symbol, [broken, rest])
-                case Step(
-                    "BRANCH",
-                    _,
-                    [Step("SWAP", 2, [Step("POP_TOP", _, [broken])]), rest],
-                    keeps=False,
-                ):
+                case "BRANCH", False, [Step("SWAP", 2, [Step("POP_TOP", _, [broken])]), rest]:
                     step.become("CHAIN", symbol, [broken, rest], keeps=False)
 
 

@@ -103,8 +103,8 @@ def _operations(instruction: dis.Instruction, previous: str, code: CodeType) -> 
             return [Operation("LOAD_CONST", code.co_consts[bits])]
         case "CALL" if previous == "KW_NAMES":
             return [Operation("CALL_KW", value)]
-        case "CALL_FUNCTION_EX":  # The argument says whether there are keywords.
-            return [Operation(name, previous != "PUSH_NULL" if value is None else bool(bits))]
+        case "CALL_FUNCTION_EX" if value is None:  # 3.14 pushes a null if there are no keywords.
+            return [Operation(name, int(previous not in ("PUSH_NULL", "LOAD_GLOBAL")))]
         case "MAKE_FUNCTION":
             attributes = [bit for bit in (8, 4, 2, 1) if bits & bit]
             return [Operation(name), *(Operation("SET_FUNCTION_ATTRIBUTE", a) for a in attributes)]

@@ -205,13 +205,24 @@ def _target(step: Step) -> tuple[ast.expr, Step]:
     match step:
         case Step(name, variable, [after]) if name in _STORES:
             return ast.Name(variable, ast.Store()), after
+        case Step("POP_TOP", _, [after]):  # 3.13 drops a store that the next one overwrites.
+            return _target(after)[0], after
         case Step("UNPACK_SEQUENCE", count, [after]):
-            targets = []
-            for _ in range(count):
-                target, after = _target(after)
-                targets.append(target)
-            return ast.Tuple(targets, ast.Store()), after
+            return _targets(after, count)
+        case Step("UNPACK_EX", counts, [after]):
+            trailing, leading = divmod(counts, 256)
+            target, after = _targets(after, leading + 1 + trailing)
+            target.elts[leading] = ast.Starred(target.elts[leading], ast.Store())
+            return target, after
     raise RebuildError
+
+
+def _targets(step: Step, count: int) -> tuple[ast.Tuple, Step]:
+    targets = []
+    for _ in range(count):
+        target, step = _target(step)
+        targets.append(target)
+    return ast.Tuple(targets, ast.Store()), step
 
 
 def _advance(step: Step, stack: Stack) -> Step:

@@ -72,8 +72,8 @@ def quadratic_tail(whole: Callable[[Real], Real], low: Real, high: Real) -> Prob
 
 
 def lowered_sine(r: Real) -> Real:
-    """A quarter of an ulp low at the crest, so that rounding errors never carry it past 1."""
-    return mp.sin(r) * (1 - (2 * r / mp.pi) ** 4 / 2**26)
+    """Low enough at the crest that float32 never rounds it past 1, yet cos(0) still reaches 1."""
+    return mp.sin(r) * (1 - (2 * r / mp.pi) ** 4 * 0.15 / 2**24)
 
 
 def erf_root(reach: Real) -> Problem:

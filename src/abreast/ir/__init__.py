@@ -1,0 +1,1 @@
+"""The intermediate representation: typed scalar SSA with structured control flow."""

@@ -1,0 +1,83 @@
+"""What is known at one point of a function, gathered while walking it from the top."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from abreast.ir import ops
+from abreast.ir.analyses.intervals import ALWAYS, NEVER, Interval, interval_of
+from abreast.ir.nodes import Const, Value, Var
+from abreast.ir.types import Type
+
+Expression = tuple[ops.Op, tuple[Value, ...], Type]
+
+
+class Facts:
+    def __init__(self) -> None:
+        self.definitions: dict[Value, Expression] = {}
+        self.available: dict[Expression, Var] = {}
+        """Expressions whose value is visible here."""
+        self._intervals: dict[Value, Interval] = {}
+        self._narrowed: list[tuple[Value, Interval]] = []
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is learned inside a block holds only there."""
+        available, narrowed = len(self.available), len(self._narrowed)
+        try:
+            yield
+        finally:
+            while len(self.available) > available:
+                self.available.popitem()
+            while len(self._narrowed) > narrowed:
+                value, self._intervals[value] = self._narrowed.pop()
+
+    def interval(self, value: Value) -> Interval:
+        """The range of an integer or bool."""
+        if isinstance(value, Const):
+            return Interval(int(value.value), int(value.value))
+        return self._intervals.get(value) or Interval.whole(value.type)
+
+    def predict(self, expression: Expression) -> Interval:
+        op, args, type = expression
+        if any(arg.type.is_float for arg in args):
+            return Interval.whole(type)
+        return interval_of(op, [self.interval(arg) for arg in args], type)
+
+    def define(self, value: Var, expression: Expression) -> None:
+        self.definitions[value] = expression
+        self.available[expression] = value
+
+    def bound(self, value: Value, interval: Interval) -> None:
+        """Record a range that holds wherever `value` is visible."""
+        self._intervals[value] = interval
+
+    def narrow(self, value: Value, interval: Interval) -> None:
+        """Record a range that holds from here to the end of the block."""
+        known = self.interval(value)
+        narrower = known.intersection(interval)
+        if isinstance(value, Var) and narrower.low <= narrower.high:
+            self._narrowed.append((value, known))
+            self._intervals[value] = narrower
+
+    def learn(self, condition: Value, holds: bool) -> None:
+        self.narrow(condition, ALWAYS if holds else NEVER)
+        op, args, _ = self.definitions.get(condition, (None, (), None))
+        if op is ops.NOT:
+            self.learn(args[0], not holds)
+        elif op is (ops.AND if holds else ops.OR):
+            for arg in args:
+                self.learn(arg, holds)
+        elif op in (ops.LESS, ops.LESS_EQUAL) and args[0].type.is_integer:
+            smaller, larger = args if holds else args[::-1]
+            self._order(smaller, larger, gap=int((op is ops.LESS) == holds))
+        elif op is (ops.NOT_EQUAL if holds else ops.EQUAL) and args[0].type.is_integer:
+            for smaller, larger in (args, args[::-1]):
+                if self.interval(smaller).high <= self.interval(larger).low:
+                    self._order(smaller, larger, gap=1)
+
+    def _order(self, smaller: Value, larger: Value, gap: int) -> None:
+        low, high = self.interval(smaller).low, self.interval(larger).high
+        self.narrow(smaller, Interval(low, high - gap))
+        self.narrow(larger, Interval(low + gap, high))

@@ -1,0 +1,49 @@
+"""A rough measure of a function, from which tilings and devices are chosen."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from abreast.ir.nodes import Apply, Block, Function, Load, Loop, Region, Store, results, walk
+
+ASSUMED_TRIPS = 32
+"""How often a loop is taken to run, since its bounds are only known at launch."""
+
+
+class Work(NamedTuple):
+    cost: int = 0
+    """Of one call, in additions."""
+    size: int = 0
+    """Of the code, in the same unit: each loop counts once."""
+    loops: bool = False
+    widest_float: int = 0
+    """In bytes."""
+
+    def then(self, other: Work) -> Work:
+        return Work(
+            self.cost + other.cost,
+            self.size + other.size,
+            self.loops or other.loops,
+            max(self.widest_float, other.widest_float),
+        )
+
+
+def work_of(function: Function) -> Work:
+    statements = [s for s in walk(function.body) if isinstance(s, Apply | Load | Loop)]
+    floats = [v.type.size for s in statements for v in results(s) if v.type.is_float]
+    loops = any(isinstance(s, Loop) for s in statements)
+    body = function.body
+    return Work(_cost(body, ASSUMED_TRIPS), _cost(body, 1), loops, max(floats, default=0))
+
+
+def _cost(block: Block, trips: int) -> int:
+    total = 0
+    for statement in block.statements:
+        if isinstance(statement, Apply):
+            total += statement.op.cost
+        elif isinstance(statement, Load | Store):
+            total += 1
+        elif isinstance(statement, Region):
+            inside = 1 + sum(_cost(inner, trips) for inner in statement.blocks())
+            total += inside * trips if isinstance(statement, Loop) else inside
+    return total

@@ -1,0 +1,299 @@
+"""The IR's nodes.
+
+A value is assigned once and is visible from there to the end of its block. Values leave a block
+in one way only: a `Jump` carries them to the parameters of a `Label`. Every `If`, `Scope` and
+`Loop` has a label `done` that stands just after it, and a `Loop` has another at its `head`. So
+`break`, `continue`, `return` and the end of a branch are all the same node, and a value that
+outlives a loop is always named at the loop's exit, which is what masked execution needs to know.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.ir.ops import Op
+from abreast.ir.types import BOOL, F32, I64, Type
+from abreast.span import Span
+
+node = dataclass(frozen=True, slots=True, eq=False, repr=False)
+
+
+@node
+class Var:
+    type: Type
+    name: str = ""
+    """A hint for readers of the IR, never an identity."""
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: Any = field(compare=False)
+    """A Python bool, int or float that `type` holds exactly."""
+    type: Type
+    bits: int = field(init=False, repr=False)
+    """What constants are compared by, since 0.0 == -0.0 and nan != nan."""
+
+    def __post_init__(self) -> None:
+        if self.type.is_float:
+            packed = struct.pack("<f" if self.type is F32 else "<d", self.value)
+            bits = int.from_bytes(packed, "little")
+        else:
+            bits = self.value % 2**self.type.bits
+        object.__setattr__(self, "bits", bits)
+
+    @staticmethod
+    def of(value: float, type: Type) -> Const:
+        """`value`, rounded to `type` if that is a float."""
+        with np.errstate(over="ignore"):
+            return Const(type.dtype.type(value).item(), type)
+
+
+Value = Var | Const
+TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
+ZERO, ONE = Const(0, I64), Const(1, I64)
+
+
+@node
+class Buffer:
+    """A flat run of elements: a kernel's argument, or memory that a block's threads share."""
+
+    element: Type
+    name: str = ""
+    shared_length: int | None = None
+
+
+@node
+class Label:
+    params: tuple[Var, ...] = ()
+
+
+class Fault(NamedTuple):
+    """What a failed `Check` raises."""
+
+    exception: type[BaseException]
+    build: Callable[[Sequence[int]], BaseException]
+    """Makes the exception from the details that the failing thread reported."""
+
+
+@node
+class Apply:
+    result: Var
+    op: Op
+    args: tuple[Value, ...]
+    span: Span | None = None
+
+
+@node
+class Load:
+    """Read neighbouring elements, the first at `index`, one for each result."""
+
+    results: tuple[Var, ...]
+    buffer: Buffer
+    index: Value
+    span: Span | None = None
+
+
+@node
+class Store:
+    """Write neighbouring elements, the first at `index`."""
+
+    buffer: Buffer
+    index: Value
+    values: tuple[Value, ...]
+    span: Span | None = None
+
+
+@node
+class Check:
+    """Unless `condition` holds, report `fault` and abandon the launch."""
+
+    condition: Value
+    fault: Fault
+    details: tuple[Value, ...] = ()
+    span: Span | None = None
+
+
+MAX_DETAILS = 4
+
+
+@node
+class Assume:
+    """A promise that `condition` holds, for the analyses. It does nothing when run."""
+
+    condition: Value
+    span: Span | None = None
+
+
+@node
+class Barrier:
+    """Wait for all the block's threads, and see what they have written to shared memory."""
+
+    span: Span | None = None
+
+
+@node
+class Jump:
+    target: Label
+    values: tuple[Value, ...] = ()
+
+
+@node
+class Block:
+    statements: tuple[Statement, ...]
+    exit: Jump | None
+    """None if control never gets this far."""
+    targets: frozenset[Label] = field(init=False)
+    """The labels outside this block to which it can jump."""
+
+    def __post_init__(self) -> None:
+        last = {self.exit.target} if self.exit else set()
+        object.__setattr__(self, "targets", frozenset(self.early_targets() | last))
+
+    def early_targets(self) -> set[Label]:
+        """The outside labels to which it can jump before its end."""
+        return {t for s in self.statements if isinstance(s, Region) for t in s.escapes()}
+
+
+class Region:
+    """A statement that has blocks inside it."""
+
+    __slots__ = ()
+    done: Label
+
+    def blocks(self) -> tuple[Block, ...]:
+        raise NotImplementedError
+
+    def labels(self) -> tuple[Label, ...]:
+        return (self.done,)
+
+    def escapes(self) -> set[Label]:
+        """The labels of enclosing regions to which it can jump."""
+        return {t for block in self.blocks() for t in block.targets}.difference(self.labels())
+
+    def completes(self) -> bool:
+        """Whether control can go on to the next statement."""
+        return any(self.done in block.targets for block in self.blocks())
+
+
+@node
+class If(Region):
+    condition: Value
+    then: Block
+    otherwise: Block
+    done: Label
+    span: Span | None = None
+
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+
+@node
+class Scope(Region):
+    """A block that can be left early, such as the body of an inlined function."""
+
+    body: Block
+    done: Label
+    span: Span | None = None
+
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+@node
+class Loop(Region):
+    """Run `body` with `initial` for the parameters of `head`, and again at each jump there."""
+
+    initial: tuple[Value, ...]
+    head: Label
+    body: Block
+    done: Label
+    span: Span | None = None
+
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+    def labels(self) -> tuple[Label, ...]:
+        return self.head, self.done
+
+
+Statement = Apply | Load | Store | Check | Assume | Barrier | If | Scope | Loop
+
+
+@node
+class Function:
+    """A function returns by jumping to `done`."""
+
+    params: tuple[Var | Buffer, ...]
+    body: Block
+    done: Label
+
+
+@node
+class Kernel:
+    """A function that is run once by each of `threads` threads in each block of a launch."""
+
+    function: Function
+    threads: int
+    faults: tuple[Fault, ...]
+    """A device reports a fault by its position here, which no pass changes."""
+
+    @staticmethod
+    def of(function: Function, threads: int) -> Kernel:
+        return Kernel(function, threads, faults_of(function))
+
+
+def fresh(like: Iterable[Value]) -> Label:
+    """A new label that takes values of the same types."""
+    return Label(tuple(Var(v.type, v.name if isinstance(v, Var) else "") for v in like))
+
+
+def walk(block: Block) -> Iterator[Statement | Jump]:
+    """Every statement and jump, in the order in which they are written."""
+    for statement in block.statements:
+        yield statement
+        if isinstance(statement, Region):
+            for inner in statement.blocks():
+                yield from walk(inner)
+    if block.exit:
+        yield block.exit
+
+
+def faults_of(function: Function) -> tuple[Fault, ...]:
+    return tuple({s.fault: None for s in walk(function.body) if isinstance(s, Check)})
+
+
+def operands(statement: Statement | Jump) -> tuple[Value, ...]:
+    """The values that a statement reads, leaving aside its inner blocks."""
+    match statement:
+        case Apply():
+            return statement.args
+        case Jump():
+            return statement.values
+        case Load():
+            return (statement.index,)
+        case Store():
+            return (statement.index, *statement.values)
+        case Check():
+            return (statement.condition, *statement.details)
+        case If() | Assume():
+            return (statement.condition,)
+        case Loop():
+            return statement.initial
+    return ()
+
+
+def results(statement: Statement) -> tuple[Var, ...]:
+    """The values that a statement makes visible to those after it."""
+    match statement:
+        case Apply():
+            return (statement.result,)
+        case Load():
+            return statement.results
+        case Region():
+            return statement.done.params
+    return ()

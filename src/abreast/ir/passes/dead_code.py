@@ -1,0 +1,92 @@
+"""Remove values that nothing needs, label parameters among them, and spent assumptions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from abreast.ir.nodes import (
+    Apply,
+    Assume,
+    Block,
+    Function,
+    If,
+    Jump,
+    Label,
+    Load,
+    Loop,
+    Scope,
+    Statement,
+    Value,
+    operands,
+    results,
+    walk,
+)
+
+T = TypeVar("T")
+
+
+def remove_dead_code(function: Function) -> Function:
+    sweeper = _Sweeper(_live_values(function), function.done)
+    return replace(function, body=sweeper.block(function.body))
+
+
+def _live_values(function: Function) -> set[Value]:
+    needs: dict[Value, list[Value]] = defaultdict(list)
+    pending: list[Value] = list(function.done.params)
+    for part in walk(function.body):
+        match part:
+            case Apply() | Load():
+                for result in results(part):
+                    needs[result] += operands(part)
+            case Jump(label, values) | Loop(values, label):
+                for param, value in zip(label.params, values, strict=True):
+                    needs[param].append(value)
+            case Assume():
+                pass
+            case _:
+                pending += operands(part)
+    live: set[Value] = set()
+    while pending:
+        if (value := pending.pop()) not in live:
+            live.add(value)
+            pending += needs[value]
+    return live
+
+
+class _Sweeper:
+    """Renames nothing, so it shares the statements that it keeps."""
+
+    def __init__(self, live: set[Value], returned: Label) -> None:
+        self.live = live
+        self.labels = {returned: returned}
+
+    def needed(self, label: Label, items: Sequence[T]) -> tuple[T, ...]:
+        return tuple(item for p, item in zip(label.params, items, strict=True) if p in self.live)
+
+    def label(self, label: Label) -> Label:
+        return self.labels.setdefault(label, Label(self.needed(label, label.params)))
+
+    def block(self, block: Block) -> Block:
+        statements = tuple(filter(None, map(self.statement, block.statements)))
+        exit = block.exit
+        if exit:
+            exit = Jump(self.label(exit.target), self.needed(exit.target, exit.values))
+        return Block(statements, exit)
+
+    def statement(self, statement: Statement) -> Statement | None:
+        match statement:
+            case Apply() | Load() | Assume() if self.live.isdisjoint(results(statement)):
+                return None
+            case If(condition, then, otherwise, done, span):
+                return If(
+                    condition, self.block(then), self.block(otherwise), self.label(done), span
+                )
+            case Scope(body, done, span):
+                return Scope(self.block(body), self.label(done), span)
+            case Loop(initial, head, body, done, span):
+                initial = self.needed(head, initial)
+                return Loop(initial, self.label(head), self.block(body), self.label(done), span)
+        return statement

@@ -1,0 +1,86 @@
+"""Turn cheap branches into selects, by computing both sides.
+
+Ops are total, so that is always safe. It pays because threads that disagree run both sides anyway.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from abreast.ir import ops
+from abreast.ir.nodes import (
+    FALSE,
+    TRUE,
+    Apply,
+    Block,
+    Function,
+    If,
+    Jump,
+    Label,
+    Loop,
+    Scope,
+    Value,
+    walk,
+)
+from abreast.ir.rewriter import Rewriter
+
+MAX_COST = 16
+
+
+def flatten_branches(function: Function) -> Function:
+    return _Flattener().function(function)
+
+
+def _is_cheap_and_pure(region: If | Scope | Loop) -> bool:
+    cost = 0
+    for part in walk(Block((region,), None)):
+        if not isinstance(part, Apply | If | Scope | Jump):
+            return False
+        cost += part.op.cost if isinstance(part, Apply) else 0
+        if cost > MAX_COST:
+            return False
+    return True
+
+
+class _Flattener(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.arrivals: dict[Label, list[tuple[Value, tuple[Value, ...]]]] = defaultdict(list)
+        """For each label, the condition under which each jump is taken, and its values."""
+
+    def region(self, region: If | Scope | Loop) -> Sequence[Value]:
+        if region.escapes() or not _is_cheap_and_pure(region):
+            return super().region(region)
+        return self.predicate_region(region, TRUE)[1]
+
+    def predicate_region(
+        self, region: If | Scope | Loop, entered: Value
+    ) -> tuple[Value, Sequence[Value]]:
+        """Return the condition under which the region completes, and its results."""
+        apply = self.out.apply
+        if isinstance(region, If):
+            condition = self.value(region.condition)
+            self.predicate(region.then, apply(ops.AND, entered, condition))
+            self.predicate(region.otherwise, apply(ops.AND, entered, apply(ops.NOT, condition)))
+        else:
+            self.predicate(region.body, entered)
+        if not (arrivals := self.arrivals.pop(region.done, None)):
+            return FALSE, ()
+        completed, values = arrivals.pop()
+        for taken, chosen in reversed(arrivals):
+            completed = apply(ops.OR, completed, taken)
+            values = tuple(apply(ops.SELECT, taken, *p) for p in zip(chosen, values, strict=True))
+        return completed if region.escapes() else entered, values
+
+    def predicate(self, block: Block, reached: Value) -> None:
+        for statement in block.statements:
+            if isinstance(statement, If | Scope):
+                reached, values = self.predicate_region(statement, reached)
+                if not statement.completes():
+                    return
+                self.bind(statement.done.params, values)
+            else:
+                self.statement(statement)
+        if block.exit:
+            self.arrivals[block.exit.target].append((reached, self.each(block.exit.values)))

@@ -1,0 +1,174 @@
+"""Fold, share and prune, in one walk from the top.
+
+Each of these feeds the others: a range decides a comparison, which drops a check or a branch,
+which makes a label's parameter a constant. Doing them together needs no iteration.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from abreast.ir.analyses.facts import Facts
+from abreast.ir.analyses.intervals import Interval
+from abreast.ir.builder import Leave
+from abreast.ir.nodes import (
+    Assume,
+    Block,
+    Check,
+    Const,
+    Function,
+    If,
+    Jump,
+    Label,
+    Loop,
+    Scope,
+    Statement,
+    Value,
+    Var,
+    results,
+    walk,
+)
+from abreast.ir.ops import NOT, Op
+from abreast.ir.passes.algebra import RULES, Term
+from abreast.ir.rewriter import Rewriter
+from abreast.ir.types import BOOL, Type
+
+
+def simplify(function: Function) -> Function:
+    return _Simplifier().function(function)
+
+
+class _Simplifier(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.facts = Facts()
+        self.arrivals: dict[Var, list[tuple[Value, Interval]]] = defaultdict(list)
+        self.hidden: set[Var] = set()
+        """Values of blocks that have ended."""
+
+    def value(self, value: Value) -> Value:
+        value = super().value(value)
+        if value.type is BOOL:
+            return _pinned(self.facts.interval(value), BOOL) or value
+        return value
+
+    def apply(self, op: Op, args: tuple[Value, ...], type: Type) -> Value:
+        if op.commutative and isinstance(args[0], Const):
+            args = args[::-1]
+        for rule in RULES.get(op, ()):
+            better = rule(args, type, self.facts)
+            if isinstance(better, Term):
+                return self.apply(better.op, better.args, type)
+            if better is not None:
+                return better
+        expression = (op, args, type)
+        interval = None if type.is_float else self.facts.predict(expression)
+        if interval and (constant := _pinned(interval, type)):
+            return constant
+        if known := self.facts.available.get(expression):
+            return known
+        result = super().apply(op, args, type)
+        if isinstance(result, Var):
+            self.facts.define(result, expression)
+            if interval:
+                self.facts.bound(result, interval)
+        return result
+
+    def statement(self, statement: Statement) -> None:
+        super().statement(statement)
+        if isinstance(statement, Check | Assume):
+            self.facts.learn(self.value(statement.condition), True)
+
+    def jump(self, jump: Jump) -> Jump:
+        jump = super().jump(jump)
+        for param, value in zip(jump.target.params, jump.values, strict=True):
+            interval = Interval(0, 0) if value.type.is_float else self.facts.interval(value)
+            self.arrivals[param].append((value, interval))
+        return jump
+
+    def block(self, block: Block, given: tuple[Value, bool] | None = None) -> Block:
+        with self.facts.scope():
+            if given:
+                self.facts.learn(*given)
+            return super().block(block)
+
+    def region(self, region: If | Scope | Loop) -> Sequence[Value]:
+        match region:
+            case If():
+                return self.branch(region)
+            case Scope(body, done) if done not in body.early_targets():
+                return self.dissolve(body, done)
+            case Scope(body, done, span):
+                done = self.label(done)
+                return self.finish(Scope(self.block(body), done, span))
+        return self.loop(region)
+
+    def dissolve(self, block: Block, done: Label) -> Sequence[Value]:
+        """Copy a block that reaches `done` only at its end, keeping what is learned in it."""
+        done = self.label(done)
+        exit = self.splice(block)
+        if exit is None or exit.target is not done:
+            raise Leave(exit)
+        return exit.values
+
+    def branch(self, branch: If) -> Sequence[Value]:
+        condition, span = self.value(branch.condition), branch.span
+        arms = {True: branch.then, False: branch.otherwise}
+        if isinstance(condition, Const):
+            return self.region(Scope(arms[condition.value], branch.done, span))
+        for holds, arm in arms.items():
+            if branch.done not in arm.targets:
+                # This arm never comes back, so the other may follow the `if`, with its facts.
+                self.leave_if(condition, holds, self.block(arm, (condition, holds)))
+                return self.region(Scope(arms[not holds], branch.done, span))
+        done = self.label(branch.done)
+        then, otherwise = (self.block(arm, (condition, holds)) for holds, arm in arms.items())
+        return self.finish(If(condition, then, otherwise, done, span))
+
+    def leave_if(self, condition: Value, holds: bool, arm: Block) -> None:
+        match arm:
+            case Block((Check(Const(False), fault, details),)):
+                stays = self.apply(NOT, (condition,), BOOL) if holds else condition
+                self.out.check(stays, fault, details)
+            case _:
+                done = Label()
+                stay = Block((), Jump(done))
+                then, otherwise = (arm, stay) if holds else (stay, arm)
+                self.finish(If(condition, then, otherwise, done, self.out.span))
+        self.facts.learn(condition, not holds)
+
+    def loop(self, loop: Loop) -> Sequence[Value]:
+        """A parameter that every iteration passes on unchanged is its initial value."""
+        initial = self.each(loop.initial)
+        head, done = self.label(loop.head), self.label(loop.done)
+        repeats = [j for j in walk(loop.body) if isinstance(j, Jump) and j.target is loop.head]
+        for i, param in enumerate(loop.head.params):
+            invariant = all(jump.values[i] is param for jump in repeats)
+            self.values[param] = initial[i] if invariant else head.params[i]
+        self.hidden.update(head.params)
+        return self.finish(Loop(initial, head, self.block(loop.body), done, loop.span))
+
+    def finish(self, region: If | Scope | Loop) -> Sequence[Value]:
+        """Emit a region. A result that every jump gives the same outer value is that value."""
+        given = self.out.region(region)
+        if given is not region.done.params:
+            return given
+        self.hidden.update(v for b in region.blocks() for s in b.statements for v in results(s))
+        return [self.settle(param) for param in region.done.params]
+
+    def settle(self, param: Var) -> Value:
+        values, intervals = zip(*self.arrivals.pop(param), strict=True)
+        first: Value = values[0]
+        if len(set(values)) == 1 and first not in self.hidden:
+            return first
+        if not param.type.is_float:
+            self.facts.bound(param, functools.reduce(Interval.union, intervals))
+        return param
+
+
+def _pinned(interval: Interval, type: Type) -> Const | None:
+    if interval.low != interval.high:
+        return None
+    return Const(bool(interval.low) if type is BOOL else interval.low, type)

@@ -1,0 +1,110 @@
+"""Attributes and methods of the tracer's values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from abreast.capture import numbers, operators, sequences
+from abreast.capture.context import Context
+from abreast.capture.prelude import array_methods, number_methods
+from abreast.capture.values import (
+    PARTS,
+    DType,
+    Known,
+    Namespace,
+    Native,
+    Number,
+    Record,
+    Value,
+    View,
+    describe,
+    python_number,
+    python_type,
+)
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+
+
+def attribute(ctx: Context, value: Value, name: str) -> Value:
+    match value:
+        case Namespace(attributes=read) if name in read:
+            return read[name]
+        case Namespace(kind):
+            ctx.unsupported(
+                f"`.{name}` of this {kind} was not captured",
+                f"Write `name.{name}` on the captured name itself, and pass that on.",
+            )
+        case Record() if name in getattr(value.kind, "_fields", ()):
+            return value[value.kind._fields.index(name)]
+        case Known(int(known)) if name == "bit_length":
+            return Native(lambda args, kwargs: Known(known.bit_length()))
+        case Known() if not numbers.is_literal(value):
+            return operators.fold(ctx, getattr, (value, Known(name)))
+    if not hasattr(python_type(value), name):
+        ctx.mistyped(f"{describe(value)} has no attribute `{name}`")
+    if numbers.is_number(value):
+        found = _of_number(ctx, numbers.number(ctx, value), name)
+    else:
+        found = _of_array(ctx, value, name) if sequences.is_array(value) else None
+    if found is None:
+        ctx.unsupported(
+            f"`.{name}` of {describe(value)} is not available in device code",
+            "Write it out with operators and loops.",
+        )
+    return found
+
+
+def keywords(ctx: Context, value: Value) -> Mapping[str, Value]:
+    """What `**value` passes on."""
+    if not (isinstance(value, Namespace) and value.kind == "dict"):
+        ctx.unsupported("`**` can only pass on a function's own keywords", "Name each keyword.")
+    return value.attributes
+
+
+def _method(ctx: Context, function: object, receiver: Value) -> Value | None:
+    def call(args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+        return ctx.call(Known(function), (receiver, *args), kwargs)
+
+    return Native(call) if function else None
+
+
+def _of_number(ctx: Context, number: Number, name: str) -> Value | None:
+    real, *imaginary = number.parts
+    match name:
+        case "real":
+            return Number((real,), number.weak)
+        case "imag":
+            return Number((*imaginary,) or (ir.Const.of(0, real.type),), number.weak)
+        case "dtype":
+            return Known(number.dtype)
+        case "view":
+            return Native(lambda args, _: _reinterpret(ctx, number, args))
+    return _method(ctx, getattr(number_methods, name, None), number)
+
+
+def _reinterpret(ctx: Context, number: Number, args: Sequence[Value]) -> Value:
+    dtype: DType = numbers.known_dtype(ctx, args[0] if args else Known(number.dtype))
+    if dtype.itemsize != number.dtype.itemsize or {dtype.kind, number.dtype.kind} & {"b", "c"}:
+        ctx.unsupported(f"{number.dtype} cannot be viewed as {dtype}", "Use a type of equal size.")
+    if dtype == number.dtype:
+        return number
+    return Number((ctx.apply(ops.BITCAST, number.value, type=PARTS[dtype][0]),))
+
+
+def _of_array(ctx: Context, array: Value, name: str) -> Value | None:
+    shape = array.shape if isinstance(array, View) else (sequences.as_series(ctx, array).length,)
+    match name, array:
+        case "shape", _:
+            return tuple(map(python_number, shape))
+        case "ndim", _:
+            return Known(len(shape))
+        case "size", _:
+            return python_number(
+                functools.reduce(functools.partial(ctx.apply, ops.MULTIPLY), shape)
+            )
+        case "dtype", View(dtype=dtype):
+            return Known(dtype)
+        case "T", View(buffer, dtype, offset, _, strides):
+            return View(buffer, dtype, offset, shape[::-1], strides[::-1])
+    return _method(ctx, getattr(array_methods, name, None), array)

@@ -1,0 +1,188 @@
+"""Calls. Every one is inlined, so passing a function costs nothing and recursion is refused."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import cmath
+import functools
+import inspect
+import math
+import types
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from abreast.capture import operators, prelude, scopes, sequences, ufuncs
+from abreast.capture.context import Context
+from abreast.capture.natives import NATIVES
+from abreast.capture.source import definition_of
+from abreast.capture.statements import Statements
+from abreast.capture.values import (
+    Closure,
+    Frame,
+    Known,
+    Namespace,
+    Native,
+    Record,
+    Value,
+    describe,
+)
+
+RECURSION = "a device function cannot call itself, since devices have no call stack"
+_MAX_REENTRIES = 6
+"""A function may be entered again through its arguments, as `sum` is by a generator with a `sum`."""
+
+_PURE = {abs, bool, complex, divmod, float, int, max, min, pow, round, np.dtype, np.finfo, np.iinfo}
+_PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)}
+
+
+class Tracer(Context):
+    def __init__(self, checks: bool) -> None:
+        super().__init__(checks)
+        self._active: Counter[ast.AST] = Counter()
+
+    def call(
+        self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value] | None = None
+    ) -> Value:
+        kwargs = kwargs or {}
+        match self.usable(function):
+            case Closure() as closure:
+                return self._inline(closure, args, kwargs)
+            case Native(call):
+                return call(args, kwargs)
+            case Known(known) if callable(known):
+                return self._call_known(known, args, kwargs)
+        self.mistyped(f"{describe(function)} is not callable", "Give a function or a lambda.")
+
+    def _call_known(
+        self, function: object, args: Sequence[Value], kwargs: Mapping[str, Value]
+    ) -> Value:
+        name = getattr(function, "__name__", type(function).__name__)
+        if not kwargs and (folded := _fold(function, args)):
+            return folded
+        if native := NATIVES.get(function):
+            if kwargs or isinstance(function, type | types.BuiltinFunctionType):
+                self._check_arguments(name, native, args, kwargs)
+            return native(self, *args, **kwargs)
+        if isinstance(function, np.ufunc) and getattr(np, name, None) is function:
+            if kwargs:
+                self.unsupported(
+                    f"np.{name} takes no keywords here", "Convert the operands instead."
+                )
+            return sequences.broadcast(
+                self, functools.partial(ufuncs.apply_ufunc, self, function), args
+            )
+        if (
+            isinstance(function, type)
+            and issubclass(function, tuple)
+            and hasattr(function, "_make")
+        ):
+            return self._construct(function, args, kwargs)
+        if written := prelude.written_as(function):
+            return self._inline(_library_closure(written), args, kwargs)
+        self.unsupported(
+            f"{name}() is not available in device code",
+            "Call it outside and capture its result, or write it as a plain function of numbers.",
+        )
+
+    def _check_arguments(
+        self, name: str, native: object, args: Sequence[Value], kwargs: Mapping[str, Value]
+    ) -> None:
+        try:
+            _signature(native).bind(self, *args, **kwargs)
+        except TypeError as error:
+            self.mistyped(f"{name}(): {error}")
+
+    def _construct(self, kind: type, args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+        try:
+            fields = kind(*args, **kwargs)
+        except TypeError as error:
+            self.mistyped(str(error))
+        given = [*map(id, args), *map(id, kwargs.values())]
+        return Record(kind, (f if id(f) in given else operators.lift(f) for f in fields))
+
+    def _inline(
+        self, closure: Closure, args: Sequence[Value], kwargs: Mapping[str, Value]
+    ) -> Value:
+        node = closure.node
+        name = node.name if isinstance(node, ast.FunctionDef) else "<lambda>"
+        if self._active[node] > _MAX_REENTRIES and not closure.library:
+            self.unsupported(RECURSION, "Write the recursion as a loop.")
+        frame = Frame(closure.frame, scopes.local_names(node))
+        body = Statements(self, closure.definition, name, frame, closure.library)
+        for parameter, value in self._match(name, closure, args, kwargs).items():
+            body.bind(parameter, value)
+        self._active[node] += 1
+        try:
+            return body.run(node) if isinstance(node, ast.FunctionDef) else body.evaluate(node.body)
+        finally:
+            self._active[node] -= 1
+            frame.finished = True
+
+    def _match(
+        self, name: str, closure: Closure, args: Sequence[Value], kwargs: Mapping[str, Value]
+    ) -> dict[str, Value]:
+        """Python's rules for giving arguments to parameters."""
+        spec, remedy = closure.node.args, "Pass the arguments that the function takes."
+        positional = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
+        bound: dict[str, Value] = dict(zip(positional, args, strict=False))
+        if spec.vararg:
+            bound[spec.vararg.arg] = tuple(args[len(positional) :])
+        elif len(args) > len(positional):
+            self.mistyped(
+                f"{name}() takes {len(positional)} arguments, but got {len(args)}", remedy
+            )
+        named = {arg.arg for arg in (*spec.args, *spec.kwonlyargs)}
+        extra = {key: value for key, value in kwargs.items() if key not in named}
+        if spec.kwarg:
+            bound[spec.kwarg.arg] = Namespace("dict", extra)
+        elif extra:
+            self.mistyped(f"{name}() got an unexpected keyword `{next(iter(extra))}`", remedy)
+        for key in named & kwargs.keys():
+            if key in bound:
+                self.mistyped(f"{name}() got two values for `{key}`", remedy)
+            bound[key] = kwargs[key]
+        bound = {**closure.defaults, **bound}
+        if missing := [p for p in scopes.parameters(closure.node) if p not in bound]:
+            self.mistyped(f"{name}() is missing the argument `{missing[0]}`", remedy)
+        return bound
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _fold(function: object, args: Sequence[Value]) -> Value | None:
+    """Python's own answer, for a pure function of known objects. Errors are left to the device."""
+    known = [arg.value for arg in args if isinstance(arg, Known)]
+    if function not in _PURE or len(known) < len(args) or not callable(function):
+        return None
+    try:
+        return operators.lift(function(*known))
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+
+
+class _LibraryFrame(Frame):
+    """What one of abreast's own functions sees outside itself, all of which is constant."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        super().__init__(None, ())
+        self._function = function
+        self._cells = dict(
+            zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        )
+
+    def lookup(self, name: str) -> Value:
+        if name in self._cells:
+            return operators.lift(self._cells[name].cell_contents)
+        outside = self._function.__globals__
+        return operators.lift(outside[name] if name in outside else getattr(builtins, name))
+
+
+def _library_closure(function: types.FunctionType) -> Closure:
+    definition = definition_of(function.__code__)
+    assert not isinstance(definition.node, ast.GeneratorExp)
+    defaults = {name: operators.lift(value) for name, value in scopes.defaults(function).items()}
+    return Closure(definition, definition.node, _LibraryFrame(function), defaults, library=True)

@@ -1,0 +1,71 @@
+"""What every part of the tracer shares: the IR being written, and ways to report errors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from abreast.capture.values import Known, Refused, Value
+from abreast.errors import TypingError, UnsupportedError
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+from abreast.ir.builder import Builder, Leave
+
+
+class Context(Builder, ABC):
+    def __init__(self, checks: bool) -> None:
+        super().__init__()
+        self.checks = checks
+        """Whether indices and Python's integers are checked. Only the library goes without."""
+
+    @abstractmethod
+    def call(
+        self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value] | None = None
+    ) -> Value: ...
+
+    def run(self, function: Callable[..., Any], *args: Value) -> Value:
+        """Inline a function of abreast's own."""
+        return self.call(Known(function), args)
+
+    def unsupported(self, cause: str, remedy: str) -> NoReturn:
+        raise UnsupportedError(cause, self.span, remedy)
+
+    def mistyped(self, cause: str, remedy: str = "") -> NoReturn:
+        raise TypingError(cause, self.span, remedy or "Python would raise an error here too.")
+
+    def usable(self, value: Value) -> Value:
+        if isinstance(value, Refused):
+            kind, cause, remedy = value.reason
+            raise kind(cause, self.span, remedy)
+        return value
+
+    def require(
+        self, condition: ir.Value, exception: type[Exception], message: str, *details: ir.Value
+    ) -> None:
+        """Raise `exception` at run time unless `condition` holds. Details fill the `{}`s."""
+        if self.checks:
+            self.check(condition, self._fault(exception, message), details)
+
+    def forbid(self, condition: ir.Value, exception: type[Exception], message: str) -> None:
+        self.require(self.apply(ops.NOT, condition), exception, message)
+
+    def fail(self, exception: type[Exception], message: str) -> NoReturn:
+        """Raise `exception` at run time, if control gets here."""
+        self.check(ir.FALSE, self._fault(exception, message))
+        raise Leave(None)
+
+    def assume(self, condition: ir.Value) -> None:
+        if not isinstance(condition, ir.Const):
+            self.statements.append(ir.Assume(condition, self.span))
+
+    def _fault(self, exception: type[Exception], message: str) -> ir.Fault:
+        place = self.span
+
+        def build(details: Sequence[int]) -> Exception:
+            text = message
+            for detail in details:
+                text = text.replace("{}", str(detail), 1)
+            return exception(f"{text}\n{place}" if place else text)
+
+        return ir.Fault(exception, build)

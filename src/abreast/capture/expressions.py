@@ -1,0 +1,306 @@
+"""Tracing expressions, in the order in which Python evaluates them."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NoReturn
+
+from abreast.capture import (
+    attributes,
+    flow,
+    indexing,
+    merging,
+    numbers,
+    operators,
+    scopes,
+    sequences,
+)
+from abreast.capture.context import Context
+from abreast.capture.operators import OPERATORS, python_bool
+from abreast.capture.prelude import comparisons
+from abreast.capture.source import Definition
+from abreast.capture.values import (
+    NONE,
+    Closure,
+    Frame,
+    Known,
+    Maybe,
+    Series,
+    Stream,
+    Unbound,
+    Value,
+    describe,
+)
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+
+_UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
+    ast.Dict: ("a dict", "Use a tuple or an array."),
+    ast.DictComp: ("a dict", "Use a tuple or an array."),
+    ast.Set: ("a set", "Use a tuple."),
+    ast.SetComp: ("a set", "Use a generator expression."),
+    ast.JoinedStr: ("an f-string", "Return the numbers, and format them outside."),
+    ast.NamedExpr: ("`:=`", "Assign the name in a statement of its own."),
+    ast.MatMult: ("`@`", "Write the sum over a generator expression."),
+    ast.Yield: ("`yield`", "Use a generator expression."),
+    ast.YieldFrom: ("`yield from`", "Use a generator expression."),
+    ast.Try: ("`try`", "Test for the condition with `if`."),
+    ast.With: ("`with`", "Move it out of the function."),
+    ast.Match: ("`match`", "Use `if` and `elif`."),
+    ast.Delete: ("`del`", "Leave it out."),
+    ast.ClassDef: ("a class definition", "Move it out of the function."),
+}
+
+
+class Expressions:
+    """The expressions of one call of one function."""
+
+    def __init__(
+        self, ctx: Context, definition: Definition, name: str, frame: Frame, library: bool
+    ) -> None:
+        self.ctx = ctx
+        self.definition = definition
+        self.name = name
+        self.frame = frame
+        self.library = library
+
+    @contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        outer = self.ctx.span
+        if not self.library:
+            self.ctx.span = self.definition.span(node, self.name)
+        try:
+            yield
+        finally:
+            self.ctx.span = outer
+
+    def refuse(self, node: ast.AST) -> NoReturn:
+        unknown = f"this syntax ({type(node).__name__})", "Rewrite the function without it."
+        what, remedy = _UNSUPPORTED.get(type(node), unknown)
+        self.ctx.unsupported(f"{what} cannot be used in a device function", remedy)
+
+    def evaluate(self, node: ast.expr) -> Value:
+        with self.at(node):
+            return self._evaluate(node)
+
+    def _evaluate(self, node: ast.expr) -> Value:
+        ctx, evaluate = self.ctx, self.evaluate
+        match node:
+            case ast.Name(name):
+                return self._variable(name)
+            case ast.Constant(value):
+                return operators.lift(value)
+            case ast.BinOp(left, op, right):
+                return self.binary(op, evaluate(left), evaluate(right))
+            case ast.Call():
+                return self._call(node)
+            case ast.Attribute(value, name):
+                return ctx.usable(attributes.attribute(ctx, evaluate(value), name))
+            case ast.Subscript(container, index):
+                return ctx.usable(indexing.subscript(ctx, evaluate(container), evaluate(index)))
+            case ast.Compare(left, comparators, rights):
+                return self._chain(evaluate(left), comparators, rights)
+            case ast.Tuple(items) | ast.List(items):
+                return self._items(items)
+            case ast.UnaryOp(ast.Not(), operand):
+                return python_bool(ctx.apply(ops.NOT, self.condition(operand)))
+            case ast.UnaryOp(op, operand):
+                return operators.operate(ctx, OPERATORS[type(op)], evaluate(operand))
+            case ast.BoolOp(op, [first, *rest]):
+                return self._short_circuit(op, evaluate(first), [*map(self._later, rest)])
+            case ast.IfExp(test, body, orelse):
+                chosen = flow.branch(
+                    ctx, self.condition(test), self._later(body), self._later(orelse)
+                )
+                return merging.checked(ctx, chosen)
+            case ast.Slice(lower, upper, step):
+                return indexing.make_slice(
+                    *(evaluate(n) if n else NONE for n in (lower, upper, step))
+                )
+            case ast.Lambda():
+                return self.closure(node)
+            case ast.GeneratorExp():
+                return self._generator(node)
+            case ast.ListComp():
+                stream = self._generator(node)
+                items = stream.items()
+                return stream if items is None else items
+        self.refuse(node)
+
+    def condition(self, node: ast.expr) -> ir.Value:
+        """The truth of an expression. The operands of `and` and `or` need no common type here."""
+
+        def truth(operand: ast.expr) -> Value:
+            return python_bool(self.condition(operand))
+
+        with self.at(node):
+            if isinstance(node, ast.BoolOp):
+                first, *rest = (functools.partial(truth, operand) for operand in node.values)
+                return operators.truth(self.ctx, self._short_circuit(node.op, first(), rest))
+            return operators.truth(self.ctx, self._evaluate(node))
+
+    def binary(self, op: ast.operator, left: Value, right: Value) -> Value:
+        if type(op) not in OPERATORS:
+            self.refuse(op)
+        return operators.operate(self.ctx, OPERATORS[type(op)], left, right)
+
+    def closure(self, node: ast.Lambda | ast.FunctionDef) -> Closure:
+        args = node.args
+        positional = reversed([*args.posonlyargs, *args.args])
+        pairs = [*zip(positional, reversed(args.defaults), strict=False)]
+        pairs += [(a, d) for a, d in zip(args.kwonlyargs, args.kw_defaults, strict=True) if d]
+        defaults = {arg.arg: self.evaluate(default) for arg, default in pairs}
+        return Closure(self.definition, node, self.frame, defaults, self.library)
+
+    def assign(self, target: ast.expr, value: Value) -> None:
+        ctx = self.ctx
+        with self.at(target):
+            match target:
+                case ast.Name(name):
+                    self.bind(name, value)
+                case ast.Tuple(parts) | ast.List(parts):
+                    for part, item in zip(parts, self._unpack(parts, value), strict=True):
+                        self.assign(part.value if isinstance(part, ast.Starred) else part, item)
+                case ast.Subscript(container, index):
+                    indexing.assign_item(ctx, self.evaluate(container), self.evaluate(index), value)
+                case _:
+                    cause = "a device function cannot write to an attribute"
+                    ctx.unsupported(cause, "Return the new value instead.")
+
+    def bind(self, name: str, value: Value) -> None:
+        if not self.library and _is_iterator(value):
+            self.ctx.unsupported(
+                f"`{name}` cannot hold a {describe(value)}: a device function has no memory for it",
+                "Write it directly in the loop or the call that uses it.",
+            )
+        self.frame.variables[name] = value
+
+    def inside(self, comprehension: scopes.Comprehension) -> Expressions:
+        frame = Frame(self.frame, scopes.local_names(comprehension))
+        return Expressions(self.ctx, self.definition, self.name, frame, self.library)
+
+    def _later(self, node: ast.expr) -> Callable[[], Value]:
+        return functools.partial(self.evaluate, node)
+
+    def _variable(self, name: str) -> Value:
+        value = self.frame.lookup(name)
+        if isinstance(value, Maybe | Unbound):
+            message = f"`{name}` is read before any value has been assigned to it"
+            if isinstance(value, Unbound):
+                self.ctx.fail(UnboundLocalError, message)
+            self.ctx.require(value.assigned, UnboundLocalError, message)
+            value = value.value
+        return self.ctx.usable(value)
+
+    def _short_circuit(
+        self, op: ast.boolop, first: Value, rest: Sequence[Callable[[], Value]]
+    ) -> Value:
+        if not rest:
+            return first
+        arms = [lambda: self._short_circuit(op, rest[0](), rest[1:]), lambda: first]
+        then, otherwise = arms if isinstance(op, ast.And) else arms[::-1]
+        result = flow.branch(self.ctx, operators.truth(self.ctx, first), then, otherwise)
+        return merging.checked(self.ctx, result)
+
+    def _chain(
+        self, left: Value, comparators: Sequence[ast.cmpop], rights: Sequence[ast.expr]
+    ) -> Value:
+        right = self.evaluate(rights[0])
+        later = [lambda: self._chain(right, comparators[1:], rights[1:])] if rights[1:] else []
+        return self._short_circuit(ast.And(), self._compare(comparators[0], left, right), later)
+
+    def _compare(self, op: ast.cmpop, left: Value, right: Value) -> Value:
+        ctx = self.ctx
+        match op:
+            case ast.Is() | ast.IsNot():
+                result = Known(_identical(ctx, left, right))
+            case ast.In() | ast.NotIn():
+                result = ctx.run(comparisons.contains, right, left)
+            case _:
+                return operators.operate(ctx, OPERATORS[type(op)], left, right)
+        holds = operators.truth(ctx, result)
+        return python_bool(holds if isinstance(op, ast.Is | ast.In) else ctx.apply(ops.NOT, holds))
+
+    def _items(self, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
+        items: list[Value] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items += sequences.all_items(self.ctx, self.evaluate(node.value))
+            else:
+                items.append(self.evaluate(node))
+        return tuple(items)
+
+    def _unpack(self, targets: Sequence[ast.expr], value: Value) -> Sequence[Value]:
+        star = next((i for i, t in enumerate(targets) if isinstance(t, ast.Starred)), None)
+        if star is None:
+            return sequences.unpack(self.ctx, value, len(targets))
+        items = sequences.all_items(self.ctx, value)
+        end = len(items) - (len(targets) - star - 1)
+        if end < star:
+            self.ctx.fail(ValueError, "not enough values to unpack")
+        return [*items[:star], items[star:end], *items[end:]]
+
+    def _call(self, node: ast.Call) -> Value:
+        function, args = self.evaluate(node.func), self._items(node.args)
+        kwargs: dict[str, Value] = {}
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value)
+            if keyword.arg:
+                kwargs[keyword.arg] = value
+            else:
+                kwargs |= attributes.keywords(self.ctx, value)
+        return self.ctx.call(function, args, kwargs)
+
+    def _generator(self, node: ast.GeneratorExp | ast.ListComp) -> Stream:
+        """Python evaluates the first iterable at once, and everything else on demand."""
+        ctx, clauses = self.ctx, node.generators
+        first, inner = self.evaluate(clauses[0].iter), self.inside(node)
+
+        def fold(state: Value, step: sequences.Step, depth: int = 0) -> Value:
+            if depth == len(clauses):
+                return step(inner.evaluate(node.elt), state)
+            clause = clauses[depth]
+
+            def passing(tests: Sequence[ast.expr], state: Value) -> Value:
+                if not tests:
+                    return fold(state, step, depth + 1)
+                passes = inner.condition(tests[0])
+                return flow.branch(ctx, passes, lambda: passing(tests[1:], state), lambda: state)
+
+            def visit(item: Value, state: Value) -> Value:
+                inner.assign(clause.target, item)
+                return passing(clause.ifs, state)
+
+            iterable = inner.evaluate(clause.iter) if depth else first
+            with self.at(clause.iter):
+                return sequences.fold(ctx, iterable, state, visit)
+
+        def items() -> tuple[Value, ...] | None:
+            given = None if clauses[0].ifs or clauses[1:] else sequences.fixed_items(ctx, first)
+            return None if given is None else tuple(map(element, given))
+
+        def element(item: Value) -> Value:
+            inner.assign(clauses[0].target, item)
+            return inner.evaluate(node.elt)
+
+        return Stream(fold, items)
+
+
+def _is_iterator(value: Value) -> bool:
+    """These are recomputed by each use, where Python's would be used up or would keep their items."""
+    if isinstance(value, tuple):
+        return any(map(_is_iterator, value))
+    return isinstance(value, Stream) or (
+        isinstance(value, Series) and value.kind in sequences.ITERATORS
+    )
+
+
+def _identical(ctx: Context, left: Value, right: Value) -> bool:
+    if isinstance(left, Known) and isinstance(right, Known):
+        return left.value is right.value
+    if not any(isinstance(v, Known) and not numbers.is_literal(v) for v in (left, right)):
+        ctx.unsupported("`is` cannot compare values that are computed on a device", "Use `==`.")
+    return False

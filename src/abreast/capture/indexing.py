@@ -1,0 +1,153 @@
+"""Subscripts, with Python's negative indices and slices, and an `IndexError` past either end."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from abreast.capture import flow, numbers, operators, sequences
+from abreast.capture.context import Context
+from abreast.capture.prelude import slices
+from abreast.capture.values import Known, Record, Series, Value, View, describe, python_number
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+
+
+def make_slice(start: Value, stop: Value, step: Value) -> Value:
+    return Record(slice, (start, stop, step))
+
+
+def subscript(ctx: Context, container: Value, index: Value) -> Value:
+    match container, index:
+        case View(weak=False), tuple() if not _is_slice(index):
+            return _index_view(ctx, container, index)
+        case View(), _:
+            return _index_view(ctx, container, (index,))
+        case Known(dict()), Known():
+            return operators.fold(ctx, operator.getitem, (container, index))
+        case tuple(), _ if _is_slice(index):
+            return container[_known_slice(ctx, index)]
+        case tuple(), Known(int(position)):
+            if not -len(container) <= position < len(container):
+                ctx.fail(IndexError, f"index {position} is out of range for {len(container)} items")
+            return container[position]
+        case Series(kind), _ if kind in sequences.ITERATORS:
+            ctx.mistyped(f"{describe(container)} is not subscriptable")
+    series = sequences.as_series(ctx, container)
+    if _is_slice(index):
+        start, step, length = _slice_bounds(ctx, index, series.length)
+
+        def item(i: ir.Value) -> Value:
+            return series.item(ctx.apply(ops.ADD, start, ctx.apply(ops.MULTIPLY, i, step)))
+
+        return Series(series.kind, length, item)
+    return series.item(_wrapped(ctx, numbers.integer(ctx, index, "an index"), series.length, 0))
+
+
+def assign_item(ctx: Context, container: Value, index: Value, value: Value) -> None:
+    if not (isinstance(container, View) and container.writable):
+        ctx.unsupported(
+            f"a device function cannot write to this {describe(container)}",
+            "Return the new value instead.",
+        )
+    element = _narrow(ctx, container, index if isinstance(index, tuple) else (index,))
+    if element.shape:
+        ctx.unsupported("a whole row cannot be assigned at once", "Assign its elements in a loop.")
+    parts = numbers.convert(ctx, value, element.dtype).parts
+    ctx.store(element.buffer, sequences.position(ctx, element), parts)
+
+
+def _is_slice(index: Value) -> bool:
+    return isinstance(index, Record) and index.kind is slice
+
+
+def _index_view(ctx: Context, view: View, indices: Sequence[Value]) -> Value:
+    def general() -> Value:
+        return sequences.read(ctx, _narrow(ctx, view, indices))
+
+    if not ctx.checks or len(indices) != len(view.shape) or any(map(_is_slice, indices)):
+        return general()
+    # Wrapping a negative index would hide that the index is linear, so it gets a path of its own.
+    plain = [_position(ctx, view, index) for index in indices]
+    tests = [_in_range(ctx, i, length) for i, length in zip(plain, view.shape, strict=True)]
+    usual = functools.reduce(functools.partial(ctx.apply, ops.AND), tests)
+    return flow.branch(
+        ctx, usual, lambda: sequences.read(ctx, sequences.locate(ctx, view, plain)), general
+    )
+
+
+def _narrow(ctx: Context, view: View, indices: Sequence[Value]) -> View:
+    """The part of a view that some integers and slices select."""
+    if len(indices) > len(view.shape):
+        ctx.fail(IndexError, f"{len(indices)} indices are too many for a {describe(view)}")
+    starts: list[ir.Value] = []
+    shape: list[ir.Value] = []
+    strides: list[ir.Value] = []
+    for axis, (index, length) in enumerate(zip(indices, view.shape, strict=False)):
+        if _is_slice(index):
+            start, step, length = _slice_bounds(ctx, index, length)
+            shape.append(length)
+            strides.append(ctx.apply(ops.MULTIPLY, view.strides[axis], step))
+        else:
+            start = _wrapped(ctx, _position(ctx, view, index), length, axis)
+        starts.append(start)
+    rest = sequences.locate(ctx, view, starts)
+    return replace(rest, shape=(*shape, *rest.shape), strides=(*strides, *rest.strides))
+
+
+def _position(ctx: Context, view: View, index: Value) -> ir.Value:
+    masks = not view.weak and numbers.is_number(index) and numbers.dtype_of(index) == np.bool_
+    if (
+        masks
+        or sequences.is_array(index)
+        or (isinstance(index, Known) and index.value in (None, ...))
+    ):
+        ctx.unsupported(
+            f"indexing an array with {describe(index)} is not compiled", "Use integers and slices."
+        )
+    return numbers.integer(ctx, index, "an index")
+
+
+def _in_range(ctx: Context, index: ir.Value, length: ir.Value) -> ir.Value:
+    above, below = ctx.apply(ops.LESS_EQUAL, ir.ZERO, index), ctx.apply(ops.LESS, index, length)
+    return ctx.apply(ops.AND, above, below)
+
+
+def _wrapped(ctx: Context, index: ir.Value, length: ir.Value, axis: int) -> ir.Value:
+    if not ctx.checks:
+        return index
+    from_end = ctx.apply(ops.ADD, index, length)
+    position = ctx.apply(ops.SELECT, ctx.apply(ops.LESS, index, ir.ZERO), from_end, index)
+    message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+    ctx.require(_in_range(ctx, position, length), IndexError, message, index, length)
+    return position
+
+
+def _slice_bounds(ctx: Context, index: Value, length: ir.Value) -> tuple[ir.Value, ...]:
+    """The first position, the step and the number of items."""
+    assert isinstance(index, Record)
+    given = [
+        part if _is_none(part) else python_number(numbers.integer(ctx, part, "a slice's bound"))
+        for part in index
+    ]
+    bounds = sequences.unpack(ctx, ctx.run(slices.indices, *given, python_number(length)), 3)
+    start, stop, step = (numbers.integer(ctx, bound, "a slice's bound") for bound in bounds)
+    count = sequences.make_range(ctx, start, stop, step).length
+    ctx.assume(ctx.apply(ops.LESS_EQUAL, count, length))
+    return start, step, count
+
+
+def _is_none(value: Value) -> bool:
+    return isinstance(value, Known) and value.value is None
+
+
+def _known_slice(ctx: Context, index: Value) -> slice:
+    assert isinstance(index, Record)
+    bounds = [None if _is_none(part) else numbers.constant_of(part) for part in index]
+    if not all(isinstance(b, int) or _is_none(p) for b, p in zip(bounds, index, strict=True)):
+        ctx.unsupported("a tuple can only be sliced by constants", "Use an array or a list.")
+    return slice(*bounds)

@@ -1,0 +1,162 @@
+"""Giving one type to the values that different paths bring to the same place.
+
+A value doubles as a type: a *template* is a value whose run-time parts, its *leaves*, are only
+placeholders.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from abreast.capture import numbers
+from abreast.capture.context import Context
+from abreast.capture.values import (
+    Closure,
+    Frame,
+    Known,
+    Maybe,
+    Number,
+    Refusal,
+    Refused,
+    Unbound,
+    Value,
+    View,
+    describe,
+    python_type,
+    tuple_like,
+)
+from abreast.errors import TypingError
+from abreast.ir import nodes as ir
+
+
+def leaves(value: Value) -> list[ir.Value]:
+    match value:
+        case Number(parts):
+            return list(parts)
+        case View():
+            return [value.offset, *value.shape, *value.strides]
+        case tuple():
+            return [leaf for item in value for leaf in leaves(item)]
+        case Maybe(inner, assigned):
+            return [assigned, *leaves(inner)]
+    return []
+
+
+def rebuild(template: Value, given: Iterator[ir.Value]) -> Value:
+    """The template, with its leaves taken from `given`."""
+
+    def take(like: tuple[ir.Value, ...]) -> tuple[ir.Value, ...]:
+        return tuple([next(given) for _ in like])
+
+    match template:
+        case Number(parts, weak):
+            return Number(take(parts), weak)
+        case View(shape=shape):
+            return replace(template, offset=next(given), shape=take(shape), strides=take(shape))
+        case tuple():
+            return tuple_like(template, [rebuild(item, given) for item in template])
+        case Maybe(inner):
+            assigned = next(given)
+            return Maybe(rebuild(inner, given), assigned)
+    return template
+
+
+def signature(value: Value) -> Hashable:
+    """Equal for values of the same type."""
+    match value:
+        case Number(weak=weak):
+            return value.dtype, weak
+        case View():
+            return value.buffer, len(value.shape)
+        case tuple():
+            return python_type(value), tuple(map(signature, value))
+        case Maybe(inner):
+            return Maybe, signature(inner)
+        case Known(known):
+            return type(known), repr(known) if numbers.is_literal(value) else id(known)
+        case Refused():
+            return Refused
+    return value
+
+
+def generalise(value: Value) -> Value:
+    """The template for a value that a loop is going to change."""
+    if isinstance(value, tuple):
+        return tuple_like(value, map(generalise, value))
+    return _number_template(value) if numbers.is_literal(value) else value
+
+
+def unify(a: Value, b: Value) -> Value:
+    """A template that can hold either value. Numbers promote as they do in NumPy."""
+    match a, b:
+        case (Refused() as refused, _) | (_, Refused() as refused):
+            return refused
+        case Unbound(), Unbound():
+            return a
+        case (Unbound() | Maybe(), _) | (_, Unbound() | Maybe()):
+            first, *others = [_assigned(v) for v in (a, b) if not isinstance(v, Unbound)]
+            inner = unify(first, others[0] if others else first)
+            return inner if isinstance(inner, Refused) else Maybe(inner, ir.TRUE)
+        case tuple(), tuple() if len(a) == len(b):
+            items = map(unify, a, b)
+            return tuple_like(a, items) if python_type(a) is python_type(b) else tuple(items)
+        case Known() | View(), _ if signature(a) == signature(b):
+            return a
+        case Known(str(text)), Known(other) if text == other:
+            return a
+        case Closure(frame=frame), _ if a is b and _is_running(frame):
+            return a
+    if numbers.is_number(a) and numbers.is_number(b):
+        return _number_template(a, b)
+    if a is b and not isinstance(a, Closure):
+        return _conflict(f"a {describe(a)} cannot be carried out of a branch or loop")
+    kinds = {describe(a), describe(b)}
+    if len(kinds) == 1:
+        return _conflict(f"this is a different {kinds.pop()} on different paths")
+    return _conflict(
+        f"this has no single type: {describe(a)} on one path, {describe(b)} on another"
+    )
+
+
+def leaves_as(ctx: Context, value: Value, template: Value) -> list[ir.Value]:
+    """Convert a value to a template that was unified from it, and return its leaves."""
+    match template, value:
+        case Maybe(), Unbound():
+            return [ir.Const.of(0, leaf.type) for leaf in leaves(template)]
+        case Maybe(inner), _:
+            assigned = value.assigned if isinstance(value, Maybe) else ir.TRUE
+            return [assigned, *leaves_as(ctx, _assigned(value), inner)]
+        case Number(), _:
+            return list(numbers.convert(ctx, value, template.dtype).parts)
+        case tuple(), tuple():
+            pairs = zip(value, template, strict=True)
+            return [leaf for pair in pairs for leaf in leaves_as(ctx, *pair)]
+        case View(), _:
+            return leaves(value)
+    return []
+
+
+def checked(ctx: Context, value: Value) -> Value:
+    """The result of a merge that is used at once, so that any conflict in it is an error here."""
+    if isinstance(value, tuple):
+        for item in value:
+            checked(ctx, item)
+    return ctx.usable(value)
+
+
+def _assigned(value: Value) -> Value:
+    return value.value if isinstance(value, Maybe) else value
+
+
+def _number_template(*values: Value) -> Number:
+    return numbers.constant(0, *numbers.promote(values))
+
+
+def _is_running(frame: Frame | None) -> bool:
+    """A finished call's variables may belong to a block that has ended."""
+    return frame is None or (not frame.finished and _is_running(frame.parent))
+
+
+def _conflict(cause: str) -> Refused:
+    return Refused(Refusal(TypingError, cause, "Give it a value of the same kind on every path."))

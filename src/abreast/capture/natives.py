@@ -1,0 +1,255 @@
+"""The functions that the tracer carries out itself, because they are about structure or the machine.
+
+Whatever can be written in the kernel language is in `prelude` instead.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from abreast.capture import indexing, intrinsics, merging, numbers, operators, sequences
+from abreast.capture.context import Context
+from abreast.capture.values import (
+    NONE,
+    PARTS,
+    Known,
+    Number,
+    Series,
+    Stream,
+    Value,
+    View,
+    describe,
+    python_number,
+    python_type,
+)
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+from abreast.ir.types import I64
+
+Handler = TypeVar("Handler", bound=Callable[..., Value])
+
+NATIVES: dict[object, Callable[..., Value]] = {}
+"""For each function, a handler that takes the context and then the function's own arguments."""
+
+ZERO, ONE, FALSE = Known(0), Known(1), Known(False)
+
+
+def _handles(*functions: object) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        NATIVES.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+def _operator(op: operators.Operator, ctx: Context, /, *args: Value) -> Value:
+    if len(args) != op.ufunc.nin:
+        ctx.mistyped(f"{op.python.__name__} takes {op.ufunc.nin} operands, not {len(args)}")
+    return operators.operate(ctx, op, *args)
+
+
+def _python_cast(kind: type, ctx: Context, value: Value = ZERO, /) -> Value:
+    return numbers.to_python(ctx, value, kind)
+
+
+def _numpy_cast(kind: type[np.generic], ctx: Context, value: Value = ZERO, /) -> Value:
+    return sequences.broadcast(
+        ctx, lambda args: numbers.convert(ctx, args[0], np.dtype(kind)), [value]
+    )
+
+
+NATIVES |= {op.python: functools.partial(_operator, op) for op in operators.OPERATORS.values()}
+NATIVES |= dict.fromkeys((abs, operator.abs), functools.partial(_operator, operators.ABS))
+NATIVES |= {kind: functools.partial(_python_cast, kind) for kind in (int, float)}
+NATIVES |= {
+    kind: functools.partial(_numpy_cast, kind)
+    for kind in set(np.sctypeDict.values())
+    if np.dtype(kind) in PARTS
+}
+NATIVES[operator.getitem] = indexing.subscript
+
+
+@_handles(bool, operator.truth)
+def _bool(ctx: Context, value: Value = FALSE, /) -> Value:
+    return operators.python_bool(operators.truth(ctx, value))
+
+
+@_handles(complex)
+def _complex(ctx: Context, real: Value = ZERO, imag: Value | None = None) -> Value:
+    if imag is None:
+        return numbers.to_python(ctx, real, complex)
+    return Number(tuple(numbers.to_python(ctx, x, float).value for x in (real, imag)), weak=True)
+
+
+@_handles(type)
+def _type(ctx: Context, value: Value, /) -> Value:
+    return Known(python_type(value))
+
+
+@_handles(isinstance)
+def _isinstance(ctx: Context, value: Value, kinds: Value, /) -> Value:
+    options = kinds if isinstance(kinds, tuple) else (kinds,)
+    answers = [operators.fold(ctx, issubclass, (_type(ctx, value), kind)) for kind in options]
+    return Known(any(operators.truth(ctx, answer) == ir.TRUE for answer in answers))
+
+
+@_handles(len)
+def _len(ctx: Context, value: Value, /) -> Value:
+    if isinstance(value, tuple):
+        return Known(len(value))
+    if python_type(value) in sequences.ITERATORS:
+        ctx.mistyped(f"{describe(value)} has no len()")
+    length = sequences.as_series(ctx, value).length
+    return Known(length.value) if isinstance(length, ir.Const) else python_number(length)
+
+
+@_handles(range)
+def _range(ctx: Context, first: Value, stop: Value | None = None, step: Value = ONE, /) -> Value:
+    bounds = (ZERO, first, step) if stop is None else (first, stop, step)
+    return sequences.make_range(ctx, *(numbers.integer(ctx, n, "a range's bound") for n in bounds))
+
+
+@_handles(tuple, list)
+def _tuple(ctx: Context, iterable: Value = (), /) -> Value:
+    return tuple(sequences.all_items(ctx, iterable))
+
+
+def _stream(ctx: Context, items: tuple[Value, ...]) -> Value:
+    return Stream(functools.partial(sequences.fold, ctx, items), lambda: items)
+
+
+@_handles(zip)
+def _zip(ctx: Context, /, *iterables: Value, strict: Value = FALSE) -> Value:
+    must_agree = operators.truth(ctx, strict)
+    if all(isinstance(iterable, tuple | Stream) for iterable in iterables):
+        columns = [sequences.all_items(ctx, iterable) for iterable in iterables]
+        if len(set(map(len, columns))) > 1:
+            ctx.forbid(must_agree, ValueError, "zip() arguments have different lengths")
+        return _stream(ctx, tuple(zip(*columns, strict=False)))
+    series = [sequences.as_series(ctx, iterable) for iterable in iterables]
+    length = series[0].length
+    for other in series[1:]:
+        differs = ctx.apply(ops.AND, must_agree, ctx.apply(ops.NOT_EQUAL, length, other.length))
+        ctx.forbid(differs, ValueError, "zip() arguments have different lengths")
+        length = ctx.apply(
+            ops.SELECT, ctx.apply(ops.LESS, length, other.length), length, other.length
+        )
+    return Series(zip, length, lambda i: tuple(column.item(i) for column in series))
+
+
+@_handles(map)
+def _map(ctx: Context, function: Value, first: Value, /, *others: Value) -> Value:
+    if isinstance(first, Stream) and not others:
+        zipped = first
+    else:
+        zipped = _zip(ctx, first, *others)
+
+    def call(item: Value) -> Value:
+        return ctx.call(
+            function, item if zipped is not first and isinstance(item, tuple) else [item]
+        )
+
+    if isinstance(zipped, Series):
+        return Series(map, zipped.length, lambda i: call(zipped.item(i)))
+    assert isinstance(zipped, Stream)
+    return Stream(
+        lambda state, step: zipped.fold(state, lambda item, state: step(call(item), state)),
+        lambda: (items := zipped.items()) and tuple(map(call, items)),
+    )
+
+
+@_handles(enumerate)
+def _enumerate(ctx: Context, iterable: Value, start: Value = ZERO) -> Value:
+    def counted(position: Value, item: Value) -> Value:
+        return ctx.call(Known(operator.add), (position, start)), item
+
+    if isinstance(iterable, tuple | Stream):
+        items = sequences.all_items(ctx, iterable)
+        return _stream(ctx, tuple(counted(Known(i), item) for i, item in enumerate(items)))
+    series = sequences.as_series(ctx, iterable)
+    return Series(enumerate, series.length, lambda i: counted(python_number(i), series.item(i)))
+
+
+@_handles(reversed)
+def _reversed(ctx: Context, sequence: Value, /) -> Value:
+    if isinstance(sequence, tuple):
+        return _stream(ctx, sequence[::-1])
+    series = sequences.as_series(ctx, sequence)
+    last = ctx.apply(ops.SUBTRACT, series.length, ir.ONE)
+    return Series(reversed, series.length, lambda i: series.item(ctx.apply(ops.SUBTRACT, last, i)))
+
+
+@_handles(intrinsics.fma)
+def _fma(ctx: Context, *args: Value) -> Value:
+    dtype, weak = numbers.promote([numbers.number(ctx, arg) for arg in args])
+    operands = [numbers.convert(ctx, arg, dtype).value for arg in args]
+    return Number((ctx.apply(ops.FMA, *operands),), weak)
+
+
+@_handles(intrinsics.select)
+def _select(ctx: Context, condition: Value, chosen: Value, otherwise: Value) -> Value:
+    holds = operators.truth(ctx, condition)
+    template = merging.checked(ctx, merging.unify(*merging.generalise((chosen, otherwise))))
+    sides = [merging.leaves_as(ctx, side, template) for side in (chosen, otherwise)]
+    return merging.rebuild(
+        template, (ctx.apply(ops.SELECT, holds, *p) for p in zip(*sides, strict=True))
+    )
+
+
+@_handles(intrinsics.primitive)
+def _primitive(ctx: Context, op: Known, *operands: Value) -> Value:
+    return Number((ctx.apply(op.value, *(numbers.number(ctx, x).value for x in operands)),))
+
+
+@_handles(intrinsics.unchecked_cast)
+def _unchecked_cast(ctx: Context, value: Number, dtype: Value) -> Value:
+    return Number((numbers.cast(ctx, value.value, PARTS[numbers.known_dtype(ctx, dtype)][0]),))
+
+
+@_handles(intrinsics.compose)
+def _compose(ctx: Context, real: Number, imag: Value) -> Value:
+    return Number((real.value, numbers.convert(ctx, imag, real.dtype).value))
+
+
+@_handles(intrinsics.assume)
+def _assume(ctx: Context, condition: Value) -> Value:
+    ctx.assume(operators.truth(ctx, condition))
+    return NONE
+
+
+@_handles(intrinsics.refuse)
+def _refuse(ctx: Context, cause: Known, remedy: Known) -> Value:
+    ctx.unsupported(cause.value, remedy.value)
+
+
+NATIVES[intrinsics.thread_index] = lambda ctx: python_number(ctx.apply(ops.THREAD_INDEX))
+NATIVES[intrinsics.block_index] = lambda ctx: python_number(ctx.apply(ops.BLOCK_INDEX))
+
+
+@_handles(intrinsics.barrier)
+def _barrier(ctx: Context) -> Value:
+    ctx.statements.append(ir.Barrier(ctx.span))
+    return NONE
+
+
+@_handles(intrinsics.shared_array)
+def _shared_array(ctx: Context, shape: tuple[Known, ...], dtype: Value) -> Value:
+    element, lengths = numbers.known_dtype(ctx, dtype), [length.value for length in shape]
+    buffer = ir.Buffer(PARTS[element][0], "shared", math.prod(lengths) * len(PARTS[element]))
+    view = sequences.contiguous(ctx, buffer, element, [ir.Const(n, I64) for n in lengths])
+    return replace(view, writable=True)
+
+
+@_handles(intrinsics.load_pair)
+def _load_pair(ctx: Context, row: View, index: Value) -> Value:
+    first = sequences.locate(ctx, row, [numbers.integer(ctx, index, "an index")])
+    width = len(PARTS[row.dtype])
+    parts = ctx.load(row.buffer, sequences.position(ctx, first), 2 * width)
+    return Number(parts[:width]), Number(parts[width:])

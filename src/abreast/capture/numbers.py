@@ -1,0 +1,177 @@
+"""Python's and NumPy's numbers: their types, and conversion between them. NumPy decides both."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from abreast.capture.context import Context
+from abreast.capture.prelude import casts
+from abreast.capture.values import (
+    BOOL_,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    PARTS,
+    PYTHON_TYPES,
+    UINT64,
+    DType,
+    Known,
+    Number,
+    Value,
+    describe,
+    python_number,
+)
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+from abreast.ir.types import BOOL, F64, I64, U64, Type
+
+WEAK_DTYPES: dict[type, DType] = {bool: BOOL_, int: INT64, float: FLOAT64, complex: COMPLEX128}
+
+
+def is_literal(value: Value) -> bool:
+    return isinstance(value, Known) and type(value.value) in WEAK_DTYPES
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, Number) or is_literal(value)
+
+
+def is_weak(value: Value) -> bool:
+    return value.weak if isinstance(value, Number) else is_literal(value)
+
+
+def dtype_of(value: Value) -> DType:
+    """The dtype of a number, and for a Python number the one that holds it."""
+    if isinstance(value, Number):
+        return value.dtype
+    assert isinstance(value, Known)
+    if type(value.value) is int and value.value > I64.max:
+        return UINT64
+    return WEAK_DTYPES[type(value.value)]
+
+
+def constant_of(value: Value) -> float | None:
+    """The value of a real number, if that is known while tracing."""
+    match value:
+        case Known(int(constant) | float(constant)) | Number((ir.Const(constant),)):
+            return constant
+    return None
+
+
+def constant(value: complex, dtype: DType, weak: bool = False) -> Number:
+    parts = (value.real, value.imag) if dtype.kind == "c" else (value,)
+    return Number(tuple(map(ir.Const.of, parts, PARTS[dtype])), weak)  # type: ignore[arg-type]
+
+
+def promote(values: Sequence[Value]) -> tuple[DType, bool]:
+    """The dtype that NumPy gives a mixture of numbers, and whether all of them are weak."""
+    weak = all(map(is_weak, values))
+    if weak and len(dtypes := {dtype_of(value) for value in values}) == 1:
+        return dtypes.pop(), True
+    kinds = [PYTHON_TYPES[dtype_of(v).kind]() if is_weak(v) else dtype_of(v) for v in values]
+    return np.result_type(*kinds), weak
+
+
+def number(ctx: Context, value: Value) -> Number:
+    """The value as a `Number` of its own type."""
+    if isinstance(value, Number):
+        return value
+    if not is_literal(value):
+        ctx.mistyped(f"a number is needed here, not {describe(value)}")
+    return Number(convert(ctx, value, dtype_of(value)).parts, weak=True)
+
+
+def integer(ctx: Context, value: Value, role: str) -> ir.Value:
+    """The value as `operator.index` would give it. A uint64 saturates, to stay out of range."""
+    kind = dtype_of(value).kind if is_number(value) else ""
+    if kind not in ("i", "u") and not (kind == "b" and is_weak(value)):
+        ctx.mistyped(f"{role} must be an integer, not {describe(value)}", "Convert it with int().")
+    index = number(ctx, value).value
+    if index.type is U64:
+        limit = ir.Const(I64.max, U64)
+        index = ctx.apply(ops.SELECT, ctx.apply(ops.LESS, index, limit), index, limit)
+    return cast(ctx, index, I64)
+
+
+def cast(ctx: Context, value: ir.Value, type: Type) -> ir.Value:
+    if value.type is type:
+        return value
+    if type is BOOL:
+        return ctx.apply(ops.NOT_EQUAL, value, ir.Const.of(0, value.type))
+    return ctx.apply(ops.CAST, value, type=type)
+
+
+def convert(ctx: Context, value: Value, dtype: DType) -> Number:
+    """`dtype.type(value)`: NumPy scalars wrap, and Python numbers must fit."""
+    if isinstance(value, Known) and is_literal(value):
+        return _convert_literal(ctx, value.value, dtype)
+    source, types = number(ctx, value), PARTS[dtype]
+    if source.dtype == dtype:
+        return Number(source.parts)
+    if dtype == BOOL_:
+        truths = [cast(ctx, part, BOOL) for part in source.parts]
+        return Number((functools.reduce(functools.partial(ctx.apply, ops.OR), truths),))
+    if len(source.parts) > len(types):
+        ctx.mistyped(f"cannot convert a complex number to {dtype}", "Take .real, .imag or abs().")
+    if dtype.kind in "iu":
+        return _convert_to_integer(ctx, source, dtype)
+    parts = [cast(ctx, part, F64) if source.weak else part for part in source.parts]
+    parts += [ir.Const.of(0, types[0])] * (len(types) - len(parts))
+    return Number(tuple(cast(ctx, part, types[0]) for part in parts))
+
+
+def _convert_literal(ctx: Context, literal: complex, dtype: DType) -> Number:
+    try:
+        with np.errstate(all="ignore"):
+            return constant(dtype.type(literal).item(), dtype)
+    except OverflowError:
+        ctx.fail(OverflowError, f"Python integer {literal} out of bounds for {dtype}")
+    except ValueError as error:
+        ctx.fail(ValueError, str(error))
+    except TypeError as error:
+        ctx.mistyped(str(error))
+
+
+def _convert_to_integer(ctx: Context, source: Number, dtype: DType) -> Number:
+    value, (type,) = source.value, PARTS[dtype]
+    if value.type.is_float:
+        if not source.weak:
+            return number(ctx, ctx.run(casts.truncate, source, Known(dtype)))
+        whole = UINT64 if dtype == UINT64 else INT64
+        value = number(ctx, ctx.run(casts.truncate_or_raise, source, Known(whole))).value
+    if source.weak and value.type is not BOOL:
+        low = ir.Const(max(type.min, value.type.min), value.type)
+        high = ir.Const(min(type.max, value.type.max), value.type)
+        above, below = ctx.apply(ops.LESS_EQUAL, low, value), ctx.apply(ops.LESS_EQUAL, value, high)
+        fits = ctx.apply(ops.AND, above, below)
+        if value.type is U64:
+            ctx.require(fits, OverflowError, f"Python integer out of bounds for {dtype}")
+        else:
+            ctx.require(
+                fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", value
+            )
+    return Number((cast(ctx, value, type),))
+
+
+def to_python(ctx: Context, value: Value, kind: type) -> Number:
+    """`int(value)`, `float(value)`, and so on."""
+    source = number(ctx, value)
+    if kind is int and source.dtype.kind != "c":
+        # Converting as a Python number does is what raises for a value that does not fit.
+        source = python_number(source.value)
+    return Number(convert(ctx, source, WEAK_DTYPES[kind]).parts, weak=True)
+
+
+def known_dtype(ctx: Context, value: Value) -> DType:
+    """The dtype that a value such as `np.float32` or `"u1"` names."""
+    try:
+        dtype = np.dtype(value.value) if isinstance(value, Known) else None
+    except TypeError:
+        dtype = None
+    if dtype not in PARTS:
+        ctx.mistyped("this is not a dtype that devices have", "Use a number's, such as np.float32.")
+    assert dtype is not None
+    return dtype

@@ -1,0 +1,186 @@
+"""Python's operators. With a NumPy scalar they are ufuncs; on Python numbers alone they check more."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from abreast.capture import numbers, sequences, ufuncs
+from abreast.capture.context import Context
+from abreast.capture.prelude import comparisons, python_arithmetic
+from abreast.capture.values import (
+    BOOL_,
+    INT64,
+    PARTS,
+    Closure,
+    Known,
+    Native,
+    Number,
+    Record,
+    Series,
+    Value,
+    View,
+    describe,
+    python_number,
+)
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+
+
+class Operator(NamedTuple):
+    symbol: str
+    python: Callable[..., Any]
+    ufunc: np.ufunc
+
+
+OPERATORS: dict[type[ast.AST], Operator] = {
+    ast.Add: Operator("+", operator.add, np.add),
+    ast.Sub: Operator("-", operator.sub, np.subtract),
+    ast.Mult: Operator("*", operator.mul, np.multiply),
+    ast.Div: Operator("/", operator.truediv, np.divide),
+    ast.FloorDiv: Operator("//", operator.floordiv, np.floor_divide),
+    ast.Mod: Operator("%", operator.mod, np.remainder),
+    ast.Pow: Operator("**", operator.pow, np.power),
+    ast.LShift: Operator("<<", operator.lshift, np.left_shift),
+    ast.RShift: Operator(">>", operator.rshift, np.right_shift),
+    ast.BitAnd: Operator("&", operator.and_, np.bitwise_and),
+    ast.BitOr: Operator("|", operator.or_, np.bitwise_or),
+    ast.BitXor: Operator("^", operator.xor, np.bitwise_xor),
+    ast.USub: Operator("-", operator.neg, np.negative),
+    ast.UAdd: Operator("+", operator.pos, np.positive),
+    ast.Invert: Operator("~", operator.invert, np.invert),
+    ast.Eq: Operator("==", operator.eq, np.equal),
+    ast.NotEq: Operator("!=", operator.ne, np.not_equal),
+    ast.Lt: Operator("<", operator.lt, np.less),
+    ast.LtE: Operator("<=", operator.le, np.less_equal),
+    ast.Gt: Operator(">", operator.gt, np.greater),
+    ast.GtE: Operator(">=", operator.ge, np.greater_equal),
+}
+ABS = Operator("abs()", operator.abs, np.absolute)
+
+_ORDERINGS = {"<", "<=", ">", ">="}
+_COMPARISONS = {"==", "!=", *_ORDERINGS}
+_BITWISE = {"<<", ">>", "&", "|", "^", "~"}
+_UNDEFINED = {"f": _BITWISE, "c": {"//", "%", *_BITWISE, *_ORDERINGS}}
+_OVERFLOWS = {
+    "add": ops.ADD_OVERFLOWS,
+    "subtract": ops.SUBTRACT_OVERFLOWS,
+    "multiply": ops.MULTIPLY_OVERFLOWS,
+}
+
+
+def operate(ctx: Context, op: Operator, *args: Value) -> Value:
+    if all(isinstance(arg, Known) for arg in args):
+        return fold(ctx, op.python, args)
+    if all(map(numbers.is_weak, args)):
+        return _on_python_numbers(ctx, op, args)
+    if all(numbers.is_number(arg) or sequences.is_array(arg) for arg in args):
+        return sequences.broadcast(ctx, functools.partial(ufuncs.apply_ufunc, ctx, op.ufunc), args)
+    match op.symbol, args:
+        case "+", (tuple() as a, tuple() as b):
+            return a + b
+        case "*", (tuple() as a, Known(int(times))) | (Known(int(times)), tuple() as a):
+            return tuple(a) * times
+        case symbol, (tuple() as a, tuple() as b) if symbol in _COMPARISONS:
+            return ctx.run(comparisons.tuples, Known(op.python), a, b)
+        case "==" | "!=", (Known(None | str()), _) | (_, Known(None | str())):
+            return Known(op.symbol == "!=")
+    _unsupported_operands(ctx, op, args)
+
+
+def fold(ctx: Context, function: Callable[..., Any], args: Sequence[Value]) -> Value:
+    """Call a pure function on known objects. What it raises is raised only if control gets here."""
+    try:
+        return lift(function(*(arg.value for arg in args if isinstance(arg, Known))))
+    except (ArithmeticError, LookupError, ValueError) as error:
+        ctx.fail(type(error), str(error))
+    except (TypeError, AttributeError) as error:
+        ctx.mistyped(str(error))
+
+
+def lift(known: object) -> Value:
+    """A Python object that will not change, as a value of the tracer."""
+    if isinstance(known, np.generic) and known.dtype in PARTS:
+        return numbers.constant(known.item(), known.dtype)
+    if isinstance(known, tuple):
+        items = map(lift, known)
+        return Record(type(known), items) if hasattr(known, "_fields") else tuple(items)
+    return Known(known)
+
+
+def truth(ctx: Context, value: Value) -> ir.Value:
+    match value:
+        case Known(known):
+            return ir.TRUE if known else ir.FALSE
+        case Number():
+            return numbers.convert(ctx, value, BOOL_).value
+        case tuple():
+            return ir.TRUE if value else ir.FALSE
+        case Closure() | Native():
+            return ir.TRUE
+        case View(weak=True, shape=(length, *_)):
+            return ctx.apply(ops.NOT_EQUAL, length, ir.ZERO)
+        case Series(kind, length) if kind is range:
+            return ctx.apply(ops.NOT_EQUAL, length, ir.ZERO)
+    ctx.mistyped(f"the truth of a {describe(value)} is ambiguous", "Use len(), any() or all().")
+
+
+def python_bool(condition: ir.Value) -> Value:
+    return Known(condition.value) if isinstance(condition, ir.Const) else python_number(condition)
+
+
+def _unsupported_operands(ctx: Context, op: Operator, args: Sequence[Value]) -> NoReturn:
+    listed = " and ".join(map(describe, args))
+    if any(isinstance(arg, View | Series | tuple) for arg in args):
+        ctx.unsupported(f"{op.symbol} of {listed} is not compiled", "Loop over the elements.")
+    ctx.mistyped(f"unsupported operand type(s) for {op.symbol}: {listed}")
+
+
+def _on_python_numbers(ctx: Context, op: Operator, args: Sequence[Value]) -> Value:
+    dtype, _ = numbers.promote(args)
+    if op.symbol in _UNDEFINED.get(dtype.kind, ()):
+        _unsupported_operands(ctx, op, args)
+    if op.symbol in _COMPARISONS:
+        result = _compare(ctx, op, *args)
+    elif dtype == BOOL_ and op.symbol in ("&", "|", "^"):
+        result = ufuncs.apply_ufunc(ctx, op.ufunc, args)
+    elif dtype.kind in "biu":
+        result = _on_python_integers(ctx, op, args)
+    else:
+        operands = [numbers.convert(ctx, arg, dtype) for arg in args]
+        result = _checked(ctx, op, "complex" if dtype.kind == "c" else "float", operands)
+    return Number(numbers.number(ctx, result).parts, weak=True)
+
+
+def _on_python_integers(ctx: Context, op: Operator, args: Sequence[Value]) -> Value:
+    name = op.ufunc.__name__
+    if name == "power" and (numbers.constant_of(args[1]) or 0) < 0:
+        return _on_python_numbers(ctx, op, [numbers.to_python(ctx, a, float) for a in args])
+    operands = [numbers.convert(ctx, arg, INT64) for arg in args]
+    if name in _OVERFLOWS and ctx.checks:
+        overflows = ctx.apply(_OVERFLOWS[name], *(operand.value for operand in operands))
+        ctx.forbid(overflows, OverflowError, python_arithmetic.TOO_LARGE)
+    return _checked(ctx, op, "int", operands)
+
+
+def _checked(ctx: Context, op: Operator, kind: str, operands: Sequence[Number]) -> Value:
+    """The prelude has a function wherever Python's operator differs from NumPy's."""
+    name = op.ufunc.__name__
+    different = getattr(python_arithmetic, f"{kind}_{name}", None)
+    if different and (ctx.checks or name == "divide"):
+        return ctx.run(different, *operands)
+    return ufuncs.compute(ctx, name, operands)
+
+
+def _compare(ctx: Context, op: Operator, a: Value, b: Value) -> Value:
+    """Python compares an int with a float exactly, where NumPy rounds the int."""
+    kinds = {numbers.dtype_of(a).kind, numbers.dtype_of(b).kind}
+    small = any(abs(c) < 2**53 for x in (a, b) if (c := numbers.constant_of(x)) is not None)
+    if kinds == {"i", "f"} and not small:
+        return ctx.run(comparisons.int_with_float, Known(op.python), a, b)
+    return ufuncs.apply_ufunc(ctx, op.ufunc, (a, b))

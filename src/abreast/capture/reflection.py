@@ -1,0 +1,207 @@
+"""Splitting a Python object into a `Spec` and the values that go with it.
+
+This runs at every call, which is how captured values are always current, and how a helper that
+was redefined is noticed. It must stay cheap: it reads names, and never looks at a function's body.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import types
+from abc import ABC
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from abreast.capture import prelude, scopes
+from abreast.capture.calls import RECURSION
+from abreast.capture.numbers import WEAK_DTYPES
+from abreast.capture.source import Definition, definition_of
+from abreast.capture.specs import (
+    ArraySpec,
+    FunctionSpec,
+    KnownSpec,
+    Named,
+    NamespaceSpec,
+    NumberSpec,
+    PartialSpec,
+    RangeSpec,
+    RefusedSpec,
+    Spec,
+    TupleSpec,
+)
+from abreast.capture.tables import as_table, is_masked
+from abreast.capture.values import PARTS, STABLE_MODULES, UINT64, DType, Refusal
+from abreast.errors import CompileError, SourceError, TypingError, UnsupportedError
+
+Reads = Mapping[str, "Reads"]
+"""The names that a function reads, each with the attributes that it reads from them."""
+
+_MAX_TUPLE = 32
+"""A longer tuple is passed as a table. A shorter one keeps each item's own type."""
+
+_NUMBERS: dict[type, Spec] = {kind: NumberSpec(dtype, True) for kind, dtype in WEAK_DTYPES.items()}
+_NUMBERS |= {t: NumberSpec(np.dtype(t)) for t in np.sctypeDict.values() if np.dtype(t) in PARTS}
+_NO_READS: Reads = {}
+
+
+class DeviceArray(ABC):
+    """An array of abreast's own, which can be captured like a NumPy array."""
+
+    __slots__ = ()
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+Argument = bool | int | float | np.ndarray[Any, Any] | DeviceArray
+
+
+class Reflector:
+    def __init__(self) -> None:
+        self.arguments: list[Argument] = []
+        """A value for each parameter that the specs so far will declare."""
+        self._active: list[object] = []
+
+    def spec(self, value: object, reads: Reads = _NO_READS) -> Spec:
+        kind = type(value)
+        if kind in _NUMBERS:
+            return self._number(value, _NUMBERS[kind])
+        if isinstance(value, types.FunctionType) and not prelude.written_as(value):
+            return self._function(value)
+        if kind is types.ModuleType and getattr(value, "__name__", "") in STABLE_MODULES:
+            return KnownSpec(value)
+        return self._other(value, reads)
+
+    def named(self, reads: Reads, lookup: Callable[[str], object]) -> Named:
+        return tuple([(name, self._read(lookup, name, inner)) for name, inner in reads.items()])
+
+    def _read(self, lookup: Callable[[str], object], name: str, reads: Reads) -> Spec:
+        try:
+            value = lookup(name)
+        except (KeyError, AttributeError, ValueError):
+            return _refused(TypingError, f"`{name}` is not defined", "Define it before the call.")
+        return self.spec(value, reads)
+
+    def _number(self, value: Any, spec: Spec) -> Spec:
+        if isinstance(value, np.generic):
+            value = value.item()
+        elif type(value) is int and not -(2**63) <= value < 2**63:
+            if not 0 < value < 2**64:
+                return KnownSpec(value)
+            spec = NumberSpec(UINT64, weak=True)
+        self.arguments += (value.real, value.imag) if type(value) is complex else (value,)
+        return spec
+
+    def _function(self, function: types.FunctionType) -> Spec:
+        if function in self._active:
+            return _refused(UnsupportedError, RECURSION, "Write the recursion as a loop.")
+        code = function.__code__
+        try:
+            definition = definition_of(code)
+        except SourceError as error:
+            if not self._active:
+                raise
+            return _refused(SourceError, error.cause, error.remedy)
+
+        def lookup(name: str) -> object:
+            if function.__closure__ and name in code.co_freevars:
+                return function.__closure__[code.co_freevars.index(name)].cell_contents
+            outside = function.__globals__
+            return outside[name] if name in outside else function.__builtins__[name]
+
+        self._active.append(function)
+        captured, defaults = self.named(free_reads(definition), lookup), ()
+        if function.__defaults__ or function.__kwdefaults__:
+            values, reads = scopes.defaults(function), _inner_reads(definition)
+            defaults = self.named(
+                {name: reads.get(name, {}) for name in values}, values.__getitem__
+            )
+        self._active.pop()
+        return FunctionSpec(definition, captured, defaults)
+
+    def _other(self, value: object, reads: Reads) -> Spec:
+        match value:
+            case np.ndarray() | DeviceArray():
+                return self.array(value)
+            case tuple() if len(value) <= _MAX_TUPLE:
+                return self._tuple(value)
+            case _ if table := as_table(value):
+                return self.array(*table)
+            case list() if len(value) <= _MAX_TUPLE:
+                return self._tuple(value)
+            case range(start=start, stop=stop, step=step) if (
+                max(map(abs, (start, stop, step))) < 2**63
+            ):
+                self.arguments += [stop, *[start] * (start != 0), *[step] * (step != 1)]
+                return RangeSpec(start == 0, step == 1)
+            case enum.IntEnum() | enum.IntFlag() if not reads:
+                return self.spec(int(value))
+            case functools.partial():
+                function, keywords = self.spec(value.func), dict.fromkeys(value.keywords, _NO_READS)
+                args = tuple(map(self.spec, value.args))
+                return PartialSpec(function, args, self.named(keywords, value.keywords.__getitem__))
+            case types.MethodType(__func__=types.FunctionType() as function):
+                return self._method(function, value.__self__)
+            case None | str() | np.dtype() | np.ufunc() | types.BuiltinFunctionType():
+                return KnownSpec(value)
+            case tuple() | list() | dict() | set() | np.generic():
+                cause = f"this {type(value).__name__} cannot be captured: it is no table of numbers"
+                return _refused(UnsupportedError, cause, "Use a NumPy array of a supported dtype.")
+        if reads and getattr(value, "__module__", "") not in STABLE_MODULES:
+            attributes = self.named(reads, functools.partial(getattr, value))
+            return NamespaceSpec(type(value).__name__, attributes)
+        if isinstance(value, type) or prelude.written_as(value):
+            return KnownSpec(value)
+        if isinstance(call := getattr(type(value), "__call__", None), types.FunctionType):  # noqa: B004
+            return self._method(call, value)
+        name = getattr(value, "__name__", f"this {type(value).__name__}")
+        return _refused(
+            UnsupportedError,
+            f"{name} cannot be used in a device function",
+            "Capture numbers, arrays, tuples and plain functions, or attributes that hold them.",
+        )
+
+    def array(self, array: np.ndarray[Any, Any] | DeviceArray, weak: bool = False) -> Spec:
+        dtype = array.dtype.newbyteorder("=")
+        if dtype not in PARTS or is_masked(array):
+            cause = f"devices cannot hold this {type(array).__name__} of {array.dtype}"
+            return _refused(TypingError, cause, "Convert it to a plain array of numbers.")
+        self.arguments += (array, *array.shape)
+        return ArraySpec(dtype, len(array.shape), weak)
+
+    def _tuple(self, items: Sequence[object]) -> Spec:
+        record = type(items) if hasattr(items, "_fields") else None
+        return TupleSpec(tuple(map(self.spec, items)), record)
+
+    def _method(self, function: types.FunctionType, receiver: object) -> Spec:
+        spec = self._function(function)
+        if not isinstance(spec, FunctionSpec):
+            return spec
+        reads = _inner_reads(spec.definition).get(next(iter(function.__code__.co_varnames), ""), {})
+        self._active.append(function)
+        attributes = self.named(reads, functools.partial(getattr, receiver))
+        self._active.pop()
+        return PartialSpec(spec, (NamespaceSpec(type(receiver).__name__, attributes),))
+
+
+def _refused(kind: type[CompileError], cause: str, remedy: str) -> Spec:
+    return RefusedSpec(Refusal(kind, cause, remedy))
+
+
+@functools.lru_cache(maxsize=4096)
+def free_reads(definition: Definition) -> Reads:
+    return _as_tree(scopes.free_paths(definition.node))
+
+
+@functools.lru_cache(maxsize=4096)
+def _inner_reads(definition: Definition) -> Reads:
+    return _as_tree(scopes.inner_paths(definition.node))
+
+
+def _as_tree(paths: Iterable[scopes.Path]) -> Reads:
+    tree: dict[str, Any] = {}
+    for path in sorted(paths):
+        functools.reduce(lambda branch, name: branch.setdefault(name, {}), path, tree)
+    return tree

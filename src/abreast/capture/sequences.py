@@ -1,0 +1,210 @@
+"""Arrays, tuples and ranges: their lengths, their items, and loops over them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from abreast.capture import flow, merging, numbers
+from abreast.capture.context import Context
+from abreast.capture.values import (
+    PARTS,
+    PYTHON_TYPES,
+    DType,
+    Known,
+    Number,
+    Series,
+    Stream,
+    Value,
+    View,
+    describe,
+    python_number,
+    python_type,
+)
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+from abreast.ir.types import I64, U64
+
+Step = Callable[[Value, Value], Value]
+
+ITERATORS = (zip, map, enumerate, reversed)
+_MAX_UNROLLED = 64
+
+
+def is_array(value: Value) -> bool:
+    return python_type(value) is np.ndarray
+
+
+def contiguous(ctx: Context, buffer: ir.Buffer, dtype: DType, shape: Sequence[ir.Value]) -> View:
+    """A whole buffer, as an array in C order."""
+    strides: list[ir.Value] = [ir.ONE] if shape else []
+    for length in reversed(shape[1:]):
+        strides.insert(0, ctx.apply(ops.MULTIPLY, length, strides[0]))
+    return View(buffer, dtype, ir.ZERO, tuple(shape), tuple(strides))
+
+
+def locate(ctx: Context, view: View, indices: Sequence[ir.Value]) -> View:
+    """The part of a view at some leading indices, which must be in range and not negative."""
+    offset, rest = view.offset, slice(len(indices), None)
+    for index, stride in zip(indices, view.strides, strict=False):
+        offset = ctx.apply(ops.ADD, offset, ctx.apply(ops.MULTIPLY, index, stride))
+    return replace(view, offset=offset, shape=view.shape[rest], strides=view.strides[rest])
+
+
+def position(ctx: Context, view: View) -> ir.Value:
+    """Where a view begins in its buffer, which holds a complex number as two elements."""
+    return ctx.apply(ops.MULTIPLY, view.offset, ir.Const(len(PARTS[view.dtype]), I64))
+
+
+def read(ctx: Context, view: View) -> Value:
+    """The number in a view that has no axes left, or else the view itself."""
+    if view.shape:
+        return view
+    element = Number(ctx.load(view.buffer, position(ctx, view), len(PARTS[view.dtype])))
+    if view.weak and view.dtype != np.uint64:
+        return numbers.to_python(ctx, element, PYTHON_TYPES[view.dtype.kind])
+    return replace(element, weak=view.weak)
+
+
+def as_series(ctx: Context, value: Value) -> Series:
+    match value:
+        case Series():
+            return value
+        case View(shape=(length, *_)):
+            return Series(python_type(value), length, lambda i: read(ctx, locate(ctx, value, [i])))
+        case tuple() if value:
+            return Series(tuple, ir.Const(len(value), I64), functools.partial(_pick, ctx, value))
+        case Known(range() as known):
+            return make_range(
+                ctx, *(ir.Const(n, I64) for n in (known.start, known.stop, known.step))
+            )
+        case Known(bytes(data)):
+            return as_series(ctx, tuple(map(Known, data)))
+        case Stream() | Known(str()) | tuple():
+            ctx.unsupported(
+                f"a {describe(value)} cannot be used as a sequence here",
+                "Use an array, a range or a tuple of numbers.",
+            )
+    ctx.mistyped(f"{describe(value)} is not a sequence")
+
+
+def make_range(ctx: Context, start: ir.Value, stop: ir.Value, step: ir.Value) -> Series:
+    apply = ctx.apply
+    ctx.require(apply(ops.NOT_EQUAL, step, ir.ZERO), ValueError, "range() arg 3 must not be zero")
+    rising = apply(ops.LESS, ir.ZERO, step)
+    low, high = apply(ops.SELECT, rising, start, stop), apply(ops.SELECT, rising, stop, start)
+    length = apply(ops.SUBTRACT, high, low)
+    if step not in (ir.ONE, ir.Const(-1, I64)):
+        # Unsigned, because the distance may not fit in 63 bits even where the length does.
+        size = apply(ops.SELECT, rising, step, apply(ops.NEGATE, step))
+        last, size = (
+            numbers.cast(ctx, n, U64) for n in (apply(ops.SUBTRACT, length, ir.ONE), size)
+        )
+        length = apply(ops.ADD, numbers.cast(ctx, apply(ops.FLOOR_DIVIDE, last, size), I64), ir.ONE)
+    if start != ir.ZERO or step != ir.ONE:
+        length = apply(ops.SELECT, apply(ops.LESS, length, ir.ZERO), ir.Const(I64.max, I64), length)
+    length = apply(ops.SELECT, apply(ops.LESS, low, high), length, ir.ZERO)
+
+    def item(i: ir.Value) -> Value:
+        value = apply(ops.ADD, start, apply(ops.MULTIPLY, i, step))
+        if isinstance(rising, ir.Const):
+            ctx.assume(apply(ops.LESS_EQUAL if rising.value else ops.LESS, low, value))
+            ctx.assume(apply(ops.LESS if rising.value else ops.LESS_EQUAL, value, high))
+        return python_number(value)
+
+    return Series(range, length, item)
+
+
+def fold(ctx: Context, iterable: Value, state: Value, step: Step) -> Value:
+    """Thread a state through `step(item, state)`. A loop over a tuple is unrolled."""
+    if isinstance(iterable, Stream):
+        return iterable.fold(state, step)
+    if isinstance(iterable, tuple):
+        return functools.reduce(lambda state, item: step(item, state), iterable, state)
+    series = as_series(ctx, iterable)
+
+    def iteration(counted: Value, exit: flow.Join) -> Value:
+        assert isinstance(counted, tuple)
+        i, state = numbers.number(ctx, counted[0]).value, counted[1]
+        ctx.assume(ctx.apply(ops.LESS_EQUAL, ir.ZERO, i))
+        flow.leave_unless(ctx, ctx.apply(ops.LESS, i, series.length), exit, state)
+        state = step(series.item(i), state)
+        return python_number(ctx.apply(ops.ADD, i, ir.ONE)), state
+
+    return flow.loop(ctx, (Known(0), state), iteration)
+
+
+def fixed_items(ctx: Context, iterable: Value) -> tuple[Value, ...] | None:
+    """The items, if their number is known while tracing."""
+    if isinstance(iterable, tuple):
+        return iterable
+    if isinstance(iterable, Stream):
+        return iterable.items()
+    series = as_series(ctx, iterable)
+    if not isinstance(series.length, ir.Const) or series.length.value > _MAX_UNROLLED:
+        return None
+    items = (series.item(ir.Const(i, I64)) for i in range(series.length.value))
+    return tuple(map(_as_literal, items))
+
+
+def all_items(ctx: Context, iterable: Value) -> tuple[Value, ...]:
+    items = fixed_items(ctx, iterable)
+    if items is None:
+        ctx.unsupported(
+            f"this {describe(iterable)} is too long to spell out, or has no fixed length",
+            "Loop over it, or unpack it into a fixed number of names.",
+        )
+    return items
+
+
+def unpack(ctx: Context, iterable: Value, count: int) -> tuple[Value, ...]:
+    items = fixed_items(ctx, iterable)
+    if items is not None:
+        if len(items) != count:
+            ctx.fail(ValueError, f"expected {count} values to unpack, got {len(items)}")
+        return items
+    series = as_series(ctx, iterable)
+    fits = ctx.apply(ops.EQUAL, series.length, ir.Const(count, I64))
+    ctx.require(fits, ValueError, f"expected {count} values to unpack, got {{}}", series.length)
+    return tuple(series.item(ir.Const(i, I64)) for i in range(count))
+
+
+def broadcast(
+    ctx: Context, function: Callable[[Sequence[Value]], Value], args: Sequence[Value]
+) -> Value:
+    """Apply a function of numbers to numbers and rows. A resulting row is computed on demand."""
+    rows = {i: as_series(ctx, arg) for i, arg in enumerate(args) if is_array(arg)}
+    if not rows:
+        return function(args)
+    if any(isinstance(arg, View) and len(arg.shape) > 1 for arg in args):
+        ctx.unsupported("arithmetic on whole matrices is not compiled here", "Loop over the rows.")
+    length, *others = (row.length for row in rows.values())
+    for other in others:
+        message = "rows of lengths {} and {} cannot be combined: they must be equally long"
+        ctx.require(ctx.apply(ops.EQUAL, length, other), ValueError, message, length, other)
+
+    def item(position: ir.Value) -> Value:
+        return function([rows[i].item(position) if i in rows else x for i, x in enumerate(args)])
+
+    return Series(np.ndarray, length, item)
+
+
+def _as_literal(value: Value) -> Value:
+    known = numbers.constant_of(value) if numbers.is_weak(value) else None
+    return value if known is None else Known(known)
+
+
+def _pick(ctx: Context, items: tuple[Value, ...], index: ir.Value) -> Value:
+    """items[index], by bisection."""
+
+    def between(low: int, high: int) -> Value:
+        if high - low == 1:
+            return items[low]
+        middle = (low + high) // 2
+        before = ctx.apply(ops.LESS, index, ir.Const(middle, I64))
+        return flow.branch(ctx, before, lambda: between(low, middle), lambda: between(middle, high))
+
+    return merging.checked(ctx, between(0, len(items)))

@@ -1,0 +1,218 @@
+"""Descriptions of Python objects, with all sizes and numbers left out.
+
+Specs are hashable, and compiled code is keyed by them. Each can declare the IR parameters that
+stand for what was left out, in the order in which `reflection` collects their values.
+"""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from abreast.capture import numbers, sequences
+from abreast.capture.calls import Tracer
+from abreast.capture.source import Definition
+from abreast.capture.values import (
+    PARTS,
+    Closure,
+    DType,
+    Frame,
+    Known,
+    Namespace,
+    Native,
+    Number,
+    Record,
+    Refusal,
+    Refused,
+    Value,
+)
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+from abreast.ir.types import I64, MAX_SIZE, Type
+
+spec = dataclass(frozen=True, slots=True, repr=False)
+
+
+class FunctionTracer(Tracer):
+    """A tracer that is writing a whole IR function, and so has parameters to hand out."""
+
+    def __init__(self, checks: bool) -> None:
+        super().__init__(checks)
+        self.params: list[ir.Var | ir.Buffer] = []
+
+    def scalar(self, type: Type, name: str = "") -> ir.Var:
+        self.params.append(param := ir.Var(type, name))
+        return param
+
+    def size(self, name: str = "size") -> ir.Var:
+        size = self.scalar(I64, name)
+        self.assume(self.apply(ops.LESS_EQUAL, ir.ZERO, size))
+        self.assume(self.apply(ops.LESS_EQUAL, size, ir.Const(MAX_SIZE, I64)))
+        return size
+
+    def buffer(self, dtype: DType, name: str = "") -> ir.Buffer:
+        self.params.append(param := ir.Buffer(PARTS[dtype][0], name))
+        return param
+
+
+class Spec(ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value: ...
+
+
+Named = tuple[tuple[str, Spec], ...]
+
+
+def declare_named(tracer: FunctionTracer, specs: Named) -> dict[str, Value]:
+    return {name: spec.declare(tracer, name) for name, spec in specs}
+
+
+def declare_frame(tracer: FunctionTracer, captured: Named) -> Frame:
+    frame = Frame(None, ())
+    frame.variables = declare_named(tracer, captured)
+    return frame
+
+
+@spec
+class KnownSpec(Spec):
+    value: object
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        return Known(self.value)
+
+
+@spec
+class RefusedSpec(Spec):
+    reason: Refusal
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        return Refused(self.reason)
+
+
+@spec
+class NumberSpec(Spec):
+    dtype: DType
+    weak: bool = False
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        return Number(tuple(tracer.scalar(part, name) for part in PARTS[self.dtype]), self.weak)
+
+
+@spec
+class IndexSpec(Spec):
+    """A position in an array, and so a Python int that is neither negative nor huge."""
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        return Number((tracer.size(name),), weak=True)
+
+
+@spec
+class ArraySpec(Spec):
+    """A buffer in C order, and then its shape."""
+
+    dtype: DType
+    ndim: int
+    weak: bool = False
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        buffer = tracer.buffer(self.dtype, name)
+        shape = [tracer.size() for _ in range(self.ndim)]
+        view = sequences.contiguous(tracer, buffer, self.dtype, shape)
+        return sequences.read(tracer, replace(view, weak=self.weak))
+
+
+@spec
+class RangeSpec(Spec):
+    """Its stop, then its start and its step unless they are the usual ones."""
+
+    from_zero: bool
+    by_one: bool
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        stop = tracer.scalar(I64, "stop")
+        start = ir.ZERO if self.from_zero else tracer.scalar(I64, "start")
+        step = ir.ONE if self.by_one else tracer.scalar(I64, "step")
+        return sequences.make_range(tracer, start, stop, step)
+
+
+@spec
+class TupleSpec(Spec):
+    items: tuple[Spec, ...]
+    record: type | None = None
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        items = tuple(item.declare(tracer, name) for item in self.items)
+        return Record(self.record, items) if self.record else items
+
+
+@spec
+class NamespaceSpec(Spec):
+    kind: str
+    attributes: Named
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        return Namespace(self.kind, declare_named(tracer, self.attributes))
+
+
+@spec
+class FunctionSpec(Spec):
+    definition: Definition
+    captured: Named
+    defaults: Named
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        node = self.definition.node
+        assert not isinstance(node, ast.GeneratorExp)
+        frame, defaults = declare_frame(tracer, self.captured), declare_named(tracer, self.defaults)
+        return Closure(self.definition, node, frame, defaults, library=False)
+
+
+@spec
+class PartialSpec(Spec):
+    """A bound method, or a `functools.partial`."""
+
+    function: Spec
+    args: tuple[Spec, ...]
+    keywords: Named = ()
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        function = self.function.declare(tracer, name)
+        first = [arg.declare(tracer) for arg in self.args]
+        keywords = declare_named(tracer, self.keywords)
+
+        def call(args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+            return tracer.call(function, [*first, *args], {**keywords, **kwargs})
+
+        return Native(call)
+
+
+@spec
+class CallSpec(Spec):
+    """What a builtin such as `zip` makes of other objects."""
+
+    function: object
+    args: tuple[Spec, ...]
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        return tracer.call(Known(self.function), [arg.declare(tracer, name) for arg in self.args])
+
+
+@spec
+class RowCallSpec(Spec):
+    """`lambda i: function(sequence[i])`, for positions that are known to be in range."""
+
+    function: Spec
+    sequence: Spec
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        function = self.function.declare(tracer, name)
+        series = sequences.as_series(tracer, tracer.usable(self.sequence.declare(tracer, name)))
+
+        def call(args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+            return tracer.call(function, [series.item(numbers.number(tracer, args[0]).value)])
+
+        return Native(call)

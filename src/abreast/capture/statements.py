@@ -1,0 +1,184 @@
+"""Tracing statements. The variables that a branch or loop assigns flow through it as one tuple."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from abreast.capture import attributes, flow, merging, raising, scopes, sequences
+from abreast.capture.expressions import Expressions
+from abreast.capture.values import NONE, STABLE_MODULES, Known, Refusal, Refused, Value
+from abreast.errors import UnsupportedError
+from abreast.ir import ops
+
+_IN_FLUX = Refused(
+    Refusal(
+        UnsupportedError,
+        "the iterable of a loop reads this variable while the loop changes it",
+        "Copy it to another name before the loop.",
+    )
+)
+
+
+class _Exit(NamedTuple):
+    join: flow.Join
+    names: Sequence[str]
+
+
+class Statements(Expressions):
+    """The body of one call of a `def`."""
+
+    def run(self, function: ast.FunctionDef) -> Value:
+        self._liveness = scopes.liveness(function)
+        self._exits: list[dict[type[ast.stmt], _Exit]] = []
+
+        def body(returns: flow.Join) -> Value:
+            self._returns = returns
+            self._block(function.body)
+            return NONE
+
+        result = flow.scope(self.ctx, body)
+        with self.at(function):
+            return merging.checked(self.ctx, result)
+
+    def _block(self, statements: Sequence[ast.stmt]) -> None:
+        for statement in statements:
+            with self.at(statement):
+                self._statement(statement)
+
+    def _statement(self, statement: ast.stmt) -> None:
+        ctx = self.ctx
+        match statement:
+            case ast.Assign(targets, value):
+                result = self.evaluate(value)
+                for target in targets:
+                    self.assign(target, result)
+            case ast.AnnAssign(target, _, value):
+                if value:
+                    self.assign(target, self.evaluate(value))
+            case ast.AugAssign(target, op, value):
+                current = self.evaluate(target)
+                if sequences.is_array(current):
+                    ctx.unsupported(
+                        "this would write to an array", "Write `a = a + b`, not `a += b`."
+                    )
+                self.assign(target, self.binary(op, current, self.evaluate(value)))
+            case ast.Expr(value):
+                self.evaluate(value)
+            case ast.Return(value):
+                self._returns.leave(self.evaluate(value) if value else NONE)
+            case ast.If():
+                self._if(statement)
+            case ast.For() | ast.While():
+                self._loop(statement)
+            case ast.Break() | ast.Continue():
+                join, names = self._exits[-1][type(statement)]
+                join.leave(self._state(names))
+            case ast.Raise(exception):
+                raising.raise_(self, exception)
+            case ast.Assert(test, message):
+                if __debug__:
+                    failed = ctx.apply(ops.NOT, self.condition(test))
+                    flow.branch(ctx, failed, lambda: raising.fail_assertion(self, message), tuple)
+            case ast.FunctionDef(name, decorator_list=decorators):
+                wrappers = [self.evaluate(decorator) for decorator in decorators]
+                function: Value = self.closure(statement)
+                for wrapper in reversed(wrappers):
+                    function = ctx.call(wrapper, [function])
+                self.bind(name, function)
+            case ast.Import(names):
+                for alias in names:
+                    self.bind(alias.asname or alias.name, self._module(alias.name))
+            case ast.ImportFrom(module, names):
+                for alias in names:
+                    found = attributes.attribute(ctx, self._module(module), alias.name)
+                    self.bind(alias.asname or alias.name, found)
+            case ast.Global(names) | ast.Nonlocal(names):
+                if written := [name for name in names if name in self.frame.variables]:
+                    ctx.unsupported(
+                        f"a device function cannot write to the captured name `{written[0]}`",
+                        "Its calls run side by side. Return the value, or use ab.reduce.",
+                    )
+            case ast.Pass():
+                pass
+            case _:
+                self.refuse(statement)
+
+    def _module(self, name: str | None) -> Value:
+        if name not in STABLE_MODULES:
+            self.ctx.unsupported(
+                f"{name} cannot be imported here", "Import it outside the function."
+            )
+        return Known(importlib.import_module(name))
+
+    def _state(self, names: Sequence[str]) -> Value:
+        return tuple(self.frame.variables[name] for name in names)
+
+    def _restore(self, names: Sequence[str], state: Value) -> None:
+        assert isinstance(state, tuple)
+        self.frame.variables.update(zip(names, state, strict=True))
+
+    def _if(self, statement: ast.If) -> None:
+        condition = self.condition(statement.test)
+        names = sorted(scopes.assigned(statement) & self._liveness.after[statement])
+        before = dict(self.frame.variables)
+
+        def arm(statements: Sequence[ast.stmt]) -> Value:
+            self.frame.variables.update(before)
+            self._block(statements)
+            return self._state(names)
+
+        arms = (functools.partial(arm, block) for block in (statement.body, statement.orelse))
+        self._restore(names, flow.branch(self.ctx, condition, *arms))
+
+    def _loop(self, loop: ast.For | ast.While) -> None:
+        ctx, changed = self.ctx, scopes.assigned(loop)
+        carried = sorted(changed & self._liveness.at_head[loop])
+        leaving = sorted(changed & self._liveness.after[loop])
+        iterable = self.evaluate(loop.iter) if isinstance(loop, ast.For) else NONE
+
+        def suspend() -> Value:
+            """Between iterations the state is on its way round, and not in the frame."""
+            state = self._state(carried)
+            self._restore(carried, (_IN_FLUX,) * len(carried))
+            return state
+
+        def iterate(breaks: flow.Join) -> Value:
+            def body(continues: flow.Join) -> Value:
+                exits = {ast.Break: _Exit(breaks, leaving), ast.Continue: _Exit(continues, carried)}
+                self._exits.append(exits)
+                try:
+                    self._block(loop.body)
+                finally:
+                    self._exits.pop()
+                return self._state(carried)
+
+            try:
+                return flow.scope(ctx, body)
+            finally:
+                suspend()
+
+        def whole(breaks: flow.Join) -> Value:
+            def for_step(item: Value, state: Value) -> Value:
+                assert isinstance(loop, ast.For)
+                self._restore(carried, state)
+                self.assign(loop.target, item)
+                return iterate(breaks)
+
+            def while_step(state: Value, exit: flow.Join) -> Value:
+                assert isinstance(loop, ast.While)
+                self._restore(carried, state)
+                flow.leave_unless(ctx, self.condition(loop.test), exit, state)
+                return iterate(breaks)
+
+            if isinstance(loop, ast.For):
+                self._restore(carried, sequences.fold(ctx, iterable, suspend(), for_step))
+            else:
+                self._restore(carried, flow.loop(ctx, suspend(), while_step))
+            self._block(loop.orelse)
+            return self._state(leaving)
+
+        self._restore(leaving, flow.scope(ctx, whole))

@@ -1,0 +1,110 @@
+"""The way in: from specs to a finished IR function, which other functions can inline."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from abreast.capture import merging, numbers
+from abreast.capture.context import Context
+from abreast.capture.specs import FunctionSpec, FunctionTracer, Spec
+from abreast.capture.values import DType, Number, Value, describe, tuple_like
+from abreast.errors import UnsupportedError
+from abreast.ir import nodes as ir
+from abreast.ir.analyses.work import Work, work_of
+from abreast.ir.rewriter import inline
+
+
+class Traced:
+    """A function from its captured values, and then its arguments, to numbers."""
+
+    def __init__(self, function: ir.Function, captured: int, result: Value) -> None:
+        self.function = function
+        self.captured = function.params[:captured]
+        self.result = result
+        """A template: a number, or tuples of them."""
+        self.dtypes = tuple(number.dtype for number in flatten(result))
+        self.work: Work = work_of(function)
+        self.faults = ir.faults_of(function)
+
+    def call(
+        self, ctx: Context, captured: Sequence[ir.Var | ir.Buffer], args: Sequence[Value]
+    ) -> tuple[Number, ...]:
+        results = inline(ctx, self.function, [*captured, *merging.leaves(tuple(args))])
+        return flatten(merging.rebuild(self.result, iter(results)))
+
+
+def flatten(value: Value) -> tuple[Number, ...]:
+    if isinstance(value, tuple):
+        return tuple(number for item in value for number in flatten(item))
+    assert isinstance(value, Number)
+    return (value,)
+
+
+class _Outcome(NamedTuple):
+    function: ir.Function
+    result: Value
+
+
+def trace(body: Callable[[FunctionTracer], Value], *, checks: bool) -> _Outcome:
+    """Make a function of whatever `body` declares, computes and returns."""
+    tracer, results = FunctionTracer(checks), []
+
+    def write() -> ir.Jump:
+        results.append(body(tracer))
+        leaves = tuple(merging.leaves(results[0]))
+        return ir.Jump(ir.fresh(leaves), leaves)
+
+    try:
+        block = tracer.block(write)
+    except RecursionError:
+        cause = "this function nests calls, loops and branches too deeply to compile"
+        raise UnsupportedError(cause, None, "Split it, or flatten it into loops.") from None
+    if block.exit is None:
+        raise _certain_error(block)
+    return _Outcome(ir.Function(tuple(tracer.params), block, block.exit.target), results[0])
+
+
+@functools.lru_cache(maxsize=1024)
+def trace_call(function: Spec, args: tuple[Spec, ...], into: tuple[DType, ...] = ()) -> Traced:
+    """A user's function, specialised. Its results are NumPy scalars, of dtypes `into` if given."""
+    captured = 0
+
+    def body(tracer: FunctionTracer) -> Value:
+        nonlocal captured
+        callee = function.declare(tracer)
+        captured = len(tracer.params)
+        if isinstance(function, FunctionSpec):
+            tracer.span = function.definition.span(function.definition.node)
+        result = _as_elements(tracer, tracer.call(callee, [arg.declare(tracer) for arg in args]))
+        if not into:
+            return result
+        if len(into) != len(parts := flatten(result)):
+            tracer.mistyped(f"{len(into)} values are needed, not {len(parts)}", "Return as many.")
+        converted = [numbers.convert(tracer, *pair) for pair in zip(parts, into, strict=True)]
+        return tuple(converted) if isinstance(result, tuple) else converted[0]
+
+    traced, result = trace(body, checks=True)
+    return Traced(traced, captured, result)
+
+
+def _as_elements(ctx: Context, result: Value) -> Value:
+    if isinstance(result, tuple) and result:
+        return tuple_like(result, (_as_elements(ctx, item) for item in result))
+    if not numbers.is_number(ctx.usable(result)):
+        ctx.mistyped(
+            f"the function returns {describe(result)}, which cannot be an element of an array",
+            "Return a number, or a tuple of numbers.",
+        )
+    return numbers.number(ctx, result)
+
+
+def _certain_error(block: ir.Block) -> BaseException:
+    """A function that never returns has no type, so what it would raise is raised now."""
+    for statement in reversed(list(ir.walk(block))):
+        if isinstance(statement, ir.Check) and statement.condition == ir.FALSE:
+            details = [d.value if isinstance(d, ir.Const) else 0 for d in statement.details]
+            return statement.fault.build(details)
+    span = next((s.span for s in ir.walk(block) if isinstance(s, ir.Loop)), None)
+    return UnsupportedError("this loop never ends", span, "Give it a `break` or a `return`.")

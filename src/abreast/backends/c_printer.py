@@ -1,0 +1,246 @@
+"""A kernel as C, for the GPU dialects. They differ only by the data in a `Dialect`.
+
+Jumps are `goto`s, always forward or to the end of a loop's body. Integer arithmetic is done
+unsigned, where wrapping is defined.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from abreast.ir import ops
+from abreast.ir.analyses.access import shared_buffers, written_buffers
+from abreast.ir.nodes import (
+    MAX_DETAILS,
+    Apply,
+    Barrier,
+    Block,
+    Buffer,
+    Check,
+    Const,
+    If,
+    Kernel,
+    Label,
+    Load,
+    Loop,
+    Scope,
+    Statement,
+    Store,
+    Value,
+    Var,
+)
+from abreast.ir.types import BOOL, F32, U8, U32, UNSIGNED, Type
+
+ENTRY = "abreast_kernel"
+REPORT_WORDS = 1 + MAX_DETAILS
+"""The kernel's last parameter: zeroed words, for 1 + the number of a fault, and its details."""
+
+
+class Dialect(NamedTuple):
+    preamble: str
+    """Defines the IR's type names, `high_product`, and `claim`, which sets a word if it is zero."""
+    entry: str
+    pointer: str
+    aligned: str
+    """Promises that a buffer starts on a 16-byte boundary, so that accesses can be merged."""
+    shared: str
+    thread_index: str
+    block_index: str
+    barrier: str
+    reinterpret: str
+    float32_suffix: str
+    """What turns the name of a function of doubles into that of floats."""
+
+
+_OPERATORS: Mapping[ops.Op, str] = {
+    ops.ADD: "{0} + {1}",
+    ops.SUBTRACT: "{0} - {1}",
+    ops.MULTIPLY: "{0} * {1}",
+    ops.DIVIDE: "{0} / {1}",
+    ops.NEGATE: "-{0}",
+    ops.AND: "{0} & {1}",
+    ops.OR: "{0} | {1}",
+    ops.XOR: "{0} ^ {1}",
+    ops.NOT: "~{0}",
+    ops.SHIFT_LEFT: "{0} << ({1} & {last_bit})",
+    ops.SHIFT_RIGHT: "{0} >> ({1} & {last_bit})",
+    ops.EQUAL: "{0} == {1}",
+    ops.NOT_EQUAL: "{0} != {1}",
+    ops.LESS: "{0} < {1}",
+    ops.LESS_EQUAL: "{0} <= {1}",
+    ops.SELECT: "{0} ? {1} : {2}",
+    ops.CAST: "{0}",
+    ops.QUOTIENT: "{1} == 0 ? 0 : {0} / {1}",
+    ops.ADD_OVERFLOWS: "((i64)((u64){0} + (u64){1}) < {0}) != ({1} < 0)",
+    ops.SUBTRACT_OVERFLOWS: "((i64)((u64){0} - (u64){1}) > {0}) != ({1} < 0)",
+    ops.MULTIPLY_OVERFLOWS: "high_product({0}, {1}) != (i64)((u64){0} * (u64){1}) >> 63",
+}
+_SIGNED_QUOTIENT = "{1} == 0 ? 0 : {1} == -1 ? (i64)-(u64){0} : {0} / {1}"
+_WRAPPING = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATE, ops.SHIFT_LEFT}
+_FUNCTIONS = {
+    op: op.name for op in (ops.SQRT, ops.FMA, ops.COPYSIGN, ops.FLOOR, ops.CEIL, ops.TRUNC)
+}
+_FUNCTIONS |= {ops.RINT: "rint", ops.ABS: "fabs"}
+
+
+def print_kernel(kernel: Kernel, dialect: Dialect) -> str:
+    return _Printer(kernel, dialect).text()
+
+
+def _stored(type: Type) -> Type:
+    return U8 if type is BOOL else type
+
+
+class _Printer:
+    def __init__(self, kernel: Kernel, dialect: Dialect) -> None:
+        self.kernel, self.dialect = kernel, dialect
+        self.lines: list[str] = []
+        self.depth = 1
+        self.numbers = itertools.count()
+        self.names: dict[Var | Buffer | Label, str] = {}
+        self.jumped_to: set[Label] = set()
+
+    def text(self) -> str:
+        function, dialect = self.kernel.function, self.dialect
+        written, params = written_buffers(function), []
+        for param in function.params:
+            name = self.name(param)
+            if isinstance(param, Var):
+                params.append(f"{_stored(param.type)} {name}")
+                continue
+            element = f"{'' if param in written else 'const '}{_stored(param.element)}"
+            params.append(f"{dialect.pointer.format(element=element)} {name}")
+            self.line(dialect.aligned.format(element=element, name=name))
+        params.append(f"{dialect.pointer.format(element='i64')} report")
+        for buffer in shared_buffers(function):
+            array = f"{_stored(buffer.element)} {self.name(buffer)}[{buffer.shared_length}]"
+            self.line(f"{dialect.shared} {array};")
+        self.block(function.body, function.done)
+        entry = dialect.entry.format(threads=self.kernel.threads)
+        heading = f"{entry} {ENTRY}(\n    " + ",\n    ".join(params) + ")\n{"
+        return "\n".join([dialect.preamble, heading, *self.lines, "}\n"])
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    def name(self, named: Var | Buffer | Label) -> str:
+        """Numbered, never taken from the user's own names."""
+        if named not in self.names:
+            letter = "v" if isinstance(named, Var) else "b" if isinstance(named, Buffer) else "L"
+            self.names[named] = f"{letter}{next(self.numbers)}"
+        return self.names[named]
+
+    def value(self, value: Value) -> str:
+        if isinstance(value, Var):
+            return self.name(value)
+        if not value.type.is_float:
+            return f"(({value.type}){value.bits}UL{'L' * (value.bits >= 2**32)})"
+        if math.isfinite(value.value):
+            return f"({value.value.hex()}{'f' if value.type is F32 else ''})"
+        return self.reinterpret(Const(value.bits, UNSIGNED[value.type.bits]), value.type)
+
+    def reinterpret(self, value: Value, type: Type) -> str:
+        return self.dialect.reinterpret.format(type=type, value=self.value(value))
+
+    def block(self, block: Block, following: Label) -> None:
+        """Print a block, after which control falls through to the label `following`."""
+        for statement in block.statements:
+            self.statement(statement)
+        if exit := block.exit:
+            self.deliver(exit.target, exit.values)
+            if exit.target is self.kernel.function.done:
+                self.line("return;")
+            elif exit.target is not following:
+                self.jumped_to.add(exit.target)
+                self.line(f"goto {self.name(exit.target)};")
+
+    def nested(self, opening: str, block: Block, following: Label) -> None:
+        self.line(opening)
+        self.depth += 1
+        self.block(block, following)
+        self.depth -= 1
+
+    def declare(self, label: Label) -> None:
+        for param in label.params:
+            self.line(f"{param.type} to_{self.name(param)};")
+
+    def deliver(self, label: Label, values: Sequence[Value]) -> None:
+        for param, value in zip(label.params, values, strict=True):
+            self.line(f"to_{self.name(param)} = {self.value(value)};")
+
+    def place(self, label: Label) -> None:
+        if label in self.jumped_to:
+            self.line(f"{self.name(label)}:;")
+
+    def receive(self, label: Label) -> None:
+        for param in label.params:
+            self.define(param, f"to_{self.name(param)}")
+
+    def define(self, variable: Var, expression: str) -> None:
+        self.line(f"const {variable.type} {self.name(variable)} = {expression};")
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case Apply(result):
+                self.define(result, f"({result.type})({self.expression(statement)})")
+            case Load(results, buffer, index):
+                for offset, result in enumerate(results):
+                    self.define(result, self.element(buffer, index, offset))
+            case Store(buffer, index, values):
+                for offset, value in enumerate(values):
+                    self.line(f"{self.element(buffer, index, offset)} = {self.value(value)};")
+            case Check(condition, fault, details):
+                number = 1 + self.kernel.faults.index(fault)
+                notes = "".join(
+                    f" report[{i}] = {self.value(d)};" for i, d in enumerate(details, 1)
+                )
+                report = f"if (claim(report, {number})) {{{notes} }}"
+                self.line(f"if (!{self.value(condition)}) {{ {report} return; }}")
+            case Barrier():
+                self.line(f"{self.dialect.barrier};")
+            case If() | Scope() | Loop():
+                self.region(statement)
+
+    def element(self, buffer: Buffer, index: Value, offset: int) -> str:
+        return f"{self.name(buffer)}[{self.value(index)}{f' + {offset}' if offset else ''}]"
+
+    def region(self, region: If | Scope | Loop) -> None:
+        self.declare(region.done)
+        match region:
+            case If(condition, then, otherwise, done):
+                self.nested(f"if ({self.value(condition)}) {{", then, done)
+                self.nested("} else {", otherwise, done)
+            case Scope(body, done):
+                self.nested("{", body, done)
+            case Loop(initial, head, body):
+                self.declare(head)
+                self.deliver(head, initial)
+                self.line("for (;;) {")
+                self.depth += 1
+                self.receive(head)
+                self.nested("{", body, head)
+                self.line("}")
+                self.place(head)
+                self.depth -= 1
+        self.line("}")
+        self.place(region.done)
+        self.receive(region.done)
+
+    def expression(self, apply: Apply) -> str:
+        op, dialect, args = apply.op, self.dialect, [self.value(arg) for arg in apply.args]
+        if not args:
+            return dialect.thread_index if op is ops.THREAD_INDEX else dialect.block_index
+        type = apply.args[0].type
+        if op in _FUNCTIONS:
+            return f"{_FUNCTIONS[op]}{dialect.float32_suffix * (type is F32)}({', '.join(args)})"
+        if op is ops.BITCAST:
+            return self.reinterpret(apply.args[0], apply.result.type)
+        if op is ops.NOT and type is BOOL:
+            return f"!{args[0]}"
+        if op in _WRAPPING and type.is_integer:
+            args = [f"({UNSIGNED[max(type.bits, U32.bits)]}){arg}" for arg in args]
+        template = _SIGNED_QUOTIENT if op is ops.QUOTIENT and type.is_signed else _OPERATORS[op]
+        return template.format(*args, last_bit=type.bits - 1)

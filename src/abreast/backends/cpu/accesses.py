@@ -1,0 +1,109 @@
+"""Loads and stores: scalar at a uniform index, contiguous at a linear one, and else gathered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from abreast.backends.cpu.lanes import Lanes
+from abreast.backends.cpu.writer import I32, Operand, Shape, element_name
+from abreast.ir.nodes import Buffer, Load, Store
+from abreast.ir.types import BOOL
+
+_UNALIGNED = I32.constant(1)
+
+
+def stored_as(buffer: Buffer) -> str:
+    return "i8" if buffer.element is BOOL else element_name(buffer.element)
+
+
+class Accesses:
+    def __init__(self, lanes: Lanes) -> None:
+        self.out, self.lanes = lanes.out, lanes
+        self.pointers: dict[Buffer, Operand] = {}
+
+    def load(self, load: Load, mask: Operand) -> None:
+        out, lanes, width = self.out, self.lanes, len(load.results)
+        element, stride = stored_as(load.buffer), lanes.stride(load.index)
+        if stride == width:
+            values = self._load_contiguous(load, mask)
+        elif stride == 0:
+            pointers = self._addresses(load.buffer, lanes.held(load.index), width)
+            values = [out.load(Shape(element), pointer) for pointer in pointers]
+        else:
+            # Idle lanes read element 0, which exists since some lane is active. That spares a
+            # processor without a gather instruction a branch for each lane.
+            index, shape = lanes.vector(load.index), Shape(element, lanes.count)
+            index = out.select(lanes.flags(mask), index, index.shape.zero())
+            rest = _UNALIGNED, shape.of("i1").constant(1), shape.zero()
+            values = [
+                out.intrinsic(shape, f"masked.gather.{shape.suffix}.{at.shape.suffix}", at, *rest)
+                for at in self._addresses(load.buffer, index, width)
+            ]
+        for result, value in zip(load.results, values, strict=True):
+            lanes.registers[result] = (
+                out.binary("icmp ne", value, 0) if result.type is BOOL else value
+            )
+
+    def store(self, store: Store, mask: Operand) -> None:
+        out, lanes, width = self.out, self.lanes, len(store.values)
+        element, stride = stored_as(store.buffer), lanes.stride(store.index)
+        values = [
+            lanes.first_active(v, mask) if stride == 0 else lanes.vector(v) for v in store.values
+        ]
+        values = [out.cast("zext", value, value.shape.of(element)) for value in values]
+        if stride == width <= 2:
+            self._store_contiguous(store, values, mask)
+            return
+        index = lanes.held(store.index) if stride == 0 else lanes.vector(store.index)
+        for value, at in zip(values, self._addresses(store.buffer, index, width), strict=True):
+            if stride == 0:
+                out.store(value, at)
+            else:
+                name = f"masked.scatter.{value.shape.suffix}.{at.shape.suffix}"
+                out.intrinsic(None, name, value, at, _UNALIGNED, lanes.flags(mask))
+
+    def _addresses(self, buffer: Buffer, index: Operand, width: int) -> list[Operand]:
+        indices = (self.out.binary("add", index, offset) for offset in range(width))
+        return [self.out.offset(self.pointers[buffer], stored_as(buffer), i) for i in indices]
+
+    def _load_contiguous(self, load: Load, mask: Operand) -> list[Operand]:
+        out, width = self.out, len(load.results)
+        shape = Shape(stored_as(load.buffer), self.lanes.count * width)
+        (pointer,) = self._addresses(load.buffer, self.lanes.held(load.index), 1)
+
+        def masked(flags: Operand) -> Operand:
+            name = f"masked.load.{shape.suffix}.p0"
+            return out.intrinsic(shape, name, pointer, _UNALIGNED, flags, shape.zero())
+
+        run = self._whole_or_masked(mask, width, lambda: out.load(shape, pointer), masked)
+        return [out.shuffle(run, run, [*range(i, shape.lanes, width)]) for i in range(width)]
+
+    def _store_contiguous(self, store: Store, values: Sequence[Operand], mask: Operand) -> None:
+        out, count, width = self.out, self.lanes.count, len(values)
+        order = [i * count + lane for lane in range(count) for i in range(width)]
+        run = out.shuffle(values[0], values[-1], order)
+        (pointer,) = self._addresses(store.buffer, self.lanes.held(store.index), 1)
+
+        def masked(flags: Operand) -> None:
+            out.intrinsic(
+                None, f"masked.store.{run.shape.suffix}.p0", run, pointer, _UNALIGNED, flags
+            )
+
+        self._whole_or_masked(mask, width, lambda: out.store(run, pointer), masked)
+
+    def _whole_or_masked(
+        self,
+        mask: Operand,
+        width: int,
+        whole: Callable[[], Operand | None],
+        masked: Callable[[Operand], Operand | None],
+    ) -> Operand:
+        """Masked accesses are slow on most processors, and most masks are full."""
+
+        def some() -> Operand | None:
+            flags = self.lanes.flags(mask)
+            return masked(
+                self.out.shuffle(flags, flags, sorted([*range(self.lanes.count)] * width))
+            )
+
+        return self.out.usually(self.out.binary("icmp eq", mask, -1), whole, some)

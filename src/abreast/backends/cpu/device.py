@@ -1,0 +1,47 @@
+"""The `cpu` device."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+from abreast.backends.cpu import pool, toolchain
+from abreast.backends.cpu.codegen import generate
+from abreast.backends.device import Device, Failure, Program
+from abreast.backends.packing import slots
+from abreast.ir.nodes import Buffer, Kernel
+
+
+class _Program(Program):
+    def __init__(self, binary: bytes, kernel: Kernel) -> None:
+        params = kernel.function.params
+        self.binary = binary
+        self._code = toolchain.Loaded(binary)
+        self._entry = self._code.address("kernel")
+        self._slots = slots(params)
+        self._is_buffer = [isinstance(param, Buffer) for param in params]
+
+    def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
+        pairs = zip(args, self._is_buffer, strict=True)
+        packed = self._slots.pack(*[arg.ctypes.data if buffer else arg for arg, buffer in pairs])
+        return pool.run(self._entry, packed, blocks, cores)
+
+
+class CpuDevice(Device):
+    name = "cpu"
+
+    def __init__(self) -> None:
+        self._processor = processor = toolchain.host()
+        self.vector_bytes = processor.vector_bytes
+        self.toolchain = f"{toolchain.VERSION} {processor}"
+        self.description = (
+            f"{platform.machine()} {processor.name}, {8 * self.vector_bytes}-bit vectors"
+        )
+
+    def build(self, kernel: Kernel) -> Program:
+        source = generate(kernel, self._processor)
+        return _Program(toolchain.compile_object(source, self._processor), kernel)
+
+    def restore(self, binary: bytes, kernel: Kernel) -> Program:
+        return _Program(binary, kernel)

@@ -1,0 +1,239 @@
+; The worker pool. It is native code because handing a job to Python threads takes 60 microseconds
+; or more. It calls only CPython's portable locks and threads, and the C library's `clock`.
+;
+; A kernel is `i64 (ptr args, i64 block, ptr worker)`. It returns 0, or 1 + the number of a fault.
+
+; kernel, args, blocks, next block, stop, fault, details
+%Job = type { ptr, ptr, i64, i64, i64, i64, [4 x i64] }
+
+; fuel, refuel, details, job, the caller's Python thread state, when to look for signals, how often
+%Worker = type { i64, ptr, [4 x i64], ptr, ptr, i64, i64 }
+
+; state, job, the lock that its helper sleeps on, the lock that the caller waits on
+%Mailbox = type { i64, ptr, ptr, ptr, [12 x i64] }
+
+; A mailbox is 0 idle, 1 offered a job, 2 working, 3 asleep, or 4 working and waited for.
+
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyErr_CheckSignals()
+declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
+declare void @PyThread_release_lock(ptr)
+declare i32 @clock()
+
+; @relax, the processor's hint for a spinning loop, is added by pool.py.
+
+; Run Python's signal handlers. If one raises, stop the job, and leave the exception to ctypes.
+define internal void @check_signals(ptr %worker) {
+  %job.at = getelementptr %Worker, ptr %worker, i32 0, i32 3
+  %job = load ptr, ptr %job.at
+  %stop.at = getelementptr %Job, ptr %job, i32 0, i32 4
+  %state.at = getelementptr %Worker, ptr %worker, i32 0, i32 4
+  %state = load ptr, ptr %state.at
+  %stop = load atomic i64, ptr %stop.at monotonic, align 8
+  %stopped = icmp ne i64 %stop, 0
+  br i1 %stopped, label %done, label %check
+check:
+  call void @PyEval_RestoreThread(ptr %state)
+  %status = call i32 @PyErr_CheckSignals()
+  call ptr @PyEval_SaveThread()
+  %raised = icmp ne i32 %status, 0
+  br i1 %raised, label %interrupt, label %done
+interrupt:
+  store atomic i64 1, ptr %stop.at monotonic, align 8
+  br label %done
+done:
+  ret void
+}
+
+; Called when a kernel's loops have run out of fuel. Returns more, or 0 if the job is to stop.
+define internal i64 @refuel(ptr %worker) {
+  %job.at = getelementptr %Worker, ptr %worker, i32 0, i32 3
+  %period.at = getelementptr %Worker, ptr %worker, i32 0, i32 6
+  %period = load i32, ptr %period.at
+  %watches = icmp ne i32 %period, 0
+  br i1 %watches, label %time, label %answer
+time:
+  %last.at = getelementptr %Worker, ptr %worker, i32 0, i32 5
+  %last = load i32, ptr %last.at
+  %now = call i32 @clock()
+  %first = icmp eq i32 %last, 0
+  %since = select i1 %first, i32 %now, i32 %last
+  store i32 %since, ptr %last.at
+  %elapsed = sub i32 %now, %since
+  %due = icmp ugt i32 %elapsed, %period
+  br i1 %due, label %look, label %answer
+look:
+  store i32 %now, ptr %last.at
+  call void @check_signals(ptr %worker)
+  br label %answer
+answer:
+  %job = load ptr, ptr %job.at
+  %stop.at = getelementptr %Job, ptr %job, i32 0, i32 4
+  %stop = load atomic i64, ptr %stop.at monotonic, align 8
+  %stopped = icmp ne i64 %stop, 0
+  %fuel = select i1 %stopped, i64 0, i64 32768
+  ret i64 %fuel
+}
+
+; Take blocks until none is left. The first fault stops the job.
+define internal void @work(ptr %worker, ptr %job, ptr %state, i64 %period) {
+entry:
+  %w.0 = insertvalue %Worker zeroinitializer, i64 32768, 0
+  %w.1 = insertvalue %Worker %w.0, ptr @refuel, 1
+  %w.3 = insertvalue %Worker %w.1, ptr %job, 3
+  %w.4 = insertvalue %Worker %w.3, ptr %state, 4
+  %w.6 = insertvalue %Worker %w.4, i64 %period, 6
+  store %Worker %w.6, ptr %worker
+  %kernel = load ptr, ptr %job
+  %args.at = getelementptr %Job, ptr %job, i32 0, i32 1
+  %args = load ptr, ptr %args.at
+  %blocks.at = getelementptr %Job, ptr %job, i32 0, i32 2
+  %blocks = load i64, ptr %blocks.at
+  %next.at = getelementptr %Job, ptr %job, i32 0, i32 3
+  %stop.at = getelementptr %Job, ptr %job, i32 0, i32 4
+  br label %take
+take:
+  %block = atomicrmw add ptr %next.at, i64 1 monotonic
+  %stop = load atomic i64, ptr %stop.at monotonic, align 8
+  %exists = icmp slt i64 %block, %blocks
+  %wanted = icmp eq i64 %stop, 0
+  %go = and i1 %exists, %wanted
+  br i1 %go, label %run, label %done
+run:
+  %fault = call i64 %kernel(ptr %args, i64 %block, ptr %worker)
+  %fine = icmp eq i64 %fault, 0
+  br i1 %fine, label %take, label %claim
+claim:
+  %before = atomicrmw xchg ptr %stop.at, i64 1 monotonic
+  %won = icmp eq i64 %before, 0
+  br i1 %won, label %report, label %done
+report:
+  %fault.at = getelementptr %Job, ptr %job, i32 0, i32 5
+  store i64 %fault, ptr %fault.at
+  %from = getelementptr %Worker, ptr %worker, i32 0, i32 2
+  %to = getelementptr %Job, ptr %job, i32 0, i32 6
+  %details = load [4 x i64], ptr %from
+  store [4 x i64] %details, ptr %to
+  br label %done
+done:
+  ret void
+}
+
+; Wait a short while for a mailbox to leave a state, since a sleep costs more than most waits.
+define internal void @spin(ptr %mailbox, i64 %while) {
+entry:
+  br label %look
+look:
+  %spins = phi i64 [ 0, %entry ], [ %more, %look ]
+  call void @relax()
+  %more = add i64 %spins, 1
+  %state = load atomic i64, ptr %mailbox monotonic, align 8
+  %same = icmp eq i64 %state, %while
+  %patient = icmp ult i64 %more, 4096
+  %again = and i1 %same, %patient
+  br i1 %again, label %look, label %done
+done:
+  ret void
+}
+
+; The whole life of a helper thread.
+define void @serve(ptr %mailbox) {
+entry:
+  %worker = alloca %Worker
+  %job.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 1
+  %alarm.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 2
+  %bell.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 3
+  %alarm = load ptr, ptr %alarm.at
+  %bell = load ptr, ptr %bell.at
+  br label %idle
+idle:
+  call void @spin(ptr %mailbox, i64 0)
+  %dozed = cmpxchg ptr %mailbox, i64 0, i64 3 seq_cst seq_cst
+  %asleep = extractvalue { i64, i1 } %dozed, 1
+  br i1 %asleep, label %sleep, label %accept
+sleep:
+  call i32 @PyThread_acquire_lock_timed(ptr %alarm, i64 -1, i32 0)
+  br label %accept
+accept:
+  %took = cmpxchg ptr %mailbox, i64 1, i64 2 seq_cst seq_cst
+  %accepted = extractvalue { i64, i1 } %took, 1
+  br i1 %accepted, label %help, label %idle
+help:
+  %job = load ptr, ptr %job.at
+  call void @work(ptr %worker, ptr %job, ptr null, i64 0)
+  %was = atomicrmw xchg ptr %mailbox, i64 0 seq_cst
+  %awaited = icmp eq i64 %was, 4
+  br i1 %awaited, label %ring, label %idle
+ring:
+  call void @PyThread_release_lock(ptr %bell)
+  br label %idle
+}
+
+define internal void @offer(ptr %mailbox, ptr %job) {
+  %job.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 1
+  store ptr %job, ptr %job.at
+  %was = atomicrmw xchg ptr %mailbox, i64 1 seq_cst
+  %asleep = icmp eq i64 %was, 3
+  br i1 %asleep, label %wake, label %done
+wake:
+  %alarm.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 2
+  %alarm = load ptr, ptr %alarm.at
+  call void @PyThread_release_lock(ptr %alarm)
+  br label %done
+done:
+  ret void
+}
+
+; Take back an offer that was not accepted, or else wait until the helper has finished.
+define internal void @collect(ptr %mailbox, ptr %worker) {
+entry:
+  cmpxchg ptr %mailbox, i64 1, i64 0 seq_cst seq_cst
+  call void @spin(ptr %mailbox, i64 2)
+  %marked = cmpxchg ptr %mailbox, i64 2, i64 4 seq_cst seq_cst
+  %working = extractvalue { i64, i1 } %marked, 1
+  br i1 %working, label %wait, label %done
+wait:
+  %bell.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 3
+  %bell = load ptr, ptr %bell.at
+  %status = call i32 @PyThread_acquire_lock_timed(ptr %bell, i64 50000, i32 0)
+  %rang = icmp eq i32 %status, 1
+  br i1 %rang, label %done, label %look
+look:
+  call void @check_signals(ptr %worker)
+  br label %wait
+done:
+  ret void
+}
+
+; Run a job on the calling thread and on the helpers of `count` mailboxes. Called with the GIL.
+define void @run(ptr %job, ptr %mailboxes, i64 %count, i64 %period) {
+entry:
+  %worker = alloca %Worker
+  %state = call ptr @PyEval_SaveThread()
+  br label %offers
+offers:
+  %i = phi i64 [ 0, %entry ], [ %i.next, %offer ]
+  %all.offered = icmp eq i64 %i, %count
+  br i1 %all.offered, label %work, label %offer
+offer:
+  %to = getelementptr %Mailbox, ptr %mailboxes, i64 %i
+  call void @offer(ptr %to, ptr %job)
+  %i.next = add i64 %i, 1
+  br label %offers
+work:
+  call void @work(ptr %worker, ptr %job, ptr %state, i64 %period)
+  br label %collects
+collects:
+  %j = phi i64 [ 0, %work ], [ %j.next, %collect ]
+  %all.collected = icmp eq i64 %j, %count
+  br i1 %all.collected, label %done, label %collect
+collect:
+  %from = getelementptr %Mailbox, ptr %mailboxes, i64 %j
+  call void @collect(ptr %from, ptr %worker)
+  %j.next = add i64 %j, 1
+  br label %collects
+done:
+  call void @PyEval_RestoreThread(ptr %state)
+  ret void
+}

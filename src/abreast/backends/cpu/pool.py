@@ -1,0 +1,126 @@
+"""The Python side of the worker pool in `pool.ll`: starting its threads, and handing it jobs."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+import threading
+from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_void_p
+from pathlib import Path
+
+from abreast.backends.cpu import toolchain
+from abreast.backends.device import Failure
+from abreast.ir.nodes import MAX_DETAILS
+
+FUEL, REFUEL, DETAILS = 0, 1, 2
+"""The fields of a worker that kernels use, in words."""
+
+_MAX_HELPERS = 1024
+_CLOCKS_PER_SECOND = 1000 if os.name == "nt" else 1_000_000
+_SIGNAL_PERIOD = _CLOCKS_PER_SECOND // 25
+
+_RELAX = {
+    "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
+    "aarch64": ("declare void @llvm.aarch64.isb(i32)", "call void @llvm.aarch64.isb(i32 15)"),
+}
+
+
+class _Job(ctypes.Structure):
+    _fields_ = (
+        ("kernel", c_void_p),
+        ("args", c_char_p),
+        ("blocks", c_int64),
+        ("next", c_int64),
+        ("stop", c_int64),
+        ("fault", c_int64),
+        ("details", c_int64 * MAX_DETAILS),
+    )
+
+
+class _Mailbox(ctypes.Structure):
+    _fields_ = (
+        ("state", c_int64),
+        ("job", c_void_p),
+        ("alarm", c_void_p),
+        ("bell", c_void_p),
+        ("padding", c_int64 * 12),  # so that no two share a cache line
+    )
+
+
+def _from_python(name: str, result: type, *args: type) -> ctypes._CFunctionType:
+    """With a prototype of our own: those of `ctypes.pythonapi` are shared with other libraries."""
+    return ctypes.PYFUNCTYPE(result, *args)((name, ctypes.pythonapi))
+
+
+_calloc = _from_python("PyMem_RawCalloc", c_void_p, c_ssize_t, c_ssize_t)
+_allocate_lock = _from_python("PyThread_allocate_lock", c_void_p)
+_acquire_lock = _from_python("PyThread_acquire_lock", c_int, c_void_p, c_int)
+_start_thread = _from_python("PyThread_start_new_thread", ctypes.c_ulong, c_void_p, c_void_p)
+
+
+class _Code:
+    def __init__(self) -> None:
+        processor = toolchain.host()
+        declaration, hint = _RELAX.get(processor.triple.partition("-")[0], ("", ""))
+        relax = f"{declaration}\ndefine internal void @relax() {{\n{hint}\nret void\n}}"
+        source = Path(__file__).with_suffix(".ll").read_text() + relax
+        for name in set(re.findall(r"@(Py\w+)", source)):
+            toolchain.export(name, ctypes.pythonapi[name])
+        code = toolchain.Loaded(toolchain.compile_object(source, processor, effort=0))
+        self.serve = code.address("serve")
+        self.run = ctypes.PYFUNCTYPE(None, c_void_p, c_void_p, c_int64, c_int64)(
+            code.address("run")
+        )
+        code.keep_forever()  # Helpers are still inside it while the interpreter shuts down.
+
+
+_code = functools.cache(_Code)
+
+
+class _Helpers:
+    """Native threads that Python never sees. They, and their mailboxes, last as long as the process."""
+
+    def __init__(self) -> None:
+        self.free = threading.Lock()
+        self.mailboxes = _calloc(_MAX_HELPERS, ctypes.sizeof(_Mailbox))
+        self._started = 0
+
+    def start(self, wanted: int) -> int:
+        """Return how many there are to use. If the system refuses a thread, fewer will do."""
+        while self._started < min(wanted, _MAX_HELPERS):
+            address = self.mailboxes + self._started * ctypes.sizeof(_Mailbox)
+            mailbox = _Mailbox.from_address(address)
+            mailbox.alarm, mailbox.bell = _held_lock(), _held_lock()
+            self._started += 1
+            # An offer that nobody accepts is taken back, so a mailbox with no thread does no harm.
+            _start_thread(_code().serve, address)
+        return min(wanted, self._started)
+
+
+def _held_lock() -> int:
+    lock: int = _allocate_lock()
+    _acquire_lock(lock, 0)
+    return lock
+
+
+_helpers = _Helpers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.__init__)  # type: ignore[misc]
+
+
+def run(kernel: int, args: bytes, blocks: int, cores: int) -> Failure | None:
+    """Run the blocks of a kernel. A caller that finds the helpers busy works alone."""
+    job, native, free = _Job(kernel, args, blocks), _code().run, _helpers.free
+    wanted = min(blocks, cores) - 1
+    # Only the main thread can handle signals, and `clock` counts the time of every core.
+    period = _SIGNAL_PERIOD * cores if threading.current_thread() is threading.main_thread() else 0
+    if wanted and free.acquire(blocking=False):
+        try:
+            native(ctypes.byref(job), _helpers.mailboxes, _helpers.start(wanted), period)
+        finally:
+            free.release()
+    else:
+        native(ctypes.byref(job), None, 0, period)
+    return Failure(job.fault - 1, job.details[:]) if job.fault else None

@@ -1,0 +1,107 @@
+"""LLVM, through llvmlite: from text to an object file, and from an object file to an address."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from abreast.errors import InternalError
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+VERSION = f"llvmlite {llvmlite.__version__} LLVM {llvm.llvm_version_info}"
+
+_PASSES = (
+    # Dead code goes first: the generator writes each condition both as a vector and as a mask.
+    "sroa",
+    "aggressive_dce",
+    "simplify_cfg",
+    "instruction_combine",
+    "jump_threading",
+    "simplify_cfg",
+)
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
+
+
+def host() -> Processor:
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:
+        features = ""
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def _machine(processor: Processor, effort: int) -> Any:
+    return llvm.Target.from_triple(processor.triple).create_target_machine(
+        cpu=processor.name,
+        features=processor.features,
+        opt=effort,
+        reloc="pic",
+        codemodel="small",
+        jit=True,
+    )
+
+
+_compiler = functools.cache(_machine)
+
+
+def _optimised(source: str, machine: Any) -> Any:
+    try:
+        module = llvm.parse_assembly(source, llvm.create_context())
+    except RuntimeError as error:
+        raise InternalError(f"LLVM rejects the generated code: {error}") from None
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    manager = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def compile_object(source: str, processor: Processor, effort: int = 2) -> bytes:
+    machine = _compiler(processor, effort)
+    return bytes(machine.emit_object(_optimised(source, machine)))
+
+
+def assembly(source: str, processor: Processor) -> str:
+    machine = _compiler(processor, 2)
+    return str(machine.emit_assembly(_optimised(source, machine)))
+
+
+def export(name: str, function: Any) -> None:
+    """Let code that is loaded later call a ctypes function by name."""
+    llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+
+
+class Loaded:
+    """An object file in executable memory, which stays mapped for as long as this lives."""
+
+    def __init__(self, binary: bytes) -> None:
+        # An engine takes its machine for its own, so it cannot be given a shared one.
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+        self._engine.finalize_object()
+
+    def address(self, symbol: str) -> int:
+        return int(self._engine.get_function_address(symbol))
+
+    def keep_forever(self) -> None:
+        self._engine.detach()

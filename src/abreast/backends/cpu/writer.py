@@ -1,0 +1,165 @@
+"""LLVM as text. Formatting strings is many times quicker than building it with `llvmlite.ir`."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+from abreast.ir.nodes import Const
+from abreast.ir.types import BOOL, F32, F64, Type
+
+
+class Shape(NamedTuple):
+    """An LLVM type: a scalar, or a vector of `lanes` of them."""
+
+    element: str
+    lanes: int = 0
+
+    def __str__(self) -> str:
+        return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
+
+    @property
+    def suffix(self) -> str:
+        """How the type is spelled in the name of an overloaded intrinsic."""
+        element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
+        return f"v{self.lanes}{element}" if self.lanes else element
+
+    def of(self, element: str) -> Shape:
+        return Shape(element, self.lanes)
+
+    def constant(self, value: object) -> Operand:
+        return Operand(self, f"splat ({self.element} {value})" if self.lanes else str(value))
+
+    def zero(self) -> Operand:
+        return Operand(self, "zeroinitializer")
+
+
+class Operand(NamedTuple):
+    shape: Shape
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.shape} {self.name}"
+
+
+I1, I32, I64, POINTER = Shape("i1"), Shape("i32"), Shape("i64"), Shape("ptr")
+
+
+def element_name(type: Type) -> str:
+    return {BOOL: "i1", F32: "float", F64: "double"}.get(type) or f"i{type.bits}"
+
+
+def literal(constant: Const) -> str:
+    if constant.type.is_float:
+        return "0x" + struct.pack(">d", constant.value).hex()
+    return str(int(constant.value))
+
+
+def sequence(element: str, values: list[int]) -> Operand:
+    items = ", ".join(f"{element} {value}" for value in values)
+    return Operand(Shape(element, len(values)), f"<{items}>")
+
+
+class Writer:
+    """The body of one function."""
+
+    def __init__(self) -> None:
+        self.prologue: list[str] = []
+        self.lines: list[str] = []
+        self.declarations: dict[str, None] = {}
+        self._numbers = itertools.count()
+        self._current = "start"
+
+    def emit(self, shape: Shape, instruction: str) -> Operand:
+        name = f"%v{next(self._numbers)}"
+        self.lines.append(f"  {name} = {instruction}")
+        return Operand(shape, name)
+
+    def binary(self, instruction: str, a: Operand, b: Operand | int) -> Operand:
+        b = a.shape.constant(b) if isinstance(b, int) else b
+        shape = a.shape.of("i1") if instruction.startswith(("icmp", "fcmp")) else a.shape
+        return self.emit(shape, f"{instruction} {a}, {b.name}")
+
+    def cast(self, instruction: str, value: Operand, shape: Shape) -> Operand:
+        return (
+            value if value.shape == shape else self.emit(shape, f"{instruction} {value} to {shape}")
+        )
+
+    def select(self, condition: Operand, a: Operand, b: Operand) -> Operand:
+        return self.emit(a.shape, f"select {condition}, {a}, {b}")
+
+    def shuffle(self, a: Operand, b: Operand, lanes: list[int]) -> Operand:
+        shape = Shape(a.shape.element, len(lanes))
+        return self.emit(shape, f"shufflevector {a}, {b}, {sequence('i32', lanes)}")
+
+    def splat(self, scalar: Operand, lanes: int) -> Operand:
+        shape = Shape(scalar.shape.element, lanes)
+        first = self.emit(shape, f"insertelement {shape} poison, {scalar}, i32 0")
+        return self.emit(shape, f"shufflevector {first}, {shape} poison, {shape.of('i32').zero()}")
+
+    def intrinsic(self, shape: Shape | None, name: str, *args: Operand) -> Operand:
+        """Call `llvm.name`. With no shape, it returns nothing."""
+        result = shape or Shape("void")
+        declared = ", ".join(str(arg.shape) for arg in args)
+        self.declarations[f"declare {result} @llvm.{name}({declared})"] = None
+        call = f"call {result} @llvm.{name}({', '.join(map(str, args))})"
+        if shape:
+            return self.emit(shape, call)
+        self.lines.append(f"  {call}")
+        return Operand(result, "")
+
+    def slot(self, type: Shape | str, align: int = 64) -> Operand:
+        """Memory on the stack. LLVM turns what it can of it into registers and phis."""
+        name = f"%s{next(self._numbers)}"
+        self.prologue.append(f"  {name} = alloca {type}, align {align}")
+        return Operand(POINTER, name)
+
+    def offset(self, pointer: Operand, element: str, index: Operand | int) -> Operand:
+        index = I64.constant(index) if isinstance(index, int) else index
+        return self.emit(index.shape.of("ptr"), f"getelementptr {element}, {pointer}, {index}")
+
+    def load(self, shape: Shape, pointer: Operand) -> Operand:
+        return self.emit(shape, f"load {shape}, {pointer}, align 1")
+
+    def store(self, value: Operand, pointer: Operand) -> None:
+        self.lines.append(f"  store {value}, {pointer}, align 1")
+
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self._current = label
+
+    def goto(self, label: str) -> None:
+        self.lines.append(f"  br label %{label}")
+
+    def branch(self, condition: Operand, then: str, otherwise: str, likely: bool = False) -> None:
+        weights = ', !prof !{!"branch_weights", i32 2000, i32 1}' if likely else ""
+        self.lines.append(f"  br {condition}, label %{then}, label %{otherwise}{weights}")
+
+    def leave(self, value: Operand) -> None:
+        self.lines.append(f"  ret {value}")
+
+    def usually(
+        self,
+        condition: Operand,
+        usual: Callable[[], Operand | None],
+        rare: Callable[[], Operand | None],
+    ) -> Operand:
+        """`usual() if condition else rare()`. Both give an operand, or neither does."""
+        labels, join, incoming = (self.label(), self.label()), self.label(), []
+        self.branch(condition, *labels, likely=True)
+        for label, write in zip(labels, (usual, rare), strict=True):
+            self.start(label)
+            if result := write():
+                incoming.append(f"[{result.name}, %{self._current}]")
+            self.goto(join)
+        self.start(join)
+        return (
+            self.emit(result.shape, f"phi {result.shape} {', '.join(incoming)}")
+            if result
+            else condition
+        )

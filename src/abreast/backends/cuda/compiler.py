@@ -1,0 +1,72 @@
+"""From a kernel to a cubin. NVRTC needs no GPU and no driver, so this can be tested anywhere."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+from abreast.backends.c_printer import Dialect, print_kernel
+from abreast.errors import InternalError
+from abreast.ir.nodes import Kernel
+
+CUDA = Dialect(
+    preamble="""\
+typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
+typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
+typedef unsigned long long u64; typedef float f32; typedef double f64;
+
+template <class To, class From> __device__ To reinterpret(From from) {
+    union { From from; To to; } both = {from};
+    return both.to;
+}
+__device__ i64 high_product(i64 a, i64 b) { return __mul64hi(a, b); }
+__device__ bool claim(i64* word, u64 value) {
+    return !*(volatile i64*)word && !atomicCAS((u64*)word, 0, value);
+}
+""",
+    entry='extern "C" __global__ void __launch_bounds__({threads})',
+    pointer="{element}* __restrict__",
+    aligned="{name} = ({element}*)__builtin_assume_aligned({name}, 16);",
+    shared="__shared__ __align__(16)",
+    thread_index="threadIdx.x",
+    block_index="blockIdx.x",
+    barrier="__syncthreads()",
+    reinterpret="reinterpret<{type}>({value})",
+    float32_suffix="f",
+)
+
+FLAGS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
+
+
+def version() -> tuple[int, int]:
+    major, minor = _call(nvrtc.nvrtcVersion)
+    return major, minor
+
+
+def compile_kernel(kernel: Kernel, architecture: str, assembly: bool = False) -> bytes:
+    """A cubin, because PTX from an NVRTC newer than the driver would not load; or PTX, to read."""
+    source = print_kernel(kernel, CUDA)
+    options = [flag.encode() for flag in (*FLAGS, f"--gpu-architecture={architecture}")]
+    (program,) = _call(nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = _fetch(program, "ProgramLog").decode(errors="replace").rstrip("\0")
+            raise InternalError(f"NVRTC rejects the generated code:\n{log}")
+        return _fetch(program, "PTX" if assembly else "CUBIN")
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _fetch(program: Any, what: str) -> bytes:
+    (size,) = _call(getattr(nvrtc, f"nvrtcGet{what}Size"), program)
+    _call(getattr(nvrtc, f"nvrtcGet{what}"), program, contents := bytearray(size))
+    return bytes(contents)
+
+
+def _call(function: Any, *args: object) -> list[Any]:
+    status, *results = function(*args)
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise InternalError(f"{function.__name__} failed with {status.name}")
+    return results

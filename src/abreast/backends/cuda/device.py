@@ -1,0 +1,132 @@
+"""The `cuda:N` devices."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver as cu
+
+from abreast.backends.c_printer import ENTRY, REPORT_WORDS
+from abreast.backends.cuda import compiler
+from abreast.backends.cuda.driver import STREAM, Context, checked
+from abreast.backends.device import Device, Failure, HostArray, Memory, Program
+from abreast.backends.packing import SLOT, slots
+from abreast.errors import OutOfMemoryError
+from abreast.ir.nodes import Buffer, Kernel, faults_of
+from abreast.ir.types import I64
+
+_CAN_FAIL, _CANNOT_FAIL = b"F", b"-"
+"""The first byte of a binary. Only a launch that can fail has to be waited for."""
+
+
+class _Memory(Memory):
+    def __init__(self, context: Context, capacity: int) -> None:
+        self._context = context
+        self.capacity = capacity
+
+    def allocate(self, size: int) -> int | None:
+        status, address = self._context.attempt(cu.cuMemAlloc, size)
+        return (
+            None
+            if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+            else int(checked(status, address))
+        )
+
+    def release(self, allocation: int) -> None:
+        if not self._context.inherited:
+            self._context.attempt(cu.cuMemFree, allocation)
+
+    def upload(self, source: HostArray, allocation: int) -> None:
+        self._context.call(cu.cuMemcpyHtoD, allocation, source.ctypes.data, source.nbytes)
+
+    def download(self, allocation: int, destination: HostArray) -> None:
+        self._context.wait()
+        self._context.call(cu.cuMemcpyDtoH, destination.ctypes.data, allocation, destination.nbytes)
+
+
+class _Program(Program):
+    def __init__(self, binary: bytes, kernel: Kernel, context: Context, memory: _Memory) -> None:
+        self.binary, self._threads, self._context, self._memory = (
+            binary,
+            kernel.threads,
+            context,
+            memory,
+        )
+        module = context.call(cu.cuModuleLoadData, binary[1:])
+        self._function = context.call(cu.cuModuleGetFunction, module, ENTRY.encode())
+        self._report = self._allocate_report() if binary.startswith(_CAN_FAIL) else 0
+        weakref.finalize(self, _unload, context, module, self._report).atexit = False
+        self._slots = slots([*kernel.function.params, Buffer(I64)])
+        self._values = ctypes.create_string_buffer(self._slots.size)
+        start = ctypes.addressof(self._values)
+        self._pointers = np.arange(start, start + self._slots.size, SLOT, dtype=np.uint64)
+        self._pointers_address = self._pointers.ctypes.data
+        self._launching = threading.RLock()
+
+    def _allocate_report(self) -> int:
+        if (report := self._memory.allocate(SLOT * REPORT_WORDS)) is None:
+            raise OutOfMemoryError("the GPU has no memory left", remedy="Drop some arrays.")
+        return report
+
+    def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
+        call = self._context.call
+        with self._launching:
+            if self._report:
+                call(cu.cuMemsetD8Async, self._report, 0, SLOT * REPORT_WORDS, STREAM)
+            self._slots.pack_into(self._values, 0, *args, self._report)
+            grid = (blocks, 1, 1, self._threads, 1, 1)
+            call(cu.cuLaunchKernel, self._function, *grid, 0, STREAM, self._pointers_address, 0)
+            if not self._report:
+                return None
+            self._memory.download(self._report, report := np.empty(REPORT_WORDS, np.int64))
+        number, *details = report.tolist()
+        return Failure(number - 1, details) if number else None
+
+
+def _unload(context: Context, module: Any, report: int) -> None:
+    if not context.inherited:
+        context.attempt(cu.cuStreamSynchronize, STREAM)
+        context.attempt(cu.cuModuleUnload, module)
+        context.attempt(cu.cuMemFree, report)
+
+
+class CudaDevice(Device):
+    memory: _Memory
+
+    def __init__(self, ordinal: int) -> None:
+        handle, attribute = checked(*cu.cuDeviceGet(ordinal)), cu.CUdevice_attribute
+        model = checked(*cu.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode()
+        major = checked(
+            *cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
+        )
+        minor = checked(
+            *cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
+        )
+        self._architecture = f"sm_{major}{minor}"
+        self._context = Context(handle)
+        self.memory = _Memory(self._context, checked(*cu.cuDeviceTotalMem(handle)))
+        self.name = f"cuda:{ordinal}"
+        self.description = f"{model}, {self.memory.capacity / 2**30:.0f} GiB, {self._architecture}"
+        self.toolchain = f"NVRTC {compiler.version()} {compiler.FLAGS} {self._architecture}"
+
+    def build(self, kernel: Kernel) -> Program:
+        cubin = compiler.compile_kernel(kernel, self._architecture)
+        return self.restore(
+            (_CAN_FAIL if faults_of(kernel.function) else _CANNOT_FAIL) + cubin, kernel
+        )
+
+    def restore(self, binary: bytes, kernel: Kernel) -> Program:
+        return _Program(binary, kernel, self._context, self.memory)
+
+    def synchronize(self) -> None:
+        self._context.wait()
+
+
+def devices() -> list[Device]:
+    checked(*cu.cuInit(0))
+    return [CudaDevice(ordinal) for ordinal in range(checked(*cu.cuDeviceGetCount()))]

@@ -1,0 +1,67 @@
+"""Calls into the CUDA driver, each with its context current and its status checked."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from abreast.errors import DeviceError
+
+SUCCESS, NOT_READY = cu.CUresult.CUDA_SUCCESS, cu.CUresult.CUDA_ERROR_NOT_READY
+STREAM = cu.CUstream(0)
+"""One stream orders everything, so memory can be reused as soon as its last launch is queued."""
+
+_SPIN_SECONDS = 0.05
+
+
+def checked(status: Any, *results: Any) -> Any:
+    if status != SUCCESS:
+        raise DeviceError(
+            f"the CUDA driver reports {status.name}",
+            remedy="Check the GPU with nvidia-smi, and that CUDA_VISIBLE_DEVICES does not hide it.",
+        )
+    return results[0] if results else None
+
+
+class Context:
+    """A device's primary context, which torch and CuPy share. It is created on first use."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._process = os.getpid()
+
+    @functools.cached_property
+    def _handle(self) -> Any:
+        return checked(*cu.cuDevicePrimaryCtxRetain(self._device))
+
+    @property
+    def inherited(self) -> bool:
+        return os.getpid() != self._process
+
+    def attempt(self, function: Any, *args: object) -> tuple[Any, ...]:
+        """Any thread may get here, so the context is pushed; and popped, for other libraries."""
+        if self.inherited:
+            raise DeviceError(
+                "CUDA cannot be used in a process that was forked after it started",
+                remedy='Start workers with multiprocessing\'s "spawn" method, or use the CPU in them.',
+            )
+        checked(*cu.cuCtxPushCurrent(self._handle))
+        try:
+            return tuple(function(*args))
+        finally:
+            cu.cuCtxPopCurrent()
+
+    def call(self, function: Any, *args: object) -> Any:
+        return checked(*self.attempt(function, *args))
+
+    def wait(self) -> None:
+        """By polling, because a wait inside the driver would be deaf to Ctrl-C."""
+        started = time.perf_counter()
+        while (status := self.attempt(cu.cuStreamQuery, STREAM)[0]) == NOT_READY:
+            if time.perf_counter() - started > _SPIN_SECONDS:
+                time.sleep(0.001)
+        checked(status)

@@ -1,0 +1,96 @@
+"""What the runtime needs from a device."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.ir.nodes import Kernel
+
+HostArray = np.ndarray[Any, Any]
+
+
+class Failure(NamedTuple):
+    """A failed `Check`, as a device reports it."""
+
+    fault: int
+    """A position in `Kernel.faults`."""
+    details: Sequence[int]
+
+
+class Missing(NamedTuple):
+    """Why a kind of device cannot be used, and what would change that."""
+
+    name: str
+    reason: str
+    remedy: str
+
+
+class Allocator(ABC):
+    """An allocation is a hashable handle that only its allocator understands."""
+
+    capacity: int
+
+    @abstractmethod
+    def allocate(self, size: int) -> Any | None:
+        """Return None if there is no room."""
+
+    @abstractmethod
+    def release(self, allocation: Any) -> None: ...
+
+
+class Memory(Allocator):
+    """A device's own memory."""
+
+    @abstractmethod
+    def upload(self, source: HostArray, allocation: Any) -> None:
+        """Return once `source` may be changed again."""
+
+    @abstractmethod
+    def download(self, allocation: Any, destination: HostArray) -> None:
+        """Copy what all the launches so far leave in the allocation."""
+
+
+class Program(ABC):
+    """A kernel that is ready to run."""
+
+    binary: bytes | None = None
+    """What `Device.restore` can make this program from again, in another process."""
+
+    @abstractmethod
+    def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
+        """Run a grid of blocks, using at most `cores` of the host's cores.
+
+        A buffer is given as an allocation, or as a host array if the device has no memory of its
+        own. A launch that cannot fail may return before it has finished.
+        """
+
+
+class Device(ABC):
+    """A processor that abreast can run on. Its `name` is what `abreast.on` takes."""
+
+    name: str
+    description: str
+    vector_bytes: int = 0
+    """The width of its registers if a block's threads are lanes of a vector, and otherwise 0."""
+    memory: Memory | None = None
+    """None if it works in the host's."""
+    toolchain: str | None = None
+    """Compiler, flags and hardware: all that a binary depends on. None if it has no binaries."""
+
+    @abstractmethod
+    def build(self, kernel: Kernel) -> Program:
+        """Compile a kernel that has only primitive ops."""
+
+    def restore(self, binary: bytes, kernel: Kernel) -> Program:
+        """Load a program's `binary`. Of the kernel, only the parameters and threads are read."""
+        raise NotImplementedError
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for all launches."""
+
+    def __repr__(self) -> str:
+        return f"<Device {self.name}: {self.description}>"

@@ -1,0 +1,63 @@
+"""The `reference` device: the IR, interpreted with NumPy. Slow, for checking and debugging.
+
+It looks like a GPU from outside, with blocks of independent threads and a memory of its own, so
+the GPU's algorithms and transfers can be tested on any machine.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from abreast.backends.device import Device, Failure, HostArray, Memory, Program
+from abreast.backends.reference.interpreter import run
+from abreast.ir.nodes import Kernel
+
+_THREADS_AT_ONCE = 2**16
+_UNWRITTEN = 0xA5
+"""Fills new memory, so that reading what nothing wrote shows up."""
+
+
+class _Allocation:
+    def __init__(self, size: int) -> None:
+        self.bytes = np.full(size, _UNWRITTEN, np.uint8)
+
+
+class _Memory(Memory):
+    capacity = 2**32
+
+    def allocate(self, size: int) -> _Allocation | None:
+        return _Allocation(size) if size <= self.capacity else None
+
+    def release(self, allocation: _Allocation) -> None:
+        pass
+
+    def upload(self, source: HostArray, allocation: _Allocation) -> None:
+        allocation.bytes[: source.nbytes] = source.view(np.uint8)
+
+    def download(self, allocation: _Allocation, destination: HostArray) -> None:
+        destination.view(np.uint8)[:] = allocation.bytes[: destination.nbytes]
+
+
+class _Program(Program):
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+    def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
+        args = [arg.bytes if isinstance(arg, _Allocation) else arg for arg in args]
+        batch = max(_THREADS_AT_ONCE // self.kernel.threads, 1)
+        for first in range(0, blocks, batch):
+            if failure := run(self.kernel, range(first, min(first + batch, blocks)), args):
+                return failure
+        return None
+
+
+class ReferenceDevice(Device):
+    name = "reference"
+    description = "the IR interpreter: slow, for checking and debugging"
+    memory = _Memory()
+
+    def build(self, kernel: Kernel) -> Program:
+        return _Program(kernel)

@@ -1,0 +1,43 @@
+"""Producing a job's elements from their positions in C order."""
+
+from abreast.capture.intrinsics import assume, thread_index
+from abreast.capture.prelude.generic import Generic
+
+
+def produce(streams: Generic, element: Generic, first: Generic, run: int) -> Generic:
+    """`run` neighbouring elements. All is read before anything is computed, so loads can merge."""
+    items = [[stream[first + k] for stream in streams] for k in range(run)]
+    return [element(first + k, items[k]) for k in range(run)]
+
+
+def unravel(position: Generic, shape: Generic) -> Generic:
+    indices: Generic = ()
+    for length in reversed(shape[1:]):
+        assume(length > 0)
+        position, indices = position // length, (_within(position % length, length), *indices)
+    return _within(position, shape[0]), *indices
+
+
+def at_indices(function: Generic, position: Generic, shape: Generic, lockstep: bool) -> Generic:
+    """`function(indices)` for the indices of a position.
+
+    Lanes in lockstep hold neighbouring positions, so they are served one row at a time. Then the
+    last index is linear and the others uniform, and no lane divides anything.
+    """
+    if len(shape) == 1 or not lockstep:
+        return function(unravel(position, shape))
+    lane, width = thread_index(), shape[-1]
+    start = _within(position - lane, position + 1)
+    assume(width > 0)
+    row, column = start // width, start % width
+    while True:
+        if column + lane < width:
+            assume(row >= 0)
+            return function((*unravel(row, shape[:-1]), _within(column + lane, width)))
+        row, column = row + 1, column - width
+
+
+def _within(index: Generic, length: Generic) -> Generic:
+    assume(index >= 0)
+    assume(index < length)
+    return index

@@ -1,0 +1,30 @@
+"""The map pattern: compute every element, and store it."""
+
+from abreast.capture.intrinsics import block_index, thread_index
+from abreast.capture.prelude.generic import Generic
+from abreast.library.elements import produce
+from abreast.library.tiling import Tiling
+
+
+def store_elements(
+    tiling: Tiling, count: int, steps: int, streams: Generic, element: Generic, outputs: Generic
+) -> None:
+    def store(first: int, run: int) -> None:
+        results = produce(streams, element, first, run)
+        for part, output in enumerate(outputs):
+            for k, result in enumerate(results):
+                output[first + k] = result[part]
+
+    def take(first: int) -> None:
+        if first + tiling.run <= count:
+            store(first, tiling.run)
+        elif tiling.run > 1:
+            for position in range(first, count):
+                store(position, 1)
+
+    if tiling.levels == 0:
+        take(block_index() * tiling.step + thread_index() * tiling.run)
+        return
+    start = block_index() * steps * tiling.step
+    for base in range(start, min(start + steps * tiling.step, count), tiling.step):
+        take(base + thread_index() * tiling.run)

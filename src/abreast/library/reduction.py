@@ -1,0 +1,128 @@
+"""The reduce pattern, whose result has the same bits on every device.
+
+The order of combination is a perfect binary tree: neighbours are combined, then neighbouring
+results, and an odd one out moves up unchanged. The tree depends on the length alone, keeps the
+operands in order, and is as accurate as a sum can cheaply be. Any aligned run of 2 ** k elements
+is one of its branches, so it does not matter how a device cuts up the work.
+"""
+
+from abreast.capture.intrinsics import (
+    assume,
+    barrier,
+    block_index,
+    load_pair,
+    shared_array,
+    thread_index,
+)
+from abreast.capture.prelude.generic import Generic
+from abreast.library.elements import produce
+from abreast.library.tiling import Tiling
+
+
+def reduce_elements(
+    tiling: Tiling,
+    count: int,
+    steps: int,
+    streams: Generic,
+    element: Generic,
+    combine: Generic,
+    initial: Generic,
+    resuming: bool,
+    partials: Generic,
+    outputs: Generic,
+) -> None:
+    """Reduce each block's share to one element of `outputs`. A lone block applies `initial` too.
+
+    The launches after the first are `resuming`: they reduce the `partials` that the one before left.
+    """
+    start = block_index() * steps * tiling.step
+    share = min(count - start, steps * tiling.step)
+
+    def branch(offset: int) -> Generic:
+        first = start + offset
+        if offset >= share:
+            return initial
+        if resuming:
+            return _partial_branch(
+                lambda i: [p[i] for p in partials], combine, first, count, tiling.run
+            )
+        if tiling.run == 1 or first + tiling.run <= count:
+            return _whole_branch(produce(streams, element, first, tiling.run), combine)
+        return _partial_branch(
+            lambda i: produce(streams, element, i, 1)[0], combine, first, count, tiling.run
+        )
+
+    total = _reduce_share(tiling, share, branch, combine, [output.dtype for output in outputs])
+    if thread_index() == 0:
+        if share == count:
+            total = combine(initial, total)
+        for output, part in zip(outputs, total, strict=True):
+            output[block_index()] = part
+
+
+def _reduce_share(
+    tiling: Tiling, share: int, branch: Generic, combine: Generic, dtypes: Generic
+) -> Generic:
+    """Leave the total of a block's share with its first thread.
+
+    Each step gives every thread a value. Two such rows, side by side, fold into one, so finished
+    rows wait for a partner of their own level, as digits wait for a carry in a binary counter.
+    """
+    thread, threads = thread_index(), tiling.threads
+    rows = [shared_array((tiling.levels + 1, 2 * threads), dtype) for dtype in dtypes]
+
+    def post(level: int, step: int, value: Generic) -> None:
+        for row, part in zip(rows, value, strict=True):
+            row[min(level, tiling.levels), (step >> level & 1) * threads + thread] = part
+
+    def neighbours(level: int) -> Generic:
+        barrier()
+        pairs = [load_pair(row[min(level, tiling.levels)], 2 * thread) for row in rows]
+        barrier()
+        return [left for left, _ in pairs], [right for _, right in pairs]
+
+    step, last = 0, (share - 1) // tiling.step
+    while True:
+        value = branch(step * tiling.step + thread * tiling.run)
+        if step == last:
+            break
+        level = 0
+        while True:
+            assume((level >= 0) & (level < 64))
+            post(level, step, value)
+            if not step >> level & 1:
+                break
+            value, level = combine(*neighbours(level)), level + 1
+        step += 1
+
+    # The last row may be short, and has no partner to wait for: it climbs all the way.
+    level, width = 0, (share - 1) // tiling.run + 1
+    while width > 1:
+        assume((level >= 0) & (level < 63))
+        post(level, last, value)
+        value, right = neighbours(level)
+        if 2 * thread + 1 < width - (last >> level + 1) * 2 * threads:
+            value = combine(value, right)
+        level, width = level + 1, (width + 1) // 2
+    return value
+
+
+def _whole_branch(values: Generic, combine: Generic) -> Generic:
+    for _ in tuple(range(len(values).bit_length() - 1)):
+        values = [combine(a, b) for a, b in zip(values[::2], values[1::2], strict=True)]
+    return values[0]
+
+
+def _partial_branch(read: Generic, combine: Generic, first: int, count: int, run: int) -> Generic:
+    """As `_whole_branch`, where the elements may end inside the run."""
+
+    def doubled(half: Generic, length: int) -> Generic:
+        def both(i: int) -> Generic:
+            left = half(i)
+            return combine(left, half(i + length)) if i + length < count else left
+
+        return both
+
+    for level in tuple(range(run.bit_length() - 1)):
+        read = doubled(read, 1 << level)
+    return read(first)

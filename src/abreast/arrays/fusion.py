@@ -1,0 +1,122 @@
+"""Gathering a chain of elementwise nodes into one `Plan`, so that none needs an array of its own.
+
+A plan holds only structure and types, and is the key to its kernel. Sizes, numbers and buffers go
+into a list of arguments, in the order in which `kernels` declares their parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from abreast.arrays.graph import Call, Elementwise, Node, Output, Scalar, Shape
+from abreast.backends.device import Device
+from abreast.capture.tracing import Traced
+from abreast.capture.values import DType
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Argument
+
+Source = tuple[int, int]
+"""A step of the plan, and which of its results."""
+
+
+class Read(NamedTuple):
+    """An array with an element for each position."""
+
+    dtype: DType
+
+
+class Broadcast(NamedTuple):
+    """A smaller array."""
+
+    dtype: DType
+    axes: tuple[int, ...]
+    """Those of the index space along which it varies."""
+
+
+class Given(NamedTuple):
+    dtype: DType
+    is_scalar: bool = True
+
+
+class Compute(NamedTuple):
+    traced: Traced
+    indexed: bool
+    inputs: tuple[Source, ...]
+
+
+Step = Read | Broadcast | Given | Compute
+
+
+class Plan(NamedTuple):
+    rank: int
+    """Of the index space, or 0 if no step needs indices."""
+    steps: tuple[Step, ...]
+    outputs: tuple[Source, ...]
+
+
+class Fuser:
+    def __init__(
+        self, shape: Shape, device: Device | None, run: Callable[[Output], Buffer]
+    ) -> None:
+        self._shape, self._device, self._run = shape, device, run
+        self._space: Shape = ()
+        self._steps: list[Step] = []
+        self._arguments: list[Argument] = []
+        self._computed: dict[Node, int] = {}
+        self._read: dict[Output, int] = {}
+
+    @property
+    def nodes(self) -> dict[Node, Traced]:
+        steps = ((node, self._steps[step]) for node, step in self._computed.items())
+        return {node: step.traced for node, step in steps if isinstance(step, Compute)}
+
+    def finish(self, outputs: Iterable[Source]) -> tuple[Plan, list[Argument]]:
+        outputs = tuple(outputs)
+        return Plan(len(self._space), tuple(self._steps), outputs), [*self._space, *self._arguments]
+
+    def captured(self, call: Call) -> list[Argument]:
+        return [self._run(x) if isinstance(x, Output) else x for x in call.captured]
+
+    def compute(self, node: Node, recipe: Elementwise) -> int:
+        self._space = self._space or self._space_of(recipe)
+        sources = tuple([self.source(operand) for operand in recipe.operands])
+        step = Compute(recipe.call.traced, bool(recipe.space), sources)
+        self._computed[node] = self._add(step, self.captured(recipe.call))
+        return self._computed[node]
+
+    def source(self, operand: Output | Scalar) -> Source:
+        if isinstance(operand, Scalar):
+            return self._add(Given(operand.dtype), operand.parts), 0
+        node, recipe = operand.node, operand.node.state
+        if node in self._computed:
+            return self._computed[node], operand.position
+        if isinstance(recipe, Elementwise) and self._fuses(node, recipe):
+            return self.compute(node, recipe), operand.position
+        if operand not in self._read:
+            self._read[operand] = self._add(self._reader(operand), [self._run(operand)])
+        return self._read[operand], 0
+
+    def _add(self, step: Step, arguments: Iterable[Argument]) -> int:
+        self._steps.append(step)
+        self._arguments += arguments
+        return len(self._steps) - 1
+
+    def _fuses(self, node: Node, recipe: Elementwise) -> bool:
+        """What is broadcast, or wanted a second time, is cheaper to store than to compute again."""
+        wanted_again = node.fused and any(isinstance(x, Output) for x in recipe.operands)
+        if wanted_again or node.device is not self._device or node.shape != self._shape:
+            return False
+        return not self._space or self._space_of(recipe) in ((), self._space)
+
+    def _space_of(self, recipe: Elementwise) -> Shape:
+        shapes = (x.node.shape for x in recipe.operands if isinstance(x, Output))
+        return recipe.space or (self._shape if any(s and s != self._shape for s in shapes) else ())
+
+    def _reader(self, operand: Output) -> Step:
+        shape = operand.node.shape
+        if shape == self._shape:
+            return Read(operand.dtype)
+        first = len(self._shape) - len(shape)
+        axes = (axis for axis, length in enumerate(shape, first) if length == self._shape[axis])
+        return Broadcast(operand.dtype, tuple(axes))

@@ -1,0 +1,108 @@
+"""The lazy graph. A node is a recipe until it is run, and then its buffers or its error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from abreast.backends.device import Device
+from abreast.capture.tracing import Traced
+from abreast.capture.values import PARTS, DType
+from abreast.runtime.buffers import Buffer
+from abreast.span import Span
+
+Shape = tuple[int, ...]
+Real = bool | int | float
+
+
+class Output(NamedTuple):
+    """One of a node's arrays. A function that returns a tuple makes several."""
+
+    node: Node
+    position: int = 0
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtypes[self.position]
+
+
+class Scalar(NamedTuple):
+    """A number that is given to every element's call."""
+
+    dtype: DType
+    parts: tuple[Real, ...]
+
+    @staticmethod
+    def of(value: complex, dtype: DType) -> Scalar:
+        number = dtype.type(value).item()
+        return Scalar(dtype, (number.real, number.imag)[: len(PARTS[dtype])])
+
+
+class Call(NamedTuple):
+    """A traced function, with the values that it had captured when it was recorded."""
+
+    traced: Traced
+    captured: tuple[Real | Output, ...]
+
+
+class Elementwise(NamedTuple):
+    """Each element is `call(*indices, *operands)`, where the indices run over `space`."""
+
+    call: Call
+    operands: tuple[Output | Scalar, ...]
+    space: Shape = ()
+
+
+class Reduction(NamedTuple):
+    call: Call
+    operands: tuple[Output, ...]
+    initial: tuple[Scalar, ...]
+
+
+class Ready(NamedTuple):
+    buffers: tuple[Buffer, ...]
+
+
+class Failed:
+    """Shared by every node that needed the failed one, so that the error is reported once."""
+
+    def __init__(self, error: Callable[[], BaseException]) -> None:
+        self.error = error
+
+
+Recipe = Elementwise | Reduction
+
+
+class Node:
+    __slots__ = ("device", "dtypes", "fused", "origin", "shape", "shared", "state", "weight")
+
+    def __init__(
+        self,
+        shape: Shape,
+        dtypes: tuple[DType, ...],
+        state: Recipe | Ready,
+        device: Device | None = None,
+        origin: Span | None = None,
+    ) -> None:
+        self.shape, self.dtypes, self.device, self.origin = shape, dtypes, device, origin
+        self.state: Recipe | Ready | Failed = state
+        """Replaced in one step, so threads that run a node at the same time both succeed."""
+        self.weight = 0
+        """How many recipes would have to run for this one, itself included."""
+        self.shared = False
+        """Whether anything but its own `Array` has been given it."""
+        self.fused = False
+        """Whether its elements have been computed inside another node's kernel."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def pending_weight(self) -> int:
+        return self.weight if isinstance(self.state, Recipe) else 0
+
+
+def inputs(recipe: Recipe) -> Iterator[Node]:
+    return (x.node for x in (*recipe.operands, *recipe.call.captured) if isinstance(x, Output))

@@ -1,0 +1,73 @@
+"""From a traced kernel to a program, compiling only if no cache has it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from abreast import config
+from abreast.backends.device import Device, Program
+from abreast.ir.nodes import Function, Kernel
+from abreast.ir.passes.dead_code import remove_dead_code
+from abreast.ir.passes.flatten import flatten_branches
+from abreast.ir.passes.simplify import simplify
+from abreast.ir.printer import fingerprint
+from abreast.ir.verifier import verify
+from abreast.library.expansion import expand_library_ops
+from abreast.runtime import counters, disk_cache
+from abreast.runtime.locks import fork_safe_lock
+
+PIPELINE: tuple[Callable[[Function], Function], ...] = (
+    simplify,
+    expand_library_ops,
+    simplify,
+    remove_dead_code,
+    flatten_branches,
+    simplify,
+    remove_dead_code,
+)
+
+_programs: weakref.WeakValueDictionary[tuple[Device, str], Program] = weakref.WeakValueDictionary()
+_compiling = fork_safe_lock()
+
+
+def lower(kernel: Kernel) -> Kernel:
+    """The kernel as back ends take it: optimised, and with only primitive ops."""
+    function, check = kernel.function, verify if config.VERIFY.get() else lambda _: None
+    check(function)
+    for run_pass in PIPELINE:
+        check(function := run_pass(function))
+    return replace(kernel, function=function)
+
+
+def program_for(kernel: Kernel, device: Device) -> Program:
+    """Kernels of the same structure share a program, whichever functions they were traced from."""
+    structure = fingerprint(kernel)
+    with _compiling:
+        program = _programs.get((device, structure)) or _restore_or_build(kernel, structure, device)
+        _programs[device, structure] = program
+    return program
+
+
+def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program:
+    key = hashlib.sha256(f"{structure} {device.toolchain} {_own_source()}".encode()).hexdigest()
+    if device.toolchain and (binary := disk_cache.load(key)):
+        return device.restore(binary, kernel)
+    program = device.build(lower(kernel))
+    counters.count("compiles")
+    if program.binary:
+        disk_cache.store(key, program.binary)
+    return program
+
+
+@functools.cache
+def _own_source() -> str:
+    """A hash of abreast itself, so that no change to the compiler can meet a stale binary."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

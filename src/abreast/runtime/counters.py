@@ -1,0 +1,49 @@
+"""What the runtime has done, in numbers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from abreast.runtime.locks import fork_safe_lock
+
+
+class Stats(NamedTuple):
+    """A snapshot of the counters, which start at zero with the process."""
+
+    compiles: int = 0
+    """Kernels that were compiled, and not found in a cache."""
+    launches: Mapping[str, int] = Counter()
+    """By the name of the device. A device that was never used counts 0."""
+    bytes_to_device: int = 0
+    bytes_to_host: int = 0
+    device_bytes: int = 0
+    """Held now by live arrays, in the memory of devices that have their own."""
+    host_bytes: int = 0
+    """Held now by live arrays that abreast allocated in the host's memory."""
+    evictions: int = 0
+    """Arrays moved off a device to make room."""
+    fallbacks: int = 0
+    """Jobs left to Python or NumPy. A skeleton never is: it runs compiled, or raises."""
+
+
+_lock = fork_safe_lock()
+_totals: Counter[str] = Counter()
+_launches: Counter[str] = Counter()
+
+
+def count(name: str, amount: int = 1) -> None:
+    with _lock:
+        _totals[name] += amount
+
+
+def count_launch(device: str) -> None:
+    with _lock:
+        _launches[device] += 1
+
+
+def stats() -> Stats:
+    """Return a snapshot of what abreast has compiled, launched, moved and allocated."""
+    with _lock:
+        return Stats(launches=_launches.copy(), **dict(_totals))

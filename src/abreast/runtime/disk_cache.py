@@ -1,0 +1,66 @@
+"""Compiled kernels on disk: one checksummed file each, written by atomic rename.
+
+Anything that goes wrong here is a miss, never an error. An entry is `FORMAT`, then the SHA-256 of
+its key and binary, then the binary. Another format has another `FORMAT`, and is a miss too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from abreast import config
+
+FORMAT = b"abreast kernel 1\n"
+_SUFFIX = ".kernel"
+
+
+def folder() -> Path | None:
+    root = config.CACHE_DIR.get()
+    return root and root / "kernels"
+
+
+def entries() -> list[Path]:
+    """The cache's files, with any that a killed process left half written."""
+    found = folder()
+    return sorted(found.glob(f"*{_SUFFIX}*")) if found else []
+
+
+def load(key: str) -> bytes | None:
+    with contextlib.suppress(OSError):
+        if path := _path(key):
+            entry = path.read_bytes()
+            binary = entry[len(FORMAT) + hashlib.sha256().digest_size :]
+            if entry == _entry(key, binary):
+                return binary
+    return None
+
+
+def store(key: str, binary: bytes) -> None:
+    with contextlib.suppress(OSError):
+        if found := folder():
+            found.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if path := _path(key):
+            unfinished = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+            try:
+                unfinished.write_bytes(_entry(key, binary))
+                unfinished.replace(path)
+            finally:
+                unfinished.unlink(missing_ok=True)
+
+
+def _entry(key: str, binary: bytes) -> bytes:
+    return FORMAT + hashlib.sha256(key.encode() + binary).digest() + binary
+
+
+def _path(key: str) -> Path | None:
+    """Entries are machine code, so a folder that another user can write to is not used."""
+    found = folder()
+    if found and hasattr(os, "geteuid"):
+        status = found.stat()
+        if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            return None
+    return found and found / f"{key}{_SUFFIX}"

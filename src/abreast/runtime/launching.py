@@ -1,0 +1,46 @@
+"""Running a kernel on buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from abreast import config
+from abreast.backends.device import Device
+from abreast.ir.nodes import Fault, Kernel
+from abreast.runtime import counters
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import program_for
+
+Argument = bool | int | float | Buffer
+
+_busy: set[Device] = set()
+
+
+class Faulted(Exception):
+    """A check failed on the device."""
+
+    def __init__(self, fault: Fault, details: Sequence[int]) -> None:
+        self.fault, self.details = fault, details
+
+
+class Launcher:
+    def __init__(self, kernel: Kernel, device: Device) -> None:
+        self._device, self._faults = device, kernel.faults
+        self._program = program_for(kernel, device)
+
+    def launch(self, blocks: int, args: Sequence[Argument]) -> None:
+        device = self._device
+        if device.memory:
+            leases = {arg: arg.lease(device) for arg in args if isinstance(arg, Buffer)}
+            given = [leases[arg].block if isinstance(arg, Buffer) else arg for arg in args]
+            _busy.add(device)
+        else:
+            given = [arg.host() if isinstance(arg, Buffer) else arg for arg in args]
+        counters.count_launch(device.name)
+        if failure := self._program.launch(blocks, given, config.THREADS.get()):
+            raise Faulted(self._faults[failure.fault], failure.details)
+
+
+def wait_for_devices() -> None:
+    for device in list(_busy):
+        device.synchronize()

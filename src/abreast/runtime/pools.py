@@ -1,0 +1,162 @@
+"""Memory that is kept for reuse once its array dies.
+
+Asking a driver for memory takes longer than most kernels, and so does faulting in the host's fresh
+pages. Sizes are rounded up to a few classes, so that a loop soon finds all that it needs here.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+from typing import Any
+
+import numpy as np
+
+from abreast import config
+from abreast.backends.device import Allocator, Device, HostArray
+from abreast.errors import OutOfMemoryError
+from abreast.runtime import counters
+from abreast.runtime.locks import fork_safe_lock
+
+_SMALLEST = 256
+_IDLE_SHARE = 4
+"""At most one part in so many of a memory's capacity is kept idle."""
+_MAX_IDLE_BLOCKS = 64
+_UNPOOLED_BELOW = 2**16
+"""NumPy's own allocator is quicker for small host arrays."""
+
+
+def _size_class(size: int) -> int:
+    """Eight classes for each power of two, which wastes at most an eighth."""
+    unit = max(1 << max(size.bit_length() - 4, 0), _SMALLEST)
+    return max(-(-size // unit), 1) * unit
+
+
+class Lease:
+    """A block of a pool, which goes back when the last reference to the lease dies."""
+
+    __slots__ = ("_pool", "_size", "block")
+
+    def __init__(self, pool: Pool, block: Any, size: int) -> None:
+        self._pool, self.block, self._size = pool, block, size
+
+    def __del__(self) -> None:
+        self._pool.give_back(self.block, self._size)
+
+
+class Pool:
+    def __init__(self, name: str, memory: Allocator, counter: str) -> None:
+        self._name, self._memory, self._counter = name, memory, counter
+        self._count = counters.count  # Held here, for leases that die while Python shuts down.
+        self._lock = fork_safe_lock()
+        self._idle: dict[Any, int] = {}
+        """Blocks and their sizes, the longest idle first. A finaliser may change it at any time."""
+        self._idle_bytes = self._live_bytes = 0
+
+    def lease(self, size: int, limit: int | None = None) -> Lease:
+        rounded = _size_class(size)
+        with self._lock:
+            block = self._obtain(rounded, limit)
+            if block is None:
+                gc.collect()
+                self._trim(0)
+                block = self._obtain(rounded, limit)
+            if block is None:
+                raise self._exhausted(size, limit)
+            self._account(rounded)
+            return Lease(self, block, rounded)
+
+    def give_back(self, block: Any, size: int) -> None:
+        with self._lock:
+            self._account(-size)
+            self._idle[block] = size
+            self._idle_bytes += size
+            self._trim(self._memory.capacity // _IDLE_SHARE)
+
+    def _account(self, size: int) -> None:
+        self._live_bytes += size
+        self._count(self._counter, size)
+
+    def _obtain(self, size: int, limit: int | None) -> Any | None:
+        if limit is not None and self._live_bytes + size > limit:
+            return None
+        for block, held in reversed(self._idle.copy().items()):
+            if held == size and self._claim(block):
+                return block
+        if limit is not None:
+            self._trim(limit - self._live_bytes - size)
+        return self._memory.allocate(size)
+
+    def _claim(self, block: Any) -> bool:
+        size = self._idle.pop(block, 0)
+        self._idle_bytes -= size
+        return size > 0
+
+    def _trim(self, idle_bytes: int) -> None:
+        for block in list(self._idle):
+            if self._idle_bytes <= idle_bytes and len(self._idle) <= _MAX_IDLE_BLOCKS:
+                return
+            if self._claim(block):
+                self._memory.release(block)
+
+    def _exhausted(self, size: int, limit: int | None) -> OutOfMemoryError:
+        within = "" if limit is None else f" of the memory_limit of {limit:,}"
+        return OutOfMemoryError(
+            f"{self._name} has no room for {size:,} bytes, with {self._live_bytes:,}{within} in use",
+            remedy="Drop arrays that are not needed any more, or work in pieces.",
+        )
+
+
+class _HostBlock:
+    """Aligned to a cache line, so that no vector straddles two."""
+
+    def __init__(self, size: int) -> None:
+        self._bytes = np.empty(size + 64, np.uint8)
+        self.address = self._bytes.ctypes.data + -self._bytes.ctypes.data % 64
+
+
+class _HostMemory(Allocator):
+    capacity = 2**33
+    """Only what the pool's idle share is measured by."""
+
+    def allocate(self, size: int) -> _HostBlock | None:
+        try:
+            return _HostBlock(size)
+        except (MemoryError, ValueError):
+            return None
+
+    def release(self, allocation: _HostBlock) -> None:
+        pass
+
+
+class _HostArrayOwner:
+    """The `base` of a pooled array and so of all its views: it dies when the last of them does."""
+
+    def __init__(self, lease: Lease, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._lease = lease
+        data = (lease.block.address, False)
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": shape,
+            "typestr": dtype.str,
+            "data": data,
+        }
+
+
+_host = Pool("the host", _HostMemory(), "host_bytes")
+
+
+def host_array(size: int, dtype: np.dtype[Any]) -> HostArray:
+    if size * dtype.itemsize < _UNPOOLED_BELOW:
+        return np.empty(size, dtype)
+    return np.asarray(_HostArrayOwner(_host.lease(size * dtype.itemsize), (size,), dtype))
+
+
+def device_block(device: Device, size: int) -> Lease:
+    return _pool_of(device).lease(size, config.MEMORY_LIMIT.get())
+
+
+@functools.cache
+def _pool_of(device: Device) -> Pool:
+    assert device.memory is not None
+    return Pool(device.name, device.memory, "device_bytes")

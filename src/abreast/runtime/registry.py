@@ -1,0 +1,115 @@
+"""The machine's devices, and which of them the user has asked for.
+
+A back end is imported when one of its devices is first wanted, and not before.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from abreast import config
+from abreast.backends.device import Device, Missing
+from abreast.errors import UnknownDeviceError, public
+from abreast.runtime.locks import fork_safe_lock
+
+AUTO = "auto"
+
+
+def _backend(module: str) -> Any:
+    return importlib.import_module(f"abreast.backends.{module}")
+
+
+_DISCOVERERS: dict[str, Callable[[], list[Device] | Missing]] = {
+    "cpu": lambda: [_backend("cpu.device").CpuDevice()],
+    "cuda": lambda: _backend("cuda.discovery").discover(),
+    "reference": lambda: [_backend("reference").ReferenceDevice()],
+}
+ACCELERATORS = ("cuda",)
+HARDWARE = ("cpu", *ACCELERATORS)
+
+_discovered: dict[str, list[Device] | Missing] = {}
+_discovering = fork_safe_lock()
+_chosen: ContextVar[str | None] = ContextVar("abreast.device", default=None)
+
+
+def discover(kind: str) -> list[Device] | Missing:
+    if kind not in _discovered:
+        with _discovering:
+            if kind not in _discovered:
+                _discovered[kind] = _DISCOVERERS[kind]()
+    return _discovered[kind]
+
+
+def present(kinds: tuple[str, ...]) -> list[Device]:
+    return [d for found in map(discover, kinds) if not isinstance(found, Missing) for d in found]
+
+
+def devices() -> list[Device]:
+    """Return the machine's devices, the CPU first. `abreast devices` says why any is missing."""
+    return present(HARDWARE)
+
+
+def is_usable_accelerator(device: Device) -> bool:
+    kind = device.name.partition(":")[0]
+    return kind in ACCELERATORS and device in present((kind,))
+
+
+def _forget_accelerators() -> None:
+    """A forked child cannot use its parent's GPUs, so it must not be given them."""
+    for kind in ACCELERATORS:
+        if isinstance(_discovered.get(kind), list):
+            reason = "this process was forked from one that had started it"
+            _discovered[kind] = Missing(kind, reason, 'Use multiprocessing\'s "spawn" method.')
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_accelerators)
+
+
+def find(name: str) -> Device:
+    """The device with a name. That of a kind, such as "cuda", means its first."""
+    kind = name.partition(":")[0]
+    found = discover(kind) if kind in _DISCOVERERS else []
+    if isinstance(found, Missing):
+        raise UnknownDeviceError(f"{name!r} is not available: {found.reason}", remedy=found.remedy)
+    for device in found:
+        if name in (kind, device.name):
+            return device
+    names = ", ".join([AUTO, *(device.name for device in devices()), "reference"])
+    raise UnknownDeviceError(f"there is no device {name!r}", remedy=f"Choose one of: {names}.")
+
+
+def resolve(device: str | Device) -> str:
+    name = config.DEVICE.parse(device)
+    return name if name == AUTO else find(name).name
+
+
+def chosen() -> Device | None:
+    """The device that work written at this line must run on, or None if abreast is to choose."""
+    name = _chosen.get() or config.DEVICE.get()
+    return None if name == AUTO else find(name)
+
+
+@public
+def on(device: str | Device, /) -> contextlib.AbstractContextManager[None]:
+    """Run the work written inside a `with` block on one device, whatever its size.
+
+    `device` is "cpu", "cuda", "cuda:1", "reference", "auto", or one of `devices()`. The choice
+    holds for the current thread or asyncio task, and stays with each array that is written under
+    it, even if that is read after the block.
+    """
+    return _choosing(resolve(device))
+
+
+@contextlib.contextmanager
+def _choosing(name: str) -> Iterator[None]:
+    token = _chosen.set(name)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)

@@ -9,7 +9,7 @@ from abreast.library.math.coefficients import ERF, ERFC, LOG2_E
 from abreast.library.math.double_word import exact_product
 from abreast.library.math.exponential import expand
 from abreast.library.math.floats import Float, by_type, round_product, scale
-from abreast.library.math.polynomial import horner
+from abreast.library.math.polynomial import polynomial
 
 # Where erf has rounded to 1, and where erfc has rounded to 0.
 _LIMITS = by_type(float32=(4, 10.1), float64=(6, 27.3))
@@ -24,7 +24,7 @@ def erf(x: Float) -> Float:
     them cannot exceed 1.
     """
     a = min(abs(x), _LIMITS[x.dtype][0])
-    v = fma(a, horner(a, ERF[x.dtype]), a)
+    v = fma(a, polynomial(a, ERF[x.dtype]), a)
     for k in (8, 4, 2):
         v = fma(v * (-0.5 / k), v, v)
     return np.copysign(v, x)
@@ -41,6 +41,6 @@ def _tail(x: Float) -> Float:
     n, _ = round_product(exponent[0], LOG2_E)
     r, tail = expand(exponent, n)
     # Both factors are kept as their excess over 1, which rounds more finely.
-    gaussian, correction = r + tail, horner((x - 3) / (x + 3), ERFC[x.dtype])
+    gaussian, correction = r + tail, polynomial((x - 3) / (x + 3), ERFC[x.dtype])
     product = 1 + (gaussian + fma(gaussian, correction, correction))
     return scale(product / fma(2, x, 1), n)

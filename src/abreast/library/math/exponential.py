@@ -11,32 +11,32 @@ from abreast.library.math.floats import (
     FORMATS,
     Bits,
     Float,
+    clamp,
     from_bits,
     power_of_two,
     round_product,
     scale,
     to_bits,
 )
-from abreast.library.math.polynomial import horner
+from abreast.library.math.polynomial import polynomial
 
 
 def exp(x: Float) -> Float:
     n, n_bits = round_product(x, LOG2_E)
     r = reduce(x, n)
-    return _times_power_of_two(fma(horner(r, EXP[x.dtype]), r, 1), n, n_bits)
+    return _times_power_of_two(fma(polynomial(r, EXP[x.dtype]), r, 1), n, n_bits)
 
 
 def exp2(x: Float) -> Float:
     n, n_bits = round_product(x, 1)
     r = x - n
-    return _times_power_of_two(fma(horner(r, EXP2[x.dtype]), r, 1), n, n_bits)
+    return _times_power_of_two(fma(polynomial(r, EXP2[x.dtype]), r, 1), n, n_bits)
 
 
 def expm1(x: Float) -> Float:
     form = FORMATS[x.dtype]
     # Outside these bounds the result is -1 or overflows, as it does at them.
-    bounded = max(min(x, x.dtype.type(form.bias)), x.dtype.type(-form.mantissa_bits))
-    n, r, tail = _expand_word(bounded)
+    n, r, tail = _expand_word(clamp(x, -form.mantissa_bits, form.bias))
     result = _scaled_minus_one(n, r, tail)
     if n > form.bias:
         result = scale(1 + (r + tail), n)
@@ -67,7 +67,7 @@ def expand(x: DoubleWord, n: Float) -> tuple[Float, Float]:
     """(r, tail) such that exp(x) = 2**n (1 + r + tail), for the n nearest x / log(2)."""
     ln2, ln2_low = LN_2[n.dtype]
     r, r_low = fma(n, -ln2, x[0]), fma(n, -ln2_low, x[1])
-    square, quotient = r * r, horner(r, EXPM1[n.dtype])
+    square, quotient = r * r, polynomial(r, EXPM1[n.dtype])
     return r, fma(square, quotient, r_low * fma(square, quotient, 1 + r))
 
 
@@ -89,5 +89,6 @@ def _times_power_of_two(mantissa: Float, n: Float, n_bits: Bits) -> Float:
     result = from_bits(to_bits(mantissa) + (n_bits << form.mantissa_bits))
     if not abs(n) < form.bias - 1:
         # Far out the reduction fails and the mantissa is noise, but n alone gives 0 or infinity.
-        result = scale(select(abs(n) > 2 * form.bias, 1, mantissa), n)
+        limit = 2 * form.bias
+        result = select(n > limit, np.inf, select(n < -limit, 0, scale(mantissa, n)))
     return result

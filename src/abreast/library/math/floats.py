@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from abreast.capture.intrinsics import fma
+from abreast.capture.intrinsics import fma, select
 
 # NumPy's annotations cannot say "float32 or float64, the same throughout", so these only document.
 Float: TypeAlias = Any
@@ -88,6 +88,12 @@ def is_positive_normal(x: Float) -> Bool:
     return (to_bits(x) + to_bits(form.tiny)).view(form.signed) >= 2 << form.mantissa_bits
 
 
+def clamp(x: Float, low: Float, high: Float) -> Float:
+    """A NaN stays a NaN."""
+    x = select(high < x, high, x)
+    return select(x < low, low, x)
+
+
 def round_product(x: Float, factor: Float) -> tuple[Float, Bits]:
     """The integer nearest x * factor, as a float and in the low bits of a word.
 
@@ -106,8 +112,8 @@ def power_of_two(n: Float) -> Float:
 
 def scale(x: Float, n: Float) -> Float:
     """x * 2**n for x near 1 and any integer n. Only the second factor rounds or overflows."""
-    limit = x.dtype.type(2 * FORMATS[x.dtype].bias - 2)
-    n = max(min(n, limit), -limit)
+    limit = 2 * FORMATS[x.dtype].bias - 2
+    n = clamp(n, -limit, limit)
     half = np.floor(0.5 * n)
     return x * power_of_two(half) * power_of_two(n - half)
 
@@ -129,8 +135,6 @@ def split_normal(x: Float) -> tuple[Float, Float]:
 def split(x: Float) -> tuple[Float, Float]:
     """`split_normal` for subnormal numbers too."""
     form = FORMATS[x.dtype]
-    n, fraction = split_normal(x)
-    if x < form.tiny:
-        n, fraction = split_normal(x * form.whole)
-        n -= form.mantissa_bits
-    return n, fraction
+    is_subnormal = x < form.tiny
+    n, fraction = split_normal(select(is_subnormal, x * form.whole, x))
+    return select(is_subnormal, n - form.mantissa_bits, n), fraction

@@ -21,7 +21,7 @@ from abreast.library.math.double_word import DoubleWord
 from abreast.library.math.exponential import precise_exp
 from abreast.library.math.floats import Bool, Float, round_product
 from abreast.library.math.logarithm import precise_log
-from abreast.library.math.polynomial import horner
+from abreast.library.math.polynomial import polynomial
 from abreast.library.math.trigonometric import sine_in_quadrant
 
 _STIRLING_FROM = 10
@@ -38,9 +38,9 @@ def lgamma(x: Float) -> Float:
     result = select(_is_pole(x) | np.isinf(high) | np.isinf(x), np.inf, high + low)
     # Around the zeros at 1 and 2, a small absolute error is not a small relative one.
     if abs(x - 1) <= 0.125:
-        result = fma(x - 1, horner(x - 1, LGAMMA_NEAR_1[x.dtype]), 0)
+        result = fma(x - 1, polynomial(x - 1, LGAMMA_NEAR_1[x.dtype]), 0)
     if abs(x - 2) <= 0.125:
-        result = (x - 2) * horner(x - 2, LGAMMA_NEAR_2[x.dtype])
+        result = (x - 2) * polynomial(x - 2, LGAMMA_NEAR_2[x.dtype])
     return result
 
 
@@ -90,7 +90,7 @@ def _stirling(y: DoubleWord) -> DoubleWord:
         double_word.ordered_add(y, (kind.type(-0.5), zero)), log_less_one
     )
     inverse = 1 / y[0]
-    series = double_word.exact_product(inverse, horner(inverse * inverse, STIRLING[kind]))
+    series = double_word.exact_product(inverse, polynomial(inverse * inverse, STIRLING[kind]))
     return double_word.ordered_add(leading, double_word.ordered_add(STIRLING_OFFSET[kind], series))
 
 

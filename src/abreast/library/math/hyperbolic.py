@@ -9,7 +9,7 @@ from abreast.library.math.coefficients import EXPM1, LN_2, LOG2_E
 from abreast.library.math.exponential import moderate_expm1, reduce
 from abreast.library.math.floats import FORMATS, Float, power_of_two, round_product, scale
 from abreast.library.math.logarithm import log1p
-from abreast.library.math.polynomial import horner
+from abreast.library.math.polynomial import polynomial
 
 
 def sinh(x: Float) -> Float:
@@ -52,8 +52,8 @@ def _half_sum_of_exponentials(a: Float, sign: int) -> Float:
     r = reduce(a, n)
     w = sign * power_of_two(-2 * min(n, a.dtype.type(form.mantissa_bits)))
     square = r * r
-    even = (1 + w) * horner(square, EXPM1[a.dtype][0::2])
-    odd = (1 - w) * r * horner(square, EXPM1[a.dtype][1::2])
+    even = (1 + w) * polynomial(square, EXPM1[a.dtype][0::2])
+    odd = (1 - w) * r * polynomial(square, EXPM1[a.dtype][1::2])
     return scale(fma(square, even + odd, fma(1 - w, r, 1 + w)), n - 1)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from abreast.capture.intrinsics import fma, select
 from abreast.library.math.coefficients import ARCSIN, ARCTAN, PI
 from abreast.library.math.floats import FORMATS, Bool, Float
-from abreast.library.math.polynomial import horner
+from abreast.library.math.polynomial import polynomial
 
 
 def arcsin(x: Float) -> Float:
@@ -46,7 +46,7 @@ def _folded_arcsin(a: Float) -> tuple[Bool, Float]:
     is_steep = a > 0.5
     square = select(is_steep, fma(a, -0.5, 0.5), a * a)
     t = select(is_steep, np.sqrt(square), a)
-    return is_steep, fma(t * square, horner(square, ARCSIN[a.dtype]), t)
+    return is_steep, fma(t * square, polynomial(square, ARCSIN[a.dtype]), t)
 
 
 def _first_quadrant(rise: Float, run: Float) -> tuple[Float, Float]:
@@ -60,7 +60,7 @@ def _first_quadrant(rise: Float, run: Float) -> tuple[Float, Float]:
     turned_run = select(is_flat, run, select(is_steep, rise, rise + run))
     t = turned_rise / turned_run
     square = t * t
-    return eighths, fma(t * square, horner(square, ARCTAN[t.dtype]), t)
+    return eighths, fma(t * square, polynomial(square, ARCTAN[t.dtype]), t)
 
 
 def _tame(rise: Float, run: Float) -> tuple[Float, Float]:

@@ -20,12 +20,13 @@ from abreast.library.math.double_word import DoubleWord
 from abreast.library.math.floats import (
     FORMATS,
     Float,
+    clamp,
     is_positive_normal,
     power_of_two,
     split,
     split_normal,
 )
-from abreast.library.math.polynomial import horner
+from abreast.library.math.polynomial import polynomial
 
 
 def log(x: Float) -> Float:
@@ -43,7 +44,7 @@ def log10(x: Float) -> Float:
     n, f = _split_any(x)
     high, low = LOG10_2[x.dtype]
     # The bounds keep an infinite n from meeting itself with the opposite sign.
-    bounded = max(min(n, FORMATS[x.dtype].huge), -FORMATS[x.dtype].huge)
+    bounded = clamp(n, -FORMATS[x.dtype].huge, FORMATS[x.dtype].huge)
     return fma(n, high, fma(_log_near_one(f), LOG10_E, bounded * low))
 
 
@@ -65,7 +66,7 @@ def precise_log(x: Float) -> DoubleWord:
     n, f = split(x)
     s = double_word.divide(f, double_word.ordered_sum(x.dtype.type(2), f))
     square = double_word.multiply(s, s)
-    tail = double_word.times(square, horner(square[0], ATANH_TAIL[x.dtype]))
+    tail = double_word.times(square, polynomial(square[0], ATANH_TAIL[x.dtype]))
     factor = double_word.ordered_add(TWO_THIRDS[x.dtype], tail)
     cubic = double_word.multiply(double_word.multiply(square, s), factor)
     near_one = double_word.ordered_add((2 * s[0], 2 * s[1]), cubic)
@@ -75,11 +76,11 @@ def precise_log(x: Float) -> DoubleWord:
 def _log_near_one(f: Float) -> Float:
     """log(1 + f). A polynomial in f would need 20 terms for float64, which repays a division."""
     if f.dtype == np.float32:
-        return fma(f * f, horner(f, LOG[f.dtype]), f)
+        return fma(f * f, polynomial(f, LOG[f.dtype]), f)
     # As 2 s = f - s f, the rounding of s in 2 atanh(s) touches only the smaller terms.
     s = f / (2 + f)
     square = s * s
-    return fma(s, fma(2 * square, horner(square, ATANH[f.dtype]), -f), f)
+    return fma(s, fma(2 * square, polynomial(square, ATANH[f.dtype]), -f), f)
 
 
 def _split_any(x: Float) -> tuple[Float, Float]:

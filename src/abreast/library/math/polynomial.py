@@ -1,6 +1,7 @@
 """Polynomials by Horner's rule, which takes the fewest operations.
 
-Its one long chain of dependencies does no harm, since every device runs many elements at once.
+Each of its steps waits for the one before. A CPU has too few vectors in flight to hide a long chain
+of them, so a long polynomial goes two terms at a step, for the price of one multiplication.
 """
 
 from __future__ import annotations
@@ -8,9 +9,23 @@ from __future__ import annotations
 from abreast.capture.intrinsics import fma
 from abreast.library.math.floats import Float
 
+_LONG = 12
 
-def horner(x: Float, coefficients: tuple[Float, ...]) -> Float:
+
+def polynomial(x: Float, coefficients: tuple[Float, ...]) -> Float:
     """coefficients[0] + coefficients[1] * x + coefficients[2] * x**2 + ..."""
+    if len(coefficients) < _LONG:
+        return _horner(x, coefficients)
+    square = x * x
+    paired = (len(coefficients) - 1) // 2 * 2
+    total = _horner(x, coefficients[paired:])
+    evens, odds = reversed(coefficients[0:paired:2]), reversed(coefficients[1:paired:2])
+    for even, odd in zip(evens, odds, strict=True):
+        total = fma(total, square, fma(odd, x, even))
+    return total
+
+
+def _horner(x: Float, coefficients: tuple[Float, ...]) -> Float:
     total = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)

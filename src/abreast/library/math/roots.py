@@ -8,7 +8,7 @@ from abreast.capture.intrinsics import fma, select
 from abreast.library.math.coefficients import CBRT_2, INVERSE_CBRT
 from abreast.library.math.double_word import exact_product
 from abreast.library.math.floats import FORMATS, Float, power_of_two, round_product, split
-from abreast.library.math.polynomial import horner
+from abreast.library.math.polynomial import polynomial
 
 
 def cbrt(x: Float) -> Float:
@@ -17,7 +17,7 @@ def cbrt(x: Float) -> Float:
     thirds, _ = round_product(n, 1 / 3)
     spare = fma(thirds, -3, n)
     cube = (1 + f) * power_of_two(spare)
-    inverse = horner(f, INVERSE_CBRT[x.dtype])
+    inverse = polynomial(f, INVERSE_CBRT[x.dtype])
     inverse *= select(spare > 0, 1 / CBRT_2, select(spare < 0, CBRT_2, x.dtype.type(1)))
     if x.dtype == np.float64:
         inverse = fma(fma(-cube * inverse, inverse * inverse, 1), inverse * (1 / 3), inverse)

@@ -13,7 +13,7 @@ from abreast.library.math import angles
 from abreast.library.math.coefficients import COS, INVERSE_PI, PI_IN_THREE, SIN, SIN_HALF_TURN
 from abreast.library.math.double_word import DoubleWord
 from abreast.library.math.floats import FORMATS, Bits, Float, flip_sign, round_product, sign_bit
-from abreast.library.math.polynomial import horner
+from abreast.library.math.polynomial import polynomial
 
 
 def sin(x: Float) -> Float:
@@ -57,8 +57,8 @@ def sine_in_quadrant(quarters: Bits, r: DoubleWord) -> Float:
 def _sine_and_cosine(angle: DoubleWord) -> tuple[Float, Float]:
     r, low = angle
     square = r * r
-    sine = r + fma(r * square, horner(square, SIN[r.dtype]), low)
-    cosine = 1 + fma(square, horner(square, COS[r.dtype]), -r * low)
+    sine = r + fma(r * square, polynomial(square, SIN[r.dtype]), low)
+    cosine = 1 + fma(square, polynomial(square, COS[r.dtype]), -r * low)
     return sine, cosine
 
 
@@ -69,5 +69,5 @@ def _sine_by_half_turns(x: Float, n: Float, half_turns: Bits) -> Float:
         r = fma(n, -part, r)
     square = r * r
     cube = fma(r, square, 0)  # Never -0.0, which times a negative P would turn r = -0.0 into 0.0.
-    sine = fma(cube, horner(square, SIN_HALF_TURN[x.dtype]), r)
+    sine = fma(cube, polynomial(square, SIN_HALF_TURN[x.dtype]), r)
     return flip_sign(sine, half_turns << (FORMATS[x.dtype].width - 1))

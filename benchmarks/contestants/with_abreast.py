@@ -1,0 +1,97 @@
+"""abreast, with its defaults, as a user would write it."""
+
+import math
+import operator
+
+import numpy as np
+
+import abreast as ab
+from benchmarks.contestants import Contestant
+from benchmarks.workloads import (
+    DRIFT,
+    ITERATIONS,
+    JULIA_IM,
+    JULIA_RE,
+    LATITUDE,
+    LONGITUDE,
+    RATE,
+    SQRT_HALF,
+    VOLATILITY,
+)
+
+
+def sum_arrays(a, b):
+    return ab.map(operator.add, a, b)
+
+
+def dot(a, b):
+    products = ab.map(operator.mul, ab.asarray(a, copy=False), ab.asarray(b, copy=False))
+    return ab.reduce(operator.add, products, 0)
+
+
+def distance(lat, lon):
+    return math.sqrt((lat - LATITUDE) ** 2 + (lon - LONGITUDE) ** 2)
+
+
+def nearest(lat, lon):
+    distances = ab.map(distance, ab.asarray(lat, copy=False), ab.asarray(lon, copy=False))
+    return ab.reduce(min, distances, math.inf)
+
+
+def normal_cdf(x):
+    return 0.5 + 0.5 * math.erf(x * SQRT_HALF)
+
+
+def call_price(spot, strike, years):
+    spread = VOLATILITY * math.sqrt(years)
+    d1 = (math.log(spot / strike) + DRIFT * years) / spread
+    return spot * normal_cdf(d1) - strike * math.exp(-RATE * years) * normal_cdf(d1 - spread)
+
+
+def black_scholes(spot, strike, years):
+    return ab.map(call_price, spot, strike, years)
+
+
+def escape_time(x, y, re, im):
+    count = 0
+    while count < ITERATIONS and x * x + y * y <= 4:
+        x, y = x * x - y * y + re, 2 * x * y + im
+        count += 1
+    return np.int32(count)
+
+
+def mandelbrot(side, left, top, step):
+    def pixel(i, j):
+        x, y = left + step * j, top + step * i
+        return escape_time(x, y, x, y)
+
+    return ab.tabulate(pixel, (side, side))
+
+
+def julia(side, left, top, step):
+    def pixel(i, j):
+        return escape_time(left + step * j, top + step * i, JULIA_RE, JULIA_IM)
+
+    return ab.tabulate(pixel, (side, side))
+
+
+FORMS = {f.__name__: f for f in (sum_arrays, dot, nearest, black_scholes, mandelbrot, julia)}
+
+
+def cpu():
+    def to_numpy(function):
+        return lambda *arguments: function(*arguments).numpy()
+
+    forms = {name: to_numpy(function) for name, function in FORMS.items()}
+    return Contestant(forms, scope=lambda: ab.on("cpu"))
+
+
+def gpu():
+    def finish(result):
+        ab.evaluate(result)
+        ab.synchronize()
+        return result
+
+    return Contestant(
+        FORMS, scope=lambda: ab.on("cuda"), place=ab.asarray, finish=finish, fetch=np.asarray
+    )

@@ -1,0 +1,75 @@
+"""JAX, jitted. Its fractals step the whole grid at once, since XLA has no loop for each element."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import erf
+
+from benchmarks.contestants import Contestant
+from benchmarks.workloads import ITERATIONS, JULIA_IM, JULIA_RE, LATITUDE, LONGITUDE, call_price
+
+_FUSED_STEPS = 10
+
+fractal = functools.partial(jax.jit, static_argnums=0)
+
+
+@jax.jit
+def nearest(lat, lon):
+    return jnp.sqrt((lat - LATITUDE) ** 2 + (lon - LONGITUDE) ** 2).min()
+
+
+@jax.jit
+def black_scholes(spot, strike, years):
+    return call_price(spot, strike, years, jnp.log, jnp.exp, jnp.sqrt, erf)
+
+
+def _points(side, left, top, step):
+    offsets = step * jnp.arange(side, dtype=jnp.float32)
+    return jnp.meshgrid(left + offsets, top + offsets)
+
+
+def _escape_times(x, y, re, im):
+    """An orbit that has left goes on to infinity or NaN, and so is never counted again."""
+
+    def advance(_, state):
+        x, y, counts = state
+        return x * x - y * y + re, 2 * x * y + im, counts + (x * x + y * y <= 4)
+
+    start = (x, y, jnp.zeros(x.shape, jnp.int32))
+    return jax.lax.fori_loop(0, ITERATIONS, advance, start, unroll=_FUSED_STEPS)[2]
+
+
+@fractal
+def mandelbrot(side, left, top, step):
+    x, y = _points(side, left, top, step)
+    return _escape_times(x, y, x, y)
+
+
+@fractal
+def julia(side, left, top, step):
+    return _escape_times(*_points(side, left, top, step), JULIA_RE, JULIA_IM)
+
+
+FORMS = {
+    "sum_arrays": jax.jit(lambda a, b: a + b),
+    "dot": {"dot": jax.jit(jnp.dot), "sum": jax.jit(lambda a, b: (a * b).sum())},
+    "nearest": nearest,
+    "black_scholes": black_scholes,
+    "mandelbrot": mandelbrot,
+    "julia": julia,
+}
+
+
+def cpu():
+    return Contestant(FORMS, scope=functools.partial(jax.default_device, jax.devices("cpu")[0]))
+
+
+def gpu():
+    device = jax.devices("gpu")[0]
+    return Contestant(
+        FORMS,
+        place=lambda array: jax.device_put(array, device),
+        finish=lambda result: result.block_until_ready(),
+        fetch=jax.device_get,
+    )

@@ -1,0 +1,100 @@
+"""Numba on the CPU, parallel and with `fastmath`.
+
+NumPy allocates the results, since it asks for huge pages and Numba's allocator does not.
+"""
+
+import numba
+import numpy as np
+from numba import float32, prange
+
+from benchmarks.contestants import Contestant, numba_scalars
+from benchmarks.contestants.numba_scalars import FAR, JULIA_IM, JULIA_RE, ZERO
+
+scalar = numba.njit(fastmath=True, error_model="numpy")
+parallel = numba.njit(fastmath=True, error_model="numpy", parallel=True)
+
+distance = scalar(numba_scalars.distance)
+call_price = scalar(numba_scalars.call_price)
+escape_time = scalar(numba_scalars.escape_time)
+
+
+@parallel
+def sum_arrays(out, a, b):
+    for i in prange(len(out)):
+        out[i] = a[i] + b[i]
+
+
+@parallel
+def dot(a, b):
+    total = ZERO
+    for i in prange(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@parallel
+def nearest(lat, lon):
+    least = FAR
+    for i in prange(len(lat)):
+        least = min(least, distance(lat[i], lon[i]))
+    return least
+
+
+@parallel
+def black_scholes(out, spot, strike, years):
+    for i in prange(len(out)):
+        out[i] = call_price(spot[i], strike[i], years[i])
+
+
+@parallel
+def mandelbrot(out, left, top, step):
+    for i in prange(len(out)):
+        for j in range(len(out)):
+            x, y = left + step * float32(j), top + step * float32(i)
+            out[i, j] = escape_time(x, y, x, y)
+
+
+@parallel
+def julia(out, left, top, step):
+    for i in prange(len(out)):
+        for j in range(len(out)):
+            x, y = left + step * float32(j), top + step * float32(i)
+            out[i, j] = escape_time(x, y, JULIA_RE, JULIA_IM)
+
+
+def _elementwise(kernel):
+    def run(*arrays):
+        kernel(out := np.empty_like(arrays[0]), *arrays)
+        return out
+
+    return run
+
+
+def _reduction(kernel):
+    """Numba hands back any float as Python's."""
+    return lambda *arrays: np.float32(kernel(*arrays))
+
+
+def _fractal(kernel):
+    def in_chunks(rows):
+        def run(side, *geometry):
+            with numba.parallel_chunksize(rows):
+                kernel(out := np.empty((side, side), np.int32), *geometry)
+            return out
+
+        return run
+
+    return {"static": in_chunks(0), "dynamic": in_chunks(4)}
+
+
+def cpu():
+    return Contestant(
+        {
+            "sum_arrays": _elementwise(sum_arrays),
+            "dot": _reduction(dot),
+            "nearest": _reduction(nearest),
+            "black_scholes": _elementwise(black_scholes),
+            "mandelbrot": _fractal(mandelbrot),
+            "julia": _fractal(julia),
+        }
+    )

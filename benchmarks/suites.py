@@ -1,0 +1,115 @@
+"""The suites: which workloads run, at what size, against whom, and the ratio that each aims for."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+import abreast as ab
+from benchmarks import contestants, timing, workloads
+from benchmarks.options import Options
+from benchmarks.results import OURS, Check, Race, Section, summarise
+from benchmarks.startup import StartupSuite
+from benchmarks.workloads import Workload
+
+
+class Line(NamedTuple):
+    workload: Workload
+    size: int
+    target: float
+    """For the fastest peer's time over ours."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    title: str
+    method: str
+    device: str
+    peers: tuple[str, ...]
+    lines: tuple[Line, ...]
+    rounds: int
+    pause: float = 0.0
+    checks: tuple[Callable[[Workload, tuple], Check], ...] = ()
+
+    @property
+    def workloads(self) -> list[str]:
+        return [line.workload.name for line in self.lines]
+
+    def run(self, options: Options, section: Section) -> Iterator[Race | Check]:
+        """Yield each result as it is found. Contestants that cannot run are noted in `section`."""
+        try:
+            ab.on(self.device)
+        except ab.DeviceError as error:
+            section.skipped["the whole suite"] = error.cause
+            return
+        entered = {OURS: contestants.load(OURS, self.name)}
+        for peer in filter(options.admits, self.peers):
+            try:
+                entered[peer] = contestants.load(peer, self.name)
+            except Exception as error:
+                section.skipped[peer] = summarise(error)
+        rounds = options.rounds or self.rounds
+        pause = self.pause if options.pause is None else options.pause
+        for workload, full_size, target in self.lines:
+            if options.wants(workload.name):
+                size = workload.scaled(full_size, options.scale)
+                inputs = workload.inputs(size)
+                timings = timing.race(workload, inputs, entered, rounds, pause)
+                yield Race(workload.name, workload.describe(size), target, timings)
+                yield from (check(workload, inputs) for check in self.checks)
+
+
+def same_bits_as_the_cpu(workload: Workload, inputs: tuple) -> Check:
+    def bits_on(device):
+        with ab.on(device):
+            result = contestants.load(OURS, "cpu").forms[workload.name](*inputs)
+        return result.view(f"u{result.itemsize}")
+
+    claim = f"{workload.name} has the same bits on CUDA as on the CPU"
+    try:
+        on_cpu, on_cuda = bits_on("cpu"), bits_on("cuda")
+    except Exception as error:
+        return Check(claim, summarise(error), holds=False)
+    differing = int(np.count_nonzero(on_cpu != on_cuda))
+    return Check(claim, f"{differing:,} of {on_cpu.size:,} elements differ", holds=not differing)
+
+
+CPU = Suite(
+    "cpu",
+    "CPU, NumPy arrays in and out",
+    "Each call makes a new result. abreast takes its memory from a pool, and so saves the page "
+    "faults of fresh memory. Inputs are aligned to 64 bytes, so that JAX need not copy them.",
+    device="cpu",
+    peers=("NumPy", "Numba", "numexpr", "JAX"),
+    lines=(
+        Line(workloads.SUM_ARRAYS, 20_000_000, target=1.0),
+        Line(workloads.DOT, 20_000_000, target=1.0),
+        Line(workloads.NEAREST, 20_000_000, target=1.5),
+        Line(workloads.BLACK_SCHOLES, 20_000_000, target=2.0),
+        Line(workloads.MANDELBROT, 2048, target=4.0),
+        Line(workloads.JULIA, 2048, target=4.0),
+    ),
+    rounds=9,
+    pause=0.15,
+)
+GPU = Suite(
+    "gpu",
+    "GPU, data resident",
+    "Inputs are on the device already. A call is timed on the host, until the device has finished, "
+    "and its result stays there. CuPy and numba-cuda use fast math, and abreast does not.",
+    device="cuda",
+    peers=("CuPy", "torch.compile", "JAX", "numba-cuda"),
+    lines=(
+        Line(workloads.SUM_ARRAYS, 200_000_000, target=0.9),
+        Line(workloads.DOT, 200_000_000, target=0.9),
+        Line(workloads.NEAREST, 200_000_000, target=0.9),
+        Line(workloads.BLACK_SCHOLES, 200_000_000, target=0.8),
+        Line(workloads.JULIA, 8192, target=1.0),
+    ),
+    rounds=31,
+    checks=(same_bits_as_the_cpu,),
+)
+
+SUITES = {suite.name: suite for suite in (CPU, StartupSuite(), GPU)}

@@ -1,0 +1,174 @@
+"""What every contestant computes: its inputs, and the answer that it must give.
+
+References are computed in float64. Long results are checked at their ends and at random positions
+between, which keeps the check cheap at any size.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+LATITUDE, LONGITUDE = 30.0, 90.0
+RATE, VOLATILITY = 0.02, 0.3
+DRIFT = RATE + VOLATILITY**2 / 2
+SQRT_HALF = math.sqrt(0.5)
+ITERATIONS = 200
+JULIA_RE, JULIA_IM = -0.8, 0.156
+
+_SAMPLES = 2**17
+_END = 2**10
+_PIECE = 2**16
+_CACHE_LINE = 64
+
+
+class Grid(NamedTuple):
+    """A square of pixels. That in row i and column j is at (left + step * j, top + step * i)."""
+
+    side: int
+    left: np.float32
+    top: np.float32
+    step: np.float32
+
+
+@dataclass(frozen=True)
+class Answer:
+    shape: tuple[int, ...]
+    dtype: type
+    values: np.ndarray
+    positions: np.ndarray | slice
+    rtol: float = 0.0
+    atol: float = 0.0
+    outliers: float = 0.0
+    """The share of the values that may be outside the tolerances."""
+
+    def objection(self, result: np.ndarray) -> str | None:
+        """What is wrong with a result, if anything is."""
+        if (result.shape, result.dtype) != (self.shape, self.dtype):
+            return f"gave {result.dtype}{result.shape}, not {np.dtype(self.dtype)}{self.shape}"
+        found = result.reshape(-1)[self.positions]
+        wrong = ~np.isclose(found, self.values, self.rtol, self.atol)
+        if wrong.mean() <= self.outliers:
+            return None
+        first = wrong.argmax()
+        return f"{wrong.mean():.1%} differ, such as {found[first]} for {self.values[first]}"
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    inputs: Callable[[int], tuple]
+    """The arguments for a size."""
+    answer: Callable[..., Answer]
+    dimensions: int = 1
+
+    def scaled(self, size: int, scale: float) -> int:
+        return max(round(size * scale ** (1 / self.dimensions)), 16)
+
+    def describe(self, size: int) -> str:
+        return " × ".join([f"{size:,}"] * self.dimensions)
+
+
+def _uniform(*ranges: tuple[float, float]) -> Callable[[int], tuple]:
+    return functools.partial(_random_arrays, ranges)
+
+
+@functools.lru_cache(maxsize=1)
+def _random_arrays(ranges, size):
+    """Aligned to a cache line, without which JAX would copy them."""
+    generator, arrays = np.random.default_rng(0), []
+    for low, high in ranges:
+        memory = np.empty(4 * size + _CACHE_LINE, np.uint8)
+        array = memory[-memory.ctypes.data % _CACHE_LINE :][: 4 * size].view(np.float32)
+        generator.random(dtype=np.float32, out=array)
+        array *= high - low
+        array += low
+        arrays.append(array)
+    return tuple(arrays)
+
+
+def _square(left: float, top: float, width: float) -> Callable[[int], tuple]:
+    return lambda side: Grid(side, np.float32(left), np.float32(top), np.float32(width / side))
+
+
+def _positions(size):
+    if size <= _SAMPLES:
+        return np.arange(size)
+    between = np.random.default_rng(1).integers(size, size=_SAMPLES)
+    return np.concatenate([np.arange(_END), between, np.arange(size - _END, size)])
+
+
+def _elementwise(function, **tolerances):
+    def answer(*arrays):
+        positions = _positions(arrays[0].size)
+        values = function(*(array[positions].astype(np.float64) for array in arrays))
+        return Answer(arrays[0].shape, np.float32, values, positions, **tolerances)
+
+    return answer
+
+
+def _reduction(of_piece, combine, **tolerances):
+    def answer(*arrays):
+        total = combine(
+            of_piece(*(array[start : start + _PIECE].astype(np.float64) for array in arrays))
+            for start in range(0, arrays[0].size, _PIECE)
+        )
+        return Answer((), np.float32, np.array([total]), slice(None), **tolerances)
+
+    return answer
+
+
+def _escape_times(constant: complex | None):
+    """Orbits near the boundary are chaotic, so rounding changes the counts of a few pixels."""
+
+    def answer(side, left, top, step):
+        positions = _positions(side * side)
+        rows, columns = np.divmod(positions, side)
+        z = (left + step * columns) + 1j * (top + step * rows)
+        c = z if constant is None else constant
+        counts = np.zeros(len(positions), np.int32)
+        for _ in range(ITERATIONS):
+            inside = z.real**2 + z.imag**2 <= 4
+            counts += inside
+            z = np.where(inside, z * z + c, z)
+        return Answer((side, side), np.int32, counts, positions, outliers=0.02)
+
+    return answer
+
+
+def _least_distance(lat, lon):
+    return math.sqrt(((lat - LATITUDE) ** 2 + (lon - LONGITUDE) ** 2).min())
+
+
+def call_price(spot, strike, years, log, exp, sqrt, erf):
+    """The Black-Scholes formula, for any library whose operators work on whole arrays."""
+    spread = VOLATILITY * sqrt(years)
+    d1 = (log(spot / strike) + DRIFT * years) / spread
+    d2 = d1 - spread
+    n1, n2 = 0.5 + 0.5 * erf(d1 * SQRT_HALF), 0.5 + 0.5 * erf(d2 * SQRT_HALF)
+    return spot * n1 - strike * exp(-RATE * years) * n2
+
+
+_exact_price = functools.partial(
+    call_price, log=np.log, exp=np.exp, sqrt=np.sqrt, erf=np.vectorize(math.erf)
+)
+
+SUM_ARRAYS = Workload("sum_arrays", _uniform((0, 1), (0, 1)), _elementwise(np.add, rtol=1e-7))
+DOT = Workload(
+    "dot", _uniform((0, 1), (0, 1)), _reduction(lambda a, b: (a * b).sum(), math.fsum, rtol=1e-3)
+)
+NEAREST = Workload(
+    "nearest", _uniform((-90, 90), (-180, 180)), _reduction(_least_distance, min, rtol=1e-5)
+)
+BLACK_SCHOLES = Workload(
+    "black_scholes",
+    _uniform((5, 30), (1, 100), (0.25, 10)),
+    _elementwise(_exact_price, rtol=1e-4, atol=1e-4),
+)
+MANDELBROT = Workload("mandelbrot", _square(-2, -1.5, 3), _escape_times(None), dimensions=2)
+JULIA = Workload(
+    "julia", _square(-1.5, -1.5, 3), _escape_times(complex(JULIA_RE, JULIA_IM)), dimensions=2
+)

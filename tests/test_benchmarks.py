@@ -1,0 +1,84 @@
+"""The benchmark at a tiny scale. What it reports is tested, and how long anything takes is not."""
+
+import json
+from pathlib import Path
+
+import pytest
+from oracle import python
+
+ROOT = Path(__file__).parents[1]
+TINY = ["--scale", "0.001", "--rounds", "1", "--pause", "0"]
+PEER = """
+import numpy as np
+from benchmarks.contestants import Contestant
+
+def cpu():
+    return Contestant({"dot": {"wrong": lambda a, b: np.float32(0), "broken": lambda a, b: 1 / 0}})
+"""
+
+
+def benchmark(out, *options, prelude=""):
+    source = f"{prelude}\nfrom benchmarks.__main__ import main\nmain()"
+    script = f"import sys\nsys.path.insert(0, {str(ROOT)!r})\n{source}"
+    done = python(["-X", "utf8", "-c", script], *TINY, "--out", out, *options, check=False)
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def replacing(module, source):
+    return (
+        f"import types\nstand_in = types.ModuleType('stand_in')\nexec({source!r}, vars(stand_in))\n"
+        f"sys.modules['benchmarks.contestants.{module}'] = stand_in"
+    )
+
+
+def suites(out):
+    found = json.loads((out / "results.json").read_text())["suites"]
+    return {suite["name"]: suite for suite in found}
+
+
+def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
+    done = benchmark(tmp_path, "--suite", "cpu", "--peer", "numpy")
+    assert done.returncode == 0
+    races = {race["workload"]: race for race in suites(tmp_path)["cpu"]["races"]}
+    assert list(races) == ["sum_arrays", "dot", "nearest", "black_scholes", "mandelbrot", "julia"]
+    ours, theirs = races["dot"]["timings"]
+    assert (ours["contestant"], theirs["contestant"]) == ("abreast", "NumPy")
+    assert races["dot"]["ratio"] == pytest.approx(theirs["seconds"][0] / ours["seconds"][0])
+    assert races["julia"]["ratio"] is None
+    table = (tmp_path / "results.md").read_text(encoding="utf-8")
+    assert table in done.stdout
+    assert all(text in table for text in [*races, "numpy 2.", "20,000", "no peer"])
+
+
+def test_fresh_processes(tmp_path):
+    assert benchmark(tmp_path, "--suite", "startup", "--peer", "numpy").returncode == 0
+    startup = suites(tmp_path)["startup"]
+    assert [race["workload"] for race in startup["races"]] == ["first_call", "import"]
+    assert [check["holds"] for check in startup["checks"]] == [True, True]
+
+
+def test_an_absent_peer_is_skipped_by_name(tmp_path):
+    options = ["--suite", "cpu", "--workload", "dot", "--peer", "numexpr"]
+    done = benchmark(tmp_path, *options, prelude="sys.modules['numexpr'] = None")
+    assert done.returncode == 0
+    assert "Skipped numexpr" in done.stdout
+
+
+@pytest.mark.parametrize(("name", "status"), [("NumPy", 0), ("abreast", 1)])
+def test_a_failure_is_reported_and_not_timed(tmp_path, name, status):
+    options = ["--suite", "cpu", "--workload", "dot", "--peer", "numpy"]
+    done = benchmark(tmp_path, *options, prelude=replacing(f"with_{name.lower()}", PEER))
+    assert done.returncode == status
+    assert f"{name} (wrong) failed on dot: wrong result" in done.stdout
+    assert f"{name} (broken) failed on dot: ZeroDivisionError" in done.stdout
+    (race,) = suites(tmp_path)["cpu"]["races"]
+    assert {each["contestant"] for each in race["timings"] if each["seconds"]} == (
+        {"abreast", "NumPy"} - {name}
+    )
+
+
+def test_choosing_nothing_is_a_mistake(tmp_path):
+    done = benchmark(tmp_path, "--suite", "gpu", "--workload", "import")
+    assert done.returncode == 2
+    assert "none of those workloads" in done.stderr

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.parametrize("kind", [np.float32, np.float64])
 
 SAMPLES = 120  # From each range.
 BINARY = {"arctan2", "fmod", "hypot", "power"}
-MAX_ULPS = dict.fromkeys(library.__all__, 3.5) | {"fmod": 0, "cbrt": 0.6, "power": 1, "hypot": 1.3}
+MAX_ULPS = dict.fromkeys(library.__all__, 3) | {"fmod": 0, "cbrt": 0.6, "power": 1, "hypot": 1.3}
 
 
 def exact_fmod(x, y):

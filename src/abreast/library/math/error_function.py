@@ -18,16 +18,15 @@ _LIMITS = by_type(float32=(4, 10.1), float64=(6, 27.3))
 def erf(x: Float) -> Float:
     """One formula for the whole line, with no exponential, division or choice in it.
 
-    erfc falls too steeply for a polynomial, but its eighth root does not. Squaring that root three
-    times would lose a small erf to cancellation, so the squarings act on its distance from 1: if
-    the k-th root of erfc is 1 - v/k, then its square is 1 - (v - v**2/(2 k))/(k/2). The last of
-    them cannot exceed 1.
+    erfc falls too steeply for a polynomial, but its eighth root does not. Raising that root and
+    subtracting from 1 would lose a small erf to cancellation, so each root is held by its distance
+    from 1: the eighth root is 1 - u/8, and the square root is 1 - v/2. Then erf is v - v**2/4,
+    which cannot exceed 1.
     """
     a = min(abs(x), _LIMITS[x.dtype][0])
-    v = fma(a, polynomial(a, ERF[x.dtype]), a)
-    for k in (8, 4, 2):
-        v = fma(v * (-0.5 / k), v, v)
-    return np.copysign(v, x)
+    u = fma(a, polynomial(a, ERF[x.dtype]), a)
+    v = fma(u * u, polynomial(u, (-3 / 16, 1 / 64, -1 / 2048)), u)  # 2 - 2 (1 - u/8)**4
+    return np.copysign(fma(-0.25 * v, v, v), x)
 
 
 def erfc(x: Float) -> Float:

@@ -16,6 +16,11 @@ def polynomial(x: Float, coefficients: tuple[Float, ...]) -> Float:
     """coefficients[0] + coefficients[1] * x + coefficients[2] * x**2 + ..."""
     if len(coefficients) < _LONG:
         return _horner(x, coefficients)
+    # The constant term goes in alone, so that only one rounding is of its size.
+    return fma(_horner_by_pairs(x, coefficients[1:]), x, coefficients[0])
+
+
+def _horner_by_pairs(x: Float, coefficients: tuple[Float, ...]) -> Float:
     square = x * x
     paired = (len(coefficients) - 1) // 2 * 2
     total = _horner(x, coefficients[paired:])

@@ -1,7 +1,8 @@
 """Python's and NumPy's own functions, written in the kernel language.
 
 None of these is ever run by Python: the tracer inlines them, and places their errors at the user's
-call. Each module mirrors a namespace, and a function is found there by its name.
+call. A *mirror* stands for a namespace, and a function is found there by its name. So a mirror
+keeps its helpers private, and reaches those of the other modules through the module's name.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ _MIRRORS = {
 
 
 def written_as(function: object) -> types.FunctionType | None:
-    """The kernel-language function that stands for `function`. abreast's own stand for themselves."""
+    """What stands for `function` in the kernel language. abreast's own stand for themselves."""
     if isinstance(function, types.FunctionType):
         package, _, rest = function.__globals__.get("__name__", "").partition(".")
         if package == "abreast" and rest.startswith(("capture", "library")):
@@ -34,5 +35,10 @@ def written_as(function: object) -> types.FunctionType | None:
     for module, mirror in _MIRRORS.items():
         if vars(module).get(name) is function:
             found = getattr(importlib.import_module(f"{__name__}.{mirror}"), name, None)
-            return found if isinstance(found, types.FunctionType) else None
+            return found if _is_written_here(found) else None
     return None
+
+
+def _is_written_here(found: object) -> bool:
+    """A mirror also holds the intrinsics that it imports, and `select` is not `np.select`."""
+    return isinstance(found, types.FunctionType) and found.__module__.startswith(__name__)

@@ -1,18 +1,76 @@
 """NumPy's ufuncs on real numbers that are not a single op. The operands have the loop's types."""
 
+import math
+
 import numpy as np
 
 from abreast.capture.intrinsics import primitive, select
+from abreast.capture.prelude import float_bits, integers
 from abreast.capture.prelude.generic import Generic
 from abreast.ir import ops
+
+frexp, ldexp = float_bits.frexp, float_bits.ldexp
+nextafter, spacing = float_bits.nextafter, float_bits.spacing
 
 
 def positive(x: Generic) -> Generic:
     return x
 
 
+conjugate = positive
+floor = ceil = trunc = positive  # Of integers and bools: for floats, each is an op.
+
+
 def absolute(x: Generic) -> Generic:
     return select(x < 0, -x, x) if isinstance(x, np.signedinteger) else x
+
+
+def sign(x: Generic) -> Generic:
+    unit = type(x)(x > 0) - type(x)(x < 0)
+    return select(x != x, x, unit)
+
+
+def heaviside(x: Generic, at_zero: Generic) -> Generic:
+    return select(x == 0, at_zero, select(x != x, x, type(x)(x > 0)))
+
+
+def square(x: Generic) -> Generic:
+    return x * x
+
+
+def reciprocal(x: Generic) -> Generic:
+    """For integers NumPy divides in floats and converts back, even the infinity from a zero."""
+    if isinstance(x, np.floating):
+        return 1 / x
+    return select(x == 0, type(x)(np.float64(np.inf)), select(abs(x) == 1, x, 0))
+
+
+def divmod(a: Generic, b: Generic) -> Generic:
+    return a // b, a % b
+
+
+def fmod(a: Generic, b: Generic) -> Generic:
+    """Of integers: the remainder that has the sign of the dividend."""
+    size = type(a)(integers.magnitude(a) % integers.magnitude(b))
+    return select(a < 0, -size, size)
+
+
+def modf(x: Generic) -> Generic:
+    whole = np.trunc(x)
+    return np.copysign(select(np.isinf(x), 0, x - whole), x), whole
+
+
+def gcd(a: Generic, b: Generic) -> Generic:
+    return type(a)(integers.euclid(integers.magnitude(a), integers.magnitude(b)))
+
+
+def lcm(a: Generic, b: Generic) -> Generic:
+    first, second = integers.magnitude(a), integers.magnitude(b)
+    return type(a)(first // integers.euclid(first, second) * second)
+
+
+def bitwise_count(x: Generic) -> Generic:
+    return integers.count_ones(integers.magnitude(x))
 
 
 def left_shift(x: Generic, count: Generic) -> Generic:
@@ -39,9 +97,38 @@ def power(base: Generic, exponent: Generic) -> Generic:
     return result
 
 
+def float_power(base: Generic, exponent: Generic) -> Generic:
+    return base**exponent
+
+
 def half_power(x: Generic) -> Generic:
     """x ** 0.5, which differs from the square root at -0.0 and -inf."""
     return select(x == -np.inf, np.inf, np.sqrt(x) + 0.0)
+
+
+def logaddexp(a: Generic, b: Generic) -> Generic:
+    return np.maximum(a, b) + np.log1p(np.exp(-_distance(a, b)))
+
+
+def logaddexp2(a: Generic, b: Generic) -> Generic:
+    excess = np.log1p(np.exp2(-_distance(a, b))) * math.log2(math.e)
+    return np.maximum(a, b) + select(a == b, 1, excess)
+
+
+def _distance(a: Generic, b: Generic) -> Generic:
+    """Zero between equal infinities too."""
+    return select(a == b, 0, abs(a - b))
+
+
+def degrees(x: Generic) -> Generic:
+    return x * (180 / type(x)(np.pi))
+
+
+def radians(x: Generic) -> Generic:
+    return x * (type(x)(np.pi) / 180)
+
+
+rad2deg, deg2rad = degrees, radians
 
 
 def isnan(x: Generic) -> Generic:
@@ -49,11 +136,11 @@ def isnan(x: Generic) -> Generic:
 
 
 def isinf(x: Generic) -> Generic:
-    return abs(x) == np.inf
+    return abs(x) == np.inf if isinstance(x, np.floating) else np.False_
 
 
 def isfinite(x: Generic) -> Generic:
-    return abs(x) < np.inf
+    return abs(x) < np.inf if isinstance(x, np.floating) else np.True_
 
 
 def signbit(x: Generic) -> Generic:
@@ -66,3 +153,27 @@ def minimum(a: Generic, b: Generic) -> Generic:
 
 def maximum(a: Generic, b: Generic) -> Generic:
     return select((a > b) | (a != a), a, b)
+
+
+def fmin(a: Generic, b: Generic) -> Generic:
+    return select((a < b) | (b != b), a, b)
+
+
+def fmax(a: Generic, b: Generic) -> Generic:
+    return select((a > b) | (b != b), a, b)
+
+
+def logical_not(x: Generic) -> Generic:
+    return ~np.bool_(x)
+
+
+def logical_and(a: Generic, b: Generic) -> Generic:
+    return np.bool_(a) & np.bool_(b)
+
+
+def logical_or(a: Generic, b: Generic) -> Generic:
+    return np.bool_(a) | np.bool_(b)
+
+
+def logical_xor(a: Generic, b: Generic) -> Generic:
+    return np.bool_(a) ^ np.bool_(b)

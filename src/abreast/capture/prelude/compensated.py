@@ -1,0 +1,22 @@
+"""Sums and products that also return their rounding error, so that it can be added back later."""
+
+import numpy as np
+
+from abreast.capture.intrinsics import fma, select
+from abreast.capture.prelude.generic import Generic
+
+
+def exact_sum(a: Generic, b: Generic) -> Generic:
+    rounded = a + b
+    from_b = rounded - a
+    return rounded, (a - (rounded - from_b)) + (b - from_b)
+
+
+def exact_product(a: Generic, b: Generic) -> Generic:
+    rounded = a * b
+    return rounded, fma(a, b, -rounded)
+
+
+def corrected(total: Generic, error: Generic) -> Generic:
+    """The error of a sum that met an infinity is NaN, and must not spoil it."""
+    return select(np.isfinite(error), total + error, total)

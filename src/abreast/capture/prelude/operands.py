@@ -1,0 +1,60 @@
+"""Giving operands the types in which a function computes, and its result the type it returns.
+
+All of this is decided while tracing, and leaves nothing behind but conversions.
+"""
+
+import numpy as np
+
+from abreast.capture.intrinsics import refuse
+from abreast.capture.prelude.generic import Generic
+
+_NUMPY_TYPES = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+
+
+def typed(x: Generic) -> Generic:
+    """The NumPy scalar that `np.asarray` would make of a Python number. Anything else is kept."""
+    if isinstance(x, int | float | complex) and not isinstance(x, np.generic):
+        return _NUMPY_TYPES[type(x)](x)
+    return x
+
+
+def promoted_zero(*numbers: Generic) -> Generic:
+    """A zero of the type to which the numbers promote, which is Python's if all of theirs are."""
+    zero: Generic = False
+    for x in numbers:
+        if not isinstance(x, int | float | complex | np.generic):
+            raise TypeError("this function takes single numbers")
+        zero = zero + type(x)(0)
+    return zero
+
+
+def floats(*numbers: Generic) -> Generic:
+    """The numbers in their common precision, which for integers is float64."""
+    kind = np.float32 if isinstance(promoted_zero(*numbers), np.float32) else np.float64
+    return [kind(x) for x in numbers]
+
+
+def complexes(*numbers: Generic) -> Generic:
+    single = isinstance(promoted_zero(*numbers), np.float32 | np.complex64)
+    return [np.complex64(x) if single else np.complex128(x) for x in numbers]
+
+
+def like(result: Generic, *given: Generic) -> Generic:
+    """An inexact result, as a Python number unless one of the given operands was NumPy's."""
+    if isinstance(promoted_zero(*given), np.generic):
+        return result
+    return complex(result) if isinstance(result, np.complexfloating) else float(result)
+
+
+def integer(x: Generic) -> Generic:
+    """The operand itself, if Python would take it for an index."""
+    if not isinstance(x, int | np.integer):
+        raise TypeError("this object cannot be interpreted as an integer")
+    return x
+
+
+def elementwise(function: Generic, *given: Generic) -> Generic:
+    for x in given:
+        if isinstance(x, np.ndarray):
+            refuse("this function takes single numbers in device code", "Loop over the row.")
+    return function(*given)

@@ -41,6 +41,19 @@ def nearest(lat, lon):
 
 
 @parallel
+def _least_bits(lat, lon):
+    """LLVM does not vectorise Numba's `min` of floats. Positive floats order as their bits do."""
+    least = np.int32(2**31 - 1)
+    for i in prange(len(lat)):
+        least = min(least, np.float32(distance(lat[i], lon[i])).view(np.int32))
+    return least
+
+
+def nearest_by_bits(lat, lon):
+    return np.int32(_least_bits(lat, lon)).view(np.float32)
+
+
+@parallel
 def black_scholes(out, spot, strike, years):
     for i in prange(len(out)):
         out[i] = call_price(spot[i], strike[i], years[i])
@@ -92,7 +105,7 @@ def cpu():
         {
             "sum_arrays": _elementwise(sum_arrays),
             "dot": _reduction(dot),
-            "nearest": _reduction(nearest),
+            "nearest": {"plain": _reduction(nearest), "by bits": nearest_by_bits},
             "black_scholes": _elementwise(black_scholes),
             "mandelbrot": _fractal(mandelbrot),
             "julia": _fractal(julia),

@@ -1,0 +1,6 @@
+"""`python -m abreast`."""
+
+from abreast.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="abreast")

@@ -1,0 +1,33 @@
+"""The `abreast` command. Each subcommand has a module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from abreast import __version__
+from abreast.cli import cache, demo, devices
+from abreast.errors import AbreastError, InternalError
+
+
+class _Commands(click.Group):
+    """A user's mistake is a message. Only a bug of abreast's own is a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InternalError:
+            raise
+        except AbreastError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_Commands,
+    commands=[cache.cache, demo.demo, devices.devices],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, message="abreast %(version)s")
+def main() -> None:
+    """Run ordinary Python on CPU vector units and GPUs."""

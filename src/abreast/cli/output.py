@@ -1,0 +1,23 @@
+"""How the commands print."""
+
+from __future__ import annotations
+
+import io
+import json
+import sys
+
+import click
+from rich.console import Console
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for a program.")
+
+
+def open_console() -> Console:
+    """A console that prints any text as it is: a path may have brackets, or be unencodable."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))

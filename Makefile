@@ -1,0 +1,60 @@
+# Each target sets up what it needs in .venv. To choose the interpreter: make test PYTHON=python3.12
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+# The extra that suits the NVIDIA driver, or nothing if there is no driver.
+define FIND_CUDA
+import ctypes; \
+version = ctypes.c_int(); \
+ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version)); \
+print("cuda" if version.value >= 13000 else "cuda12" if version.value >= 12000 else "")
+endef
+CUDA := $(shell "$(PYTHON)" -c '$(FIND_CUDA)' 2>/dev/null)
+
+# The tests compile their kernels with NVRTC, which needs no driver, but has wheels only for Linux.
+NVRTC := $(or $(CUDA),$(if $(filter Linux,$(shell uname -s)),cuda))
+
+# The stamp files that say that abreast and some of its extras are installed.
+installed = $(addprefix $(VENV)/installed-,abreast $(1))
+
+.PHONY: help demo test bench lint clean
+.NOTPARALLEL:
+
+help:
+	@echo "make demo    race Python and NumPy on each device"
+	@echo "make test    run the tests; ARGS go to pytest"
+	@echo "make bench   measure abreast beside its peers; ARGS=--help lists the options"
+	@echo "make lint    check style, types and layering"
+	@echo "make clean   remove $(VENV)"
+
+demo: $(call installed,$(CUDA))
+	$(BIN)/abreast demo
+
+test: $(call installed,test $(NVRTC))
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+bench: $(call installed,bench $(CUDA))
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lint: $(call installed,lint)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy src
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV)
+
+$(BIN)/pip:
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "abreast needs Python 3.11 or later, but $(PYTHON) is" \
+			"$$("$(PYTHON)" -V 2>&1 | grep '^Python' || echo missing)." >&2; \
+		echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; \
+		exit 1; }
+	"$(PYTHON)" -m venv $(VENV)
+
+$(VENV)/installed-%: pyproject.toml $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".$(filter-out [abreast],[$*])"
+	@touch $@

@@ -2,22 +2,50 @@
 
 import sys
 
+import numpy as np
+
+from abreast.capture.intrinsics import select
+from abreast.capture.prelude import compensated, integers, operands, rounding
 from abreast.capture.prelude.generic import Generic
 
 _MISSING = object()
-_COMPENSATES = sys.version_info >= (3, 12)
+_COMPENSATED_TOTALS: tuple[type, ...] = ()
+_COMPENSATED_ITEMS: tuple[type, ...] = ()
+if sys.version_info >= (3, 14):
+    _COMPENSATED_TOTALS, _COMPENSATED_ITEMS = (float, complex), (bool, int, float, complex)
+elif sys.version_info >= (3, 12):
+    _COMPENSATED_TOTALS = _COMPENSATED_ITEMS = (float,)
 
 
 def sum(items: Generic, /, start: Generic = 0) -> Generic:
     """From Python 3.12, a sum of Python floats keeps its rounding errors and adds them last."""
     total, error = start, 0.0
+    compensates = _is_python(total, _COMPENSATED_TOTALS)
     for item in items:
-        before, total = total, total + item
-        if _COMPENSATES and type(item) is float and type(before) is float:
-            larger = abs(before) >= abs(item)
-            error += (before - total) + item if larger else (item - total) + before
-    if _COMPENSATES and type(total) is float and error and error - error == 0:
-        return total + error
+        if _is_python(total, _COMPENSATED_TOTALS) and _is_python(item, _COMPENSATED_ITEMS):
+            error += select(compensates, _lost(total, item), 0.0)
+        elif not isinstance(item, int):
+            total, error = _settled(total, error), 0.0
+        total = total + item
+        compensates = _is_python(total, _COMPENSATED_TOTALS)
+    return _settled(total, error)
+
+
+def _lost(a: Generic, b: Generic) -> Generic:
+    """The rounding error of a + b."""
+    if isinstance(a + b, complex):
+        return complex(_lost(a.real, b.real), _lost(a.imag, b.imag))
+    large, small = select(abs(a) >= abs(b), (a, b), (b, a))
+    return (large - (a + b)) + small
+
+
+def _is_python(x: Generic, kinds: Generic) -> Generic:
+    return isinstance(x, kinds) and not isinstance(x, np.generic)
+
+
+def _settled(total: Generic, error: Generic) -> Generic:
+    if _is_python(total, _COMPENSATED_TOTALS) and error:
+        return compensated.corrected(total, error)
     return total
 
 
@@ -59,3 +87,37 @@ def _best(args: Generic, beats: Generic, key: Generic, default: Generic) -> Gene
     if default is _MISSING:
         raise ValueError("min() or max() of an empty sequence")
     return default
+
+
+def divmod(a: Generic, b: Generic, /) -> Generic:
+    return a // b, a % b
+
+
+def pow(base: Generic, exp: Generic, mod: Generic = None) -> Generic:
+    if mod is None:
+        return base**exp
+    if not (isinstance(base, int) and isinstance(exp, int) and isinstance(mod, int)):
+        raise TypeError("pow() with a modulus takes Python ints: convert each with int()")
+    if mod == 0:
+        raise ValueError("pow() 3rd argument cannot be 0")
+    modulus = integers.wide_magnitude(mod)
+    residue = integers.wide_magnitude(base) % modulus
+    if (base < 0) & (residue != 0):
+        residue = modulus - residue
+    if exp < 0:
+        residue = integers.modular_inverse(residue, modulus)
+    power = int(integers.modular_power(residue, integers.wide_magnitude(exp), modulus))
+    return power + mod if mod < 0 and power else power
+
+
+def round(number: Generic, ndigits: Generic = None) -> Generic:
+    if not isinstance(number, int | float | np.integer | np.floating):
+        raise TypeError("this type doesn't define __round__ method")
+    if ndigits is None:
+        return int(number if isinstance(number, int | np.integer) else np.rint(number))
+    places = int(operands.integer(ndigits))
+    if isinstance(number, np.generic):
+        return rounding.numpy_number(number, places)
+    if isinstance(number, int):
+        return rounding.python_int(number, places)
+    return rounding.python_float(number, places)

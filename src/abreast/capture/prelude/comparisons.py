@@ -30,3 +30,11 @@ def tuples(compare: Generic, a: Generic, b: Generic) -> Generic:
 
 def contains(container: Generic, wanted: Generic) -> Generic:
     return any(item == wanted for item in container)
+
+
+def is_close(a: Generic, b: Generic, rel_tol: Generic, abs_tol: Generic) -> Generic:
+    """Python's test, which unlike NumPy's is symmetric."""
+    if (rel_tol < 0) | (abs_tol < 0):
+        raise ValueError("tolerances must be non-negative")
+    allowed = np.fmax(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return bool((a == b) | ((abs(a - b) <= allowed) & np.isfinite(a) & np.isfinite(b)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from abreast.capture import intrinsics
 from abreast.capture.intrinsics import primitive, refuse, select
-from abreast.capture.prelude import compensated, integers, operands
+from abreast.capture.prelude import comparisons, compensated, integers, operands
 from abreast.capture.prelude.generic import Generic
 from abreast.ir import ops
 
@@ -113,12 +113,7 @@ def ldexp(x: Generic, i: Generic, /) -> Generic:
 
 
 def isclose(a: Generic, b: Generic, *, rel_tol: Generic = 1e-9, abs_tol: Generic = 0.0) -> Generic:
-    if (rel_tol < 0) | (abs_tol < 0):
-        raise ValueError("tolerances must be non-negative")
-    a, b = float(a), float(b)
-    gap, relative = abs(a - b), float(rel_tol)
-    near = (gap <= relative * abs(a)) | (gap <= relative * abs(b)) | (gap <= float(abs_tol))
-    return bool((a == b) | (near & np.isfinite(a) & np.isfinite(b)))
+    return comparisons.is_close(np.float64(a), np.float64(b), rel_tol, abs_tol)
 
 
 def hypot(*coordinates: Generic) -> Generic:

@@ -11,9 +11,13 @@ from abreast.capture.prelude.generic import Generic
 _NUMPY_TYPES = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 
 
+def is_number(x: Generic) -> Generic:
+    return isinstance(x, int | float | complex | np.generic)
+
+
 def typed(x: Generic) -> Generic:
     """The NumPy scalar that `np.asarray` would make of a Python number. Anything else is kept."""
-    if isinstance(x, int | float | complex) and not isinstance(x, np.generic):
+    if is_number(x) and not isinstance(x, np.generic):
         return _NUMPY_TYPES[type(x)](x)
     return x
 
@@ -22,7 +26,7 @@ def promoted_zero(*numbers: Generic) -> Generic:
     """A zero of the type to which the numbers promote, which is Python's if all of theirs are."""
     zero: Generic = False
     for x in numbers:
-        if not isinstance(x, int | float | complex | np.generic):
+        if not is_number(x):
             raise TypeError("this function takes single numbers")
         zero = zero + type(x)(0)
     return zero

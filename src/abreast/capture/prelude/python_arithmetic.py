@@ -7,6 +7,7 @@ been given NumPy's 64-bit types, so that the operators used here do not check ag
 import numpy as np
 
 from abreast.capture.intrinsics import compose, primitive
+from abreast.capture.prelude import complex_exponential
 from abreast.capture.prelude.generic import Generic
 from abreast.ir import ops
 
@@ -137,7 +138,23 @@ def complex_divide(a: Generic, b: Generic) -> Generic:
     return compose((a.real * ratio + a.imag) / scale, (a.imag * ratio - a.real) / scale)
 
 
+def complex_absolute(z: Generic) -> Generic:
+    size = abs(z)
+    if np.isinf(size) & np.isfinite(z):
+        raise OverflowError("absolute value too large")
+    return size
+
+
 def complex_power(base: Generic, exponent: Generic) -> Generic:
     if (exponent.real < 0) | (exponent.imag != 0) and base == 0:
         raise ZeroDivisionError("0.0 to a negative or complex power")
-    return base**exponent
+    n = exponent.real
+    if complex_exponential.is_whole(exponent) & (abs(n) <= 100):
+        result = complex_exponential.whole_power(base, np.int32(abs(n)))
+        if n < 0:
+            result = complex_divide(np.complex128(1), result)
+    else:
+        result = base**exponent
+    if np.isinf(result):
+        raise OverflowError("complex exponentiation")
+    return result

@@ -5,13 +5,9 @@
 array([ 2,  5, 10])
 """
 
-from abreast.arrays import operators as _operators
-from abreast.arrays.array import Array, evaluate
-from abreast.arrays.comprehensions import fromiter
-from abreast.arrays.creation import asarray
-from abreast.arrays.execution import synchronize
-from abreast.arrays.reducing import reduce
-from abreast.arrays.skeletons import map, map_rows, tabulate
+import importlib
+from typing import TYPE_CHECKING
+
 from abreast.errors import (
     AbreastError,
     CompileError,
@@ -26,9 +22,17 @@ from abreast.errors import (
     UnknownDeviceError,
     UnsupportedError,
 )
-from abreast.runtime.counters import stats
-from abreast.runtime.registry import devices, on
-from abreast.runtime.settings import configure
+
+if TYPE_CHECKING:
+    from abreast.arrays.array import Array, evaluate
+    from abreast.arrays.comprehensions import fromiter
+    from abreast.arrays.creation import asarray
+    from abreast.arrays.execution import synchronize
+    from abreast.arrays.reducing import reduce
+    from abreast.arrays.skeletons import map, map_rows, tabulate
+    from abreast.runtime.counters import stats
+    from abreast.runtime.registry import devices, on
+    from abreast.runtime.settings import configure
 
 __version__ = "0.1.0"
 
@@ -60,4 +64,30 @@ __all__ = [
     "tabulate",
 ]
 
-_operators.install()
+_HOMES = {
+    "Array": "arrays.array",
+    "asarray": "arrays.creation",
+    "configure": "runtime.settings",
+    "devices": "runtime.registry",
+    "evaluate": "arrays.array",
+    "fromiter": "arrays.comprehensions",
+    "map": "arrays.skeletons",
+    "map_rows": "arrays.skeletons",
+    "on": "runtime.registry",
+    "reduce": "arrays.reducing",
+    "stats": "runtime.counters",
+    "synchronize": "arrays.execution",
+    "tabulate": "arrays.skeletons",
+}
+"""Loaded on first use, so that a program pays nothing for the import until it runs something."""
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'abreast' has no attribute {name!r}")
+    globals()[name] = found = getattr(importlib.import_module(f"abreast.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

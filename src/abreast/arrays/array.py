@@ -11,11 +11,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from abreast.arrays import execution
-from abreast.arrays.graph import Node, Output, Ready
+from abreast.arrays.graph import Handle, Node, Output, Recipe, holding, share
+from abreast.arrays.recording import Recording
 from abreast.backends.device import HostArray
-from abreast.capture.reflection import DeviceArray
+from abreast.capture.values import Record, Value
 from abreast.errors import ConfigError, public
-from abreast.runtime.buffers import Buffer
 
 
 def _references_to_a_temporary() -> int:
@@ -35,20 +35,51 @@ def _references_to_a_temporary() -> int:
 _TEMPORARY = _references_to_a_temporary()
 
 
-class Array(DeviceArray):
+_OPERANDS = (Handle, np.ndarray, np.generic, int, float, complex, list, tuple, range)
+
+
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Array, *others: object) -> Any:
+        if not all(isinstance(other, _OPERANDS) for other in others):
+            return NotImplemented
+        with Recording() as recording:
+            operands = (*others, self) if reflected else (self, *others)
+            return finished(recording, recording.map(function, operands))
+
+    return public(method)
+
+
+def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(function), _operator(function, reflected=True)
+
+
+class Array(Handle):
     """An n-dimensional array, which is computed when it is first read and lives on any device.
 
     Make one with `asarray` or a skeleton such as `map`. Its operators are NumPy's, and lazy too.
     """
 
-    __slots__ = ("__weakref__", "_output", "dtype", "shape")
+    __slots__ = ("__weakref__",)
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
     __array_priority__ = 100
 
-    def __init__(self, output: Output) -> None:
-        self._output = output
-        self.shape = output.node.shape
-        self.dtype = output.dtype
+    __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
+    __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
+    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
+    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
+    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
+    __add__, __radd__ = _both_ways(operator.add)
+    __sub__, __rsub__ = _both_ways(operator.sub)
+    __mul__, __rmul__ = _both_ways(operator.mul)
+    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
+    __mod__, __rmod__ = _both_ways(operator.mod)
+    __pow__, __rpow__ = _both_ways(operator.pow)
+    __lshift__, __rlshift__ = _both_ways(operator.lshift)
+    __rshift__, __rrshift__ = _both_ways(operator.rshift)
+    __and__, __rand__ = _both_ways(operator.and_)
+    __or__, __ror__ = _both_ways(operator.or_)
+    __xor__, __rxor__ = _both_ways(operator.xor)
 
     @property
     def ndim(self) -> int:
@@ -71,31 +102,35 @@ class Array(DeviceArray):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         """A read-only view, unless a copy or another dtype is asked for."""
-        view = execution.read(share(self)).host().reshape(self.shape)
-        return np.asarray(np.lib.stride_tricks.as_strided(view, writeable=False), dtype, copy=copy)
+        share(self)
+        view = np.lib.stride_tricks.as_strided(self._elements(), writeable=False)
+        return np.asarray(view, dtype, copy=copy)
+
+    def _elements(self) -> HostArray:
+        return execution.read(self._output).host().reshape(self.shape)
 
     def item(self) -> Any:
         """Return the only element, as a Python number."""
-        return np.asarray(self).item()
+        return self._elements().item()
 
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python numbers."""
-        return np.asarray(self).tolist()
+        return self._elements().tolist()
 
     def __bool__(self) -> bool:
-        return bool(np.asarray(self))
+        return bool(self._elements())
 
     def __int__(self) -> int:
-        return int(np.asarray(self))
+        return int(self._elements())
 
     def __float__(self) -> float:
-        return float(np.asarray(self))
+        return float(self._elements())
 
     def __complex__(self) -> complex:
-        return complex(np.asarray(self))
+        return complex(self._elements())
 
     def __index__(self) -> int:
-        return operator.index(np.asarray(self))
+        return operator.index(self._elements())
 
     def __len__(self) -> int:
         if not self.shape:
@@ -106,27 +141,27 @@ class Array(DeviceArray):
         return ArrayIterator(self)
 
     def __getitem__(self, key: Any) -> Array:
-        return holding(np.array(np.asarray(self)[key], order="C"))
+        return owning(np.array(self._elements()[key], order="C"))
 
     def __reduce__(self) -> tuple[Callable[[HostArray], Array], tuple[HostArray]]:
-        return holding, (self.numpy(),)
+        return owning, (self.numpy(),)
 
     def __format__(self, specification: str) -> str:
-        return format(np.asarray(self), specification)
+        return format(self._elements(), specification)
 
     def __str__(self) -> str:
-        return str(np.asarray(self))
+        return str(self._elements())
 
     def __repr__(self) -> str:
-        return "Array" + repr(np.asarray(self)).removeprefix("array")
+        return "Array" + repr(self._elements()).removeprefix("array")
 
 
 class ArrayIterator:
-    """Reads nothing before its first item is wanted, so that `fromiter` can leave the array lazy."""
+    """Reads nothing until an item is wanted, so that `fromiter` can leave the array lazy."""
 
     def __init__(self, array: Array) -> None:
         self.array, self.position, self._length = array, 0, len(array)
-        self._elements: HostArray | None = None
+        self._items: HostArray | None = None
 
     def __iter__(self) -> ArrayIterator:
         return self
@@ -134,21 +169,32 @@ class ArrayIterator:
     def __next__(self) -> Any:
         if self.position == self._length:
             raise StopIteration
-        if self._elements is None:
-            self._elements = np.asarray(self.array)
+        if self._items is None:
+            self._items = np.asarray(self.array)
         self.position += 1
-        return self._elements[self.position - 1]
+        return self._items[self.position - 1]
 
 
-def holding(data: HostArray) -> Array:
+def owning(data: HostArray) -> Array:
     """An array that takes a contiguous NumPy array for its own."""
-    return Array(Output(Node(data.shape, (data.dtype,), Ready((Buffer.holding(data),)))))
+    return Array(holding(data))
 
 
-def share(array: Array) -> Output:
-    """The array's place in the graph, for something that will keep it."""
-    array._output.node.shared = True
-    return array._output
+def finished(recording: Recording, node: Node) -> Any:
+    """A recorded node's arrays, arranged in tuples as its function's results are."""
+    assert isinstance(node.state, Recipe)
+    structure = node.state.call.traced.result
+    recording.settle(node)
+    if not isinstance(structure, tuple):
+        return Array(Output(node))
+    return _arranged(structure, (Array(Output(node, i)) for i in range(len(node.dtypes))))
+
+
+def _arranged(structure: Value, arrays: Iterator[Array]) -> Any:
+    if not isinstance(structure, tuple):
+        return next(arrays)
+    items = [_arranged(item, arrays) for item in structure]
+    return structure.kind(*items) if isinstance(structure, Record) else tuple(items)
 
 
 @public
@@ -158,10 +204,10 @@ def evaluate(*arrays: Array | tuple[Array, ...]) -> None:
     An error in an element is raised when its array is read, or by `synchronize`.
     """
     for array in arrays:
-        if isinstance(array, tuple | list):
-            evaluate(*array)
-        elif isinstance(array, Array):
+        if isinstance(array, Array):
             execution.run(array._output.node)
+        elif isinstance(array, tuple | list):
+            evaluate(*array)
         elif not isinstance(array, np.ndarray | np.generic):
             cause = f"a {type(array).__name__} cannot be evaluated"
             raise ConfigError(cause, remedy="Give arrays, such as those that ab.map returns.")

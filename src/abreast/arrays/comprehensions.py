@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays import execution, intake
-from abreast.arrays.array import Array, ArrayIterator, holding, share
-from abreast.arrays.graph import Elementwise, Node, Output, Shape
+from abreast.arrays.array import Array, ArrayIterator, finished
+from abreast.arrays.graph import Elementwise, Node, Output, Shape, holding
 from abreast.arrays.recording import Recording
 from abreast.backends.device import HostArray
 from abreast.capture.generators import Goal, OpenGenerator
 from abreast.capture.specs import IndexSpec
-from abreast.capture.values import DType, Value
+from abreast.capture.tracing import trace_call
+from abreast.capture.values import DType
 from abreast.errors import ConfigError, public
 
 
@@ -38,13 +39,12 @@ def fromiter(generator: Iterable[Any], /, dtype: Any = None) -> Any:
             cause = f"fromiter needs a generator expression, not a {type(generator).__name__}"
             raise ConfigError(cause, remedy="Write `f(x) for x in xs`, or use ab.asarray.")
         wanted = None if dtype is None else intake.device_dtype(dtype)
-        return recording.finish(*record(recording, generator, wanted))
+        return finished(recording, record(recording, generator, wanted))
 
 
 def record(
     recording: Recording, generator: types.GeneratorType[Any, Any, Any], dtype: DType | None
-) -> tuple[Node, Value]:
-    """Return the node of a generator's elements, and how they are arranged in tuples."""
+) -> Node:
     opened = OpenGenerator(generator, {ArrayIterator: _remaining})
     positions = _Positions(recording, opened)
     for clause, (length, filtered) in enumerate(zip(opened.lengths, opened.filtered, strict=True)):
@@ -54,10 +54,8 @@ def record(
             positions.extend(length)
         if filtered:
             positions.keep(positions.compute(Goal("test", clause)))
-    recipe = positions.recipe(Goal("element", dtype=dtype))
-    node = recording.node((positions.count,), recipe)
     generator.close()
-    return node, recipe.call.traced.result
+    return recording.node((positions.count,), positions.recipe(Goal("element", dtype=dtype)))
 
 
 def _remaining(iterator: ArrayIterator) -> Array:
@@ -78,8 +76,9 @@ class _Positions:
 
     def recipe(self, goal: Goal) -> Elementwise:
         spec, clauses = self._opened.spec(goal), len(self._lists or self._space)
-        call = self._recording.reflected(spec, self._opened.arguments, (IndexSpec(),) * clauses)
-        return Elementwise(call, tuple(share(holding(each)) for each in self._lists), self._space)
+        traced = trace_call(spec, (IndexSpec(),) * clauses)
+        call = self._recording.call(traced, self._opened.reflector)
+        return Elementwise(call, tuple(map(holding, self._lists)), self._space)
 
     def compute(self, goal: Goal) -> HostArray:
         node = self._recording.node((self.count,), self.recipe(goal))

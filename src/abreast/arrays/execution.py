@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from abreast import config
 from abreast.arrays import kernels
 from abreast.arrays.fusion import Fuser, Plan
-from abreast.arrays.graph import Elementwise, Failed, Node, Output, Ready, Reduction
+from abreast.arrays.graph import Elementwise, Failed, Node, Output, Ready, Recipe, Reduction
 from abreast.backends.device import Device
-from abreast.capture.tracing import Traced
 from abreast.errors import public
 from abreast.library.tiling import steps_per_block
 from abreast.runtime import placement
@@ -32,12 +31,12 @@ class _InputFailed(Exception):
 def run(node: Node) -> Ready | Failed:
     """Start a node's work, if that has not been done."""
     state = node.state
-    if isinstance(state, Elementwise | Reduction):
+    if isinstance(state, Recipe):
         try:
             state = _run_recipe(node, state)
         except _InputFailed as error:
             state = error.failed
-        node.state = state
+        node.state, node.weight = state, 0
     return state
 
 
@@ -66,7 +65,7 @@ def _input(output: Output) -> Buffer:
     return state.buffers[output.position]
 
 
-def _run_recipe(node: Node, recipe: Elementwise | Reduction) -> Ready | Failed:
+def _run_recipe(node: Node, recipe: Recipe) -> Ready | Failed:
     whole = node if isinstance(recipe, Elementwise) else recipe.operands[0].node
     fuser = Fuser(whole.shape, node.device, _input)
     try:
@@ -79,8 +78,8 @@ def _run_recipe(node: Node, recipe: Elementwise | Reduction) -> Ready | Failed:
                 node, recipe, whole.size, plan, arguments + fuser.captured(recipe.call)
             )
     except Faulted as faulted:
-        return _failure(faulted, {**fuser.nodes, node: recipe.call.traced})
-    for fused in fuser.nodes:
+        return _failure(faulted, fuser.author_of(faulted.fault) or node)
+    for fused in fuser.computed:
         fused.fused = True
     return Ready(buffers)
 
@@ -115,16 +114,15 @@ def _reduce(
     while True:
         blocks = -(-count // (steps * tiling.step))
         outputs = tuple([Buffer.empty(blocks, dtype, device) for dtype in node.dtypes])
-        resumed = [bool(partials), *(partials or outputs)]
+        resumed: list[Argument] = [bool(partials), *(partials or outputs)]
         launcher.launch(blocks, [count, steps, *arguments, *resumed, *outputs])
         if blocks == 1:
             return outputs
         count, steps, partials = blocks, 1 << tiling.levels, outputs
 
 
-def _failure(faulted: Faulted, nodes: Mapping[Node, Traced]) -> Failed:
-    origins = [node.origin for node, traced in nodes.items() if faulted.fault in traced.faults]
-    failed = Failed(functools.partial(_late_error, faulted.with_traceback(None), origins[0]))
+def _failure(faulted: Faulted, node: Node) -> Failed:
+    failed = Failed(functools.partial(_late_error, faulted.with_traceback(None), node.origin))
     if len(_waiting) < _MAX_WAITING:
         _waiting[failed] = None
     return failed

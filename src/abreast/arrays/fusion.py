@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 from abreast.arrays.graph import Call, Elementwise, Node, Output, Scalar, Shape
 from abreast.backends.device import Device
+from abreast.capture.specs import NumberSpec
 from abreast.capture.tracing import Traced
 from abreast.capture.values import DType
+from abreast.ir.nodes import Fault
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument
 
@@ -35,8 +37,9 @@ class Broadcast(NamedTuple):
 
 
 class Given(NamedTuple):
-    dtype: DType
-    is_scalar: bool = True
+    """A number that is the same at every position."""
+
+    spec: NumberSpec
 
 
 class Compute(NamedTuple):
@@ -63,13 +66,16 @@ class Fuser:
         self._space: Shape = ()
         self._steps: list[Step] = []
         self._arguments: list[Argument] = []
-        self._computed: dict[Node, int] = {}
+        self.computed: dict[Node, int] = {}
         self._read: dict[Output, int] = {}
 
-    @property
-    def nodes(self) -> dict[Node, Traced]:
-        steps = ((node, self._steps[step]) for node, step in self._computed.items())
-        return {node: step.traced for node, step in steps if isinstance(step, Compute)}
+    def author_of(self, fault: Fault) -> Node | None:
+        """The node whose function has the check that failed."""
+        for node, position in self.computed.items():
+            step = self._steps[position]
+            if isinstance(step, Compute) and fault in step.traced.faults:
+                return node
+        return None
 
     def finish(self, outputs: Iterable[Source]) -> tuple[Plan, list[Argument]]:
         outputs = tuple(outputs)
@@ -82,15 +88,15 @@ class Fuser:
         self._space = self._space or self._space_of(recipe)
         sources = tuple([self.source(operand) for operand in recipe.operands])
         step = Compute(recipe.call.traced, bool(recipe.space), sources)
-        self._computed[node] = self._add(step, self.captured(recipe.call))
-        return self._computed[node]
+        self.computed[node] = self._add(step, self.captured(recipe.call))
+        return self.computed[node]
 
     def source(self, operand: Output | Scalar) -> Source:
         if isinstance(operand, Scalar):
-            return self._add(Given(operand.dtype), operand.parts), 0
+            return self._add(Given(NumberSpec(operand.dtype)), operand.parts), 0
         node, recipe = operand.node, operand.node.state
-        if node in self._computed:
-            return self._computed[node], operand.position
+        if node in self.computed:
+            return self.computed[node], operand.position
         if isinstance(recipe, Elementwise) and self._fuses(node, recipe):
             return self.compute(node, recipe), operand.position
         if operand not in self._read:
@@ -110,8 +116,11 @@ class Fuser:
         return not self._space or self._space_of(recipe) in ((), self._space)
 
     def _space_of(self, recipe: Elementwise) -> Shape:
-        shapes = (x.node.shape for x in recipe.operands if isinstance(x, Output))
-        return recipe.space or (self._shape if any(s and s != self._shape for s in shapes) else ())
+        """The index space that a recipe needs: its own, or the one that it broadcasts to."""
+        for operand in recipe.operands:
+            if isinstance(operand, Output) and operand.node.shape not in (self._shape, ()):
+                return self._shape
+        return recipe.space
 
     def _reader(self, operand: Output) -> Step:
         shape = operand.node.shape

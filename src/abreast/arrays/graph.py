@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from abreast.backends.device import Device
+from abreast.backends.device import Device, HostArray
+from abreast.capture.reflection import DeviceArray
 from abreast.capture.tracing import Traced
 from abreast.capture.values import PARTS, DType
 from abreast.runtime.buffers import Buffer
@@ -75,7 +76,17 @@ Recipe = Elementwise | Reduction
 
 
 class Node:
-    __slots__ = ("device", "dtypes", "fused", "origin", "shape", "shared", "state", "weight")
+    __slots__ = (
+        "device",
+        "dtypes",
+        "fused",
+        "origin",
+        "shape",
+        "shared",
+        "size",
+        "state",
+        "weight",
+    )
 
     def __init__(
         self,
@@ -86,23 +97,32 @@ class Node:
         origin: Span | None = None,
     ) -> None:
         self.shape, self.dtypes, self.device, self.origin = shape, dtypes, device, origin
+        self.size = math.prod(shape)
         self.state: Recipe | Ready | Failed = state
         """Replaced in one step, so threads that run a node at the same time both succeed."""
         self.weight = 0
-        """How many recipes would have to run for this one, itself included."""
+        """How many recipes have yet to run for this one, itself included."""
         self.shared = False
         """Whether anything but its own `Array` has been given it."""
         self.fused = False
         """Whether its elements have been computed inside another node's kernel."""
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
-    @property
-    def pending_weight(self) -> int:
-        return self.weight if isinstance(self.state, Recipe) else 0
+class Handle(DeviceArray):
+    """The part of an `Array` that the graph needs."""
+
+    __slots__ = ("_output", "dtype", "shape")
+
+    def __init__(self, output: Output) -> None:
+        self._output, self.shape, self.dtype = output, output.node.shape, output.dtype
 
 
-def inputs(recipe: Recipe) -> Iterator[Node]:
-    return (x.node for x in (*recipe.operands, *recipe.call.captured) if isinstance(x, Output))
+def share(handle: Handle) -> Output:
+    """An array's place in the graph, for something that will keep it."""
+    handle._output.node.shared = True
+    return handle._output
+
+
+def holding(data: HostArray, volatile: bool = False) -> Output:
+    """A node whose elements are in the memory of a contiguous NumPy array."""
+    return Output(Node(data.shape, (data.dtype,), Ready((Buffer.holding(data, volatile),))))

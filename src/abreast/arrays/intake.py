@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays.graph import Node, Output, Ready
 from abreast.backends.device import HostArray
 from abreast.capture.tables import is_masked
 from abreast.capture.values import PARTS, DType
 from abreast.errors import DTypeError, ShapeError
 from abreast.runtime import pools
-from abreast.runtime.buffers import Buffer
 
+_CANONICAL = {dtype: dtype for dtype in PARTS}
 _SUPPORTED = "bool, integers of 8 to 64 bits, float32, float64, complex64 or complex128"
 
 
@@ -24,15 +23,17 @@ def device_dtype(given: Any) -> DType:
     except (TypeError, ValueError):
         raise DTypeError(f"{given!r} is not a dtype", remedy=f"Use {_SUPPORTED}.") from None
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
-    if native not in PARTS:
+    if native not in _CANONICAL:
         raise DTypeError(
             f"devices cannot hold dtype {dtype}", remedy=f"Convert the data to {_SUPPORTED}."
         )
-    return np.dtype(native.str)
+    return _CANONICAL[native]
 
 
 def as_numpy(data: object, dtype: DType | None = None) -> HostArray:
     """The data as NumPy sees it, in place if it can be. `bytes` are numbers here, and not text."""
+    if type(data) is np.ndarray:
+        return data
     if is_masked(data):
         raise DTypeError(
             "devices would ignore the mask of a masked array", remedy="Call .filled() first."
@@ -53,21 +54,13 @@ def is_usable_in_place(data: HostArray, dtype: DType) -> bool:
     return data.dtype == dtype and data.flags.c_contiguous and data.flags.aligned
 
 
-def borrow(data: HostArray) -> tuple[Output, Buffer]:
-    """A node in the memory of a usable array. Its buffer is volatile unless that cannot change."""
-    buffer = Buffer.holding(data, volatile=not _is_immutable(data))
-    node = Node(data.shape, (data.dtype,), Ready((buffer,)))
-    node.shared = True
-    return Output(node), buffer
-
-
 def copied(data: HostArray, dtype: DType) -> HostArray:
     copy = pools.host_array(data.size, dtype).reshape(data.shape)
     np.copyto(copy, data, casting="unsafe")
     return copy
 
 
-def _is_immutable(data: object) -> bool:
+def is_immutable(data: object) -> bool:
     """A read-only flag is not enough, since another view of the same memory may be writable."""
     while isinstance(data, np.ndarray | memoryview):
         data = data.base if isinstance(data, np.ndarray) else data.obj

@@ -1,4 +1,4 @@
-"""A plan as a kernel: one of the library's patterns, given the plan's steps as its element function.
+"""A plan as a kernel: one of the library's patterns, with the plan as its element function.
 
 Fusion is then nothing but inlining.
 """
@@ -53,7 +53,7 @@ def make_kernel(
     Its parameters are the count of elements, the steps that a block takes, the plan's arguments,
     those of the reduction if any, and the outputs.
     """
-    dtypes = combine.dtypes if combine else [_dtype(plan.steps[s], i) for s, i in plan.outputs]
+    dtypes = combine.dtypes if combine else _results(plan)
     work = work_of(plan).then(combine.work) if combine else work_of(plan)
     streamed = [*dtypes, *(step.dtype for step in plan.steps if isinstance(step, Read))]
     tiling = tile(vector_bytes, work, [dtype.itemsize for dtype in streamed], combine is not None)
@@ -104,8 +104,8 @@ class _Source:
                 stream = len(self.streams)
                 self.streams += (_array(tracer, dtype, [count], "in"),)
                 return lambda indices, items, earlier: [items[stream]]
-            case Given(dtype):
-                number = NumberSpec(dtype).declare(tracer)
+            case Given(spec):
+                number = spec.declare(tracer)
                 return lambda indices, items, earlier: [number]
             case Broadcast(dtype, axes):
                 view = _array(tracer, dtype, [self._space[axis] for axis in axes], "in")
@@ -142,8 +142,10 @@ class _Source:
         return tracer.run(at_indices, _native(at), position, shape, Known(self._tiling.lockstep))
 
 
-def _dtype(step: Step, position: int) -> DType:
-    return step.traced.dtypes[position] if isinstance(step, Compute) else step.dtype
+def _results(plan: Plan) -> tuple[DType, ...]:
+    last = plan.steps[-1]
+    assert isinstance(last, Compute)
+    return last.traced.dtypes
 
 
 def _array(tracer: FunctionTracer, dtype: DType, shape: Sequence[ir.Value], name: str) -> View:

@@ -7,19 +7,31 @@ or runs at once.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
-from types import TracebackType
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from abreast.arrays import execution, intake
-from abreast.arrays.array import Array, holding, share
-from abreast.arrays.graph import Call, Node, Output, Recipe, Shape, inputs
-from abreast.capture.reflection import Argument, Reflector
-from abreast.capture.specs import Spec
-from abreast.capture.tracing import trace_call
-from abreast.capture.values import DType, Record, Value
-from abreast.errors import AbreastError, OutOfMemoryError
-from abreast.ir.types import MAX_SIZE
+from abreast.arrays.graph import (
+    Call,
+    Elementwise,
+    Handle,
+    Node,
+    Output,
+    Real,
+    Recipe,
+    Scalar,
+    Shape,
+    holding,
+    share,
+)
+from abreast.capture.numbers import WEAK_DTYPES
+from abreast.capture.reflection import Reflector
+from abreast.capture.specs import IndexSpec, ItemCallSpec, NumberSpec, Spec
+from abreast.capture.tracing import Traced, trace_call
+from abreast.errors import AbreastError, DTypeError, OutOfMemoryError, ShapeError
+from abreast.ir.types import I64, MAX_SIZE, U64
 from abreast.runtime import registry
 from abreast.runtime.buffers import Buffer
 from abreast.span import Span
@@ -31,77 +43,107 @@ _MAX_WEIGHT = 32
 
 
 class Recording:
-    """A context in which any error of ours that has no place is given the user's line."""
+    """Opened by a `public` function. Any error of ours that has no place gets the user's line."""
+
+    __slots__ = ("_borrowed", "_origin")
 
     def __init__(self) -> None:
-        frame = sys._getframe(1)
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OWN_MODULES):
-            frame = frame.f_back
+        frame = sys._getframe(3)
         self._origin = Span(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno)
         self._borrowed: list[Buffer] = []
 
     def __enter__(self) -> Recording:
         return self
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, AbreastError) and error.span is None:
             error.span = self._origin
 
-    def operand(self, data: object) -> Output:
-        if isinstance(data, Array):
+    def array(self, data: object) -> Output:
+        """Anything that can stand for an array. A range is computed where it is used."""
+        if isinstance(data, Handle):
             return share(data)
+        if isinstance(data, range):
+            return Output(self.map_items(int, data, len(data)))
         array = intake.as_numpy(data)
         dtype = intake.device_dtype(array.dtype)
         if not intake.is_usable_in_place(array, dtype):
-            return share(holding(intake.copied(array, dtype)))
-        output, buffer = intake.borrow(array)
-        if buffer.volatile:
-            self._borrowed.append(buffer)
+            return holding(intake.copied(array, dtype))
+        output = holding(array, volatile := not intake.is_immutable(array))
+        if volatile:
+            self._borrowed.append(execution.read(output))
         return output
 
-    def call(self, function: object, args: tuple[Spec, ...], into: tuple[DType, ...] = ()) -> Call:
-        reflector = Reflector()
-        return self.reflected(reflector.spec(function), reflector.arguments, args, into)
-
-    def reflected(
-        self,
-        spec: Spec,
-        captured: Sequence[Argument],
-        args: tuple[Spec, ...],
-        into: tuple[DType, ...] = (),
-    ) -> Call:
-        values = (x if isinstance(x, int | float) else self.operand(x) for x in captured)
-        return Call(trace_call(spec, args, into), tuple(values))
+    def call(self, traced: Traced, reflector: Reflector) -> Call:
+        captured = [x if isinstance(x, Real) else self.array(x) for x in reflector.arguments]
+        return Call(traced, tuple(captured))
 
     def node(self, shape: Shape, recipe: Recipe) -> Node:
         node = Node(shape, recipe.call.traced.dtypes, recipe, registry.chosen(), self._origin)
-        if max(node.size, *shape, 0) > MAX_SIZE:
+        if max((node.size, *shape)) > MAX_SIZE:
             cause = f"an array of shape {shape} is too large"
             raise OutOfMemoryError(cause, remedy="Keep it to 2**56 elements.")
-        needed = set(inputs(recipe))
-        if sum(other.pending_weight for other in needed) >= _MAX_WEIGHT:
-            for other in needed:
+        inputs = {x.node for x in recipe.operands + recipe.call.captured if isinstance(x, Output)}
+        node.weight = 1 + sum([other.weight for other in inputs])
+        if node.weight > _MAX_WEIGHT:
+            node.weight = 1
+            for other in inputs:
                 execution.run(other)
-        node.weight = 1 + sum(other.pending_weight for other in needed)
         return node
 
-    def finish(self, node: Node, structure: Value) -> Any:
-        """The node's arrays, arranged as the tuples that its function returned."""
-        if sum(buffer.nbytes for buffer in self._borrowed) > _MAX_SNAPSHOT:
+    def map(self, function: object, arrays: Sequence[object]) -> Node:
+        operands: list[Output | Scalar] = []
+        args: list[Spec] = []
+        shapes: dict[Shape, None] = {}
+        for data in arrays:
+            weak = type(data) in WEAK_DTYPES
+            operand = _scalar(data) if weak or isinstance(data, np.generic) else self.array(data)
+            operands.append(operand)
+            args.append(NumberSpec(operand.dtype, weak))
+            shapes[operand.node.shape if isinstance(operand, Output) else ()] = None
+        shape, reflector = _broadcast([*shapes]), Reflector()
+        call = self.call(trace_call(reflector.spec(function), tuple(args)), reflector)
+        return self.node(shape, Elementwise(call, tuple(operands)))
+
+    def tabulate(self, function: Spec, reflector: Reflector, shape: Shape) -> Node:
+        call = self.call(trace_call(function, (IndexSpec(),) * len(shape)), reflector)
+        return self.node(shape, Elementwise(call, (), shape))
+
+    def map_items(self, function: object, sequence: object, length: int) -> Node:
+        """`function(item)` for the items of a sequence, which may be rows."""
+        reflector = Reflector()
+        spec = ItemCallSpec(reflector.spec(function), reflector.spec(sequence))
+        return self.tabulate(spec, reflector, (length,))
+
+    def settle(self, node: Node) -> None:
+        """Make a node independent of the user's memory."""
+        if not self._borrowed:
+            return
+        if sum([buffer.nbytes for buffer in self._borrowed]) > _MAX_SNAPSHOT:
             execution.run(node)
         else:
             for buffer in self._borrowed:
                 buffer.snapshot()
-        return _arranged(structure, (Array(Output(node, i)) for i in range(len(node.dtypes))))
 
 
-_OWN_MODULES = ("abreast.arrays.", "abreast.errors")
+def _scalar(number: Any) -> Scalar:
+    if isinstance(number, np.generic):
+        return Scalar.of(number.item(), intake.device_dtype(number.dtype))
+    if type(number) is not int or I64.min <= number <= I64.max:
+        return Scalar.of(number, WEAK_DTYPES[type(number)])
+    if not 0 <= number <= U64.max:
+        raise DTypeError(f"{number} does not fit in 64 bits", remedy="Convert it with float().")
+    return Scalar.of(number, U64.dtype)
 
 
-def _arranged(structure: Value, arrays: Iterator[Array]) -> Any:
-    if not isinstance(structure, tuple):
-        return next(arrays)
-    items = [_arranged(item, arrays) for item in structure]
-    return structure.kind(*items) if isinstance(structure, Record) else tuple(items)
+def _broadcast(shapes: Sequence[Shape]) -> Shape:
+    if len(shapes) == 1:
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(shape) for shape in shapes if shape)
+        raise ShapeError(
+            f"arrays of shapes {listed} cannot be broadcast together",
+            remedy="Counting from the last axis, their lengths must be equal or 1.",
+        ) from None

@@ -10,6 +10,7 @@ from abreast.capture.context import Context
 from abreast.capture.prelude import array_methods, number_methods
 from abreast.capture.values import (
     PARTS,
+    STABLE_MODULES,
     DType,
     Known,
     Namespace,
@@ -30,13 +31,13 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
     match value:
         case Namespace(attributes=read) if name in read:
             return read[name]
-        case Namespace(kind):
+        case Namespace() | Known(type()) if not _is_constant(value):
             ctx.unsupported(
-                f"`.{name}` of this {kind} was not captured",
+                f"`.{name}` of this {describe(value)} was not captured",
                 f"Write `name.{name}` on the captured name itself, and pass that on.",
             )
         case Record() if name in getattr(value.kind, "_fields", ()):
-            return value[value.kind._fields.index(name)]
+            return value[int(value.kind._fields.index(name))]
         case Known(int(known)) if name == "bit_length":
             return Native(lambda args, kwargs: Known(known.bit_length()))
         case Known() if not numbers.is_literal(value):
@@ -53,6 +54,11 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             "Write it out with operators and loops.",
         )
     return found
+
+
+def _is_constant(value: Value) -> bool:
+    """The user's own classes may change between calls, and NumPy's and Python's do not."""
+    return isinstance(value, Known) and value.value.__module__ in STABLE_MODULES
 
 
 def keywords(ctx: Context, value: Value) -> Mapping[str, Value]:

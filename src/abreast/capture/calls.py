@@ -32,7 +32,7 @@ from abreast.capture.values import (
 
 RECURSION = "a device function cannot call itself, since devices have no call stack"
 _MAX_REENTRIES = 6
-"""A function may be entered again through its arguments, as `sum` is by a generator with a `sum`."""
+"""A function may be entered again by way of its arguments: `twice(lambda x: twice(f, x), x)`."""
 
 _PURE = {abs, bool, complex, divmod, float, int, max, min, pow, round, np.dtype, np.finfo, np.iinfo}
 _PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)}
@@ -66,7 +66,7 @@ class Tracer(Context):
             if kwargs or isinstance(function, type | types.BuiltinFunctionType):
                 self._check_arguments(name, native, args, kwargs)
             return native(self, *args, **kwargs)
-        if isinstance(function, np.ufunc) and getattr(np, name, None) is function:
+        if isinstance(function, np.ufunc) and vars(np).get(name) == function:
             if kwargs:
                 self.unsupported(
                     f"np.{name} takes no keywords here", "Convert the operands instead."

@@ -126,8 +126,8 @@ class Expressions:
                 return self._generator(node)
             case ast.ListComp():
                 stream = self._generator(node)
-                items = stream.items()
-                return stream if items is None else items
+                known = stream.items()
+                return stream if known is None else known
         self.refuse(node)
 
     def condition(self, node: ast.expr) -> ir.Value:
@@ -216,7 +216,7 @@ class Expressions:
         ctx = self.ctx
         match op:
             case ast.Is() | ast.IsNot():
-                result = Known(_identical(ctx, left, right))
+                result: Value = Known(_identical(ctx, left, right))
             case ast.In() | ast.NotIn():
                 result = ctx.run(comparisons.contains, right, left)
             case _:
@@ -290,7 +290,7 @@ class Expressions:
 
 
 def _is_iterator(value: Value) -> bool:
-    """These are recomputed by each use, where Python's would be used up or would keep their items."""
+    """Each use would compute these anew, where Python's are used up or keep their items."""
     if isinstance(value, tuple):
         return any(map(_is_iterator, value))
     return isinstance(value, Stream) or (

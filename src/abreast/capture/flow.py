@@ -122,17 +122,19 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value]) -> NoRet
 
 def _first_iteration_differs(before: Value, after: Value, body: ir.Block) -> bool:
     """Whether `body` does anything with a number that changes type but convert it to that type."""
-    match before, after:
-        case tuple(), tuple():
-            return any(map(_first_iteration_differs, before, after, [body] * len(before)))
-        case Number(parts), Number((final, *_)) if merging.signature(before) != merging.signature(
-            after
-        ):
-            users = [s for s in ir.walk(body) if not set(parts).isdisjoint(ir.operands(s))]
-            return not all(
-                isinstance(s, ir.Apply) and s.op is ops.CAST and s.result.type is final.type
-                for s in users
-            )
+    if isinstance(before, tuple) and isinstance(after, tuple):
+        return any(map(_first_iteration_differs, before, after, [body] * len(before)))
+    if not (isinstance(before, Number) and isinstance(after, Number)):
+        return False
+    if merging.signature(before) == merging.signature(after):
+        return False
+    unconverted = set(before.parts)
+    for part in ir.walk(body):
+        if not unconverted.isdisjoint(ir.operands(part)):
+            if not (isinstance(part, ir.Apply) and part.op is ops.CAST):
+                return True
+            if part.result.type is not after.parts[0].type:
+                unconverted.add(part.result)
     return False
 
 

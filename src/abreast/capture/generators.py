@@ -18,9 +18,9 @@ from abreast.capture.expressions import Expressions
 from abreast.capture.operators import python_bool
 from abreast.capture.reflection import Reflector, free_reads
 from abreast.capture.source import Definition, definition_of
-from abreast.capture.specs import CallSpec, FunctionTracer, Named, Spec, declare_frame, spec
+from abreast.capture.specs import CallSpec, FunctionTracer, Named, Spec, declare_frame
 from abreast.capture.tables import as_table
-from abreast.capture.values import DType, Known, Native, Value, python_number, tuple_like
+from abreast.capture.values import DType, Known, Native, Series, Value, python_number, tuple_like
 from abreast.errors import UnsupportedError
 
 Rewinders = Mapping[type, Callable[[Any], object]]
@@ -35,8 +35,7 @@ class Goal(NamedTuple):
     dtype: DType | None = None
 
 
-@spec
-class ComprehensionSpec(Spec):
+class ComprehensionSpec(NamedTuple):
     definition: Definition
     captured: Named
     sources: tuple[Spec | None, ...]
@@ -49,9 +48,9 @@ class ComprehensionSpec(Spec):
         tracer.span = self.definition.span(node)
         frame = declare_frame(tracer, self.captured)
         scope = Expressions(tracer, self.definition, "<genexpr>", frame, library=False).inside(node)
-        sources = [source and source.declare(tracer) for source in self.sources]
+        sources = [None if source is None else source.declare(tracer) for source in self.sources]
 
-        def series(clause: int) -> sequences.Series:
+        def series(clause: int) -> Series:
             iterable, source = node.generators[clause].iter, sources[clause]
             with scope.at(iterable):
                 given = scope.evaluate(iterable) if source is None else tracer.usable(source)
@@ -95,14 +94,13 @@ class OpenGenerator:
             )
         assert frame is not None
         self._definition, self._rewinders = definition_of(code), rewinders
-        self._reflector = Reflector()
-        self.arguments = self._reflector.arguments
+        self.reflector = Reflector()
         variables = dict(frame.f_locals)
         reads, visible = (
             free_reads(self._definition),
             ChainMap(variables, frame.f_globals, frame.f_builtins),
         )
-        self._captured = self._reflector.named(reads, visible.__getitem__)
+        self._captured = self.reflector.named(reads, visible.__getitem__)
         clauses = _clauses(self._definition)
         self.filtered = [bool(clause.ifs) for clause in clauses]
         self.lengths: list[int | None] = []
@@ -134,18 +132,18 @@ class OpenGenerator:
                 and isinstance(iterable[0], tuple)
             ):
                 return self._source(zip(*zip(*iterable, strict=True), strict=True))
-            return self._reflector.array(*table) if table else self._reflector.spec(iterable), len(
+            return self.reflector.array(*table) if table else self.reflector.spec(iterable), len(
                 iterable
             )
         if hasattr(iterable, "__len__") and hasattr(iterable, "__getitem__") and kind is not dict:
-            return self._reflector.spec(iterable), len(iterable)
+            return self.reflector.spec(iterable), len(iterable)
         return self._iterator(iterable)
 
     def _iterator(self, iterator: Any) -> tuple[Spec, int]:
         """Builtin iterators tell `pickle` what they run over and how far they have got."""
-        maker, args, *state = (
-            iterator.__reduce__() if type(iterator) in _TRANSPARENT else (None, ())
-        )
+        transparent = type(iterator) in _TRANSPARENT
+        recipe: Any = iterator.__reduce__() if transparent else (None, ())
+        maker, args, *state = recipe
         if maker is iter:
             (sequence,) = args
             return self._source(sequence[state[0] :] if state and state[0] else sequence)
@@ -154,7 +152,7 @@ class OpenGenerator:
             return CallSpec(reversed, (inner,)), length
         if maker is enumerate:
             inner, length = self._source(args[0])
-            return CallSpec(enumerate, (inner, self._reflector.spec(args[1]))), length
+            return CallSpec(enumerate, (inner, self.reflector.spec(args[1]))), length
         if maker is zip and args and len(set(map(id, args))) == len(args):
             columns, lengths = zip(*map(self._source, args), strict=True)
             if state and len(set(lengths)) > 1:
@@ -163,7 +161,7 @@ class OpenGenerator:
         return self._source(list(iterator))
 
 
-_SEQUENCES = (range(0), [], (), b"", bytearray(), array.array("b"), np.empty(0))
+_SEQUENCES: tuple[Any, ...] = (range(0), [], (), b"", bytearray(), array.array("b"), np.empty(0))
 _TRANSPARENT = {type(iter(sequence)) for sequence in _SEQUENCES}
 _TRANSPARENT |= {zip, enumerate, reversed, type(reversed([]))}
 

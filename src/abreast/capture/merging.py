@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from abreast.capture import numbers
 from abreast.capture.context import Context
 from abreast.capture.values import (
@@ -74,7 +76,8 @@ def signature(value: Value) -> Hashable:
         case Maybe(inner):
             return Maybe, signature(inner)
         case Known(known):
-            return type(known), repr(known) if numbers.is_literal(value) else id(known)
+            by_value = numbers.is_literal(value) or isinstance(known, str | np.dtype)
+            return repr(known) if by_value else id(known)
         case Refused():
             return Refused
     return value
@@ -102,8 +105,6 @@ def unify(a: Value, b: Value) -> Value:
             items = map(unify, a, b)
             return tuple_like(a, items) if python_type(a) is python_type(b) else tuple(items)
         case Known() | View(), _ if signature(a) == signature(b):
-            return a
-        case Known(str(text)), Known(other) if text == other:
             return a
         case Closure(frame=frame), _ if a is b and _is_running(frame):
             return a

@@ -1,4 +1,4 @@
-"""The functions that the tracer carries out itself, because they are about structure or the machine.
+"""The functions that the tracer carries out itself: those about structure, or about the machine.
 
 Whatever can be written in the kernel language is in `prelude` instead.
 """
@@ -146,23 +146,22 @@ def _zip(ctx: Context, /, *iterables: Value, strict: Value = FALSE) -> Value:
 
 @_handles(map)
 def _map(ctx: Context, function: Value, first: Value, /, *others: Value) -> Value:
-    if isinstance(first, Stream) and not others:
-        zipped = first
-    else:
-        zipped = _zip(ctx, first, *others)
+    source = _zip(ctx, first, *others) if others else first
 
     def call(item: Value) -> Value:
-        return ctx.call(
-            function, item if zipped is not first and isinstance(item, tuple) else [item]
-        )
+        return ctx.call(function, sequences.all_items(ctx, item) if others else [item])
 
-    if isinstance(zipped, Series):
-        return Series(map, zipped.length, lambda i: call(zipped.item(i)))
-    assert isinstance(zipped, Stream)
-    return Stream(
-        lambda state, step: zipped.fold(state, lambda item, state: step(call(item), state)),
-        lambda: (items := zipped.items()) and tuple(map(call, items)),
-    )
+    def fold(state: Value, step: sequences.Step) -> Value:
+        return sequences.fold(ctx, source, state, lambda item, state: step(call(item), state))
+
+    def items() -> tuple[Value, ...] | None:
+        given = sequences.fixed_items(ctx, source)
+        return None if given is None else tuple(map(call, given))
+
+    if isinstance(source, tuple | Stream):
+        return Stream(fold, items)
+    series = sequences.as_series(ctx, source)
+    return Series(map, series.length, lambda i: call(series.item(i)))
 
 
 @_handles(enumerate)
@@ -196,7 +195,7 @@ def _fma(ctx: Context, *args: Value) -> Value:
 @_handles(intrinsics.select)
 def _select(ctx: Context, condition: Value, chosen: Value, otherwise: Value) -> Value:
     holds = operators.truth(ctx, condition)
-    template = merging.checked(ctx, merging.unify(*merging.generalise((chosen, otherwise))))
+    template = merging.checked(ctx, merging.unify(merging.generalise(chosen), otherwise))
     sides = [merging.leaves_as(ctx, side, template) for side in (chosen, otherwise)]
     return merging.rebuild(
         template, (ctx.apply(ops.SELECT, holds, *p) for p in zip(*sides, strict=True))
@@ -216,6 +215,11 @@ def _unchecked_cast(ctx: Context, value: Number, dtype: Value) -> Value:
 @_handles(intrinsics.compose)
 def _compose(ctx: Context, real: Number, imag: Value) -> Value:
     return Number((real.value, numbers.convert(ctx, imag, real.dtype).value))
+
+
+@_handles(intrinsics.elementwise)
+def _elementwise(ctx: Context, function: Value, *operands: Value) -> Value:
+    return sequences.broadcast(ctx, functools.partial(ctx.call, function), operands)
 
 
 @_handles(intrinsics.assume)

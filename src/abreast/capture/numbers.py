@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 
@@ -142,17 +143,13 @@ def _convert_to_integer(ctx: Context, source: Number, dtype: DType) -> Number:
             return number(ctx, ctx.run(casts.truncate, source, Known(dtype)))
         whole = UINT64 if dtype == UINT64 else INT64
         value = number(ctx, ctx.run(casts.truncate_or_raise, source, Known(whole))).value
-    if source.weak and value.type is not BOOL:
+    if source.weak and (value.type.min < type.min or value.type.max > type.max):
         low = ir.Const(max(type.min, value.type.min), value.type)
         high = ir.Const(min(type.max, value.type.max), value.type)
         above, below = ctx.apply(ops.LESS_EQUAL, low, value), ctx.apply(ops.LESS_EQUAL, value, high)
-        fits = ctx.apply(ops.AND, above, below)
-        if value.type is U64:
-            ctx.require(fits, OverflowError, f"Python integer out of bounds for {dtype}")
-        else:
-            ctx.require(
-                fits, OverflowError, f"Python integer {{}} out of bounds for {dtype}", value
-            )
+        shown, details = ("", ()) if value.type is U64 else (" {}", (value,))
+        message = f"Python integer{shown} out of bounds for {dtype}"
+        ctx.require(ctx.apply(ops.AND, above, below), OverflowError, message, *details)
     return Number((cast(ctx, value, type),))
 
 
@@ -167,11 +164,8 @@ def to_python(ctx: Context, value: Value, kind: type) -> Number:
 
 def known_dtype(ctx: Context, value: Value) -> DType:
     """The dtype that a value such as `np.float32` or `"u1"` names."""
-    try:
-        dtype = np.dtype(value.value) if isinstance(value, Known) else None
-    except TypeError:
-        dtype = None
-    if dtype not in PARTS:
-        ctx.mistyped("this is not a dtype that devices have", "Use a number's, such as np.float32.")
-    assert dtype is not None
-    return dtype
+    with contextlib.suppress(TypeError):
+        if isinstance(value, Known) and np.dtype(value.value) in PARTS:
+            dtype: DType = np.dtype(value.value)
+            return dtype
+    ctx.mistyped("this is not a dtype that devices have", "Use a number's, such as np.float32.")

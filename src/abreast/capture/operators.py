@@ -1,4 +1,4 @@
-"""Python's operators. With a NumPy scalar they are ufuncs; on Python numbers alone they check more."""
+"""Python's operators: ufuncs on NumPy scalars, and with more checks on Python's own numbers."""
 
 from __future__ import annotations
 

@@ -6,10 +6,10 @@ was redefined is noticed. It must stay cheap: it reads names, and never looks at
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import types
-from abc import ABC
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -44,10 +44,11 @@ _MAX_TUPLE = 32
 
 _NUMBERS: dict[type, Spec] = {kind: NumberSpec(dtype, True) for kind, dtype in WEAK_DTYPES.items()}
 _NUMBERS |= {t: NumberSpec(np.dtype(t)) for t in np.sctypeDict.values() if np.dtype(t) in PARTS}
+_CONSTANT = {type(None), str, np.ufunc, types.BuiltinFunctionType}
 _NO_READS: Reads = {}
 
 
-class DeviceArray(ABC):
+class DeviceArray:
     """An array of abreast's own, which can be captured like a NumPy array."""
 
     __slots__ = ()
@@ -68,6 +69,8 @@ class Reflector:
         kind = type(value)
         if kind in _NUMBERS:
             return self._number(value, _NUMBERS[kind])
+        if kind in _CONSTANT:
+            return KnownSpec(value)
         if isinstance(value, types.FunctionType) and not prelude.written_as(value):
             return self._function(value)
         if kind is types.ModuleType and getattr(value, "__name__", "") in STABLE_MODULES:
@@ -109,10 +112,11 @@ class Reflector:
             if function.__closure__ and name in code.co_freevars:
                 return function.__closure__[code.co_freevars.index(name)].cell_contents
             outside = function.__globals__
-            return outside[name] if name in outside else function.__builtins__[name]
+            return outside[name] if name in outside else vars(builtins)[name]
 
         self._active.append(function)
-        captured, defaults = self.named(free_reads(definition), lookup), ()
+        captured = self.named(free_reads(definition), lookup)
+        defaults: Named = ()
         if function.__defaults__ or function.__kwdefaults__:
             values, reads = scopes.defaults(function), _inner_reads(definition)
             defaults = self.named(
@@ -144,7 +148,7 @@ class Reflector:
                 return PartialSpec(function, args, self.named(keywords, value.keywords.__getitem__))
             case types.MethodType(__func__=types.FunctionType() as function):
                 return self._method(function, value.__self__)
-            case None | str() | np.dtype() | np.ufunc() | types.BuiltinFunctionType():
+            case np.dtype():
                 return KnownSpec(value)
             case tuple() | list() | dict() | set() | np.generic():
                 cause = f"this {type(value).__name__} cannot be captured: it is no table of numbers"

@@ -1,4 +1,4 @@
-"""Which names a piece of syntax binds, which it reads from outside, and which it will read again."""
+"""Which names a piece of syntax binds, which it reads from outside, and which are still live."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def paths(node: ast.AST) -> Iterator[Path]:
     """What running a node reads from the scope that it stands in."""
     attributes: Path = ()
     while isinstance(node, ast.Attribute):
-        node, attributes = node.value, (node.attr, *attributes)
+        attributes, node = (node.attr, *attributes), node.value
     outside: Iterable[ast.AST | None] = ast.iter_child_nodes(node)
     match node:
         case ast.Name(name, ast.Load()):

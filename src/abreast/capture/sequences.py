@@ -187,7 +187,10 @@ def broadcast(
         ctx.require(ctx.apply(ops.EQUAL, length, other), ValueError, message, length, other)
 
     def item(position: ir.Value) -> Value:
-        return function([rows[i].item(position) if i in rows else x for i, x in enumerate(args)])
+        result = function([rows[i].item(position) if i in rows else x for i, x in enumerate(args)])
+        if isinstance(result, tuple):
+            ctx.unsupported("a function with two results cannot take a row", "Loop over the row.")
+        return result
 
     return Series(np.ndarray, length, item)
 

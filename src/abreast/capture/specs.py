@@ -7,9 +7,9 @@ stand for what was left out, in the order in which `reflection` collects their v
 from __future__ import annotations
 
 import ast
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple, Protocol
 
 from abreast.capture import numbers, sequences
 from abreast.capture.calls import Tracer
@@ -31,8 +31,6 @@ from abreast.capture.values import (
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.types import I64, MAX_SIZE, Type
-
-spec = dataclass(frozen=True, slots=True, repr=False)
 
 
 class FunctionTracer(Tracer):
@@ -57,11 +55,12 @@ class FunctionTracer(Tracer):
         return param
 
 
-class Spec(ABC):
-    __slots__ = ()
+class Spec(Protocol):
+    """Each kind is a `NamedTuple`, which is quick to hash. Their fields tell the kinds apart."""
 
-    @abstractmethod
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value: ...
+
+    def __hash__(self) -> int: ...
 
 
 Named = tuple[tuple[str, Spec], ...]
@@ -77,24 +76,21 @@ def declare_frame(tracer: FunctionTracer, captured: Named) -> Frame:
     return frame
 
 
-@spec
-class KnownSpec(Spec):
+class KnownSpec(NamedTuple):
     value: object
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         return Known(self.value)
 
 
-@spec
-class RefusedSpec(Spec):
+class RefusedSpec(NamedTuple):
     reason: Refusal
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         return Refused(self.reason)
 
 
-@spec
-class NumberSpec(Spec):
+class NumberSpec(NamedTuple):
     dtype: DType
     weak: bool = False
 
@@ -102,16 +98,14 @@ class NumberSpec(Spec):
         return Number(tuple(tracer.scalar(part, name) for part in PARTS[self.dtype]), self.weak)
 
 
-@spec
-class IndexSpec(Spec):
+class IndexSpec(NamedTuple):
     """A position in an array, and so a Python int that is neither negative nor huge."""
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         return Number((tracer.size(name),), weak=True)
 
 
-@spec
-class ArraySpec(Spec):
+class ArraySpec(NamedTuple):
     """A buffer in C order, and then its shape."""
 
     dtype: DType
@@ -125,8 +119,7 @@ class ArraySpec(Spec):
         return sequences.read(tracer, replace(view, weak=self.weak))
 
 
-@spec
-class RangeSpec(Spec):
+class RangeSpec(NamedTuple):
     """Its stop, then its start and its step unless they are the usual ones."""
 
     from_zero: bool
@@ -139,8 +132,7 @@ class RangeSpec(Spec):
         return sequences.make_range(tracer, start, stop, step)
 
 
-@spec
-class TupleSpec(Spec):
+class TupleSpec(NamedTuple):
     items: tuple[Spec, ...]
     record: type | None = None
 
@@ -149,8 +141,7 @@ class TupleSpec(Spec):
         return Record(self.record, items) if self.record else items
 
 
-@spec
-class NamespaceSpec(Spec):
+class NamespaceSpec(NamedTuple):
     kind: str
     attributes: Named
 
@@ -158,8 +149,7 @@ class NamespaceSpec(Spec):
         return Namespace(self.kind, declare_named(tracer, self.attributes))
 
 
-@spec
-class FunctionSpec(Spec):
+class FunctionSpec(NamedTuple):
     definition: Definition
     captured: Named
     defaults: Named
@@ -171,8 +161,7 @@ class FunctionSpec(Spec):
         return Closure(self.definition, node, frame, defaults, library=False)
 
 
-@spec
-class PartialSpec(Spec):
+class PartialSpec(NamedTuple):
     """A bound method, or a `functools.partial`."""
 
     function: Spec
@@ -190,8 +179,7 @@ class PartialSpec(Spec):
         return Native(call)
 
 
-@spec
-class CallSpec(Spec):
+class CallSpec(NamedTuple):
     """What a builtin such as `zip` makes of other objects."""
 
     function: object
@@ -201,8 +189,7 @@ class CallSpec(Spec):
         return tracer.call(Known(self.function), [arg.declare(tracer, name) for arg in self.args])
 
 
-@spec
-class RowCallSpec(Spec):
+class ItemCallSpec(NamedTuple):
     """`lambda i: function(sequence[i])`, for positions that are known to be in range."""
 
     function: Spec

@@ -68,7 +68,7 @@ def trace(body: Callable[[FunctionTracer], Value], *, checks: bool) -> _Outcome:
 
 @functools.lru_cache(maxsize=1024)
 def trace_call(function: Spec, args: tuple[Spec, ...], into: tuple[DType, ...] = ()) -> Traced:
-    """A user's function, specialised. Its results are NumPy scalars, of dtypes `into` if given."""
+    """A user's function, specialised. Its results are converted to the dtypes `into`, if given."""
     captured = 0
 
     def body(tracer: FunctionTracer) -> Value:
@@ -80,10 +80,8 @@ def trace_call(function: Spec, args: tuple[Spec, ...], into: tuple[DType, ...] =
         result = _as_elements(tracer, tracer.call(callee, [arg.declare(tracer) for arg in args]))
         if not into:
             return result
-        if len(into) != len(parts := flatten(result)):
-            tracer.mistyped(f"{len(into)} values are needed, not {len(parts)}", "Return as many.")
-        converted = [numbers.convert(tracer, *pair) for pair in zip(parts, into, strict=True)]
-        return tuple(converted) if isinstance(result, tuple) else converted[0]
+        pairs = zip(flatten(result), into, strict=True)
+        return tuple(numbers.convert(tracer, number, dtype) for number, dtype in pairs)
 
     traced, result = trace(body, checks=True)
     return Traced(traced, captured, result)

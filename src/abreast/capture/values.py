@@ -17,6 +17,7 @@ from abreast.errors import CompileError
 from abreast.ir import nodes as ir
 from abreast.ir.nodes import node
 from abreast.ir.types import BY_DTYPE, F32, F64, Type
+from abreast.span import Span
 
 DType: TypeAlias = np.dtype[Any]
 BOOL_, INT64, UINT64 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.uint64)
@@ -124,7 +125,7 @@ class Namespace:
 
 
 class Frame:
-    """The variables of one call. Closures hold the frame itself, so they bind late, as in Python."""
+    """The variables of one call. Closures hold the frame, so they bind late, as in Python."""
 
     def __init__(self, parent: Frame | None, names: Iterable[str]) -> None:
         self.parent = parent
@@ -172,7 +173,7 @@ UNBOUND = Unbound()
 
 
 class Refusal(NamedTuple):
-    kind: type[CompileError]
+    kind: Callable[[str, Span | None, str], CompileError]
     cause: str
     remedy: str
 

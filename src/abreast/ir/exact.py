@@ -7,9 +7,8 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Values = NDArray[Any]
+Values = np.ndarray[Any, Any]
 
 
 def quotient(a: Values, b: Values) -> Values:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -20,7 +20,13 @@ from abreast.ir.ops import Op
 from abreast.ir.types import BOOL, F32, I64, Type
 from abreast.span import Span
 
-node = dataclass(frozen=True, slots=True, eq=False, repr=False)
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+def node(cls: type[T]) -> type[T]:
+    """An immutable record that is compared by identity."""
+    return dataclass(frozen=True, slots=True, eq=False, repr=False)(cls)
 
 
 @node

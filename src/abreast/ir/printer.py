@@ -115,9 +115,8 @@ class _Printer:
                 line("scope:")
                 self.block(body, indent + "  ")
             case Loop(initial, head, body):
-                line(
-                    f"loop {self.label(head)}({self.declare(head.params)}) = ({self.list(initial)}):"
-                )
+                params = self.declare(head.params)
+                line(f"loop {self.label(head)}({params}) = ({self.list(initial)}):")
                 self.block(body, indent + "  ")
         if isinstance(statement, If | Scope | Loop):
             line(f"{self.label(statement.done)}({self.declare(statement.done.params)}):")

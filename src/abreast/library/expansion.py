@@ -11,6 +11,7 @@ from abreast.capture.values import Value
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.passes.dead_code import remove_dead_code
+from abreast.ir.passes.flatten import flatten_branches
 from abreast.ir.passes.simplify import simplify
 from abreast.ir.rewriter import Rewriter, inline
 from abreast.ir.types import Type
@@ -41,4 +42,6 @@ def _implementation(op: ops.Op, type: Type) -> ir.Function:
         return tracer.run(getattr(module, op.name), *operands)
 
     function, _ = trace(body, checks=False)
+    # The library branches only to skip what is rarely needed, so all but the least is kept.
+    function = flatten_branches(simplify(function), max_cost=2)
     return remove_dead_code(simplify(expand_library_ops(function)))

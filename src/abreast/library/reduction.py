@@ -33,24 +33,27 @@ def reduce_elements(
 ) -> None:
     """Reduce each block's share to one element of `outputs`. A lone block applies `initial` too.
 
-    The launches after the first are `resuming`: they reduce the `partials` that the one before left.
+    Later launches are `resuming`: they reduce the `partials` that the one before left.
     """
     start = block_index() * steps * tiling.step
     share = min(count - start, steps * tiling.step)
 
+    def produced(position: int) -> Generic:
+        return produce(streams, element, position, 1)[0]
+
+    def resumed(position: int) -> Generic:
+        return [partial[position] for partial in partials]
+
     def branch(offset: int) -> Generic:
+        """The total of one thread's run. Past the end there is none, and any value will do."""
         first = start + offset
-        if offset >= share:
-            return initial
-        if resuming:
-            return _partial_branch(
-                lambda i: [p[i] for p in partials], combine, first, count, tiling.run
-            )
-        if tiling.run == 1 or first + tiling.run <= count:
+        if not resuming and first <= count - tiling.run:
             return _whole_branch(produce(streams, element, first, tiling.run), combine)
-        return _partial_branch(
-            lambda i: produce(streams, element, i, 1)[0], combine, first, count, tiling.run
-        )
+        if first >= count:
+            return initial
+        if tiling.run == 1 or resuming:
+            return _partial_branch(resumed, combine, first, count, tiling.run)
+        return _partial_branch(produced, combine, first, count, tiling.run)
 
     total = _reduce_share(tiling, share, branch, combine, [output.dtype for output in outputs])
     if thread_index() == 0:

@@ -23,10 +23,8 @@ from abreast.runtime.locks import fork_safe_lock
 
 PIPELINE: tuple[Callable[[Function], Function], ...] = (
     simplify,
-    expand_library_ops,
-    simplify,
-    remove_dead_code,
     flatten_branches,
+    expand_library_ops,
     simplify,
     remove_dead_code,
 )
@@ -59,7 +57,7 @@ def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program
         return device.restore(binary, kernel)
     program = device.build(lower(kernel))
     counters.count("compiles")
-    if program.binary:
+    if device.toolchain and program.binary:
         disk_cache.store(key, program.binary)
     return program
 

@@ -100,9 +100,11 @@ class Pool:
                 self._memory.release(block)
 
     def _exhausted(self, size: int, limit: int | None) -> OutOfMemoryError:
-        within = "" if limit is None else f" of the memory_limit of {limit:,}"
+        used = f"{self._live_bytes:,}" + (
+            "" if limit is None else f" of a memory_limit of {limit:,}"
+        )
         return OutOfMemoryError(
-            f"{self._name} has no room for {size:,} bytes, with {self._live_bytes:,}{within} in use",
+            f"{self._name} has no room for {size:,} bytes, with {used} in use",
             remedy="Drop arrays that are not needed any more, or work in pieces.",
         )
 

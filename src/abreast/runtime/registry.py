@@ -8,9 +8,8 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
 
 from abreast import config
 from abreast.backends.device import Device, Missing
@@ -20,20 +19,14 @@ from abreast.runtime.locks import fork_safe_lock
 AUTO = "auto"
 
 
-def _backend(module: str) -> Any:
-    return importlib.import_module(f"abreast.backends.{module}")
-
-
-_DISCOVERERS: dict[str, Callable[[], list[Device] | Missing]] = {
-    "cpu": lambda: [_backend("cpu.device").CpuDevice()],
-    "cuda": lambda: _backend("cuda.discovery").discover(),
-    "reference": lambda: [_backend("reference").ReferenceDevice()],
-}
+_BACKENDS = {"cpu": "cpu.device", "cuda": "cuda.discovery", "reference": "reference"}
+"""For each kind of device, the module whose `discover` finds them."""
 ACCELERATORS = ("cuda",)
 HARDWARE = ("cpu", *ACCELERATORS)
 
 _discovered: dict[str, list[Device] | Missing] = {}
 _discovering = fork_safe_lock()
+_named: dict[str, Device | None] = {AUTO: None}
 _chosen: ContextVar[str | None] = ContextVar("abreast.device", default=None)
 
 
@@ -41,7 +34,8 @@ def discover(kind: str) -> list[Device] | Missing:
     if kind not in _discovered:
         with _discovering:
             if kind not in _discovered:
-                _discovered[kind] = _DISCOVERERS[kind]()
+                backend = importlib.import_module(f"abreast.backends.{_BACKENDS[kind]}")
+                _discovered[kind] = backend.discover()
     return _discovered[kind]
 
 
@@ -74,7 +68,7 @@ if hasattr(os, "register_at_fork"):
 def find(name: str) -> Device:
     """The device with a name. That of a kind, such as "cuda", means its first."""
     kind = name.partition(":")[0]
-    found = discover(kind) if kind in _DISCOVERERS else []
+    found = discover(kind) if kind in _BACKENDS else []
     if isinstance(found, Missing):
         raise UnknownDeviceError(f"{name!r} is not available: {found.reason}", remedy=found.remedy)
     for device in found:
@@ -92,7 +86,9 @@ def resolve(device: str | Device) -> str:
 def chosen() -> Device | None:
     """The device that work written at this line must run on, or None if abreast is to choose."""
     name = _chosen.get() or config.DEVICE.get()
-    return None if name == AUTO else find(name)
+    if name not in _named:
+        _named[name] = find(name)
+    return _named[name]
 
 
 @public

@@ -57,6 +57,7 @@ class _Generator:
         self.untouched: set[Label] = set()
         """Labels at which no lane can be waiting yet, so that a jump need not blend."""
         self.fuel = self.out.slot(I64)
+        self.loop_depth = 0
 
     def module(self) -> str:
         out, function, finished = self.out, self.kernel.function, self.out.label()
@@ -96,6 +97,9 @@ class _Generator:
                 case Apply():
                     self.lanes.apply(statement)
                 case Load():
+                    # The outermost loop walks the data. Inner ones go over it again, or across it.
+                    if self.loop_depth == 1:
+                        self.accesses.prefetch(statement)
                     self.accesses.load(statement, mask)
                 case Store():
                     self.accesses.store(statement, mask)
@@ -191,7 +195,9 @@ class _Generator:
         if waiting:
             mask = out.load(mask.shape, waiting)
             out.store(mask.shape.zero(), waiting)
+        self.loop_depth += 1
         self.block(loop.body, mask, latch if waiting else after)
+        self.loop_depth -= 1
         out.start(latch)
         if waiting:
             self.only_if_any(out.load(mask.shape, waiting), after)

@@ -31,8 +31,8 @@ class _Program(Program):
 class CpuDevice(Device):
     name = "cpu"
 
-    def __init__(self) -> None:
-        self._processor = processor = toolchain.host()
+    def __init__(self, processor: toolchain.Processor) -> None:
+        self._processor = processor
         self.vector_bytes = processor.vector_bytes
         self.toolchain = f"{toolchain.VERSION} {processor}"
         self.description = (
@@ -45,3 +45,7 @@ class CpuDevice(Device):
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         return _Program(binary, kernel)
+
+
+def discover() -> list[Device]:
+    return [CpuDevice(toolchain.host())]

@@ -80,7 +80,7 @@ _code = functools.cache(_Code)
 
 
 class _Helpers:
-    """Native threads that Python never sees. They, and their mailboxes, last as long as the process."""
+    """Native threads that Python never sees. They and their mailboxes last until the exit."""
 
     def __init__(self) -> None:
         self.free = threading.Lock()

@@ -69,4 +69,4 @@ def _call(function: Any, *args: object) -> list[Any]:
     status, *results = function(*args)
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise InternalError(f"{function.__name__} failed with {status.name}")
-    return results
+    return list(results)

@@ -47,7 +47,7 @@ class Context:
         if self.inherited:
             raise DeviceError(
                 "CUDA cannot be used in a process that was forked after it started",
-                remedy='Start workers with multiprocessing\'s "spawn" method, or use the CPU in them.',
+                remedy='Start workers with multiprocessing\'s "spawn" method.',
             )
         checked(*cu.cuCtxPushCurrent(self._handle))
         try:

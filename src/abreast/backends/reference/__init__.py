@@ -61,3 +61,7 @@ class ReferenceDevice(Device):
 
     def build(self, kernel: Kernel) -> Program:
         return _Program(kernel)
+
+
+def discover() -> list[Device]:
+    return [ReferenceDevice()]

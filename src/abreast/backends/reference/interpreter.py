@@ -76,7 +76,7 @@ class _Interpreter:
     def read(self, value: Value, threads: Threads) -> HostArray:
         if isinstance(value, Const):
             return np.full(len(threads), value.value, value.type.dtype)
-        return self.values[value][threads]  # type: ignore[no-any-return]
+        return self.values[value][threads]
 
     def write(self, variable: Var, threads: Threads, values: HostArray) -> None:
         if variable not in self.values:
@@ -142,7 +142,7 @@ class _Interpreter:
         if apply.op is ops.THREAD_INDEX:
             return threads % self.kernel.threads
         if apply.op is ops.BLOCK_INDEX:
-            return threads // self.kernel.threads + self.first_block
+            return np.asarray(threads // self.kernel.threads + self.first_block)
         return apply.op.evaluate([self.read(arg, threads) for arg in apply.args], apply.result.type)
 
     def address(

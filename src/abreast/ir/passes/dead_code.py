@@ -17,6 +17,7 @@ from abreast.ir.nodes import (
     Label,
     Load,
     Loop,
+    Region,
     Scope,
     Statement,
     Value,
@@ -33,22 +34,40 @@ def remove_dead_code(function: Function) -> Function:
     return replace(function, body=sweeper.block(function.body))
 
 
+def _only_computes(part: Statement | Jump) -> bool:
+    """Whether a statement does nothing but give its results. A loop also may never end."""
+    if isinstance(part, If | Scope):
+        inside = (each for block in part.blocks() for each in walk(block))
+        harmless = (Apply, Load, Assume, If, Scope, Jump)
+        return not part.escapes() and all(isinstance(each, harmless) for each in inside)
+    return isinstance(part, Apply | Load | Assume)
+
+
 def _live_values(function: Function) -> set[Value]:
-    needs: dict[Value, list[Value]] = defaultdict(list)
-    pending: list[Value] = list(function.done.params)
-    for part in walk(function.body):
-        match part:
-            case Apply() | Load():
-                for result in results(part):
-                    needs[result] += operands(part)
-            case Jump(label, values) | Loop(values, label):
-                for param, value in zip(label.params, values, strict=True):
-                    needs[param].append(value)
-            case Assume():
-                pass
-            case _:
-                pending += operands(part)
+    needs: dict[Value | None, list[Value]] = defaultdict(list)
+    """What each value is computed from. Under None is what the function needs in any case."""
+
+    def visit(block: Block, purpose: Sequence[Value | None]) -> None:
+        for part in block.statements:
+            users = results(part) if _only_computes(part) else purpose
+            if isinstance(part, Loop):
+                passes(part.initial, part.head)
+            else:
+                for user in users:
+                    needs[user] += operands(part)
+            if isinstance(part, Region):
+                for inner in part.blocks():
+                    visit(inner, users)
+        if block.exit:
+            passes(block.exit.values, block.exit.target)
+
+    def passes(values: Sequence[Value], label: Label) -> None:
+        for param, value in zip(label.params, values, strict=True):
+            needs[param].append(value)
+
+    visit(function.body, [None])
     live: set[Value] = set()
+    pending = [*function.done.params, *needs[None]]
     while pending:
         if (value := pending.pop()) not in live:
             live.add(value)
@@ -78,7 +97,7 @@ class _Sweeper:
 
     def statement(self, statement: Statement) -> Statement | None:
         match statement:
-            case Apply() | Load() | Assume() if self.live.isdisjoint(results(statement)):
+            case _ if self.live.isdisjoint(results(statement)) and _only_computes(statement):
                 return None
             case If(condition, then, otherwise, done, span):
                 return If(

@@ -13,6 +13,7 @@ from abreast.ir.nodes import (
     FALSE,
     TRUE,
     Apply,
+    Assume,
     Block,
     Function,
     If,
@@ -25,32 +26,31 @@ from abreast.ir.nodes import (
 )
 from abreast.ir.rewriter import Rewriter
 
-MAX_COST = 16
+
+def flatten_branches(function: Function, max_cost: int = 16) -> Function:
+    """The default limit is about what a mispredicted branch costs."""
+    return _Flattener(max_cost).function(function)
 
 
-def flatten_branches(function: Function) -> Function:
-    return _Flattener().function(function)
-
-
-def _is_cheap_and_pure(region: If | Scope | Loop) -> bool:
-    cost = 0
+def _is_pure_within(region: If | Scope | Loop, budget: int) -> bool:
     for part in walk(Block((region,), None)):
-        if not isinstance(part, Apply | If | Scope | Jump):
+        if not isinstance(part, Apply | Assume | If | Scope | Jump):
             return False
-        cost += part.op.cost if isinstance(part, Apply) else 0
-        if cost > MAX_COST:
+        budget -= part.op.cost if isinstance(part, Apply) else 0
+        if budget < 0:
             return False
     return True
 
 
 class _Flattener(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, max_cost: int) -> None:
         super().__init__()
+        self.max_cost = max_cost
         self.arrivals: dict[Label, list[tuple[Value, tuple[Value, ...]]]] = defaultdict(list)
         """For each label, the condition under which each jump is taken, and its values."""
 
     def region(self, region: If | Scope | Loop) -> Sequence[Value]:
-        if region.escapes() or not _is_cheap_and_pure(region):
+        if region.escapes() or not _is_pure_within(region, self.max_cost):
             return super().region(region)
         return self.predicate_region(region, TRUE)[1]
 
@@ -71,16 +71,16 @@ class _Flattener(Rewriter):
         for taken, chosen in reversed(arrivals):
             completed = apply(ops.OR, completed, taken)
             values = tuple(apply(ops.SELECT, taken, *p) for p in zip(chosen, values, strict=True))
-        return completed if region.escapes() else entered, values
+        return completed, values
 
     def predicate(self, block: Block, reached: Value) -> None:
         for statement in block.statements:
-            if isinstance(statement, If | Scope):
+            if isinstance(statement, If | Scope) and statement.escapes():
                 reached, values = self.predicate_region(statement, reached)
                 if not statement.completes():
                     return
                 self.bind(statement.done.params, values)
-            else:
+            elif not isinstance(statement, Assume):
                 self.statement(statement)
         if block.exit:
             self.arrivals[block.exit.target].append((reached, self.each(block.exit.values)))

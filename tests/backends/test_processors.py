@@ -1,0 +1,74 @@
+"""The CPU back end, for other processors than the one that runs the tests."""
+
+import math
+import operator
+import platform
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from oracle import assert_same_bits
+
+import abreast as ab
+from abreast.backends.cpu import toolchain
+from abreast.backends.cpu.codegen import generate
+from abreast.backends.cpu.device import CpuDevice
+from abreast.runtime import registry
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+
+rng = np.random.default_rng(4)
+DATA, BYTES = rng.normal(size=1001).astype(np.float32), rng.integers(256, size=1001, dtype=np.uint8)
+
+
+def workload():
+    def element(i):
+        x, steps = DATA[i], 0
+        while abs(x) < 50 and steps < BYTES[i] // 9:
+            x, steps = x * 1.5 + math.exp(-x * x) + DATA[BYTES[i]], steps + 1
+        return np.floor(x) + i / (1 + steps) + i // (steps + 3)
+
+    values = ab.tabulate(element, len(DATA))
+    return values.numpy(), ab.reduce(operator.add, values, 0).numpy()
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    def pretend(device):
+        monkeypatch.setattr(registry, "chosen", lambda: device)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("processor", "register"),
+    [
+        (toolchain.Processor("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma"), "ymm"),
+        (toolchain.Processor("x86_64-unknown-linux-gnu", "znver4", "+avx512f,+avx512dq"), "zmm"),
+        (toolchain.Processor("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), ".4s"),
+    ],
+    ids=["avx2", "avx512", "neon"],
+)
+def test_code_is_vectorised_for(processor, register, pretend):
+    listings = []
+
+    class Lister(CpuDevice):
+        def build(self, kernel):
+            listings.append(toolchain.assembly(generate(kernel, processor), processor))
+            return super().build(kernel)
+
+    device = Lister(toolchain.host())
+    device.vector_bytes, device.toolchain = processor.vector_bytes, None
+    pretend(device)
+    workload()
+    assert len(listings) == 2
+    assert all(register in listing for listing in listings)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
+def test_a_processor_without_avx_or_fma_gives_the_same_bits(pretend):
+    with ab.on("cpu"):
+        expected = workload()
+    pretend(CpuDevice(toolchain.Processor(toolchain.host().triple, "x86-64", "+sse2")))
+    assert_same_bits(workload(), expected)

@@ -1,0 +1,73 @@
+"""Data moves when it is needed, and memory returns when its array dies."""
+
+import operator
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import abreast as ab
+from abreast import config
+
+DATA = np.ones(2**17)
+
+
+def test_an_array_is_uploaded_once_and_only_what_is_read_comes_back(remote, counted):
+    x = ab.asarray(DATA)
+    for _ in range(10):
+        ab.evaluate(y := x + 1, x * 2)
+    assert (counted.bytes_to_device, counted.bytes_to_host) == (DATA.nbytes, 0)
+    assert ab.reduce(operator.add, y, 0).item() == 2 * DATA.size
+    assert (counted.bytes_to_device, counted.bytes_to_host) == (DATA.nbytes, 8)
+
+
+def test_arrays_cross_between_devices(remote):
+    there = ab.asarray(DATA) + 1
+    with ab.on("cpu"):
+        here = there * 2
+    assert (here + there).numpy().min() == 6
+
+
+def test_memory_is_freed_when_its_array_is_unreferenced(device, counted):
+    x = ab.asarray(DATA) + 1
+    ab.evaluate(x)
+    assert counted.host_bytes + counted.device_bytes == DATA.nbytes
+    view = np.asarray(x)[5:]
+    del x
+    assert (counted.host_bytes, counted.device_bytes) == (DATA.nbytes, 0)
+    del view
+    assert counted.host_bytes == 0
+
+
+def test_host_memory_is_reused():
+    with ab.on("cpu"):
+        addresses = {ab.map(abs, DATA).numpy().ctypes.data for _ in range(10)}
+    assert len(addresses) == 1
+
+
+def test_a_dot_product_of_a_hundred_million_elements_allocates_no_array():
+    ones = ab.asarray(np.ones(10**8, np.float32), copy=False)
+    with ab.on("cpu"):
+        tracemalloc.start()
+        total = ab.reduce(operator.add, ab.map(operator.mul, ones, ones), 0).item()
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert total == 10**8
+    assert peak < 10**7
+
+
+def test_arrays_in_reference_cycles_make_room(remote, monkeypatch, counted):
+    limit = ab.stats().device_bytes + 3 * DATA.nbytes
+    monkeypatch.setattr(config.MEMORY_LIMIT, "get", lambda: limit)
+    for k in range(20):
+        cycle = [ab.tabulate(lambda i: i + k, DATA.size)]
+        cycle.append(cycle)
+        assert np.asarray(cycle[0])[0] == k
+        assert ab.stats().device_bytes <= limit
+
+
+def test_running_out_of_memory_is_an_error_that_leaves_no_trace(device, counted):
+    with pytest.raises(MemoryError, match="no room"):
+        ab.tabulate(lambda i: (np.uint8(0), i), 2**55)[0].numpy()
+    assert counted.host_bytes <= 0 and counted.device_bytes <= 0
+    assert ab.reduce(operator.add, np.ones(4), 0).item() == 4

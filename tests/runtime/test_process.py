@@ -1,0 +1,122 @@
+"""Threads, fork, exit and Ctrl-C."""
+
+import operator
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from oracle import python
+
+import abreast as ab
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+
+def test_any_thread_may_call_at_any_time(device):
+    size = 2000 if device == "reference" else 300_000
+    with ab.on(device):
+        shared = ab.tabulate(lambda i: i * 3, size)
+
+    def job(k):
+        with ab.on(device):
+            return ab.reduce(operator.add, ab.map(lambda v: v * k, shared), 0).item()
+
+    with ThreadPoolExecutor(8) as pool:
+        totals = list(pool.map(job, range(64)))
+    assert totals == [3 * k * sum(range(size)) for k in range(64)]
+
+
+def test_other_threads_run_while_a_kernel_does():
+    flag = np.zeros(1, np.int64)
+    borrowed = ab.asarray(flag, copy=False)
+
+    def wait_for_flag(_):
+        spins = 0
+        while not borrowed[0]:
+            spins += 1
+        return borrowed[0]
+
+    with ab.on("cpu"):
+        waiting = ab.tabulate(wait_for_flag, 1)
+    threading.Timer(0.5, flag.fill, [7]).start()
+    assert waiting.item() == 7
+
+
+@posix
+@pytest.mark.parametrize(
+    "job",
+    [
+        "ab.reduce(lambda a, b: a + b, (v & 1 for v in range(10**15)), 0)",
+        "ab.map(spin, [1])",
+        "ab.map(spin, [0] * 999 + [1])",
+    ],
+)
+def test_ctrl_c_stops_a_long_job_and_the_next_call_works(job):
+    script = f"""
+        import signal, abreast as ab
+        def spin(v):
+            while v & 1:
+                v += 2
+            return v
+        ab.configure(device="cpu", threads=4)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        job = {job}
+        for _ in range(2):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1)
+                job.numpy()
+            except KeyboardInterrupt:
+                print("stopped", ab.reduce(max, range(10**6), 0).item())
+    """
+    assert python(script).stdout == "stopped 999999\n" * 2
+
+
+@posix
+def test_a_forked_child_has_a_pool_of_its_own():
+    script = """
+        import os, abreast as ab
+        def work(): return ab.reduce(lambda a, b: a + b, (v % 10 for v in range(10**7)), 0).item()
+        ab.configure(device="cpu", threads=3)
+        work()
+        if (pid := os.fork()) == 0:
+            os._exit(work() // 10**6)
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), work())
+    """
+    assert python(script).stdout == "45 45000000\n"
+
+
+@posix
+@pytest.mark.parametrize("name", [device.name for device in ab.devices()[1:]])
+def test_a_forked_child_is_told_that_it_has_no_gpu(name):
+    script = """
+        import os, sys, abreast as ab
+        with ab.on(sys.argv[1]):
+            ab.evaluate(x := ab.map(abs, [-1]))
+        if os.fork() == 0:
+            try:
+                x.numpy()
+            except ab.DeviceError as error:
+                print(error.cause, ab.map(abs, [-2]).item(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert python(script, name).stdout.endswith("forked after it started 2\n")
+
+
+def test_exit_is_silent_with_work_unfinished(device):
+    script = """
+        import sys, threading, time, numpy as np, abreast as ab
+        ab.configure(device=sys.argv[1])
+        cycle = [ab.map(abs, np.ones(10**5)), ab.map(abs, [1]), ab.map(lambda i: (1, 2)[i], [5])]
+        ab.evaluate(cycle[0], cycle[2])
+        cycle.append(cycle)
+        def forever():
+            with ab.on("cpu"):
+                while True:
+                    ab.reduce(max, range(10**8), 0).item()
+        threading.Thread(target=forever, daemon=True).start()
+        time.sleep(0.5)
+    """
+    assert python(script, device).stderr == ""

@@ -112,6 +112,8 @@ def is_whole(z: Generic) -> Generic:
 
 def whole_power(base: Generic, count: Generic) -> Generic:
     result = type(base)(1)
+    if count == 2:
+        return result * (base * base)
     while count:
         result = select(count & 1, result * base, result)
         base, count = base * base, count >> 1

@@ -46,7 +46,8 @@ def tanh(z: Generic) -> Generic:
     odd = np.sinh(x)
     if abs(odd) > 1 / np.finfo(x.dtype).eps:
         imag = 4 * sine * cosine * np.exp(-2 * abs(x))
-        return compose(np.sign(x), select(np.isinf(x) & np.isnan(imag), 0, imag))
+        limit = select(np.isinf(x), compose(np.sign(x), 0), complex(np.nan, np.nan))
+        return select(np.isnan(imag), limit, compose(np.sign(x), imag))
     size = odd * odd + cosine * cosine
     real = odd * np.sqrt(1 + odd * odd) / size
     return compose(select(x == 0, x, real), select(y == 0, y, sine * cosine / size))
@@ -95,7 +96,7 @@ def arctanh(z: Generic) -> Generic:
     if _dwarfs_one(z):
         half_size = np.hypot(0.5 * x, 0.5 * y)
         real = select(np.isinf(z), 0, 0.25 * x / half_size / half_size)
-        imag = select(np.isnan(y), y, np.copysign(np.pi / 2, y))
+        imag = select(np.isnan(y) | np.isnan(half_size), np.nan, np.copysign(np.pi / 2, y))
     else:
         real = select(x == 0, 0, 0.25 * np.log1p(4 * x / ((1 - x) * (1 - x) + y * y)))
         imag = 0.5 * np.arctan2(2 * y, (1 - x) * (1 + x) - y * y)

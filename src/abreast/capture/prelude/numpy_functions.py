@@ -32,8 +32,6 @@ def where(condition: Generic, /, *choices: Generic) -> Generic:
 
 
 def _where(condition: Generic, chosen: Generic, otherwise: Generic) -> Generic:
-    if not (operands.is_number(chosen) and operands.is_number(otherwise)):
-        refuse("np.where chooses between numbers or rows", "Use `a if condition else b`.")
     return operands.typed(select(np.bool_(condition), chosen, otherwise))
 
 

@@ -5,6 +5,7 @@ All of this is decided while tracing, and leaves nothing behind but conversions.
 
 import numpy as np
 
+from abreast.capture import intrinsics
 from abreast.capture.intrinsics import refuse
 from abreast.capture.prelude.generic import Generic
 
@@ -58,7 +59,8 @@ def integer(x: Generic) -> Generic:
 
 
 def elementwise(function: Generic, *given: Generic) -> Generic:
+    """A function of numbers, applied to numbers and rows. An operand may be left out as None."""
     for x in given:
-        if isinstance(x, np.ndarray):
-            refuse("this function takes single numbers in device code", "Loop over the row.")
-    return function(*given)
+        if not (is_number(x) or isinstance(x, np.ndarray) or x is None):
+            refuse("this function takes numbers and rows in device code", "Loop over the items.")
+    return intrinsics.elementwise(function, *given)

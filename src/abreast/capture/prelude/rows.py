@@ -15,7 +15,13 @@ def as_row(a: Generic, axis: Generic = None) -> Generic:
         return (a,), _type_of(a)
     if isinstance(a, tuple):
         zeros = [_type_of(item)(0) for item in a]
-        return a, type(operands.promoted_zero(*zeros)) if a else np.float64
+        kind = type(operands.promoted_zero(*zeros)) if a else np.float64
+        return tuple(map(kind, a)), kind
+    if not isinstance(a, np.ndarray | list | range):
+        refuse(
+            "NumPy's reductions take a row, a tuple or a captured list in device code",
+            "Use Python's own sum, min, max, any or all.",
+        )
     return a, type(_sample(a))
 
 

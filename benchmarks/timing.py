@@ -39,15 +39,16 @@ def race(
                 entries.append(
                     (timing, functools.partial(_seconds, contestant, function, arguments()))
                 )
-    interleave(entries, rounds, pause)
+    interleave(entries, rounds, pause, rehearse=True)
     return timings
 
 
-def interleave(entries: Sequence[Entry], rounds: int, pause: float) -> None:
+def interleave(entries: Sequence[Entry], rounds: int, pause: float, rehearse: bool = False) -> None:
     """Measure each entry once a round, after one round of warm-up. Slow entries stop early.
 
-    The pause lets the last entry's worker threads stop spinning. Each round starts one entry later,
-    so that none is always first.
+    The pause lets the last entry's worker threads stop spinning. A rehearsal just before each
+    measurement gives every entry the processor's caches and its own threads awake, as they are in
+    a loop. Each round starts one entry later, so that none is always first.
     """
     for turn in range(1 + rounds):
         first = turn % max(len(entries), 1)
@@ -58,6 +59,8 @@ def interleave(entries: Sequence[Entry], rounds: int, pause: float) -> None:
             if pause:
                 time.sleep(pause)
             with _recording_failure(timing):
+                if rehearse:
+                    measure()
                 seconds = measure()
                 if turn:
                     timing.seconds.append(seconds)

@@ -4,6 +4,10 @@ import functools
 import warnings
 
 import numpy as np
+
+if not hasattr(np, "row_stack"):  # numba-cuda 0.30 needs it, and NumPy 2.5 has dropped it.
+    np.row_stack = np.vstack
+
 from numba import cuda, float32
 
 from benchmarks.contestants import Contestant, numba_scalars

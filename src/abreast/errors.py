@@ -25,6 +25,10 @@ class AbreastError(Exception):
         self.span = span
         self.remedy = remedy
 
+    def hide_frames(self) -> None:
+        """Leave out of the traceback all that it has passed through so far."""
+        self.__traceback__, self.__suppress_context__ = None, True
+
     def __str__(self) -> str:
         return "\n".join(str(part) for part in (self.cause, self.span, self.remedy) if part)
 
@@ -75,6 +79,9 @@ class InternalError(AbreastError):
     def __init__(self, cause: str, span: Span | None = None) -> None:
         super().__init__(cause, span, "This is a bug in abreast. Please report it.")
 
+    def hide_frames(self) -> None:
+        """They are what a report needs."""
+
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
     """Mark an entry point, whose errors show the caller's frames and not the compiler's."""
@@ -83,9 +90,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     def entry(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return function(*args, **kwargs)
-        except InternalError:
-            raise
         except AbreastError as error:
-            raise error.with_traceback(None) from None
+            error.hide_frames()
+            raise
 
     return entry

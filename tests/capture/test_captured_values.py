@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 import pytest
-from oracle import agrees, assert_same_bits
+from oracle import agrees, assert_same_bits, python
 
 import abreast as ab
 
@@ -147,3 +147,27 @@ def test_a_shadowed_builtin_is_respected(device):
         return v + 100
 
     agrees(lambda v: abs(v), XS)
+
+
+def test_functions_without_source_run(device):
+    up, down = eval("(lambda v: v + 1), (lambda v: v * v - 1 if v > 1 else -v)")
+    assert (ab.map(up, [2, 3]).tolist(), ab.map(down, [1, 3]).tolist()) == ([3, 4], [-1, 8])
+    assert ab.fromiter(eval("(i * j for i in range(3) for j in (1, 2))")).tolist() == [
+        0,
+        0,
+        1,
+        2,
+        2,
+        4,
+    ]
+
+
+def test_functions_from_a_pipe_a_command_line_and_a_doctest_run(tmp_path):
+    single = "import abreast as ab\ndef f(v):\n    return v * 2\nprint(ab.map(f, [1, 2]))\n"
+    looping = single.replace("    return", "    for _ in range(2): v += 1\n    return")
+    assert python(["-"], stdin=single).stdout == "[2 4]\n"
+    assert python(looping).stdout == "[6 8]\n"
+    assert "SourceError" in python(["-"], stdin=looping, check=False).stderr
+    lines = [("... " if line[0] == " " else ">>> ") + line for line in looping.splitlines()]
+    (tmp_path / "session.txt").write_text("\n".join([*lines, "[6 8]", ""]))
+    assert "3 passed" in python(["-m", "doctest", "-v", tmp_path / "session.txt"]).stdout

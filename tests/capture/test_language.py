@@ -206,6 +206,16 @@ def test_the_first_iteration_computes_in_the_types_that_python_would(device):
     agrees(logistic, FLOATS)
 
 
+def test_the_first_iteration_sees_the_types_that_python_would(device):
+    def floats_seen(n):
+        total, seen = 0, 0
+        for _ in range(n):
+            seen, total = seen + isinstance(total, float), total + 0.5
+        return seen
+
+    agrees(floats_seen, np.arange(4))
+
+
 def test_rows_have_lengths_shapes_and_items(device):
     def features(row):
         first, second = row[:2]

@@ -125,7 +125,7 @@ def test_a_write_to_an_enclosing_variable_is_refused_and_does_not_happen():
 def test_the_traceback_has_none_of_the_compilers_frames():
     with pytest.raises(ab.CompileError) as caught:
         ab.map(catches, XS)
-    assert [frame.name for frame in traceback.extract_tb(caught.tb)][1:] == ["entry"]
+    assert {frame.filename for frame in traceback.extract_tb(caught.tb)} == {__file__}
 
 
 def test_what_cannot_be_compiled_is_harmless_where_it_cannot_run(device):

@@ -1,5 +1,6 @@
 """Data moves when it is needed, and memory returns when its array dies."""
 
+import gc
 import operator
 import tracemalloc
 
@@ -56,8 +57,9 @@ def test_a_dot_product_of_a_hundred_million_elements_allocates_no_array():
     assert peak < 10**7
 
 
-def test_arrays_in_reference_cycles_make_room(remote, monkeypatch, counted):
-    limit = ab.stats().device_bytes + 3 * DATA.nbytes
+def test_arrays_in_reference_cycles_make_room(remote, monkeypatch):
+    limit = 3 * DATA.nbytes
+    gc.collect()
     monkeypatch.setattr(config.MEMORY_LIMIT, "get", lambda: limit)
     for k in range(20):
         cycle = [ab.tabulate(lambda i: i + k, DATA.size)]

@@ -46,7 +46,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
             operands = (*others, self) if reflected else (self, *others)
             return finished(recording, recording.map(function, operands))
 
-    return public(method)
+    return method
 
 
 def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:

@@ -23,10 +23,9 @@ from abreast.capture.generators import Goal, OpenGenerator
 from abreast.capture.specs import IndexSpec
 from abreast.capture.tracing import trace_call
 from abreast.capture.values import DType
-from abreast.errors import ConfigError, public
+from abreast.errors import ConfigError
 
 
-@public
 def fromiter(generator: Iterable[Any], /, dtype: Any = None) -> Any:
     """Return the flat array of a generator expression's elements, computed side by side.
 

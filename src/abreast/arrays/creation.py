@@ -9,10 +9,9 @@ from abreast.arrays.array import Array, owning
 from abreast.arrays.graph import Output, holding, share
 from abreast.arrays.recording import Recording
 from abreast.capture.values import DType
-from abreast.errors import ConfigError, public
+from abreast.errors import ConfigError
 
 
-@public
 def asarray(data: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Array:
     """Return `data` as an `Array`, which stays on a device between the steps that use it.
 

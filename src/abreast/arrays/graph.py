@@ -9,7 +9,7 @@ from typing import NamedTuple
 from abreast.backends.device import Device, HostArray
 from abreast.capture.reflection import DeviceArray
 from abreast.capture.tracing import Traced
-from abreast.capture.values import PARTS, DType
+from abreast.capture.values import DType
 from abreast.runtime.buffers import Buffer
 from abreast.span import Span
 
@@ -37,7 +37,7 @@ class Scalar(NamedTuple):
     @staticmethod
     def of(value: complex, dtype: DType) -> Scalar:
         number = dtype.type(value).item()
-        return Scalar(dtype, (number.real, number.imag)[: len(PARTS[dtype])])
+        return Scalar(dtype, (number.real, number.imag) if dtype.kind == "c" else (number,))
 
 
 class Call(NamedTuple):

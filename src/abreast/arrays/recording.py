@@ -43,12 +43,12 @@ _MAX_WEIGHT = 32
 
 
 class Recording:
-    """Opened by a `public` function. Any error of ours that has no place gets the user's line."""
+    """Opened by a function that the user calls. An error of ours with no place gets that line."""
 
     __slots__ = ("_borrowed", "_origin")
 
     def __init__(self) -> None:
-        frame = sys._getframe(3)
+        frame = sys._getframe(2)
         self._origin = Span(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno)
         self._borrowed: list[Buffer] = []
 
@@ -56,8 +56,9 @@ class Recording:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, AbreastError) and error.span is None:
-            error.span = self._origin
+        if isinstance(error, AbreastError):
+            error.span = error.span or self._origin
+            error.hide_frames()
 
     def array(self, data: object) -> Output:
         """Anything that can stand for an array. A range is computed where it is used."""

@@ -18,12 +18,11 @@ from abreast.capture.reflection import Reflector
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced, trace_call
 from abreast.capture.values import PARTS, DType
-from abreast.errors import ShapeError, TypingError, UnsupportedError, public
+from abreast.errors import ShapeError, TypingError, UnsupportedError
 
 DTypes = tuple[DType, ...]
 
 
-@public
 def reduce(function: Callable[[Any, Any], Any], array: Any, initial: Any, axis: None = None) -> Any:
     """Combine all the elements of an array, in order, into a 0-D array.
 

@@ -12,10 +12,9 @@ from abreast.arrays.array import Array, finished
 from abreast.arrays.graph import Shape
 from abreast.arrays.recording import Recording
 from abreast.capture.reflection import Reflector
-from abreast.errors import ConfigError, ShapeError, public
+from abreast.errors import ConfigError, ShapeError
 
 
-@public
 def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
     """Return the array of `function(x, y, ...)` for the elements of the arrays, broadcast together.
 
@@ -28,7 +27,6 @@ def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
         return finished(recording, recording.map(function, arrays))
 
 
-@public
 def tabulate(function: Callable[..., Any], shape: int | Sequence[int]) -> Any:
     """Return the array of `function(i, j, ...)` for every index of `shape`."""
     with Recording() as recording:
@@ -37,7 +35,6 @@ def tabulate(function: Callable[..., Any], shape: int | Sequence[int]) -> Any:
         return finished(recording, node)
 
 
-@public
 def map_rows(function: Callable[..., Any], matrix: Any) -> Any:
     """Return the array of `function(row)` for the rows of a matrix, each seen as a 1-D array."""
     with Recording() as recording:

@@ -83,6 +83,7 @@ def _of_number(ctx: Context, number: Number, name: str) -> Value | None:
         case "imag":
             return Number((*imaginary,) or (ir.Const.of(0, real.type),), number.weak)
         case "dtype":
+            ctx.inspected.add(real)
             return Known(number.dtype)
         case "view":
             return Native(lambda args, _: _reinterpret(ctx, number, args))

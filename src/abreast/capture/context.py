@@ -18,6 +18,8 @@ class Context(Builder, ABC):
         super().__init__()
         self.checks = checks
         """Whether indices and Python's integers are checked. Only the library goes without."""
+        self.inspected: set[ir.Value] = set()
+        """Values whose type the function has asked for, which leaves no trace in the IR."""
 
     @abstractmethod
     def call(

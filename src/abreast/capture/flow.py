@@ -109,7 +109,7 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value]) -> NoRet
         widened = functools.reduce(merging.unify, again.arrivals([body]).values(), template)
         if merging.signature(widened) == merging.signature(template):
             break
-        if peeled < _MAX_PEELED and _first_iteration_differs(entered, widened, body):
+        if peeled < _MAX_PEELED and _first_iteration_differs(ctx, body, entered, widened):
             state = step(state)
             template, peeled = merging.generalise(state), peeled + 1
         else:
@@ -120,10 +120,10 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value]) -> NoRet
     raise Leave(None)
 
 
-def _first_iteration_differs(before: Value, after: Value, body: ir.Block) -> bool:
+def _first_iteration_differs(ctx: Context, body: ir.Block, before: Value, after: Value) -> bool:
     """Whether `body` does anything with a number that changes type but convert it to that type."""
     if isinstance(before, tuple) and isinstance(after, tuple):
-        return any(map(_first_iteration_differs, before, after, [body] * len(before)))
+        return any(map(functools.partial(_first_iteration_differs, ctx, body), before, after))
     if not (isinstance(before, Number) and isinstance(after, Number)):
         return False
     if merging.signature(before) == merging.signature(after):
@@ -135,7 +135,7 @@ def _first_iteration_differs(before: Value, after: Value, body: ir.Block) -> boo
                 return True
             if part.result.type is not after.parts[0].type:
                 unconverted.add(part.result)
-    return False
+    return not ctx.inspected.isdisjoint(before.parts)
 
 
 def _early(block: ir.Block) -> ir.Block:

@@ -90,6 +90,7 @@ def _complex(ctx: Context, real: Value = ZERO, imag: Value | None = None) -> Val
 
 @_handles(type)
 def _type(ctx: Context, value: Value, /) -> Value:
+    ctx.inspected.update(merging.leaves(value))
     return Known(python_type(value))
 
 

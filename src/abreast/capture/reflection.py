@@ -71,8 +71,11 @@ class Reflector:
             return self._number(value, _NUMBERS[kind])
         if kind in _CONSTANT:
             return KnownSpec(value)
-        if isinstance(value, types.FunctionType) and not prelude.written_as(value):
-            return self._function(value)
+        if isinstance(value, types.FunctionType):
+            foreign = value.__module__ and value.__module__.startswith(("abreast.", "numpy"))
+            return (
+                KnownSpec(value) if foreign and prelude.written_as(value) else self._function(value)
+            )
         if kind is types.ModuleType and getattr(value, "__name__", "") in STABLE_MODULES:
             return KnownSpec(value)
         return self._other(value, reads)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from pathlib import Path
 
 import click
@@ -11,9 +10,6 @@ from rich.filesize import decimal
 
 from abreast.cli.output import json_option, open_console, print_json
 from abreast.runtime import disk_cache
-
-_OWN_NAME = re.compile(r"[0-9a-f]{32,}\.kernel(\.[0-9a-f]+)?")
-"""The user chooses the folder, and may keep other things there."""
 
 
 @click.command()
@@ -52,9 +48,8 @@ def _sizes() -> dict[Path, int]:
     """Another process may rename or delete an entry at any moment."""
     sizes = {}
     for path in disk_cache.entries():
-        if _OWN_NAME.fullmatch(path.name) and path.is_file():
-            with contextlib.suppress(FileNotFoundError):
-                sizes[path] = path.stat().st_size
+        with contextlib.suppress(FileNotFoundError):
+            sizes[path] = path.stat().st_size
     return sizes
 
 

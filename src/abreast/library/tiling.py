@@ -15,6 +15,7 @@ _BLOCKS_PER_CORE = 64
 """Enough for the cores to finish together, even where some elements cost far more than others."""
 _LEAST_COST = 200_000
 """Of a block that is worth another core's while, in additions."""
+_HIDDEN_BY_MEMORY = 32
 _WIDEST_ACCESS = 16
 _MAX_UNROLLED_SIZE = 1024
 
@@ -44,7 +45,7 @@ def tile(vector_bytes: int, work: Work, itemsizes: Sequence[int], reducing: bool
     run = 1 if work.loops else max(_WIDEST_ACCESS // min(itemsizes), 1) * (2 if reducing else 1)
     while run > 1 and (run * work.size > _MAX_UNROLLED_SIZE or run * max(itemsizes) > 64):
         run //= 2
-    return Tiling(128, run, 3, lockstep=False) if reducing else Tiling(256, run, 0, lockstep=False)
+    return Tiling(256, run, 3 if reducing else 0, lockstep=False)
 
 
 def steps_per_block(tiling: Tiling, work: Work, count: int, cores: int) -> int:
@@ -54,4 +55,7 @@ def steps_per_block(tiling: Tiling, work: Work, count: int, cores: int) -> int:
         # A loop may run for any time, so no share of such elements is too small to hand out.
         least = 1 if work.loops else _LEAST_COST // ((work.cost + 8) * tiling.step)
         steps = max(steps // (_BLOCKS_PER_CORE * cores), least)
+    elif work.loops or work.cost < _HIDDEN_BY_MEMORY:
+        # Further steps would only share out a block's fixed cost, which here does not matter.
+        steps = 1
     return 1 << min(max(steps - 1, 0).bit_length(), tiling.levels)

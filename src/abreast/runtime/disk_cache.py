@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from abreast import config
 
 FORMAT = b"abreast kernel 1\n"
 _SUFFIX = ".kernel"
+_OWN_NAME = re.compile(r"[0-9a-f]{64}\.kernel(\.[0-9a-f]+)?")
+"""The user chooses the folder, and may keep other things there."""
 
 
 def folder() -> Path | None:
@@ -26,7 +29,7 @@ def folder() -> Path | None:
 def entries() -> list[Path]:
     """The cache's files, with any that a killed process left half written."""
     found = folder()
-    return sorted(found.glob(f"*{_SUFFIX}*")) if found else []
+    return sorted(p for p in found.glob("*") if _OWN_NAME.fullmatch(p.name)) if found else []
 
 
 def load(key: str) -> bytes | None:

@@ -13,7 +13,7 @@ from abreast.runtime.compiler import program_for
 
 Argument = bool | int | float | Buffer
 
-_busy: set[Device] = set()
+_used: set[Device] = set()
 
 
 class Faulted(Exception):
@@ -27,20 +27,22 @@ class Launcher:
     def __init__(self, kernel: Kernel, device: Device) -> None:
         self._device, self._faults = device, kernel.faults
         self._program = program_for(kernel, device)
+        _used.add(device)
 
     def launch(self, blocks: int, args: Sequence[Argument]) -> None:
-        device = self._device
-        if device.memory:
-            leases = {arg: arg.lease(device) for arg in args if isinstance(arg, Buffer)}
-            given = [leases[arg].block if isinstance(arg, Buffer) else arg for arg in args]
-            _busy.add(device)
-        else:
-            given = [arg.host() if isinstance(arg, Buffer) else arg for arg in args]
+        device, held = self._device, []
+        given: list[object] = [*args]
+        for position, arg in enumerate(args):
+            if type(arg) is Buffer and device.memory:
+                held.append(lease := arg.lease(device))
+                given[position] = lease.block
+            elif type(arg) is Buffer:
+                given[position] = arg.host()
         counters.count_launch(device.name)
         if failure := self._program.launch(blocks, given, config.THREADS.get()):
             raise Faulted(self._faults[failure.fault], failure.details)
 
 
 def wait_for_devices() -> None:
-    for device in list(_busy):
+    for device in list(_used):
         device.synchronize()

@@ -26,6 +26,7 @@ _UNPOOLED_BELOW = 2**16
 """NumPy's own allocator is quicker for small host arrays."""
 
 
+@functools.lru_cache(maxsize=256)
 def _size_class(size: int) -> int:
     """Eight classes for each power of two, which wastes at most an eighth."""
     unit = max(1 << max(size.bit_length() - 4, 0), _SMALLEST)

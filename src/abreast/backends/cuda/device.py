@@ -124,7 +124,8 @@ class CudaDevice(Device):
         return _Program(binary, kernel, self._context, self.memory)
 
     def synchronize(self) -> None:
-        self._context.wait()
+        if not self._context.inherited:
+            self._context.wait()
 
 
 def devices() -> list[Device]:

@@ -8,6 +8,7 @@ array([ 2,  5, 10])
 import importlib
 from typing import TYPE_CHECKING
 
+import abreast.capture.tracing  # noqa: F401 (every way in starts by tracing)
 from abreast.errors import (
     AbreastError,
     CompileError,
@@ -79,7 +80,7 @@ _HOMES = {
     "synchronize": "arrays.execution",
     "tabulate": "arrays.skeletons",
 }
-"""Loaded on first use, so that a program pays nothing for the import until it runs something."""
+"""Each is loaded on first use, so that a program pays only for the parts that it uses."""
 
 
 def __getattr__(name: str) -> object:

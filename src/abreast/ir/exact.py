@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -40,15 +39,18 @@ def fma(a: Values, b: Values, c: Values) -> Values:
     # The error terms are exact only well away from overflow and underflow.
     tame = (abs(product) > 2.0**-900) & (np.max(np.abs([a, b, c, product]), axis=0) < 2.0**900)
     for i in np.flatnonzero(~plain & np.isfinite(c) & ~tame):
-        fused[i] = _round(Fraction(a[i]) * Fraction(b[i]) + Fraction(c[i]))
+        fused[i] = _fma_in_integers(a[i], b[i], c[i])
     return fused
 
 
-def _round(exact: Fraction) -> float:
+def _fma_in_integers(*operands: float) -> float:
+    """Python rounds a quotient of integers correctly."""
+    (a, a_unit), (b, b_unit), (c, c_unit) = (x.as_integer_ratio() for x in operands)
+    numerator = a * b * c_unit + c * a_unit * b_unit
     try:
-        return float(exact)
+        return numerator / (a_unit * b_unit * c_unit)
     except OverflowError:
-        return np.inf if exact > 0 else -np.inf
+        return np.inf if numerator > 0 else -np.inf
 
 
 def _two_sum(a: Values, b: Values) -> tuple[Values, Values]:

@@ -26,6 +26,7 @@ T = TypeVar("T")
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def node(cls: type[T]) -> type[T]:
     """An immutable record that is compared by identity."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would slowly compose one
     return dataclass(frozen=True, slots=True, eq=False, repr=False)(cls)
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from abreast import config
 from abreast.backends.device import Device, Program
@@ -66,6 +66,8 @@ def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program
 def _own_source() -> str:
     """A hash of abreast itself, so that no change to the compiler can meet a stale binary."""
     digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
+    for folder, _, names in sorted(os.walk(os.path.dirname(config.__file__))):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as source:
+                digest.update(source.read())
     return digest.hexdigest()

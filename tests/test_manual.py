@@ -1,0 +1,29 @@
+"""Every Python block of the README and the manual runs."""
+
+import re
+from pathlib import Path
+
+import pytest
+from oracle import python
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = [
+    pytest.param(block, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, block in enumerate(
+        re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+    )
+]
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_a_block_runs(block, tmp_path):
+    (tmp_path / "block.py").write_text(block, "utf-8")
+    assert python([tmp_path / "block.py"]).stderr == ""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -97,7 +97,7 @@ def test_a_loop_counter_stays_uniform_while_threads_leave_one_by_one():
     body = out.block(
         lambda: nodes.Jump(done, tuple(inline(out, inner, [out.apply(ops.THREAD_INDEX)])))
     )
-    strides = Uniformity(nodes.Function((), body, done)).stride
+    strides = Uniformity(nodes.Function((), body, done), threads=8).stride
     (loop,) = (part for part in nodes.walk(body) if isinstance(part, nodes.Loop))
     assert [strides(param) for param in loop.head.params] == [0, None]
     assert [strides(value) for value in body.exit.values] == [None, 2]
@@ -112,7 +112,7 @@ X, N = nodes.Var(F32), nodes.Var(I64)
         (nodes.Apply(nodes.Var(F32), ops.ADD, (X, N)), "wrong types"),
         (nodes.Apply(nodes.Var(I64), ops.SQRT, (N,)), "wrong types"),
         (nodes.Apply(nodes.Var(F32), ops.ABS, (nodes.Var(F32),)), "not visible"),
-        (nodes.Load((nodes.Var(F32),), nodes.Buffer(F32), N), "neither a parameter"),
+        (nodes.Load((nodes.Var(F32),), nodes.Buffer(F32), N), "not a parameter"),
         (nodes.Assume(N), "condition"),
         (nodes.Scope(nodes.Block((), nodes.Jump(nodes.Label())), nodes.Label()), "no enclosing"),
     ],

@@ -11,9 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from abreast.arrays import execution
-from abreast.arrays.graph import Handle, Node, Output, Recipe, holding, share
+from abreast.arrays.graph import Elementwise, Handle, Node, Output, holding, share
 from abreast.arrays.recording import Recording
 from abreast.backends.device import HostArray
+from abreast.capture.specs import Spec, TupleSpec
 from abreast.capture.values import Record, Value
 from abreast.errors import ConfigError, public
 
@@ -182,12 +183,19 @@ def owning(data: HostArray) -> Array:
 
 def finished(recording: Recording, node: Node) -> Any:
     """A recorded node's arrays, arranged in tuples as its function's results are."""
-    assert isinstance(node.state, Recipe)
+    assert isinstance(node.state, Elementwise)
     structure = node.state.call.traced.result
     recording.settle(node)
     if not isinstance(structure, tuple):
         return Array(Output(node))
     return _arranged(structure, (Array(Output(node, i)) for i in range(len(node.dtypes))))
+
+
+def assembled(element: Spec, outputs: Iterator[Output]) -> Any:
+    """The inverse of `Recording.columns`."""
+    if isinstance(element, TupleSpec):
+        return tuple([assembled(item, outputs) for item in element.items])
+    return Array(next(outputs))
 
 
 def _arranged(structure: Value, arrays: Iterator[Array]) -> Any:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from abreast import config
-from abreast.arrays import kernels
+from abreast.arrays import jobs
 from abreast.arrays.fusion import Fuser, Plan
-from abreast.arrays.graph import Elementwise, Failed, Node, Output, Ready, Recipe, Reduction
+from abreast.arrays.graph import Elementwise, Failed, Node, Output, Ready, Recipe
 from abreast.backends.device import Device
 from abreast.errors import public
-from abreast.library.tiling import steps_per_block
 from abreast.runtime import placement
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument, Faulted, wait_for_devices
@@ -67,16 +65,17 @@ def _input(output: Output) -> Buffer:
 
 def _run_recipe(node: Node, recipe: Recipe) -> Ready | Failed:
     whole = node if isinstance(recipe, Elementwise) else recipe.operands[0].node
-    fuser = Fuser(whole.shape, node.device, _input)
+    fuser, captured = Fuser(whole.shape, node.device, _input), []
+    algorithm: Callable[[jobs.Job], tuple[Buffer, ...]] = jobs.store
+    if isinstance(recipe, Elementwise):
+        step = fuser.compute(node, recipe)
+        plan, arguments = fuser.finish([(step, i) for i in range(len(node.dtypes))])
+    else:
+        plan, arguments = fuser.finish(map(fuser.source, recipe.operands))
+        algorithm, captured = recipe.algorithm, fuser.captured(recipe.call) if recipe.call else []
+    device = node.device or _place(node, whole.size, plan, arguments)
     try:
-        if isinstance(recipe, Elementwise):
-            step = fuser.compute(node, recipe)
-            buffers = _store(node, *fuser.finish((step, i) for i in range(len(node.dtypes))))
-        else:
-            plan, arguments = fuser.finish(map(fuser.source, recipe.operands))
-            buffers = _reduce(
-                node, recipe, whole.size, plan, arguments + fuser.captured(recipe.call)
-            )
+        buffers = algorithm(jobs.Job(device, whole.size, plan, arguments, captured, node.dtypes))
     except Faulted as faulted:
         return _failure(faulted, fuser.author_of(faulted.fault) or node)
     for fused in fuser.computed:
@@ -85,40 +84,9 @@ def _run_recipe(node: Node, recipe: Recipe) -> Ready | Failed:
 
 
 def _place(node: Node, count: int, plan: Plan, arguments: Sequence[Argument]) -> Device:
-    if node.device:
-        return node.device
     inputs = [argument for argument in arguments if isinstance(argument, Buffer)]
     output_bytes = node.size * sum(dtype.itemsize for dtype in node.dtypes)
-    return placement.place(inputs, count * kernels.work_of(plan).cost, output_bytes)
-
-
-def _store(node: Node, plan: Plan, arguments: list[Argument]) -> tuple[Buffer, ...]:
-    count = node.size
-    device = _place(node, count, plan, arguments)
-    outputs = tuple([Buffer.empty(count, dtype, device) for dtype in node.dtypes])
-    if count:
-        launcher, tiling, work = kernels.compiled(plan, None, device)
-        steps = steps_per_block(tiling, work, count, config.THREADS.get())
-        launcher.launch(-(-count // (steps * tiling.step)), [count, steps, *arguments, *outputs])
-    return outputs
-
-
-def _reduce(
-    node: Node, recipe: Reduction, count: int, plan: Plan, arguments: list[Argument]
-) -> tuple[Buffer, ...]:
-    device = _place(node, count, plan, arguments)
-    launcher, tiling, work = kernels.compiled(plan, recipe.call.traced, device)
-    arguments += [part for scalar in recipe.initial for part in scalar.parts]
-    steps = steps_per_block(tiling, work, count, config.THREADS.get())
-    partials: tuple[Buffer, ...] = ()
-    while True:
-        blocks = -(-count // (steps * tiling.step))
-        outputs = tuple([Buffer.empty(blocks, dtype, device) for dtype in node.dtypes])
-        resumed: list[Argument] = [bool(partials), *(partials or outputs)]
-        launcher.launch(blocks, [count, steps, *arguments, *resumed, *outputs])
-        if blocks == 1:
-            return outputs
-        count, steps, partials = blocks, 1 << tiling.levels, outputs
+    return placement.place(inputs, count * jobs.work_of(plan).cost, output_bytes)
 
 
 def _failure(faulted: Faulted, node: Node) -> Failed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from abreast.backends.device import Device, HostArray
 from abreast.capture.reflection import DeviceArray
@@ -55,10 +55,13 @@ class Elementwise(NamedTuple):
     space: Shape = ()
 
 
-class Reduction(NamedTuple):
-    call: Call
+class Collective(NamedTuple):
+    """Arrays that are made from all the elements of some operands of one shape, as a sum is."""
+
+    algorithm: Callable[[Any], tuple[Buffer, ...]]
+    """Launches the kernels for a `jobs.Job`, whose plan has an output for each operand."""
     operands: tuple[Output, ...]
-    initial: tuple[Scalar, ...]
+    call: Call | None = None
 
 
 class Ready(NamedTuple):
@@ -72,7 +75,7 @@ class Failed:
         self.error = error
 
 
-Recipe = Elementwise | Reduction
+Recipe = Elementwise | Collective
 
 
 class Node:

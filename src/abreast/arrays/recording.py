@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,9 @@ from abreast.arrays.graph import (
 )
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reflector
-from abreast.capture.specs import IndexSpec, ItemCallSpec, NumberSpec, Spec
+from abreast.capture.specs import IndexSpec, ItemCallSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced, trace_call
+from abreast.capture.values import DType
 from abreast.errors import AbreastError, DTypeError, OutOfMemoryError, ShapeError
 from abreast.ir.types import I64, MAX_SIZE, U64
 from abreast.runtime import registry
@@ -40,6 +41,13 @@ _MAX_SNAPSHOT = 2**18
 """Up to so many bytes are copied to keep a result lazy. Beyond, it is cheaper to run at once."""
 _MAX_WEIGHT = 32
 """So that a long Python loop becomes neither one huge kernel nor a deep recursion."""
+
+
+class Columns(NamedTuple):
+    outputs: tuple[Output, ...]
+    element: Spec
+    """What a function sees of one position: a number, or a tuple or record of them."""
+    shape: Shape
 
 
 class Recording:
@@ -75,16 +83,31 @@ class Recording:
             self._borrowed.append(execution.read(output))
         return output
 
+    def columns(self, data: object) -> Columns:
+        """An array, or a tuple of arrays of one shape, as the flat arrays that a pattern takes."""
+        if not isinstance(data, tuple) or all(map(_is_number, data)):
+            output = self.array(data)
+            return Columns((output,), NumberSpec(output.dtype), output.node.shape)
+        parts = [self.columns(item) for item in data]
+        if len(shapes := {part.shape for part in parts}) != 1:
+            cause = f"arrays of shapes {sorted(shapes)} cannot be taken together"
+            raise ShapeError(cause, remedy="Give arrays of one shape.")
+        spec = TupleSpec(tuple(part.element for part in parts))
+        return Columns(tuple(x for part in parts for x in part.outputs), spec, shapes.pop())
+
     def call(self, traced: Traced, reflector: Reflector) -> Call:
         captured = [x if isinstance(x, Real) else self.array(x) for x in reflector.arguments]
         return Call(traced, tuple(captured))
 
-    def node(self, shape: Shape, recipe: Recipe) -> Node:
-        node = Node(shape, recipe.call.traced.dtypes, recipe, registry.chosen(), self._origin)
+    def node(self, shape: Shape, recipe: Recipe, dtypes: tuple[DType, ...] = ()) -> Node:
+        """The dtypes are those that the recipe's function returns, unless they are given."""
+        dtypes = dtypes or (recipe.call.traced.dtypes if recipe.call else ())
+        node = Node(shape, dtypes, recipe, registry.chosen(), self._origin)
         if max((node.size, *shape)) > MAX_SIZE:
             cause = f"an array of shape {shape} is too large"
             raise OutOfMemoryError(cause, remedy="Keep it to 2**56 elements.")
-        inputs = {x.node for x in recipe.operands + recipe.call.captured if isinstance(x, Output)}
+        needed = recipe.operands + recipe.call.captured if recipe.call else recipe.operands
+        inputs = {x.node for x in needed if isinstance(x, Output)}
         node.weight = 1 + sum([other.weight for other in inputs])
         if node.weight > _MAX_WEIGHT:
             node.weight = 1
@@ -125,6 +148,10 @@ class Recording:
         else:
             for buffer in self._borrowed:
                 buffer.snapshot()
+
+
+def _is_number(data: object) -> bool:
+    return type(data) in WEAK_DTYPES or isinstance(data, np.number | np.bool_)
 
 
 def _scalar(number: Any) -> Scalar:

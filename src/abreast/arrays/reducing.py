@@ -9,16 +9,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import comprehensions, intake
+from abreast.arrays import comprehensions, intake, jobs
 from abreast.arrays.array import Array, owning
-from abreast.arrays.graph import Output, Reduction, Scalar
+from abreast.arrays.fusion import Plan
+from abreast.arrays.graph import Collective, Output, Scalar
+from abreast.arrays.kernels import Elements, Function, columns, compile_pattern
 from abreast.arrays.recording import Recording
+from abreast.backends.device import Device
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reflector
-from abreast.capture.specs import NumberSpec, Spec, TupleSpec
+from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced, trace_call
-from abreast.capture.values import PARTS, DType
+from abreast.capture.values import BOOL_, PARTS, DType
 from abreast.errors import ShapeError, TypingError, UnsupportedError
+from abreast.library.reduction import reduce_elements
+from abreast.library.tiling import tile
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Argument
 
 DTypes = tuple[DType, ...]
 
@@ -44,8 +51,9 @@ def reduce(function: Callable[[Any, Any], Any], array: Any, initial: Any, axis: 
         traced, results = _combiner(reflector.spec(function), first, elements, grouped)
         if operands[0].node.size:
             scalars = tuple(map(Scalar.of, starts, traced.dtypes))
+            algorithm = functools.partial(_reduce_whole, traced, scalars)
             node = recording.node(
-                (), Reduction(recording.call(traced, reflector), operands, scalars)
+                (), Collective(algorithm, operands, recording.call(traced, reflector))
             )
             recording.settle(node)
             totals = [_as(recording, Array(Output(node, i)), to) for i, to in enumerate(results)]
@@ -121,3 +129,27 @@ def _combiner(
         if later == results:
             return _Combiner(trace_call(function, (typed(working),) * 2, working), results)
         results = later
+
+
+def _reduce_whole(combine: Traced, initial: Sequence[Scalar], job: jobs.Job) -> tuple[Buffer, ...]:
+    kernel = _reducing(job.plan, combine, job.device)
+    given = [*job.arguments, *job.captured, *(part for scalar in initial for part in scalar.parts)]
+    count, steps = job.size, kernel.steps(job.size)
+    partials: tuple[Buffer, ...] = ()
+    while True:
+        outputs = job.empty(blocks := kernel.blocks(count, steps), job.dtypes)
+        resumed: list[Argument] = [bool(partials), *(partials or outputs)]
+        kernel.launcher.launch(blocks, [steps, count, *given, *resumed, *outputs])
+        if blocks == 1:
+            return outputs
+        count, steps, partials = blocks, 1 << kernel.tiling.levels, outputs
+
+
+@functools.lru_cache(maxsize=512)
+def _reducing(plan: Plan, combine: Traced, device: Device) -> jobs.Tiled:
+    dtypes, work = combine.dtypes, jobs.work_of(plan).then(combine.work)
+    tiling = tile(device.vector_bytes, work, jobs.itemsizes(plan, dtypes), reducing=True)
+    args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]
+    args += [Function(combine), TupleSpec(tuple(map(NumberSpec, dtypes))), NumberSpec(BOOL_)]
+    args += [columns(dtypes), columns(dtypes)]
+    return jobs.Tiled(compile_pattern(reduce_elements, args, tiling.threads, device), tiling, work)

@@ -12,10 +12,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from abreast.ir import ops
-from abreast.ir.analyses.access import shared_buffers, written_buffers
+from abreast.ir.analyses.access import touched_buffers, written_buffers
 from abreast.ir.nodes import (
     MAX_DETAILS,
     Apply,
+    Atomic,
     Barrier,
     Block,
     Buffer,
@@ -26,6 +27,7 @@ from abreast.ir.nodes import (
     Label,
     Load,
     Loop,
+    Report,
     Scope,
     Statement,
     Store,
@@ -50,6 +52,8 @@ class Dialect(NamedTuple):
     thread_index: str
     block_index: str
     barrier: str
+    atomic: str
+    """The name of the function for an `update` of a `type` in a `space`."""
     reinterpret: str
     float32_suffix: str
     """What turns the name of a function of doubles into that of floats."""
@@ -115,9 +119,9 @@ class _Printer:
             params.append(f"{dialect.pointer.format(element=element)} {name}")
             self.line(dialect.aligned.format(element=element, name=name))
         params.append(f"{dialect.pointer.format(element='i64')} report")
-        for buffer in shared_buffers(function):
-            array = f"{_stored(buffer.element)} {self.name(buffer)}[{buffer.shared_length}]"
-            self.line(f"{dialect.shared} {array};")
+        for buffer in (*touched_buffers(function, "shared"), *touched_buffers(function, "local")):
+            array = f"{_stored(buffer.element)} {self.name(buffer)}[{buffer.length}];"
+            self.line(f"{dialect.shared} {array}" if buffer.space == "shared" else array)
         self.block(function.body, function.done)
         entry = dialect.entry.format(threads=self.kernel.threads)
         heading = f"{entry} {ENTRY}(\n    " + ",\n    ".join(params) + ")\n{"
@@ -192,17 +196,25 @@ class _Printer:
             case Store(buffer, index, values):
                 for offset, value in enumerate(values):
                     self.line(f"{self.element(buffer, index, offset)} = {self.value(value)};")
-            case Check(condition, fault, details):
-                number = 1 + self.kernel.faults.index(fault)
-                notes = "".join(
-                    f" report[{i}] = {self.value(d)};" for i, d in enumerate(details, 1)
+            case Atomic(result, update, buffer, index, values):
+                name = self.dialect.atomic.format(
+                    update=update, type=result.type, space=buffer.space
                 )
-                report = f"if (claim(report, {number})) {{{notes} }}"
-                self.line(f"if (!{self.value(condition)}) {{ {report} return; }}")
+                args = [f"&{self.element(buffer, index, 0)}", *map(self.value, values)]
+                self.define(result, f"{name}({', '.join(args)})")
+            case Check(condition):
+                self.line(f"if (!{self.value(condition)}) {{ {self.report(statement)} return; }}")
+            case Report():
+                self.line(self.report(statement))
             case Barrier():
                 self.line(f"{self.dialect.barrier};")
             case If() | Scope() | Loop():
                 self.region(statement)
+
+    def report(self, failure: Check | Report) -> str:
+        details = enumerate(failure.details, 1)
+        notes = "".join(f" report[{i}] = {self.value(detail)};" for i, detail in details)
+        return f"if (claim(report, {1 + self.kernel.faults.index(failure.fault)})) {{{notes} }}"
 
     def element(self, buffer: Buffer, index: Value, offset: int) -> str:
         return f"{self.name(buffer)}[{self.value(index)}{f' + {offset}' if offset else ''}]"

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.ir.nodes import Kernel
+from abreast.ir.printer import show
 
 HostArray = np.ndarray[Any, Any]
 
@@ -78,12 +79,21 @@ class Device(ABC):
     """The width of its registers if a block's threads are lanes of a vector, and otherwise 0."""
     memory: Memory | None = None
     """None if it works in the host's."""
+    max_threads: int = 1024
+    max_shared_bytes: int = 48 * 1024
+    """For one block. The defaults are CUDA's, so that what runs on one device runs on all."""
+    strict_barriers: bool = False
+    """Whether even a thread that has returned or failed must still come to every barrier."""
     toolchain: str | None = None
     """Compiler, flags and hardware: all that a binary depends on. None if it has no binaries."""
 
     @abstractmethod
     def build(self, kernel: Kernel) -> Program:
         """Compile a kernel that has only primitive ops."""
+
+    def listing(self, kernel: Kernel) -> str:
+        """The code that `build` would compile, for people."""
+        return show(kernel.function)
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         """Load a program's `binary`. Of the kernel, only the parameters and threads are read."""

@@ -49,16 +49,21 @@ def subscript(ctx: Context, container: Value, index: Value) -> Value:
 
 
 def assign_item(ctx: Context, container: Value, index: Value, value: Value) -> None:
+    element = element_to_write(ctx, container, index)
+    parts = numbers.convert(ctx, value, element.dtype).parts
+    ctx.store(element.buffer, sequences.position(ctx, element), parts)
+
+
+def element_to_write(ctx: Context, container: Value, index: Value) -> View:
     if not (isinstance(container, View) and container.writable):
         ctx.unsupported(
             f"a device function cannot write to this {describe(container)}",
-            "Return the new value instead.",
+            "Return the new value instead. A kernel can write to the arrays that it is passed.",
         )
     element = _narrow(ctx, container, index if isinstance(index, tuple) else (index,))
     if element.shape:
         ctx.unsupported("a whole row cannot be assigned at once", "Assign its elements in a loop.")
-    parts = numbers.convert(ctx, value, element.dtype).parts
-    ctx.store(element.buffer, sequences.position(ctx, element), parts)
+    return element
 
 
 def _is_slice(index: Value) -> bool:

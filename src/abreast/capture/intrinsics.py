@@ -1,11 +1,24 @@
-"""What the kernel language has beyond Python and NumPy. These mean something only when traced."""
+"""What the kernel language has beyond Python and NumPy. Most of it runs only when traced."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
+
 from abreast.errors import UnsupportedError
+from abreast.ir import exact
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once, in the type to which NumPy would promote the three."""
+    return exact.fma(*np.array([[a], [b], [c]], np.result_type(a, b, c)))[0]
+
+
+def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen if condition else otherwise` with both sides computed, so that nothing branches."""
+    return np.result_type(chosen, otherwise).type(chosen if condition else otherwise)
 
 
 def _intrinsic(name: str) -> Callable[..., Any]:
@@ -15,12 +28,6 @@ def _intrinsic(name: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     return function
 
-
-fma = _intrinsic("fma")
-"""fma(a, b, c) is a * b + c, rounded once."""
-
-select = _intrinsic("select")
-"""select(condition, a, b) is `a if condition else b`, but computes both and never branches."""
 
 primitive = _intrinsic("primitive")
 """primitive(op, *operands) applies an op of the IR, with no promotion and no checks."""
@@ -48,6 +55,16 @@ barrier = _intrinsic("barrier")
 
 shared_array = _intrinsic("shared_array")
 """shared_array(shape, dtype) is an array that the threads of one block share."""
+
+local_array = _intrinsic("local_array")
+"""local_array(shape, dtype) is an array of each thread's own."""
+
+atomic = _intrinsic("atomic")
+"""atomic(name, array, index, *values) updates an element, and returns what it held before.
+
+The names are "add", "min", "max", "and", "or", "xor", "exchange" and "compare_exchange", which
+takes the expected value first. Floats have only "add" and the last two.
+"""
 
 load_pair = _intrinsic("load_pair")
 """load_pair(row, i) is (row[i], row[i + 1]), read in one access from a contiguous row."""

@@ -244,12 +244,37 @@ def _barrier(ctx: Context) -> Value:
     return NONE
 
 
-@_handles(intrinsics.shared_array)
-def _shared_array(ctx: Context, shape: tuple[Known, ...], dtype: Value) -> Value:
-    element, lengths = numbers.known_dtype(ctx, dtype), [length.value for length in shape]
-    buffer = ir.Buffer(PARTS[element][0], "shared", math.prod(lengths) * len(PARTS[element]))
+def _new_array(space: ir.Space, ctx: Context, shape: Value, dtype: Value) -> Value:
+    element = numbers.known_dtype(ctx, dtype)
+    given = [numbers.constant_of(n) for n in (shape if isinstance(shape, tuple) else (shape,))]
+    lengths = [int(length) for length in given if isinstance(length, int) and length > 0]
+    if not lengths or len(lengths) < len(given):
+        ctx.unsupported(
+            f"the shape of a {space} array must be positive whole numbers, known before the launch",
+            "Use literals, captured integers and simt.blockDim.",
+        )
+    size: int = math.prod([len(PARTS[element]), *lengths])
+    buffer = ir.Buffer(PARTS[element][0], space, space, size)
     view = sequences.contiguous(ctx, buffer, element, [ir.Const(n, I64) for n in lengths])
     return replace(view, writable=True)
+
+
+NATIVES[intrinsics.shared_array] = functools.partial(_new_array, "shared")
+NATIVES[intrinsics.local_array] = functools.partial(_new_array, "local")
+
+
+@_handles(intrinsics.atomic)
+def _atomic(ctx: Context, update: Known, array: Value, index: Value, *values: Value) -> Value:
+    element = indexing.element_to_write(ctx, array, index)
+    dtype, space = element.dtype, element.buffer.space
+    kinds = "iuf" if update.value in ("add", "exchange", "compare_exchange") else "iu"
+    if dtype.kind not in kinds or dtype.itemsize < 4 or space == "local":
+        ctx.mistyped(
+            f"there is no atomic {update.value} for a {space} array of {dtype}",
+            "Use an argument or a shared array, of 32- or 64-bit numbers.",
+        )
+    operands = [numbers.convert(ctx, value, element.dtype).value for value in values]
+    return Number((ctx.atomic(update.value, element.buffer, element.offset, operands),))
 
 
 @_handles(intrinsics.load_pair)

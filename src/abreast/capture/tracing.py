@@ -42,12 +42,12 @@ def flatten(value: Value) -> tuple[Number, ...]:
     return (value,)
 
 
-class _Outcome(NamedTuple):
+class Outcome(NamedTuple):
     function: ir.Function
     result: Value
 
 
-def trace(body: Callable[[FunctionTracer], Value], *, checks: bool) -> _Outcome:
+def trace(body: Callable[[FunctionTracer], Value], *, checks: bool) -> Outcome:
     """Make a function of whatever `body` declares, computes and returns."""
     tracer, results = FunctionTracer(checks), []
 
@@ -63,7 +63,7 @@ def trace(body: Callable[[FunctionTracer], Value], *, checks: bool) -> _Outcome:
         raise UnsupportedError(cause, None, "Split it, or flatten it into loops.") from None
     if block.exit is None:
         raise _certain_error(block)
-    return _Outcome(ir.Function(tuple(tracer.params), block, block.exit.target), results[0])
+    return Outcome(ir.Function(tuple(tracer.params), block, block.exit.target), results[0])
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,6 +12,7 @@ from abreast.ir.nodes import (
     FALSE,
     TRUE,
     Apply,
+    Atomic,
     Block,
     Buffer,
     Check,
@@ -24,6 +25,7 @@ from abreast.ir.nodes import (
     Scope,
     Statement,
     Store,
+    Update,
     Value,
     Var,
 )
@@ -77,6 +79,11 @@ class Builder:
 
     def store(self, buffer: Buffer, index: Value, values: Sequence[Value]) -> None:
         self.statements.append(Store(buffer, index, tuple(values), self.span))
+
+    def atomic(self, update: Update, buffer: Buffer, index: Value, values: Sequence[Value]) -> Var:
+        before = Var(buffer.element)
+        self.statements.append(Atomic(before, update, buffer, index, tuple(values), self.span))
+        return before
 
     def check(self, condition: Value, fault: Fault, details: Sequence[Value] = ()) -> None:
         if condition != TRUE:

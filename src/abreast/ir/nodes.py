@@ -12,7 +12,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -65,13 +65,18 @@ TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
 ZERO, ONE = Const(0, I64), Const(1, I64)
 
 
+Space = Literal["global", "shared", "local"]
+
+
 @node
 class Buffer:
-    """A flat run of elements: a kernel's argument, or memory that a block's threads share."""
+    """A flat run of elements: a kernel's argument, a block's shared memory, or a thread's own."""
 
     element: Type
     name: str = ""
-    shared_length: int | None = None
+    space: Space = "global"
+    length: int = 0
+    """Unless it is global. Such a buffer is no parameter, and starts with any contents."""
 
 
 @node
@@ -115,11 +120,36 @@ class Store:
     span: Span | None = None
 
 
+Update = Literal["add", "min", "max", "and", "or", "xor", "exchange", "compare_exchange"]
+
+
+@node
+class Atomic:
+    """Update an element of 32 or 64 bits in one step, and give what it held. It orders nothing."""
+
+    result: Var
+    update: Update
+    buffer: Buffer
+    index: Value
+    values: tuple[Value, ...]
+    """The operand. For "compare_exchange", the bits that are expected come first."""
+    span: Span | None = None
+
+
 @node
 class Check:
     """Unless `condition` holds, report `fault` and abandon the launch."""
 
     condition: Value
+    fault: Fault
+    details: tuple[Value, ...] = ()
+    span: Span | None = None
+
+
+@node
+class Report:
+    """Report `fault`, and go on. The launch's results will not be used."""
+
     fault: Fault
     details: tuple[Value, ...] = ()
     span: Span | None = None
@@ -228,7 +258,8 @@ class Loop(Region):
         return self.head, self.done
 
 
-Statement = Apply | Load | Store | Check | Assume | Barrier | If | Scope | Loop
+Access = Load | Store | Atomic
+Statement = Apply | Access | Check | Report | Assume | Barrier | If | Scope | Loop
 
 
 @node
@@ -248,10 +279,12 @@ class Kernel:
     threads: int
     faults: tuple[Fault, ...]
     """A device reports a fault by its position here, which no pass changes."""
+    lanes: int
+    """How many threads a vector device runs in lockstep: a power of two, at most 64."""
 
     @staticmethod
-    def of(function: Function, threads: int) -> Kernel:
-        return Kernel(function, threads, faults_of(function))
+    def of(function: Function, threads: int, lanes: int = 0) -> Kernel:
+        return Kernel(function, threads, faults_of(function), lanes or threads)
 
 
 def fresh(like: Iterable[Value]) -> Label:
@@ -271,7 +304,7 @@ def walk(block: Block) -> Iterator[Statement | Jump]:
 
 
 def faults_of(function: Function) -> tuple[Fault, ...]:
-    return tuple({s.fault: None for s in walk(function.body) if isinstance(s, Check)})
+    return tuple({s.fault: None for s in walk(function.body) if isinstance(s, Check | Report)})
 
 
 def operands(statement: Statement | Jump) -> tuple[Value, ...]:
@@ -283,10 +316,12 @@ def operands(statement: Statement | Jump) -> tuple[Value, ...]:
             return statement.values
         case Load():
             return (statement.index,)
-        case Store():
+        case Store() | Atomic():
             return (statement.index, *statement.values)
         case Check():
             return (statement.condition, *statement.details)
+        case Report():
+            return statement.details
         case If() | Assume():
             return (statement.condition,)
         case Loop():
@@ -297,7 +332,7 @@ def operands(statement: Statement | Jump) -> tuple[Value, ...]:
 def results(statement: Statement) -> tuple[Var, ...]:
     """The values that a statement makes visible to those after it."""
     match statement:
-        case Apply():
+        case Apply() | Atomic():
             return (statement.result,)
         case Load():
             return statement.results

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from abreast.ir.nodes import (
     Apply,
     Assume,
+    Atomic,
     Barrier,
     Block,
     Buffer,
@@ -20,6 +21,7 @@ from abreast.ir.nodes import (
     Label,
     Load,
     Loop,
+    Report,
     Scope,
     Statement,
     Store,
@@ -39,7 +41,9 @@ def fingerprint(kernel: Kernel) -> str:
     Names, source places and the wording of faults are left out: none reaches machine code.
     """
     text = _Printer(kernel.function, annotated=False).text()
-    return hashlib.sha256(f"{kernel.threads} threads\n{text}".encode()).hexdigest()
+    return hashlib.sha256(
+        f"{kernel.threads} threads {kernel.lanes} lanes\n{text}".encode()
+    ).hexdigest()
 
 
 class _Printer:
@@ -66,8 +70,8 @@ class _Printer:
         if value not in self.names:
             hint = f"{value.name}." if self.annotated and value.name else ""
             self.names[value] = f"%{hint}{len(self.names)}"
-            if isinstance(value, Buffer) and value.shared_length is not None:
-                self.names[value] += f"<shared {value.shared_length} {value.element}>"
+            if isinstance(value, Buffer) and value.space != "global":
+                self.names[value] += f"<{value.space} {value.length} {value.element}>"
         return self.names[value]
 
     def list(self, values: Iterable[Value]) -> str:
@@ -80,6 +84,10 @@ class _Printer:
 
     def label(self, label: Label) -> str:
         return self.labels.setdefault(label, f"L{len(self.labels)}")
+
+    def fault(self, fault: Fault) -> str:
+        number = self.faults.setdefault(fault, len(self.faults))
+        return fault.exception.__name__ if self.annotated else f"fault {number}"
 
     def block(self, block: Block, indent: str) -> None:
         for statement in block.statements:
@@ -98,10 +106,13 @@ class _Printer:
                 line(f"{self.declare(results)} = {self.name(buffer)}[{self.name(index)}]")
             case Store(buffer, index, values):
                 line(f"{self.name(buffer)}[{self.name(index)}] = {self.list(values)}")
+            case Atomic(result, update, buffer, index, values):
+                element = f"{self.name(buffer)}[{self.name(index)}]"
+                line(f"{self.declare([result])} = atomic {update}({element}, {self.list(values)})")
             case Check(condition, fault, details):
-                number = self.faults.setdefault(fault, len(self.faults))
-                raised = fault.exception.__name__ if self.annotated else f"fault {number}"
-                line(f"check {self.name(condition)} else {raised}({self.list(details)})")
+                line(f"check {self.name(condition)} else {self.fault(fault)}({self.list(details)})")
+            case Report(fault, details):
+                line(f"report {self.fault(fault)}({self.list(details)})")
             case Assume(condition):
                 line(f"assume {self.name(condition)}")
             case Barrier():

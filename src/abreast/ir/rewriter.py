@@ -9,6 +9,7 @@ from abreast.ir.builder import Builder
 from abreast.ir.nodes import (
     Apply,
     Assume,
+    Atomic,
     Barrier,
     Block,
     Buffer,
@@ -19,6 +20,7 @@ from abreast.ir.nodes import (
     Label,
     Load,
     Loop,
+    Report,
     Scope,
     Statement,
     Store,
@@ -72,16 +74,22 @@ class Rewriter:
     def apply(self, op: Op, args: tuple[Value, ...], type: Type) -> Value:
         return self.out.apply(op, *args, type=type)
 
+    def address(self, buffer: Buffer, index: Value) -> tuple[Buffer, Value]:
+        return self.buffers.get(buffer, buffer), self.value(index)
+
     def statement(self, statement: Statement) -> None:
         match statement:
             case Apply(result, op, args):
                 self.values[result] = self.apply(op, self.each(args), result.type)
             case Load(results, buffer, index):
-                buffer = self.buffers.get(buffer, buffer)
-                self.bind(results, self.out.load(buffer, self.value(index), len(results)))
+                self.bind(results, self.out.load(*self.address(buffer, index), len(results)))
             case Store(buffer, index, values):
-                buffer = self.buffers.get(buffer, buffer)
-                self.out.store(buffer, self.value(index), self.each(values))
+                self.out.store(*self.address(buffer, index), self.each(values))
+            case Atomic(result, update, buffer, index, values):
+                at = self.address(buffer, index)
+                self.values[result] = self.out.atomic(update, *at, self.each(values))
+            case Report(details=details):
+                self.out.statements.append(replace(statement, details=self.each(details)))
             case Check(condition, fault, details):
                 self.out.check(self.value(condition), fault, self.each(details))
             case Assume(condition):

@@ -10,6 +10,7 @@ from abreast.ir.nodes import (
     MAX_DETAILS,
     Apply,
     Assume,
+    Atomic,
     Block,
     Buffer,
     Check,
@@ -78,9 +79,14 @@ class _Verifier:
         match statement:
             case Apply():
                 self.require(_well_typed(statement), f"{statement.op} is given the wrong types")
-            case Load(values, buffer, index) | Store(buffer, index, values):
-                known = buffer in visible or buffer.shared_length is not None
-                self.require(known, "a buffer is neither a parameter nor shared")
+            case (
+                Load(buffer=buffer, index=index)
+                | Store(buffer, index)
+                | Atomic(_, _, buffer, index)
+            ):
+                values = (*results(statement), *operands(statement)[1:])
+                known = buffer in visible or buffer.space != "global"
+                self.require(known, "a global buffer is not a parameter")
                 self.typed([index], [I64], "an index")
                 self.typed(values, [buffer.element] * len(values), "a buffer's elements")
             case Check(condition, _, details):

@@ -1,13 +1,25 @@
 """Producing a job's elements from their positions in C order."""
 
+from typing import NamedTuple
+
 from abreast.capture.intrinsics import assume, thread_index
 from abreast.capture.prelude.generic import Generic
 
 
-def produce(streams: Generic, element: Generic, first: Generic, run: int) -> Generic:
+class Source(NamedTuple):
+    """The elements that a pattern works on, each a tuple of numbers."""
+
+    size: int
+    streams: Generic
+    """The arrays that are read at an element's position."""
+    element: Generic
+    """element(position, items of the streams)."""
+
+
+def produce(source: Source, first: Generic, run: int) -> Generic:
     """`run` neighbouring elements. All is read before anything is computed, so loads can merge."""
-    items = [[stream[first + k] for stream in streams] for k in range(run)]
-    return [element(first + k, items[k]) for k in range(run)]
+    items = [[stream[first + k] for stream in source.streams] for k in range(run)]
+    return [source.element(first + k, items[k]) for k in range(run)]
 
 
 def unravel(position: Generic, shape: Generic) -> Generic:

@@ -2,15 +2,15 @@
 
 from abreast.capture.intrinsics import block_index, thread_index
 from abreast.capture.prelude.generic import Generic
-from abreast.library.elements import produce
+from abreast.library.elements import Source, produce
 from abreast.library.tiling import Tiling
 
 
-def store_elements(
-    tiling: Tiling, count: int, steps: int, streams: Generic, element: Generic, outputs: Generic
-) -> None:
+def store_elements(tiling: Tiling, steps: int, source: Source, outputs: Generic) -> None:
+    count = source.size
+
     def store(first: int, run: int) -> None:
-        results = produce(streams, element, first, run)
+        results = produce(source, first, run)
         for part, output in enumerate(outputs):
             for k, result in enumerate(results):
                 output[first + k] = result[part]

@@ -15,16 +15,14 @@ from abreast.capture.intrinsics import (
     thread_index,
 )
 from abreast.capture.prelude.generic import Generic
-from abreast.library.elements import produce
+from abreast.library.elements import Source, produce
 from abreast.library.tiling import Tiling
 
 
 def reduce_elements(
     tiling: Tiling,
-    count: int,
     steps: int,
-    streams: Generic,
-    element: Generic,
+    source: Source,
     combine: Generic,
     initial: Generic,
     resuming: bool,
@@ -35,11 +33,11 @@ def reduce_elements(
 
     Later launches are `resuming`: they reduce the `partials` that the one before left.
     """
-    start = block_index() * steps * tiling.step
+    count, start = source.size, block_index() * steps * tiling.step
     share = min(count - start, steps * tiling.step)
 
     def produced(position: int) -> Generic:
-        return produce(streams, element, position, 1)[0]
+        return produce(source, position, 1)[0]
 
     def resumed(position: int) -> Generic:
         return [partial[position] for partial in partials]
@@ -48,7 +46,7 @@ def reduce_elements(
         """The total of one thread's run. Past the end there is none, and any value will do."""
         first = start + offset
         if not resuming and first <= count - tiling.run:
-            return _whole_branch(produce(streams, element, first, tiling.run), combine)
+            return _whole_branch(produce(source, first, tiling.run), combine)
         if first >= count:
             return initial
         if tiling.run == 1 or resuming:

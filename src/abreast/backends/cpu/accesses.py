@@ -27,7 +27,7 @@ class Accesses:
     def prefetch(self, load: Load) -> None:
         """Ask for what follows a contiguous load. That reads a fifth more a second than without."""
         out, width = self.out, len(load.results)
-        if self.lanes.stride(load.index) == width and load.buffer.shared_length is None:
+        if self.lanes.stride(load.index) == width and load.buffer.space == "global":
             (pointer,) = self._addresses(load.buffer, self.lanes.held(load.index), 1)
             for line in range(0, self.lanes.count * width * load.buffer.element.size, _CACHE_LINE):
                 ahead = out.offset(pointer, "i8", _PREFETCH_DISTANCE + line)

@@ -11,13 +11,15 @@ from collections.abc import Sequence
 
 from abreast.backends.cpu import pool
 from abreast.backends.cpu.accesses import Accesses, stored_as
+from abreast.backends.cpu.atomics import update_atomically
 from abreast.backends.cpu.lanes import Lanes
 from abreast.backends.cpu.toolchain import Processor
 from abreast.backends.cpu.writer import I64, POINTER, Operand, Shape, Writer
 from abreast.ir import ops
-from abreast.ir.analyses.access import shared_buffers
+from abreast.ir.analyses.access import touched_buffers
 from abreast.ir.nodes import (
     Apply,
+    Atomic,
     Block,
     Buffer,
     Check,
@@ -63,10 +65,8 @@ class _Generator:
         out, function, finished = self.out, self.kernel.function, self.out.label()
         for position, param in enumerate(function.params):
             self.parameter(param, out.offset(_ARGS, "i64", position))
-        for buffer in shared_buffers(function):
-            self.accesses.pointers[buffer] = out.slot(
-                f"[{buffer.shared_length} x {stored_as(buffer)}]"
-            )
+        for buffer in touched_buffers(function, "shared"):
+            self.accesses.pointers[buffer] = out.slot(f"[{buffer.length} x {stored_as(buffer)}]")
         out.store(out.load(I64, self.field(pool.FUEL)), self.fuel)
         self.block(function.body, self.lanes.full, finished)
         out.start(finished)
@@ -103,6 +103,8 @@ class _Generator:
                     self.accesses.load(statement, mask)
                 case Store():
                     self.accesses.store(statement, mask)
+                case Atomic():
+                    update_atomically(self.accesses, statement, mask)
                 case Check():
                     self.check(statement, mask)
                 case If() | Scope() | Loop():

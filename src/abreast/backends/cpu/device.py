@@ -43,6 +43,9 @@ class CpuDevice(Device):
         source = generate(kernel, self._processor)
         return _Program(toolchain.compile_object(source, self._processor), kernel)
 
+    def listing(self, kernel: Kernel) -> str:
+        return toolchain.assembly(generate(kernel, self._processor), self._processor)
+
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         return _Program(binary, kernel)
 

@@ -33,7 +33,7 @@ class Lanes:
     def __init__(self, out: Writer, kernel: Kernel, processor: Processor) -> None:
         self.out = out
         self.count = kernel.threads
-        self.uniformity = Uniformity(kernel.function)
+        self.uniformity = Uniformity(kernel.function, kernel.threads)
         self.stride = self.uniformity.stride
         self.full = Shape(f"i{self.count}").constant(-1)
         self.registers: dict[Value, Operand] = {}

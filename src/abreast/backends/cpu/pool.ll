@@ -3,8 +3,8 @@
 ;
 ; A kernel is `i64 (ptr args, i64 block, ptr worker)`. It returns 0, or 1 + the number of a fault.
 
-; kernel, args, blocks, next block, stop, fault, details
-%Job = type { ptr, ptr, i64, i64, i64, i64, [4 x i64] }
+; kernel, args, blocks, next block, stop, fault, details, how many blocks to take at once
+%Job = type { ptr, ptr, i64, i64, i64, i64, [4 x i64], i64 }
 
 ; fuel, refuel, details, job, the caller's Python thread state, when to look for signals, how often
 %Worker = type { i64, ptr, [4 x i64], ptr, ptr, i64, i64 }
@@ -92,9 +92,15 @@ entry:
   %blocks = load i64, ptr %blocks.at
   %next.at = getelementptr %Job, ptr %job, i32 0, i32 3
   %stop.at = getelementptr %Job, ptr %job, i32 0, i32 4
+  %grain.at = getelementptr %Job, ptr %job, i32 0, i32 7
+  %grain = load i64, ptr %grain.at
   br label %take
 take:
-  %block = atomicrmw add ptr %next.at, i64 1 monotonic
+  %first = atomicrmw add ptr %next.at, i64 %grain monotonic
+  %end = add i64 %first, %grain
+  br label %begin
+begin:
+  %block = phi i64 [ %first, %take ], [ %following, %advance ]
   %stop = load atomic i64, ptr %stop.at monotonic, align 8
   %exists = icmp slt i64 %block, %blocks
   %wanted = icmp eq i64 %stop, 0
@@ -103,7 +109,11 @@ take:
 run:
   %fault = call i64 %kernel(ptr %args, i64 %block, ptr %worker)
   %fine = icmp eq i64 %fault, 0
-  br i1 %fine, label %take, label %claim
+  br i1 %fine, label %advance, label %claim
+advance:
+  %following = add i64 %block, 1
+  %more = icmp slt i64 %following, %end
+  br i1 %more, label %begin, label %take
 claim:
   %before = atomicrmw xchg ptr %stop.at, i64 1 monotonic
   %won = icmp eq i64 %before, 0

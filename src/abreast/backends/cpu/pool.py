@@ -18,6 +18,8 @@ FUEL, REFUEL, DETAILS = 0, 1, 2
 """The fields of a worker that kernels use, in words."""
 
 _MAX_HELPERS = 1024
+_TURNS = 128
+"""About how often each core comes back for more blocks, when there are many."""
 _CLOCKS_PER_SECOND = 1000 if os.name == "nt" else 1_000_000
 _SIGNAL_PERIOD = _CLOCKS_PER_SECOND // 25
 
@@ -36,6 +38,7 @@ class _Job(ctypes.Structure):
         ("stop", c_int64),
         ("fault", c_int64),
         ("details", c_int64 * MAX_DETAILS),
+        ("grain", c_int64),
     )
 
 
@@ -112,7 +115,11 @@ if hasattr(os, "register_at_fork"):
 
 def run(kernel: int, args: bytes, blocks: int, cores: int) -> Failure | None:
     """Run the blocks of a kernel. A caller that finds the helpers busy works alone."""
-    job, native, free = _Job(kernel, args, blocks), _code().run, _helpers.free
+    job, native, free = (
+        _Job(kernel, args, blocks, grain=blocks // (_TURNS * cores) + 1),
+        _code().run,
+        _helpers.free,
+    )
     wanted = min(blocks, cores) - 1
     # Only the main thread can handle signals, and `clock` counts the time of every core.
     period = _SIGNAL_PERIOD * cores if threading.current_thread() is threading.main_thread() else 0

@@ -24,6 +24,22 @@ __device__ i64 high_product(i64 a, i64 b) { return __mul64hi(a, b); }
 __device__ bool claim(i64* word, u64 value) {
     return !*(volatile i64*)word && !atomicCAS((u64*)word, 0, value);
 }
+
+// CUDA has most atomics only for unsigned words, which serve any type of their size.
+template <int size> struct Words { typedef u32 Word; };
+template <> struct Words<8> { typedef u64 Word; };
+#define WORD typename Words<sizeof(T)>::Word
+#define ON_WORDS(name, function) template <class T> __device__ T name(T* at, T x) { \\
+    return reinterpret<T>(function((WORD*)at, reinterpret<WORD>(x))); }
+#define AS_IT_IS(name, function) template <class T> __device__ T name(T* at, T x) { \\
+    return function(at, x); }
+ON_WORDS(atomic_and, atomicAnd) ON_WORDS(atomic_or, atomicOr) ON_WORDS(atomic_xor, atomicXor)
+ON_WORDS(atomic_exchange, atomicExch)
+AS_IT_IS(atomic_add, atomicAdd) AS_IT_IS(atomic_min, atomicMin) AS_IT_IS(atomic_max, atomicMax)
+__device__ i64 atomic_add(i64* at, i64 x) { return atomicAdd((u64*)at, (u64)x); }
+template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) {
+    return reinterpret<T>(atomicCAS((WORD*)at, reinterpret<WORD>(expected), reinterpret<WORD>(x)));
+}
 """,
     entry='extern "C" __global__ void __launch_bounds__({threads})',
     pointer="{element}* __restrict__",
@@ -32,6 +48,7 @@ __device__ bool claim(i64* word, u64 value) {
     thread_index="threadIdx.x",
     block_index="blockIdx.x",
     barrier="__syncthreads()",
+    atomic="atomic_{update}",
     reinterpret="reinterpret<{type}>({value})",
     float32_suffix="f",
 )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from abreast.backends.c_printer import ENTRY, REPORT_WORDS
+from abreast.backends.c_printer import ENTRY, REPORT_WORDS, print_kernel
 from abreast.backends.cuda import compiler
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.device import Device, Failure, HostArray, Memory, Program
@@ -119,6 +119,9 @@ class CudaDevice(Device):
         return self.restore(
             (_CAN_FAIL if faults_of(kernel.function) else _CANNOT_FAIL) + cubin, kernel
         )
+
+    def listing(self, kernel: Kernel) -> str:
+        return print_kernel(kernel, compiler.CUDA)
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         return _Program(binary, kernel, self._context, self.memory)

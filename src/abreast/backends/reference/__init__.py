@@ -12,17 +12,15 @@ from typing import Any
 import numpy as np
 
 from abreast.backends.device import Device, Failure, HostArray, Memory, Program
-from abreast.backends.reference.interpreter import run
+from abreast.backends.reference.interpreter import UNWRITTEN, run
 from abreast.ir.nodes import Kernel
 
 _THREADS_AT_ONCE = 2**16
-_UNWRITTEN = 0xA5
-"""Fills new memory, so that reading what nothing wrote shows up."""
 
 
 class _Allocation:
     def __init__(self, size: int) -> None:
-        self.bytes = np.full(size, _UNWRITTEN, np.uint8)
+        self.bytes = np.full(size, UNWRITTEN, np.uint8)
 
 
 class _Memory(Memory):

@@ -1,13 +1,14 @@
 """What the IR means.
 
 Many threads are run together: a value is an array with an element for each, and a block is run for
-the array of threads that have reached it. Ops mean what the op table says.
+the array of threads that have reached it. Ops mean what the op table says, and a barrier has
+nothing to wait for.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ import numpy as np
 from abreast.backends.device import Failure, HostArray
 from abreast.errors import InternalError
 from abreast.ir import ops
-from abreast.ir.analyses.access import shared_buffers
+from abreast.ir.analyses.access import touched_buffers
 from abreast.ir.nodes import (
+    Access,
     Apply,
     Assume,
-    Barrier,
+    Atomic,
     Block,
     Buffer,
     Check,
@@ -29,6 +31,7 @@ from abreast.ir.nodes import (
     Label,
     Load,
     Loop,
+    Report,
     Scope,
     Statement,
     Store,
@@ -37,6 +40,26 @@ from abreast.ir.nodes import (
 )
 
 Threads = HostArray
+
+UNWRITTEN = 0xA5
+"""Fills new memory, so that reading what nothing wrote shows up."""
+
+
+def _compare_exchange(old: HostArray, expected: HostArray, new: HostArray) -> HostArray:
+    words = f"u{old.itemsize}"
+    return np.where(old.view(words) == expected.view(words), new, old)
+
+
+_UPDATES: dict[str, Callable[..., HostArray]] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "exchange": lambda old, new: new,
+    "compare_exchange": _compare_exchange,
+}
 
 
 class _Failed(Exception):
@@ -68,10 +91,12 @@ class _Interpreter:
                 self.memory[param] = arg.view(param.element.dtype)
             else:
                 self.values[param] = np.broadcast_to(param.type.dtype.type(arg), self.count)
-        for buffer in shared_buffers(kernel.function):
-            self.memory[buffer] = np.zeros(
-                len(blocks) * (buffer.shared_length or 0), buffer.element.dtype
-            )
+        self.owners = {"global": self.count, "shared": kernel.threads, "local": 1}
+        """How many threads have one copy of a buffer between them."""
+        for space in ("shared", "local"):
+            for buffer in touched_buffers(kernel.function, space):
+                size = self.count // self.owners[space] * buffer.length * buffer.element.size
+                self.memory[buffer] = np.full(size, UNWRITTEN, np.uint8).view(buffer.element.dtype)
 
     def read(self, value: Value, threads: Threads) -> HostArray:
         if isinstance(value, Const):
@@ -112,17 +137,14 @@ class _Interpreter:
                 memory, at = self.address(statement, threads, len(values))
                 for offset, value in enumerate(values):
                     memory[at + offset] = self.read(value, threads)
-            case Check(condition, fault, details):
-                if len(failing := threads[~self.read(condition, threads)]):
-                    reported = [int(self.read(detail, failing)[0]) for detail in details]
-                    raise _Failed(Failure(self.kernel.faults.index(fault), reported))
+            case Atomic(result):
+                self.write(result, threads, self.atomic(statement, threads))
+            case Check(condition):
+                self.fail(statement, threads[~self.read(condition, threads)])
+            case Report():
+                self.fail(statement, threads)
             case Assume(condition):
                 self.require(bool(self.read(condition, threads).all()), "an assumption is false")
-            case Barrier():
-                _, present = np.unique(threads // self.kernel.threads, return_counts=True)
-                self.require(
-                    all(present == self.kernel.threads), "only some threads reach a barrier"
-                )
             case If(condition, then, otherwise, done):
                 holds = self.read(condition, threads)
                 self.block(then, threads[holds])
@@ -145,14 +167,30 @@ class _Interpreter:
             return np.asarray(threads // self.kernel.threads + self.first_block)
         return apply.op.evaluate([self.read(arg, threads) for arg in apply.args], apply.result.type)
 
-    def address(
-        self, access: Load | Store, threads: Threads, count: int
-    ) -> tuple[HostArray, HostArray]:
-        memory, shared = self.memory[access.buffer], access.buffer.shared_length
-        index = self.read(access.index, threads)
-        inside = index.min() >= 0 and index.max() + count <= (shared or len(memory))
+    def fail(self, failure: Check | Report, threads: Threads) -> None:
+        if len(threads):
+            details = [int(self.read(detail, threads)[0]) for detail in failure.details]
+            raise _Failed(Failure(self.kernel.faults.index(failure.fault), details))
+
+    def atomic(self, atomic: Atomic, threads: Threads) -> HostArray:
+        """In the order of the threads. Each round serves the first that is left at each address."""
+        memory, at = self.address(atomic, threads, 1)
+        values = [self.read(value, threads) for value in atomic.values]
+        before, left = np.empty(len(at), memory.dtype), np.arange(len(at))
+        while len(left):
+            _, firsts = np.unique(at[left], return_index=True)
+            now, left = left[firsts], np.delete(left, firsts)
+            before[now] = memory[at[now]]
+            with np.errstate(all="ignore"):
+                memory[at[now]] = _UPDATES[atomic.update](before[now], *(v[now] for v in values))
+        return before
+
+    def address(self, access: Access, threads: Threads, count: int) -> tuple[HostArray, HostArray]:
+        buffer, index = access.buffer, self.read(access.index, threads)
+        memory = self.memory[buffer]
+        inside = index.min() >= 0 and index.max() + count <= (buffer.length or len(memory))
         self.require(bool(inside), "an unchecked access is out of bounds")
-        return memory, index + threads // self.kernel.threads * (shared or 0)
+        return memory, index + threads // self.owners[buffer.space] * buffer.length
 
     def require(self, holds: bool, fault: str) -> None:
         if not holds:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from abreast.ir.nodes import Buffer, Function, Load, Store, walk
+from abreast.ir.nodes import Access, Atomic, Buffer, Function, Space, Store, walk
+
+
+def touched_buffers(function: Function, space: Space) -> list[Buffer]:
+    touched = {s.buffer: None for s in walk(function.body) if isinstance(s, Access)}
+    return [buffer for buffer in touched if buffer.space == space]
 
 
 def written_buffers(function: Function) -> set[Buffer]:
-    return {s.buffer for s in walk(function.body) if isinstance(s, Store)}
+    return {s.buffer for s in walk(function.body) if isinstance(s, Store | Atomic)}
 
 
-def shared_buffers(function: Function) -> list[Buffer]:
-    touched = {s.buffer: None for s in walk(function.body) if isinstance(s, Load | Store)}
-    return [buffer for buffer in touched if buffer.shared_length is not None]
+def bytes_in(function: Function, space: Space) -> int:
+    return sum(buffer.length * buffer.element.size for buffer in touched_buffers(function, space))

@@ -8,11 +8,12 @@ branches on uniform conditions for real, and turns linear indices into contiguou
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from abreast.ir import ops
 from abreast.ir.nodes import (
     Apply,
+    Atomic,
     Block,
     Const,
     Function,
@@ -33,7 +34,9 @@ _MAX_STRIDE = 2**20
 
 
 class Uniformity:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, threads: int, exits: Collection[Label] = ()) -> None:
+        """Threads that jump to one of `exits` are done, and do not count as going another way."""
+        self._alone, self._exits = threads == 1, exits
         self._strides: dict[Var, Stride] = {}
         self._staggered: set[Label] = set()
         self._divergent: set[Region] = set()
@@ -86,9 +89,12 @@ class Uniformity:
             match statement:
                 case Apply(result):
                     self._set(result, self._applied(statement))
-                case Load(results, _, index):
+                case Load(results, buffer, index):
+                    same = self.stride(index) == 0 and (buffer.space != "local" or self._alone)
                     for result in results:
-                        self._set(result, 0 if self.stride(index) == 0 else None)
+                        self._set(result, 0 if same else None)
+                case Atomic(result):
+                    self._set(result, 0 if self._alone else None)
                 case Region():
                     splits |= self._region(statement)
         if block.exit:
@@ -109,12 +115,12 @@ class Uniformity:
                 # A lone jump that runs at most once brings all its threads at the same time.
                 if self._arrivals[label] != [self._loop_depth[label]]:
                     self._staggered.add(label)
-        return bool(region.escapes())
+        return bool(region.escapes().difference(self._exits))
 
     def _applied(self, apply: Apply) -> Stride:
         op, args = apply.op, apply.args
         if op is ops.THREAD_INDEX:
-            return 1
+            return 0 if self._alone else 1
         strides = [stride for arg in args if (stride := self.stride(arg)) is not None]
         if len(strides) < len(args):
             return None

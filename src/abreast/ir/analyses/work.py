@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from abreast.ir.nodes import Apply, Block, Function, Load, Loop, Region, Store, results, walk
+from abreast.ir.nodes import Access, Apply, Block, Function, Load, Loop, Region, results, walk
 
 ASSUMED_TRIPS = 32
 """How often a loop is taken to run, since its bounds are only known at launch."""
@@ -41,7 +41,7 @@ def _cost(block: Block, trips: int) -> int:
     for statement in block.statements:
         if isinstance(statement, Apply):
             total += statement.op.cost
-        elif isinstance(statement, Load | Store):
+        elif isinstance(statement, Access):
             total += 1
         elif isinstance(statement, Region):
             inside = 1 + sum(_cost(inner, trips) for inner in statement.blocks())

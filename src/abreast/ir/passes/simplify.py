@@ -152,11 +152,9 @@ class _Simplifier(Rewriter):
 
     def finish(self, region: If | Scope | Loop) -> Sequence[Value]:
         """Emit a region. A result that every jump gives the same outer value is that value."""
-        given = self.out.region(region)
-        if given is not region.done.params:
-            return given
         self.hidden.update(v for b in region.blocks() for s in b.statements for v in results(s))
-        return [self.settle(param) for param in region.done.params]
+        pairs = zip(self.out.region(region), region.done.params, strict=True)
+        return [self.settle(param) if given is param else given for given, param in pairs]
 
     def settle(self, param: Var) -> Value:
         values, intervals = zip(*self.arrivals.pop(param), strict=True)

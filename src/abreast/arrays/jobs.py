@@ -1,0 +1,81 @@
+"""A node that is about to run, and the simplest thing to do with its elements: store them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from abreast import config
+from abreast.arrays.fusion import Compute, Plan, Read
+from abreast.arrays.kernels import Elements, columns, compile_pattern
+from abreast.backends.device import Device
+from abreast.capture.specs import IndexSpec, KnownSpec
+from abreast.capture.values import DType
+from abreast.ir.analyses.work import Work
+from abreast.library.elementwise import store_elements
+from abreast.library.tiling import Tiling, steps_per_block, tile
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Argument, Launcher
+
+DTypes = tuple[DType, ...]
+
+
+class Job(NamedTuple):
+    device: Device
+    size: int
+    """How many elements the plan has."""
+    plan: Plan
+    arguments: list[Argument]
+    """Those of the plan."""
+    captured: list[Argument]
+    """Those of a collective's own function."""
+    dtypes: DTypes
+    """Of the results."""
+
+    def empty(self, size: int, dtypes: Sequence[DType]) -> tuple[Buffer, ...]:
+        return tuple([Buffer.empty(size, dtype, self.device) for dtype in dtypes])
+
+
+class Tiled(NamedTuple):
+    """A pattern that is compiled for a tiling."""
+
+    launcher: Launcher
+    tiling: Tiling
+    work: Work
+
+    def steps(self, count: int) -> int:
+        return steps_per_block(self.tiling, self.work, count, config.THREADS.get())
+
+    def blocks(self, count: int, steps: int) -> int:
+        return -(-count // (steps * self.tiling.step))
+
+
+@functools.lru_cache(maxsize=1024)
+def work_of(plan: Plan) -> Work:
+    works = (step.traced.work for step in plan.steps if isinstance(step, Compute))
+    return functools.reduce(Work.then, works, Work())
+
+
+def itemsizes(plan: Plan, dtypes: DTypes) -> list[int]:
+    """Of the arrays that a kernel goes through from end to end."""
+    read = (step.dtype for step in plan.steps if isinstance(step, Read))
+    return [dtype.itemsize for dtype in (*dtypes, *read)]
+
+
+def store(job: Job) -> tuple[Buffer, ...]:
+    outputs = job.empty(job.size, job.dtypes)
+    if job.size:
+        kernel = _storing(job.plan, job.dtypes, job.device)
+        steps = kernel.steps(job.size)
+        args = [steps, job.size, *job.arguments, *outputs]
+        kernel.launcher.launch(kernel.blocks(job.size, steps), args)
+    return outputs
+
+
+@functools.lru_cache(maxsize=512)
+def _storing(plan: Plan, dtypes: DTypes, device: Device) -> Tiled:
+    work = work_of(plan)
+    tiling = tile(device.vector_bytes, work, itemsizes(plan, dtypes), reducing=False)
+    args = KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep), columns(dtypes)
+    return Tiled(compile_pattern(store_elements, args, tiling.threads, device), tiling, work)

@@ -16,6 +16,9 @@ CUDA := $(shell "$(PYTHON)" -c '$(FIND_CUDA)' 2>/dev/null)
 # The tests compile their kernels with NVRTC, which needs no driver, but has wheels only for Linux.
 NVRTC := $(or $(CUDA),$(if $(filter Linux,$(shell uname -s)),cuda))
 
+# PoCL gives the tests an OpenCL device, the CPU. It has a wheel only for Linux on x86-64.
+OPENCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),pocl)
+
 # The stamp files that say that abreast and some of its extras are installed.
 installed = $(addprefix $(VENV)/installed-,abreast $(1))
 
@@ -32,7 +35,7 @@ help:
 demo: $(call installed,$(CUDA))
 	$(BIN)/abreast demo
 
-test: $(call installed,test $(NVRTC))
+test: $(call installed,test $(NVRTC) $(OPENCL))
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 bench: $(call installed,bench $(CUDA))

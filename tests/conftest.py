@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import tempfile
+import zlib
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +12,7 @@ os.environ["ABREAST_VERIFY"] = "1"
 os.environ.pop("ABREAST_DEVICE", None)
 _cache = tempfile.TemporaryDirectory(prefix="abreast-tests-")
 os.environ["ABREAST_CACHE_DIR"] = _cache.name
+os.environ["POCL_CACHE_DIR"] = os.path.join(_cache.name, "pocl")
 
 import abreast as ab  # noqa: E402
 from abreast.backends.reference import ReferenceDevice  # noqa: E402
@@ -26,6 +28,58 @@ settings.load_profile("abreast")
 
 DEVICES = ["reference", *(device.name for device in ab.devices())]
 WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
+SLOW_TO_COMPILE = [device.name for device in ab.devices() if device.uses_host_cores]
+"""PoCL takes 0.4 s for the smallest kernel."""
+SAMPLED = {"tests/prelude/": 8, "tests/library/test_math.py": 8}
+"""Of the tests in these places, such a device runs one in so many."""
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--devices",
+        metavar="A,B",
+        help="of the tests that run on each device, keep those for these: cpu,opencl:1,cuda",
+    )
+    parser.addoption(
+        "--everywhere",
+        action="store_true",
+        help="run all the exhaustive tests on OpenCL CPUs too, and not a sample",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    wanted = _wanted_devices(config)
+    dropped = {item for item in items if _device_of(item) not in (None, *wanted)}
+    if not config.getoption("--everywhere"):
+        dropped.update(item for item in items if _is_left_out_of_the_sample(item))
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = [item for item in items if item not in dropped]
+
+
+def _wanted_devices(config):
+    if not (option := config.getoption("--devices")):
+        return DEVICES
+    wanted = []
+    for name in map(str.strip, option.split(",")):
+        found = [device for device in DEVICES if name in (device, device.partition(":")[0])]
+        if not found:
+            raise pytest.UsageError(f"--devices: {name!r} is none of {', '.join(DEVICES)}")
+        wanted += found
+    return wanted
+
+
+def _is_left_out_of_the_sample(item):
+    """By a hash of the name, so that a test's fate does not depend on what else is collected."""
+    if _device_of(item) not in SLOW_TO_COMPILE:
+        return False
+    name = item.nodeid.replace(_device_of(item), "")
+    one_in = next((n for start, n in SAMPLED.items() if name.startswith(start)), 1)
+    return zlib.crc32(name.encode()) % one_in != 0
+
+
+def _device_of(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return params.get("device") or params.get("remote")
 
 
 def _has_nvrtc():

@@ -60,7 +60,7 @@ def test_devices_says_why_one_is_missing_and_what_to_run(monkeypatch):
     output = invoke("devices").output
     assert missing.reason in output
     assert remedy in output
-    assert json.loads(invoke("devices", "--json").output)["missing"] == [missing._asdict()]
+    assert missing._asdict() in json.loads(invoke("devices", "--json").output)["missing"]
 
 
 def cache(folder, *args):

@@ -33,6 +33,8 @@ from abreast.ir.nodes import (
     Store,
     Value,
     Var,
+    operands,
+    walk,
 )
 from abreast.ir.types import BOOL, F32, U8, U32, UNSIGNED, Type
 
@@ -110,14 +112,20 @@ class _Printer:
     def text(self) -> str:
         function, dialect = self.kernel.function, self.dialect
         written, params = written_buffers(function), []
+        used: set[Value | Buffer] = {v for s in walk(function.body) for v in operands(s)}
+        used.update(touched_buffers(function, "global"))
         for param in function.params:
             name = self.name(param)
             if isinstance(param, Var):
-                params.append(f"{_stored(param.type)} {name}")
+                # An unused one is only a placeholder, and the device may not have its type.
+                type = _stored(param.type) if param in used else UNSIGNED[param.type.bits]
+                params.append(f"{type} {name}")
                 continue
-            element = f"{'' if param in written else 'const '}{_stored(param.element)}"
+            type = _stored(param.element) if param in used else U8
+            element = f"{'' if param in written else 'const '}{type}"
             params.append(f"{dialect.pointer.format(element=element)} {name}")
-            self.line(dialect.aligned.format(element=element, name=name))
+            if dialect.aligned:
+                self.line(dialect.aligned.format(element=element, name=name))
         params.append(f"{dialect.pointer.format(element='i64')} report")
         for buffer in (*touched_buffers(function, "shared"), *touched_buffers(function, "local")):
             array = f"{_stored(buffer.element)} {self.name(buffer)}[{buffer.length}];"
@@ -141,7 +149,7 @@ class _Printer:
         if isinstance(value, Var):
             return self.name(value)
         if not value.type.is_float:
-            return f"(({value.type}){value.bits}UL{'L' * (value.bits >= 2**32)})"
+            return f"(({value.type}){value.bits}UL)"
         if math.isfinite(value.value):
             return f"({value.value.hex()}{'f' if value.type is F32 else ''})"
         return self.reinterpret(Const(value.bits, UNSIGNED[value.type.bits]), value.type)

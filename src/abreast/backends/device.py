@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -46,6 +47,8 @@ class Allocator(ABC):
 class Memory(Allocator):
     """A device's own memory."""
 
+    max_allocation: int = sys.maxsize
+
     @abstractmethod
     def upload(self, source: HostArray, allocation: Any) -> None:
         """Return once `source` may be changed again."""
@@ -84,6 +87,10 @@ class Device(ABC):
     """For one block. The defaults are CUDA's, so that what runs on one device runs on all."""
     strict_barriers: bool = False
     """Whether even a thread that has returned or failed must still come to every barrier."""
+    uses_host_cores: bool = False
+    """Whether it is the CPU under another name, so that sending work there gains nothing."""
+    lacks: tuple[str, ...] = ()
+    """What some kernels need and it does not have, such as "float64". It refuses to build those."""
     toolchain: str | None = None
     """Compiler, flags and hardware: all that a binary depends on. None if it has no binaries."""
 

@@ -16,6 +16,7 @@ from abreast.runtime.buffers import Buffer
 _ADDITIONS_PER_CORE_SECOND = 2e10
 _BUS_BYTES_PER_SECOND = 5e9
 _GPU_START_SECONDS = 0.5
+_PATTERN_THREADS = 256
 
 
 def repays_a_gpu(additions: int, moved_bytes: int, cores: int) -> bool:
@@ -26,11 +27,31 @@ def repays_a_gpu(additions: int, moved_bytes: int, cores: int) -> bool:
 def place(inputs: Sequence[Buffer], additions: int, output_bytes: int) -> Device:
     largest = max(inputs, key=lambda buffer: buffer.nbytes, default=None)
     for device in largest.homes if largest else ():
-        if registry.is_usable_accelerator(device):
+        if registry.is_usable_accelerator(device) and _runs_anything(device):
             return device
-    moved = output_bytes + sum(buffer.nbytes for buffer in inputs)
-    if repays_a_gpu(additions, moved, config.THREADS.get()):
-        for device in registry.present(registry.ACCELERATORS):
-            if device.memory and moved < (config.MEMORY_LIMIT.get() or device.memory.capacity) // 2:
-                return device
+    sizes = [output_bytes, *(buffer.nbytes for buffer in inputs)]
+    if repays_a_gpu(additions, sum(sizes), config.THREADS.get()):
+        for kind in registry.ACCELERATORS:  # One at a time, since finding devices loads a driver.
+            for device in registry.present((kind,)):
+                if not device.uses_host_cores and _runs_anything(device) and _holds(device, sizes):
+                    return device
     return registry.find("cpu")
+
+
+def _runs_anything(device: Device) -> bool:
+    """What a job needs is known only once it is compiled, and by then it is too late to move."""
+    return (
+        not device.lacks
+        and device.max_threads >= _PATTERN_THREADS
+        and device.max_shared_bytes >= Device.max_shared_bytes
+    )
+
+
+def _holds(device: Device, sizes: Sequence[int]) -> bool:
+    """With as much again to spare."""
+    memory = device.memory
+    return (
+        memory is not None
+        and sum(sizes) < (config.MEMORY_LIMIT.get() or memory.capacity) // 2
+        and max(sizes) < memory.max_allocation // 2
+    )

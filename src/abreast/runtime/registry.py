@@ -19,9 +19,15 @@ from abreast.runtime.locks import fork_safe_lock
 AUTO = "auto"
 
 
-_BACKENDS = {"cpu": "cpu.device", "cuda": "cuda.discovery", "reference": "reference"}
+_BACKENDS = {
+    "cpu": "cpu.device",
+    "cuda": "cuda.discovery",
+    "opencl": "opencl.discovery",
+    "reference": "reference",
+}
 """For each kind of device, the module whose `discover` finds them."""
-ACCELERATORS = ("cuda",)
+ACCELERATORS = ("cuda", "opencl")
+"""In order of preference."""
 HARDWARE = ("cpu", *ACCELERATORS)
 
 _discovered: dict[str, list[Device] | Missing] = {}
@@ -95,9 +101,9 @@ def chosen() -> Device | None:
 def on(device: str | Device, /) -> contextlib.AbstractContextManager[None]:
     """Run the work written inside a `with` block on one device, whatever its size.
 
-    `device` is "cpu", "cuda", "cuda:1", "reference", "auto", or one of `devices()`. The choice
-    holds for the current thread or asyncio task, and stays with each array that is written under
-    it, even if that is read after the block.
+    `device` is "cpu", "cuda", "cuda:1", "opencl", "reference", "auto", or one of `devices()`. The
+    choice holds for the current thread or asyncio task, and stays with each array that is written
+    under it, even if that is read after the block.
     """
     return _choosing(resolve(device))
 

@@ -1,0 +1,1 @@
+"""The OpenCL back end: C from the shared printer, compiled and run through pyopencl."""

@@ -1,0 +1,151 @@
+"""The `opencl:N` devices."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from abreast.backends.c_printer import ENTRY, REPORT_WORDS
+from abreast.backends.device import Device, Failure, Program
+from abreast.backends.opencl.dialect import source_of
+from abreast.backends.opencl.driver import Context, Rejected
+from abreast.backends.opencl.features import REMEDIES, Feature, needs
+from abreast.backends.opencl.memory import OpenCLMemory
+from abreast.backends.packing import SLOT, slots
+from abreast.errors import DeviceError
+from abreast.ir.analyses.access import bytes_in
+from abreast.ir.nodes import Kernel, Var, faults_of
+
+_CAN_FAIL, _CANNOT_FAIL = b"F", b"-"
+"""The first byte of a binary. Only a launch that can fail has to be waited for."""
+_REPORT_BYTES = SLOT * REPORT_WORDS
+_SELF_CACHING = {"Portable Computing Language"}
+"""Platforms for which the source stands in for a binary, and leads to the driver's own cache.
+
+Asked for a binary, PoCL compiles a second version, for blocks of any size, that is never run. With
+barriers, that takes five times as long as the first.
+"""
+_WIDE_ATOMICS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
+
+
+class _Program(Program):
+    def __init__(self, binary: bytes, built: Any, kernel: Kernel, device: OpenCLDevice) -> None:
+        self.binary, self._threads = binary, kernel.threads
+        self._context, self._memory = device.context, device.memory
+        params = kernel.function.params
+        scalars = {i: param for i, param in enumerate(params) if isinstance(param, Var)}
+        self._slots = slots(scalars.values())
+        self._scalars = {
+            position: slice(SLOT * slot, SLOT * slot + scalar.type.size)
+            for slot, (position, scalar) in enumerate(scalars.items())
+        }
+        self._report = None
+        with self._context.queue() as queue:
+            self._kernel = self._context.hold(cl.Kernel(built, ENTRY))
+            if binary.startswith(_CAN_FAIL):
+                report = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, _REPORT_BYTES)
+                self._report = self._context.hold(report)
+        weakref.finalize(self, self._context.drop, self._kernel, self._report).atexit = False
+        self._reporting = threading.RLock()
+
+    def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
+        packed = self._slots.pack(*[args[position] for position in self._scalars])
+        given = [*args, self._report]
+        for position, part in self._scalars.items():
+            given[position] = packed[part]
+        if self._report is None:
+            self._context.launch(self._kernel, (blocks,), (self._threads,), given)
+            return None
+        with self._context.queue() as queue, self._reporting:
+            cl.enqueue_fill_buffer(queue, self._report, np.int64(0), 0, _REPORT_BYTES)
+            self._context.launch(self._kernel, (blocks,), (self._threads,), given)
+            self._memory.download(self._report, report := np.empty(REPORT_WORDS, np.int64))
+        number, *details = report.tolist()
+        return Failure(number - 1, details) if number else None
+
+
+class OpenCLDevice(Device):
+    memory: OpenCLMemory
+    strict_barriers = True
+
+    def __init__(self, ordinal: int, handle: Any) -> None:
+        self.name = f"opencl:{ordinal}"
+        self.context = Context(handle, self.name)
+        self.memory = OpenCLMemory(self.context)
+        self.uses_host_cores = bool(handle.type & cl.device_type.CPU)
+        self.max_threads = min(
+            handle.max_work_group_size, handle.max_work_item_sizes[0], Device.max_threads
+        )
+        self.max_shared_bytes = min(handle.local_mem_size, Device.max_shared_bytes)
+        self.lacks = tuple(feature.value for feature in _absent_from(handle))
+        rounds = Feature.ROUNDING.value not in self.lacks
+        self._flags = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * rounds]
+        model, platform = handle.name.strip(), handle.platform
+        self.description = f"{model}, {self.memory.capacity / 2**30:.0f} GiB, {platform.name}"
+        if self.lacks:
+            self.description += f", without {' or '.join(self.lacks)}"
+        self._caches_for_itself = platform.name in _SELF_CACHING
+        versions = platform.version, handle.version, handle.driver_version
+        self.toolchain = f"{platform.name} {model} {versions} {self._flags}"
+
+    def build(self, kernel: Kernel) -> Program:
+        self._check(kernel)
+        built = self._compile(source := self.listing(kernel))
+        if self._caches_for_itself:
+            binary = source.encode()
+        else:
+            with self.context.queue():
+                (binary,) = built.get_info(cl.program_info.BINARIES)
+        mark = _CAN_FAIL if faults_of(kernel.function) else _CANNOT_FAIL
+        return _Program(mark + binary, built, kernel, self)
+
+    def listing(self, kernel: Kernel) -> str:
+        return source_of(kernel)
+
+    def restore(self, binary: bytes, kernel: Kernel) -> Program:
+        code = binary[1:].decode() if self._caches_for_itself else binary[1:]
+        return _Program(binary, self._compile(code), kernel, self)
+
+    def synchronize(self) -> None:
+        if not self.context.inherited:
+            self.context.wait()
+
+    def _compile(self, code: str | bytes) -> Any:
+        try:
+            return self.context.build(code, self._flags)
+        except Rejected as log:
+            raise DeviceError(
+                f"the OpenCL driver of {self.name} cannot build a kernel:\n{log}",
+                remedy="Update the driver and run `abreast cache clear`, or choose another device.",
+            ) from None
+
+    def _check(self, kernel: Kernel) -> None:
+        for feature, span in needs(kernel).items():
+            if feature.value in self.lacks:
+                cause = f"{self.name} does not have {feature.value}, which this needs"
+                raise DeviceError(cause, span, REMEDIES[feature])
+        for what, wanted, limit in (
+            ("threads", kernel.threads, self.max_threads),
+            ("bytes of shared memory", bytes_in(kernel.function, "shared"), self.max_shared_bytes),
+        ):
+            if wanted > limit:
+                raise DeviceError(
+                    f"this needs {wanted:,} {what} in a block, and {self.name} allows {limit:,}",
+                    remedy="Use smaller blocks, or another device.",
+                )
+
+
+def _absent_from(handle: Any) -> list[Feature]:
+    extensions, single = set(handle.extensions.split()), handle.single_fp_config
+    present = {
+        Feature.FLOAT64: "cl_khr_fp64" in extensions,
+        Feature.WIDE_ATOMICS: extensions >= _WIDE_ATOMICS,
+        Feature.DENORMALS: single & cl.device_fp_config.DENORM,
+        Feature.ROUNDING: single & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT,
+    }
+    return [feature for feature in Feature if not present[feature]]

@@ -1,0 +1,47 @@
+"""Finding OpenCL devices, or the reason that there are none."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+from typing import Any
+
+from abreast.backends.device import Device, Missing
+
+_INSTALL_DRIVER = (
+    'Install the OpenCL driver of your GPU\'s maker, or for the CPU: pip install "pyopencl[pocl]"'
+)
+
+
+def discover() -> list[Device] | Missing:
+    try:
+        backend = importlib.import_module("abreast.backends.opencl.device")
+    except ImportError as error:
+        install = 'In abreast\'s folder, run: pip install ".[opencl]"'
+        return Missing("opencl", f"pyopencl cannot be loaded ({error})", install)
+    cl = backend.cl
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return Missing("opencl", "no OpenCL driver is installed", _INSTALL_DRIVER)
+    handles = {}
+    for platform in platforms:
+        # One broken driver must not hide the others, and one may be registered twice.
+        with contextlib.suppress(cl.Error):
+            for position, handle in enumerate(filter(_is_usable, platform.get_devices())):
+                handles[platform.name, platform.version, handle.name, position] = handle
+    if not handles:
+        reason = "no OpenCL driver offers a device with OpenCL 1.2 and a compiler"
+        return Missing("opencl", reason, _INSTALL_DRIVER)
+    gpus_first = sorted(handles.values(), key=lambda handle: not handle.type & cl.device_type.GPU)
+    return [backend.OpenCLDevice(ordinal, handle) for ordinal, handle in enumerate(gpus_first)]
+
+
+def _is_usable(handle: Any) -> bool:
+    return bool(
+        handle.available
+        and handle.compiler_available
+        and handle.endian_little
+        and not handle.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+        and (handle.profile == "FULL_PROFILE" or "cles_khr_int64" in handle.extensions)
+    )

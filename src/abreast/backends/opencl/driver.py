@@ -1,0 +1,131 @@
+"""Calls into an OpenCL driver, with its errors translated and its objects kept from harm."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from abreast.errors import DeviceError, OutOfMemoryError
+
+_LONGEST_NAP_SECONDS = 0.001
+
+_held: set[Any] = set()
+"""Driver objects. A forked child must release none, nor must a Python that is shutting down."""
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held))
+
+
+class Rejected(Exception):
+    """The compiler has refused a program. The message is its log."""
+
+
+class Context:
+    """A device's context, created on first use, and its one queue.
+
+    The queue orders everything, so memory can be reused as soon as its last launch is queued.
+    """
+
+    def __init__(self, device: Any, name: str) -> None:
+        self.device, self.name = device, name
+        self._process = os.getpid()
+        self._lock = threading.RLock()
+        self._queue: Any = None
+        self._last_launch: Any = None
+        self._abandoned = False
+
+    @property
+    def inherited(self) -> bool:
+        return os.getpid() != self._process
+
+    @contextlib.contextmanager
+    def queue(self) -> Iterator[Any]:
+        """Every call to the driver is made inside this."""
+        if self.inherited:
+            raise DeviceError(
+                "OpenCL cannot be used in a process that was forked after it started",
+                remedy='Start workers with multiprocessing\'s "spawn" method.',
+            )
+        try:
+            yield self._queue or self._start()
+        except cl.MemoryError as error:
+            raise OutOfMemoryError(
+                f"{self.name} has no memory left ({error})", remedy="Drop some arrays."
+            ) from None
+        except cl.Error as error:
+            raise DeviceError(
+                f"the OpenCL driver of {self.name} reports: {error}",
+                remedy="Check the device with clinfo, or choose another.",
+            ) from None
+
+    def _start(self) -> Any:
+        with self._lock:
+            if self._queue is None:
+                self._queue = self.hold(cl.CommandQueue(self.hold(cl.Context([self.device]))))
+                atexit.register(self._drain)
+        return self._queue
+
+    def hold(self, driver_object: Any) -> Any:
+        _held.add(driver_object)
+        return driver_object
+
+    def drop(self, *driver_objects: Any) -> None:
+        """The driver itself keeps what queued work still needs."""
+        if not self.inherited:
+            _held.difference_update(driver_objects)
+
+    def build(self, code: str | bytes, flags: Sequence[str]) -> Any:
+        """A program from source, or from a binary.
+
+        pyopencl's own `Program.build` would add flags from the environment, warn of any log, and
+        keep a cache of its own.
+        """
+        with self.queue() as queue:
+            given = (code,) if isinstance(code, str) else ([self.device], [code])
+            program = cl._cl._Program(queue.context, *given)
+            try:
+                program._build(options=os.fsencode(" ".join(flags)), devices=[self.device])
+            except cl.Error as error:
+                log = program.get_build_info(self.device, cl.program_build_info.LOG)
+                raise Rejected(log.strip() or str(error)) from None
+            return program
+
+    def launch(
+        self, kernel: Any, blocks: Sequence[int], threads: Sequence[int], args: Sequence[Any]
+    ) -> None:
+        """A kernel object remembers its arguments, so only one thread at a time may use it."""
+        grid = tuple(b * t for b, t in zip(blocks, threads, strict=True))
+        with self.queue() as queue, self._lock:
+            for position, arg in enumerate(args):
+                kernel.set_arg(position, arg)
+            event = cl.enqueue_nd_range_kernel(queue, kernel, grid, tuple(threads))
+            self.drop(self._last_launch)
+            self._last_launch = self.hold(event)
+            queue.flush()
+
+    def wait(self) -> None:
+        """By polling, because a wait inside the driver would be deaf to Ctrl-C."""
+        if (event := self._last_launch) is None:
+            return
+        started, self._abandoned = time.perf_counter(), True
+        with self.queue():
+            while (status := event.command_execution_status) > cl.command_execution_status.COMPLETE:
+                time.sleep(min((time.perf_counter() - started) / 8, _LONGEST_NAP_SECONDS))
+        self._abandoned = False
+        if status < 0:
+            raise DeviceError(
+                f"a kernel has failed on {self.name}, with OpenCL status {status}",
+                remedy="Look for an index out of range in a kernel that has no checks.",
+            )
+
+    def _drain(self) -> None:
+        """A driver's threads can crash if it is unloaded under them. Ctrl-C still means now."""
+        if not self._abandoned:
+            with contextlib.suppress(DeviceError, KeyboardInterrupt):
+                self.wait()

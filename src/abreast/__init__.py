@@ -25,12 +25,18 @@ from abreast.errors import (
 )
 
 if TYPE_CHECKING:
+    from abreast import simt
     from abreast.arrays.array import Array, evaluate
     from abreast.arrays.comprehensions import fromiter
     from abreast.arrays.creation import asarray
     from abreast.arrays.execution import synchronize
+    from abreast.arrays.filtering import filter
+    from abreast.arrays.histograms import bincount, histogram
     from abreast.arrays.reducing import reduce
+    from abreast.arrays.scanning import scan
     from abreast.arrays.skeletons import map, map_rows, tabulate
+    from abreast.arrays.sorting import argsort, sort
+    from abreast.kernels.kernel import kernel
     from abreast.runtime.counters import stats
     from abreast.runtime.registry import devices, on
     from abreast.runtime.settings import configure
@@ -51,15 +57,23 @@ __all__ = [
     "TypingError",
     "UnknownDeviceError",
     "UnsupportedError",
+    "argsort",
     "asarray",
+    "bincount",
     "configure",
     "devices",
     "evaluate",
+    "filter",
     "fromiter",
+    "histogram",
+    "kernel",
     "map",
     "map_rows",
     "on",
     "reduce",
+    "scan",
+    "simt",
+    "sort",
     "stats",
     "synchronize",
     "tabulate",
@@ -67,15 +81,22 @@ __all__ = [
 
 _HOMES = {
     "Array": "arrays.array",
+    "argsort": "arrays.sorting",
     "asarray": "arrays.creation",
+    "bincount": "arrays.histograms",
     "configure": "runtime.settings",
     "devices": "runtime.registry",
     "evaluate": "arrays.array",
+    "filter": "arrays.filtering",
     "fromiter": "arrays.comprehensions",
+    "histogram": "arrays.histograms",
+    "kernel": "kernels.kernel",
     "map": "arrays.skeletons",
     "map_rows": "arrays.skeletons",
     "on": "runtime.registry",
     "reduce": "arrays.reducing",
+    "sort": "arrays.sorting",
+    "scan": "arrays.scanning",
     "stats": "runtime.counters",
     "synchronize": "arrays.execution",
     "tabulate": "arrays.skeletons",
@@ -84,6 +105,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "simt":
+        return importlib.import_module("abreast.simt")
     if name not in _HOMES:
         raise AttributeError(f"module 'abreast' has no attribute {name!r}")
     globals()[name] = found = getattr(importlib.import_module(f"abreast.{_HOMES[name]}"), name)

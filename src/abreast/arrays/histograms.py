@@ -1,0 +1,186 @@
+"""`histogram` and `bincount`. NumPy chooses the edges, and a device counts."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from abreast import config
+from abreast.arrays import intake, jobs
+from abreast.arrays.array import Array, owning
+from abreast.arrays.fusion import Given, Plan
+from abreast.arrays.graph import Collective, Output
+from abreast.arrays.kernels import Column, Elements, compile_pattern
+from abreast.arrays.recording import Recording
+from abreast.arrays.reducing import reduce
+from abreast.backends.device import Device, HostArray
+from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
+from abreast.capture.values import DType
+from abreast.errors import ConfigError, DTypeError, ShapeError, UnsupportedError
+from abreast.library import binning
+from abreast.library.tiling import Tiling
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Launcher
+
+_COUNT = np.dtype(np.int64)
+_CPU_ROOM, _GPU_ROOM = 2**15, 2**13
+"""How many counters a block may have."""
+_BLOCKS_PER_CORE, _GPU_BLOCKS = 16, 4096
+_LEAST_SHARE, _LARGEST_SHARE = 2**14, 2**31
+_MAX_UNROLLED_SIZE = 2048
+
+
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: None = None
+) -> tuple[Array, Array]:
+    """Return how many elements fall in each bin, and the bins' edges, as `np.histogram` does.
+
+    `bins` is the number of equal bins in `range`, which by default spans the elements, or an array
+    of edges. A bin includes its left edge, and the last one its right edge too.
+    """
+    with Recording() as recording:
+        _refuse(weights)
+        if isinstance(bins, str):
+            remedy = "Give the edges that np.histogram_bin_edges finds."
+            raise UnsupportedError(f"histogram has no rule {bins!r} for bins", remedy=remedy)
+        numbers = _numbers(recording, a, "biuf", "histogram counts real numbers")
+        even = np.ndim(bins) == 0
+        sample = _extremes(numbers) if even and range is None else np.empty(0, numbers.dtype)
+        edges = _edges(sample, bins, range)
+        if len(edges) < 2:
+            return owning(np.zeros(0, np.float64 if density else _COUNT)), owning(edges)
+        finder = _even(edges, range) if even else _searched(edges, numbers.dtype)
+        counts = _counted(recording, Output(recording.map(finder, [numbers])), len(edges) - 1)
+        if density:
+            found = counts.numpy()
+            with np.errstate(all="ignore"):
+                counts = owning(found / np.diff(edges).astype(float) / found.sum())
+        return counts, owning(edges)
+
+
+def bincount(x: Any, /, weights: None = None, minlength: int = 0) -> Array:
+    """Return how often each integer from 0 to the largest is in a 1-D array, as NumPy does."""
+    with Recording() as recording:
+        _refuse(weights)
+        if not isinstance(minlength, int | np.integer):
+            raise DTypeError(f"minlength cannot be {minlength!r}", remedy="Give an integer.")
+        if minlength < 0:
+            raise ConfigError("minlength must not be negative", remedy="Give 0 or more.")
+        given = np.zeros(0, _COUNT) if isinstance(x, list | tuple) and not x else x
+        numbers = _numbers(recording, given, "biu", "bincount counts integers")
+        if numbers.ndim != 1:
+            cause = f"bincount needs a 1-D array, not one of shape {numbers.shape}"
+            raise ShapeError(cause, remedy="Flatten it first.")
+        least, most = _extremes(numbers).tolist() or (0, -1)
+        if least < 0:
+            cause = f"bincount cannot count a negative element, such as {least}"
+            raise ConfigError(cause, remedy="Subtract the least element first, or use histogram.")
+        return _counted(recording, recording.array(numbers), max(most + 1, int(minlength)))
+
+
+def _refuse(weights: object) -> None:
+    if weights is not None:
+        raise UnsupportedError(
+            "weights are not supported, since their sums would depend on the order of threads",
+            remedy="Use NumPy's function for weighted counts.",
+        )
+
+
+def _numbers(recording: Recording, data: object, kinds: str, purpose: str) -> Array:
+    outputs, element, _ = recording.columns(data)
+    if not isinstance(element, NumberSpec) or element.dtype.kind not in kinds:
+        found = element.dtype if isinstance(element, NumberSpec) else "tuples or records"
+        raise DTypeError(f"{purpose}, not {found}", remedy="Convert the elements with ab.map.")
+    numbers = Array(outputs[0])
+    return Array(Output(recording.map(np.uint8, [numbers]))) if numbers.dtype == bool else numbers
+
+
+def _wider(a: Any, b: Any) -> Any:
+    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
+
+
+def _extremes(numbers: Array) -> HostArray:
+    """The least and the greatest, if there are any."""
+    if not numbers.size:
+        return np.empty(0, numbers.dtype)
+    kind = numbers.dtype.type
+    ends = (
+        (np.inf, -np.inf) if numbers.dtype.kind == "f" else (np.iinfo(kind).max, np.iinfo(kind).min)
+    )
+    found = reduce(_wider, (numbers, numbers), tuple(map(kind, ends)))
+    return np.array([end.item() for end in found], kind)
+
+
+def _edges(sample: HostArray, bins: Any, bounds: Any) -> HostArray:
+    remedy = "Give a positive number of bins and a finite range, or an array of rising edges."
+    try:
+        edges = np.histogram_bin_edges(sample, bins, bounds)
+    except ValueError as error:
+        raise ConfigError(str(error), remedy=remedy) from None
+    except TypeError as error:
+        raise DTypeError(str(error), remedy=remedy) from None
+    if edges.dtype.kind == "c":
+        raise DTypeError("the edges of bins cannot be complex", remedy=remedy)
+    return np.array(edges, intake.device_dtype(edges.dtype))
+
+
+def _bin_count(edges: HostArray) -> Any:
+    """In the type that the bins' numbers will have."""
+    return (np.int32 if len(edges) < 2**30 else np.int64)(len(edges) - 1)
+
+
+def _even(edges: HostArray, bounds: Any) -> Callable[[Any], Any]:
+    """As in NumPy, elements are compared with the given bounds before they are rounded."""
+    if bounds is None or bounds[0] == bounds[1]:
+        bounds = edges[0], edges[-1]
+    low, high = (x if type(x) in (int, float) else np.asarray(x)[()] for x in bounds)
+    with np.errstate(all="ignore"):
+        scale = (len(edges) - 1) / (edges[-1] - edges[0])
+        slack = np.abs((edges - edges[0]) * scale - np.arange(len(edges))).max()
+    if not slack < 0.5:
+        return _searched(edges, edges.dtype)
+    scaling = edges[0], scale, np.nextafter(edges.dtype.type(slack), 1)
+    return functools.partial(binning.even_bin, owning(edges), low, high, scaling, _bin_count(edges))
+
+
+def _searched(edges: HostArray, dtype: DType) -> Callable[[Any], Any]:
+    common = owning(edges.astype(np.promote_types(edges.dtype, dtype)))
+    return functools.partial(binning.searched_bin, common, _bin_count(edges))
+
+
+def _counted(recording: Recording, numbers: Output, bins: int) -> Array:
+    recipe = Collective(functools.partial(_count, numbers.dtype, bins), (numbers,))
+    node = recording.node((bins,), recipe, (_COUNT,))
+    recording.settle(node)
+    return Array(Output(node))
+
+
+def _count(dtype: DType, bins: int, job: jobs.Job) -> tuple[Buffer, ...]:
+    zeros = Plan(0, (Given(NumberSpec(_COUNT)),), ((0, 0),))
+    (totals,) = jobs.store(job._replace(size=bins, plan=zeros, arguments=[0]))
+    if job.size:
+        on_cpu = job.device.vector_bytes > 0
+        room = _CPU_ROOM if on_cpu else _GPU_ROOM
+        launcher, tiling = _counting(job.plan, dtype, room if bins < room else 0, job.device)
+        blocks = _BLOCKS_PER_CORE * config.THREADS.get() if on_cpu else _GPU_BLOCKS
+        steps = min(max(job.size // blocks, _LEAST_SHARE), _LARGEST_SHARE) // tiling.step + 1
+        blocks = -(-job.size // (steps * tiling.step))
+        launcher.launch(blocks, [steps, job.size, *job.arguments, bins, totals])
+    return (totals,)
+
+
+def _tiling(plan: Plan, device: Device) -> Tiling:
+    if device.vector_bytes:
+        return Tiling(16, 1, 0, lockstep=True)
+    return Tiling(256, 8 if 8 * jobs.work_of(plan).size <= _MAX_UNROLLED_SIZE else 1, 0, False)
+
+
+@functools.lru_cache(maxsize=256)
+def _counting(plan: Plan, dtype: DType, room: int, device: Device) -> tuple[Launcher, Tiling]:
+    tiling = _tiling(plan, device)
+    args: list[Spec] = [KnownSpec(tiling), KnownSpec(room), IndexSpec()]
+    args += [Elements(plan, (dtype,), tiling.lockstep), IndexSpec(), Column(_COUNT)]
+    return compile_pattern(binning.count_bins, args, tiling.threads, device), tiling

@@ -22,7 +22,7 @@ OPENCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),pocl)
 # The stamp files that say that abreast and some of its extras are installed.
 installed = $(addprefix $(VENV)/installed-,abreast $(1))
 
-.PHONY: help demo test bench lint clean
+.PHONY: help demo setup test bench lint clean
 .NOTPARALLEL:
 
 help:
@@ -35,7 +35,9 @@ help:
 demo: $(call installed,$(CUDA))
 	$(BIN)/abreast demo
 
-test: $(call installed,test $(NVRTC) $(OPENCL))
+setup: $(call installed,test $(NVRTC) $(OPENCL))
+
+test: setup
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 bench: $(call installed,bench $(CUDA))

@@ -33,8 +33,16 @@ def discover() -> list[Device] | Missing:
     if not handles:
         reason = "no OpenCL driver offers a device with OpenCL 1.2 and a compiler"
         return Missing("opencl", reason, _INSTALL_DRIVER)
-    gpus_first = sorted(handles.values(), key=lambda handle: not handle.type & cl.device_type.GPU)
+    if not (working := [*filter(_knows_its_processor, handles.values())]):
+        remedy = "Install a newer PoCL, such as that of Debian's pocl-opencl-icd or of conda-forge."
+        return Missing("opencl", "this PoCL is too old to compile for this processor", remedy)
+    gpus_first = sorted(working, key=lambda handle: not handle.type & cl.device_type.GPU)
     return [backend.OpenCLDevice(ordinal, handle) for ordinal, handle in enumerate(gpus_first)]
+
+
+def _knows_its_processor(handle: Any) -> bool:
+    """PoCL lists a processor newer than its LLVM as "generic", and builds nothing for it."""
+    return not ("pocl hstr" in handle.version.lower() and handle.version.endswith("-generic"))
 
 
 def _is_usable(handle: Any) -> bool:

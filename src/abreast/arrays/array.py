@@ -61,6 +61,8 @@ class Array(Handle):
     """
 
     __slots__ = ("__weakref__",)
+    read_only = False
+    """Whether a kernel is kept from writing to it."""
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
     __array_priority__ = 100
 
@@ -142,7 +144,7 @@ class Array(Handle):
         return ArrayIterator(self)
 
     def __getitem__(self, key: Any) -> Array:
-        return owning(np.array(self._elements()[key], order="C"))
+        return _Selection(holding(np.array(self._elements()[key], order="C")))
 
     def __reduce__(self) -> tuple[Callable[[HostArray], Array], tuple[HostArray]]:
         return owning, (self.numpy(),)
@@ -155,6 +157,13 @@ class Array(Handle):
 
     def __repr__(self) -> str:
         return "Array" + repr(self._elements()).removeprefix("array")
+
+
+class _Selection(Array):
+    """A copy of part of an array. A write to it would not reach that array, so none is allowed."""
+
+    __slots__ = ()
+    read_only = True
 
 
 class ArrayIterator:

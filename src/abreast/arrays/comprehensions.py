@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays import execution, intake
-from abreast.arrays.array import Array, ArrayIterator, finished
-from abreast.arrays.graph import Elementwise, Node, Output, Shape, holding
-from abreast.arrays.recording import Recording
+from abreast.arrays.array import Array, ArrayIterator
+from abreast.arrays.graph import Elementwise, Output, Shape, holding
+from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.structures import arranged, spec_of
 from abreast.backends.device import HostArray
 from abreast.capture.generators import Goal, OpenGenerator
 from abreast.capture.specs import IndexSpec
@@ -38,12 +39,14 @@ def fromiter(generator: Iterable[Any], /, dtype: Any = None) -> Any:
             cause = f"fromiter needs a generator expression, not a {type(generator).__name__}"
             raise ConfigError(cause, remedy="Write `f(x) for x in xs`, or use ab.asarray.")
         wanted = None if dtype is None else intake.device_dtype(dtype)
-        return finished(recording, record(recording, generator, wanted))
+        outputs, element, _ = record(recording, generator, wanted)
+        recording.settle(outputs[0].node)
+        return arranged(element, iter(outputs))
 
 
 def record(
     recording: Recording, generator: types.GeneratorType[Any, Any, Any], dtype: DType | None
-) -> Node:
+) -> Columns:
     opened = OpenGenerator(generator, {ArrayIterator: _remaining})
     positions = _Positions(recording, opened)
     for clause, (length, filtered) in enumerate(zip(opened.lengths, opened.filtered, strict=True)):
@@ -54,7 +57,10 @@ def record(
         if filtered:
             positions.keep(positions.compute(Goal("test", clause)))
     generator.close()
-    return recording.node((positions.count,), positions.recipe(Goal("element", dtype=dtype)))
+    recipe = positions.recipe(Goal("element", dtype=dtype))
+    node = recording.node((positions.count,), recipe)
+    outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
+    return Columns(outputs, spec_of(recipe.call.traced.result), node.shape)
 
 
 def _remaining(iterator: ArrayIterator) -> Array:

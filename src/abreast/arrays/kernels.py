@@ -34,7 +34,7 @@ def compile_pattern(
     def body(tracer: FunctionTracer) -> Value:
         return tracer.run(pattern, *[arg.declare(tracer) for arg in args])
 
-    return Launcher(ir.Kernel.of(trace(body, checks=False).function, threads), device)
+    return Launcher(ir.Kernel.of(trace(body).function, threads), device)
 
 
 class Column(NamedTuple):

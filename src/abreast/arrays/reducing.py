@@ -3,137 +3,135 @@
 from __future__ import annotations
 
 import functools
-import types
+import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from abreast.arrays import comprehensions, intake, jobs
-from abreast.arrays.array import Array, owning
+from abreast.arrays import intake, jobs, operands, shares
+from abreast.arrays.array import Array
+from abreast.arrays.axes import reduce_axis
+from abreast.arrays.combiners import combiner
 from abreast.arrays.fusion import Plan
-from abreast.arrays.graph import Collective, Output, Scalar
-from abreast.arrays.kernels import Elements, Function, columns, compile_pattern
+from abreast.arrays.graph import Collective, Output, Real, Scalar, Shape, holding
 from abreast.arrays.recording import Recording
+from abreast.arrays.structures import arranged, leaves
 from abreast.backends.device import Device
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reflector
-from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
-from abreast.capture.tracing import Traced, trace_call
-from abreast.capture.values import BOOL_, PARTS, DType
-from abreast.errors import ShapeError, TypingError, UnsupportedError
-from abreast.library.reduction import reduce_elements
-from abreast.library.tiling import tile
+from abreast.capture.specs import NumberSpec, Spec, TupleSpec
+from abreast.capture.tracing import Traced
+from abreast.capture.values import DType
+from abreast.errors import ShapeError, TypingError
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument
 
-DTypes = tuple[DType, ...]
 
-
-def reduce(function: Callable[[Any, Any], Any], array: Any, initial: Any, axis: None = None) -> Any:
-    """Combine all the elements of an array, in order, into a 0-D array.
+def reduce(
+    function: Callable[[Any, Any], Any], array: Any, initial: Any, axis: int | None = None
+) -> Any:
+    """Combine the elements of an array in order: all of them, or those along one axis.
 
     `function` must be associative, but need not be commutative. `initial` counts once, on the left.
     If `initial` is a tuple, so is `array`, and the function combines tuples. `array` may also be a
     generator expression, as for `fromiter`.
     """
     with Recording() as recording:
-        if axis is not None:
-            raise UnsupportedError("reduce takes no axis", remedy="Use map_rows to reduce rows.")
-        grouped = isinstance(initial, tuple)
-        operands = _operands(recording, array, grouped)
-        starts = [_number(start) for start in (initial if grouped else [initial])]
-        if len(starts) != len(operands):
-            cause = f"{len(operands)} arrays cannot start from {len(starts)} initial values"
+        grouped = isinstance(initial, tuple) and isinstance(array, list)
+        outputs, element, shape = operands.take(recording, tuple(array) if grouped else array)
+        starts = _numbers(initial)
+        if len(starts) != len(outputs):
+            cause = f"{len(outputs)} arrays cannot start from {len(starts)} initial values"
             raise ShapeError(cause, remedy="Give one for each array.")
-        elements, reflector = tuple([operand.dtype for operand in operands]), Reflector()
-        first = tuple(map(_spec_of, starts, elements))
-        traced, results = _combiner(reflector.spec(function), first, elements, grouped)
-        if operands[0].node.size:
-            scalars = tuple(map(Scalar.of, starts, traced.dtypes))
-            algorithm = functools.partial(_reduce_whole, traced, scalars)
-            node = recording.node(
-                (), Collective(algorithm, operands, recording.call(traced, reflector))
-            )
-            recording.settle(node)
-            totals = [_as(recording, Array(Output(node, i)), to) for i, to in enumerate(results)]
+        kept, length, inner = _around(axis, shape)
+        if length and isinstance(element, NumberSpec) and (function is min or function is max):
+            starts = [_within_reach(function, starts[0], element.dtype)]
+            if element.dtype.kind == "f":
+                # No NaN gets past `initial`, and without NaNs these two are associative.
+                outputs = (Output(recording.map(function, [*starts, Array(outputs[0])])),)
+        element, reflector = _named_like(initial, element), Reflector()
+        first = tuple(map(_spec_of, starts, leaves(element)))
+        traced, results = combiner(reflector.spec(function), first, element)
+        if not math.prod(shape):
+            filled = (np.full(kept, *pair) for pair in zip(starts, results, strict=True))
+            return arranged(element, map(holding, filled))
+        parts = [part for scalar in map(Scalar.of, starts, traced.dtypes) for part in scalar.parts]
+        if math.prod(kept) == 1:
+            algorithm = functools.partial(_reduce_whole, traced, parts)
         else:
-            totals = [owning(np.array(*pair)) for pair in zip(starts, results, strict=True)]
-        return tuple(totals) if grouped else totals[0]
+            algorithm = functools.partial(reduce_axis, traced, parts, length, inner)
+        call = recording.call(traced, reflector)
+        node = recording.node(kept, Collective(algorithm, outputs, call))
+        recording.settle(node)
+        return arranged(element, operands.converted(recording, node, results))
 
 
-def _operands(recording: Recording, array: Any, grouped: bool) -> tuple[Output, ...]:
-    if isinstance(array, types.GeneratorType):
-        node = comprehensions.record(recording, array, None)
-        return tuple(Output(node, position) for position in range(len(node.dtypes)))
-    if not (grouped and isinstance(array, tuple | list)):
-        return (recording.array(array),)
-    operands = tuple(map(recording.array, array))
-    if len(shapes := {operand.node.shape for operand in operands}) != 1:
-        cause = f"arrays of shapes {sorted(shapes)} cannot be reduced together"
-        raise ShapeError(cause, remedy="Give arrays of one shape.")
-    return operands
+def _around(axis: int | None, shape: Shape) -> tuple[Shape, int, int]:
+    """The shape of the result, the length of the axis, and the size of the axes after it."""
+    if axis is None:
+        return (), math.prod(shape), 1
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypingError(f"`axis` cannot be {axis!r}", remedy="Give one integer, or None for all.")
+    if not -len(shape) <= (axis := operator.index(axis)) < len(shape):
+        remedy = "Count axes from 0, or from -1 for the last."
+        raise ShapeError(f"an array of shape {shape} has no axis {axis}", remedy=remedy)
+    length, *after = shape[axis:]
+    return (*shape[:axis], *after), length, math.prod(after)
 
 
-def _number(initial: Any) -> Any:
+def _numbers(initial: Any) -> list[Any]:
+    if isinstance(initial, tuple):
+        return [number for item in initial for number in _numbers(item)]
     if type(initial) in WEAK_DTYPES:
-        return initial
+        return [initial]
     number = intake.as_numpy(initial)
     if number.shape or number.dtype.kind not in "biufc":
         remedy = "Give a number, or a tuple of them."
         raise TypingError(f"`initial` cannot be {initial!r}", remedy=remedy)
-    return number.astype(intake.device_dtype(number.dtype))[()]
+    return [number.astype(intake.device_dtype(number.dtype))[()]]
 
 
-def _spec_of(start: Any, element: DType) -> Spec:
+def _named_like(initial: Any, element: Spec) -> Spec:
+    """Results stand on either side of the function, so elements take the fields of `initial`."""
+    if not isinstance(initial, tuple):
+        return element
+    if not isinstance(element, TupleSpec):
+        element = TupleSpec((element,))
+    if len(initial) != len(element.items):
+        cause = f"`initial` has {len(initial)} items, but an element has {len(element.items)}"
+        raise ShapeError(cause, remedy="Nest the tuples of both in the same way.")
+    record = type(initial) if hasattr(initial, "_fields") else element.record
+    return TupleSpec(tuple(map(_named_like, initial, element.items)), record)
+
+
+def _within_reach(extreme: object, start: Any, dtype: DType) -> Any:
+    """A start that loses to every integer of a dtype, as `inf` does in `min`, acts as its limit."""
+    if dtype.kind not in "iu" or type(start) not in (int, float):
+        return start
+    limits = np.iinfo(dtype)
+    return min(start, limits.max) if extreme is min else max(start, limits.min)
+
+
+def _spec_of(start: Any, element: NumberSpec) -> NumberSpec:
     """A Python int that the elements' dtype cannot hold, such as -1 for unsigned ones, is typed."""
     if type(start) not in WEAK_DTYPES:
         return NumberSpec(start.dtype)
-    held = PARTS[element][0]
-    if type(start) is int and held.is_integer and not held.min <= start <= held.max:
-        return NumberSpec(intake.device_dtype(np.array(start).dtype))
-    return NumberSpec(WEAK_DTYPES[type(start)], weak=True)
+    if type(start) is not int or element.dtype.kind not in "iu":
+        return NumberSpec(WEAK_DTYPES[type(start)], weak=True)
+    if (limits := np.iinfo(element.dtype)).min <= start <= limits.max:
+        return NumberSpec(WEAK_DTYPES[int], weak=True)
+    own = intake.device_dtype(np.array(start).dtype)
+    if np.promote_types(own, element.dtype).kind == "f":
+        cause = f"no integer type holds both the initial value {start} and every {element.dtype}"
+        raise TypingError(cause, remedy=f"Start from a {element.dtype}, or from a float.")
+    return NumberSpec(own)
 
 
-def _as(recording: Recording, total: Array, dtype: DType) -> Array:
-    return total if total.dtype == dtype else Array(Output(recording.map(dtype.type, [total])))
-
-
-class _Combiner(NamedTuple):
-    traced: Traced
-    """In dtypes that hold elements and results alike, since either may be on either side."""
-    results: DTypes
-
-
-@functools.lru_cache(maxsize=1024)
-def _combiner(
-    function: Spec, first: tuple[Spec, ...], elements: DTypes, grouped: bool
-) -> _Combiner:
-    def argument(specs: Sequence[Spec]) -> Spec:
-        return TupleSpec(tuple(specs)) if grouped else specs[0]
-
-    def typed(dtypes: DTypes) -> Spec:
-        return argument([NumberSpec(dtype) for dtype in dtypes])
-
-    def returned(left: Spec, right: Spec) -> DTypes:
-        dtypes = trace_call(function, (left, right)).dtypes
-        if len(dtypes) != len(first):
-            cause = f"the function returns {len(dtypes)} values, but `initial` has {len(first)}"
-            raise TypingError(cause, remedy="Make it return what it takes.")
-        return dtypes
-
-    results = returned(argument(first), typed(elements))
-    while True:
-        working = tuple(map(np.promote_types, results, elements))
-        later = tuple(map(np.promote_types, results, returned(typed(working), typed(working))))
-        if later == results:
-            return _Combiner(trace_call(function, (typed(working),) * 2, working), results)
-        results = later
-
-
-def _reduce_whole(combine: Traced, initial: Sequence[Scalar], job: jobs.Job) -> tuple[Buffer, ...]:
+def _reduce_whole(combine: Traced, initial: Sequence[Real], job: jobs.Job) -> tuple[Buffer, ...]:
     kernel = _reducing(job.plan, combine, job.device)
-    given = [*job.arguments, *job.captured, *(part for scalar in initial for part in scalar.parts)]
+    given = [*job.arguments, *job.captured, *initial]
     count, steps = job.size, kernel.steps(job.size)
     partials: tuple[Buffer, ...] = ()
     while True:
@@ -147,9 +145,6 @@ def _reduce_whole(combine: Traced, initial: Sequence[Scalar], job: jobs.Job) -> 
 
 @functools.lru_cache(maxsize=512)
 def _reducing(plan: Plan, combine: Traced, device: Device) -> jobs.Tiled:
-    dtypes, work = combine.dtypes, jobs.work_of(plan).then(combine.work)
-    tiling = tile(device.vector_bytes, work, jobs.itemsizes(plan, dtypes), reducing=True)
-    args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]
-    args += [Function(combine), TupleSpec(tuple(map(NumberSpec, dtypes))), NumberSpec(BOOL_)]
-    args += [columns(dtypes), columns(dtypes)]
-    return jobs.Tiled(compile_pattern(reduce_elements, args, tiling.threads, device), tiling, work)
+    work = jobs.work_of(plan).then(combine.work)
+    tiling = shares.tiling_for(plan, combine.dtypes, work, device)
+    return jobs.Tiled(shares.reducer(plan, combine, tiling, device), tiling, work)

@@ -43,7 +43,7 @@ class _Radix(NamedTuple):
 
 class _Kernels(NamedTuple):
     radix: _Radix
-    count: Launcher
+    tally: Launcher
     total: Launcher
     move: Launcher
 

@@ -41,7 +41,7 @@ def _implementation(op: ops.Op, type: Type) -> ir.Function:
         operands = [NumberSpec(type.dtype).declare(tracer) for _ in op.operands]
         return tracer.run(getattr(module, op.name), *operands)
 
-    function, _ = trace(body, checks=False)
+    function, _ = trace(body)
     # The library branches only to skip what is rarely needed, so all but the least is kept.
     function = flatten_branches(simplify(function), max_cost=2)
     return remove_dead_code(simplify(expand_library_ops(function)))

@@ -35,13 +35,16 @@ class Tiling(NamedTuple):
         return self.threads * self.run
 
 
+def lanes_for(vector_bytes: int, work: Work, itemsize: int) -> int:
+    """Four registers a value, so that independent instructions hide each other's latency."""
+    widest = max(work.widest_float, min(itemsize, 8), 4)
+    return max(min(4 * vector_bytes // widest, 64), 1)
+
+
 def tile(vector_bytes: int, work: Work, itemsizes: Sequence[int], reducing: bool) -> Tiling:
     """`itemsizes` are those of the arrays that are read or written from end to end."""
     if vector_bytes:
-        # Several registers a value, so that independent instructions hide each other's latency.
-        registers = 4
-        widest = max(work.widest_float, min(max(itemsizes), 8), 4)
-        return Tiling(min(registers * vector_bytes // widest, 64), 1, 48, lockstep=True)
+        return Tiling(lanes_for(vector_bytes, work, max(itemsizes)), 1, 48, lockstep=True)
     run = 1 if work.loops else max(_WIDEST_ACCESS // min(itemsizes), 1) * (2 if reducing else 1)
     while run > 1 and (run * work.size > _MAX_UNROLLED_SIZE or run * max(itemsizes) > 64):
         run //= 2

@@ -1,0 +1,61 @@
+"""Typing the function of a reduction or a scan, which is given its own results on either side."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from abreast.arrays.structures import Leaves, leaves, spec_of, with_leaves
+from abreast.capture.specs import NumberSpec, Spec
+from abreast.capture.tracing import Traced, trace_call
+from abreast.capture.values import PYTHON_TYPES, DType
+from abreast.errors import TypingError
+
+
+class Combiner(NamedTuple):
+    traced: Traced
+    """In dtypes that hold the first value, the elements and the results alike."""
+    results: tuple[DType, ...]
+
+
+@functools.lru_cache(maxsize=1024)
+def combiner(function: Spec, first: Leaves, element: Spec) -> Combiner:
+    """`first` is the leftmost operand of all, which is arranged as an element is."""
+    elements = leaves(element)
+
+    def arguments(*sides: Leaves) -> tuple[Spec, ...]:
+        return tuple(with_leaves(element, iter(side)) for side in sides)
+
+    def returned(left: Leaves, right: Leaves) -> Leaves:
+        results = leaves(spec_of(trace_call(function, arguments(left, right)).result))
+        if len(results) != len(elements):
+            cause = f"the function returns {len(results)} values, but takes {len(elements)} a side"
+            raise TypingError(cause, remedy="Make it return what it takes.")
+        return results
+
+    results = returned(first, elements)
+    while True:
+        working = tuple(map(_holding, map(_joined, results, elements), first))
+        later = tuple(map(_joined, results, returned(working, working)))
+        if later == results:
+            traced = trace_call(function, arguments(working, working), _dtypes(working))
+            return Combiner(traced, _dtypes(results))
+        results = later
+
+
+def _dtypes(numbers: Leaves) -> tuple[DType, ...]:
+    return tuple(number.dtype for number in numbers)
+
+
+def _joined(a: NumberSpec, b: NumberSpec) -> NumberSpec:
+    """Python numbers stay what they are among themselves, so that their integers never wrap."""
+    return NumberSpec(np.promote_types(a.dtype, b.dtype), a.weak and b.weak)
+
+
+def _holding(number: NumberSpec, first: NumberSpec) -> NumberSpec:
+    """A Python number needs room only for its kind, as in NumPy."""
+    if not first.weak:
+        return _joined(number, first)
+    return number._replace(dtype=np.result_type(number.dtype, PYTHON_TYPES[first.dtype.kind]()))

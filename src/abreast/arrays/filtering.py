@@ -1,0 +1,34 @@
+"""The `filter` skeleton."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from abreast.arrays import operands
+from abreast.arrays.graph import Elementwise, Output
+from abreast.arrays.recording import Recording
+from abreast.arrays.selection import selected
+from abreast.arrays.structures import arranged
+from abreast.capture.reflection import Reflector
+from abreast.capture.tracing import trace_call
+from abreast.capture.values import BOOL_, describe
+from abreast.errors import TypingError
+
+
+def filter(predicate: Callable[[Any], Any] | None, array: Any) -> Any:
+    """Return the flat array of the elements for which `predicate` is true, in order.
+
+    `array` may be a tuple of arrays, whose elements the predicate sees as tuples, or a generator
+    expression. The length depends on the elements, so they are computed by the call itself.
+    """
+    with Recording() as recording:
+        elements, reflector = operands.take(recording, array), Reflector()
+        function = reflector.spec(bool if predicate is None else predicate)
+        if isinstance(result := trace_call(function, (elements.element,)).result, tuple):
+            cause = f"the predicate returns a {describe(result)}, which is always true"
+            raise TypingError(cause, remedy="Return one condition, joined with `and` or `or`.")
+        call = recording.call(trace_call(function, (elements.element,), (BOOL_,)), reflector)
+        flags = recording.node(elements.shape, Elementwise(call, elements.outputs))
+        kept = selected(recording, elements, Output(flags))
+        return arranged(kept.element, iter(kept.outputs))

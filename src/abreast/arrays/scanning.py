@@ -1,0 +1,47 @@
+"""The `scan` skeleton."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from abreast.arrays import operands
+from abreast.arrays.array import Array
+from abreast.arrays.combiners import combiner
+from abreast.arrays.graph import Collective, Output
+from abreast.arrays.prefixes import scan_job
+from abreast.arrays.recording import Recording
+from abreast.arrays.structures import arranged, leaves
+from abreast.capture.reflection import Reflector
+from abreast.capture.specs import NumberSpec
+from abreast.errors import ShapeError
+
+
+def scan(function: Callable[[Any, Any], Any], array: Any) -> Any:
+    """Return the running totals of a 1-D array, as `itertools.accumulate` gives them.
+
+    `function` must be associative, but need not be commutative. `array` may be a tuple of arrays,
+    whose elements the function combines as tuples, or a generator expression.
+    """
+    with Recording() as recording:
+        outputs, element, shape = operands.take(recording, array)
+        if len(shape) != 1:
+            cause = f"scan needs a 1-D array, not one of shape {shape}"
+            raise ShapeError(cause, remedy="Flatten it, or scan one row at a time.")
+        floats = isinstance(element, NumberSpec) and element.dtype.kind == "f"
+        if floats and (function is min or function is max):
+            given = [Array(outputs[0]), range(shape[0]), math.inf if function is min else -math.inf]
+            outputs = (Output(recording.map(_without_later_nans, given)),)
+        reflector = Reflector()
+        traced, results = combiner(reflector.spec(function), leaves(element), element)
+        algorithm, call = functools.partial(scan_job, traced), recording.call(traced, reflector)
+        node = recording.node(shape, Collective(algorithm, outputs, call))
+        recording.settle(node)
+        return arranged(element, operands.converted(recording, node, results))
+
+
+def _without_later_nans(x: Any, position: int, loser: Any) -> Any:
+    """Python's `min` and `max` keep a NaN that comes first, and pass over all others."""
+    return type(x)(loser) if math.isnan(x) and position > 0 else x

@@ -1,0 +1,67 @@
+"""Cutting a job into shares of neighbouring elements, one to a block, and reducing each."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from abreast.arrays import jobs
+from abreast.arrays.fusion import Plan, Read
+from abreast.arrays.kernels import Elements, Function, columns, compile_pattern
+from abreast.backends.device import Device
+from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.capture.tracing import Traced
+from abreast.capture.values import BOOL_, PARTS, DType
+from abreast.ir.analyses.work import Work
+from abreast.library.reduction import reduce_elements
+from abreast.library.tiling import Tiling, tile
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Argument, Launcher
+
+_SHARED_BYTES = 30 * 1024
+"""Every OpenCL device has 32 KB, of which its compiler may need a little."""
+_SHARE, _SHARE_WITH_LOOPS = 2**15, 2**9
+"""Of a CPU's block. It does not depend on the cores, since the bits of a float scan follow it."""
+
+
+def tiling_for(plan: Plan, dtypes: tuple[DType, ...], work: Work, device: Device) -> Tiling:
+    """A block's shared memory has room for its reduction, or for a step's elements and counts."""
+    tiling = tile(device.vector_bytes, work, jobs.itemsizes(plan, dtypes), reducing=True)
+    element = sum(dtype.itemsize for dtype in dtypes)
+    each = max(2 * (tiling.levels + 1) * element, tiling.run * element + 8)
+    while not tiling.lockstep and tiling.threads > 2 and tiling.threads * each > _SHARED_BYTES:
+        tiling = tiling._replace(threads=tiling.threads // 2)
+    return tiling
+
+
+def fixed_steps(kernel: jobs.Tiled) -> int:
+    """The steps of a block in a scan or a filter."""
+    if not kernel.tiling.lockstep:
+        return 1
+    return (_SHARE_WITH_LOOPS if kernel.work.loops else _SHARE) // kernel.tiling.step
+
+
+def reading(job: jobs.Job, buffers: Sequence[Buffer]) -> jobs.Job:
+    """The same job, on the elements of some buffers."""
+    steps = tuple([Read(buffer.dtype) for buffer in buffers])
+    plan = Plan(0, steps, tuple([(step, 0) for step in range(len(steps))]))
+    return job._replace(size=buffers[0].size, plan=plan, arguments=[*buffers])
+
+
+def totals(job: jobs.Job, combine: Traced, tiling: Tiling, steps: int) -> tuple[Buffer, ...]:
+    """The reduction of each block's share. That of a lone block starts from zero."""
+    blocks = -(-job.size // (steps * tiling.step))
+    outputs = job.empty(blocks, combine.dtypes)
+    zeros = [False for dtype in combine.dtypes for _ in PARTS[dtype]]
+    args: list[Argument] = [steps, job.size, *job.arguments, *job.captured, *zeros, False]
+    reducer(job.plan, combine, tiling, job.device).launch(blocks, [*args, *outputs, *outputs])
+    return outputs
+
+
+@functools.lru_cache(maxsize=512)
+def reducer(plan: Plan, combine: Traced, tiling: Tiling, device: Device) -> Launcher:
+    dtypes = combine.dtypes
+    args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]
+    args += [Function(combine), TupleSpec(tuple(map(NumberSpec, dtypes))), NumberSpec(BOOL_)]
+    args += [columns(dtypes), columns(dtypes)]
+    return compile_pattern(reduce_elements, args, tiling.threads, device)

@@ -1,0 +1,109 @@
+"""Reducing along the middle axis of elements that have the shape (outer, length, inner).
+
+A launch cuts that axis into pieces, and reduces each to one element. The host repeats it on the
+result until one piece is left, and that launch applies `initial` too. A *line* is one piece at one
+outer index, so a launch's outputs have the shape (lines, inner).
+"""
+
+from typing import NamedTuple
+
+from abreast.capture.intrinsics import assume, barrier, block_index, thread_index
+from abreast.capture.prelude.generic import Generic
+from abreast.library.blocks import put
+from abreast.library.elements import Source, produce
+from abreast.library.reduction import _partial_branch, _reduce_share, _whole_branch
+from abreast.library.tiling import Tiling
+
+
+class Cut(NamedTuple):
+    length: int
+    inner: int
+    piece: int
+    """The length of every piece but the last."""
+    pieces: int
+    tasks: int
+    """How many steps all the blocks take together."""
+    steps: int
+    """How many of them one block takes."""
+
+
+def reduce_rows(
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
+) -> None:
+    """For a long last axis: the whole block takes a line, in the tree of a whole reduction."""
+
+    def produced(position: int) -> Generic:
+        return produce(source, position, 1)[0]
+
+    def reduce_line(start: int, length: int) -> Generic:
+        def branch(offset: int) -> Generic:
+            if offset + tiling.run <= length:
+                return _whole_branch(produce(source, start + offset, tiling.run), combine)
+            if tiling.run == 1 or offset >= length:
+                return initial
+            return _partial_branch(produced, combine, start + offset, start + length, tiling.run)
+
+        return _reduce_share(tiling, length, branch, combine, [out.dtype for out in outputs])
+
+    for line in _own_tasks(cut):
+        total = reduce_line(*_extent(cut, line))
+        if thread_index() == 0:
+            put(outputs, line, combine(initial, total) if cut.pieces == 1 else total)
+        barrier()
+
+
+def reduce_columns(
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
+) -> None:
+    """For many inner indices: the threads share a line, so a vector's accesses are contiguous."""
+    groups = (cut.inner - 1) // tiling.threads + 1
+    assume(groups > 0)
+    for task in _own_tasks(cut):
+        line, column = task // groups, task % groups * tiling.threads + thread_index()
+        if column < cut.inner:
+            _fold(cut, line, column, source, combine, initial, outputs)
+
+
+def reduce_scattered(
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
+) -> None:
+    """For any shape: each thread takes the next output, whichever line that is in."""
+    assume(cut.inner > 0)
+    assume(cut.length > 0)
+    count = source.size // cut.length * cut.pieces
+    for task in _own_tasks(cut):
+        output = task * tiling.threads + thread_index()
+        if output < count:
+            line = output if cut.inner == 1 else output // cut.inner
+            _fold(cut, line, output - line * cut.inner, source, combine, initial, outputs)
+
+
+def _own_tasks(cut: Cut) -> range:
+    first = block_index() * cut.steps
+    return range(first, min(first + cut.steps, cut.tasks))
+
+
+def _extent(cut: Cut, line: int) -> tuple[int, int]:
+    """Where a line starts, counting along the outer and the middle axis, and how long it is."""
+    assume(cut.pieces > 0)
+    outer = line if cut.pieces == 1 else line // cut.pieces
+    offset = (line - outer * cut.pieces) * cut.piece
+    return outer * cut.length + offset, min(cut.piece, cut.length - offset)
+
+
+def _fold(
+    cut: Cut,
+    line: int,
+    column: int,
+    source: Source,
+    combine: Generic,
+    initial: Generic,
+    outputs: Generic,
+) -> None:
+    start, length = _extent(cut, line)
+    first = start * cut.inner + column
+    total = produce(source, first, 1)[0]
+    for k in range(1, min(cut.piece, cut.length)):
+        if k < length:
+            total = combine(total, produce(source, first + k * cut.inner, 1)[0])
+    put(outputs, line * cut.inner + column, combine(initial, total) if cut.pieces == 1 else total)

@@ -1,0 +1,71 @@
+"""The filter pattern: store, in order, the elements whose last part is true.
+
+Each block's elements have been counted already, and `ends` is the scan of those counts. A block
+stays within its own part of the outputs even if the elements have changed since.
+"""
+
+import numpy as np
+
+from abreast.capture.intrinsics import barrier, block_index, shared_array, thread_index
+from abreast.capture.prelude.generic import Generic
+from abreast.library.blocks import get, produce_padded, put, scan_threads, stage
+from abreast.library.elements import Source
+from abreast.library.tiling import Tiling
+
+
+def compact_in_lockstep(
+    tiling: Tiling, steps: int, source: Source, ends: Generic, outputs: Generic
+) -> None:
+    """For a CPU. Every element is stored, and the next overwrites it unless it is kept."""
+    start = block_index() * steps * tiling.step
+    stop = min(start + steps * tiling.step, source.size)
+    staged = [shared_array(tiling.threads, output.dtype) for output in outputs]
+    kept = shared_array(tiling.threads, np.bool_)
+    cursor, end = _bounds(ends)
+    for base in range(start, stop, tiling.threads):
+        if cursor == end:
+            return
+        stage(source, base, stop, [*staged, kept])
+        if min(stop - base, end - cursor) >= tiling.threads:
+            for k in tuple(range(tiling.threads)):
+                put(outputs, cursor, get(staged, k))
+                cursor += int(kept[k])
+        else:
+            for k in range(min(tiling.threads, stop - base)):
+                if kept[k] & (cursor < end):
+                    put(outputs, cursor, get(staged, k))
+                    cursor += 1
+
+
+def compact_in_runs(
+    tiling: Tiling, steps: int, source: Source, ends: Generic, outputs: Generic
+) -> None:
+    """For a GPU, in one step. Elements close ranks in shared memory, so that stores coalesce."""
+    thread, threads = thread_index(), tiling.threads
+    first = block_index() * tiling.step + thread * tiling.run
+    cursor, end = _bounds(ends)
+    elements = produce_padded(source, first, tiling.run)
+    kept = [element[-1] & (first + k < source.size) for k, element in enumerate(elements)]
+    count = sum([np.int32(flag) for flag in kept])
+    (counts,) = scan_threads(threads, threads, [count], lambda a, b: [a[0] + b[0]], [np.int32])
+
+    staged = [shared_array(tiling.step, output.dtype) for output in outputs]
+    rank = counts[thread] - count
+    for element, flag in zip(elements, kept, strict=True):
+        if flag:
+            put(staged, rank, element[:-1])
+        rank += flag
+    barrier()
+    for k in tuple(range(tiling.run)):
+        if k * threads + thread < end - cursor:
+            put(outputs, cursor + k * threads + thread, get(staged, k * threads + thread))
+
+
+def copy_element(column: Generic, position: int, output: Generic) -> None:
+    """So that the host can read one number without fetching its neighbours."""
+    output[0] = column[position]
+
+
+def _bounds(ends: Generic) -> tuple[int, int]:
+    block = block_index()
+    return int(ends[block - 1]) if block > 0 else 0, int(ends[block])

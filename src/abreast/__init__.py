@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from abreast.arrays.scanning import scan
     from abreast.arrays.skeletons import map, map_rows, tabulate
     from abreast.arrays.sorting import argsort, sort
+    from abreast.kernels.external import In, InOut, Out, external
     from abreast.kernels.kernel import kernel
     from abreast.runtime.counters import stats
     from abreast.runtime.registry import devices, on
@@ -50,7 +51,10 @@ __all__ = [
     "ConfigError",
     "DTypeError",
     "DeviceError",
+    "In",
+    "InOut",
     "InternalError",
+    "Out",
     "OutOfMemoryError",
     "ShapeError",
     "SourceError",
@@ -63,6 +67,7 @@ __all__ = [
     "configure",
     "devices",
     "evaluate",
+    "external",
     "filter",
     "fromiter",
     "histogram",
@@ -81,12 +86,16 @@ __all__ = [
 
 _HOMES = {
     "Array": "arrays.array",
+    "In": "kernels.external",
+    "InOut": "kernels.external",
+    "Out": "kernels.external",
     "argsort": "arrays.sorting",
     "asarray": "arrays.creation",
     "bincount": "arrays.histograms",
     "configure": "runtime.settings",
     "devices": "runtime.registry",
     "evaluate": "arrays.array",
+    "external": "kernels.external",
     "filter": "arrays.filtering",
     "fromiter": "arrays.comprehensions",
     "histogram": "arrays.histograms",

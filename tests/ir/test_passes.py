@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from abreast.backends.reference import ReferenceDevice
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec, NumberSpec
 from abreast.capture.tracing import trace_call
@@ -28,7 +29,7 @@ def traced(function, *args):
 
 
 def lowered(function, *args):
-    return lower(traced(function, *args)).function
+    return lower(traced(function, *args), ReferenceDevice()).function
 
 
 def census(function):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,6 +74,40 @@ class Program(ABC):
         """
 
 
+class Source(NamedTuple):
+    """A kernel that the user wrote in a vendor's language."""
+
+    path: Path
+    text: str
+    """With the user's defines, and `#line`s that keep the compiler's log true to the files."""
+    name: str
+    include: tuple[Path, ...]
+
+
+class Parameter(NamedTuple):
+    """What a vendor's tools tell of a parameter of such a kernel. None is for what they do not."""
+
+    spelling: str
+    is_array: bool | None
+    kinds: str | None = None
+    """The values of `dtype.kind` that fit it, or its elements."""
+    size: int | None = None
+    """In bytes, of it or of an element."""
+    is_constant: bool = False
+
+
+class ExternalProgram(ABC):
+    """A `Source` that is ready to run."""
+
+    binary: bytes | None = None
+    """What `Device.build_external` can make it from again, in another process."""
+    parameters: Sequence[Parameter] | None = None
+
+    @abstractmethod
+    def launch(self, blocks: Sequence[int], threads: Sequence[int], args: Sequence[Any]) -> None:
+        """Queue a grid of three dimensions. An argument is an allocation, or a scalar's bytes."""
+
+
 class Device(ABC):
     """A processor that abreast can run on. Its `name` is what `abreast.on` takes."""
 
@@ -104,6 +139,10 @@ class Device(ABC):
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         """Load a program's `binary`. Of the kernel, only the parameters and threads are read."""
+        raise NotImplementedError
+
+    def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:
+        """Compile a source in this kind of device's language, or load its `binary`."""
         raise NotImplementedError
 
     def synchronize(self) -> None:  # noqa: B027

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from abreast.capture import numbers, operators, sequences
+from abreast.capture import numbers, operators, prelude, sequences
 from abreast.capture.context import Context
 from abreast.capture.prelude import array_methods, number_methods
 from abreast.capture.values import (
@@ -40,6 +40,8 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             return value[int(value.kind._fields.index(name))]
         case Known(int(known)) if name == "bit_length":
             return Native(lambda args, kwargs: Known(known.bit_length()))
+        case Known(known) if getter := _library_property(type(known), name):
+            return ctx.run(getter, value)
         case Known() if not numbers.is_literal(value):
             return operators.fold(ctx, getattr, (value, Known(name)))
     if not hasattr(python_type(value), name):
@@ -54,6 +56,10 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             "Write it out with operators and loops.",
         )
     return found
+
+
+def _library_property(kind: type, name: str) -> Callable[..., object] | None:
+    return prelude.written_as(getattr(getattr(kind, name, None), "fget", None))
 
 
 def _is_constant(value: Value) -> bool:

@@ -39,8 +39,8 @@ _PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspec
 
 
 class Tracer(Context):
-    def __init__(self, checks: bool) -> None:
-        super().__init__(checks)
+    def __init__(self, checks: bool, negative_indices: bool = True) -> None:
+        super().__init__(checks, negative_indices)
         self._active: Counter[ast.AST] = Counter()
 
     def call(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from abreast.capture.values import Known, Refused, Value
 from abreast.errors import TypingError, UnsupportedError
@@ -13,11 +13,19 @@ from abreast.ir import ops
 from abreast.ir.builder import Builder, Leave
 
 
+class LaunchShape(NamedTuple):
+    block: tuple[Value, ...]
+    grid: tuple[Value, ...]
+
+
 class Context(Builder, ABC):
-    def __init__(self, checks: bool) -> None:
+    def __init__(self, checks: bool, negative_indices: bool = True) -> None:
         super().__init__()
         self.checks = checks
-        """Whether indices and Python's integers are checked. Only the library goes without."""
+        """Whether indices and Python's integers are checked."""
+        self.negative_indices = negative_indices
+        """Whether an index may be negative. The library's never are, unless they are literals."""
+        self.launch: LaunchShape | None = None
         self.inspected: set[ir.Value] = set()
         """Values whose type the function has asked for, which leaves no trace in the IR."""
 
@@ -29,6 +37,9 @@ class Context(Builder, ABC):
     def run(self, function: Callable[..., Any], *args: Value) -> Value:
         """Inline a function of abreast's own."""
         return self.call(Known(function), args)
+
+    def need_constant(self, value: ir.Value) -> None:
+        """A tracer that can specialise on what `value` is computed from starts again here."""
 
     def unsupported(self, cause: str, remedy: str) -> NoReturn:
         raise UnsupportedError(cause, self.span, remedy)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,9 +24,9 @@ def make_slice(start: Value, stop: Value, step: Value) -> Value:
 def subscript(ctx: Context, container: Value, index: Value) -> Value:
     match container, index:
         case View(weak=False), tuple() if not _is_slice(index):
-            return _index_view(ctx, container, index)
+            return _visit(ctx, container, index, functools.partial(sequences.read, ctx))
         case View(), _:
-            return _index_view(ctx, container, (index,))
+            return _visit(ctx, container, (index,), functools.partial(sequences.read, ctx))
         case Known(dict()), Known():
             return operators.fold(ctx, operator.getitem, (container, index))
         case tuple(), _ if _is_slice(index):
@@ -49,40 +49,46 @@ def subscript(ctx: Context, container: Value, index: Value) -> Value:
 
 
 def assign_item(ctx: Context, container: Value, index: Value, value: Value) -> None:
-    element = element_to_write(ctx, container, index)
-    parts = numbers.convert(ctx, value, element.dtype).parts
-    ctx.store(element.buffer, sequences.position(ctx, element), parts)
+    def store(element: View) -> Value:
+        parts = numbers.convert(ctx, value, element.dtype).parts
+        ctx.store(element.buffer, sequences.position(ctx, element), parts)
+        return ()
+
+    update(ctx, container, index, store)
 
 
-def element_to_write(ctx: Context, container: Value, index: Value) -> View:
+def update(ctx: Context, container: Value, index: Value, write: Callable[[View], Value]) -> Value:
+    """`write` the single element that an index selects."""
     if not (isinstance(container, View) and container.writable):
         ctx.unsupported(
             f"a device function cannot write to this {describe(container)}",
-            "Return the new value instead. A kernel can write to the arrays that it is passed.",
+            "Return the new value instead. Only a kernel can write, and only to arrays.",
         )
-    element = _narrow(ctx, container, index if isinstance(index, tuple) else (index,))
-    if element.shape:
+    indices = index if type(index) is tuple else (index,)
+    if len(indices) < len(container.shape) or any(map(_is_slice, indices)):
         ctx.unsupported("a whole row cannot be assigned at once", "Assign its elements in a loop.")
-    return element
+    return _visit(ctx, container, indices, write)
 
 
 def _is_slice(index: Value) -> bool:
     return isinstance(index, Record) and index.kind is slice
 
 
-def _index_view(ctx: Context, view: View, indices: Sequence[Value]) -> Value:
-    def general() -> Value:
-        return sequences.read(ctx, _narrow(ctx, view, indices))
+def _visit(
+    ctx: Context, view: View, indices: Sequence[Value], use: Callable[[View], Value]
+) -> Value:
+    """`use` the part of a view that some indices select."""
 
-    if not ctx.checks or len(indices) != len(view.shape) or any(map(_is_slice, indices)):
+    def general() -> Value:
+        return use(_narrow(ctx, view, indices))
+
+    if not ctx.negative_indices or len(indices) != len(view.shape) or any(map(_is_slice, indices)):
         return general()
     # Wrapping a negative index would hide that the index is linear, so it gets a path of its own.
     plain = [_position(ctx, view, index) for index in indices]
     tests = [_in_range(ctx, i, length) for i, length in zip(plain, view.shape, strict=True)]
     usual = functools.reduce(functools.partial(ctx.apply, ops.AND), tests)
-    return flow.branch(
-        ctx, usual, lambda: sequences.read(ctx, sequences.locate(ctx, view, plain)), general
-    )
+    return flow.branch(ctx, usual, lambda: use(sequences.locate(ctx, view, plain)), general)
 
 
 def _narrow(ctx: Context, view: View, indices: Sequence[Value]) -> View:
@@ -119,11 +125,11 @@ def _position(ctx: Context, view: View, index: Value) -> ir.Value:
 
 def _in_range(ctx: Context, index: ir.Value, length: ir.Value) -> ir.Value:
     above, below = ctx.apply(ops.LESS_EQUAL, ir.ZERO, index), ctx.apply(ops.LESS, index, length)
-    return ctx.apply(ops.AND, above, below)
+    return ctx.apply(ops.AND, above, below) if ctx.checks else above
 
 
 def _wrapped(ctx: Context, index: ir.Value, length: ir.Value, axis: int) -> ir.Value:
-    if not ctx.checks:
+    if not ctx.negative_indices:
         return index
     from_end = ctx.apply(ops.ADD, index, length)
     position = ctx.apply(ops.SELECT, ctx.apply(ops.LESS, index, ir.ZERO), from_end, index)

@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from abreast.capture import indexing, intrinsics, merging, numbers, operators, sequences
-from abreast.capture.context import Context
+from abreast.capture.context import Context, LaunchShape
 from abreast.capture.values import (
     NONE,
     PARTS,
@@ -238,6 +238,19 @@ NATIVES[intrinsics.thread_index] = lambda ctx: python_number(ctx.apply(ops.THREA
 NATIVES[intrinsics.block_index] = lambda ctx: python_number(ctx.apply(ops.BLOCK_INDEX))
 
 
+NATIVES[intrinsics.block_shape] = lambda ctx: _launch(ctx).block
+NATIVES[intrinsics.grid_shape] = lambda ctx: _launch(ctx).grid
+NATIVES[intrinsics.is_known] = lambda ctx, x: Known(numbers.constant_of(x) is not None)
+
+
+def _launch(ctx: Context) -> LaunchShape:
+    if ctx.launch is None:
+        ctx.unsupported(
+            "simt can only be used in a kernel", "Decorate the function with @ab.kernel."
+        )
+    return ctx.launch
+
+
 @_handles(intrinsics.barrier)
 def _barrier(ctx: Context) -> Value:
     ctx.statements.append(ir.Barrier(ctx.span))
@@ -246,14 +259,18 @@ def _barrier(ctx: Context) -> Value:
 
 def _new_array(space: ir.Space, ctx: Context, shape: Value, dtype: Value) -> Value:
     element = numbers.known_dtype(ctx, dtype)
-    given = [numbers.constant_of(n) for n in (shape if isinstance(shape, tuple) else (shape,))]
-    lengths = [int(length) for length in given if isinstance(length, int) and length > 0]
-    if not lengths or len(lengths) < len(given):
-        ctx.unsupported(
-            f"the shape of a {space} array must be positive whole numbers, known before the launch",
-            "Use literals, captured integers and simt.blockDim.",
-        )
-    size: int = math.prod([len(PARTS[element]), *lengths])
+    lengths: list[int] = []
+    for given in shape if isinstance(shape, tuple) and shape else (shape,):
+        length = numbers.integer(ctx, given, "the length of an array")
+        if isinstance(length, ir.Var):
+            ctx.need_constant(length)
+        if isinstance(length, ir.Var) or length.value < 1:
+            ctx.unsupported(
+                f"the shape of a {space} array must be positive, and known before the launch",
+                "Compute it from literals, captured integers, arguments and simt.blockDim.",
+            )
+        lengths.append(length.value)
+    size = math.prod(lengths) * len(PARTS[element])
     buffer = ir.Buffer(PARTS[element][0], space, space, size)
     view = sequences.contiguous(ctx, buffer, element, [ir.Const(n, I64) for n in lengths])
     return replace(view, writable=True)
@@ -265,16 +282,18 @@ NATIVES[intrinsics.local_array] = functools.partial(_new_array, "local")
 
 @_handles(intrinsics.atomic)
 def _atomic(ctx: Context, update: Known, array: Value, index: Value, *values: Value) -> Value:
-    element = indexing.element_to_write(ctx, array, index)
-    dtype, space = element.dtype, element.buffer.space
-    kinds = "iuf" if update.value in ("add", "exchange", "compare_exchange") else "iu"
-    if dtype.kind not in kinds or dtype.itemsize < 4 or space == "local":
-        ctx.mistyped(
-            f"there is no atomic {update.value} for a {space} array of {dtype}",
-            "Use an argument or a shared array, of 32- or 64-bit numbers.",
-        )
-    operands = [numbers.convert(ctx, value, element.dtype).value for value in values]
-    return Number((ctx.atomic(update.value, element.buffer, element.offset, operands),))
+    def write(element: View) -> Value:
+        dtype, space = element.dtype, element.buffer.space
+        kinds = "iuf" if update.value in ("add", "exchange", "compare_exchange") else "iu"
+        if dtype.kind not in kinds or dtype.itemsize < 4 or space == "local":
+            ctx.mistyped(
+                f"there is no atomic {update.value} for a {space} array of {dtype}",
+                "Use an argument or a shared array, of 32- or 64-bit numbers.",
+            )
+        operands = [numbers.convert(ctx, value, dtype).value for value in values]
+        return Number((ctx.atomic(update.value, element.buffer, element.offset, operands),))
+
+    return indexing.update(ctx, array, index, write)
 
 
 @_handles(intrinsics.load_pair)

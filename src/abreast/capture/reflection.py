@@ -56,6 +56,12 @@ class DeviceArray:
     dtype: DType
 
 
+class Wrapper:
+    """Something of abreast's own around a function, which device code sees as that function."""
+
+    __wrapped__: Any
+
+
 Argument = bool | int | float | np.ndarray[Any, Any] | DeviceArray
 
 
@@ -151,6 +157,14 @@ class Reflector:
                 return PartialSpec(function, args, self.named(keywords, value.keywords.__getitem__))
             case types.MethodType(__func__=types.FunctionType() as function):
                 return self._method(function, value.__self__)
+            case Wrapper():
+                return self._function(value.__wrapped__)
+            case _ if type(value).__module__ == "abreast.simt":
+                return KnownSpec(value)
+            case _ if (
+                type(value).__module__ == "numba.core.types.scalars" and str(value) in np.sctypeDict
+            ):
+                return KnownSpec(np.sctypeDict[str(value)])
             case np.dtype():
                 return KnownSpec(value)
             case tuple() | list() | dict() | set() | np.generic():

@@ -7,11 +7,12 @@ stand for what was left out, in the order in which `reflection` collects their v
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from abreast.capture import numbers, sequences
+from abreast.capture import numbers, scopes, sequences
 from abreast.capture.calls import Tracer
 from abreast.capture.source import Definition
 from abreast.capture.values import (
@@ -36,15 +37,17 @@ from abreast.ir.types import I64, MAX_SIZE, Type
 class FunctionTracer(Tracer):
     """A tracer that is writing a whole IR function, and so has parameters to hand out."""
 
-    def __init__(self, checks: bool) -> None:
-        super().__init__(checks)
+    arrays_are_writable = False
+
+    def __init__(self, checks: bool, negative_indices: bool = True) -> None:
+        super().__init__(checks, negative_indices)
         self.params: list[ir.Var | ir.Buffer] = []
 
-    def scalar(self, type: Type, name: str = "") -> ir.Var:
+    def scalar(self, type: Type, name: str = "") -> ir.Value:
         self.params.append(param := ir.Var(type, name))
         return param
 
-    def size(self, name: str = "size") -> ir.Var:
+    def size(self, name: str = "size") -> ir.Value:
         size = self.scalar(I64, name)
         self.assume(self.apply(ops.LESS_EQUAL, ir.ZERO, size))
         self.assume(self.apply(ops.LESS_EQUAL, size, ir.Const(MAX_SIZE, I64)))
@@ -116,7 +119,8 @@ class ArraySpec(NamedTuple):
         buffer = tracer.buffer(self.dtype, name)
         shape = [tracer.size() for _ in range(self.ndim)]
         view = sequences.contiguous(tracer, buffer, self.dtype, shape)
-        return sequences.read(tracer, replace(view, weak=self.weak))
+        writable = tracer.arrays_are_writable and not self.weak
+        return sequences.read(tracer, replace(view, weak=self.weak, writable=writable))
 
 
 class RangeSpec(NamedTuple):
@@ -170,7 +174,9 @@ class PartialSpec(NamedTuple):
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         function = self.function.declare(tracer, name)
-        first = [arg.declare(tracer) for arg in self.args]
+        node = function.node if isinstance(function, Closure) else None
+        names = itertools.chain(scopes.parameters(node) if node else (), itertools.repeat(""))
+        first = [arg.declare(tracer, next(names)) for arg in self.args]
         keywords = declare_named(tracer, self.keywords)
 
         def call(args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:

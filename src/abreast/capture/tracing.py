@@ -47,9 +47,12 @@ class Outcome(NamedTuple):
     result: Value
 
 
-def trace(body: Callable[[FunctionTracer], Value], *, checks: bool) -> Outcome:
-    """Make a function of whatever `body` declares, computes and returns."""
-    tracer, results = FunctionTracer(checks), []
+def trace(body: Callable[[FunctionTracer], Value], tracer: FunctionTracer | None = None) -> Outcome:
+    """Make a function of whatever `body` declares, computes and returns.
+
+    Unless a tracer is given, the code is taken to be the library's, which needs no checks.
+    """
+    tracer, results = tracer or FunctionTracer(checks=False, negative_indices=False), []
 
     def write() -> ir.Jump:
         results.append(body(tracer))
@@ -83,7 +86,7 @@ def trace_call(function: Spec, args: tuple[Spec, ...], into: tuple[DType, ...] =
         pairs = zip(flatten(result), into, strict=True)
         return tuple(numbers.convert(tracer, number, dtype) for number, dtype in pairs)
 
-    traced, result = trace(body, checks=True)
+    traced, result = trace(body, FunctionTracer(checks=True))
     return Traced(traced, captured, result)
 
 

@@ -43,7 +43,7 @@ class Known:
 
 NONE = Known(None)
 
-STABLE_MODULES = frozenset({"builtins", "cmath", "math", "numpy", "operator"})
+STABLE_MODULES = frozenset({"builtins", "cmath", "math", "numpy", "operator", "abreast.simt"})
 """Modules whose attributes are taken to be constants."""
 
 

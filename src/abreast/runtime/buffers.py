@@ -11,7 +11,7 @@ from abreast.runtime import counters, pools
 
 
 class Buffer:
-    """A flat run of elements. It is written once, so every copy that it has is current."""
+    """A flat run of elements. Every copy that it has is current."""
 
     __slots__ = ("_host", "_leases", "dtype", "size", "volatile")
 
@@ -62,12 +62,34 @@ class Buffer:
         copied = pools.host_array(self.size, self.dtype)
         if self._host is not None:
             np.copyto(copied, self._host)
-        elif self.size:
+        else:
+            self._download(copied)
+        return copied
+
+    def keep_only(self, device: Device) -> None:
+        """A kernel on `device` has written to it, so every other copy is stale."""
+        self._leases = {known: lease for known, lease in self._leases.items() if known is device}
+        if self._leases:
+            self._host = None
+
+    def write_back(self, device: Device, destination: HostArray) -> None:
+        """Put what a kernel on `device` has written into the user's array, of any layout."""
+        self.keep_only(device)
+        if (
+            self._host is None
+            and destination.flags.c_contiguous
+            and destination.dtype == self.dtype
+        ):
+            self._download(destination.reshape(-1))
+        elif not np.may_share_memory(self.host(), destination):
+            np.copyto(destination, self.host().reshape(destination.shape))
+
+    def _download(self, destination: HostArray) -> None:
+        if self.size:
             device, lease = next(iter(self._leases.items()))
             assert device.memory is not None
-            device.memory.download(lease.block, copied)
+            device.memory.download(lease.block, destination)
             counters.count("bytes_to_host", self.nbytes)
-        return copied
 
     def snapshot(self) -> None:
         """Let go of the user's memory."""

@@ -6,14 +6,18 @@ import functools
 import hashlib
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from abreast import config
 from abreast.backends.device import Device, Program
+from abreast.ir.analyses.access import touched_buffers
+from abreast.ir.analyses.barriers import check_barriers
 from abreast.ir.nodes import Function, Kernel
+from abreast.ir.passes.converge import converge
 from abreast.ir.passes.dead_code import remove_dead_code
 from abreast.ir.passes.flatten import flatten_branches
+from abreast.ir.passes.serialise import serialise_threads
 from abreast.ir.passes.simplify import simplify
 from abreast.ir.printer import fingerprint
 from abreast.ir.verifier import verify
@@ -21,25 +25,39 @@ from abreast.library.expansion import expand_library_ops
 from abreast.runtime import counters, disk_cache
 from abreast.runtime.locks import fork_safe_lock
 
-PIPELINE: tuple[Callable[[Function], Function], ...] = (
-    simplify,
-    flatten_branches,
-    expand_library_ops,
-    simplify,
-    remove_dead_code,
-)
+Pass = Callable[[Function], Function]
 
 _programs: weakref.WeakValueDictionary[tuple[Device, str], Program] = weakref.WeakValueDictionary()
 _compiling = fork_safe_lock()
 
 
-def lower(kernel: Kernel) -> Kernel:
-    """The kernel as back ends take it: optimised, and with only primitive ops."""
+def lower(kernel: Kernel, device: Device) -> Kernel:
+    """The kernel as a back end takes it: optimised, and with only primitive ops."""
+    pipeline: list[Pass] = [
+        simplify,
+        flatten_branches,
+        *_thread_passes(kernel, device),
+        expand_library_ops,
+        simplify,
+        remove_dead_code,
+    ]
     function, check = kernel.function, verify if config.VERIFY.get() else lambda _: None
     check(function)
-    for run_pass in PIPELINE:
+    for run_pass in pipeline:
         check(function := run_pass(function))
     return replace(kernel, function=function)
+
+
+def _thread_passes(kernel: Kernel, device: Device) -> Iterator[Pass]:
+    """Those that fit the kernel's threads and barriers to what the device can do."""
+    threads, lanes = kernel.threads, kernel.lanes
+    if device.vector_bytes and (threads != lanes or touched_buffers(kernel.function, "local")):
+        yield functools.partial(converge, threads=threads, checks_leave=False)
+        yield functools.partial(serialise_threads, threads=threads, lanes=lanes)
+    elif device.strict_barriers:
+        yield functools.partial(converge, threads=threads, checks_leave=True)
+    else:
+        yield functools.partial(check_barriers, threads=threads)
 
 
 def program_for(kernel: Kernel, device: Device) -> Program:
@@ -55,7 +73,7 @@ def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program
     key = hashlib.sha256(f"{structure} {device.toolchain} {_own_source()}".encode()).hexdigest()
     if device.toolchain and (binary := disk_cache.load(key)):
         return device.restore(binary, kernel)
-    program = device.build(lower(kernel))
+    program = device.build(lower(kernel, device))
     counters.count("compiles")
     if device.toolchain and program.binary:
         disk_cache.store(key, program.binary)

@@ -38,6 +38,16 @@ def place(inputs: Sequence[Buffer], additions: int, output_bytes: int) -> Device
     return registry.find("cpu")
 
 
+def place_among(kinds: Sequence[str], inputs: Sequence[Buffer]) -> Device | None:
+    """For a job that only some kinds of device can run, however light it is."""
+    for buffer in sorted(inputs, key=lambda buffer: -buffer.nbytes):
+        for device in buffer.homes:
+            if registry.kind_of(device) in kinds and registry.is_usable_accelerator(device):
+                return device
+    found = (registry.present((kind,)) for kind in registry.ACCELERATORS if kind in kinds)
+    return next((devices[0] for devices in found if devices), None)
+
+
 def _runs_anything(device: Device) -> bool:
     """What a job needs is known only once it is compiled, and by then it is too late to move."""
     return (

@@ -54,8 +54,12 @@ def devices() -> list[Device]:
     return present(HARDWARE)
 
 
+def kind_of(device: Device) -> str:
+    return device.name.partition(":")[0]
+
+
 def is_usable_accelerator(device: Device) -> bool:
-    kind = device.name.partition(":")[0]
+    kind = kind_of(device)
     return kind in ACCELERATORS and device in present((kind,))
 
 

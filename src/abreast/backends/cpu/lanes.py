@@ -32,8 +32,8 @@ _ORDERINGS = (ops.LESS, ops.LESS_EQUAL)
 class Lanes:
     def __init__(self, out: Writer, kernel: Kernel, processor: Processor) -> None:
         self.out = out
-        self.count = kernel.threads
-        self.uniformity = Uniformity(kernel.function, kernel.threads)
+        self.count = kernel.lanes
+        self.uniformity = Uniformity(kernel.function, kernel.lanes)
         self.stride = self.uniformity.stride
         self.full = Shape(f"i{self.count}").constant(-1)
         self.registers: dict[Value, Operand] = {}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
 
@@ -56,6 +58,16 @@ template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) 
 FLAGS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
 
 
+class Rejected(Exception):
+    """NVRTC has refused a program. The message is its log."""
+
+
+class Compiled(NamedTuple):
+    code: bytes
+    symbols: list[str]
+    """The mangled name of each kernel that was asked for."""
+
+
 def version() -> tuple[int, int]:
     major, minor = _call(nvrtc.nvrtcVersion)
     return major, minor
@@ -63,15 +75,36 @@ def version() -> tuple[int, int]:
 
 def compile_kernel(kernel: Kernel, architecture: str, assembly: bool = False) -> bytes:
     """A cubin, because PTX from an NVRTC newer than the driver would not load; or PTX, to read."""
-    source = print_kernel(kernel, CUDA)
-    options = [flag.encode() for flag in (*FLAGS, f"--gpu-architecture={architecture}")]
-    (program,) = _call(nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.cu", 0, [], [])
+    options = [*FLAGS, f"--gpu-architecture={architecture}"]
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        return run_nvrtc(print_kernel(kernel, CUDA), "kernel.cu", options, {}, [], assembly).code
+    except Rejected as log:
+        raise InternalError(f"NVRTC rejects the generated code:\n{log}") from None
+
+
+def run_nvrtc(
+    text: str,
+    filename: str,
+    options: Sequence[str],
+    headers: Mapping[str, str],
+    kernels: Sequence[str],
+    assembly: bool = False,
+) -> Compiled:
+    """Each option is one argument, whatever is in it. `kernels` are C++ expressions."""
+    contents, names = [h.encode() for h in headers.values()], [name.encode() for name in headers]
+    (program,) = _call(
+        nvrtc.nvrtcCreateProgram, text.encode(), os.fsencode(filename), len(names), contents, names
+    )
+    try:
+        for kernel in kernels:
+            _call(nvrtc.nvrtcAddNameExpression, program, kernel.encode())
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [*map(os.fsencode, options)])
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(program, "ProgramLog").decode(errors="replace").rstrip("\0")
-            raise InternalError(f"NVRTC rejects the generated code:\n{log}")
-        return _fetch(program, "PTX" if assembly else "CUBIN")
+            raise Rejected(log.strip() or status.name)
+        symbols = [_call(nvrtc.nvrtcGetLoweredName, program, k.encode())[0] for k in kernels]
+        code = _fetch(program, "PTX" if assembly else "CUBIN")
+        return Compiled(code, [symbol.decode() for symbol in symbols])
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

@@ -14,7 +14,16 @@ from cuda.bindings import driver as cu
 from abreast.backends.c_printer import ENTRY, REPORT_WORDS, print_kernel
 from abreast.backends.cuda import compiler
 from abreast.backends.cuda.driver import STREAM, Context, checked
-from abreast.backends.device import Device, Failure, HostArray, Memory, Program
+from abreast.backends.cuda.external import CudaExternal
+from abreast.backends.device import (
+    Device,
+    ExternalProgram,
+    Failure,
+    HostArray,
+    Memory,
+    Program,
+    Source,
+)
 from abreast.backends.packing import SLOT, slots
 from abreast.errors import OutOfMemoryError
 from abreast.ir.nodes import Buffer, Kernel, faults_of
@@ -60,7 +69,7 @@ class _Program(Program):
         module = context.call(cu.cuModuleLoadData, binary[1:])
         self._function = context.call(cu.cuModuleGetFunction, module, ENTRY.encode())
         self._report = self._allocate_report() if binary.startswith(_CAN_FAIL) else 0
-        weakref.finalize(self, _unload, context, module, self._report).atexit = False
+        weakref.finalize(self, context.unload, module, self._report).atexit = False
         self._slots = slots([*kernel.function.params, Buffer(I64)])
         self._values = ctypes.create_string_buffer(self._slots.size)
         start = ctypes.addressof(self._values)
@@ -86,13 +95,6 @@ class _Program(Program):
             self._memory.download(self._report, report := np.empty(REPORT_WORDS, np.int64))
         number, *details = report.tolist()
         return Failure(number - 1, details) if number else None
-
-
-def _unload(context: Context, module: Any, report: int) -> None:
-    if not context.inherited:
-        context.attempt(cu.cuStreamSynchronize, STREAM)
-        context.attempt(cu.cuModuleUnload, module)
-        context.attempt(cu.cuMemFree, report)
 
 
 class CudaDevice(Device):
@@ -125,6 +127,9 @@ class CudaDevice(Device):
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         return _Program(binary, kernel, self._context, self.memory)
+
+    def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:
+        return CudaExternal(source, binary, self._context, self._architecture)
 
     def synchronize(self) -> None:
         if not self._context.inherited:

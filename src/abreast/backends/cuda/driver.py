@@ -16,9 +16,16 @@ STREAM = cu.CUstream(0)
 """One stream orders everything, so memory can be reused as soon as its last launch is queued."""
 
 _SPIN_SECONDS = 0.05
+_CRASHES = {700, 702, 710, *range(714, 720)}
+"""The statuses after which a context is of no more use."""
 
 
 def checked(status: Any, *results: Any) -> Any:
+    if status in _CRASHES:
+        raise DeviceError(
+            f"a kernel has crashed with {status.name}, and this process cannot use the GPU again",
+            remedy="Look for an index out of range in a kernel that is external or has no checks.",
+        )
     if status != SUCCESS:
         raise DeviceError(
             f"the CUDA driver reports {status.name}",
@@ -57,6 +64,13 @@ class Context:
 
     def call(self, function: Any, *args: object) -> Any:
         return checked(*self.attempt(function, *args))
+
+    def unload(self, module: Any, report: int = 0) -> None:
+        """For finalisers, which have nobody to raise to."""
+        if not self.inherited:
+            self.attempt(cu.cuStreamSynchronize, STREAM)
+            self.attempt(cu.cuModuleUnload, module)
+            self.attempt(cu.cuMemFree, report)
 
     def wait(self) -> None:
         """By polling, because a wait inside the driver would be deaf to Ctrl-C."""

@@ -11,9 +11,10 @@ import numpy as np
 import pyopencl as cl
 
 from abreast.backends.c_printer import ENTRY, REPORT_WORDS
-from abreast.backends.device import Device, Failure, Program
+from abreast.backends.device import Device, ExternalProgram, Failure, Program, Source
 from abreast.backends.opencl.dialect import source_of
 from abreast.backends.opencl.driver import Context, Rejected
+from abreast.backends.opencl.external import OpenCLExternal
 from abreast.backends.opencl.features import REMEDIES, Feature, needs
 from abreast.backends.opencl.memory import OpenCLMemory
 from abreast.backends.packing import SLOT, slots
@@ -96,11 +97,7 @@ class OpenCLDevice(Device):
     def build(self, kernel: Kernel) -> Program:
         self._check(kernel)
         built = self._compile(source := self.listing(kernel))
-        if self._caches_for_itself:
-            binary = source.encode()
-        else:
-            with self.context.queue():
-                (binary,) = built.get_info(cl.program_info.BINARIES)
+        binary = source.encode() if self._caches_for_itself else self.context.binary_of(built)
         mark = _CAN_FAIL if faults_of(kernel.function) else _CANNOT_FAIL
         return _Program(mark + binary, built, kernel, self)
 
@@ -110,6 +107,9 @@ class OpenCLDevice(Device):
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         code = binary[1:].decode() if self._caches_for_itself else binary[1:]
         return _Program(binary, self._compile(code), kernel, self)
+
+    def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:
+        return OpenCLExternal(source, binary, self.context, not self._caches_for_itself)
 
     def synchronize(self) -> None:
         if not self.context.inherited:

@@ -96,6 +96,10 @@ class Context:
                 raise Rejected(log.strip() or str(error)) from None
             return program
 
+    def binary_of(self, program: Any) -> bytes:
+        with self.queue():
+            return bytes(program.get_info(cl.program_info.BINARIES)[0])
+
     def launch(
         self, kernel: Any, blocks: Sequence[int], threads: Sequence[int], args: Sequence[Any]
     ) -> None:

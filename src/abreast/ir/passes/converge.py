@@ -1,0 +1,195 @@
+"""Keep all of a block's threads on one path through its barriers.
+
+CUDA lets a thread return while others go on to a barrier, but OpenCL does not, and nor can a block
+that is run as loops over its threads. So a thread that returns, or whose check fails, is only
+marked as gone: it follows the others through every barrier, and skips all that they do in between.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from abreast.ir import ops
+from abreast.ir.analyses.barriers import Barriers, first_barrier
+from abreast.ir.builder import Leave
+from abreast.ir.nodes import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Apply,
+    Assume,
+    Barrier,
+    Block,
+    Buffer,
+    Check,
+    Const,
+    Function,
+    If,
+    Jump,
+    Label,
+    Loop,
+    Region,
+    Report,
+    Scope,
+    Statement,
+    Value,
+    fresh,
+    operands,
+    results,
+    walk,
+)
+from abreast.ir.rewriter import Rewriter
+from abreast.ir.types import BOOL, I32
+
+
+def converge(function: Function, threads: int, checks_leave: bool) -> Function:
+    """`checks_leave` says that a failed check ends only its own thread, and not the launch."""
+    if not first_barrier(function.body.statements):
+        return function
+    return _Converger(Barriers(function, threads), checks_leave).function(function)
+
+
+class _Converger(Rewriter):
+    def __init__(self, barriers: Barriers, checks_leave: bool) -> None:
+        super().__init__()
+        self.barriers, self.checks_leave = barriers, checks_leave
+        self.present = Buffer(BOOL, "present", "local", 1)
+        self.vote = Buffer(I32, "vote", "shared", 1)
+        self.endless: set[Block] = set()
+        """The bodies of loops that would go round for ever once all the threads are gone."""
+        self.some_gone = False
+        """Whether any thread may be gone by now."""
+        self.way_out: Label | None = None
+        """Inside a private run, where a thread goes when it leaves."""
+
+    def function(self, function: Function) -> Function:
+        self.returned = self.label(function.done)
+
+        def body() -> Jump | None:
+            self.out.store(self.present, ZERO, [TRUE])
+            return self.collective(function.body)
+
+        return Function(function.params, self.out.block(body), self.returned)
+
+    def collective(self, block: Block) -> Jump | None:
+        if block in self.endless:
+            self.agreed(TRUE)
+        stray = self.barriers.first_stray(block.statements)
+        runs = itertools.groupby(block.statements[:stray], self.barriers.is_collective)
+        for collective, run in runs:
+            if collective:
+                for statement in run:
+                    self.together(statement)
+            else:
+                self.private(list(run))
+        exit = block.exit
+        if stray is not None:
+            exit = self.gather_strays(Block(block.statements[stray:], exit))
+        return super().jump(exit) if exit else Jump(self.returned)
+
+    def gather_strays(self, rest: Block) -> Jump:
+        """Threads that skip ahead all go to one place, so they can meet just before it instead."""
+        (destination,) = self.barriers.destinations(rest)
+        redirector, meeting = Rewriter(), fresh(destination.params)
+        redirector.labels = {**{label: label for label in rest.targets}, destination: meeting}
+        self.private([Scope(redirector.block(rest), meeting)])
+        return Jump(destination, meeting.params)
+
+    def together(self, statement: Statement) -> None:
+        self.out.span = statement.span
+        if isinstance(statement, Loop) and self.can_leave([statement]):
+            self.some_gone, body = True, statement.body
+            if not any(self.votes_on(each) for each in body.statements):
+                self.endless.add(body)
+        if isinstance(statement, If) and self.some_gone:
+            statement = replace(statement, condition=self.agreed(self.value(statement.condition)))
+        self.statement(statement)
+
+    def votes_on(self, statement: Statement) -> bool:
+        return isinstance(statement, If) and self.barriers.is_collective(statement)
+
+    def block(self, block: Block) -> Block:
+        if self.way_out:
+            return super().block(block)
+        return self.out.block(lambda: self.collective(block))
+
+    def can_leave(self, statements: Sequence[Statement]) -> bool:
+        inside = Block(tuple(statements), None)
+        fails = self.checks_leave and any(isinstance(s, Check) for s in walk(inside))
+        return fails or any(map(self.returns_alone, statements))
+
+    def returns_alone(self, statement: Statement) -> bool:
+        if not isinstance(statement, Region):
+            return False
+        if not self.barriers.is_collective(statement):
+            return not statement.escapes().isdisjoint(self.barriers.exits)
+        return any(self.returns_alone(s) for block in statement.blocks() for s in block.statements)
+
+    def private(self, run: Sequence[Statement]) -> None:
+        """Arithmetic is harmless, and stays outside the guard to stay uniform or linear."""
+        guarded: list[Statement] = []
+        made: dict[Value, None] = {}
+        leaves = not Block(tuple(run), None).targets.isdisjoint(self.barriers.exits)
+        guards = self.some_gone or leaves or self.can_leave(run)
+        for statement in run:
+            self.out.span = statement.span
+            if isinstance(statement, Apply) and made.keys().isdisjoint(operands(statement)):
+                self.statement(statement)
+            elif not (guards and isinstance(statement, Assume)):
+                guarded.append(statement)
+                made |= dict.fromkeys(results(statement))
+        self.way_out = done = fresh(made)
+        body = Block(tuple(guarded), Jump(done, tuple(made)))
+        self.labels[done], absent = done, Block((), _empty_handed(done))
+        try:
+            present = self.out.load(self.present, ZERO)[0] if self.some_gone else TRUE
+            region = If(present, self.block(body), absent, done)
+            self.bind([v for s in guarded for v in results(s)], self.out.region(region))
+        finally:
+            self.way_out, self.some_gone = None, guards
+
+    def jump(self, jump: Jump) -> Jump:
+        leaves = self.way_out and jump.target in self.barriers.exits
+        return self.go() if leaves else super().jump(jump)
+
+    def go(self) -> Jump:
+        assert self.way_out is not None
+        self.out.store(self.present, ZERO, [FALSE])
+        return _empty_handed(self.way_out)
+
+    def statement(self, statement: Statement) -> None:
+        if not (isinstance(statement, Check) and self.checks_leave):
+            super().statement(statement)
+            return
+
+        def fail() -> Jump:
+            self.statement(Report(statement.fault, statement.details, statement.span))
+            return self.go()
+
+        if (condition := self.value(statement.condition)) == FALSE:
+            raise Leave(fail())
+        self.when(self.out.apply(ops.NOT, condition), fail)
+
+    def when(self, condition: Value, then: Callable[[], Jump | None]) -> None:
+        done = Label()
+        arm = self.out.block(lambda: then() or Jump(done))
+        self.out.region(If(condition, arm, Block((), Jump(done)), done))
+
+    def agreed(self, condition: Value) -> Value:
+        """The condition as the threads that are present see it. If none is, the block is done."""
+        out, nobody, no, yes = self.out, Const(0, I32), Const(1, I32), Const(2, I32)
+        out.store(self.vote, ZERO, [nobody])
+        out.statements.append(Barrier())
+        ballot = out.apply(ops.SELECT, condition, yes, no)
+        self.when(out.load(self.present, ZERO)[0], lambda: out.store(self.vote, ZERO, [ballot]))
+        out.statements.append(Barrier())
+        (outcome,) = out.load(self.vote, ZERO)
+        out.statements.append(Barrier())
+        self.when(out.apply(ops.EQUAL, outcome, nobody), lambda: Jump(self.returned))
+        return out.apply(ops.EQUAL, outcome, yes)
+
+
+def _empty_handed(label: Label) -> Jump:
+    return Jump(label, tuple(Const.of(0, param.type) for param in label.params))

@@ -1,0 +1,1 @@
+"""Explicit kernels, which say themselves what each thread of a grid does."""

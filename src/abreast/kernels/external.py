@@ -1,0 +1,197 @@
+"""`@external`: kernels written in CUDA C++, PTX or OpenCL C, launched on the same arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from abreast.arrays import execution
+from abreast.arrays.array import Array
+from abreast.backends.device import Device, ExternalProgram, Missing, Source
+from abreast.errors import AbreastError, ConfigError, DeviceError, TypingError, public
+from abreast.kernels import operands
+from abreast.kernels.external_files import Define, define_lines, text_of
+from abreast.kernels.external_signature import In, InOut, Out, Signature
+from abreast.kernels.geometry import Geometry
+from abreast.kernels.operands import Use
+from abreast.runtime import counters, disk_cache, placement, registry
+from abreast.runtime.locks import fork_safe_lock
+from abreast.span import Span
+
+__all__ = ["External", "In", "InOut", "Out", "external"]
+
+PathLike = str | os.PathLike[str]
+
+_SUFFIXES = {"cuda": (".cu", ".ptx"), "opencl": (".cl",)}
+_KERNEL_NAME = re.compile(r"[A-Za-z_$][\w$:]*(<[\w:<>,*\- ]*>)?", re.ASCII)
+_compiling = fork_safe_lock()
+
+
+@public
+def external(
+    *,
+    cuda: PathLike | None = None,
+    opencl: PathLike | None = None,
+    name: str | None = None,
+    defines: Mapping[str, Define] | None = None,
+    include: PathLike | Sequence[PathLike] = (),
+) -> Callable[[Callable[..., Any]], External]:
+    """Declare a kernel whose code is in a `.cu` or `.ptx` file, a `.cl` file, or one of each.
+
+    The function gives the kernel's name, unless `name` does, and its parameters: `In[dtype]`,
+    `Out[dtype]` or `InOut[dtype]` for an array, and a NumPy type for a scalar. Its body never runs.
+    `defines` are macros, and `include` names folders of headers. Paths are relative to the file
+    that has the function. Launch it as `kernel[blocks, threads](...)`.
+    """
+    given = {kind: path for kind, path in (("cuda", cuda), ("opencl", opencl)) if path is not None}
+    folders = [include] if isinstance(include, str | os.PathLike) else include
+
+    @public
+    def declare(stub: Callable[..., Any]) -> External:
+        if not inspect.isfunction(stub):
+            raise TypingError(f"{stub!r} is not a function", remedy="Put @external above a `def`.")
+        return External(stub, scope, given, name or stub.__name__, defines or {}, folders)
+
+    scope = dict(sys._getframe(2).f_locals)  # The caller's, past `public`.
+    return declare
+
+
+class External:
+    """A kernel in a vendor's language. It is compiled for a device when it first runs there."""
+
+    def __init__(
+        self,
+        stub: Callable[..., Any],
+        scope: Mapping[str, Any],
+        files: Mapping[str, PathLike],
+        name: str,
+        defines: Mapping[str, Define],
+        include: Sequence[PathLike],
+    ) -> None:
+        functools.update_wrapper(self, stub)
+        self._span = Span(stub.__code__.co_filename, stub.__name__, stub.__code__.co_firstlineno)
+        self._signature = Signature(stub, scope, self._span)
+        self._programs: dict[Device, ExternalProgram] = {}
+        home = Path(stub.__globals__.get("__file__") or "interactive").absolute().parent
+        with self._blamed():
+            if not files:
+                remedy = 'Write @ab.external(cuda="add.cu", opencl="add.cl"), with one or both.'
+                raise ConfigError("the kernel has no file", remedy=remedy)
+            if not (isinstance(name, str) and _KERNEL_NAME.fullmatch(name)):
+                remedy = 'Give it as the source does: "add", or "ns::add<float>".'
+                raise ConfigError(f"a kernel cannot be named {name!r}", remedy=remedy)
+            if not isinstance(defines, Mapping):
+                raise ConfigError(f"defines cannot be {defines!r}", remedy='Write {"TILE": 16}.')
+            self._name, self._defines = name, define_lines(defines)
+            self._files = {kind: _file(home, path, kind) for kind, path in files.items()}
+            self._include = tuple(_folder(home, path) for path in include)
+
+    @public
+    def __getitem__(self, shape: Any) -> Callable[..., None]:
+        """`kernel[blocks, threads]`, where each is a number or a tuple of up to three."""
+        return functools.partial(self._launch, Geometry.parse(shape))
+
+    @public
+    def forall(self, count: int) -> Callable[..., None]:
+        """A launch of at least `count` threads."""
+        return functools.partial(self._launch, Geometry.covering(count))
+
+    @public
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        remedy = f"Write {self._span.function}[blocks, threads](...)."
+        raise TypingError("a kernel is launched with its blocks and threads", remedy=remedy)
+
+    def __repr__(self) -> str:
+        return f"<external kernel {self._name} from {', '.join(map(str, self._files.values()))}>"
+
+    @public
+    def _launch(self, geometry: Geometry, /, *args: Any, **kwargs: Any) -> None:
+        arguments = self._signature.bind(args, kwargs)
+        uses = [argument for argument in arguments if isinstance(argument, Use)]
+        with self._blamed():
+            device = registry.chosen() or self._place(uses)
+            program = self._programs.get(device) or self._compile(device)
+            geometry.check_on(device)
+            if not geometry.blocks:
+                return
+            with operands.bound(uses, device) as buffers:
+                leases = [buffer.lease(device) for buffer in buffers]
+                blocks = (lease.block for lease in leases)
+                given = [next(blocks) if isinstance(x, Use) else x for x in arguments]
+                program.launch(geometry.grid, geometry.block, given)
+                counters.count_launch(device.name)
+
+    def _place(self, uses: Sequence[Use]) -> Device:
+        needed = [use.array for use in uses if use.needed]
+        inputs = [execution.read(x._output) for x in needed if isinstance(x, Array)]
+        if device := placement.place_among(tuple(self._files), inputs):
+            return device
+        missing = [x for x in map(registry.discover, self._files) if isinstance(x, Missing)]
+        reasons = "; ".join(f"{kind.name} is not available: {kind.reason}" for kind in missing)
+        remedy = "\n".join(kind.remedy for kind in missing)
+        raise DeviceError(f"no device can run {self._name}. {reasons}", remedy=remedy)
+
+    def _compile(self, device: Device) -> ExternalProgram:
+        if not (path := self._files.get(registry.kind_of(device))):
+            kinds = " or ".join(f'ab.on("{kind}")' for kind in self._files)
+            remedy = f'Launch it under {kinds}, or let ab.on("auto") choose.'
+            raise DeviceError(f"{self._name} has no source for {device.name}", remedy=remedy)
+        with _compiling:
+            if device not in self._programs:
+                self._programs[device] = self._restore_or_build(path, device)
+        return self._programs[device]
+
+    def _restore_or_build(self, path: Path, device: Device) -> ExternalProgram:
+        """The key covers the declaration, since only a fresh build can be checked against it."""
+        text = text_of(path, self._defines, self._include)
+        source = Source(path, text.code, self._name, self._include)
+        identity = ascii((source, text.headers, self._signature.parameters, device.toolchain))
+        key = None if text.headers is None else hashlib.sha256(identity.encode()).hexdigest()
+        if key and (binary := disk_cache.load(key)):
+            return device.build_external(source, binary)
+        program = device.build_external(source)
+        counters.count("compiles")
+        if program.parameters is not None:
+            self._signature.check_against(program.parameters, f"{self._name} of {path}")
+        if key and program.binary:
+            disk_cache.store(key, program.binary)
+        return program
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
+        """Give the declaration as the place of any error that has none."""
+        try:
+            yield
+        except AbreastError as error:
+            error.span = error.span or self._span
+            raise
+
+
+def _file(home: Path, given: PathLike, kind: str) -> Path:
+    path = _resolve(home, given)
+    if path.suffix.lower() not in _SUFFIXES[kind]:
+        remedy = f"Give the path of a {' or '.join(_SUFFIXES[kind])} file."
+        raise ConfigError(f"{kind} cannot be {given!r}", remedy=remedy)
+    if not os.path.isfile(path):
+        raise ConfigError(f"there is no file {path}", remedy=f"Paths are relative to {home}.")
+    return path
+
+
+def _folder(home: Path, given: PathLike) -> Path:
+    if not os.path.isdir(path := _resolve(home, given)):
+        raise ConfigError(f"there is no folder {path}", remedy=f"Paths are relative to {home}.")
+    return path
+
+
+def _resolve(home: Path, given: PathLike) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise ConfigError(f"{given!r} is not a path", remedy="Give a str or a pathlib.Path.")
+    return home / given

@@ -1,0 +1,72 @@
+"""The shape of a launch: `kernel[blocks, threads]`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+from abreast.backends.device import Device
+from abreast.errors import ConfigError
+from abreast.ir.analyses.intervals import MAX_BLOCKS, MAX_THREADS
+
+Extent = tuple[int, int, int]
+"""Along x, y and z."""
+
+_FORALL_THREADS = 256
+
+
+class Geometry(NamedTuple):
+    grid: Extent
+    block: Extent
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.block)
+
+    @staticmethod
+    def parse(given: Any) -> Geometry:
+        """A grid may be empty, as it is for an empty array."""
+        if not isinstance(given, tuple) or len(given) != 2:
+            remedy = "Write kernel[blocks, threads](...), or kernel.forall(n)(...)."
+            raise ConfigError(f"a launch cannot be shaped by [{given!r}]", remedy=remedy)
+        geometry = Geometry(_extent(given[0], "blocks", 0), _extent(given[1], "threads", 1))
+        if geometry.blocks > MAX_BLOCKS:
+            remedy = "Let each thread take several elements, with a loop over simt.gridsize."
+            raise ConfigError(f"{geometry.blocks:,} blocks are over {MAX_BLOCKS:,}", remedy=remedy)
+        geometry._check_threads(MAX_THREADS, "a block")
+        return geometry
+
+    @staticmethod
+    def covering(count: Any) -> Geometry:
+        """A 1-D launch of at least `count` threads."""
+        if isinstance(count, tuple | list):
+            raise ConfigError("forall takes one number", remedy="Use kernel[blocks, threads].")
+        blocks = -(-_extent(count, "threads", 0)[0] // _FORALL_THREADS)
+        return Geometry.parse((blocks, _FORALL_THREADS))
+
+    def check_on(self, device: Device) -> None:
+        self._check_threads(device.max_threads, f"a block on {device.name}")
+
+    def _check_threads(self, limit: int, where: str) -> None:
+        if self.threads > limit:
+            cause = (
+                f"{self.threads:,} threads are too many for {where}, which has at most {limit:,}"
+            )
+            raise ConfigError(cause, remedy="Launch more blocks, of fewer threads.")
+
+
+def _extent(given: Any, what: str, least: int) -> Extent:
+    try:
+        lengths = [*map(operator.index, given if isinstance(given, tuple | list) else [given])]
+    except TypeError:
+        lengths = []
+    if not 1 <= len(lengths) <= 3 or min(lengths) < least:
+        remedy = f"Give a whole number, {least} or more, or a tuple of up to three."
+        raise ConfigError(f"the number of {what} cannot be {given!r}", remedy=remedy)
+    x, y, z = [*lengths, 1, 1][:3]
+    return x, y, z

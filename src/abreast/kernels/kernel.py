@@ -1,0 +1,121 @@
+"""`@kernel`."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, overload
+
+from abreast.arrays.array import Array
+from abreast.arrays.graph import Real
+from abreast.arrays.recording import Recording
+from abreast.backends.device import Device
+from abreast.capture.reflection import Reflector, Wrapper
+from abreast.errors import ConfigError
+from abreast.ir.printer import show
+from abreast.kernels import operands
+from abreast.kernels.geometry import Geometry
+from abreast.kernels.specialising import Options, Signature, Specialised, specialise
+from abreast.runtime.compiler import lower
+from abreast.runtime.launching import Faulted
+
+
+class Kernel(Wrapper):
+    """A function that every thread of a grid runs: `kernel[blocks, threads](*args)`."""
+
+    def __init__(self, function: types.FunctionType, options: Options) -> None:
+        functools.update_wrapper(self, function)
+        self._options = options
+
+    def __getitem__(self, shape: Any) -> Launch:
+        with Recording():
+            return Launch(self, Geometry.parse(shape))
+
+    def forall(self, count: int) -> Launch:
+        """Shape a 1-D launch of at least `count` threads. Those past the end must do nothing."""
+        with Recording():
+            return Launch(self, Geometry.covering(count))
+
+    def __call__(self, *args: object, **kwargs: object) -> None:
+        with Recording():
+            name = self.__wrapped__.__name__
+            remedy = f"Write {name}[blocks, threads](...), or {name}.forall(n)(...)."
+            raise ConfigError("a kernel needs the shape of its launch", remedy=remedy)
+
+    def __reduce__(self) -> str:
+        return str(self.__wrapped__.__qualname__)
+
+
+class Launch:
+    """A kernel and the shape of a launch. Calling it runs the kernel."""
+
+    def __init__(self, kernel: Kernel, geometry: Geometry) -> None:
+        self._kernel, self._geometry = kernel, geometry
+
+    def __call__(self, *args: object, **kwargs: object) -> None:
+        with Recording():
+            specialised, values, device = self._prepare(args, kwargs)
+            if not self._geometry.blocks:
+                return
+            launcher, uses = specialised.launcher(device), specialised.uses(values)
+            try:
+                with operands.bound(uses, device) as buffers:
+                    given = iter(buffers)
+                    flat = [x if isinstance(x, Real) else next(given) for x in values]
+                    launcher.launch(self._geometry.blocks, flat)
+            except Faulted as faulted:
+                raise faulted.fault.build(faulted.details) from None
+
+    def ir(self, *args: object, **kwargs: object) -> str:
+        """Return the optimised IR for these arguments, on the device that would be used."""
+        with Recording():
+            specialised, _, device = self._prepare(args, kwargs)
+            return show(lower(specialised.kernel_for(device), device).function)
+
+    def code(self, *args: object, **kwargs: object) -> str:
+        """Return the generated code for these arguments: assembly on a CPU, and C on a GPU."""
+        with Recording():
+            specialised, _, device = self._prepare(args, kwargs)
+            return device.listing(lower(specialised.kernel_for(device), device))
+
+    def _prepare(
+        self, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[Specialised, list[Any], Device]:
+        geometry, reflector = self._geometry, Reflector()
+        call = reflector.spec(functools.partial(self._kernel.__wrapped__, *args, **kwargs))
+        rank = max([1, *(axis + 1 for axis in (1, 2) if geometry.grid[axis] > 1)])
+        values: list[Any] = [*reflector.arguments, *(max(n, 1) for n in geometry.grid[:rank])]
+        arrays: list[Array] = [value for value in values if not isinstance(value, Real)]
+        signature = Signature(
+            call, operands.same_as(arrays), geometry.block, rank, self._kernel._options
+        )
+        specialised = specialise(signature, values)
+        work = geometry.blocks * geometry.threads * specialised.work.cost
+        geometry.check_on(device := operands.choose_device(arrays, work))
+        return specialised, values, device
+
+
+@overload
+def kernel(function: Callable[..., None], /) -> Kernel: ...
+@overload
+def kernel(
+    *, fastmath: bool = False, checks: bool = True
+) -> Callable[[Callable[..., None]], Kernel]: ...
+
+
+def kernel(
+    function: Callable[..., None] | None = None, /, *, fastmath: bool = False, checks: bool = True
+) -> Any:
+    """Make a function a kernel, in which `abreast.simt` tells each thread who it is.
+
+    `fastmath` lets a multiplication and an addition be fused. `checks=False` drops the checks of
+    indices and of Python's integers, and then a wrong index can corrupt memory.
+    """
+    if function is None:
+        return functools.partial(kernel, fastmath=fastmath, checks=checks)
+    with Recording():
+        if not isinstance(function, types.FunctionType):
+            remedy = "Write @ab.kernel above a def. It takes no signature."
+            raise ConfigError(f"a {type(function).__name__} cannot be made a kernel", remedy=remedy)
+        return Kernel(function, Options(bool(fastmath), bool(checks)))

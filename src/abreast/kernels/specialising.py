@@ -1,0 +1,172 @@
+"""Tracing a kernel for the types of its arguments and the shape of its blocks.
+
+Sizes and numbers are passed at launch, but for one case. The shape of a shared or local array must
+be a constant, so whichever integers it is computed from become part of the key.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from abreast.backends.device import Device
+from abreast.capture.context import LaunchShape
+from abreast.capture.specs import FunctionTracer, Spec
+from abreast.capture.tracing import trace
+from abreast.capture.values import DType, Known, Value, describe, python_number
+from abreast.errors import UnsupportedError
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+from abreast.ir.analyses.access import bytes_in, touched_buffers, written_buffers
+from abreast.ir.analyses.intervals import MAX_BLOCKS
+from abreast.ir.analyses.work import work_of
+from abreast.ir.passes.contract import contract
+from abreast.ir.passes.dead_code import remove_dead_code
+from abreast.ir.types import I64, Type
+from abreast.kernels.geometry import Extent
+from abreast.kernels.operands import Use
+from abreast.library.tiling import lanes_for
+from abreast.runtime.launching import Launcher
+
+_MAX_LOCAL_BYTES = 2**16
+_FEWEST_LANES = 4
+
+
+class Options(NamedTuple):
+    fastmath: bool
+    checks: bool
+
+
+class Signature(NamedTuple):
+    call: Spec
+    """The function with its arguments."""
+    same_as: tuple[int, ...]
+    """For each array, the first that has the same memory."""
+    block: Extent
+    grid_rank: int
+    options: Options
+
+
+class Specialised:
+    def __init__(self, function: ir.Function, block: Extent) -> None:
+        self._function, self._block = function, block
+        self.work = work_of(function)
+        touched = touched_buffers(remove_dead_code(function), "global")
+        self._touched, self._written = set(touched), written_buffers(function)
+        self._launchers: dict[Device, Launcher] = {}
+
+    def uses(self, values: Sequence[Any]) -> list[Use]:
+        return [
+            Use(value, param.name, param in self._touched, param in self._written)
+            for param, value in zip(self._function.params, values, strict=True)
+            if isinstance(param, ir.Buffer)
+        ]
+
+    def launcher(self, device: Device) -> Launcher:
+        if device not in self._launchers:
+            self._launchers[device] = Launcher(self.kernel_for(device), device)
+        return self._launchers[device]
+
+    def kernel_for(self, device: Device) -> ir.Kernel:
+        limits: dict[ir.Space, int] = {"shared": device.max_shared_bytes, "local": _MAX_LOCAL_BYTES}
+        for space, limit in limits.items():
+            if (size := bytes_in(self._function, space)) > limit:
+                cause = f"{size:,} bytes of {space} arrays are over {device.name}'s {limit:,}"
+                raise UnsupportedError(cause, remedy="Make them smaller, and work in more steps.")
+        return ir.Kernel.of(self._function, math.prod(self._block), self._lanes(device))
+
+    def _lanes(self, device: Device) -> int:
+        """Where it can, a vector lies within one row of the block, so that y and z are uniform."""
+        threads, row = math.prod(self._block), self._block[0]
+        lanes = min(lanes_for(device.vector_bytes, self.work, 4), 1 << (threads - 1).bit_length())
+        within_row = math.gcd(lanes, row)
+        return within_row if row < threads and within_row >= _FEWEST_LANES else lanes
+
+
+def specialise(signature: Signature, values: Sequence[Any]) -> Specialised:
+    fixed = _fixed_positions(signature)
+    while True:
+        try:
+            return _specialise(signature, tuple([(i, values[i]) for i in sorted(fixed)]))
+        except _MustBeFixed as needed:
+            fixed |= needed.positions
+
+
+@functools.lru_cache(maxsize=512)
+def _fixed_positions(signature: Signature) -> set[int]:
+    """The parameters that have turned out to decide a shape. `specialise` adds to them."""
+    return set()
+
+
+@functools.lru_cache(maxsize=512)
+def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Specialised:
+    tracer = _KernelTracer(signature, dict(fixed))
+
+    def body(tracer: FunctionTracer) -> Value:
+        call = signature.call.declare(tracer)
+        grid: list[Value] = [_grid_length(tracer) for _ in range(signature.grid_rank)]
+        tracer.launch = LaunchShape(
+            tuple(map(Known, signature.block)), (*grid, Known(1), Known(1))[:3]
+        )
+        threads = ir.Const(math.prod(signature.block), I64)
+        tracer.assume(tracer.apply(ops.LESS, tracer.apply(ops.THREAD_INDEX), threads))
+        result = tracer.usable(tracer.call(call, ()))
+        if not (isinstance(result, Known) and result.value is None):
+            tracer.mistyped(
+                f"a kernel cannot return {describe(result)}", "Write to an array instead."
+            )
+        return ()
+
+    function = trace(body, tracer).function
+    return Specialised(
+        contract(function) if signature.options.fastmath else function, signature.block
+    )
+
+
+def _grid_length(tracer: FunctionTracer) -> Value:
+    length = tracer.scalar(I64, "blocks")
+    tracer.assume(tracer.apply(ops.LESS_EQUAL, ir.ONE, length))
+    tracer.assume(tracer.apply(ops.LESS_EQUAL, length, ir.Const(MAX_BLOCKS, I64)))
+    return python_number(length)
+
+
+class _MustBeFixed(Exception):
+    def __init__(self, positions: set[int]) -> None:
+        self.positions = positions
+
+
+class _KernelTracer(FunctionTracer):
+    arrays_are_writable = True
+
+    def __init__(self, signature: Signature, fixed: Mapping[int, int]) -> None:
+        super().__init__(signature.options.checks)
+        self._same_as, self._fixed = signature.same_as, fixed
+        self._buffers: list[ir.Buffer] = []
+        self._operands: dict[ir.Value, Sequence[ir.Value]] = {}
+
+    def scalar(self, type: Type, name: str = "") -> ir.Value:
+        fixed, param = self._fixed.get(len(self.params)), super().scalar(type, name)
+        return param if fixed is None else ir.Const(fixed, type)
+
+    def buffer(self, dtype: DType, name: str = "") -> ir.Buffer:
+        """One array that is passed twice is one buffer, since a write to either shows in both."""
+        self._buffers.append(super().buffer(dtype, name))
+        return self._buffers[self._same_as[len(self._buffers) - 1]]
+
+    def apply(self, op: ops.Op, *args: ir.Value, type: Type | None = None) -> ir.Value:
+        result = super().apply(op, *args, type=type)
+        if args and isinstance(result, ir.Var):
+            self._operands[result] = args
+        return result
+
+    def need_constant(self, value: ir.Value) -> None:
+        sources, pending = set(), [value]
+        while pending:
+            if isinstance(each := pending.pop(), ir.Var) and each not in sources:
+                sources.add(each)
+                pending += self._operands.get(each, ())
+        roots = sources - self._operands.keys()
+        if all(root in self.params and root.type.is_integer for root in roots):
+            raise _MustBeFixed({self.params.index(root) for root in roots})

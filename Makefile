@@ -40,7 +40,7 @@ setup: $(call installed,test $(NVRTC) $(OPENCL))
 test: setup
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
-bench: $(call installed,bench $(CUDA))
+bench: $(call installed,bench $(CUDA) $(OPENCL))
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(call installed,lint)

@@ -19,6 +19,7 @@ class Line(NamedTuple):
     size: int
     target: float
     """For the fastest peer's time over ours."""
+    check: Callable[[Workload, tuple], Check] | None = None
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,6 @@ class Suite:
     lines: tuple[Line, ...]
     rounds: int
     pause: float = 0.0
-    checks: tuple[Callable[[Workload, tuple], Check], ...] = ()
 
     @property
     def workloads(self) -> list[str]:
@@ -52,16 +52,19 @@ class Suite:
                 section.skipped[peer] = summarise(error)
         rounds = options.rounds or self.rounds
         pause = self.pause if options.pause is None else options.pause
-        for workload, full_size, target in self.lines:
+        for workload, full_size, target, check in self.lines:
             if options.wants(workload.name):
                 size = workload.scaled(full_size, options.scale)
                 inputs = workload.inputs(size)
                 timings = timing.race(workload, inputs, entered, rounds, pause)
                 yield Race(workload.name, workload.describe(size), target, timings)
-                yield from (check(workload, inputs) for check in self.checks)
+                if check:
+                    yield check(workload, inputs)
 
 
-def same_bits_as_the_cpu(workload: Workload, inputs: tuple) -> Check:
+def same_bits(workload: Workload, inputs: tuple) -> Check:
+    """Of the form that the CPU suite times, which has no `fastmath`."""
+
     def bits_on(device):
         with ab.on(device):
             result = contestants.load(OURS, "cpu").forms[workload.name](*inputs)
@@ -70,19 +73,25 @@ def same_bits_as_the_cpu(workload: Workload, inputs: tuple) -> Check:
     claim = f"{workload.name} has the same bits on CUDA as on the CPU"
     try:
         on_cpu, on_cuda = bits_on("cpu"), bits_on("cuda")
+        differing = int(np.count_nonzero(on_cpu != on_cuda))
     except Exception as error:
         return Check(claim, summarise(error), holds=False)
-    differing = int(np.count_nonzero(on_cpu != on_cuda))
     return Check(claim, f"{differing:,} of {on_cpu.size:,} elements differ", holds=not differing)
 
 
+_KERNELS = (
+    "tiled_matmul is one algorithm for all, with fast math and no checks of indices. lambda_kernel "
+    'is a kernel given a lambda, and "written-in" is that kernel with the body in its place. '
+    "Kernels such as these fill the same array at each call."
+)
 CPU = Suite(
     "cpu",
     "CPU, NumPy arrays in and out",
     "Each call makes a new result. abreast takes its memory from a pool, and so saves the page "
-    "faults of fresh memory. Inputs are aligned to 64 bytes, so that JAX need not copy them.",
+    "faults of fresh memory. Inputs are aligned to 64 bytes, so that JAX need not copy them. "
+    + _KERNELS,
     device="cpu",
-    peers=("NumPy", "Numba", "numexpr", "JAX"),
+    peers=("NumPy", "Numba", "numexpr", "JAX", "PoCL", "written-in"),
     lines=(
         Line(workloads.SUM_ARRAYS, 20_000_000, target=1.0),
         Line(workloads.DOT, 20_000_000, target=1.0),
@@ -90,6 +99,12 @@ CPU = Suite(
         Line(workloads.BLACK_SCHOLES, 20_000_000, target=2.0),
         Line(workloads.MANDELBROT, 2048, target=4.0),
         Line(workloads.JULIA, 2048, target=4.0),
+        Line(workloads.FILTER, 20_000_000, target=4.0),
+        Line(workloads.CUMSUM, 20_000_000, target=2.0),
+        Line(workloads.SORT, 20_000_000, target=1.3),
+        Line(workloads.HISTOGRAM, 20_000_000, target=1.0),
+        Line(workloads.LAMBDA_KERNEL, 20_000_000, target=1.0),
+        Line(workloads.TILED_MATMUL, 1024, target=1.0),
     ),
     rounds=9,
     pause=0.15,
@@ -98,18 +113,24 @@ GPU = Suite(
     "gpu",
     "GPU, data resident",
     "Inputs are on the device already. A call is timed on the host, until the device has finished, "
-    "and its result stays there. CuPy and numba-cuda use fast math, and abreast does not.",
+    "and its result stays there. CuPy and numba-cuda use fast math. abreast has it only for "
+    "julia, as a kernel, and for tiled_matmul. " + _KERNELS,
     device="cuda",
-    peers=("CuPy", "torch.compile", "JAX", "numba-cuda"),
+    peers=("CuPy", "torch.compile", "JAX", "numba-cuda", "written-in"),
     lines=(
-        Line(workloads.SUM_ARRAYS, 200_000_000, target=0.9),
-        Line(workloads.DOT, 200_000_000, target=0.9),
-        Line(workloads.NEAREST, 200_000_000, target=0.9),
-        Line(workloads.BLACK_SCHOLES, 200_000_000, target=0.8),
-        Line(workloads.JULIA, 8192, target=1.0),
+        Line(workloads.SUM_ARRAYS, 200_000_000, target=0.9, check=same_bits),
+        Line(workloads.DOT, 200_000_000, target=0.9, check=same_bits),
+        Line(workloads.NEAREST, 200_000_000, target=0.9, check=same_bits),
+        Line(workloads.BLACK_SCHOLES, 200_000_000, target=0.8, check=same_bits),
+        Line(workloads.JULIA, 8192, target=1.0, check=same_bits),
+        Line(workloads.FILTER, 200_000_000, target=1.5, check=same_bits),
+        Line(workloads.CUMSUM, 200_000_000, target=1.5),
+        Line(workloads.SORT, 200_000_000, target=0.5, check=same_bits),
+        Line(workloads.HISTOGRAM, 200_000_000, target=1.5, check=same_bits),
+        Line(workloads.LAMBDA_KERNEL, 200_000_000, target=1.0, check=same_bits),
+        Line(workloads.TILED_MATMUL, 4096, target=1.0),
     ),
     rounds=31,
-    checks=(same_bits_as_the_cpu,),
 )
 
 SUITES = {suite.name: suite for suite in (CPU, StartupSuite(), GPU)}

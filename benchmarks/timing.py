@@ -15,7 +15,7 @@ Entry = tuple[Timing, Callable[[], float]]
 """Where to record, and what to call for one measurement in seconds."""
 
 _FEWEST_ROUNDS = 3
-_ENOUGH_SECONDS = 4.0
+_ENOUGH_SECONDS = 2.0
 
 
 def race(

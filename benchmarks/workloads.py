@@ -18,9 +18,14 @@ DRIFT = RATE + VOLATILITY**2 / 2
 SQRT_HALF = math.sqrt(0.5)
 ITERATIONS = 200
 JULIA_RE, JULIA_IM = -0.8, 0.156
+LOW, HIGH, THRESHOLD = -1.0, 1.0, 0.0
+BINS = 256
+BINS_PER_UNIT = BINS / (HIGH - LOW)
+GAIN = 3.7
 
 _SAMPLES = 2**17
 _END = 2**10
+_ROWS = 16
 _PIECE = 2**16
 _CACHE_LINE = 64
 
@@ -41,14 +46,14 @@ class Answer:
     values: np.ndarray
     positions: np.ndarray | slice
     rtol: float = 0.0
-    atol: float = 0.0
+    atol: float | np.ndarray = 0.0
     outliers: float = 0.0
     """The share of the values that may be outside the tolerances."""
 
     def objection(self, result: np.ndarray) -> str | None:
         """What is wrong with a result, if anything is."""
-        if (result.shape, result.dtype) != (self.shape, self.dtype):
-            return f"gave {result.dtype}{result.shape}, not {np.dtype(self.dtype)}{self.shape}"
+        if result.shape != self.shape or not np.issubdtype(result.dtype, self.dtype):
+            return f"gave {result.dtype}{result.shape}, not {self.dtype.__name__}{self.shape}"
         found = result.reshape(-1)[self.positions]
         wrong = ~np.isclose(found, self.values, self.rtol, self.atol)
         if wrong.mean() <= self.outliers:
@@ -90,6 +95,10 @@ def _random_arrays(ranges, size):
     return tuple(arrays)
 
 
+def _two_matrices(side):
+    return tuple(flat.reshape(side, side) for flat in _uniform((0, 1), (0, 1))(side * side))
+
+
 def _square(left: float, top: float, width: float) -> Callable[[int], tuple]:
     return lambda side: Grid(side, np.float32(left), np.float32(top), np.float32(width / side))
 
@@ -119,6 +128,35 @@ def _reduction(of_piece, combine, **tolerances):
         return Answer((), np.float32, np.array([total]), slice(None), **tolerances)
 
     return answer
+
+
+def _exactly(function):
+    def answer(array):
+        whole = function(array)
+        positions = _positions(whole.size)
+        return Answer(whole.shape, np.float32, whole[positions], positions)
+
+    return answer
+
+
+def _prefix_sums(array):
+    """The sums are a random walk, so the tolerance grows as the walk does."""
+    positions = _positions(array.size)
+    values = np.cumsum(array, dtype=np.float64)[positions]
+    return Answer(array.shape, np.float32, values, positions, atol=1e-3 * np.sqrt(positions + 1))
+
+
+def _counts(array):
+    """Each library has its own type for counts."""
+    return Answer((BINS,), np.number, np.histogram(array, BINS, (LOW, HIGH))[0], slice(None))
+
+
+def _product(a, b):
+    side = len(a)
+    rows = np.linspace(0, side - 1, _ROWS).astype(int)
+    positions = (rows[:, None] * side + np.arange(side)).ravel()
+    values = (a[rows].astype(np.float64) @ b).ravel()
+    return Answer(a.shape, np.float32, values, positions, rtol=1e-4)
 
 
 def _escape_times(constant: complex | None):
@@ -172,3 +210,14 @@ MANDELBROT = Workload("mandelbrot", _square(-2, -1.5, 3), _escape_times(None), d
 JULIA = Workload(
     "julia", _square(-1.5, -1.5, 3), _escape_times(complex(JULIA_RE, JULIA_IM)), dimensions=2
 )
+
+_signed = _uniform((LOW, HIGH))
+
+FILTER = Workload("filter", _signed, _exactly(lambda a: a.compress(a > THRESHOLD)))
+CUMSUM = Workload("cumsum", _signed, _prefix_sums)
+SORT = Workload("sort", _signed, _exactly(np.sort))
+HISTOGRAM = Workload("histogram", _signed, _counts)
+LAMBDA_KERNEL = Workload(
+    "lambda_kernel", _signed, _elementwise(lambda x: GAIN * x * (1 - x), rtol=1e-6)
+)
+TILED_MATMUL = Workload("tiled_matmul", _two_matrices, _product, dimensions=2)

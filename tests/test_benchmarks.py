@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from oracle import python
 
+import abreast as ab
+
 ROOT = Path(__file__).parents[1]
 TINY = ["--scale", "0.001", "--rounds", "1", "--pause", "0"]
 PEER = """
@@ -38,10 +40,15 @@ def suites(out):
 
 
 def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
-    done = benchmark(tmp_path, "--suite", "cpu", "--peer", "numpy")
+    done = benchmark(tmp_path, "--suite", "cpu", "--peer", "numpy", "--peer", "written-in")
+    assert "failed" not in done.stdout
     assert done.returncode == 0
     races = {race["workload"]: race for race in suites(tmp_path)["cpu"]["races"]}
-    assert list(races) == ["sum_arrays", "dot", "nearest", "black_scholes", "mandelbrot", "julia"]
+    assert list(races) == [
+        *("sum_arrays", "dot", "nearest", "black_scholes", "mandelbrot", "julia"),
+        *("filter", "cumsum", "sort", "histogram", "lambda_kernel", "tiled_matmul"),
+    ]
+    assert races["lambda_kernel"]["ratio"] > 0
     ours, theirs = races["dot"]["timings"]
     assert (ours["contestant"], theirs["contestant"]) == ("abreast", "NumPy")
     assert races["dot"]["ratio"] == pytest.approx(theirs["seconds"][0] / ours["seconds"][0])
@@ -49,6 +56,16 @@ def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
     table = (tmp_path / "results.md").read_text(encoding="utf-8")
     assert table in done.stdout
     assert all(text in table for text in [*races, "numpy 2.", "20,000", "no peer"])
+
+
+@pytest.mark.skipif(not any(d.uses_host_cores for d in ab.devices()), reason="needs PoCL")
+def test_the_matmul_in_opencl_c_is_right(tmp_path):
+    benchmark(tmp_path, "--suite", "cpu", "--workload", "tiled_matmul", "--peer", "pocl")
+    (race,) = suites(tmp_path)["cpu"]["races"]
+    assert [each["contestant"] for each in race["timings"] if each["seconds"]] == [
+        "abreast",
+        "PoCL",
+    ]
 
 
 def test_fresh_processes(tmp_path):

@@ -1,6 +1,7 @@
 """abreast and its peers, a module each, with a function for each suite that it takes part in."""
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -32,6 +33,11 @@ class Contestant:
 
     def arguments(self, inputs: tuple) -> list:
         return [self.place(each) if isinstance(each, np.ndarray) else each for each in inputs]
+
+
+def outputs(place: Callable[[np.ndarray], Any] = _unchanged) -> Callable[[tuple, Any], Any]:
+    """Gives a kernel the same array to fill at each call, for a shape and a dtype."""
+    return functools.cache(lambda shape, dtype: place(np.zeros(shape, dtype)))
 
 
 def load(name: str, suite: str) -> Contestant:

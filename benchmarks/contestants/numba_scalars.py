@@ -17,6 +17,8 @@ LATITUDE, LONGITUDE = np.float32([workloads.LATITUDE, workloads.LONGITUDE])
 RATE, VOLATILITY = np.float32([workloads.RATE, workloads.VOLATILITY])
 DRIFT, SQRT_HALF = np.float32([workloads.DRIFT, workloads.SQRT_HALF])
 JULIA_RE, JULIA_IM = np.float32([workloads.JULIA_RE, workloads.JULIA_IM])
+LOW, HIGH, THRESHOLD = np.float32([workloads.LOW, workloads.HIGH, workloads.THRESHOLD])
+BINS_PER_UNIT = np.float32(workloads.BINS_PER_UNIT)
 ITERATIONS = np.int32(workloads.ITERATIONS)
 
 
@@ -31,6 +33,11 @@ def call_price(spot, strike, years):
     d2 = d1 - spread
     n1, n2 = HALF + HALF * math.erf(d1 * SQRT_HALF), HALF + HALF * math.erf(d2 * SQRT_HALF)
     return spot * n1 - strike * math.exp(-RATE * years) * n2
+
+
+def bin_of(x):
+    """For `x` in the histogram's range, whose last bin includes its right edge."""
+    return min(int32((x - LOW) * BINS_PER_UNIT), int32(workloads.BINS - 1))
 
 
 def escape_time(x, y, re, im):

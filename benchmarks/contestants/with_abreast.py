@@ -6,16 +6,22 @@ import operator
 import numpy as np
 
 import abreast as ab
-from benchmarks.contestants import Contestant
+from abreast import simt
+from benchmarks.contestants import Contestant, outputs, portable
 from benchmarks.workloads import (
+    BINS,
     DRIFT,
+    GAIN,
+    HIGH,
     ITERATIONS,
     JULIA_IM,
     JULIA_RE,
     LATITUDE,
     LONGITUDE,
+    LOW,
     RATE,
     SQRT_HALF,
+    THRESHOLD,
     VOLATILITY,
 )
 
@@ -75,7 +81,42 @@ def julia(side, left, top, step):
     return ab.tabulate(pixel, (side, side))
 
 
-FORMS = {f.__name__: f for f in (sum_arrays, dot, nearest, black_scholes, mandelbrot, julia)}
+FORMS = {
+    **{f.__name__: f for f in (sum_arrays, dot, nearest, black_scholes, mandelbrot, julia)},
+    "filter": lambda a: ab.filter(lambda x: x > THRESHOLD, a),
+    "cumsum": lambda a: ab.scan(operator.add, a),
+    "sort": ab.sort,
+    "histogram": lambda a: ab.histogram(a, BINS, (LOW, HIGH))[0],
+}
+
+
+@ab.kernel
+def apply(out, xs, f):
+    i = simt.grid(1)
+    if i < len(xs):
+        out[i] = f(xs[i])
+
+
+@ab.kernel(fastmath=True)
+def julia_tiles(out, left, top, step):
+    j, i = simt.grid(2)
+    if i < out.shape[0] and j < out.shape[1]:
+        out[i, j] = escape_time(left + step * j, top + step * i, JULIA_RE, JULIA_IM)
+
+
+matmul = ab.kernel(fastmath=True, checks=False)(portable.tiled_matmul(simt))
+
+
+def _kernels(output):
+    def lambda_kernel(xs):
+        apply.forall(len(xs))(out := output(xs.shape, xs.dtype), xs, lambda x: GAIN * x * (1 - x))
+        return out
+
+    def tiled_matmul(a, b):
+        portable.in_tiles(matmul, len(a))(out := output(a.shape, a.dtype), a, b)
+        return out
+
+    return {"lambda_kernel": lambda_kernel, "tiled_matmul": tiled_matmul}
 
 
 def cpu():
@@ -83,7 +124,7 @@ def cpu():
         return lambda *arguments: function(*arguments).numpy()
 
     forms = {name: to_numpy(function) for name, function in FORMS.items()}
-    return Contestant(forms, scope=lambda: ab.on("cpu"))
+    return Contestant(forms | _kernels(outputs()), scope=lambda: ab.on("cpu"))
 
 
 def gpu():
@@ -92,6 +133,12 @@ def gpu():
         ab.synchronize()
         return result
 
+    def fast_julia(side, *geometry):
+        portable.in_tiles(julia_tiles, side)(out := output((side, side), np.int32), *geometry)
+        return out
+
+    output = outputs(ab.asarray)
+    forms = FORMS | _kernels(output) | {"julia": {"fastmath": fast_julia}}
     return Contestant(
-        FORMS, scope=lambda: ab.on("cuda"), place=ab.asarray, finish=finish, fetch=np.asarray
+        forms, scope=lambda: ab.on("cuda"), place=ab.asarray, finish=finish, fetch=np.asarray
     )

@@ -8,14 +8,18 @@ import numpy as np
 
 from benchmarks.contestants import Contestant
 from benchmarks.workloads import (
+    BINS,
     DRIFT,
+    HIGH,
     ITERATIONS,
     JULIA_IM,
     JULIA_RE,
     LATITUDE,
     LONGITUDE,
+    LOW,
     RATE,
     SQRT_HALF,
+    THRESHOLD,
     VOLATILITY,
 )
 
@@ -101,5 +105,9 @@ def gpu():
         },
         "black_scholes": black_scholes,
         "julia": julia,
+        "filter": lambda a: a[a > THRESHOLD],
+        "cumsum": cupy.cumsum,
+        "sort": cupy.sort,
+        "histogram": lambda a: cupy.histogram(a, BINS, (LOW, HIGH))[0],
     }
     return Contestant(forms, place=cupy.asarray, finish=finish, fetch=cupy.asnumpy)

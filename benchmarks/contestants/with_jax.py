@@ -7,9 +7,21 @@ import jax.numpy as jnp
 from jax.scipy.special import erf
 
 from benchmarks.contestants import Contestant
-from benchmarks.workloads import ITERATIONS, JULIA_IM, JULIA_RE, LATITUDE, LONGITUDE, call_price
+from benchmarks.workloads import (
+    BINS,
+    BINS_PER_UNIT,
+    ITERATIONS,
+    JULIA_IM,
+    JULIA_RE,
+    LATITUDE,
+    LONGITUDE,
+    LOW,
+    THRESHOLD,
+    call_price,
+)
 
 _FUSED_STEPS = 10
+_HISTOGRAMS = 64
 
 fractal = functools.partial(jax.jit, static_argnums=0)
 
@@ -51,6 +63,27 @@ def julia(side, left, top, step):
     return _escape_times(*_points(side, left, top, step), JULIA_RE, JULIA_IM)
 
 
+@jax.jit
+def _count_kept(a):
+    return (a > THRESHOLD).sum()
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _kept(a, count):
+    keep = a > THRESHOLD
+    places = jnp.where(keep, jnp.cumsum(keep) - 1, count + jnp.arange(len(a)))
+    return jnp.empty(count, a.dtype).at[places].set(a, mode="drop", unique_indices=True)
+
+
+@jax.jit
+def histogram(a):
+    """Counting into several histograms keeps a GPU's atomic additions apart."""
+    bins = ((a - LOW) * BINS_PER_UNIT).astype(jnp.int32)
+    which = jnp.arange(len(a)) % _HISTOGRAMS
+    counts = jnp.zeros(_HISTOGRAMS * BINS, jnp.int32).at[which * BINS + bins].add(1, mode="drop")
+    return counts.reshape(_HISTOGRAMS, BINS).sum(0)
+
+
 FORMS = {
     "sum_arrays": jax.jit(lambda a, b: a + b),
     "dot": {"dot": jax.jit(jnp.dot), "sum": jax.jit(lambda a, b: (a * b).sum())},
@@ -58,17 +91,22 @@ FORMS = {
     "black_scholes": black_scholes,
     "mandelbrot": mandelbrot,
     "julia": julia,
+    # A jitted function's shapes cannot depend on its data.
+    "filter": lambda a: _kept(a, int(_count_kept(a))),
+    "cumsum": jax.jit(jnp.cumsum),
+    "histogram": histogram,
 }
 
 
 def cpu():
+    """It sits out the sort, which takes XLA seconds on a CPU."""
     return Contestant(FORMS, scope=functools.partial(jax.default_device, jax.devices("cpu")[0]))
 
 
 def gpu():
     device = jax.devices("gpu")[0]
     return Contestant(
-        FORMS,
+        FORMS | {"sort": jax.jit(functools.partial(jnp.sort, stable=False))},
         place=lambda array: jax.device_put(array, device),
         finish=lambda result: result.block_until_ready(),
         fetch=jax.device_get,

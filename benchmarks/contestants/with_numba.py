@@ -1,6 +1,7 @@
 """Numba on the CPU, parallel and with `fastmath`.
 
-NumPy allocates the results, since it asks for huge pages and Numba's allocator does not.
+NumPy allocates the results, since it asks for huge pages and Numba's allocator does not. It sits
+out the sort, since its own is a scalar quicksort on one thread.
 """
 
 import numba
@@ -8,13 +9,17 @@ import numpy as np
 from numba import float32, prange
 
 from benchmarks.contestants import Contestant, numba_scalars
-from benchmarks.contestants.numba_scalars import FAR, JULIA_IM, JULIA_RE, ZERO
+from benchmarks.contestants.numba_scalars import FAR, HIGH, JULIA_IM, JULIA_RE, LOW, THRESHOLD, ZERO
+from benchmarks.workloads import BINS
+
+PIECES = 64
 
 scalar = numba.njit(fastmath=True, error_model="numpy")
 parallel = numba.njit(fastmath=True, error_model="numpy", parallel=True)
 
 distance = scalar(numba_scalars.distance)
 call_price = scalar(numba_scalars.call_price)
+bin_of = scalar(numba_scalars.bin_of)
 escape_time = scalar(numba_scalars.escape_time)
 
 
@@ -75,6 +80,67 @@ def julia(out, left, top, step):
             out[i, j] = escape_time(x, y, JULIA_RE, JULIA_IM)
 
 
+@scalar
+def _piece(a, number):
+    return a[len(a) * np.int64(number) // PIECES : len(a) * (np.int64(number) + 1) // PIECES]
+
+
+@parallel
+def _count_kept(counts, a):
+    for number in prange(PIECES):
+        piece, count = _piece(a, number), 0
+        for i in range(len(piece)):
+            count += piece[i] > THRESHOLD
+        counts[number] = count
+
+
+@parallel
+def _keep(out, bounds, a):
+    """Every element is stored, and the unwanted are overwritten, so there is no branch to guess."""
+    for number in prange(PIECES):
+        piece, kept = _piece(a, number), out[bounds[number] : bounds[number + 1]]
+        i = count = np.uint64(0)
+        while count < len(kept):
+            kept[count] = x = piece[i]
+            count += np.uint64(x > THRESHOLD)
+            i += np.uint64(1)
+
+
+def filter(a):
+    counts = np.zeros(1 + PIECES, np.int64)
+    _count_kept(counts[1:], a)
+    _keep(out := np.empty(counts.sum(), a.dtype), counts.cumsum(), a)
+    return out
+
+
+@parallel
+def cumsum(out, a):
+    totals = np.empty(PIECES, np.float32)
+    for number in prange(PIECES):
+        piece, total = _piece(a, number), ZERO
+        for i in range(len(piece)):
+            total += piece[i]
+        totals[number] = total
+    for number in prange(PIECES):
+        piece, sums, running = _piece(a, number), _piece(out, number), ZERO
+        for earlier in range(number):
+            running += totals[earlier]
+        for i in range(len(piece)):
+            running += piece[i]
+            sums[i] = running
+
+
+@parallel
+def histogram(a):
+    counts = np.zeros((PIECES, BINS), np.int64)
+    for number in prange(PIECES):
+        piece, own = _piece(a, number), counts[number]
+        for i in range(len(piece)):
+            if LOW <= piece[i] <= HIGH:
+                own[np.uint32(bin_of(piece[i]))] += 1
+    return counts.sum(0)
+
+
 def _elementwise(kernel):
     def run(*arrays):
         kernel(out := np.empty_like(arrays[0]), *arrays)
@@ -109,5 +175,8 @@ def cpu():
             "black_scholes": _elementwise(black_scholes),
             "mandelbrot": _fractal(mandelbrot),
             "julia": _fractal(julia),
+            "filter": filter,
+            "cumsum": _elementwise(cumsum),
+            "histogram": histogram,
         }
     )

@@ -1,4 +1,7 @@
-"""numba-cuda, with `fastmath`. It has no memory pool, so its results are allocated only once."""
+"""numba-cuda, with `fastmath`. It has no memory pool, so its results are allocated only once.
+
+It has no filter, scan or sort of its own, and sits those out.
+"""
 
 import functools
 import warnings
@@ -8,21 +11,23 @@ import numpy as np
 if not hasattr(np, "row_stack"):  # numba-cuda 0.30 needs it, and NumPy 2.5 has dropped it.
     np.row_stack = np.vstack
 
-from numba import cuda, float32
+from numba import cuda, float32, int32
 
-from benchmarks.contestants import Contestant, numba_scalars
-from benchmarks.contestants.numba_scalars import FAR, JULIA_IM, JULIA_RE, ZERO
+from benchmarks.contestants import Contestant, numba_scalars, portable
+from benchmarks.contestants.numba_scalars import FAR, HIGH, JULIA_IM, JULIA_RE, LOW, ZERO
+from benchmarks.workloads import BINS
 
 THREADS = 256
 BLOCKS = 8192
-TILE = 16
 
 scalar = cuda.jit(device=True, fastmath=True)
 kernel = cuda.jit(fastmath=True)
 
 distance = scalar(numba_scalars.distance)
 call_price = scalar(numba_scalars.call_price)
+bin_of = scalar(numba_scalars.bin_of)
 escape_time = scalar(numba_scalars.escape_time)
+matmul = kernel(portable.tiled_matmul(cuda))
 
 
 @scalar
@@ -66,8 +71,37 @@ def julia_tiles(out, left, top, step):
 
 
 def julia(side, *geometry):
-    out, tiles = _output((side, side), np.int32), -(-side // TILE)
-    julia_tiles[(tiles, tiles), (TILE, TILE)](out, *geometry)
+    portable.in_tiles(julia_tiles, side)(out := _output((side, side), np.int32), *geometry)
+    return out
+
+
+def tiled_matmul(a, b):
+    portable.in_tiles(matmul, len(a))(out := _output(a.shape, np.float32), a, b)
+    return out
+
+
+@kernel
+def clear(out):
+    out[cuda.threadIdx.x] = 0
+
+
+@kernel
+def count_in_bins(out, a):
+    """A block has a thread for each bin."""
+    counts, thread = cuda.shared.array(BINS, int32), cuda.threadIdx.x
+    counts[thread] = 0
+    cuda.syncthreads()
+    for i in range(cuda.grid(1), len(a), cuda.gridsize(1)):
+        x = a[i]
+        if LOW <= x <= HIGH:
+            cuda.atomic.add(counts, bin_of(x), 1)
+    cuda.syncthreads()
+    cuda.atomic.add(out, thread, counts[thread])
+
+
+def histogram(a):
+    clear[1, BINS](out := _output((BINS,), np.int32))
+    count_in_bins[BLOCKS, BINS](out, a)
     return out
 
 
@@ -130,6 +164,8 @@ def gpu():
         "nearest": _reduction(distance, lesser, FAR),
         "black_scholes": _elementwise(black_scholes),
         "julia": julia,
+        "histogram": histogram,
+        "tiled_matmul": tiled_matmul,
     }
     return Contestant(
         forms, place=cuda.to_device, finish=finish, fetch=lambda x: x.copy_to_host().squeeze()

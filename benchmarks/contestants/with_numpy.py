@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.contestants import Contestant
-from benchmarks.workloads import LATITUDE, LONGITUDE, call_price
+from benchmarks.workloads import BINS, HIGH, LATITUDE, LONGITUDE, LOW, THRESHOLD, call_price
 
 
 def nearest(lat, lon):
@@ -17,6 +17,17 @@ def black_scholes(spot, strike, years):
 
 
 def cpu():
-    return Contestant(
-        {"sum_arrays": np.add, "dot": np.dot, "nearest": nearest, "black_scholes": black_scholes}
-    )
+    forms = {
+        "sum_arrays": np.add,
+        "dot": np.dot,
+        "nearest": nearest,
+        "black_scholes": black_scholes,
+        "filter": {
+            "mask": lambda a: a[a > THRESHOLD],
+            "compress": lambda a: a.compress(a > THRESHOLD),
+        },
+        "cumsum": np.cumsum,
+        "sort": np.sort,
+        "histogram": lambda a: np.histogram(a, BINS, (LOW, HIGH))[0],
+    }
+    return Contestant(forms)

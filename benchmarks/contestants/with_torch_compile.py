@@ -5,7 +5,18 @@ import functools
 import torch
 
 from benchmarks.contestants import Contestant
-from benchmarks.workloads import ITERATIONS, JULIA_IM, JULIA_RE, LATITUDE, LONGITUDE, call_price
+from benchmarks.workloads import (
+    BINS,
+    HIGH,
+    ITERATIONS,
+    JULIA_IM,
+    JULIA_RE,
+    LATITUDE,
+    LONGITUDE,
+    LOW,
+    THRESHOLD,
+    call_price,
+)
 
 _FUSED_STEPS = 20
 """There is no loop for each element, and all the steps unrolled take too long to compile."""
@@ -31,6 +42,11 @@ def nearest(lat, lon):
 @compiled
 def black_scholes(spot, strike, years):
     return call_price(spot, strike, years, torch.log, torch.exp, torch.sqrt, torch.erf)
+
+
+@compiled
+def cumsum(a):
+    return a.cumsum(0)
 
 
 @compiled
@@ -63,6 +79,10 @@ def gpu():
         "nearest": nearest,
         "black_scholes": black_scholes,
         "julia": julia,
+        "filter": {"eager": lambda a: a[a > THRESHOLD]},
+        "cumsum": {"compiled": cumsum, "eager": lambda a: a.cumsum(0)},
+        "sort": {"eager": lambda a: a.sort().values},
+        "histogram": {"eager": lambda a: a.histc(BINS, LOW, HIGH)},
     }
     return Contestant(
         forms,

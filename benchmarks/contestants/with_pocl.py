@@ -13,15 +13,14 @@ __kernel __attribute__((reqd_work_group_size(TILE, TILE, 1))) void matmul(
     __global const float* restrict b, int side)
 {
     __local float a_tile[TILE][TILE], b_tile[TILE][TILE];
-    size_t x = get_local_id(0), y = get_local_id(1);
-    size_t column = get_global_id(0), row = get_global_id(1);
+    int x = get_local_id(0), y = get_local_id(1);
+    int column = get_global_id(0), row = get_global_id(1);
     float total = 0;
-    for (size_t tile = 0; tile < get_num_groups(0); tile++) {
-        size_t a_column = tile * TILE + x, b_row = tile * TILE + y;
+    for (int tile = 0; tile < get_num_groups(0); tile++) {
+        int a_column = tile * TILE + x, b_row = tile * TILE + y;
         a_tile[y][x] = row < side && a_column < side ? a[row * side + a_column] : 0;
         b_tile[y][x] = b_row < side && column < side ? b[b_row * side + column] : 0;
         barrier(CLK_LOCAL_MEM_FENCE);
-        #pragma unroll
         for (int k = 0; k < TILE; k++)
             total += a_tile[y][k] * b_tile[k][x];
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -1,13 +1,16 @@
 """A kernel as C, for the GPU dialects. They differ only by the data in a `Dialect`.
 
 Jumps are `goto`s, always forward or to the end of a loop's body. Integer arithmetic is done
-unsigned, where wrapping is defined.
+unsigned, where wrapping is defined. Variables are all declared at the top: clang routes a `goto`
+that ends a variable's life through a shared block, which hides from PoCL who reaches a barrier.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+import textwrap
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -27,7 +30,6 @@ from abreast.ir.nodes import (
     Label,
     Load,
     Loop,
-    Report,
     Scope,
     Statement,
     Store,
@@ -92,15 +94,13 @@ _FUNCTIONS = {
 _FUNCTIONS |= {ops.RINT: "rint", ops.ABS: "fabs"}
 
 
-def print_kernel(kernel: Kernel, dialect: Dialect) -> str:
-    return _Printer(kernel, dialect).text()
-
-
 def _stored(type: Type) -> Type:
     return U8 if type is BOOL else type
 
 
-class _Printer:
+class Printer:
+    finish = "return;"
+
     def __init__(self, kernel: Kernel, dialect: Dialect) -> None:
         self.kernel, self.dialect = kernel, dialect
         self.lines: list[str] = []
@@ -108,6 +108,7 @@ class _Printer:
         self.numbers = itertools.count()
         self.names: dict[Var | Buffer | Label, str] = {}
         self.jumped_to: set[Label] = set()
+        self.variables: dict[Type, list[str]] = defaultdict(list)
 
     def text(self) -> str:
         function, dialect = self.kernel.function, self.dialect
@@ -130,10 +131,18 @@ class _Printer:
         for buffer in (*touched_buffers(function, "shared"), *touched_buffers(function, "local")):
             array = f"{_stored(buffer.element)} {self.name(buffer)}[{buffer.length}];"
             self.line(f"{dialect.shared} {array}" if buffer.space == "shared" else array)
-        self.block(function.body, function.done)
+        self.body()
         entry = dialect.entry.format(threads=self.kernel.threads)
         heading = f"{entry} {ENTRY}(\n    " + ",\n    ".join(params) + ")\n{"
-        return "\n".join([dialect.preamble, heading, *self.lines, "}\n"])
+        declared = "\n".join(
+            textwrap.fill(f"{type} {', '.join(names)};", 96, subsequent_indent="    ")
+            for type, names in self.variables.items()
+        )
+        body = [textwrap.indent(declared, "    "), *self.lines]
+        return "\n".join([dialect.preamble, heading, *body, "}\n"])
+
+    def body(self) -> None:
+        self.block(self.kernel.function.body, self.kernel.function.done)
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self.depth + text)
@@ -164,7 +173,7 @@ class _Printer:
         if exit := block.exit:
             self.deliver(exit.target, exit.values)
             if exit.target is self.kernel.function.done:
-                self.line("return;")
+                self.line(self.finish)
             elif exit.target is not following:
                 self.jumped_to.add(exit.target)
                 self.line(f"goto {self.name(exit.target)};")
@@ -177,7 +186,7 @@ class _Printer:
 
     def declare(self, label: Label) -> None:
         for param in label.params:
-            self.line(f"{param.type} to_{self.name(param)};")
+            self.variables[param.type].append(f"to_{self.name(param)}")
 
     def deliver(self, label: Label, values: Sequence[Value]) -> None:
         for param, value in zip(label.params, values, strict=True):
@@ -192,7 +201,8 @@ class _Printer:
             self.define(param, f"to_{self.name(param)}")
 
     def define(self, variable: Var, expression: str) -> None:
-        self.line(f"const {variable.type} {self.name(variable)} = {expression};")
+        self.variables[variable.type].append(self.name(variable))
+        self.line(f"{self.name(variable)} = {expression};")
 
     def statement(self, statement: Statement) -> None:
         match statement:
@@ -211,15 +221,18 @@ class _Printer:
                 args = [f"&{self.element(buffer, index, 0)}", *map(self.value, values)]
                 self.define(result, f"{name}({', '.join(args)})")
             case Check(condition):
-                self.line(f"if (!{self.value(condition)}) {{ {self.report(statement)} return; }}")
-            case Report():
-                self.line(self.report(statement))
+                self.line(
+                    f"if (!{self.value(condition)}) {{ {self.report(statement)} {self.finish} }}"
+                )
             case Barrier():
-                self.line(f"{self.dialect.barrier};")
+                self.barrier()
             case If() | Scope() | Loop():
                 self.region(statement)
 
-    def report(self, failure: Check | Report) -> str:
+    def barrier(self) -> None:
+        self.line(f"{self.dialect.barrier};")
+
+    def report(self, failure: Check) -> str:
         details = enumerate(failure.details, 1)
         notes = "".join(f" report[{i}] = {self.value(detail)};" for i, detail in details)
         return f"if (claim(report, {1 + self.kernel.faults.index(failure.fault)})) {{{notes} }}"

@@ -120,8 +120,6 @@ class Device(ABC):
     max_threads: int = 1024
     max_shared_bytes: int = 48 * 1024
     """For one block. The defaults are CUDA's, so that what runs on one device runs on all."""
-    strict_barriers: bool = False
-    """Whether even a thread that has returned or failed must still come to every barrier."""
     uses_host_cores: bool = False
     """Whether it is the CPU under another name, so that sending work there gains nothing."""
     lacks: tuple[str, ...] = ()

@@ -146,15 +146,6 @@ class Check:
     span: Span | None = None
 
 
-@node
-class Report:
-    """Report `fault`, and go on. The launch's results will not be used."""
-
-    fault: Fault
-    details: tuple[Value, ...] = ()
-    span: Span | None = None
-
-
 MAX_DETAILS = 4
 
 
@@ -259,7 +250,7 @@ class Loop(Region):
 
 
 Access = Load | Store | Atomic
-Statement = Apply | Access | Check | Report | Assume | Barrier | If | Scope | Loop
+Statement = Apply | Access | Check | Assume | Barrier | If | Scope | Loop
 
 
 @node
@@ -304,7 +295,7 @@ def walk(block: Block) -> Iterator[Statement | Jump]:
 
 
 def faults_of(function: Function) -> tuple[Fault, ...]:
-    return tuple({s.fault: None for s in walk(function.body) if isinstance(s, Check | Report)})
+    return tuple({s.fault: None for s in walk(function.body) if isinstance(s, Check)})
 
 
 def operands(statement: Statement | Jump) -> tuple[Value, ...]:
@@ -320,8 +311,6 @@ def operands(statement: Statement | Jump) -> tuple[Value, ...]:
             return (statement.index, *statement.values)
         case Check():
             return (statement.condition, *statement.details)
-        case Report():
-            return statement.details
         case If() | Assume():
             return (statement.condition,)
         case Loop():

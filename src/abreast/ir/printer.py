@@ -21,7 +21,6 @@ from abreast.ir.nodes import (
     Label,
     Load,
     Loop,
-    Report,
     Scope,
     Statement,
     Store,
@@ -111,8 +110,6 @@ class _Printer:
                 line(f"{self.declare([result])} = atomic {update}({element}, {self.list(values)})")
             case Check(condition, fault, details):
                 line(f"check {self.name(condition)} else {self.fault(fault)}({self.list(details)})")
-            case Report(fault, details):
-                line(f"report {self.fault(fault)}({self.list(details)})")
             case Assume(condition):
                 line(f"assume {self.name(condition)}")
             case Barrier():

@@ -20,7 +20,6 @@ from abreast.ir.nodes import (
     Label,
     Load,
     Loop,
-    Report,
     Scope,
     Statement,
     Store,
@@ -88,8 +87,6 @@ class Rewriter:
             case Atomic(result, update, buffer, index, values):
                 at = self.address(buffer, index)
                 self.values[result] = self.out.atomic(update, *at, self.each(values))
-            case Report(details=details):
-                self.out.statements.append(replace(statement, details=self.each(details)))
             case Check(condition, fault, details):
                 self.out.check(self.value(condition), fault, self.each(details))
             case Assume(condition):

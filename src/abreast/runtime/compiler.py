@@ -52,10 +52,8 @@ def _thread_passes(kernel: Kernel, device: Device) -> Iterator[Pass]:
     """Those that fit the kernel's threads and barriers to what the device can do."""
     threads, lanes = kernel.threads, kernel.lanes
     if device.vector_bytes and (threads != lanes or touched_buffers(kernel.function, "local")):
-        yield functools.partial(converge, threads=threads, checks_leave=False)
+        yield functools.partial(converge, threads=threads)
         yield functools.partial(serialise_threads, threads=threads, lanes=lanes)
-    elif device.strict_barriers:
-        yield functools.partial(converge, threads=threads, checks_leave=True)
     else:
         yield functools.partial(check_barriers, threads=threads)
 

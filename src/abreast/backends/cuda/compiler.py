@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
 
-from abreast.backends.c_printer import Dialect, print_kernel
+from abreast.backends.c_printer import Dialect, Printer
 from abreast.errors import InternalError
 from abreast.ir.nodes import Kernel
 
@@ -73,11 +73,15 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+def source_of(kernel: Kernel) -> str:
+    return Printer(kernel, CUDA).text()
+
+
 def compile_kernel(kernel: Kernel, architecture: str, assembly: bool = False) -> bytes:
     """A cubin, because PTX from an NVRTC newer than the driver would not load; or PTX, to read."""
     options = [*FLAGS, f"--gpu-architecture={architecture}"]
     try:
-        return run_nvrtc(print_kernel(kernel, CUDA), "kernel.cu", options, {}, [], assembly).code
+        return run_nvrtc(source_of(kernel), "kernel.cu", options, {}, [], assembly).code
     except Rejected as log:
         raise InternalError(f"NVRTC rejects the generated code:\n{log}") from None
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from abreast.backends.c_printer import ENTRY, REPORT_WORDS, print_kernel
+from abreast.backends.c_printer import ENTRY, REPORT_WORDS
 from abreast.backends.cuda import compiler
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
@@ -123,7 +123,7 @@ class CudaDevice(Device):
         )
 
     def listing(self, kernel: Kernel) -> str:
-        return print_kernel(kernel, compiler.CUDA)
+        return compiler.source_of(kernel)
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         return _Program(binary, kernel, self._context, self.memory)

@@ -72,7 +72,6 @@ class _Program(Program):
 
 class OpenCLDevice(Device):
     memory: OpenCLMemory
-    strict_barriers = True
 
     def __init__(self, ordinal: int, handle: Any) -> None:
         self.name = f"opencl:{ordinal}"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from abreast.backends.c_printer import Dialect, print_kernel
+from abreast.backends.c_printer import Dialect, Printer
+from abreast.backends.opencl.rounds import RoundsPrinter, needs_rounds
 from abreast.ir.nodes import Atomic, Kernel, Space, Update, walk
 from abreast.ir.types import UNSIGNED, Type
 
@@ -71,7 +72,8 @@ def source_of(kernel: Kernel) -> str:
     atomics = (s for s in walk(kernel.function.body) if isinstance(s, Atomic))
     used = dict.fromkeys((s.update, s.result.type, s.buffer.space) for s in atomics)
     preamble = "\n".join([OPENCL.preamble, *(_define_atomic(*each) for each in used)])
-    return print_kernel(kernel, OPENCL._replace(preamble=preamble))
+    printer = RoundsPrinter if needs_rounds(kernel) else Printer
+    return printer(kernel, OPENCL._replace(preamble=preamble)).text()
 
 
 def _define_atomic(update: Update, type: Type, space: Space) -> str:

@@ -31,7 +31,6 @@ from abreast.ir.nodes import (
     Label,
     Load,
     Loop,
-    Report,
     Scope,
     Statement,
     Store,
@@ -141,8 +140,6 @@ class _Interpreter:
                 self.write(result, threads, self.atomic(statement, threads))
             case Check(condition):
                 self.fail(statement, threads[~self.read(condition, threads)])
-            case Report():
-                self.fail(statement, threads)
             case Assume(condition):
                 self.require(bool(self.read(condition, threads).all()), "an assumption is false")
             case If(condition, then, otherwise, done):
@@ -167,7 +164,7 @@ class _Interpreter:
             return np.asarray(threads // self.kernel.threads + self.first_block)
         return apply.op.evaluate([self.read(arg, threads) for arg in apply.args], apply.result.type)
 
-    def fail(self, failure: Check | Report, threads: Threads) -> None:
+    def fail(self, failure: Check, threads: Threads) -> None:
         if len(threads):
             details = [int(self.read(detail, threads)[0]) for detail in failure.details]
             raise _Failed(Failure(self.kernel.faults.index(failure.fault), details))

@@ -1,8 +1,8 @@
 """Keep all of a block's threads on one path through its barriers.
 
-CUDA lets a thread return while others go on to a barrier, but OpenCL does not, and nor can a block
-that is run as loops over its threads. So a thread that returns, or whose check fails, is only
-marked as gone: it follows the others through every barrier, and skips all that they do in between.
+A thread may return while others go on to a barrier, but not in a block that is run as loops over
+its threads. So there a thread that returns is only marked as gone: it follows the others through
+every barrier, and skips all that they do in between.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ from dataclasses import replace
 
 from abreast.ir import ops
 from abreast.ir.analyses.barriers import Barriers, first_barrier
-from abreast.ir.builder import Leave
 from abreast.ir.nodes import (
     FALSE,
     TRUE,
@@ -23,7 +22,6 @@ from abreast.ir.nodes import (
     Barrier,
     Block,
     Buffer,
-    Check,
     Const,
     Function,
     If,
@@ -31,7 +29,6 @@ from abreast.ir.nodes import (
     Label,
     Loop,
     Region,
-    Report,
     Scope,
     Statement,
     Value,
@@ -44,25 +41,42 @@ from abreast.ir.rewriter import Rewriter
 from abreast.ir.types import BOOL, I32
 
 
-def converge(function: Function, threads: int, checks_leave: bool) -> Function:
-    """`checks_leave` says that a failed check ends only its own thread, and not the launch."""
+def converge(function: Function, threads: int) -> Function:
     if not first_barrier(function.body.statements):
         return function
-    return _Converger(Barriers(function, threads), checks_leave).function(function)
+    barriers = Barriers(function, threads)
+    return _Converger(barriers, _lost_values(function, barriers)).function(function)
+
+
+def _lost_values(function: Function, barriers: Barriers) -> set[Value]:
+    """Those that a thread cannot compute once it is gone."""
+    lost: set[Value] = set()
+    flows: list[tuple[Sequence[Value], Value]] = []
+    for part in walk(function.body):
+        if isinstance(part, Apply):
+            flows.append((part.args, part.result))
+        elif isinstance(part, Jump | Loop):
+            label = part.target if isinstance(part, Jump) else part.head
+            flows += [([v], param) for v, param in zip(operands(part), label.params, strict=True)]
+        if not (isinstance(part, Apply | Jump) or barriers.is_collective(part)):
+            lost.update(results(part))
+    while found := {to for given, to in flows if to not in lost and not lost.isdisjoint(given)}:
+        lost |= found
+    return lost
 
 
 class _Converger(Rewriter):
-    def __init__(self, barriers: Barriers, checks_leave: bool) -> None:
+    def __init__(self, barriers: Barriers, lost: set[Value]) -> None:
         super().__init__()
-        self.barriers, self.checks_leave = barriers, checks_leave
+        self.barriers, self.lost = barriers, lost
         self.present = Buffer(BOOL, "present", "local", 1)
         self.vote = Buffer(I32, "vote", "shared", 1)
         self.endless: set[Block] = set()
-        """The bodies of loops that would go round for ever once all the threads are gone."""
+        """The bodies of loops that might go round for ever once all the threads are gone."""
         self.some_gone = False
         """Whether any thread may be gone by now."""
         self.way_out: Label | None = None
-        """Inside a private run, where a thread goes when it leaves."""
+        """Inside a private run, where a thread goes when it returns."""
 
     def function(self, function: Function) -> Function:
         self.returned = self.label(function.done)
@@ -72,6 +86,11 @@ class _Converger(Rewriter):
             return self.collective(function.body)
 
         return Function(function.params, self.out.block(body), self.returned)
+
+    def block(self, block: Block) -> Block:
+        if self.way_out:
+            return super().block(block)
+        return self.out.block(lambda: self.collective(block))
 
     def collective(self, block: Block) -> Jump | None:
         if block in self.endless:
@@ -99,26 +118,12 @@ class _Converger(Rewriter):
 
     def together(self, statement: Statement) -> None:
         self.out.span = statement.span
-        if isinstance(statement, Loop) and self.can_leave([statement]):
-            self.some_gone, body = True, statement.body
-            if not any(self.votes_on(each) for each in body.statements):
-                self.endless.add(body)
-        if isinstance(statement, If) and self.some_gone:
+        if isinstance(statement, Loop) and self.returns_alone(statement):
+            self.some_gone = True
+            self.endless.add(statement.body)
+        if isinstance(statement, If) and self.some_gone and statement.condition in self.lost:
             statement = replace(statement, condition=self.agreed(self.value(statement.condition)))
         self.statement(statement)
-
-    def votes_on(self, statement: Statement) -> bool:
-        return isinstance(statement, If) and self.barriers.is_collective(statement)
-
-    def block(self, block: Block) -> Block:
-        if self.way_out:
-            return super().block(block)
-        return self.out.block(lambda: self.collective(block))
-
-    def can_leave(self, statements: Sequence[Statement]) -> bool:
-        inside = Block(tuple(statements), None)
-        fails = self.checks_leave and any(isinstance(s, Check) for s in walk(inside))
-        return fails or any(map(self.returns_alone, statements))
 
     def returns_alone(self, statement: Statement) -> bool:
         if not isinstance(statement, Region):
@@ -131,13 +136,12 @@ class _Converger(Rewriter):
         """Arithmetic is harmless, and stays outside the guard to stay uniform or linear."""
         guarded: list[Statement] = []
         made: dict[Value, None] = {}
-        leaves = not Block(tuple(run), None).targets.isdisjoint(self.barriers.exits)
-        guards = self.some_gone or leaves or self.can_leave(run)
+        returns = not Block(tuple(run), None).targets.isdisjoint(self.barriers.exits)
         for statement in run:
             self.out.span = statement.span
             if isinstance(statement, Apply) and made.keys().isdisjoint(operands(statement)):
                 self.statement(statement)
-            elif not (guards and isinstance(statement, Assume)):
+            elif not (isinstance(statement, Assume) and (returns or self.some_gone)):
                 guarded.append(statement)
                 made |= dict.fromkeys(results(statement))
         self.way_out = done = fresh(made)
@@ -148,29 +152,13 @@ class _Converger(Rewriter):
             region = If(present, self.block(body), absent, done)
             self.bind([v for s in guarded for v in results(s)], self.out.region(region))
         finally:
-            self.way_out, self.some_gone = None, guards
+            self.way_out, self.some_gone = None, returns or self.some_gone
 
     def jump(self, jump: Jump) -> Jump:
-        leaves = self.way_out and jump.target in self.barriers.exits
-        return self.go() if leaves else super().jump(jump)
-
-    def go(self) -> Jump:
-        assert self.way_out is not None
+        if not (self.way_out and jump.target in self.barriers.exits):
+            return super().jump(jump)
         self.out.store(self.present, ZERO, [FALSE])
         return _empty_handed(self.way_out)
-
-    def statement(self, statement: Statement) -> None:
-        if not (isinstance(statement, Check) and self.checks_leave):
-            super().statement(statement)
-            return
-
-        def fail() -> Jump:
-            self.statement(Report(statement.fault, statement.details, statement.span))
-            return self.go()
-
-        if (condition := self.value(statement.condition)) == FALSE:
-            raise Leave(fail())
-        self.when(self.out.apply(ops.NOT, condition), fail)
 
     def when(self, condition: Value, then: Callable[[], Jump | None]) -> None:
         done = Label()

@@ -1,0 +1,83 @@
+"""A kernel as rounds of one loop, with one barrier that every thread reaches every time.
+
+OpenCL does not let a thread return or fail while others go on to a barrier, and PoCL miscompiles
+barriers in branches and in loops with several exits. So in such a kernel a thread that comes to a
+barrier notes where it is and goes to the end of the round. The next round resumes it there.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from abreast.backends.c_printer import Printer
+from abreast.ir.analyses.barriers import first_barrier
+from abreast.ir.analyses.uniformity import Uniformity
+from abreast.ir.nodes import Barrier, Block, Check, If, Kernel, Loop, Region, Scope, Statement, walk
+
+
+def needs_rounds(kernel: Kernel) -> bool:
+    """Not if its barriers are only in loops with one exit, and no thread stops before the last."""
+    statements = kernel.function.body.statements
+    waits = [position for position, each in enumerate(statements) if first_barrier([each])]
+    if not waits:
+        return False
+    uniformity = Uniformity(kernel.function, kernel.threads)
+
+    def is_plain(statement: Statement) -> bool:
+        if not isinstance(statement, Region):
+            return not isinstance(statement, Check)
+        if statement.escapes() or not first_barrier([statement]):
+            return not statement.escapes() and not _can_fail(statement)
+        if not isinstance(statement, Loop):
+            return False
+        others = [each for each in statement.body.statements if not is_plain(each)]
+        return len(others) == 1 and is_exit(others[0], statement)
+
+    def is_exit(statement: Statement, loop: Loop) -> bool:
+        if not isinstance(statement, If) or uniformity.diverges(statement):
+            return False
+        arms = statement.then, statement.otherwise
+        return statement.escapes() == {loop.done} and not any(arm.statements for arm in arms)
+
+    return not all(map(is_plain, statements[: waits[-1] + 1]))
+
+
+def _can_fail(statement: Statement) -> bool:
+    return any(isinstance(part, Check) for part in walk(Block((statement,), None)))
+
+
+class RoundsPrinter(Printer):
+    """`busy` tells whether any thread waits. Its three flags are set, read and cleared in turn."""
+
+    finish = "resume = -1; goto wait;"
+    _barriers = 0
+
+    def body(self) -> None:
+        barrier = f"{self.dialect.barrier};"
+        self.line(f"{self.dialect.shared} i32 busy[3];")
+        self.line(f"i32 resume = 0, turn = 0; busy[0] = busy[1] = 0; {barrier}")
+        self.line("for (;;) {")
+        self.depth += 1
+        start = len(self.lines)
+        super().body()
+        rest, self.lines = self.lines[start:], self.lines[:start]
+        self.line("if (resume < 0) goto wait;")
+        for number in range(1, self._barriers + 1):
+            self.line(f"if (resume == {number}) goto resume_{number};")
+        self.lines += rest
+        self.line(f"wait: if (resume > 0) busy[turn] = 1; {barrier}")
+        self.line("if (!busy[turn]) break;")
+        self.line("busy[(turn + 2) % 3] = 0; turn = (turn + 1) % 3;")
+        self.depth -= 1
+        self.line("}")
+
+    def barrier(self) -> None:
+        self._barriers += 1
+        self.line(f"resume = {self._barriers}; goto wait; resume_{self._barriers}:;")
+
+    def region(self, region: If | Scope | Loop) -> None:
+        """A loop that can be resumed must never go round without a wait, or it has two entries."""
+        if isinstance(region, Loop) and first_barrier([region]):
+            body = Block((Barrier(), *region.body.statements), region.body.exit)
+            region = replace(region, body=body)
+        super().region(region)

@@ -52,7 +52,9 @@ def external(
     that has the function. Launch it as `kernel[blocks, threads](...)`.
     """
     given = {kind: path for kind, path in (("cuda", cuda), ("opencl", opencl)) if path is not None}
-    folders = [include] if isinstance(include, str | os.PathLike) else include
+    folders = (
+        include if isinstance(include, Sequence) and not isinstance(include, str) else [include]
+    )
 
     @public
     def declare(stub: Callable[..., Any]) -> External:
@@ -120,6 +122,8 @@ class External:
             device = registry.chosen() or self._place(uses)
             program = self._programs.get(device) or self._compile(device)
             geometry.check_on(device)
+            # An empty grid is only checked. Once it is bound, an `Out` array has lost its elements.
+            program.launch((0, *geometry.grid[1:]), geometry.block, ())
             if not geometry.blocks:
                 return
             with operands.bound(uses, device) as buffers:

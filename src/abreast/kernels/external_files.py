@@ -2,7 +2,7 @@
 
 Defines become lines of the text, never flags. OpenCL takes its flags as one string, which has no
 safe way to hold a folder, and some drivers cache a program whatever its headers say. So there the
-headers become part of the text too.
+headers become part of the text too. NVRTC reads its own, unless one has a byte-order mark.
 """
 
 from __future__ import annotations
@@ -26,12 +26,14 @@ _DIRECTIVES = re.compile(
     | ^[ \t]*\#[ \t]*(?:
           (?P<include>include)\b[ \t]*(?:"(?P<quoted>[^"\n]+)" | <(?P<angled>[^>\n]+)>)?
         | (?P<once>pragma[ \t]+once)\b
-        | (?P<branch>else|endif)\b(?:[ \t]*(?://[^\n]*|/\*[^\n]*?\*/))*[ \t]*$
+        | (?P<branch>else|endif|elif\b[^\n/\\]*)(?:[ \t]*(?://[^\n]*|/\*[^\n]*?\*/))*[ \t]*$
       )
     """,
     re.MULTILINE | re.DOTALL | re.VERBOSE,
 )
 """Comments and literals are matched only so that nothing inside them is."""
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_MARKS = (codecs.BOM_UTF8, *_WIDE_MARKS)
 _ESCAPES_ITS_LINE = re.compile(r"[\n\r\0]|/\*|(\\|\?\?/)\s*$")
 
 
@@ -63,13 +65,16 @@ def _spell(name: object, value: object) -> str:
 
 def text_of(path: Path, defines: str, include: Sequence[Path]) -> Text:
     if path.suffix.lower() == ".ptx":
-        return Text(_read(path), ())
-    files = _Files(path, include)
-    if path.suffix.lower() == ".cl":
-        return Text(defines + files.inlined(path, ()), () if files.are_all_known else None)
+        return Text(_decoded(_read(path)), ())
+    files, is_opencl = _Files(path, include), path.suffix.lower() == ".cl"
+    if is_opencl or files.has_marked_header:
+        code = files.inlined(path, ())
+    else:
+        code = f"{_line(1, path)}{files.texts[path]}\n"
+    # A named header that is not found is NVRTC's own, but an OpenCL driver may look anywhere.
+    is_open = bool(files.unfound) if is_opencl else None in files.unfound
     headers = tuple(f"{name}\n{text}" for name, text in files.texts.items())
-    code = f"{defines}{_line(1, path)}{files.texts[path]}\n"
-    return Text(code, headers if files.are_all_known else None)
+    return Text(defines + code, None if is_open else headers)
 
 
 class _Files:
@@ -78,14 +83,19 @@ class _Files:
     def __init__(self, path: Path, include: Sequence[Path]) -> None:
         self._include = include
         self.texts: dict[Path, str] = {}
-        self.are_all_known = True
+        self.unfound: list[str | None] = []
+        """The names of headers in none of the folders. None is for one that a macro names."""
+        self.has_marked_header = False
         waiting = [path]
         while waiting:
             if (file := waiting.pop()) not in self.texts:
-                self.texts[file] = _read(file)
-                found = [self._find(d, file) for d in self._directives(file) if d["include"]]
-                self.are_all_known &= all(found)
-                waiting += filter(None, found)
+                self.texts[file] = _decoded(data := _read(file))
+                self.has_marked_header |= file != path and data.startswith(_MARKS)
+                for directive in self._directives(file):
+                    if header := self._find(directive, file):
+                        waiting.append(header)
+                    elif directive["include"]:
+                        self.unfound.append(directive["quoted"] or directive["angled"])
 
     def _directives(self, file: Path) -> Iterator[re.Match[str]]:
         return (match for match in _DIRECTIVES.finditer(self.texts[file]) if match.lastgroup)
@@ -108,7 +118,7 @@ class _Files:
             if directive["once"]:
                 has_guard, replacement = True, ""
             elif directive["include"] or directive["branch"]:
-                if directive["include"] and (header := self._find(directive, file)):
+                if header := self._find(directive, file):
                     replacement = self.inlined(header, (*outer, file))
                 # A `#line` inside a branch that is not taken has no effect, so each branch has one.
                 replacement += "\n" + _line(1 + text.count("\n", 0, position), file)
@@ -123,13 +133,15 @@ def _line(number: int, file: Path) -> str:
     return f'#line {number} "{name}"\n'
 
 
-def _read(path: Path) -> str:
-    """Bytes that are not UTF-8 are most likely in a comment. Anywhere else the compiler objects."""
+def _read(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         remedy = "Check the file's name and permissions."
         raise ConfigError(f"{path} cannot be read: {error.strerror}", remedy=remedy) from None
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+
+
+def _decoded(data: bytes) -> str:
+    """Bytes that are not UTF-8 are most likely in a comment. Anywhere else the compiler objects."""
+    text = data.decode("utf-16" if data.startswith(_WIDE_MARKS) else "utf-8-sig", "replace")
     return re.sub(r"\r\n?", "\n", text).replace("\0", " ")

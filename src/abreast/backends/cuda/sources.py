@@ -24,8 +24,7 @@ _STAND_INS = {
 }
 """For headers that kernels often include. NVRTC has no such files, but has most of their names."""
 
-_DESCRIBER = """
-#line 1 "abreast"
+_DESCRIBER = """#line 1 "abreast"
 namespace abreast {
 template <class T> struct Value { enum { code = sizeof(T) << 8 | '?' }; };
 template <class T> struct Element { enum { code = '?' }; };
@@ -38,14 +37,16 @@ ABREAST_INTEGER(char) ABREAST_INTEGER(short) ABREAST_INTEGER(int) ABREAST_INTEGE
 ABREAST_INTEGER(long long)
 template <class T> struct Value<T*> { enum { code = Element<T>::code | 1 << 24 }; };
 template <class T> struct Value<const T*> { enum { code = Value<T*>::code | 1 << 25 }; };
-template <class T> struct Value<T* __restrict__> : Value<T*> {};
 template <int... codes> __global__ void described() {}
 template <class... T> constexpr auto describe(void (*)(T...)) {
     return &described<Value<T>::code...>;
 }
 }
 """
-"""An `extern "C"` kernel's name tells nothing of its types, so this spells them into another's."""
+"""An `extern "C"` kernel's name tells nothing of its types, so this spells them into another's.
+
+It comes before the user's text, whose macros could otherwise change it.
+"""
 _POINTER, _CONSTANT = 1 << 24, 1 << 25
 _KIND_NAMES = {"b": "bool", "i": "int", "u": "uint", "f": "float"}
 
@@ -80,7 +81,7 @@ def _compile(source: Source, architecture: str) -> Image:
     kernels = [source.name, f"abreast::describe(&{source.name})"]
     try:
         code, (symbol, described) = run_nvrtc(
-            source.text + _DESCRIBER, str(source.path), options, headers, kernels
+            _DESCRIBER + source.text, str(source.path), options, headers, kernels
         )
     except Rejected as log:
         if str(log).startswith("__nv_name_map"):

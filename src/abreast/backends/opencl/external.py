@@ -45,8 +45,18 @@ class OpenCLExternal(ExternalProgram):
                 )
             self._kernel = context.hold(cl.Kernel(program, source.name))
             weakref.finalize(self, context.drop, self._kernel).atexit = False
-            required = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
-            self._required = tuple(self._kernel.get_work_group_info(required, context.device))
+            info = cl.kernel_work_group_info
+            required, shared = (
+                self._kernel.get_work_group_info(what, context.device)
+                for what in (info.COMPILE_WORK_GROUP_SIZE, info.LOCAL_MEM_SIZE)
+            )
+            self._required = tuple(required)
+            if shared > context.device.local_mem_size:  # PoCL would abort the process.
+                raise CompileError(
+                    f"{source.name} of {source.path} needs {shared:,} bytes of shared memory, "
+                    f"and {context.name} allows {context.device.local_mem_size:,}",
+                    remedy="Make its __local arrays smaller.",
+                )
             if not binary:
                 self.parameters = [self._parameter(i) for i in range(self._kernel.num_args)]
         self.binary = binary or (context.binary_of(program) if has_binary else b"-")
@@ -77,6 +87,8 @@ class OpenCLExternal(ExternalProgram):
                 f"{self._name} is compiled for blocks of {self._required}, not {tuple(threads)}",
                 remedy="Launch it with its reqd_work_group_size.",
             )
+        if not all(blocks):
+            return
         used = max(axis + 1 for axis in range(3) if axis == 0 or blocks[axis] * threads[axis] > 1)
         rank = 3 if any(self._required) else used
         self._context.launch(self._kernel, blocks[:rank], threads[:rank], args)

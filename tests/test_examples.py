@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 from oracle import python
 
+import abreast as ab
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 EVERY_BYTE = bytes(range(256)) * 5
+TAKE_A_FILE = ["chacha20.py", "cipher.py"]
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +24,7 @@ def example(name, *args, **options):
 
 
 @pytest.mark.parametrize(
-    "name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {"cipher.py", "julia.py"})
+    "name", sorted({path.name for path in EXAMPLES.glob("*.py")} - {*TAKE_A_FILE, "julia.py"})
 )
 def test_runs_with_no_arguments(name):
     assert example(name).stdout
@@ -53,6 +56,33 @@ def test_deciphering_undoes_any_key(key):
     assert Path("secret.deciphered").read_bytes() == EVERY_BYTE
 
 
+@pytest.mark.parametrize("device", [device.name for device in ab.devices()])
+def test_chacha20_gives_a_known_block(device):
+    """With the key, nonce and counter of RFC 8439, section 2.3.2. OpenSSL gives the same."""
+    Path("zeros").write_bytes(bytes(128))
+    key, nonce = bytes(range(32)).hex(), "000000090000004a00000000"
+    example("chacha20.py", "zeros", "--key", key, "--nonce", nonce, ABREAST_DEVICE=device)
+    assert Path("zeros.chacha20").read_bytes()[64:].hex() == (
+        "10f1e7e4d13b5915500fdd1fa32071c4c7d1f4c733c068030422aa9ac3d46c4e"
+        "d2826446079faa0914c2d705d98b02a2b5129cd1de164eb9cbd083e8a2503c4e"
+    )
+
+
+@pytest.mark.parametrize("data", [b"", EVERY_BYTE[:1001]], ids=len)
+def test_chacha20_is_undone_by_the_key_that_it_prints(data):
+    Path("plain").write_bytes(data)
+    key = example("chacha20.py", "plain").stdout.split()[-1]
+    assert (Path("plain.chacha20").read_bytes() == data) == (not data)
+    example("chacha20.py", "plain.chacha20", "--key", key, "--output", "copy")
+    assert Path("copy").read_bytes() == Path("plain").read_bytes() == data
+
+
+@pytest.mark.parametrize("key", ["abcd", "z" * 64])
+def test_chacha20_refuses_a_bad_key(key):
+    assert "64 hexadecimal" in example("chacha20.py", "plain", "--key", key, check=False).stderr
+
+
+@pytest.mark.parametrize("name", TAKE_A_FILE)
 @pytest.mark.parametrize(
     ("args", "message"),
     [
@@ -62,10 +92,10 @@ def test_deciphering_undoes_any_key(key):
         (["plain", "-o", "absent/secret"], "absent"),
     ],
 )
-def test_cipher_refuses_with_a_message_and_leaves_its_input(args, message):
+def test_a_cipher_refuses_with_a_message_and_leaves_its_input(name, args, message):
     Path("plain").write_bytes(EVERY_BYTE)
     Path("link").hardlink_to("plain")
-    done = example("cipher.py", *args, check=False)
+    done = example(name, *args, check=False)
     assert done.returncode == 1
     assert message in done.stderr
     assert "Traceback" not in done.stderr

@@ -25,7 +25,7 @@ from abreast.errors import (
 )
 
 if TYPE_CHECKING:
-    from abreast import simt
+    from abreast import control, simt
     from abreast.arrays.array import Array, evaluate
     from abreast.arrays.comprehensions import fromiter
     from abreast.arrays.creation import asarray
@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from abreast.runtime.counters import stats
     from abreast.runtime.registry import devices, on
     from abreast.runtime.settings import configure
+    from abreast.switching.natives import native
+    from abreast.switching.switchables import switchable
 
 __version__ = "0.1.0"
 
@@ -65,6 +67,7 @@ __all__ = [
     "asarray",
     "bincount",
     "configure",
+    "control",
     "devices",
     "evaluate",
     "external",
@@ -74,12 +77,14 @@ __all__ = [
     "kernel",
     "map",
     "map_rows",
+    "native",
     "on",
     "reduce",
     "scan",
     "simt",
     "sort",
     "stats",
+    "switchable",
     "synchronize",
     "tabulate",
 ]
@@ -102,11 +107,13 @@ _HOMES = {
     "kernel": "kernels.kernel",
     "map": "arrays.skeletons",
     "map_rows": "arrays.skeletons",
+    "native": "switching.natives",
     "on": "runtime.registry",
     "reduce": "arrays.reducing",
     "sort": "arrays.sorting",
     "scan": "arrays.scanning",
     "stats": "runtime.counters",
+    "switchable": "switching.switchables",
     "synchronize": "arrays.execution",
     "tabulate": "arrays.skeletons",
 }
@@ -114,8 +121,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name == "simt":
-        return importlib.import_module("abreast.simt")
+    if name in ("control", "simt"):
+        return importlib.import_module(f"abreast.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'abreast' has no attribute {name!r}")
     globals()[name] = found = getattr(importlib.import_module(f"abreast.{_HOMES[name]}"), name)

@@ -95,5 +95,6 @@ MEMORY_LIMIT = Setting(
     "memory_limit", _size, 'bytes, text such as "512MB", or "none"', lambda: None
 )
 CACHE_DIR = Setting("cache_dir", _folder, "the path of a folder", _user_cache)
+CONTROL_DIR = Setting("control_dir", _folder, "the path of a folder", lambda: None)
 VERIFY = Setting("verify", _switch, "0 or 1", lambda: False)
 """Whether to check the IR after every pass."""

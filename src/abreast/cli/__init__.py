@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from abreast import __version__
-from abreast.cli import cache, demo, devices
+from abreast.cli import cache, ctl, demo, devices, exec
 from abreast.errors import AbreastError, InternalError
 
 
@@ -25,7 +25,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[cache.cache, demo.demo, devices.devices],
+    commands=[cache.cache, ctl.ctl, demo.demo, devices.devices, exec.execute],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="abreast %(version)s")

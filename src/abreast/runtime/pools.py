@@ -74,6 +74,14 @@ class Pool:
             self._idle_bytes += size
             self._trim(self._memory.capacity // _IDLE_SHARE)
 
+    @property
+    def live_bytes(self) -> int:
+        return self._live_bytes
+
+    def release_idle(self) -> None:
+        with self._lock:
+            self._trim(0)
+
     def _account(self, size: int) -> None:
         self._live_bytes += size
         self._count(self._counter, size)
@@ -135,31 +143,34 @@ class _HostMemory(Allocator):
 class _HostArrayOwner:
     """The `base` of a pooled array and so of all its views: it dies when the last of them does."""
 
-    def __init__(self, lease: Lease, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(self, lease: Lease, size: int) -> None:
         self._lease = lease
         data = (lease.block.address, False)
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": shape,
-            "typestr": dtype.str,
-            "data": data,
-        }
+        self.__array_interface__ = {"version": 3, "shape": (size,), "typestr": "|u1", "data": data}
 
 
 _host = Pool("the host", _HostMemory(), "host_bytes")
+_of_devices: dict[Device, Pool] = {}
 
 
 def host_array(size: int, dtype: np.dtype[Any]) -> HostArray:
     if size * dtype.itemsize < _UNPOOLED_BELOW:
         return np.empty(size, dtype)
-    return np.asarray(_HostArrayOwner(_host.lease(size * dtype.itemsize), (size,), dtype))
+    nbytes = size * dtype.itemsize
+    return np.asarray(_HostArrayOwner(_host.lease(nbytes), nbytes)).view(dtype)
 
 
 def device_block(device: Device, size: int) -> Lease:
-    return _pool_of(device).lease(size, config.MEMORY_LIMIT.get())
+    return pool_of(device).lease(size, config.MEMORY_LIMIT.get())
 
 
-@functools.cache
-def _pool_of(device: Device) -> Pool:
-    assert device.memory is not None
-    return Pool(device.name, device.memory, "device_bytes")
+def pool_of(device: Device) -> Pool:
+    if device not in _of_devices:
+        assert device.memory is not None
+        _of_devices.setdefault(device, Pool(device.name, device.memory, "device_bytes"))
+    return _of_devices[device]
+
+
+def pooled_devices() -> list[Device]:
+    """The devices whose memory has been used."""
+    return list(_of_devices)

@@ -1,0 +1,142 @@
+"""`abreast ctl`. A subcommand's parameters are the fields of the request of the same name."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from abreast.cli import ctl_output
+from abreast.cli.output import json_option, print_json
+from abreast.errors import AbreastError, ConfigError
+from abreast.switching.libraries import anchored, looks_like_library
+from abreast.switching.remote import client
+from abreast.switching.remote.protocol import refusal
+
+
+class _Group(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A group reads no options after its first argument, so `--json` is moved to the front."""
+        return super().parse_args(ctx, sorted(args, key=lambda arg: arg != "--json"))
+
+
+@click.group(cls=_Group, invoke_without_command=True)
+@click.argument("pid", type=int, required=False)
+@json_option
+@click.pass_context
+def ctl(context: click.Context, pid: int | None, as_json: bool) -> None:
+    """Steer a running process, or list those that can be steered.
+
+    A process must have called ab.control.serve(), or have been started by `abreast run --control`
+    or `abreast exec`.
+    """
+    context.obj = pid, as_json
+    if pid is None and as_json:
+        print_json({"processes": client.processes()})
+    elif pid is None:
+        ctl_output.print_processes(client.processes())
+    elif context.invoked_subcommand is None:
+        _send("list")
+
+
+def _send(command: str, **fields: Any) -> None:
+    context = click.get_current_context()
+    pid, as_json = context.obj
+    try:
+        reply = client.ask(pid, {"command": command, **fields})
+    except AbreastError as error:
+        reply = refusal(error)
+    if as_json:
+        print_json(reply)
+        context.exit(0 if reply["ok"] else 1)
+    if not reply["ok"]:
+        raise ConfigError(reply["error"], remedy=reply["remedy"])
+    ctl_output.print_reply(reply)
+
+
+def _from_here(target: str) -> str:
+    """The process has a working folder of its own."""
+    library, _, symbol = target.rpartition(":")
+    return f"{anchored(library)}:{symbol}" if looks_like_library(library) else target
+
+
+@ctl.command("list")
+def list_() -> None:
+    """Show the threads, switchables, redirects and relinks."""
+    _send("list")
+
+
+@ctl.command()
+@click.argument("name")
+@click.argument("implementation", required=False)
+@click.option("--thread", metavar="T", help="For one thread alone: its name or its number.")
+def select(name: str, implementation: str | None, thread: str | None) -> None:
+    """Select an implementation of a switchable.
+
+    With --thread and no implementation, that thread follows the process again.
+    """
+    if implementation is None and thread is None:
+        raise click.UsageError("Missing argument 'IMPLEMENTATION'.")
+    _send("select", name=name, implementation=implementation, thread=thread)
+
+
+@ctl.command()
+@click.argument("name")
+@click.argument("implementation")
+@click.argument("source")
+@click.option("--restype", metavar="TYPE", help="A C function's result, such as double or void.")
+@click.option("--argtypes", metavar="TYPE,...", help="Its parameters, such as 'double*,size_t'.")
+def add(
+    name: str, implementation: str, source: str, restype: str | None, argtypes: str | None
+) -> None:
+    """Add an implementation: module:function, or library.so:symbol.
+
+    A symbol's types are those of the switchable's first native implementation, unless given.
+    """
+    types = [each.strip() for each in argtypes.split(",")] if argtypes else None
+    fields = {"source": _from_here(source), "restype": restype, "argtypes": types}
+    _send("add", name=name, implementation=implementation, **fields)
+
+
+@ctl.command()
+@click.argument("name")
+@click.argument("implementation")
+def remove(name: str, implementation: str) -> None:
+    """Remove an implementation of a switchable."""
+    _send("remove", name=name, implementation=implementation)
+
+
+@ctl.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+def device(names: tuple[str, ...]) -> None:
+    """Send new work to a device, and empty the one that is left."""
+    _send("device", devices=names)
+
+
+@ctl.command()
+def stats() -> None:
+    """Show the process's ab.stats()."""
+    _send("stats")
+
+
+@ctl.command()
+@click.argument("name", metavar="MODULE:FUNCTION")
+@click.argument("target", metavar="OTHER:FUNCTION")
+def redirect(name: str, target: str) -> None:
+    """Send the calls of any Python function to another."""
+    _send("redirect", name=name, target=target)
+
+
+@ctl.command()
+@click.argument("symbol")
+@click.argument("target", metavar="LIBRARY:OTHER_SYMBOL")
+def relink(symbol: str, target: str) -> None:
+    """Send the calls of a native function to another."""
+    _send("relink", name=symbol, target=_from_here(target))
+
+
+@ctl.command()
+@click.argument("name", required=False, metavar="[MODULE:FUNCTION | SYMBOL]")
+def restore(name: str | None) -> None:
+    """Undo a redirect or a relink, or all of them."""
+    _send("restore", name=name)

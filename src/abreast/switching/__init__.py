@@ -1,0 +1,1 @@
+"""Changing what a running program calls: switchables, redirects, relinking, and their socket."""

@@ -1,0 +1,268 @@
+"""`@switchable`.
+
+`__call__` is a slot that holds the selected function itself, so a call runs no code of ours and a
+switch is one store. Only while a thread or a block has a selection of its own does the slot hold a
+router. A call keeps a reference to what it found there, which is what keeps a library loaded.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from threading import Thread, current_thread
+from typing import Any, overload
+
+from abreast.capture.reflection import Wrapper
+from abreast.errors import ConfigError, public
+from abreast.runtime.locks import fork_safe_lock
+from abreast.switching import names, threads
+from abreast.switching.implementations import Implementation
+from abreast.switching.interfaces import Interface, is_kernel
+from abreast.switching.natives import Native
+
+DEFAULT = "default"
+
+_changing = fork_safe_lock()
+_by_name: weakref.WeakValueDictionary[str, Switchable] = weakref.WeakValueDictionary()
+
+
+class _Block:
+    """The selection of a `with` block. It lives until the block and the tasks made in it end."""
+
+    def __init__(self, implementation: Implementation) -> None:
+        self.implementation: Implementation | None = implementation
+
+
+class Switchable(Wrapper):
+    """A function with several implementations, which can be changed while it is being called."""
+
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
+
+    def __init__(self, function: Any, name: str | None) -> None:
+        own_name = getattr(function, "__name__", type(function).__name__)
+        self.__name__: str = function.symbol if isinstance(function, Native) else own_name
+        self.__qualname__: str = getattr(function, "__qualname__", self.__name__)
+        self.__module__ = getattr(function, "__module__", None) or "builtins"
+        self.__doc__ = function.__doc__
+        with contextlib.suppress(TypeError, ValueError):
+            self.__signature__ = inspect.signature(function)
+        self.name = name or f"{self.__module__}:{self.__qualname__}"
+        self._interface = Interface(self.name, function)
+        self._process = Implementation(DEFAULT, function, self._interface).load()
+        self._implementations = {DEFAULT: self._process}
+        self._threads: dict[Thread, Implementation] = {}
+        self._block: ContextVar[_Block | None] = ContextVar(self.name, default=None)
+        self._blocks: set[weakref.ref[_Block]] = set()
+        self._refresh()
+
+    @property
+    def implementations(self) -> tuple[str, ...]:
+        """Their names, in the order in which they were added."""
+        return tuple(self._implementations)
+
+    @property
+    def selected(self) -> str:
+        """The name of the implementation that a call from here would run."""
+        return self._current().name
+
+    @public
+    def add(self, name: str, implementation: Any) -> None:
+        """Add a function, a kernel, "module:function" or a `native`. It is not yet selected."""
+        if not (isinstance(name, str) and name):
+            remedy = 'Write add("fast", implementation).'
+            raise ConfigError(f"an implementation cannot be named {name!r}", remedy=remedy)
+        added = Implementation(name, implementation, self._interface)
+        with _changing:
+            if self._implementations.setdefault(name, added) is not added:
+                remedy = "Remove that first, or choose another name."
+                raise ConfigError(f"{self.name} has {name!r} already", remedy=remedy)
+
+    @public
+    def select(self, name: str | None, *, thread: Thread | str | int | None = None) -> None:
+        """Select for the process, or for one thread. None makes a thread follow the process again.
+
+        A thread is a `Thread`, or its name or number. If loading fails, nothing is changed.
+        """
+        if thread is None:
+            with self._selecting(name) as implementation:
+                self._process = implementation
+        elif name is None:
+            with _changing:
+                self._threads.pop(threads.find(thread), None)
+                self._refresh()
+        else:
+            with self._selecting(name) as implementation:
+                self._threads[threads.find(thread)] = implementation
+
+    @public
+    def using(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Select for a `with` block, in the current thread or asyncio task alone."""
+        self._named(name).load()
+        return self._inside(name)
+
+    @public
+    def remove(self, name: str) -> None:
+        """Remove an implementation. Whatever had selected it is as if it had made no selection."""
+        with _changing:
+            removed = self._named(name)
+            if name == DEFAULT:
+                remedy = "Select another. The default is what a removal falls back on."
+                raise ConfigError(f"the default of {self.name} cannot be removed", remedy=remedy)
+            del self._implementations[name]
+            if self._process is removed:
+                self._process = self._implementations[DEFAULT]
+            self._threads = {
+                t: own for t, own in self._threads.copy().items() if own is not removed
+            }
+            for reference in list(self._blocks):
+                if (block := reference()) and block.implementation is removed:
+                    block.implementation = None
+            self._refresh()
+
+    def __getitem__(self, shape: Any) -> Any:
+        """`[blocks, threads]`. An implementation that is no kernel does the whole job in a call."""
+        call: Any = self._current().call
+        return call[shape] if is_kernel(call) else call
+
+    def forall(self, count: int) -> Any:
+        """As `[blocks, threads]`, for a launch of at least `count` threads."""
+        call: Any = self._current().call
+        return call.forall(count) if is_kernel(call) else call
+
+    __iter__ = None
+    """Or `__getitem__` would make it an endless sequence."""
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self._current().function
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<switchable {self.name}: {self.selected} of {', '.join(self.implementations)}>"
+
+    def _named(self, name: object) -> Implementation:
+        if isinstance(name, str) and (found := self._implementations.get(name)):
+            return found
+        remedy = f"Choose one of: {', '.join(self.implementations)}."
+        raise ConfigError(f"{self.name} has no implementation {name!r}", remedy=remedy)
+
+    @contextlib.contextmanager
+    def _selecting(self, name: object) -> Iterator[Implementation]:
+        """Loading may be slow, so it holds no lock, and the name may change hands meanwhile."""
+        while True:
+            loaded = self._named(name).load()
+            with _changing:
+                if self._named(name) is loaded:
+                    yield loaded
+                    return self._refresh()
+
+    @contextlib.contextmanager
+    def _inside(self, name: str) -> Iterator[None]:
+        with self._selecting(name) as implementation:
+            block = _Block(implementation)
+            self._blocks.add(weakref.ref(block, self._forget))
+        token = self._block.set(block)
+        del implementation, block  # So that a removal in the block can unload it.
+        try:
+            yield
+        finally:
+            self._block.reset(token)
+
+    def _forget(self, block: weakref.ref[_Block]) -> None:
+        with _changing:
+            self._blocks.discard(block)
+            self._refresh()
+
+    def _refresh(self) -> None:
+        for thread in filter(threads.has_ended, list(self._threads)):
+            self._threads.pop(thread, None)
+        self.__call__ = self._route if self._threads or self._blocks else self._process.call
+
+    def _route(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._current().call(*args, **kwargs)
+
+    def _current(self) -> Implementation:
+        block = self._block.get()
+        if block and (implementation := block.implementation):
+            return implementation
+        return self._threads.get(current_thread(), self._process)
+
+
+@overload
+def switchable(function: Any, /, *, name: str | None = None) -> Switchable: ...
+@overload
+def switchable(*, name: str | None = None) -> Callable[[Any], Switchable]: ...
+
+
+@public
+def switchable(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Make a function or kernel the first implementation, "default", of a switchable.
+
+    `abreast ctl` knows it as `name`, or else as "module:function" and by the end of that.
+    """
+    if function is None:
+        return functools.partial(switchable, name=name)
+    if not isinstance(name, str | None):
+        raise ConfigError(f"a switchable cannot be named {name!r}", remedy="Give a string.")
+    made = Switchable(names.load(function) if isinstance(function, str) else function, name)
+    with _changing:
+        _by_name[made.name] = made
+    return made
+
+
+def everything() -> list[Switchable]:
+    """Of those that share a name, as when a definition is run again, the newest."""
+    with _changing:
+        return list(_by_name.values())
+
+
+def find(name: str) -> Switchable:
+    known = everything()
+    found = [x for x in known if x.name == name]
+    found = found or [x for x in known if x.name.endswith((f":{name}", f".{name}"))]
+    if len(found) == 1:
+        return found[0]
+    cause = (
+        f"several switchables are named {name!r}" if found else f"no switchable is named {name!r}"
+    )
+    listed = ", ".join(x.name for x in found or known)
+    remedy = f"Choose one of: {listed}." if known else "There are none. Use `redirect` instead."
+    raise ConfigError(cause, remedy=remedy)
+
+
+def describe(switchable: Switchable) -> dict[str, Any]:
+    with _changing:
+        switchable._refresh()
+        return {
+            "name": switchable.name,
+            "selected": switchable._process.name,
+            "implementations": [
+                {"name": x.name, "source": x.origin, "loaded": x.is_loaded}
+                for x in switchable._implementations.values()
+            ],
+            "threads": [
+                {"name": thread.name, "id": thread.native_id, "selected": own.name}
+                for thread, own in switchable._threads.copy().items()
+            ],
+        }
+
+
+def try_out(switchable: Switchable, source: Any) -> None:
+    """Raise what selecting it would raise. A library does not stay loaded."""
+    Implementation("", source, switchable._interface).load()
+
+
+def first_native(switchable: Switchable) -> Native | None:
+    sources = [x.source for x in list(switchable._implementations.values())]
+    return next((source for source in sources if isinstance(source, Native)), None)

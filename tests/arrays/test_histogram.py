@@ -47,6 +47,10 @@ def test_no_spread(device, xs):
     agrees(xs, 4, (2.5, 2.5))
 
 
+def test_a_generator():
+    assert ab.bincount(i * i % 4 for i in range(9) if i).tolist() == [4, 4]
+
+
 def test_density():
     agrees(np.random.default_rng(1).normal(size=99), [-2, 0, 0.5, 3], density=True)
 

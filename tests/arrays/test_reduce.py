@@ -6,6 +6,7 @@ import operator
 
 import numpy as np
 import pytest
+from collectives import Line, compose, composed, lines, then
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from oracle import DTYPES, assert_same_bits
@@ -44,11 +45,6 @@ def test_the_number_of_threads_changes_no_bit(monkeypatch, threads):
         assert_same_bits(ab.reduce(operator.add, values, 0), by_tree(operator.add, values, 0))
 
 
-def compose(f, g):
-    """Of two functions a * x + b, which does not commute."""
-    return g[0] * f[0], g[0] * f[1] + g[1]
-
-
 @settings(max_examples=15)
 @given(LENGTHS.filter(lambda length: length < 40_000))
 def test_operands_stay_in_order(device, length):
@@ -74,6 +70,83 @@ def test_types_widen_and_narrow_as_the_function_says(device):
     assert ab.reduce(max, small, -1).item() == 200
     anything_large = ab.reduce(lambda a, b: a > 0.5 or b > 0.5, [0.25, 0.3], False)
     assert_same_bits(anything_large, np.False_)
+
+
+@pytest.mark.parametrize("extreme", [min, max])
+def test_min_and_max_treat_nan_as_python_does(device, extreme):
+    values = rng.choice(np.float32([np.nan, np.nan, 0, -0.0, *rng.normal(size=3)]), 5000)
+    for start in (math.inf, -math.inf, math.nan, -0.0):
+        expected = np.float32(functools.reduce(extreme, values, start))
+        assert_same_bits(ab.reduce(extreme, values, start), expected)
+
+
+def test_min_of_integers_may_start_from_infinity(device):
+    values = np.uint64([2**64 - 2, 2**64 - 3])
+    assert_same_bits(ab.reduce(min, values, math.inf), values[1])
+    assert_same_bits(ab.reduce(max, values, -1), values[0])
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "initial"),
+    [
+        (operator.and_, np.uint64([2**64 - 2, 2**63 + 7]), 2**64 - 1),
+        (operator.xor, np.uint8([1, 2]), np.uint64(2**63)),
+        (operator.add, np.float32([1, 2]), 2j),
+        (operator.mul, np.int16([3, 2]), np.complex128(1 + 2j)),
+        (operator.add, np.int8([1, 2]), 0.5),
+        (operator.add, np.float32([1, 2]), 2**70),
+        (operator.add, np.array([True, True]), 0),
+        (operator.or_, np.array([False, True]), False),
+    ],
+)
+def test_initial_values_of_every_kind(device, function, values, initial):
+    expected = functools.reduce(function, values, initial)
+    assert_same_bits(ab.reduce(function, values, initial), expected)
+
+
+def test_tuples_may_be_named_nested_and_of_mixed_types(device):
+    pairs, weights = lines(3000), rng.integers(9, size=3000).astype(np.float32)
+    line, total = ab.reduce(
+        lambda a, b: (then(a[0], b[0]), a[1] + b[1]), (pairs, weights), (Line(1, 0), 0)
+    )
+    assert_same_bits((line.slope, line.offset), tuple(x[-1] for x in composed(*pairs)))
+    assert_same_bits(total, weights.sum())
+
+
+def test_the_least_of_tuples_gives_its_first_position(device):
+    values = rng.integers(50, size=5000).astype(np.float32)
+    expected = values.min(), np.int64(values.argmin())
+    assert_same_bits(ab.reduce(min, (values, range(5000)), (math.inf, -1)), expected)
+    pairs = ((x, i) for i, x in enumerate(values))
+    assert_same_bits(ab.reduce(min, pairs, (math.inf, -1)), expected)
+
+
+def test_python_integers_do_not_wrap(device):
+    assert ab.reduce(operator.mul, range(1, 21), 1).item() == math.factorial(20)
+    with pytest.raises(OverflowError):
+        ab.reduce(operator.mul, (i for i in range(1, 22)), 1).item()
+
+
+def test_a_numpy_input_travels_once(remote, counted):
+    values = np.ones(2**17, np.int32)
+    assert ab.reduce(operator.add, values, 0).item() == len(values)
+    assert counted.bytes_to_device == values.nbytes
+
+
+@pytest.mark.parametrize(
+    ("values", "initial", "error", "cause"),
+    [
+        (([1], [2]), 0, ab.ShapeError, "2 arrays"),
+        (([1], ([2], [3])), ((0, 0), 0), ab.ShapeError, "item"),
+        (np.uint64([1]), -1, ab.TypingError, "no integer type"),
+        (np.int8([1]), 2**70, ab.TypingError, "no integer type"),
+        ([1], [0], ab.TypingError, "initial"),
+        ([1], None, ab.TypingError, "initial"),
+    ],
+)
+def test_a_bad_initial_value_is_refused(values, initial, error, cause):
+    with pytest.raises(error, match=rf"{cause}(.|\n)*test_reduce.py"):
+        ab.reduce(operator.add, values, initial)
 
 
 def test_an_empty_array_gives_the_initial_value(device):

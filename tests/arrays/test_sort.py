@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from collectives import Line, lines, peak_memory, resident
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import DTYPES, edges
@@ -74,6 +75,14 @@ def test_a_key_that_looks_up_python_numbers():
         assert ab.argsort(([1, 0, 1], [5.0, 9.0, 2.0])).tolist() == [1, 2, 0]
 
 
+def test_named_tuples_and_generators():
+    slopes, offsets = lines(50)
+    with ab.on("cpu"):
+        found = ab.sort(Line(slopes, offsets), key=lambda line: line.offset)
+        assert_identical(found.slope, slopes[offsets.argsort()])
+        assert ab.sort(-i * i for i in range(5) if i != 2).tolist() == [-16, -9, -1, 0]
+
+
 @pytest.mark.parametrize("axis", [0, 1, -1])
 @pytest.mark.parametrize("shape", [(5, 30, 70), (1, 9, 1), (3, 0, 2)])
 def test_along_an_axis(shape, axis):
@@ -86,6 +95,42 @@ def test_along_an_axis(shape, axis):
 def test_columns_of_a_computed_matrix(device):
     xs = np.random.default_rng(3).integers(-99, 99, (17, 300), np.int8)
     assert_identical(ab.sort(-ab.asarray(xs), axis=0), np.sort(-xs, 0))
+
+
+LONG = 2**20 + 77
+"""A CPU splits so many into parts."""
+
+
+def long_arrays(rng):
+    bits = rng.integers(2**32, size=LONG, dtype=np.uint32)
+    yield bits.view(np.float32)
+    yield rng.choice(np.append(awkward(np.float32), rng.normal(size=9999).astype("f4")), LONG)
+    yield np.where(bits % 100_000, bits % 300, bits).astype(np.float32)
+    yield np.where(bits % 9, 1, bits).astype(np.float32)
+    yield np.zeros(LONG, np.float32)
+    yield np.arange(LONG, dtype=np.float32)[::-1]
+    yield rng.normal(size=LONG)
+    yield np.append(rng.integers(-(2**20), 2**20, LONG), edges(np.int64))
+
+
+def test_long_arrays_that_split_evenly_or_not():
+    with ab.on("cpu"):
+        for xs in long_arrays(np.random.default_rng(4)):
+            assert_identical(ab.sort(xs), xs[np.argsort(xs, stable=True)])
+
+
+def test_parts_are_sorted_stably_by_a_key(counted):
+    xs, modulus = np.random.default_rng(5).integers(2**31, size=LONG), 100_003
+    with ab.on("cpu"):
+        found = ab.argsort(xs, key=lambda x: x % modulus, descending=True)
+        assert_identical(found, np.argsort(-(xs % modulus), stable=True))
+    assert counted.launches.total() < 9, "a pass for each digit would take 18"
+
+
+def test_a_sort_needs_twice_its_input(device):
+    for length in (2**17, 2**20) if device == "cpu" else (2**17,):
+        xs = resident(np.random.default_rng(6).random(length, np.float32))
+        assert xs.nbytes <= peak_memory(lambda xs=xs: ab.sort(-xs)) < 2.1 * xs.nbytes
 
 
 def test_an_input_travels_once_and_is_left_alone(remote, counted):
@@ -103,7 +148,7 @@ def test_an_error_in_the_key_is_raised(device):
         ab.sort(np.uint8([0, 5, 1]), key=lambda x: table[x]).numpy()
 
 
-@pytest.mark.parametrize(("xs", "axis"), [(1.0, -1), ([1], 1), ([[1]], -3), ([1], None)])
+@pytest.mark.parametrize(("xs", "axis"), [(1.0, -1), ([1], 1), ([[1]], -3)])
 def test_a_missing_axis_is_refused(xs, axis):
     with pytest.raises(ab.ShapeError, match=r"no axis(.|\n)*test_sort.py"):
         ab.sort(xs, axis=axis)

@@ -1,17 +1,20 @@
-"""Launching a reduction along one axis, with the pattern that suits the shape at each stage."""
+"""Axes, and reducing along one with the pattern that suits the shape at each stage."""
 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from abreast.arrays import jobs, shares
 from abreast.arrays.fusion import Plan
-from abreast.arrays.graph import Real
+from abreast.arrays.graph import Real, Shape
 from abreast.arrays.kernels import Elements, Function, columns, compile_pattern
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced
+from abreast.errors import ShapeError, TypingError
 from abreast.library.axis_reduction import Cut, reduce_columns, reduce_rows, reduce_scattered
 from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
@@ -24,11 +27,21 @@ _PIECE = 16
 _GPU_THREADS_FOR_A_ROW = 64
 
 
+def checked_axis(axis: Any, shape: Shape) -> int:
+    """The user's axis, counted from 0."""
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypingError(f"`axis` cannot be {axis!r}", remedy="Give one integer.")
+    if not -len(shape) <= (index := operator.index(axis)) < len(shape):
+        remedy = "Count axes from 0, or from -1 for the last." if shape else "Give it a dimension."
+        raise ShapeError(f"an array of shape {shape} has no axis {index}", remedy=remedy)
+    return index % len(shape)
+
+
 def reduce_axis(
     combine: Traced, initial: Sequence[Real], length: int, inner: int, job: jobs.Job
 ) -> tuple[Buffer, ...]:
     """Reduce elements of the shape (outer, length, inner), none of which is zero."""
-    outer = job.size // (length * inner)
+    job, outer = shares.with_resident_inputs(job), job.size // (length * inner)
     while True:
         work = jobs.work_of(job.plan).then(combine.work)
         tiling = shares.tiling_for(job.plan, combine.dtypes, work, job.device)

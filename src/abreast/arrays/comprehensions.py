@@ -2,29 +2,31 @@
 
 While its `for` clauses are independent, their positions form a rectangle that the kernel walks. A
 clause that depends on an earlier one, or an `if`, makes the rectangle ragged; then the positions
-that exist are listed first, and the elements are mapped over that list.
+that exist are listed, by a scan or a filter, and the elements are mapped over that list.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
-
-import numpy as np
 
 from abreast.arrays import execution, intake
 from abreast.arrays.array import Array, ArrayIterator
-from abreast.arrays.graph import Elementwise, Output, Shape, holding
+from abreast.arrays.graph import Collective, Elementwise, Output, Shape
+from abreast.arrays.prefixes import addition, grand_total, scan_job
 from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.selection import selected
 from abreast.arrays.structures import arranged, spec_of
-from abreast.backends.device import HostArray
 from abreast.capture.generators import Goal, OpenGenerator
-from abreast.capture.specs import IndexSpec
+from abreast.capture.reflection import Reflector
+from abreast.capture.specs import IndexSpec, KnownSpec, PartialSpec
 from abreast.capture.tracing import trace_call
-from abreast.capture.values import DType
+from abreast.capture.values import INT64, DType
 from abreast.errors import ConfigError
+from abreast.library import positions
 
 
 def fromiter(generator: Iterable[Any], /, dtype: Any = None) -> Any:
@@ -48,60 +50,75 @@ def record(
     recording: Recording, generator: types.GeneratorType[Any, Any, Any], dtype: DType | None
 ) -> Columns:
     opened = OpenGenerator(generator, {ArrayIterator: _remaining})
-    positions = _Positions(recording, opened)
+    clauses = _Clauses(recording, opened)
     for clause, (length, filtered) in enumerate(zip(opened.lengths, opened.filtered, strict=True)):
         if length is None:
-            positions.extend_ragged(positions.compute(Goal("length", clause)))
+            clauses.extend_ragged(Goal("length", clause))
         else:
-            positions.extend(length)
+            clauses.extend(length)
         if filtered:
-            positions.keep(positions.compute(Goal("test", clause)))
+            clauses.keep(Goal("test", clause))
     generator.close()
-    recipe = positions.recipe(Goal("element", dtype=dtype))
-    node = recording.node((positions.count,), recipe)
-    outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
-    return Columns(outputs, spec_of(recipe.call.traced.result), node.shape)
+    return clauses.compute(Goal("element", dtype=dtype))
 
 
 def _remaining(iterator: ArrayIterator) -> Array:
     return iterator.array[iterator.position :] if iterator.position else iterator.array
 
 
-class _Positions:
+class _Clauses:
     """Where each element stands in the clauses so far: a rectangle, or a list for each clause."""
 
     def __init__(self, recording: Recording, opened: OpenGenerator) -> None:
         self._recording, self._opened = recording, opened
         self._space: Shape = ()
-        self._lists: list[HostArray] = []
+        self._lists: Columns | None = None
 
-    @property
-    def count(self) -> int:
-        return len(self._lists[0]) if self._lists else math.prod(self._space)
-
-    def recipe(self, goal: Goal) -> Elementwise:
-        spec, clauses = self._opened.spec(goal), len(self._lists or self._space)
-        traced = trace_call(spec, (IndexSpec(),) * clauses)
+    def compute(self, goal: Goal) -> Columns:
+        lists = self._lists.outputs if self._lists else ()
+        traced = trace_call(self._opened.spec(goal), (IndexSpec(),) * len(lists or self._space))
         call = self._recording.call(traced, self._opened.reflector)
-        return Elementwise(call, tuple(map(holding, self._lists)), self._space)
-
-    def compute(self, goal: Goal) -> HostArray:
-        node = self._recording.node((self.count,), self.recipe(goal))
-        return execution.read(Output(node)).host()
+        return self._record(Elementwise(call, lists, () if lists else self._space), self._space)
 
     def extend(self, length: int) -> None:
         if self._lists:
-            self.extend_ragged(np.full(self.count, length))
+            space = (*self._space, length)
+            self._list(self._tabulate(positions.in_equal_rows, space, self._parents()))
         else:
             self._space += (length,)
 
-    def extend_ragged(self, lengths: HostArray) -> None:
-        starts = np.repeat(np.cumsum(lengths) - lengths, lengths)
-        outer = [np.repeat(each, lengths) for each in self._listed()]
-        self._space, self._lists = (), [*outer, np.arange(len(starts)) - starts]
+    def extend_ragged(self, goal: Goal) -> None:
+        parents, lengths = self._parents(), self.compute(goal)
+        if lengths.shape == (0,):
+            self.extend(0)
+            return
+        recipe = Collective(functools.partial(scan_job, addition(INT64, True)), lengths.outputs)
+        ends = Output(self._recording.node(lengths.shape, recipe, (INT64,)))
+        count = grand_total(execution.read(ends))
+        near = self._tabulate(positions.landmark, (count // positions.STRIDE + 2,), Array(ends))
+        given = parents, Array(ends), Array(near.outputs[0])
+        self._list(self._tabulate(positions.in_ragged_rows, (count,), *given))
 
-    def keep(self, passed: HostArray) -> None:
-        self._space, self._lists = (), [each[passed] for each in self._listed()]
+    def keep(self, goal: Goal) -> None:
+        self._list(selected(self._recording, self._listed(), self.compute(goal).outputs[0]))
 
-    def _listed(self) -> list[HostArray]:
-        return self._lists or [each.ravel() for each in np.indices(self._space, np.int64)]
+    def _list(self, lists: Columns) -> None:
+        self._lists, self._space = lists, lists.shape
+
+    def _listed(self) -> Columns:
+        return self._lists or self._tabulate(positions.in_rectangle, self._space)
+
+    def _parents(self) -> tuple[Array, ...]:
+        return tuple(map(Array, self._listed().outputs))
+
+    def _tabulate(self, function: Callable[..., object], space: Shape, *given: object) -> Columns:
+        """`function(*given, *indices)`, as flat arrays."""
+        reflector = Reflector()
+        spec = PartialSpec(KnownSpec(function), tuple(map(reflector.spec, given)))
+        call = self._recording.call(trace_call(spec, (IndexSpec(),) * len(space)), reflector)
+        return self._record(Elementwise(call, (), space), space)
+
+    def _record(self, recipe: Elementwise, space: Shape) -> Columns:
+        node = self._recording.node((math.prod(space),), recipe)
+        outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
+        return Columns(outputs, spec_of(recipe.call.traced.result), node.shape)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast import config
-from abreast.arrays import intake, jobs
+from abreast.arrays import intake, jobs, operands
 from abreast.arrays.array import Array, owning
 from abreast.arrays.fusion import Given, Plan
 from abreast.arrays.graph import Collective, Output
@@ -90,7 +90,7 @@ def _refuse(weights: object) -> None:
 
 
 def _numbers(recording: Recording, data: object, kinds: str, purpose: str) -> Array:
-    outputs, element, _ = recording.columns(data)
+    outputs, element, _ = operands.take(recording, data)
     if not isinstance(element, NumberSpec) or element.dtype.kind not in kinds:
         found = element.dtype if isinstance(element, NumberSpec) else "tuples or records"
         raise DTypeError(f"{purpose}, not {found}", remedy="Convert the elements with ab.map.")

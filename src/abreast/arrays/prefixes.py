@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import functools
+import operator
 
 from abreast.arrays import jobs, shares
 from abreast.arrays.fusion import Plan
-from abreast.arrays.kernels import Elements, Function, columns, compile_pattern
+from abreast.arrays.kernels import Column, Elements, Function, columns, compile_pattern
 from abreast.backends.device import Device
-from abreast.capture.specs import IndexSpec, KnownSpec, Spec
-from abreast.capture.tracing import Traced
-from abreast.library.scan import scan_in_lockstep, scan_in_runs
+from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
+from abreast.capture.tracing import Traced, trace_call
+from abreast.capture.values import INT64, DType
+from abreast.library.scan import copy_element, scan_in_lockstep, scan_in_runs
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Launcher
 
 
 def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
     if not job.size:
         return job.empty(0, combine.dtypes)
-    kernel = _scanning(job.plan, combine, job.device)
+    job, kernel = shares.with_resident_inputs(job), _scanning(job.plan, combine, job.device)
     steps = shares.fixed_steps(kernel)
     blocks = kernel.blocks(job.size, steps)
     if blocks > 1:
@@ -29,6 +32,26 @@ def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
     args = [steps, job.size, *job.arguments, *job.captured, *carries, *outputs]
     kernel.launcher.launch(blocks, args)
     return outputs
+
+
+@functools.cache
+def addition(dtype: DType, checked: bool = False) -> Traced:
+    return trace_call(KnownSpec(operator.add), (NumberSpec(dtype, weak=checked),) * 2)
+
+
+def grand_total(ends: Buffer) -> int:
+    """The last of the running totals of some counts."""
+    if ends.size > 1 and not ends.on_host:
+        device = ends.homes[0]
+        last = Buffer.empty(1, INT64, device)
+        _copying(device).launch(1, [ends, ends.size - 1, last])
+        ends = last
+    return int(ends.host()[-1])
+
+
+@functools.cache
+def _copying(device: Device) -> Launcher:
+    return compile_pattern(copy_element, [Column(INT64), IndexSpec(), Column(INT64)], 1, device)
 
 
 @functools.lru_cache(maxsize=512)

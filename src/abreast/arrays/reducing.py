@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from abreast.arrays import intake, jobs, operands, shares
 from abreast.arrays.array import Array
-from abreast.arrays.axes import reduce_axis
+from abreast.arrays.axes import checked_axis, reduce_axis
 from abreast.arrays.combiners import combiner
 from abreast.arrays.fusion import Plan
 from abreast.arrays.graph import Collective, Output, Real, Scalar, Shape, holding
@@ -72,11 +71,7 @@ def _around(axis: int | None, shape: Shape) -> tuple[Shape, int, int]:
     """The shape of the result, the length of the axis, and the size of the axes after it."""
     if axis is None:
         return (), math.prod(shape), 1
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
-        raise TypingError(f"`axis` cannot be {axis!r}", remedy="Give one integer, or None for all.")
-    if not -len(shape) <= (axis := operator.index(axis)) < len(shape):
-        remedy = "Count axes from 0, or from -1 for the last."
-        raise ShapeError(f"an array of shape {shape} has no axis {axis}", remedy=remedy)
+    axis = checked_axis(axis, shape)
     length, *after = shape[axis:]
     return (*shape[:axis], *after), length, math.prod(after)
 
@@ -122,16 +117,16 @@ def _spec_of(start: Any, element: NumberSpec) -> NumberSpec:
         return NumberSpec(WEAK_DTYPES[type(start)], weak=True)
     if (limits := np.iinfo(element.dtype)).min <= start <= limits.max:
         return NumberSpec(WEAK_DTYPES[int], weak=True)
-    own = intake.device_dtype(np.array(start).dtype)
-    if np.promote_types(own, element.dtype).kind == "f":
+    own = np.array(start).dtype
+    if np.promote_types(own, element.dtype).kind not in "iu":
         cause = f"no integer type holds both the initial value {start} and every {element.dtype}"
         raise TypingError(cause, remedy=f"Start from a {element.dtype}, or from a float.")
-    return NumberSpec(own)
+    return NumberSpec(intake.device_dtype(own))
 
 
 def _reduce_whole(combine: Traced, initial: Sequence[Real], job: jobs.Job) -> tuple[Buffer, ...]:
     kernel = _reducing(job.plan, combine, job.device)
-    given = [*job.arguments, *job.captured, *initial]
+    given = [*shares.resident([*job.arguments, *job.captured]), *initial]
     count, steps = job.size, kernel.steps(job.size)
     partials: tuple[Buffer, ...] = ()
     while True:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 
 import numpy as np
 
@@ -11,15 +10,13 @@ from abreast.arrays import execution, jobs, shares
 from abreast.arrays.fusion import Plan
 from abreast.arrays.graph import Collective, Node, Output, Ready
 from abreast.arrays.kernels import Column, Elements, columns, compile_pattern
-from abreast.arrays.prefixes import scan_job
+from abreast.arrays.prefixes import addition, grand_total, scan_job
 from abreast.arrays.recording import Columns, Recording
 from abreast.backends.device import Device
-from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
-from abreast.capture.tracing import Traced, trace_call
+from abreast.capture.specs import IndexSpec, KnownSpec, Spec
 from abreast.capture.values import BOOL_, INT64, DType
-from abreast.library.compaction import compact_in_lockstep, compact_in_runs, copy_element
+from abreast.library.compaction import compact_in_lockstep, compact_in_runs
 from abreast.runtime.buffers import Buffer
-from abreast.runtime.launching import Launcher
 
 
 def selected(recording: Recording, elements: Columns, flags: Output) -> Columns:
@@ -36,33 +33,15 @@ def selected(recording: Recording, elements: Columns, flags: Output) -> Columns:
 def _compact(job: jobs.Job) -> tuple[Buffer, ...]:
     if not job.size:
         return job.empty(0, job.dtypes)
-    kernel = _compacting(job.plan, job.dtypes, job.device)
+    job, kernel = shares.with_resident_inputs(job), _compacting(job.plan, job.dtypes, job.device)
     steps = shares.fixed_steps(kernel)
     flags = job._replace(plan=job.plan._replace(outputs=job.plan.outputs[-1:]))
-    counts = shares.totals(flags, _addition(np.dtype(np.int32)), kernel.tiling, steps)
-    (ends,) = scan_job(_addition(INT64), shares.reading(job, counts))
-    outputs = job.empty(count := _last(ends, job.device), job.dtypes)
+    counts = shares.totals(flags, addition(np.dtype(np.int32)), kernel.tiling, steps)
+    (ends,) = scan_job(addition(INT64), shares.reading(job, counts))
+    outputs = job.empty(count := grand_total(ends), job.dtypes)
     if count:
         kernel.launcher.launch(ends.size, [steps, job.size, *job.arguments, ends, *outputs])
     return outputs
-
-
-def _last(ends: Buffer, device: Device) -> int:
-    if ends.size > 1 and not ends.on_host:
-        last = Buffer.empty(1, INT64, device)
-        _copying(device).launch(1, [ends, ends.size - 1, last])
-        ends = last
-    return int(ends.host()[-1])
-
-
-@functools.cache
-def _addition(dtype: DType) -> Traced:
-    return trace_call(KnownSpec(operator.add), (NumberSpec(dtype),) * 2)
-
-
-@functools.cache
-def _copying(device: Device) -> Launcher:
-    return compile_pattern(copy_element, [Column(INT64), IndexSpec(), Column(INT64)], 1, device)
 
 
 @functools.lru_cache(maxsize=512)

@@ -41,6 +41,17 @@ def fixed_steps(kernel: jobs.Tiled) -> int:
     return (_SHARE_WITH_LOOPS if kernel.work.loops else _SHARE) // kernel.tiling.step
 
 
+def resident(arguments: Sequence[Argument]) -> list[Argument]:
+    """With stand-ins for the user's memory, which travel once for all of a job's launches."""
+    borrowed = [x for x in arguments if type(x) is Buffer and x.volatile]
+    stand_ins: dict[Argument, Buffer] = {x: Buffer.holding(x.host()) for x in borrowed}
+    return [stand_ins.get(x, x) for x in arguments]
+
+
+def with_resident_inputs(job: jobs.Job) -> jobs.Job:
+    return job._replace(arguments=resident(job.arguments), captured=resident(job.captured))
+
+
 def reading(job: jobs.Job, buffers: Sequence[Buffer]) -> jobs.Job:
     """The same job, on the elements of some buffers."""
     steps = tuple([Read(buffer.dtype) for buffer in buffers])

@@ -1,124 +1,126 @@
-"""Launching a radix sort: its tilings for a device, and a pass for each digit."""
+"""Launching one pass of the radix sort, with the tilings that suit a device."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from abreast import config
 from abreast.arrays import jobs
-from abreast.arrays.fusion import Read
 from abreast.arrays.kernels import Column, Function, columns, compile_pattern
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced
+from abreast.capture.values import INT64
 from abreast.library import radix_sort
-from abreast.library.ordering import Order, Place, places
+from abreast.library.ordering import Order
 from abreast.library.radix_sort import WIDEST_STAGED, Pass
 from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument, Launcher
 
-_COUNT = np.dtype(np.int64)
+Items = tuple[Buffer, ...]
+
+LANES = Tiling(16, 32, 0, lockstep=True)
 _GPU_BLOCKS = 4096
 _BLOCKS_PER_CORE = 4
 _SHARE_PER_DIGIT = 32
 """The fewest items for a block, for each entry that it has in the table."""
 _LARGEST_SHARE = 2**31
 """A block counts in 32 bits."""
-_TILE_BYTES = 30 * 1024
+_LONGEST_RUN = 15
+_BESIDE_THE_TILE = 17 * 1024
+"""The shared memory that a block's counters and scans take."""
 _TAG_BYTES = 4
 _MAX_UNROLLED_SIZE = 1024
 
 
-class _Radix(NamedTuple):
+class Sorting(NamedTuple):
+    """What all the kernels of a sort are compiled for."""
+
+    order: Order
+    key: Traced
+    dtypes: jobs.DTypes
+    """Of an item."""
+    device: Device
+
+
+class Digits(NamedTuple):
+    """What a pass sorts by, as `Pass` describes it."""
+
     bits: int
-    """Of a digit."""
-    counting: Tiling
-    moving: Tiling
+    digit: object
+    row: object
+    place: Spec
 
 
 class _Kernels(NamedTuple):
-    radix: _Radix
+    counting: Tiling
     tally: Launcher
     total: Launcher
     move: Launcher
 
 
-def run(
-    order: Order, key: Traced, dtypes: jobs.DTypes, lines: int, kept: slice, job: jobs.Job
-) -> tuple[Buffer, ...]:
-    """Sort the job's items, and return some of their columns. Two copies are alive at a time."""
-    if not job.size:
-        return job.empty(0, job.dtypes)
-    radix, count, total, move = _compiled(order, key, dtypes, job.device)
-    share, digits = _share(radix, job.size), 1 << radix.bits
-    blocks = -(-job.size // share)
-    items, (table,) = (
-        _stored(job._replace(dtypes=dtypes)),
-        job.empty(digits * (blocks + 1), [_COUNT]),
-    )
-    for place in places(key.dtypes, lines, radix.bits):
-        work: list[Argument] = [*job.captured, *place, share, blocks, job.size, *items, table]
-        count.launch(blocks, work)
-        total.launch(digits, [blocks, table])
-        items = job.empty(job.size, dtypes)
-        move.launch(blocks, [*work, *items])
-    return items[kept]
+def one_pass(
+    sorting: Sorting, digits: Digits, given: Sequence[Argument], items: Items
+) -> tuple[Items, Buffer]:
+    """Return the items in the order of one digit, and the pass's table.
+
+    `given` is what the key has captured, and then the digit's place.
+    """
+    counting, tally, total, move = _compiled(sorting, digits)
+    size, rows = items[0].size, 1 << digits.bits
+    share = _share(counting, rows, size)
+    blocks = -(-size // share)
+    table = Buffer.empty(rows * (blocks + 1), INT64, sorting.device)
+    moved = tuple([Buffer.empty(size, dtype, sorting.device) for dtype in sorting.dtypes])
+    work = [*given, share, blocks, size, *items, table]
+    tally.launch(blocks, work)
+    total.launch(rows, [blocks, table])
+    move.launch(blocks, [*work, *moved])
+    return moved, table
 
 
-def _stored(job: jobs.Job) -> tuple[Buffer, ...]:
-    """A pass reads its items twice, so any that must be computed or uploaded are stored first."""
-    given = [x for x in job.arguments if isinstance(x, Buffer)]
-    travels = job.device.memory and any(buffer.volatile for buffer in given)
-    if travels or not all(isinstance(step, Read) for step in job.plan.steps):
-        return jobs.store(job)
-    return tuple([given[step] for step, _ in job.plan.outputs])
+def _share(counting: Tiling, rows: int, size: int) -> int:
+    blocks = _BLOCKS_PER_CORE * config.THREADS.get() if counting.lockstep else _GPU_BLOCKS
+    share = min(max(-(-size // blocks), _SHARE_PER_DIGIT * rows), _LARGEST_SHARE)
+    return -(-share // counting.step) * counting.step
 
 
-def _share(radix: _Radix, size: int) -> int:
-    blocks = _BLOCKS_PER_CORE * config.THREADS.get() if radix.counting.lockstep else _GPU_BLOCKS
-    share = min(max(-(-size // blocks), _SHARE_PER_DIGIT << radix.bits), _LARGEST_SHARE)
-    return -(-share // radix.counting.step) * radix.counting.step
-
-
-def _radix(device: Device, key: Traced, width: int) -> _Radix:
-    """`width` is an item's, in bytes."""
-    copies = max(_MAX_UNROLLED_SIZE // (key.work.size + 16), 1)
-    if device.vector_bytes:
-        counting, moving = Tiling(16, 1, 0, True), Tiling(1, min(4, copies), 0, True)
-        return _Radix(11, counting, moving)
-    staged = width <= WIDEST_STAGED
-    longest = min(_TILE_BYTES // (256 * (_TAG_BYTES + min(width, WIDEST_STAGED))), 15, copies)
+def _tilings(sorting: Sorting, threads: int) -> tuple[Tiling, Tiling]:
+    """Of a GPU's blocks, when they count and when they move."""
+    width = sum(dtype.itemsize for dtype in sorting.dtypes)
+    copies = max(_MAX_UNROLLED_SIZE // (sorting.key.work.size + 16), 1)
+    room = min(sorting.device.max_shared_bytes, Device.max_shared_bytes) - _BESIDE_THE_TILE
+    fitting = room // (threads * (_TAG_BYTES + min(width, WIDEST_STAGED)))
+    longest = min(fitting, _LONGEST_RUN, copies)
+    counting = Tiling(threads, 8 if width <= WIDEST_STAGED and copies >= 8 else 1, 0, False)
     # With an odd run, the threads' runs start in different banks of shared memory.
-    moving = Tiling(256, longest - 1 | 1, 0, False)
-    return _Radix(8, Tiling(256, 8 if staged and copies >= 8 else 1, 0, False), moving)
+    return counting, Tiling(threads, longest - 1 | 1, 0, False)
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(order: Order, key: Traced, dtypes: jobs.DTypes, device: Device) -> _Kernels:
-    radix = _radix(device, key, sum(dtype.itemsize for dtype in dtypes))
-    index, threads = IndexSpec(), radix.moving.threads
-    place = TupleSpec((index, index), Place)
-    work = Function(key), place, index, index, index, columns(dtypes), Column(_COUNT)
+def _compiled(sorting: Sorting, digits: Digits) -> _Kernels:
+    (order, key, dtypes, device), index = sorting, IndexSpec()
+    work: list[Spec] = [*map(KnownSpec, (order, digits.bits, digits.digit, digits.row))]
+    work += [Function(key), digits.place, index, index, index, columns(dtypes), Column(INT64)]
 
     def compiled(pattern: Callable[..., None], tiling: Tiling, *rest: Spec) -> Launcher:
-        args = KnownSpec(tiling), KnownSpec(radix.bits), KnownSpec(order), TupleSpec(work, Pass)
-        return compile_pattern(pattern, [*args, *rest], tiling.threads, device)
+        args: list[Spec] = [KnownSpec(tiling), TupleSpec(tuple(work), Pass), *rest]
+        return compile_pattern(pattern, args, tiling.threads, device)
 
-    move = radix_sort.move_in_turn if threads == 1 else radix_sort.move_by_tiles
-    return _Kernels(
-        radix,
-        compiled(radix_sort.count_digits, radix.counting),
-        _totalling(threads, device),
-        compiled(move, radix.moving, columns(dtypes)),
-    )
+    if device.vector_bytes:
+        counting, total = LANES, _totalling(1, device)
+        move = compiled(radix_sort.move_in_turn, LANES, columns(dtypes))
+    else:
+        counting, moving = _tilings(sorting, 1 << digits.bits)
+        total = _totalling(moving.threads, device)
+        move = compiled(radix_sort.move_by_tiles, moving, columns(dtypes))
+    return _Kernels(counting, compiled(radix_sort.count_digits, counting), total, move)
 
 
 @functools.cache
 def _totalling(threads: int, device: Device) -> Launcher:
-    args = KnownSpec(threads), IndexSpec(), Column(_COUNT)
+    args = KnownSpec(threads), IndexSpec(), Column(INT64)
     return compile_pattern(radix_sort.total_rows, args, threads, device)

@@ -4,22 +4,30 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from abreast.arrays import sort_passes
-from abreast.arrays.array import Array, assembled
+from abreast.arrays import jobs, operands, shares, sort_parts
+from abreast.arrays.array import Array
+from abreast.arrays.axes import checked_axis
+from abreast.arrays.fusion import Read
 from abreast.arrays.graph import Collective, Output, Shape
 from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.sort_passes import Digits, Items, Sorting, one_pass
+from abreast.arrays.structures import arranged
 from abreast.capture.reflection import Reflector
-from abreast.capture.tracing import trace_call
-from abreast.errors import ShapeError
-from abreast.library.ordering import Order
+from abreast.capture.specs import IndexSpec, TupleSpec
+from abreast.capture.tracing import Traced, trace_call
+from abreast.library.ordering import Order, Place, digit, own_row, places
+from abreast.runtime.buffers import Buffer
 
 Key = Callable[[Any], Any]
+
+_CPU_BITS, _GPU_BITS = 11, 8
+"""Of a digit."""
+_PLACE = TupleSpec((IndexSpec(), IndexSpec()), Place)
 
 
 def sort(
@@ -37,9 +45,9 @@ def sort(
     tuple. `x` may be a tuple of arrays, whose elements are then tuples.
     """
     with Recording() as recording:
-        columns = recording.columns(x)
+        columns = operands.take(recording, x)
         outputs = _sorted(recording, columns, axis, bool(descending), key, indices=False)
-        return assembled(columns.element, iter(outputs))
+        return arranged(columns.element, iter(outputs))
 
 
 def argsort(
@@ -53,7 +61,7 @@ def argsort(
 ) -> Array:
     """Return the indices along an axis that put the elements in the order that `sort` gives."""
     with Recording() as recording:
-        columns = recording.columns(x)
+        columns = operands.take(recording, x)
         (indices,) = _sorted(recording, columns, axis, bool(descending), key, indices=True)
         return Array(Output(recording.map(np.int64, [Array(indices)])))
 
@@ -67,23 +75,23 @@ def _sorted(
     indices: bool,
 ) -> list[Output]:
     """All the lines along the axis are sorted as one, by their numbers first."""
-    shape, axis = columns.shape, _checked(axis, columns.shape)
+    shape, axis = columns.shape, checked_axis(axis, columns.shape)
     others = (*shape[:axis], *shape[axis + 1 :])
     lines, strides = math.prod(others), [math.prod(others[i + 1 :]) for i in range(len(others))]
-    operands = list(columns.outputs)
+    parts = list(columns.outputs)
     if lines > 1:
-        operands.append(_ramp(recording, shape, [*strides[:axis], 0, *strides[axis:]], lines))
+        parts.append(_ramp(recording, shape, [*strides[:axis], 0, *strides[axis:]], lines))
     if indices:
         along = [int(i == axis) for i in range(len(shape))]
-        operands.append(_ramp(recording, shape, along, shape[axis]))
+        parts.append(_ramp(recording, shape, along, shape[axis]))
 
     reflector = Reflector()
     function, args = reflector.spec(_itself if key is None else key), (columns.element,)
     traced = trace_call(function, args, trace_call(function, args).dtypes)
-    order, dtypes = Order(len(columns.outputs), descending, lines > 1), [x.dtype for x in operands]
+    order, dtypes = Order(len(columns.outputs), descending, lines > 1), [x.dtype for x in parts]
     kept = slice(-1, None) if indices else slice(order.width)
-    algorithm = functools.partial(sort_passes.run, order, traced, tuple(dtypes), lines, kept)
-    recipe = Collective(algorithm, tuple(operands), recording.call(traced, reflector))
+    algorithm = functools.partial(_run, order, traced, tuple(dtypes), lines, kept)
+    recipe = Collective(algorithm, tuple(parts), recording.call(traced, reflector))
     node = recording.node((*others, shape[axis]), recipe, tuple(dtypes[kept]))
     recording.settle(node)
     outputs = [Output(node, position) for position in range(len(node.dtypes))]
@@ -92,17 +100,35 @@ def _sorted(
     return [_last_axis_moved(recording, Array(output), axis, shape) for output in outputs]
 
 
+def _run(
+    order: Order, key: Traced, dtypes: jobs.DTypes, lines: int, kept: slice, job: jobs.Job
+) -> Items:
+    """Sort the job's items, and return some of their columns. Two copies are alive at a time."""
+    if not job.size:
+        return job.empty(0, job.dtypes)
+    sorting, captured = Sorting(order, key, dtypes, job.device), shares.resident(job.captured)
+    items = _stored(job._replace(dtypes=dtypes, arguments=shares.resident(job.arguments)))
+    if sort_parts.suits(sorting, job.size):
+        items, sizes = sort_parts.into_parts(sorting, captured, items)
+        if sort_parts.are_even(sizes):
+            sort_parts.sort_each(sorting, captured, items, sizes)
+            return items[kept]
+    digits = Digits(_CPU_BITS if job.device.vector_bytes else _GPU_BITS, digit, own_row, _PLACE)
+    for place in places(key.dtypes, lines, digits.bits):
+        items = one_pass(sorting, digits, [*captured, *place], items)[0]
+    return items[kept]
+
+
+def _stored(job: jobs.Job) -> Items:
+    """A pass reads its items twice, so any that must be computed are stored first."""
+    if not all(isinstance(step, Read) for step in job.plan.steps):
+        return jobs.store(job)
+    given = [x for x in job.arguments if isinstance(x, Buffer)]
+    return tuple([given[step] for step, _ in job.plan.outputs])
+
+
 def _itself(element: Any) -> Any:
     return element
-
-
-def _checked(axis: Any, shape: Shape) -> int:
-    if not shape:
-        raise ShapeError("a 0-D array has no axis to sort along", remedy="Give it a dimension.")
-    if not (hasattr(axis, "__index__") and -len(shape) <= operator.index(axis) < len(shape)):
-        cause = f"an array of shape {shape} has no axis {axis!r}"
-        raise ShapeError(cause, remedy=f"Give an integer from {-len(shape)} to {len(shape) - 1}.")
-    return operator.index(axis) % len(shape)
 
 
 def _dot(indices: Any, strides: Any) -> Any:

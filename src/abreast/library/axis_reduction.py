@@ -11,7 +11,7 @@ from abreast.capture.intrinsics import assume, barrier, block_index, thread_inde
 from abreast.capture.prelude.generic import Generic
 from abreast.library.blocks import put
 from abreast.library.elements import Source, produce
-from abreast.library.reduction import _partial_branch, _reduce_share, _whole_branch
+from abreast.library.reduction import partial_branch, reduce_share, whole_branch
 from abreast.library.tiling import Tiling
 
 
@@ -38,12 +38,12 @@ def reduce_rows(
     def reduce_line(start: int, length: int) -> Generic:
         def branch(offset: int) -> Generic:
             if offset + tiling.run <= length:
-                return _whole_branch(produce(source, start + offset, tiling.run), combine)
+                return whole_branch(produce(source, start + offset, tiling.run), combine)
             if tiling.run == 1 or offset >= length:
                 return initial
-            return _partial_branch(produced, combine, start + offset, start + length, tiling.run)
+            return partial_branch(produced, combine, start + offset, start + length, tiling.run)
 
-        return _reduce_share(tiling, length, branch, combine, [out.dtype for out in outputs])
+        return reduce_share(tiling, length, branch, combine, [out.dtype for out in outputs])
 
     for line in _own_tasks(cut):
         total = reduce_line(*_extent(cut, line))

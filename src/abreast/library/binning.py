@@ -7,6 +7,7 @@ import numpy as np
 
 from abreast.capture.intrinsics import atomic, barrier, block_index, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
+from abreast.library.blocks import clear
 from abreast.library.elements import Source, produce
 from abreast.library.tiling import Tiling
 
@@ -35,8 +36,7 @@ def count_bins(
 def count_share(tiling: Tiling, room: int, steps: int, source: Source, bins: int) -> Generic:
     """A shared array of how often each number below `bins` is among this block's elements."""
     counts = shared_array(room, np.uint32)
-    for i in range(thread_index(), bins, tiling.threads):
-        counts[i] = 0
+    clear(tiling.threads, counts, bins)
     barrier()
     _visit_share(tiling, steps, source, lambda i: atomic("add", counts, i, 1))
     barrier()

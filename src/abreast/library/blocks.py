@@ -4,6 +4,8 @@ from abreast.capture.intrinsics import barrier, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
 from abreast.library.elements import Source, produce
 
+_GROUP = 16
+
 
 def get(columns: Generic, index: Generic) -> Generic:
     return [column[index] for column in columns]
@@ -14,11 +16,20 @@ def put(columns: Generic, index: Generic, element: Generic) -> None:
         column[index] = part
 
 
+def clear(threads: int, counters: Generic, length: int) -> None:
+    for i in range(thread_index(), length, threads):
+        counters[i] = 0
+
+
 def produce_padded(source: Source, first: int, run: int) -> Generic:
     """A run of elements. The last element of all stands in for those past the end."""
     if first + run <= source.size:
         return produce(source, first, run)
-    return [produce(source, min(first + k, source.size - 1), 1)[0] for k in range(run)]
+    # With clamped positions, NVRTC would merge these loads with those above, and widen none.
+    last = produce(source, source.size - 1, 1)[0]
+    return [
+        produce(source, first + k, 1)[0] if first + k < source.size else last for k in range(run)
+    ]
 
 
 def stage(source: Source, base: int, stop: int, columns: Generic) -> None:
@@ -31,20 +42,41 @@ def stage(source: Source, base: int, stop: int, columns: Generic) -> None:
 def scan_threads(
     threads: int, active: int, value: Generic, combine: Generic, dtypes: Generic
 ) -> Generic:
-    """Return shared columns that hold the inclusive scan of the first `active` threads' values.
+    """Scan the values of the first `active` threads. Return a way to get the total up to any one.
 
-    Each round doubles the reach of every total. Rounds write to two halves in turn, so that one
-    barrier a round is enough: a half is written again only after the barrier of the next round.
+    One thread scans each group of neighbours, and then one scans the groups' totals. The caller
+    must pass a barrier between its last use of the result and coming back here.
     """
-    thread, rounds = thread_index(), threads.bit_length() - 1
-    halves = [shared_array((2, threads), dtype) for dtype in dtypes]
-    for level in tuple(range(rounds)):
-        totals, reach = get(halves, level % 2), 1 << level
-        put(totals, thread, value)
-        barrier()
-        if (thread >= reach) & (thread < active):
-            value = combine(get(totals, thread - reach), value)
-    totals = get(halves, rounds % 2)
-    put(totals, thread, value)
+    thread, groups = thread_index(), (threads - 1) // _GROUP + 1
+    # The spare column makes the rows start in different banks of shared memory.
+    table = [shared_array((groups, _GROUP + 1), dtype) for dtype in dtypes]
+    ends = [shared_array(groups, dtype) for dtype in dtypes]
+
+    def scan(row: Generic, length: int) -> Generic:
+        total = get(row, 0)
+        for k in range(1, length):
+            total = combine(total, get(row, k))
+            put(row, k, total)
+        return total
+
+    def total_up_to(other: int) -> Generic:
+        within = get(table, (other // _GROUP, other % _GROUP))
+        return combine(get(ends, other // _GROUP - 1), within) if other >= _GROUP else within
+
+    put(table, (thread // _GROUP, thread % _GROUP), value)
     barrier()
-    return totals
+    if thread * _GROUP < active:
+        put(ends, thread, scan(get(table, thread), min(active - thread * _GROUP, _GROUP)))
+    barrier()
+    if thread == 0:
+        scan(ends, (active - 1) // _GROUP)
+    barrier()
+    return total_up_to
+
+
+def sum_threads(threads: int, value: Generic) -> Generic:
+    """The sum of the integers of the threads before this one, and the sum of all."""
+    if threads == 1:
+        return type(value)(0), value
+    up_to = scan_threads(threads, threads, [value], lambda a, b: [a[0] + b[0]], [value.dtype])
+    return up_to(thread_index())[0] - value, up_to(threads - 1)[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from abreast.capture.intrinsics import barrier, block_index, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
-from abreast.library.blocks import get, produce_padded, put, scan_threads, stage
+from abreast.library.blocks import get, produce_padded, put, stage, sum_threads
 from abreast.library.elements import Source
 from abreast.library.tiling import Tiling
 
@@ -46,11 +46,9 @@ def compact_in_runs(
     cursor, end = _bounds(ends)
     elements = produce_padded(source, first, tiling.run)
     kept = [element[-1] & (first + k < source.size) for k, element in enumerate(elements)]
-    count = sum([np.int32(flag) for flag in kept])
-    (counts,) = scan_threads(threads, threads, [count], lambda a, b: [a[0] + b[0]], [np.int32])
+    rank, _ = sum_threads(threads, sum([np.int32(flag) for flag in kept]))
 
     staged = [shared_array(tiling.step, output.dtype) for output in outputs]
-    rank = counts[thread] - count
     for element, flag in zip(elements, kept, strict=True):
         if flag:
             put(staged, rank, element[:-1])
@@ -59,11 +57,6 @@ def compact_in_runs(
     for k in tuple(range(tiling.run)):
         if k * threads + thread < end - cursor:
             put(outputs, cursor + k * threads + thread, get(staged, k * threads + thread))
-
-
-def copy_element(column: Generic, position: int, output: Generic) -> None:
-    """So that the host can read one number without fetching its neighbours."""
-    output[0] = column[position]
 
 
 def _bounds(ends: Generic) -> tuple[int, int]:

@@ -37,15 +37,28 @@ def places(keys: Sequence[np.dtype[Any]], lines: int, bits: int) -> list[Place]:
     return [Place(word, shift) for word, width in words for shift in range(0, width, bits)]
 
 
-def digit(order: Order, key: Generic, item: Generic, place: Place, bits: int) -> Generic:
+def words_of(order: Order, key: Generic, item: Generic) -> Generic:
+    """The most significant first."""
     words: Generic = (item[order.width],) if order.by_line else ()
     for number in key(item[: order.width]):
         words = (*words, *_words(number, order.descending))
+    return words
+
+
+def digit(words: Generic, place: Place, bits: int) -> Generic:
     chosen = np.uint32(0) | words[0]
     for position, word in enumerate(words[1:], 1):
         chosen = select(place.word == position, word, chosen)
-    shift = type(chosen)(place.shift) & (8 * chosen.dtype.itemsize - 1)
-    return np.uint32(chosen >> shift) & (1 << bits) - 1
+    return shifted(chosen, place.shift) & (1 << bits) - 1
+
+
+def own_row(place: Place, digit: Generic) -> Generic:
+    return digit
+
+
+def shifted(word: Generic, shift: int) -> Generic:
+    """The 32 bits from `shift` up."""
+    return np.uint32(word >> (type(word)(shift) & 8 * word.dtype.itemsize - 1))
 
 
 def _words(x: Generic, descending: bool) -> Generic:

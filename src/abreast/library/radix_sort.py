@@ -11,14 +11,15 @@ import numpy as np
 from abreast.capture.intrinsics import atomic, barrier, block_index, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
 from abreast.library.binning import count_share
+from abreast.library.blocks import clear, get, sum_threads
+from abreast.library.counting_sort import Stretch, scatter, tally
 from abreast.library.elements import Source
-from abreast.library.ordering import Order, Place, digit
+from abreast.library.ordering import Order, words_of
 from abreast.library.tiling import Tiling
 
 WIDEST_STAGED = 20
 """Items of up to so many bytes wait in shared memory while their tile is sorted."""
 
-_GROUP = 16
 _BANKS = 32
 _ROWS = 8
 """Of counters, two to a word, for the 16 values of half a digit."""
@@ -28,8 +29,14 @@ _LOW_HALF = 0xFFFF
 class Pass(NamedTuple):
     """What the launches for one digit are given."""
 
+    order: Order
+    bits: int
+    digit: Generic
+    """digit(words, place, bits)."""
+    row: Generic
+    """row(place, digit) is that digit's row of the table. On a GPU it must be the digit itself."""
     key: Generic
-    place: Place
+    place: Generic
     share: int
     """How many items a block has. That is a whole number of the steps in which it counts them."""
     blocks: int
@@ -39,13 +46,16 @@ class Pass(NamedTuple):
     """A row for each digit, which has a number for each block and then one for them all."""
 
 
-def count_digits(tiling: Tiling, bits: int, order: Order, work: Pass) -> None:
-    def element(position: int, item: Generic) -> Generic:
-        return (digit(order, work.key, item, work.place, bits),)
-
-    digits, source = 1 << bits, Source(work.size, work.items, element)
-    counts = count_share(tiling, digits, work.share // tiling.step, source, digits)
-    for d in range(thread_index(), digits, tiling.threads):
+def count_digits(tiling: Tiling, work: Pass) -> None:
+    rows = 1 << work.bits
+    if tiling.lockstep:
+        counts = shared_array(rows, np.uint32)
+        clear(tiling.threads, counts, rows)
+        tally(tiling, _stretch(work), counts)
+    else:
+        source = Source(work.size, work.items, lambda position, item: (_digit(work, item),))
+        counts = count_share(tiling, rows, work.share // tiling.step, source, rows)
+    for d in range(thread_index(), rows, tiling.threads):
         work.table[d * (work.blocks + 1) + block_index()] = counts[d]
 
 
@@ -56,37 +66,24 @@ def total_rows(threads: int, blocks: int, table: Generic) -> None:
     subtotal = np.int64(0)
     for i in own:
         subtotal += table[i]
-    before, total = _sums(threads, subtotal)
+    before, total = sum_threads(threads, subtotal)
     for i in own:
         table[i], before = before, before + table[i]
     if thread_index() == 0:
         table[row + blocks] = total
 
 
-def move_in_turn(tiling: Tiling, bits: int, order: Order, work: Pass, outputs: Generic) -> None:
-    """For a block of one thread, whose caches gather the writes to each digit's run."""
-    cursors, before = shared_array(1 << bits, np.int64), np.int64(0)
-    for d in range(1 << bits):
+def move_in_turn(tiling: Tiling, work: Pass, outputs: Generic) -> None:
+    """For a CPU, whose caches gather the writes to each digit's run."""
+    cursors, before = shared_array(1 << work.bits, np.int64), np.int64(0)
+    for d in range(1 << work.bits):
         row = d * (work.blocks + 1)
         cursors[d] = before + work.table[row + block_index()]
         before += work.table[row + work.blocks]
-
-    def move(position: int) -> None:
-        item = [column[position] for column in work.items]
-        target = atomic("add", cursors, digit(order, work.key, item, work.place, bits), 1)
-        for output, number in zip(outputs, item, strict=True):
-            output[target] = number
-
-    start, stop = _share(work)
-    whole = stop - (stop - start) % tiling.run
-    for first in range(start, whole, tiling.run):
-        for k in tuple(range(tiling.run)):
-            move(first + k)
-    for position in range(whole, stop):
-        move(position)
+    scatter(tiling, _stretch(work), cursors, outputs)
 
 
-def move_by_tiles(tiling: Tiling, bits: int, order: Order, work: Pass, outputs: Generic) -> None:
+def move_by_tiles(tiling: Tiling, work: Pass, outputs: Generic) -> None:
     """For a block with a thread for each digit. It sorts a tile, so that neighbours write together.
 
     What it sorts are tags, which have an item's digit above its position in the tile.
@@ -99,11 +96,11 @@ def move_by_tiles(tiling: Tiling, bits: int, order: Order, work: Pass, outputs: 
 
     def read(base: int, length: int) -> None:
         """Past the end, the last item is read again and tagged so that it stays behind the rest."""
-        items = [[column[base + min(i, length - 1)] for column in work.items] for i in own]
+        items = [get(work.items, base + min(i, length - 1)) for i in own]
         for i, item in zip(own, items, strict=True):
             d = np.uint32(tiling.threads - 1)
             if i < length:
-                d = digit(order, work.key, item, work.place, bits)
+                d = _digit(work, item)
                 atomic("add", counts, d, 1)
             tags[i] = d << 16 | np.uint32(i)
             for column, number in zip(stage, item, strict=False):
@@ -115,7 +112,7 @@ def move_by_tiles(tiling: Tiling, bits: int, order: Order, work: Pass, outputs: 
             output[target] = stage[n][origin] if staged else work.items[n][base + int(origin)]
 
     row = thread * (work.blocks + 1)
-    cursor = _sums(tiling.threads, work.table[row + work.blocks])[0]
+    cursor = sum_threads(tiling.threads, work.table[row + work.blocks])[0]
     cursor += work.table[row + block_index()]
     start, stop = _share(work)
     for base in range(start, stop, tiling.step):
@@ -124,13 +121,23 @@ def move_by_tiles(tiling: Tiling, bits: int, order: Order, work: Pass, outputs: 
         barrier()
         read(base, length)
         barrier()
-        shifts[thread] = cursor - _sums(tiling.threads, counts[thread])[0]
+        shifts[thread] = cursor - sum_threads(tiling.threads, counts[thread])[0]
         cursor += counts[thread]
-        for shift in range(16, 16 + bits, 4):
+        for shift in range(16, 16 + work.bits, 4):
             _sort_tags(tiling, tags, np.uint32(shift) & 31)
         for i in own:
             if i < length:
                 write(base, i)
+
+
+def _digit(work: Pass, item: Generic) -> Generic:
+    return work.digit(words_of(work.order, work.key, item), work.place, work.bits)
+
+
+def _stretch(work: Pass) -> Stretch:
+    start, stop = _share(work)
+    digit, row = lambda item: _digit(work, item), lambda d: work.row(work.place, d)
+    return Stretch(work.items, start, stop, digit, row)
 
 
 def _share(work: Pass) -> Generic:
@@ -164,7 +171,7 @@ def _sort_tags(tiling: Tiling, tags: Generic, shift: Generic) -> None:
     barrier()
     first = _ROWS * thread + _ROWS * thread // _BANKS
     words = [counters[first + k] for k in range(_ROWS)]
-    before, total = _sums(tiling.threads, sum(words))
+    before, total = sum_threads(tiling.threads, sum(words))
     before += total << 16
     for k, word in enumerate(words):
         counters[first + k], before = before, before + word
@@ -172,27 +179,3 @@ def _sort_tags(tiling: Tiling, tags: Generic, shift: Generic) -> None:
     for tag in own:
         tags[take_turn(tag)] = tag
     barrier()
-
-
-def _sums(threads: int, value: Generic) -> Generic:
-    """The sum of the values of the threads before this one, and the sum of all.
-
-    The caller must pass a barrier before it comes back here.
-    """
-    if threads == 1:
-        return type(value)(0), value
-    group, member = thread_index() // _GROUP, thread_index() % _GROUP
-    rows = shared_array((threads // _GROUP, _GROUP + 1), value.dtype)
-    rows[group, member] = value
-    barrier()
-    if thread_index() < len(rows):
-        row, total = rows[thread_index()], type(value)(0)
-        for k, number in enumerate([row[k] for k in range(_GROUP)]):
-            row[k], total = total, total + number
-        row[_GROUP] = total
-    barrier()
-    before, total = rows[group, member], type(value)(0)
-    for other in tuple(range(len(rows))):
-        before += rows[other, _GROUP] if other < group else 0
-        total += rows[other, _GROUP]
-    return before, total

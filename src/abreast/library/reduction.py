@@ -15,6 +15,7 @@ from abreast.capture.intrinsics import (
     thread_index,
 )
 from abreast.capture.prelude.generic import Generic
+from abreast.library.blocks import get, put
 from abreast.library.elements import Source, produce
 from abreast.library.tiling import Tiling
 
@@ -40,28 +41,27 @@ def reduce_elements(
         return produce(source, position, 1)[0]
 
     def resumed(position: int) -> Generic:
-        return [partial[position] for partial in partials]
+        return get(partials, position)
 
     def branch(offset: int) -> Generic:
         """The total of one thread's run. Past the end there is none, and any value will do."""
         first = start + offset
         if not resuming and first <= count - tiling.run:
-            return _whole_branch(produce(source, first, tiling.run), combine)
+            return whole_branch(produce(source, first, tiling.run), combine)
         if first >= count:
             return initial
         if tiling.run == 1 or resuming:
-            return _partial_branch(resumed, combine, first, count, tiling.run)
-        return _partial_branch(produced, combine, first, count, tiling.run)
+            return partial_branch(resumed, combine, first, count, tiling.run)
+        return partial_branch(produced, combine, first, count, tiling.run)
 
-    total = _reduce_share(tiling, share, branch, combine, [output.dtype for output in outputs])
+    total = reduce_share(tiling, share, branch, combine, [output.dtype for output in outputs])
     if thread_index() == 0:
         if share == count:
             total = combine(initial, total)
-        for output, part in zip(outputs, total, strict=True):
-            output[block_index()] = part
+        put(outputs, block_index(), total)
 
 
-def _reduce_share(
+def reduce_share(
     tiling: Tiling, share: int, branch: Generic, combine: Generic, dtypes: Generic
 ) -> Generic:
     """Leave the total of a block's share with its first thread.
@@ -73,8 +73,7 @@ def _reduce_share(
     rows = [shared_array((tiling.levels + 1, 2 * threads), dtype) for dtype in dtypes]
 
     def post(level: int, step: int, value: Generic) -> None:
-        for row, part in zip(rows, value, strict=True):
-            row[min(level, tiling.levels), (step >> level & 1) * threads + thread] = part
+        put(rows, (min(level, tiling.levels), (step >> level & 1) * threads + thread), value)
 
     def neighbours(level: int) -> Generic:
         barrier()
@@ -108,14 +107,15 @@ def _reduce_share(
     return value
 
 
-def _whole_branch(values: Generic, combine: Generic) -> Generic:
+def whole_branch(values: Generic, combine: Generic) -> Generic:
+    """The total of a power of two of values, in the order of the tree."""
     for _ in tuple(range(len(values).bit_length() - 1)):
         values = [combine(a, b) for a, b in zip(values[::2], values[1::2], strict=True)]
     return values[0]
 
 
-def _partial_branch(read: Generic, combine: Generic, first: int, count: int, run: int) -> Generic:
-    """As `_whole_branch`, where the elements may end inside the run."""
+def partial_branch(read: Generic, combine: Generic, first: int, count: int, run: int) -> Generic:
+    """As `whole_branch`, where the elements may end inside the run."""
 
     def doubled(half: Generic, length: int) -> Generic:
         def both(i: int) -> Generic:

@@ -45,10 +45,10 @@ def scan_in_runs(
             total = combine(total, element)
         totals = [*totals, total]
 
-    active = (source.size - start - 1) // run + 1
+    active = min((source.size - start - 1) // run + 1, tiling.threads)
     dtypes = [output.dtype for output in outputs]
-    scanned = scan_threads(tiling.threads, active, total, combine, dtypes)
-    before = get(scanned, max(thread - 1, 0))
+    total_up_to = scan_threads(tiling.threads, active, total, combine, dtypes)
+    before = total_up_to(max(min(thread, active) - 1, 0))
 
     def finished(k: int) -> Generic:
         return combine(before, totals[k]) if thread > 0 else totals[k]
@@ -62,3 +62,8 @@ def scan_in_runs(
         for k in tuple(range(run - 1)):
             if k < left:
                 put(outputs, first + k, finished(k))
+
+
+def copy_element(column: Generic, position: int, output: Generic) -> None:
+    """So that the host can read a scan's last total without fetching the others."""
+    output[0] = column[position]

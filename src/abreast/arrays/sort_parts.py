@@ -1,0 +1,87 @@
+"""Launching a CPU's sort by parts. A sample of the words says where to split."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from abreast import config
+from abreast.arrays.kernels import Column, Function, columns, compile_pattern
+from abreast.arrays.sort_passes import LANES, Digits, Items, Sorting, one_pass
+from abreast.backends.device import HostArray
+from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.capture.values import INT64, DType
+from abreast.library import part_sort
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Argument, Launcher
+
+_PART = np.dtype(np.uint16)
+_FEWEST_ITEMS = 2**20
+_PART_BITS, _BIN_BITS = 9, 16
+_SAMPLE = 16 << _PART_BITS
+_BLOCKS_PER_CORE = 4
+_LARGEST_PART = 2**32 - 1
+"""A block counts in 32 bits."""
+
+
+def suits(sorting: Sorting, size: int) -> bool:
+    """It needs a key of one word. A narrow one takes too few passes for any to be spared."""
+    key, *others = sorting.key.dtypes
+    one_word = not others and key.kind != "c" and not sorting.order.by_line
+    on_cpu = sorting.device.vector_bytes > 0
+    return on_cpu and one_word and key.itemsize >= 4 and size >= _FEWEST_ITEMS
+
+
+def into_parts(
+    sorting: Sorting, captured: Sequence[Argument], items: Items
+) -> tuple[Items, HostArray]:
+    """Return the items part by part, and how many each part has."""
+    word = np.dtype(f"u{sorting.key.dtypes[0].itemsize}")
+    sample = Buffer.empty(_SAMPLE, word, sorting.device)
+    _sampling(sorting, word).launch(_SAMPLE, [*captured, items[0].size // _SAMPLE, *items, sample])
+    words = np.sort(sample.host())
+    low, high = int(words[0]), int(words[-1])
+    shift, each = max((high - low).bit_length() - _BIN_BITS, 0), _SAMPLE >> _PART_BITS
+    first_bins = ((words[each::each] - low) >> shift).astype(INT64)
+    parts = np.bincount(first_bins, minlength=1 << _BIN_BITS).cumsum(dtype=_PART)
+
+    ends = NumberSpec(word), NumberSpec(word)
+    split = TupleSpec((*ends, IndexSpec(), Column(_PART)), part_sort.Split)
+    digits = Digits(_PART_BITS, part_sort.bin_of, part_sort.part_of, split)
+    given: list[Argument] = [*captured, low, high, shift, Buffer.holding(parts)]
+    moved, table = one_pass(sorting, digits, given, items)
+    return moved, table.host().reshape(1 << _PART_BITS, -1)[:, -1]
+
+
+def are_even(sizes: HostArray) -> bool:
+    """Whether all the cores would have work, with no more spare room than the items take."""
+    return int(sizes.max()) <= min(int(sizes.sum()) // _blocks(), _LARGEST_PART)
+
+
+def sort_each(
+    sorting: Sorting, captured: Sequence[Argument], items: Items, sizes: HostArray
+) -> None:
+    starts, blocks, room = np.append(0, sizes.cumsum()), _blocks(), int(sizes.max())
+    firsts = starts.searchsorted(np.arange(blocks + 1) * items[0].size // blocks).astype(INT64)
+    spare = [Buffer.empty(blocks * room, dtype, sorting.device) for dtype in sorting.dtypes]
+    args: list[Argument] = [*captured, Buffer.holding(firsts), Buffer.holding(starts), room]
+    _sorting_parts(sorting).launch(blocks, [*args, *items, *spare])
+
+
+def _blocks() -> int:
+    return min(_BLOCKS_PER_CORE * config.THREADS.get(), 1 << _PART_BITS - 3)
+
+
+@functools.lru_cache(maxsize=256)
+def _sampling(sorting: Sorting, word: DType) -> Launcher:
+    args = KnownSpec(sorting.order), Function(sorting.key), IndexSpec(), columns(sorting.dtypes)
+    return compile_pattern(part_sort.sample_words, [*args, Column(word)], 1, sorting.device)
+
+
+@functools.lru_cache(maxsize=256)
+def _sorting_parts(sorting: Sorting) -> Launcher:
+    args: list[Spec] = [KnownSpec(LANES), KnownSpec(sorting.order), Function(sorting.key)]
+    args += [Column(INT64), Column(INT64), IndexSpec(), *[columns(sorting.dtypes)] * 2]
+    return compile_pattern(part_sort.sort_parts, args, LANES.threads, sorting.device)

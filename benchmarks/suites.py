@@ -11,6 +11,7 @@ from benchmarks import contestants, timing, workloads
 from benchmarks.options import Options
 from benchmarks.results import OURS, Check, Race, Section, summarise
 from benchmarks.startup import StartupSuite
+from benchmarks.switching import SwitchingSuite
 from benchmarks.workloads import Workload
 
 
@@ -133,4 +134,4 @@ GPU = Suite(
     rounds=31,
 )
 
-SUITES = {suite.name: suite for suite in (CPU, StartupSuite(), GPU)}
+SUITES = {suite.name: suite for suite in (CPU, StartupSuite(), SwitchingSuite(), GPU)}

@@ -28,6 +28,7 @@ class Drained(NamedTuple):
 def drain(device: Device) -> Drained:
     """Move every live array to the host, and hand the pool's idle memory back to the driver."""
     pool = pools.pool_of(device)
+    gc.collect()
     moved = _vacate(device)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:

@@ -98,6 +98,7 @@ def _c_type(given: Any) -> Any:
         return given
     if isinstance(given, np.dtype) or (isinstance(given, type) and issubclass(given, np.generic)):
         with contextlib.suppress(NotImplementedError, TypeError):
-            return np.ctypeslib.as_ctypes_type(np.dtype(given))
+            dtype: Any = np.dtype(given)
+            return np.ctypeslib.as_ctypes_type(dtype)
     remedy = 'Give a type of ctypes or NumPy, or a name such as "double", "int32" or "float*".'
     raise ConfigError(f"{given!r} is not a C type", remedy=remedy)

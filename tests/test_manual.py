@@ -25,5 +25,6 @@ def test_a_block_runs(block, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.S)
+    targets = re.findall(r"\]\(([^)#:]+)[)#]", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []

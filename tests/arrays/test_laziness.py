@@ -165,3 +165,14 @@ def test_an_array_behaves_as_python_expects(device):
     for twin in (pickle.loads(pickle.dumps(matrix)), copy.deepcopy(matrix)):
         assert twin.tolist() == matrix.tolist()
     assert_same_bits(ab.asarray(matrix, np.float32), np.array([[1, 2], [3, 4]], np.float32))
+
+
+def test_in_place_operators_write_to_their_left_operand(device):
+    data, x = np.ones(3, np.float32), ab.asarray([1.0, 2.0, 3.0])
+    same_data, same_x, before = data, x, x * 1
+    data += x
+    x **= 2
+    assert (same_data.tolist(), same_x.tolist()) == ([2, 3, 4], [1, 4, 9])
+    assert before.tolist() == [1, 2, 3] and isinstance(data * x, ab.Array)
+    with pytest.raises(TypeError, match="cannot hold a result of complex128"):
+        x += 1j

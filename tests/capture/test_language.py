@@ -1,5 +1,6 @@
 """Each construct of the language means on a device what it means in Python."""
 
+import collections
 import functools
 import math
 import operator
@@ -277,3 +278,82 @@ def test_hashes_wrap_in_typed_integers(device):
         return x ^ (x >> 31), x > 2**63, x < 2**70, x > -1
 
     agrees(mix, INTS.astype(np.uint64))
+
+
+MASK, PRIME, MERSENNE = 2**64 - 1, 0x100000001B3, 2**61 - 1
+
+
+def fnv(n):
+    h = 0xCBF29CE484222325
+    for shift in range(0, 32, 8):
+        h ^= n >> shift & 255
+        h *= PRIME
+        h &= MASK
+    return h >> 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        fnv,
+        lambda n: (n * 6364136223846793005 + 1442695040888963407) % 2**64 // 2,
+        lambda n: (n * n * n - 7 * n) % MERSENNE,
+        lambda n: (n << 40 ^ n * PRIME) & 0xFFFFFFFF,
+    ],
+)
+def test_python_ints_may_pass_64_bits_on_their_way_to_a_mask_or_modulus(device, function):
+    numbers = [0, 1, -5, 5_000_000_000, 2**63 - 1, -(2**63)]
+    assert ab.fromiter(function(n) for n in numbers).tolist() == [*map(function, numbers)]
+
+
+def test_lists_are_not_tuples_and_comprehensions_lose_no_error(device):
+    def changes_a_list(x):
+        a = b = [x]
+        a += [x]
+        return len(b)
+
+    matrix = np.eye(3)
+    for function in (changes_a_list, lambda x: matrix[[0, x]], lambda x: [x] == (x,)):
+        with pytest.raises(ab.UnsupportedError):
+            ab.map(function, [1])
+    with pytest.raises(ZeroDivisionError):
+        ab.tabulate(lambda n: any([1 // (3 - i) + 1 for i in range(n)]), 6).numpy()
+
+
+def test_a_variable_that_narrows_in_a_loop_rounds_as_in_python(device):
+    def function(x):
+        total = np.float64(0.1)
+        for _ in range(int(x)):
+            total = np.float32(total * 0.3)
+        return np.float64(total)
+
+    agrees(function, np.arange(6))
+
+
+def test_tuples_in_a_list_keep_their_fields_and_types(device):
+    pair = collections.namedtuple("pair", "count weight")
+    pairs = [pair(2**60 + 1, 0.5), pair(3, 2.0)]
+    counts, weights = ab.fromiter((p.count, p.weight * len(p)) for p in pairs)
+    assert (counts.tolist(), weights.tolist()) == ([2**60 + 1, 3], [1, 4])
+
+
+def test_objects_are_taken_for_what_they_are(device):
+    class Layer:
+        def __init__(self, gain, inner=None):
+            self.gain, self.inner = gain, inner
+
+        def __call__(self, x):
+            return self.gain * (x if self.inner is None else self.inner(x))
+
+    class Vector(collections.namedtuple("Vector", "x y")):
+        def __add__(self, other):
+            return Vector(self.x + other.x, self.y + other.y)
+
+    layer, table = Layer(2, Layer(3)), b"ab"
+    agrees(lambda x: layer(x) + layer.gain + isinstance(table, (list, (str, bytes))), np.arange(3))
+    for function in (
+        lambda x: (Vector(x, x) + Vector(1, 2))[1],
+        lambda x: layer.gain + (layer == "a"),
+    ):
+        with pytest.raises(ab.UnsupportedError):
+            ab.map(function, [1])

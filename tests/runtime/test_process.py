@@ -94,13 +94,13 @@ def test_a_forked_child_is_told_that_it_has_no_gpu(name):
         import os, sys, abreast as ab
         with ab.on(sys.argv[1]):
             ab.evaluate(x := ab.map(abs, [-1]))
-        if os.fork() == 0:
+        if (pid := os.fork()) == 0:
             try:
                 x.numpy()
             except ab.DeviceError as error:
                 print(error.cause, ab.map(abs, [-2]).item(), flush=True)
             os._exit(0)
-        os.wait()
+        os.waitpid(pid, 0)
     """
     assert python(script, name).stdout.endswith("forked after it started 2\n")
 

@@ -11,12 +11,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from abreast.arrays import execution
-from abreast.arrays.graph import Elementwise, Handle, Node, Output, holding, share
+from abreast.arrays.graph import Elementwise, Handle, Node, Output, Ready, holding, share
 from abreast.arrays.recording import Recording
+from abreast.arrays.structures import spec_of
 from abreast.backends.device import HostArray
+from abreast.capture.operators import OPERATORS
 from abreast.capture.specs import Spec, TupleSpec
-from abreast.capture.values import Record, Value
-from abreast.errors import ConfigError, public
+from abreast.errors import ConfigError, DTypeError, ShapeError, public
 
 
 def _references_to_a_temporary() -> int:
@@ -50,8 +51,41 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
     return method
 
 
-def _both_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _operator(function), _operator(function, reflected=True)
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Array, other: object) -> Any:
+        if (result := function(self, other)) is NotImplemented:
+            return NotImplemented
+        with Recording() as recording:
+            _overwrite(recording, self, result)
+        return self
+
+    return method
+
+
+def _three_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
+    return _operator(function), _operator(function, reflected=True), _in_place(function)
+
+
+def _overwrite(recording: Recording, array: Array, result: Array) -> None:
+    """What was computed from the array so far keeps its old elements."""
+    if array.read_only:
+        raise ConfigError("this part of an array is read-only", remedy="Write `a = a + b`.")
+    if result.shape != array.shape:
+        cause = f"an array of shape {array.shape} cannot hold a result of shape {result.shape}"
+        raise ShapeError(cause, remedy="Write `a = a + b`.")
+    if not np.can_cast(result.dtype, array.dtype, "same_kind"):
+        cause = f"an array of {array.dtype} cannot hold a result of {result.dtype}"
+        raise DTypeError(cause, remedy="Write `a = a + b`.")
+    state = array._output.node.state
+    if isinstance(state, Ready) and (buffer := state.buffers[array._output.position]).volatile:
+        np.copyto(buffer.host(), result._elements().reshape(-1))
+    elif result.dtype == array.dtype:
+        array._output = share(result)
+    else:
+        array._output = Output(recording.map(array.dtype.type, [result]))
+
+
+_OPERATOR_UFUNCS = {op.ufunc: op.python for op in OPERATORS.values()}
 
 
 class Array(Handle):
@@ -64,25 +98,31 @@ class Array(Handle):
     read_only = False
     """Whether a kernel is kept from writing to it."""
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
-    __array_priority__ = 100
 
     __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
     __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
     __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
     __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
     __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
-    __add__, __radd__ = _both_ways(operator.add)
-    __sub__, __rsub__ = _both_ways(operator.sub)
-    __mul__, __rmul__ = _both_ways(operator.mul)
-    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
-    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
-    __mod__, __rmod__ = _both_ways(operator.mod)
-    __pow__, __rpow__ = _both_ways(operator.pow)
-    __lshift__, __rlshift__ = _both_ways(operator.lshift)
-    __rshift__, __rrshift__ = _both_ways(operator.rshift)
-    __and__, __rand__ = _both_ways(operator.and_)
-    __or__, __ror__ = _both_ways(operator.or_)
-    __xor__, __rxor__ = _both_ways(operator.xor)
+    __add__, __radd__, __iadd__ = _three_ways(operator.add)
+    __sub__, __rsub__, __isub__ = _three_ways(operator.sub)
+    __mul__, __rmul__, __imul__ = _three_ways(operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _three_ways(operator.truediv)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _three_ways(operator.floordiv)
+    __mod__, __rmod__, __imod__ = _three_ways(operator.mod)
+    __rpow__, __ipow__ = _three_ways(operator.pow)[1:]
+    __lshift__, __rlshift__, __ilshift__ = _three_ways(operator.lshift)
+    __rshift__, __rrshift__, __irshift__ = _three_ways(operator.rshift)
+    __and__, __rand__, __iand__ = _three_ways(operator.and_)
+    __or__, __ror__, __ior__ = _three_ways(operator.or_)
+    __xor__, __rxor__, __ixor__ = _three_ways(operator.xor)
+
+    def __pow__(self, exponent: Any) -> Any:
+        """NumPy squares exactly, and takes the square root for a half."""
+        shortcut = type(exponent) in (int, float) and self.dtype.kind in "fc"
+        if shortcut and exponent in (2, 0.5):
+            return _operator(np.square if exponent == 2 else np.sqrt)(self)
+        return _operator(operator.pow)(self, exponent)
 
     @property
     def ndim(self) -> int:
@@ -109,6 +149,20 @@ class Array(Handle):
         view = np.lib.stride_tricks.as_strided(self._elements(), writeable=False)
         return np.asarray(view, dtype, copy=copy)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """An operator stays lazy. NumPy does the rest, and cannot write to one of these arrays."""
+        function = _OPERATOR_UFUNCS.get(ufunc)
+        if function and method == "__call__" and not options:
+            with Recording() as recording:
+                return finished(recording, recording.map(function, inputs))
+
+        def plain(given: Any) -> Any:
+            if isinstance(given, tuple):
+                return tuple(map(plain, given))
+            return np.asarray(given) if isinstance(given, Array) else given
+
+        return getattr(ufunc, method)(*plain(inputs), **{k: plain(v) for k, v in options.items()})
+
     def _elements(self) -> HostArray:
         return execution.read(self._output).host().reshape(self.shape)
 
@@ -131,6 +185,10 @@ class Array(Handle):
 
     def __complex__(self) -> complex:
         return complex(self._elements())
+
+    def __round__(self, ndigits: Any = None) -> Any:
+        element: Any = self._elements()[()]
+        return round(element, ndigits)
 
     def __index__(self) -> int:
         return operator.index(self._elements())
@@ -197,21 +255,14 @@ def finished(recording: Recording, node: Node) -> Any:
     recording.settle(node)
     if not isinstance(structure, tuple):
         return Array(Output(node))
-    return _arranged(structure, (Array(Output(node, i)) for i in range(len(node.dtypes))))
+    return arranged(spec_of(structure), (Output(node, i) for i in range(len(node.dtypes))))
 
 
-def assembled(element: Spec, outputs: Iterator[Output]) -> Any:
-    """The inverse of `Recording.columns`."""
-    if isinstance(element, TupleSpec):
-        return tuple([assembled(item, outputs) for item in element.items])
-    return Array(next(outputs))
-
-
-def _arranged(structure: Value, arrays: Iterator[Array]) -> Any:
-    if not isinstance(structure, tuple):
-        return next(arrays)
-    items = [_arranged(item, arrays) for item in structure]
-    return structure.kind(*items) if isinstance(structure, Record) else tuple(items)
+def arranged(element: Spec, outputs: Iterator[Output]) -> Any:
+    """Arrays in the tuples that one element has: the inverse of `Recording.columns`."""
+    if not isinstance(element, TupleSpec):
+        return Array(next(outputs))
+    return getattr(element.record, "_make", tuple)([arranged(x, outputs) for x in element.items])
 
 
 @public

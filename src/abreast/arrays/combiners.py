@@ -51,11 +51,16 @@ def _dtypes(numbers: Leaves) -> tuple[DType, ...]:
 
 def _joined(a: NumberSpec, b: NumberSpec) -> NumberSpec:
     """Python numbers stay what they are among themselves, so that their integers never wrap."""
+    if a.dtype.names or b.dtype.names:
+        if a.dtype != b.dtype:
+            cause = f"{a.dtype} and {b.dtype} cannot be combined"
+            raise TypingError(cause, remedy="Start from, and return, a record like the elements.")
+        return a
     return NumberSpec(np.promote_types(a.dtype, b.dtype), a.weak and b.weak)
 
 
 def _holding(number: NumberSpec, first: NumberSpec) -> NumberSpec:
     """A Python number needs room only for its kind, as in NumPy."""
-    if not first.weak:
+    if not first.weak or number.dtype.names:
         return _joined(number, first)
     return number._replace(dtype=np.result_type(number.dtype, PYTHON_TYPES[first.dtype.kind]()))

@@ -14,13 +14,13 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from abreast.arrays import execution, intake
-from abreast.arrays.array import Array, ArrayIterator
+from abreast.arrays.array import Array, ArrayIterator, arranged
 from abreast.arrays.graph import Collective, Elementwise, Output, Shape
 from abreast.arrays.prefixes import addition, grand_total, scan_job
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.selection import selected
-from abreast.arrays.structures import arranged, spec_of
-from abreast.capture.generators import Goal, OpenGenerator
+from abreast.arrays.structures import spec_of
+from abreast.capture.generators import Comprehension, Converted, Goal, OpenGenerator
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec, KnownSpec, PartialSpec
 from abreast.capture.tracing import trace_call
@@ -50,33 +50,32 @@ def record(
     recording: Recording, generator: types.GeneratorType[Any, Any, Any], dtype: DType | None
 ) -> Columns:
     opened = OpenGenerator(generator, {ArrayIterator: _remaining})
-    clauses = _Clauses(recording, opened)
-    for clause, (length, filtered) in enumerate(zip(opened.lengths, opened.filtered, strict=True)):
-        if length is None:
-            clauses.extend_ragged(Goal("length", clause))
-        else:
-            clauses.extend(length)
-        if filtered:
-            clauses.keep(Goal("test", clause))
     generator.close()
-    return clauses.compute(Goal("element", dtype=dtype))
+    return Clauses(recording, opened).compute(Goal("element", encoder=Converted(dtype)))
 
 
 def _remaining(iterator: ArrayIterator) -> Array:
     return iterator.array[iterator.position :] if iterator.position else iterator.array
 
 
-class _Clauses:
+class Clauses:
     """Where each element stands in the clauses so far: a rectangle, or a list for each clause."""
 
-    def __init__(self, recording: Recording, opened: OpenGenerator) -> None:
+    def __init__(self, recording: Recording, opened: Comprehension) -> None:
         self._recording, self._opened = recording, opened
         self._space: Shape = ()
         self._lists: Columns | None = None
+        for clause, length in enumerate(opened.lengths):
+            if length is None:
+                self.extend_ragged(Goal("length", clause))
+            else:
+                self.extend(length)
+            if opened.filtered[clause]:
+                self.keep(Goal("test", clause))
 
     def compute(self, goal: Goal) -> Columns:
         lists = self._lists.outputs if self._lists else ()
-        traced = trace_call(self._opened.spec(goal), (IndexSpec(),) * len(lists or self._space))
+        traced = self._opened.trace(goal, len(lists or self._space))
         call = self._recording.call(traced, self._opened.reflector)
         return self._record(Elementwise(call, lists, () if lists else self._space), self._space)
 

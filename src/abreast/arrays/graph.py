@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from abreast.backends.device import Device, HostArray
 from abreast.capture.reflection import DeviceArray
+from abreast.capture.tables import words_in
 from abreast.capture.tracing import Traced
 from abreast.capture.values import DType
 from abreast.runtime.buffers import Buffer
@@ -35,9 +36,8 @@ class Scalar(NamedTuple):
     parts: tuple[Real, ...]
 
     @staticmethod
-    def of(value: complex, dtype: DType) -> Scalar:
-        number = dtype.type(value).item()
-        return Scalar(dtype, (number.real, number.imag) if dtype.kind == "c" else (number,))
+    def of(value: Any, dtype: DType) -> Scalar:
+        return Scalar(dtype, tuple(words_in(value, dtype)))
 
 
 class Call(NamedTuple):
@@ -104,7 +104,7 @@ class Node:
         self.state: Recipe | Ready | Failed = state
         """Replaced in one step, so threads that run a node at the same time both succeed."""
         self.weight = 0
-        """How many recipes have yet to run for this one, itself included."""
+        """How much code has yet to run for this one, its own included."""
         self.shared = False
         """Whether anything but its own `Array` has been given it."""
         self.fused = False

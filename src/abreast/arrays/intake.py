@@ -9,7 +9,7 @@ import numpy as np
 
 from abreast.backends.device import HostArray
 from abreast.capture.tables import is_masked
-from abreast.capture.values import PARTS, DType
+from abreast.capture.values import MAX_RECORD_BYTES, PARTS, DType, is_element
 from abreast.errors import DTypeError, ShapeError
 from abreast.runtime import pools
 
@@ -23,11 +23,14 @@ def device_dtype(given: Any) -> DType:
     except (TypeError, ValueError):
         raise DTypeError(f"{given!r} is not a dtype", remedy=f"Use {_SUPPORTED}.") from None
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
-    if native not in _CANONICAL:
-        raise DTypeError(
-            f"devices cannot hold dtype {dtype}", remedy=f"Convert the data to {_SUPPORTED}."
+    if native in _CANONICAL:
+        return _CANONICAL[native]
+    if not is_element(native):
+        remedy = (
+            f"Convert the data to {_SUPPORTED}, or to records of up to {MAX_RECORD_BYTES} bytes."
         )
-    return _CANONICAL[native]
+        raise DTypeError(f"devices cannot hold dtype {dtype}", remedy=remedy)
+    return native
 
 
 def as_numpy(data: object, dtype: DType | None = None) -> HostArray:

@@ -58,9 +58,9 @@ def work_of(plan: Plan) -> Work:
 
 
 def itemsizes(plan: Plan, dtypes: DTypes) -> list[int]:
-    """Of the arrays that a kernel goes through from end to end."""
+    """Of the arrays that a kernel goes through from end to end, rounded up to powers of two."""
     read = (step.dtype for step in plan.steps if isinstance(step, Read))
-    return [dtype.itemsize for dtype in (*dtypes, *read)]
+    return [1 << (dtype.itemsize - 1).bit_length() for dtype in (*dtypes, *read)]
 
 
 def store(job: Job) -> tuple[Buffer, ...]:

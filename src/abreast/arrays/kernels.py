@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from abreast.arrays.fusion import Broadcast, Compute, Given, Plan, Read, Step
 from abreast.backends.device import Device
-from abreast.capture import numbers, sequences
+from abreast.capture import numbers, views
 from abreast.capture.specs import FunctionTracer, Spec, TupleSpec
 from abreast.capture.tracing import Traced, trace
 from abreast.capture.values import DType, Known, Native, Record, Value, python_number
@@ -44,7 +44,7 @@ class Column(NamedTuple):
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         buffer, length = tracer.buffer(self.dtype, name), ir.Const(MAX_SIZE, I64)
-        return replace(sequences.contiguous(tracer, buffer, self.dtype, [length]), writable=True)
+        return replace(views.contiguous(tracer, buffer, self.dtype, [length]), writable=True)
 
 
 def columns(dtypes: Sequence[DType]) -> Spec:
@@ -96,11 +96,11 @@ class _Producer:
                 return lambda indices, items, earlier: [number]
             case Broadcast(dtype, axes):
                 shape = [self._space[axis] for axis in axes]
-                view = sequences.contiguous(tracer, tracer.buffer(dtype, "in"), dtype, shape)
+                view = views.contiguous(tracer, tracer.buffer(dtype, "in"), dtype, shape)
 
                 def read(indices: Values, items: Values, earlier: list[Values]) -> Values:
                     at = [numbers.number(tracer, indices[axis]).value for axis in axes]
-                    return [sequences.read(tracer, sequences.locate(tracer, view, at))]
+                    return [views.read(tracer, views.locate(tracer, view, at))]
 
                 return read
         return functools.partial(self._compute, step, Function(step.traced).declare(tracer))
@@ -122,7 +122,7 @@ class _Producer:
             for step in self._steps:
                 results.append(step(indices, items, results))
             outputs = zip(plan.outputs, dtypes, strict=True)
-            return tuple(numbers.convert(tracer, results[s][i], dtype) for (s, i), dtype in outputs)
+            return tuple(views.convert(tracer, results[s][i], dtype) for (s, i), dtype in outputs)
 
         if not self._space:
             return at(())

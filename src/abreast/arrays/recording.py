@@ -41,12 +41,13 @@ _MAX_SNAPSHOT = 2**18
 """Up to so many bytes are copied to keep a result lazy. Beyond, it is cheaper to run at once."""
 _MAX_WEIGHT = 32
 """So that a long Python loop becomes neither one huge kernel nor a deep recursion."""
+_SIZE_PER_WEIGHT = 24
 
 
 class Columns(NamedTuple):
     outputs: tuple[Output, ...]
     element: Spec
-    """What a function sees of one position: a number, or a tuple or record of them."""
+    """What a function sees of one position: an element, or a tuple of them."""
     shape: Shape
 
 
@@ -108,9 +109,10 @@ class Recording:
             raise OutOfMemoryError(cause, remedy="Keep it to 2**56 elements.")
         needed = recipe.operands + recipe.call.captured if recipe.call else recipe.operands
         inputs = {x.node for x in needed if isinstance(x, Output)}
-        node.weight = 1 + sum([other.weight for other in inputs])
+        own = 1 + recipe.call.traced.work.size // _SIZE_PER_WEIGHT if recipe.call else 1
+        node.weight = own + sum([other.weight for other in inputs])
         if node.weight > _MAX_WEIGHT:
-            node.weight = 1
+            node.weight = own
             for other in inputs:
                 execution.run(other)
         return node
@@ -156,7 +158,7 @@ def _is_number(data: object) -> bool:
 
 def _scalar(number: Any) -> Scalar:
     if isinstance(number, np.generic):
-        return Scalar.of(number.item(), intake.device_dtype(number.dtype))
+        return Scalar.of(number, intake.device_dtype(number.dtype))
     if type(number) is not int or I64.min <= number <= I64.max:
         return Scalar.of(number, WEAK_DTYPES[type(number)])
     if not 0 <= number <= U64.max:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays import intake, jobs, operands, shares
-from abreast.arrays.array import Array
+from abreast.arrays.array import Array, arranged
 from abreast.arrays.axes import checked_axis, reduce_axis
 from abreast.arrays.combiners import combiner
 from abreast.arrays.fusion import Plan
 from abreast.arrays.graph import Collective, Output, Real, Scalar, Shape, holding
 from abreast.arrays.recording import Recording
-from abreast.arrays.structures import arranged, leaves
+from abreast.arrays.structures import leaves
 from abreast.backends.device import Device
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reflector
@@ -82,8 +82,8 @@ def _numbers(initial: Any) -> list[Any]:
     if type(initial) in WEAK_DTYPES:
         return [initial]
     number = intake.as_numpy(initial)
-    if number.shape or number.dtype.kind not in "biufc":
-        remedy = "Give a number, or a tuple of them."
+    if number.shape or number.dtype.kind not in "biufcV":
+        remedy = "Give a number or a record, or a tuple of them."
         raise TypingError(f"`initial` cannot be {initial!r}", remedy=remedy)
     return [number.astype(intake.device_dtype(number.dtype))[()]]
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from abreast.arrays import operands
-from abreast.arrays.array import Array
+from abreast.arrays.array import Array, arranged
 from abreast.arrays.combiners import combiner
 from abreast.arrays.graph import Collective, Output
 from abreast.arrays.prefixes import scan_job
 from abreast.arrays.recording import Recording
-from abreast.arrays.structures import arranged, leaves
+from abreast.arrays.structures import leaves
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import NumberSpec
 from abreast.errors import ShapeError

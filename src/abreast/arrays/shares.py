@@ -11,7 +11,7 @@ from abreast.arrays.kernels import Elements, Function, columns, compile_pattern
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced
-from abreast.capture.values import BOOL_, PARTS, DType
+from abreast.capture.values import BOOL_, DType, words_of
 from abreast.ir.analyses.work import Work
 from abreast.library.reduction import reduce_elements
 from abreast.library.tiling import Tiling, tile
@@ -63,7 +63,7 @@ def totals(job: jobs.Job, combine: Traced, tiling: Tiling, steps: int) -> tuple[
     """The reduction of each block's share. That of a lone block starts from zero."""
     blocks = -(-job.size // (steps * tiling.step))
     outputs = job.empty(blocks, combine.dtypes)
-    zeros = [False for dtype in combine.dtypes for _ in PARTS[dtype]]
+    zeros = [False for dtype in combine.dtypes for _ in words_of(dtype)]
     args: list[Argument] = [steps, job.size, *job.arguments, *job.captured, *zeros, False]
     reducer(job.plan, combine, tiling, job.device).launch(blocks, [*args, *outputs, *outputs])
     return outputs

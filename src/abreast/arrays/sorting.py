@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays import jobs, operands, shares, sort_parts
-from abreast.arrays.array import Array
+from abreast.arrays.array import Array, arranged
 from abreast.arrays.axes import checked_axis
 from abreast.arrays.fusion import Read
 from abreast.arrays.graph import Collective, Output, Shape
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.sort_passes import Digits, Items, Sorting, one_pass
-from abreast.arrays.structures import arranged
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec, TupleSpec
 from abreast.capture.tracing import Traced, trace_call

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.ir.nodes import Kernel
+from abreast.ir.ops import Op
 from abreast.ir.printer import show
 
 HostArray = np.ndarray[Any, Any]
@@ -124,6 +125,8 @@ class Device(ABC):
     """Whether it is the CPU under another name, so that sending work there gains nothing."""
     lacks: tuple[str, ...] = ()
     """What some kernels need and it does not have, such as "float64". It refuses to build those."""
+    host_ops: frozenset[Op] = frozenset()
+    """Those of `ops.HOST_MATH` that it has."""
     toolchain: str | None = None
     """Compiler, flags and hardware: all that a binary depends on. None if it has no binaries."""
 

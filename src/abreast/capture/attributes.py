@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
-from abreast.capture import numbers, operators, prelude, sequences
+import numpy as np
+
+from abreast.capture import numbers, operators, prelude, sequences, views
 from abreast.capture.context import Context
 from abreast.capture.prelude import array_methods, number_methods
 from abreast.capture.values import (
@@ -17,6 +20,7 @@ from abreast.capture.values import (
     Native,
     Number,
     Record,
+    Struct,
     Value,
     View,
     describe,
@@ -38,6 +42,10 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             )
         case Record() if name in getattr(value.kind, "_fields", ()):
             return value[int(value.kind._fields.index(name))]
+        case _ if views.has_field(value, name) and not _shadows_field(value, name):
+            return views.field(ctx, value, name)
+        case Struct() | View(shape=()):
+            return _of_record(ctx, value, name)
         case Known(int(known)) if name == "bit_length":
             return Native(lambda args, kwargs: Known(known.bit_length()))
         case Known(known) if getter := _library_property(type(known), name):
@@ -56,6 +64,18 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             "Write it out with operators and loops.",
         )
     return found
+
+
+def _shadows_field(value: Value, name: str) -> bool:
+    return sequences.is_array(value) and hasattr(np.ndarray, name)
+
+
+def _of_record(ctx: Context, record: Struct | View, name: str) -> Value:
+    if name == "dtype":
+        return Known(record.dtype)
+    if name == "copy":
+        return Native(lambda args, kwargs: views.convert(ctx, record, record.dtype))
+    return views.field(ctx, record, name)
 
 
 def _library_property(kind: type, name: str) -> Callable[..., object] | None:
@@ -92,7 +112,7 @@ def _of_number(ctx: Context, number: Number, name: str) -> Value | None:
             ctx.inspected.add(real)
             return Known(number.dtype)
         case "view":
-            return Native(lambda args, _: _reinterpret(ctx, number, args))
+            return Native(lambda args, named: _reinterpret(ctx, number, [*args, *named.values()]))
     return _method(ctx, getattr(number_methods, name, None), number)
 
 
@@ -118,6 +138,6 @@ def _of_array(ctx: Context, array: Value, name: str) -> Value | None:
             )
         case "dtype", View(dtype=dtype):
             return Known(dtype)
-        case "T", View(buffer, dtype, offset, _, strides):
-            return View(buffer, dtype, offset, shape[::-1], strides[::-1])
+        case "T", View(strides=strides):
+            return replace(array, shape=shape[::-1], strides=strides[::-1])
     return _method(ctx, getattr(array_methods, name, None), array)

@@ -36,6 +36,7 @@ _MAX_REENTRIES = 6
 
 _PURE = {abs, bool, complex, divmod, float, int, max, min, pow, round, np.dtype, np.finfo, np.iinfo}
 _PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)}
+_HARMLESS_METHODS = {"__repr__", "__str__", "__format__", "__getnewargs__", "__replace__"}
 
 
 class Tracer(Context):
@@ -52,11 +53,19 @@ class Tracer(Context):
                 return self._inline(closure, args, kwargs)
             case Native(call):
                 return call(args, kwargs)
+            case Namespace(attributes={"__call__": method}):
+                return self.call(method, args, kwargs)
             case Known(known) if callable(known):
-                return self._call_known(known, args, kwargs)
-        self.mistyped(f"{describe(function)} is not callable", "Give a function or a lambda.")
+                return self.call_known(known, args, kwargs)
+        self.mistyped(
+            f"{describe(function)} is not callable",
+            "Give a function or a lambda, as the first argument.",
+        )
 
-    def _call_known(
+    def operate(self, op: operators.Operator, *args: Value) -> Value:
+        return operators.operate(self, op, *args)
+
+    def call_known(
         self, function: object, args: Sequence[Value], kwargs: Mapping[str, Value]
     ) -> Value:
         name = getattr(function, "__name__", type(function).__name__)
@@ -74,11 +83,7 @@ class Tracer(Context):
             return sequences.broadcast(
                 self, functools.partial(ufuncs.apply_ufunc, self, function), args
             )
-        if (
-            isinstance(function, type)
-            and issubclass(function, tuple)
-            and hasattr(function, "_make")
-        ):
+        if isinstance(function, type) and is_plain_named_tuple(function):
             return self._construct(function, args, kwargs)
         if written := prelude.written_as(function):
             return self._inline(_library_closure(written), args, kwargs)
@@ -148,6 +153,19 @@ class Tracer(Context):
         if missing := [p for p in scopes.parameters(closure.node) if p not in bound]:
             self.mistyped(f"{name}() is missing the argument `{missing[0]}`", remedy)
         return bound
+
+
+@functools.lru_cache(maxsize=256)
+def is_plain_named_tuple(kind: type) -> bool:
+    """One that overrides an operator, or how it is made, would not act as its items do."""
+    if not (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return False
+    for base in kind.__mro__[:-2]:
+        made_here = {"__new__"} if "_fields" in vars(base) else set()
+        special = {n for n, x in vars(base).items() if n.startswith("__") and callable(x)}
+        if special - made_here - _HARMLESS_METHODS:
+            return False
+    return True
 
 
 _signature = functools.cache(inspect.signature)

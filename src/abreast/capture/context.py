@@ -19,6 +19,11 @@ class LaunchShape(NamedTuple):
 
 
 class Context(Builder, ABC):
+    keeps_types = False
+    """Whether a number keeps its own type where paths meet, and is not promoted."""
+    approximates = True
+    """Whether a power or a transcendental function may differ from the host's in its last bits."""
+
     def __init__(self, checks: bool, negative_indices: bool = True) -> None:
         super().__init__()
         self.checks = checks
@@ -33,6 +38,10 @@ class Context(Builder, ABC):
     def call(
         self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value] | None = None
     ) -> Value: ...
+
+    @abstractmethod
+    def operate(self, op: Any, *args: Value) -> Value:
+        """Apply an `operators.Operator`."""
 
     def run(self, function: Callable[..., Any], *args: Value) -> Value:
         """Inline a function of abreast's own."""

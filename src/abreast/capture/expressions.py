@@ -17,6 +17,7 @@ from abreast.capture import (
     operators,
     scopes,
     sequences,
+    wide,
 )
 from abreast.capture.context import Context
 from abreast.capture.operators import OPERATORS, python_bool
@@ -28,12 +29,15 @@ from abreast.capture.values import (
     Frame,
     Known,
     Maybe,
-    Series,
+    Namespace,
+    Record,
     Stream,
     Unbound,
     Value,
     describe,
+    python_type,
 )
+from abreast.capture.views import is_record
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 
@@ -53,6 +57,7 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.Delete: ("`del`", "Leave it out."),
     ast.ClassDef: ("a class definition", "Move it out of the function."),
 }
+_READ_WHOLE = (sum, min, max)
 
 
 class Expressions:
@@ -83,6 +88,10 @@ class Expressions:
         self.ctx.unsupported(f"{what} cannot be used in a device function", remedy)
 
     def evaluate(self, node: ast.expr) -> Value:
+        return wide.settled(self.ctx, self.operand(node))
+
+    def operand(self, node: ast.expr) -> Value:
+        """As `evaluate`, for an operator or a variable, which can take a `Wide`."""
         with self.at(node):
             return self._evaluate(node)
 
@@ -94,7 +103,7 @@ class Expressions:
             case ast.Constant(value):
                 return operators.lift(value)
             case ast.BinOp(left, op, right):
-                return self.binary(op, evaluate(left), evaluate(right))
+                return self.binary(op, self.operand(left), self.operand(right))
             case ast.Call():
                 return self._call(node)
             case ast.Attribute(value, name):
@@ -103,12 +112,14 @@ class Expressions:
                 return ctx.usable(indexing.subscript(ctx, evaluate(container), evaluate(index)))
             case ast.Compare(left, comparators, rights):
                 return self._chain(evaluate(left), comparators, rights)
-            case ast.Tuple(items) | ast.List(items):
+            case ast.Tuple(items):
                 return self._items(items)
+            case ast.List(items):
+                return self._list(self._items(items))
             case ast.UnaryOp(ast.Not(), operand):
                 return python_bool(ctx.apply(ops.NOT, self.condition(operand)))
             case ast.UnaryOp(op, operand):
-                return operators.operate(ctx, OPERATORS[type(op)], evaluate(operand))
+                return ctx.operate(OPERATORS[type(op)], evaluate(operand))
             case ast.BoolOp(op, [first, *rest]):
                 return self._short_circuit(op, evaluate(first), [*map(self._later, rest)])
             case ast.IfExp(test, body, orelse):
@@ -125,9 +136,7 @@ class Expressions:
             case ast.GeneratorExp():
                 return self._generator(node)
             case ast.ListComp():
-                stream = self._generator(node)
-                known = stream.items()
-                return stream if known is None else known
+                return self._comprehension(node)
         self.refuse(node)
 
     def condition(self, node: ast.expr) -> ir.Value:
@@ -140,12 +149,12 @@ class Expressions:
             if isinstance(node, ast.BoolOp):
                 first, *rest = (functools.partial(truth, operand) for operand in node.values)
                 return operators.truth(self.ctx, self._short_circuit(node.op, first(), rest))
-            return operators.truth(self.ctx, self._evaluate(node))
+            return operators.truth(self.ctx, self.evaluate(node))
 
     def binary(self, op: ast.operator, left: Value, right: Value) -> Value:
         if type(op) not in OPERATORS:
             self.refuse(op)
-        return operators.operate(self.ctx, OPERATORS[type(op)], left, right)
+        return wide.operate(self.ctx, OPERATORS[type(op)], left, right)
 
     def closure(self, node: ast.Lambda | ast.FunctionDef) -> Closure:
         args = node.args
@@ -157,6 +166,8 @@ class Expressions:
 
     def assign(self, target: ast.expr, value: Value) -> None:
         ctx = self.ctx
+        if not isinstance(target, ast.Name):
+            value = wide.settled(ctx, value)
         with self.at(target):
             match target:
                 case ast.Name(name):
@@ -166,12 +177,14 @@ class Expressions:
                         self.assign(part.value if isinstance(part, ast.Starred) else part, item)
                 case ast.Subscript(container, index):
                     indexing.assign_item(ctx, self.evaluate(container), self.evaluate(index), value)
+                case ast.Attribute(owner, name) if is_record(record := self.evaluate(owner)):
+                    indexing.assign_item(ctx, record, Known(name), value)
                 case _:
                     cause = "a device function cannot write to an attribute"
                     ctx.unsupported(cause, "Return the new value instead.")
 
     def bind(self, name: str, value: Value) -> None:
-        if not self.library and _is_iterator(value):
+        if not self.library and _holds_iterator(value):
             self.ctx.unsupported(
                 f"`{name}` cannot hold a {describe(value)}: a device function has no memory for it",
                 "Write it directly in the loop or the call that uses it.",
@@ -220,7 +233,7 @@ class Expressions:
             case ast.In() | ast.NotIn():
                 result = ctx.run(comparisons.contains, right, left)
             case _:
-                return operators.operate(ctx, OPERATORS[type(op)], left, right)
+                return ctx.operate(OPERATORS[type(op)], left, right)
         holds = operators.truth(ctx, result)
         return python_bool(holds if isinstance(op, ast.Is | ast.In) else ctx.apply(ops.NOT, holds))
 
@@ -241,10 +254,15 @@ class Expressions:
         end = len(items) - (len(targets) - star - 1)
         if end < star:
             self.ctx.fail(ValueError, "not enough values to unpack")
-        return [*items[:star], items[star:end], *items[end:]]
+        return [*items[:star], self._list(items[star:end]), *items[end:]]
 
     def _call(self, node: ast.Call) -> Value:
-        function, args = self.evaluate(node.func), self._items(node.args)
+        function = self.evaluate(node.func)
+        match function, node.args:
+            case Known(known), [ast.ListComp() as items] if any(known is f for f in _READ_WHOLE):
+                args: Sequence[Value] = [self._generator(items)]
+            case _:
+                args = self._items(node.args)
         kwargs: dict[str, Value] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -253,6 +271,18 @@ class Expressions:
             else:
                 kwargs |= attributes.keywords(self.ctx, value)
         return self.ctx.call(function, args, kwargs)
+
+    def _list(self, items: tuple[Value, ...]) -> Value:
+        """The library makes no difference between lists and tuples."""
+        return items if self.library else Record(list, items)
+
+    def _comprehension(self, node: ast.ListComp) -> Value:
+        """With no memory for a long list, it is run now for its errors, and again when used."""
+        stream = self._generator(node)
+        if (known := stream.items()) is not None:
+            return self._list(known)
+        stream.fold((), lambda item, state: state)
+        return stream
 
     def _generator(self, node: ast.GeneratorExp | ast.ListComp) -> Stream:
         """Python evaluates the first iterable at once, and everything else on demand."""
@@ -289,18 +319,17 @@ class Expressions:
         return Stream(fold, items)
 
 
-def _is_iterator(value: Value) -> bool:
-    """Each use would compute these anew, where Python's are used up or keep their items."""
+def _holds_iterator(value: Value) -> bool:
     if isinstance(value, tuple):
-        return any(map(_is_iterator, value))
-    return isinstance(value, Stream) or (
-        isinstance(value, Series) and value.kind in sequences.ITERATORS
-    )
+        return any(map(_holds_iterator, value))
+    return sequences.is_iterator(value)
 
 
 def _identical(ctx: Context, left: Value, right: Value) -> bool:
     if isinstance(left, Known) and isinstance(right, Known):
         return left.value is right.value
-    if not any(isinstance(v, Known) and not numbers.is_literal(v) for v in (left, right)):
-        ctx.unsupported("`is` cannot compare values that are computed on a device", "Use `==`.")
-    return False
+    for known, other in ((left, right), (right, left)):
+        is_object = isinstance(known, Known) and not numbers.is_literal(known)
+        if is_object and (python_type(known) is type(None) or not isinstance(other, Namespace)):
+            return False
+    ctx.unsupported("`is` cannot compare values that are computed on a device", "Use `==`.")

@@ -13,10 +13,11 @@ from typing import NoReturn
 
 from abreast.capture import merging
 from abreast.capture.context import Context
-from abreast.capture.values import Number, Value
+from abreast.capture.values import Either, Number, Value, python_type
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.builder import Leave
+from abreast.ir.types import F64
 
 _MAX_PEELED = 2
 
@@ -61,7 +62,7 @@ class Join:
         if len(values) == 1 and len(blocks) == 1 and not self.arrivals([_early(blocks[0])]):
             self.ctx.statements += blocks[0].statements
             return values[0]
-        template = functools.reduce(merging.unify, values, values[0]) if values else ()
+        template = merging.unify_all(self.ctx, values) if values else ()
         done = ir.fresh(merging.leaves(template))
         results = self.ctx.region(
             region(*self.connect(blocks, done, template), done, self.ctx.span)
@@ -95,6 +96,35 @@ def leave_unless(ctx: Context, condition: ir.Value, exit: Join, value: Value) ->
     branch(ctx, condition, tuple, lambda: exit.leave(value))
 
 
+def pick(ctx: Context, items: Sequence[Value], index: ir.Value) -> Value:
+    return _switch(ctx, [functools.partial(items.__getitem__, i) for i in range(len(items))], index)
+
+
+def _switch(ctx: Context, cases: Sequence[Callable[[], Value]], index: ir.Value) -> Value:
+    """cases[index](), by bisection."""
+
+    def between(low: int, high: int) -> Value:
+        if high - low == 1:
+            return cases[low]()
+        middle = (low + high) // 2
+        before = ctx.apply(ops.LESS, index, ir.Const(middle, index.type))
+        return branch(ctx, before, lambda: between(low, middle), lambda: between(middle, high))
+
+    return merging.checked(ctx, between(0, len(cases)))
+
+
+def by_type(
+    ctx: Context, function: Callable[[Sequence[Value]], Value], args: Sequence[Value]
+) -> Value:
+    """`function(args)`, traced for each type that an `Either` among them can have."""
+    for position, arg in enumerate(args):
+        if isinstance(arg, Either):
+            cases = [(*args[:position], each, *args[position + 1 :]) for each in arg.options]
+            calls = [functools.partial(by_type, ctx, function, case) for case in cases]
+            return _switch(ctx, calls, arg.chosen)
+    return function(args)
+
+
 def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value]) -> NoReturn:
     """Trace the body until the state that it leaves has the types with which it was entered.
 
@@ -106,14 +136,15 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value]) -> NoRet
         again, head = Join(ctx), ir.fresh(merging.leaves(template))
         entered = merging.rebuild(template, iter(head.params))
         body = ctx.block(lambda: again.jump(step(entered)))  # noqa: B023 (called at once)
-        widened = functools.reduce(merging.unify, again.arrivals([body]).values(), template)
-        if merging.signature(widened) == merging.signature(template):
-            break
-        if peeled < _MAX_PEELED and _first_iteration_differs(ctx, body, entered, widened):
+        left = merging.unify_all(ctx, [*again.arrivals([body]).values()] or [template])
+        wider = merging.unify_all(ctx, [template, left])
+        if peeled < _MAX_PEELED and _first_iteration_differs(ctx, body, entered, left):
             state = step(state)
             template, peeled = merging.generalise(state), peeled + 1
+        elif merging.signature(wider) != merging.signature(template):
+            template = wider
         else:
-            template = widened
+            break
     initial = tuple(merging.leaves_as(ctx, state, template))
     (body,) = again.connect([body], head, template)
     ctx.region(ir.Loop(initial, head, body, ir.Label(), ctx.span))
@@ -121,20 +152,27 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value]) -> NoRet
 
 
 def _first_iteration_differs(ctx: Context, body: ir.Block, before: Value, after: Value) -> bool:
-    """Whether `body` does anything with a number that changes type but convert it to that type."""
+    """Whether a number changes type, unless `body` only converts it to that type anyway."""
     if isinstance(before, tuple) and isinstance(after, tuple):
         return any(map(functools.partial(_first_iteration_differs, ctx, body), before, after))
-    if not (isinstance(before, Number) and isinstance(after, Number)):
+    if not (isinstance(before, Number) and isinstance(after := merging.generalise(after), Number)):
         return False
-    if merging.signature(before) == merging.signature(after):
+    if (before.dtype, before.weak) == (after.dtype, after.weak):
         return False
-    unconverted = set(before.parts)
+    if ctx.keeps_types:
+        return python_type(before) is not python_type(after)
+    if merging.signature(merging.unify(before, after)) != merging.signature(after):
+        # It narrows. A Python number that is assigned now and then takes the variable's type.
+        return not after.weak
+    unconverted, target = set(before.parts), after.parts[0].type
     for part in ir.walk(body):
         if not unconverted.isdisjoint(ir.operands(part)):
             if not (isinstance(part, ir.Apply) and part.op is ops.CAST):
                 return True
-            if part.result.type is not after.parts[0].type:
+            if before.weak and part.result.type is F64 is not target:
                 unconverted.add(part.result)
+            elif part.result.type is not target:
+                return True
     return not ctx.inspected.isdisjoint(before.parts)
 
 

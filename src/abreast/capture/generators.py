@@ -8,18 +8,18 @@ import functools
 import inspect
 import types
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from abreast.capture import flow, numbers, scopes, sequences
+from abreast.capture import flow, numbers, scopes, sequences, views
 from abreast.capture.expressions import Expressions
 from abreast.capture.operators import python_bool
 from abreast.capture.reflection import Reflector, free_reads
 from abreast.capture.source import Definition, definition_of
-from abreast.capture.specs import CallSpec, FunctionTracer, Named, Spec, declare_frame
-from abreast.capture.tables import as_table
+from abreast.capture.specs import CallSpec, FunctionTracer, IndexSpec, Named, Spec, declare_frame
+from abreast.capture.tracing import Traced, trace_call
 from abreast.capture.values import DType, Known, Native, Series, Value, python_number, tuple_like
 from abreast.errors import UnsupportedError
 
@@ -27,12 +27,34 @@ Rewinders = Mapping[type, Callable[[Any], object]]
 """For each kind of iterator, a way to get the sequence of its remaining items."""
 
 
+class Encoder(Protocol):
+    """Evaluates a comprehension's element, as it is to be stored. It is part of a kernel's key."""
+
+    def encode(self, scope: Expressions, element: ast.expr) -> Value: ...
+
+    def __hash__(self) -> int: ...
+
+
+class Converted(NamedTuple):
+    dtype: DType | None = None
+
+    def encode(self, scope: Expressions, element: ast.expr) -> Value:
+        def converted(value: Value) -> Value:
+            if self.dtype is None:
+                return value
+            if isinstance(value, tuple) and not self.dtype.names:
+                return tuple_like(value, map(converted, value))
+            return views.convert(scope.ctx, value, self.dtype)
+
+        return converted(scope.evaluate(element))
+
+
 class Goal(NamedTuple):
     """What to compute: the element, or one clause's length, or whether its `if`s pass."""
 
     what: Literal["element", "length", "test"]
     clause: int = -1
-    dtype: DType | None = None
+    encoder: Encoder = Converted()
 
 
 class ComprehensionSpec(NamedTuple):
@@ -62,11 +84,6 @@ class ComprehensionSpec(NamedTuple):
             first = scope.condition(tests[0])
             return flow.branch(tracer, first, lambda: passes(tests[1:]), lambda: python_bool(first))
 
-        def converted(value: Value) -> Value:
-            if isinstance(value, tuple):
-                return tuple_like(value, map(converted, value))
-            return value if goal.dtype is None else numbers.convert(tracer, value, goal.dtype)
-
         def call(positions: Sequence[Value], _: Mapping[str, Value]) -> Value:
             for clause, position in enumerate(positions):
                 item = series(clause).item(numbers.number(tracer, position).value)
@@ -76,47 +93,57 @@ class ComprehensionSpec(NamedTuple):
             if goal.what == "test":
                 return passes(node.generators[goal.clause].ifs)
             with scope.at(node.elt):
-                return converted(scope.evaluate(node.elt))
+                return goal.encoder.encode(scope, node.elt)
 
         return Native(call)
 
 
-class OpenGenerator:
+class Comprehension:
+    """A generator expression, with what it reads from outside and what its clauses run over."""
+
+    tracer = FunctionTracer
+
+    def __init__(self, definition: Definition, reflector: Reflector, captured: Named) -> None:
+        self.definition, self.reflector, self.captured = definition, reflector, captured
+        self.filtered = [bool(clause.ifs) for clause in clauses_of(definition)]
+        self.lengths: list[int | None] = []
+        """Of each clause, or None if the device has to find it."""
+        self.sources: list[Spec | None] = []
+
+    def trace(self, goal: Goal, positions: int) -> Traced:
+        spec: Spec = ComprehensionSpec(self.definition, self.captured, tuple(self.sources), goal)
+        return trace_call(spec, (IndexSpec(),) * positions, (), self.tracer)
+
+
+class OpenGenerator(Comprehension):
     def __init__(self, generator: types.GeneratorType[Any, Any, Any], rewinders: Rewinders) -> None:
         frame, code = generator.gi_frame, generator.gi_code
-        if (
-            code.co_name != "<genexpr>"
-            or inspect.getgeneratorstate(generator) != inspect.GEN_CREATED
-        ):
+        fresh = inspect.getgeneratorstate(generator) == inspect.GEN_CREATED
+        if code.co_name != "<genexpr>" or frame is None or not fresh:
             raise UnsupportedError(
                 "only a generator expression that has not been started can be compiled",
                 remedy="Write it in the call: `fromiter(f(x) for x in xs)`.",
             )
-        assert frame is not None
-        self._definition, self._rewinders = definition_of(code), rewinders
-        self.reflector = Reflector()
-        variables = dict(frame.f_locals)
+        definition, reflector, variables = definition_of(code), Reflector(), dict(frame.f_locals)
         reads, visible = (
-            free_reads(self._definition),
+            free_reads(definition),
             ChainMap(variables, frame.f_globals, frame.f_builtins),
         )
-        self._captured = self.reflector.named(reads, visible.__getitem__)
-        clauses = _clauses(self._definition)
-        self.filtered = [bool(clause.ifs) for clause in clauses]
-        self.lengths: list[int | None] = []
-        """Of each clause, or None if that depends on an earlier one."""
-        self._sources: list[Spec | None] = []
+        super().__init__(definition, reflector, reflector.named(reads, visible.__getitem__))
+        self._rewinders, outside = (
+            rewinders,
+            {name: visible[name] for name in reads if name in visible},
+        )
+        if any(isinstance(value, Iterator) for value in outside.values()):
+            cause = "a generator expression cannot use an iterator but in its first `for`"
+            raise UnsupportedError(cause, remedy="Make a list of it first.")
         self._add(variables[".0"])
-        for iterable in _independent(self._definition):
-            # Python evaluates this again for every outer item, to the same end. Once will do.
-            self._add(iterable and eval(iterable, {n: visible[n] for n in reads if n in visible}))
-
-    def spec(self, goal: Goal) -> Spec:
-        return ComprehensionSpec(self._definition, self._captured, tuple(self._sources), goal)
+        for iterable in invariant_iterables(definition):
+            self._add(eval(iterable, outside) if iterable and 0 not in self.lengths else None)
 
     def _add(self, iterable: object) -> None:
         source, length = (None, None) if iterable is None else self._source(iterable)
-        self._sources.append(source)
+        self.sources.append(source)
         self.lengths.append(length)
 
     def _source(self, iterable: Any) -> tuple[Spec, int]:
@@ -124,19 +151,8 @@ class OpenGenerator:
         kind = type(iterable)
         if kind in self._rewinders:
             return self._source(self._rewinders[kind](iterable))
-        if isinstance(iterable, list | tuple):
-            table = as_table(iterable)
-            if (
-                table is None
-                and len({type(item) for item in iterable}) == 1
-                and isinstance(iterable[0], tuple)
-            ):
-                return self._source(zip(*zip(*iterable, strict=True), strict=True))
-            return self.reflector.array(*table) if table else self.reflector.spec(iterable), len(
-                iterable
-            )
         if hasattr(iterable, "__len__") and hasattr(iterable, "__getitem__") and kind is not dict:
-            return self.reflector.spec(iterable), len(iterable)
+            return self.reflector.sequence(iterable) or self.reflector.spec(iterable), len(iterable)
         return self._iterator(iterable)
 
     def _iterator(self, iterator: Any) -> tuple[Spec, int]:
@@ -161,27 +177,30 @@ class OpenGenerator:
         return self._source(list(iterator))
 
 
+_PLAIN_CALLS = {"enumerate", "len", "max", "min", "range", "reversed", "zip"}
 _SEQUENCES: tuple[Any, ...] = (range(0), [], (), b"", bytearray(), array.array("b"), np.empty(0))
 _TRANSPARENT = {type(iter(sequence)) for sequence in _SEQUENCES}
 _TRANSPARENT |= {zip, enumerate, reversed, type(reversed([]))}
 
 
-def _clauses(definition: Definition) -> list[ast.comprehension]:
+def clauses_of(definition: Definition) -> list[ast.comprehension]:
     assert isinstance(definition.node, ast.GeneratorExp)
     return definition.node.generators
 
 
 @functools.lru_cache(maxsize=1024)
-def _independent(definition: Definition) -> list[types.CodeType | None]:
-    """For each clause after the first, the code of its iterable if that needs no earlier clause."""
+def invariant_iterables(definition: Definition) -> list[types.CodeType | None]:
+    """For each clause after the first, the code of its iterable if that is the same every time."""
     assert isinstance(definition.node, ast.GeneratorExp)
     bound = scopes.local_names(definition.node)
-    return [
-        None
-        if scopes.names_read(clause.iter) & bound
-        else _compiled(clause.iter, definition.filename)
-        for clause in _clauses(definition)[1:]
-    ]
+
+    def is_invariant(iterable: ast.expr) -> bool:
+        called = (node.func for node in ast.walk(iterable) if isinstance(node, ast.Call))
+        plain = all(isinstance(name, ast.Name) and name.id in _PLAIN_CALLS for name in called)
+        return plain and not scopes.names_read(iterable) & bound
+
+    iterables = [clause.iter for clause in clauses_of(definition)[1:]]
+    return [_compiled(x, definition.filename) if is_invariant(x) else None for x in iterables]
 
 
 def _compiled(expression: ast.expr, filename: str) -> types.CodeType:

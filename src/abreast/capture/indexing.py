@@ -9,10 +9,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from abreast.capture import flow, numbers, operators, sequences
+from abreast.capture import flow, numbers, operators, sequences, views
 from abreast.capture.context import Context
 from abreast.capture.prelude import slices
-from abreast.capture.values import Known, Record, Series, Value, View, describe, python_number
+from abreast.capture.values import (
+    Known,
+    Record,
+    Series,
+    Struct,
+    Value,
+    View,
+    describe,
+    python_number,
+    python_type,
+)
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 
@@ -23,14 +33,17 @@ def make_slice(start: Value, stop: Value, step: Value) -> Value:
 
 def subscript(ctx: Context, container: Value, index: Value) -> Value:
     match container, index:
-        case View(weak=False), tuple() if not _is_slice(index):
-            return _visit(ctx, container, index, functools.partial(sequences.read, ctx))
-        case View(), _:
-            return _visit(ctx, container, (index,), functools.partial(sequences.read, ctx))
+        case Struct() | View(containers=()), Known(str(name)):
+            return views.field(ctx, container, name)
+        case _ if views.is_record(container):
+            return subscript(ctx, views.as_tuple(ctx, container), index)
+        case View() as view, _:
+            return _visit(ctx, view, _indices(view, index), functools.partial(views.read, ctx))
         case Known(dict()), Known():
             return operators.fold(ctx, operator.getitem, (container, index))
         case tuple(), _ if _is_slice(index):
-            return container[_known_slice(ctx, index)]
+            items = container[_known_slice(ctx, index)]
+            return Record(list, items) if python_type(container) is list else items
         case tuple(), Known(int(position)):
             if not -len(container) <= position < len(container):
                 ctx.fail(IndexError, f"index {position} is out of range for {len(container)} items")
@@ -50,11 +63,25 @@ def subscript(ctx: Context, container: Value, index: Value) -> Value:
 
 def assign_item(ctx: Context, container: Value, index: Value, value: Value) -> None:
     def store(element: View) -> Value:
-        parts = numbers.convert(ctx, value, element.dtype).parts
-        ctx.store(element.buffer, sequences.position(ctx, element), parts)
+        views.write(ctx, element, value)
         return ()
 
-    update(ctx, container, index, store)
+    if isinstance(container, View) and views.is_record(container):
+        _assign_field(ctx, container, index, value)
+    else:
+        update(ctx, container, index, store)
+
+
+def _assign_field(ctx: Context, record: View, index: Value, value: Value) -> None:
+    names, key = record.dtype.names or (), index.value if isinstance(index, Known) else None
+    if type(key) is int and -len(names) <= key < len(names):
+        key = names[key]
+    if not isinstance(key, str):
+        ctx.mistyped(f"{describe(index)} selects no field to write", "Name the field.")
+    field = views.field_view(ctx, record, key)
+    # As the one field of a record of its own, an array is filled like anything else.
+    alone = np.dtype([(key, record.dtype[key])])
+    views.write(ctx, replace(field, dtype=alone, shape=(), strides=()), (value,))
 
 
 def update(ctx: Context, container: Value, index: Value, write: Callable[[View], Value]) -> Value:
@@ -62,12 +89,18 @@ def update(ctx: Context, container: Value, index: Value, write: Callable[[View],
     if not (isinstance(container, View) and container.writable):
         ctx.unsupported(
             f"a device function cannot write to this {describe(container)}",
-            "Return the new value instead. Only a kernel can write, and only to arrays.",
+            "Return the new value instead. Only a kernel can write, and only to arrays,"
+            " such as those of simt.local.array.",
         )
-    indices = index if type(index) is tuple else (index,)
+    indices = _indices(container, index)
     if len(indices) < len(container.shape) or any(map(_is_slice, indices)):
         ctx.unsupported("a whole row cannot be assigned at once", "Assign its elements in a loop.")
     return _visit(ctx, container, indices, write)
+
+
+def _indices(view: View, index: Value) -> Sequence[Value]:
+    several = isinstance(index, tuple) and issubclass(python_type(index), tuple)
+    return index if isinstance(index, tuple) and several and not view.containers else (index,)
 
 
 def _is_slice(index: Value) -> bool:
@@ -88,7 +121,7 @@ def _visit(
     plain = [_position(ctx, view, index) for index in indices]
     tests = [_in_range(ctx, i, length) for i, length in zip(plain, view.shape, strict=True)]
     usual = functools.reduce(functools.partial(ctx.apply, ops.AND), tests)
-    return flow.branch(ctx, usual, lambda: use(sequences.locate(ctx, view, plain)), general)
+    return flow.branch(ctx, usual, lambda: use(views.locate(ctx, view, plain)), general)
 
 
 def _narrow(ctx: Context, view: View, indices: Sequence[Value]) -> View:
@@ -106,15 +139,15 @@ def _narrow(ctx: Context, view: View, indices: Sequence[Value]) -> View:
         else:
             start = _wrapped(ctx, _position(ctx, view, index), length, axis)
         starts.append(start)
-    rest = sequences.locate(ctx, view, starts)
+    rest = views.locate(ctx, view, starts)
     return replace(rest, shape=(*shape, *rest.shape), strides=(*strides, *rest.strides))
 
 
 def _position(ctx: Context, view: View, index: Value) -> ir.Value:
-    masks = not view.weak and numbers.is_number(index) and numbers.dtype_of(index) == np.bool_
+    masks = not view.containers and numbers.is_number(index) and numbers.dtype_of(index) == np.bool_
     if (
         masks
-        or sequences.is_array(index)
+        or python_type(index) in (list, np.ndarray)
         or (isinstance(index, Known) and index.value in (None, ...))
     ):
         ctx.unsupported(

@@ -6,7 +6,8 @@ placeholders.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import functools
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,12 +16,14 @@ from abreast.capture import numbers
 from abreast.capture.context import Context
 from abreast.capture.values import (
     Closure,
+    Either,
     Frame,
     Known,
     Maybe,
     Number,
     Refusal,
     Refused,
+    Struct,
     Unbound,
     Value,
     View,
@@ -30,11 +33,13 @@ from abreast.capture.values import (
 )
 from abreast.errors import TypingError
 from abreast.ir import nodes as ir
+from abreast.ir import ops
+from abreast.ir.types import U8
 
 
 def leaves(value: Value) -> list[ir.Value]:
     match value:
-        case Number(parts):
+        case Number(parts) | Struct(parts):
             return list(parts)
         case View():
             return [value.offset, *value.shape, *value.strides]
@@ -42,6 +47,8 @@ def leaves(value: Value) -> list[ir.Value]:
             return [leaf for item in value for leaf in leaves(item)]
         case Maybe(inner, assigned):
             return [assigned, *leaves(inner)]
+        case Either(options, chosen):
+            return [chosen, *leaves(options)]
     return []
 
 
@@ -54,6 +61,8 @@ def rebuild(template: Value, given: Iterator[ir.Value]) -> Value:
     match template:
         case Number(parts, weak):
             return Number(take(parts), weak)
+        case Struct(parts, dtype):
+            return Struct(take(parts), dtype)
         case View(shape=shape):
             return replace(template, offset=next(given), shape=take(shape), strides=take(shape))
         case tuple():
@@ -61,20 +70,25 @@ def rebuild(template: Value, given: Iterator[ir.Value]) -> Value:
         case Maybe(inner):
             assigned = next(given)
             return Maybe(rebuild(inner, given), assigned)
+        case Either(options):
+            chosen = next(given)
+            return Either(tuple([Number(take(each.parts), each.weak) for each in options]), chosen)
     return template
 
 
 def signature(value: Value) -> Hashable:
     """Equal for values of the same type."""
     match value:
-        case Number(weak=weak):
-            return value.dtype, weak
+        case Number() | Struct():
+            return value.dtype, value.weak
         case View():
-            return value.buffer, len(value.shape)
+            return value.buffer, value.dtype, len(value.shape)
         case tuple():
             return python_type(value), tuple(map(signature, value))
         case Maybe(inner):
             return Maybe, signature(inner)
+        case Either(options):
+            return Either, signature(options)
         case Known(known):
             by_value = numbers.is_literal(value) or isinstance(known, str | np.dtype)
             return repr(known) if by_value else id(known)
@@ -90,8 +104,8 @@ def generalise(value: Value) -> Value:
     return _number_template(value) if numbers.is_literal(value) else value
 
 
-def unify(a: Value, b: Value) -> Value:
-    """A template that can hold either value. Numbers promote as they do in NumPy."""
+def unify(a: Value, b: Value, keep_types: bool = False) -> Value:
+    """A template that can hold either value. Numbers promote as in NumPy, or keep their types."""
     match a, b:
         case (Refused() as refused, _) | (_, Refused() as refused):
             return refused
@@ -99,17 +113,21 @@ def unify(a: Value, b: Value) -> Value:
             return a
         case (Unbound() | Maybe(), _) | (_, Unbound() | Maybe()):
             first, *others = [_assigned(v) for v in (a, b) if not isinstance(v, Unbound)]
-            inner = unify(first, others[0] if others else first)
+            inner = unify(first, others[0] if others else first, keep_types)
             return inner if isinstance(inner, Refused) else Maybe(inner, ir.TRUE)
         case tuple(), tuple() if len(a) == len(b):
-            items = map(unify, a, b)
-            return tuple_like(a, items) if python_type(a) is python_type(b) else tuple(items)
-        case Known() | View(), _ if signature(a) == signature(b):
+            items = [unify(*pair, keep_types) for pair in zip(a, b, strict=True)]
+            if python_type(a) is python_type(b):
+                return tuple_like(a, items)
+            if not keep_types:
+                return tuple(items)
+        case Known() | Struct() | View(), _ if signature(a) == signature(b):
             return a
-        case Closure(frame=frame), _ if a is b and _is_running(frame):
-            return a
-    if numbers.is_number(a) and numbers.is_number(b):
-        return _number_template(a, b)
+        case Closure(frame=frame, defaults=defaults), _ if a is b and _is_running(frame):
+            if all(isinstance(default, Known) for default in defaults.values()):
+                return a
+    if all(map(numbers.is_number, given := (*_options(a), *_options(b)))):
+        return _either(given) if keep_types else _number_template(a, b)
     if a is b and not isinstance(a, Closure):
         return _conflict(f"a {describe(a)} cannot be carried out of a branch or loop")
     kinds = {describe(a), describe(b)}
@@ -120,6 +138,11 @@ def unify(a: Value, b: Value) -> Value:
     )
 
 
+def unify_all(ctx: Context, values: Sequence[Value]) -> Value:
+    """The first is unified with itself too, which refuses what cannot leave its block."""
+    return functools.reduce(lambda a, b: unify(a, b, ctx.keeps_types), values, values[0])
+
+
 def leaves_as(ctx: Context, value: Value, template: Value) -> list[ir.Value]:
     """Convert a value to a template that was unified from it, and return its leaves."""
     match template, value:
@@ -128,12 +151,14 @@ def leaves_as(ctx: Context, value: Value, template: Value) -> list[ir.Value]:
         case Maybe(inner), _:
             assigned = value.assigned if isinstance(value, Maybe) else ir.TRUE
             return [assigned, *leaves_as(ctx, _assigned(value), inner)]
+        case Either(options), _:
+            return _leaves_as_option(ctx, value, options)
         case Number(), _:
             return list(numbers.convert(ctx, value, template.dtype).parts)
         case tuple(), tuple():
             pairs = zip(value, template, strict=True)
             return [leaf for pair in pairs for leaf in leaves_as(ctx, *pair)]
-        case View(), _:
+        case Struct() | View(), _:
             return leaves(value)
     return []
 
@@ -144,6 +169,28 @@ def checked(ctx: Context, value: Value) -> Value:
         for item in value:
             checked(ctx, item)
     return ctx.usable(value)
+
+
+def _options(value: Value) -> tuple[Value, ...]:
+    return value.options if isinstance(value, Either) else (value,)
+
+
+def _either(given: Sequence[Value]) -> Value:
+    kinds = sorted({python_type(value) for value in given}, key=str)
+    options = [_number_template(*(v for v in given if python_type(v) is kind)) for kind in kinds]
+    return Either(tuple(options), ir.Const(0, U8)) if options[1:] else options[0]
+
+
+def _leaves_as_option(ctx: Context, value: Value, options: Sequence[Number]) -> list[ir.Value]:
+    held, kinds = [*options], [*map(python_type, options)]
+    own = value.chosen if isinstance(value, Either) else ir.Const(0, U8)
+    chosen = own
+    for number, option in enumerate(_options(value)):
+        place = kinds.index(python_type(option))
+        held[place] = numbers.convert(ctx, option, options[place].dtype)
+        is_this = ctx.apply(ops.EQUAL, own, ir.Const(number, U8))
+        chosen = ctx.apply(ops.SELECT, is_this, ir.Const(place, U8), chosen)
+    return [chosen, *leaves(tuple(held))]
 
 
 def _assigned(value: Value) -> Value:

@@ -14,13 +14,17 @@ from typing import TypeVar
 
 import numpy as np
 
-from abreast.capture import indexing, intrinsics, merging, numbers, operators, sequences
+from abreast.capture import indexing, intrinsics, merging, numbers, operators, sequences, views
 from abreast.capture.context import Context, LaunchShape
 from abreast.capture.values import (
     NONE,
     PARTS,
+    Either,
     Known,
+    Namespace,
+    Native,
     Number,
+    Record,
     Series,
     Stream,
     Value,
@@ -28,6 +32,7 @@ from abreast.capture.values import (
     describe,
     python_number,
     python_type,
+    words_of,
 )
 from abreast.ir import nodes as ir
 from abreast.ir import ops
@@ -52,7 +57,7 @@ def _handles(*functions: object) -> Callable[[Handler], Handler]:
 def _operator(op: operators.Operator, ctx: Context, /, *args: Value) -> Value:
     if len(args) != op.ufunc.nin:
         ctx.mistyped(f"{op.python.__name__} takes {op.ufunc.nin} operands, not {len(args)}")
-    return operators.operate(ctx, op, *args)
+    return ctx.operate(op, *args)
 
 
 def _python_cast(kind: type, ctx: Context, value: Value = ZERO, /) -> Value:
@@ -90,14 +95,19 @@ def _complex(ctx: Context, real: Value = ZERO, imag: Value | None = None) -> Val
 
 @_handles(type)
 def _type(ctx: Context, value: Value, /) -> Value:
+    if isinstance(value, Namespace | Native | Stream | Either):
+        ctx.unsupported(f"the type of this {describe(value)} is not kept", "Test for it outside.")
     ctx.inspected.update(merging.leaves(value))
     return Known(python_type(value))
 
 
 @_handles(isinstance)
 def _isinstance(ctx: Context, value: Value, kinds: Value, /) -> Value:
-    options = kinds if isinstance(kinds, tuple) else (kinds,)
-    answers = [operators.fold(ctx, issubclass, (_type(ctx, value), kind)) for kind in options]
+    if not isinstance(kinds, tuple):
+        if not isinstance(kinds, Known):
+            ctx.unsupported(f"isinstance cannot test for {describe(kinds)}", "Name a class.")
+        return operators.fold(ctx, issubclass, (_type(ctx, value), kinds))
+    answers = [_isinstance(ctx, value, kind) for kind in kinds]
     return Known(any(operators.truth(ctx, answer) == ir.TRUE for answer in answers))
 
 
@@ -114,12 +124,22 @@ def _len(ctx: Context, value: Value, /) -> Value:
 @_handles(range)
 def _range(ctx: Context, first: Value, stop: Value | None = None, step: Value = ONE, /) -> Value:
     bounds = (ZERO, first, step) if stop is None else (first, stop, step)
-    return sequences.make_range(ctx, *(numbers.integer(ctx, n, "a range's bound") for n in bounds))
+    return sequences.make_range(ctx, *(_bound(ctx, n) for n in bounds))
 
 
-@_handles(tuple, list)
+def _bound(ctx: Context, value: Value) -> ir.Value:
+    numbers.integer(ctx, value, "a bound")
+    return numbers.to_python(ctx, value, int).value
+
+
+@_handles(tuple)
 def _tuple(ctx: Context, iterable: Value = (), /) -> Value:
     return tuple(sequences.all_items(ctx, iterable))
+
+
+@_handles(list)
+def _list(ctx: Context, iterable: Value = (), /) -> Value:
+    return Record(list, sequences.all_items(ctx, iterable))
 
 
 def _stream(ctx: Context, items: tuple[Value, ...]) -> Value:
@@ -129,6 +149,9 @@ def _stream(ctx: Context, items: tuple[Value, ...]) -> Value:
 @_handles(zip)
 def _zip(ctx: Context, /, *iterables: Value, strict: Value = FALSE) -> Value:
     must_agree = operators.truth(ctx, strict)
+    iterators = [id(each) for each in iterables if sequences.is_iterator(each)]
+    if len(set(iterators)) < len(iterators):
+        ctx.unsupported("zip cannot take one iterator twice here", "Use slices with a step.")
     if all(isinstance(iterable, tuple | Stream) for iterable in iterables):
         columns = [sequences.all_items(ctx, iterable) for iterable in iterables]
         if len(set(map(len, columns))) > 1:
@@ -167,6 +190,9 @@ def _map(ctx: Context, function: Value, first: Value, /, *others: Value) -> Valu
 
 @_handles(enumerate)
 def _enumerate(ctx: Context, iterable: Value, start: Value = ZERO) -> Value:
+    if not numbers.is_literal(start) or isinstance(numbers.constant_of(start), float):
+        start = python_number(_bound(ctx, start))
+
     def counted(position: Value, item: Value) -> Value:
         return ctx.call(Known(operator.add), (position, start)), item
 
@@ -181,6 +207,8 @@ def _enumerate(ctx: Context, iterable: Value, start: Value = ZERO) -> Value:
 def _reversed(ctx: Context, sequence: Value, /) -> Value:
     if isinstance(sequence, tuple):
         return _stream(ctx, sequence[::-1])
+    if sequences.is_iterator(sequence):
+        ctx.mistyped(f"a {describe(sequence)} is not reversible")
     series = sequences.as_series(ctx, sequence)
     last = ctx.apply(ops.SUBTRACT, series.length, ir.ONE)
     return Series(reversed, series.length, lambda i: series.item(ctx.apply(ops.SUBTRACT, last, i)))
@@ -258,7 +286,7 @@ def _barrier(ctx: Context) -> Value:
 
 
 def _new_array(space: ir.Space, ctx: Context, shape: Value, dtype: Value) -> Value:
-    element = numbers.known_dtype(ctx, dtype)
+    element = numbers.known_dtype(ctx, dtype, records=True)
     lengths: list[int] = []
     for given in shape if isinstance(shape, tuple) and shape else (shape,):
         length = numbers.integer(ctx, given, "the length of an array")
@@ -270,9 +298,9 @@ def _new_array(space: ir.Space, ctx: Context, shape: Value, dtype: Value) -> Val
                 "Compute it from literals, captured integers, arguments and simt.blockDim.",
             )
         lengths.append(length.value)
-    size = math.prod(lengths) * len(PARTS[element])
-    buffer = ir.Buffer(PARTS[element][0], space, space, size)
-    view = sequences.contiguous(ctx, buffer, element, [ir.Const(n, I64) for n in lengths])
+    words = words_of(element)
+    buffer = ir.Buffer(words[0], space, space, math.prod(lengths) * len(words))
+    view = views.contiguous(ctx, buffer, element, [ir.Const(n, I64) for n in lengths])
     return replace(view, writable=True)
 
 
@@ -290,6 +318,9 @@ def _atomic(ctx: Context, update: Known, array: Value, index: Value, *values: Va
                 f"there is no atomic {update.value} for a {space} array of {dtype}",
                 "Use an argument or a shared array, of 32- or 64-bit numbers.",
             )
+        if PARTS[dtype] != (element.buffer.element,):
+            cause = "a field can be updated atomically only if all of its record has one type"
+            ctx.unsupported(cause, "Keep that field in an array of its own.")
         operands = [numbers.convert(ctx, value, dtype).value for value in values]
         return Number((ctx.atomic(update.value, element.buffer, element.offset, operands),))
 
@@ -298,7 +329,7 @@ def _atomic(ctx: Context, update: Known, array: Value, index: Value, *values: Va
 
 @_handles(intrinsics.load_pair)
 def _load_pair(ctx: Context, row: View, index: Value) -> Value:
-    first = sequences.locate(ctx, row, [numbers.integer(ctx, index, "an index")])
-    width = len(PARTS[row.dtype])
-    parts = ctx.load(row.buffer, sequences.position(ctx, first), 2 * width)
-    return Number(parts[:width]), Number(parts[width:])
+    first = views.locate(ctx, row, [numbers.integer(ctx, index, "an index")])
+    width = len(words_of(row.dtype))
+    words = ctx.load(row.buffer, first.offset, 2 * width)
+    return tuple(views.element_of(ctx, half, row.dtype) for half in (words[:width], words[width:]))

@@ -23,6 +23,7 @@ from abreast.capture.values import (
     Number,
     Value,
     describe,
+    is_element,
     python_number,
 )
 from abreast.ir import nodes as ir
@@ -72,6 +73,8 @@ def promote(values: Sequence[Value]) -> tuple[DType, bool]:
     weak = all(map(is_weak, values))
     if weak and len(dtypes := {dtype_of(value) for value in values}) == 1:
         return dtypes.pop(), True
+    if weak and dtypes == {INT64, UINT64}:
+        return UINT64, True
     kinds = [PYTHON_TYPES[dtype_of(v).kind]() if is_weak(v) else dtype_of(v) for v in values]
     return np.result_type(*kinds), weak
 
@@ -162,10 +165,11 @@ def to_python(ctx: Context, value: Value, kind: type) -> Number:
     return Number(convert(ctx, source, WEAK_DTYPES[kind]).parts, weak=True)
 
 
-def known_dtype(ctx: Context, value: Value) -> DType:
+def known_dtype(ctx: Context, value: Value, records: bool = False) -> DType:
     """The dtype that a value such as `np.float32` or `"u1"` names."""
     with contextlib.suppress(TypeError):
-        if isinstance(value, Known) and np.dtype(value.value) in PARTS:
+        if isinstance(value, Known):
             dtype: DType = np.dtype(value.value)
-            return dtype
+            if dtype in PARTS or (records and is_element(dtype)):
+                return dtype
     ctx.mistyped("this is not a dtype that devices have", "Use a number's, such as np.float32.")

@@ -10,23 +10,28 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from abreast.capture import numbers, sequences, ufuncs
+from abreast.capture import flow, numbers, sequences, ufuncs
 from abreast.capture.context import Context
 from abreast.capture.prelude import comparisons, python_arithmetic
 from abreast.capture.values import (
     BOOL_,
     INT64,
     PARTS,
+    UINT64,
     Closure,
+    Either,
     Known,
+    Namespace,
     Native,
     Number,
     Record,
     Series,
+    Struct,
     Value,
     View,
     describe,
     python_number,
+    python_type,
 )
 from abreast.ir import nodes as ir
 from abreast.ir import ops
@@ -61,11 +66,12 @@ OPERATORS: dict[type[ast.AST], Operator] = {
     ast.Gt: Operator(">", operator.gt, np.greater),
     ast.GtE: Operator(">=", operator.ge, np.greater_equal),
 }
-ABS = Operator("abs()", operator.abs, np.absolute)
+MOD, ABS = OPERATORS[ast.Mod], Operator("abs()", operator.abs, np.absolute)
 
 _ORDERINGS = {"<", "<=", ">", ">="}
 _COMPARISONS = {"==", "!=", *_ORDERINGS}
 _BITWISE = {"<<", ">>", "&", "|", "^", "~"}
+_NEVER_LARGER = {">>", "&", "|", "^", "//", "%"}
 _UNDEFINED = {"f": _BITWISE, "c": {"//", "%", *_BITWISE, *_ORDERINGS}}
 _OVERFLOWS = {
     "add": ops.ADD_OVERFLOWS,
@@ -81,15 +87,18 @@ def operate(ctx: Context, op: Operator, *args: Value) -> Value:
         return _on_python_numbers(ctx, op, args)
     if all(numbers.is_number(arg) or sequences.is_array(arg) for arg in args):
         return sequences.broadcast(ctx, functools.partial(ufuncs.apply_ufunc, ctx, op.ufunc), args)
+    kinds = {list if python_type(arg) is list else tuple for arg in args if isinstance(arg, tuple)}
+    joined = functools.partial(Record, list) if kinds == {list} else tuple
     match op.symbol, args:
-        case "+", (tuple() as a, tuple() as b):
-            return a + b
+        case "+", (tuple() as a, tuple() as b) if len(kinds) == 1:
+            return joined(a + b)
         case "*", (tuple() as a, Known(int(times))) | (Known(int(times)), tuple() as a):
-            return tuple(a) * times
-        case symbol, (tuple() as a, tuple() as b) if symbol in _COMPARISONS:
+            return joined(tuple(a) * times)
+        case symbol, (tuple() as a, tuple() as b) if symbol in _COMPARISONS and len(kinds) == 1:
             return ctx.run(comparisons.tuples, Known(op.python), a, b)
-        case "==" | "!=", (Known(None | str()), _) | (_, Known(None | str())):
-            return Known(op.symbol == "!=")
+        case "==" | "!=", (Known(None | str()), other) | (other, Known(None | str())):
+            if isinstance(other, Number | Closure | tuple):
+                return Known(op.symbol == "!=")
     _unsupported_operands(ctx, op, args)
 
 
@@ -119,11 +128,14 @@ def truth(ctx: Context, value: Value) -> ir.Value:
             return ir.TRUE if known else ir.FALSE
         case Number():
             return numbers.convert(ctx, value, BOOL_).value
+        case Either():
+            holds = flow.by_type(ctx, lambda args: python_number(truth(ctx, *args)), [value])
+            return numbers.number(ctx, holds).value
         case tuple():
             return ir.TRUE if value else ir.FALSE
         case Closure() | Native():
             return ir.TRUE
-        case View(weak=True, shape=(length, *_)):
+        case View(containers=(_, *_), shape=(length, *_)):
             return ctx.apply(ops.NOT_EQUAL, length, ir.ZERO)
         case Series(kind, length) if kind is range:
             return ctx.apply(ops.NOT_EQUAL, length, ir.ZERO)
@@ -136,7 +148,7 @@ def python_bool(condition: ir.Value) -> Value:
 
 def _unsupported_operands(ctx: Context, op: Operator, args: Sequence[Value]) -> NoReturn:
     listed = " and ".join(map(describe, args))
-    if any(isinstance(arg, View | Series | tuple) for arg in args):
+    if any(isinstance(arg, View | Series | Struct | Namespace | tuple) for arg in args):
         ctx.unsupported(f"{op.symbol} of {listed} is not compiled", "Loop over the elements.")
     ctx.mistyped(f"unsupported operand type(s) for {op.symbol}: {listed}")
 
@@ -161,7 +173,12 @@ def _on_python_integers(ctx: Context, op: Operator, args: Sequence[Value]) -> Va
     name = op.ufunc.__name__
     if name == "power" and (numbers.constant_of(args[1]) or 0) < 0:
         return _on_python_numbers(ctx, op, [numbers.to_python(ctx, a, float) for a in args])
-    operands = [numbers.convert(ctx, arg, INT64) for arg in args]
+    match name, args:
+        case "divide", (x, Known(int(n))) if 0 < n < 2**1000 and n.bit_count() == 1:
+            return _on_python_numbers(ctx, op, [numbers.to_python(ctx, x, float), Known(float(n))])
+    # An int that needs all 64 bits stays unsigned, under operators that cannot make it larger.
+    unsigned = op.symbol in _NEVER_LARGER and UINT64 in map(numbers.dtype_of, args)
+    operands = [numbers.convert(ctx, arg, UINT64 if unsigned else INT64) for arg in args]
     if name in _OVERFLOWS and ctx.checks:
         overflows = ctx.apply(_OVERFLOWS[name], *(operand.value for operand in operands))
         ctx.forbid(overflows, OverflowError, python_arithmetic.TOO_LARGE)
@@ -181,6 +198,11 @@ def _compare(ctx: Context, op: Operator, a: Value, b: Value) -> Value:
     """Python compares an int with a float exactly, where NumPy rounds the int."""
     kinds = {numbers.dtype_of(a).kind, numbers.dtype_of(b).kind}
     small = any(abs(c) < 2**53 for x in (a, b) if (c := numbers.constant_of(x)) is not None)
-    if kinds == {"i", "f"} and not small:
+    if kinds in ({"i", "f"}, {"u", "f"}) and not small:
+        a, b = (
+            x if numbers.dtype_of(x).kind == "f" else numbers.to_python(ctx, x, int) for x in (a, b)
+        )
         return ctx.run(comparisons.int_with_float, Known(op.python), a, b)
+    if "c" in kinds and not kinds.isdisjoint("iu") and not small:
+        ctx.unsupported("an int is not compared with a complex number", "Convert it with float().")
     return ufuncs.apply_ufunc(ctx, op.ufunc, (a, b))

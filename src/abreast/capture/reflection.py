@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from abreast.capture import prelude, scopes
-from abreast.capture.calls import RECURSION
+from abreast.capture.calls import RECURSION, is_plain_named_tuple
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.source import Definition, definition_of
 from abreast.capture.specs import (
@@ -29,11 +29,12 @@ from abreast.capture.specs import (
     PartialSpec,
     RangeSpec,
     RefusedSpec,
+    RowsSpec,
     Spec,
     TupleSpec,
 )
-from abreast.capture.tables import as_table, is_masked
-from abreast.capture.values import PARTS, STABLE_MODULES, UINT64, DType, Refusal
+from abreast.capture.tables import Table, as_columns, as_table, is_masked, words_in
+from abreast.capture.values import PARTS, STABLE_MODULES, UINT64, DType, Refusal, is_element
 from abreast.errors import CompileError, SourceError, TypingError, UnsupportedError
 
 Reads = Mapping[str, "Reads"]
@@ -41,6 +42,8 @@ Reads = Mapping[str, "Reads"]
 
 _MAX_TUPLE = 32
 """A longer tuple is passed as a table. A shorter one keeps each item's own type."""
+
+_MAX_NESTING = 64
 
 _NUMBERS: dict[type, Spec] = {kind: NumberSpec(dtype, True) for kind, dtype in WEAK_DTYPES.items()}
 _NUMBERS |= {t: NumberSpec(np.dtype(t)) for t in np.sctypeDict.values() if np.dtype(t) in PARTS}
@@ -92,8 +95,10 @@ class Reflector:
     def _read(self, lookup: Callable[[str], object], name: str, reads: Reads) -> Spec:
         try:
             value = lookup(name)
+        except UnsupportedError as error:
+            return refused(UnsupportedError, error.cause, error.remedy)
         except (KeyError, AttributeError, ValueError):
-            return _refused(TypingError, f"`{name}` is not defined", "Define it before the call.")
+            return refused(TypingError, f"`{name}` is not defined", "Define it before the call.")
         return self.spec(value, reads)
 
     def _number(self, value: Any, spec: Spec) -> Spec:
@@ -107,24 +112,17 @@ class Reflector:
         return spec
 
     def _function(self, function: types.FunctionType) -> Spec:
-        if function in self._active:
-            return _refused(UnsupportedError, RECURSION, "Write the recursion as a loop.")
-        code = function.__code__
+        if self._is_active(function):
+            return refused(UnsupportedError, RECURSION, "Write the recursion as a loop.")
         try:
-            definition = definition_of(code)
+            definition = definition_of(function.__code__)
         except SourceError as error:
             if not self._active:
                 raise
-            return _refused(SourceError, error.cause, error.remedy)
-
-        def lookup(name: str) -> object:
-            if function.__closure__ and name in code.co_freevars:
-                return function.__closure__[code.co_freevars.index(name)].cell_contents
-            outside = function.__globals__
-            return outside[name] if name in outside else vars(builtins)[name]
+            return refused(SourceError, error.cause, error.remedy)
 
         self._active.append(function)
-        captured = self.named(free_reads(definition), lookup)
+        captured = self.named(free_reads(definition), functools.partial(look_up, function))
         defaults: Named = ()
         if function.__defaults__ or function.__kwdefaults__:
             values, reads = scopes.defaults(function), _inner_reads(definition)
@@ -138,17 +136,17 @@ class Reflector:
         match value:
             case np.ndarray() | DeviceArray():
                 return self.array(value)
+            case np.void() if is_element(dtype := value.dtype.newbyteorder("=")):
+                self.arguments += words_in(value, dtype)
+                return NumberSpec(dtype)
             case tuple() if len(value) <= _MAX_TUPLE:
                 return self._tuple(value)
-            case _ if table := as_table(value):
-                return self.array(*table)
+            case _ if (table := self.sequence(value)) is not None:
+                return table
             case list() if len(value) <= _MAX_TUPLE:
                 return self._tuple(value)
-            case range(start=start, stop=stop, step=step) if (
-                max(map(abs, (start, stop, step))) < 2**63
-            ):
-                self.arguments += [stop, *[start] * (start != 0), *[step] * (step != 1)]
-                return RangeSpec(start == 0, step == 1)
+            case range() if max(map(abs, (value.start, value.stop, value.step))) < 2**63:
+                return self.range(value)
             case enum.IntEnum() | enum.IntFlag() if not reads:
                 return self.spec(int(value))
             case functools.partial():
@@ -157,8 +155,10 @@ class Reflector:
                 return PartialSpec(function, args, self.named(keywords, value.keywords.__getitem__))
             case types.MethodType(__func__=types.FunctionType() as function):
                 return self._method(function, value.__self__)
+            case types.MethodType(__func__=Wrapper(__wrapped__=types.FunctionType() as function)):
+                return self._method(function, value.__self__)
             case Wrapper():
-                return self._function(value.__wrapped__)
+                return self.spec(value.__wrapped__)
             case _ if type(value).__module__ == "abreast.simt":
                 return KnownSpec(value)
             case _ if (
@@ -169,45 +169,98 @@ class Reflector:
                 return KnownSpec(value)
             case tuple() | list() | dict() | set() | np.generic():
                 cause = f"this {type(value).__name__} cannot be captured: it is no table of numbers"
-                return _refused(UnsupportedError, cause, "Use a NumPy array of a supported dtype.")
+                return refused(UnsupportedError, cause, "Use a NumPy array of a supported dtype.")
         if reads and getattr(value, "__module__", "") not in STABLE_MODULES:
-            attributes = self.named(reads, functools.partial(getattr, value))
+            attributes = self.named(reads, functools.partial(self.attribute, value))
+            if isinstance(call := getattr(type(value), "__call__", None), types.FunctionType):  # noqa: B004
+                attributes += (("__call__", self._method(call, value)),)
             return NamespaceSpec(type(value).__name__, attributes)
         if isinstance(value, type) or prelude.written_as(value):
             return KnownSpec(value)
         if isinstance(call := getattr(type(value), "__call__", None), types.FunctionType):  # noqa: B004
             return self._method(call, value)
         name = getattr(value, "__name__", f"this {type(value).__name__}")
-        return _refused(
+        return refused(
             UnsupportedError,
             f"{name} cannot be used in a device function",
             "Capture numbers, arrays, tuples and plain functions, or attributes that hold them.",
         )
 
-    def array(self, array: np.ndarray[Any, Any] | DeviceArray, weak: bool = False) -> Spec:
+    def array(self, array: np.ndarray[Any, Any] | DeviceArray) -> Spec:
         dtype = array.dtype.newbyteorder("=")
-        if dtype not in PARTS or is_masked(array):
+        if not is_element(dtype) or is_masked(array) or isinstance(array, np.matrix):
             cause = f"devices cannot hold this {type(array).__name__} of {array.dtype}"
-            return _refused(TypingError, cause, "Convert it to a plain array of numbers.")
+            return refused(TypingError, cause, "Convert it to a plain array of numbers.")
         self.arguments += (array, *array.shape)
-        return ArraySpec(dtype, len(array.shape), weak)
+        return ArraySpec(dtype, len(array.shape))
+
+    def range(self, value: range) -> RangeSpec:
+        start, step = value.start, value.step
+        self.arguments += [value.stop, *[start] * (start != 0), *[step] * (step != 1)]
+        return RangeSpec(start == 0, step == 1)
+
+    def sequence(self, value: Any) -> Spec | None:
+        """Of a buffer, list or tuple of any length, if all its items have one type."""
+        if type(value) in (list, tuple) and (columns := as_columns(value)):
+            kind: type = type(value[0])
+            mark = len(self.arguments)
+            if (kind is tuple or is_plain_named_tuple(kind)) and not self._is_active(id(value[0])):
+                self._active.append(id(value[0]))
+                specs = [spec for column in columns if (spec := self.sequence(column))]
+                self._active.pop()
+                if len(specs) == len(columns):
+                    record = None if kind is tuple else kind
+                    return RowsSpec(type(value), TupleSpec(tuple(specs), record))
+            del self.arguments[mark:]
+        if (table := self.table(value)) is None:
+            return None
+        self.arguments += (table.data, *table.data.shape)
+        return ArraySpec(table.data.dtype, table.data.ndim, table.weak, table.containers)
+
+    def table(self, value: object) -> Table | None:
+        return as_table(value)
+
+    def attribute(self, owner: object, name: str) -> object:
+        return getattr(owner, name)
 
     def _tuple(self, items: Sequence[object]) -> Spec:
-        record = type(items) if hasattr(items, "_fields") else None
-        return TupleSpec(tuple(map(self.spec, items)), record)
+        kind = type(items)
+        if kind not in (tuple, list) and not is_plain_named_tuple(kind):
+            cause = f"{kind.__name__} may not act as a {kind.__mro__[-2].__name__} does"
+            return refused(UnsupportedError, cause, "Capture a plain tuple of its items.")
+        if self._is_active(id(items)):
+            return refused(UnsupportedError, "this list holds itself", "Use a flat one.")
+        self._active.append(id(items))
+        specs = tuple(map(self.spec, items))
+        self._active.pop()
+        return TupleSpec(specs, None if kind is tuple else kind)
 
     def _method(self, function: types.FunctionType, receiver: object) -> Spec:
+        call = (function, id(receiver))
+        if self._is_active(call):
+            return refused(UnsupportedError, RECURSION, "Write the recursion as a loop.")
         spec = self._function(function)
         if not isinstance(spec, FunctionSpec):
             return spec
         reads = _inner_reads(spec.definition).get(next(iter(function.__code__.co_varnames), ""), {})
-        self._active.append(function)
-        attributes = self.named(reads, functools.partial(getattr, receiver))
+        self._active.append(call)
+        attributes = self.named(reads, functools.partial(self.attribute, receiver))
         self._active.pop()
         return PartialSpec(spec, (NamespaceSpec(type(receiver).__name__, attributes),))
 
+    def _is_active(self, call: object) -> bool:
+        return call in self._active or len(self._active) > _MAX_NESTING
 
-def _refused(kind: type[CompileError], cause: str, remedy: str) -> Spec:
+
+def look_up(function: types.FunctionType, name: str) -> object:
+    """What a name that is not a function's own means to it now."""
+    if function.__closure__ and name in (free := function.__code__.co_freevars):
+        return function.__closure__[free.index(name)].cell_contents
+    outside = function.__globals__
+    return outside[name] if name in outside else vars(builtins)[name]
+
+
+def refused(kind: type[CompileError], cause: str, remedy: str) -> Spec:
     return RefusedSpec(Refusal(kind, cause, remedy))
 
 

@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from abreast.capture import flow, merging, numbers
+from abreast.capture import flow, numbers
 from abreast.capture.context import Context
 from abreast.capture.values import (
-    PARTS,
-    PYTHON_TYPES,
-    DType,
     Known,
-    Number,
     Series,
     Stream,
     Value,
@@ -24,6 +19,7 @@ from abreast.capture.values import (
     python_number,
     python_type,
 )
+from abreast.capture.views import as_tuple, locate, read
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.types import I64, U64
@@ -38,45 +34,21 @@ def is_array(value: Value) -> bool:
     return python_type(value) is np.ndarray
 
 
-def contiguous(ctx: Context, buffer: ir.Buffer, dtype: DType, shape: Sequence[ir.Value]) -> View:
-    """A whole buffer, as an array in C order."""
-    strides: list[ir.Value] = [ir.ONE] if shape else []
-    for length in reversed(shape[1:]):
-        strides.insert(0, ctx.apply(ops.MULTIPLY, length, strides[0]))
-    return View(buffer, dtype, ir.ZERO, tuple(shape), tuple(strides))
-
-
-def locate(ctx: Context, view: View, indices: Sequence[ir.Value]) -> View:
-    """The part of a view at some leading indices, which must be in range and not negative."""
-    offset, rest = view.offset, slice(len(indices), None)
-    for index, stride in zip(indices, view.strides, strict=False):
-        offset = ctx.apply(ops.ADD, offset, ctx.apply(ops.MULTIPLY, index, stride))
-    return replace(view, offset=offset, shape=view.shape[rest], strides=view.strides[rest])
-
-
-def position(ctx: Context, view: View) -> ir.Value:
-    """Where a view begins in its buffer, which holds a complex number as two elements."""
-    return ctx.apply(ops.MULTIPLY, view.offset, ir.Const(len(PARTS[view.dtype]), I64))
-
-
-def read(ctx: Context, view: View) -> Value:
-    """The number in a view that has no axes left, or else the view itself."""
-    if view.shape:
-        return view
-    element = Number(ctx.load(view.buffer, position(ctx, view), len(PARTS[view.dtype])))
-    if view.weak and view.dtype != np.uint64:
-        return numbers.to_python(ctx, element, PYTHON_TYPES[view.dtype.kind])
-    return replace(element, weak=view.weak)
+def is_iterator(value: Value) -> bool:
+    """Each use would compute these anew, where Python's are used up or keep their items."""
+    return isinstance(value, Stream) or (isinstance(value, Series) and value.kind in ITERATORS)
 
 
 def as_series(ctx: Context, value: Value) -> Series:
-    match value:
+    match value := as_tuple(ctx, value):
         case Series():
             return value
         case View(shape=(length, *_)):
             return Series(python_type(value), length, lambda i: read(ctx, locate(ctx, value, [i])))
         case tuple() if value:
-            return Series(tuple, ir.Const(len(value), I64), functools.partial(_pick, ctx, value))
+            return Series(
+                tuple, ir.Const(len(value), I64), functools.partial(flow.pick, ctx, value)
+            )
         case Known(range() as known):
             return make_range(
                 ctx, *(ir.Const(n, I64) for n in (known.start, known.stop, known.step))
@@ -122,7 +94,7 @@ def fold(ctx: Context, iterable: Value, state: Value, step: Step) -> Value:
     """Thread a state through `step(item, state)`. A loop over a tuple is unrolled."""
     if isinstance(iterable, Stream):
         return iterable.fold(state, step)
-    if isinstance(iterable, tuple):
+    if isinstance(iterable := as_tuple(ctx, iterable), tuple):
         return functools.reduce(lambda state, item: step(item, state), iterable, state)
     series = as_series(ctx, iterable)
 
@@ -139,8 +111,8 @@ def fold(ctx: Context, iterable: Value, state: Value, step: Step) -> Value:
 
 def fixed_items(ctx: Context, iterable: Value) -> tuple[Value, ...] | None:
     """The items, if their number is known while tracing."""
-    if isinstance(iterable, tuple):
-        return iterable
+    if isinstance(iterable := as_tuple(ctx, iterable), tuple):
+        return tuple(iterable)
     if isinstance(iterable, Stream):
         return iterable.items()
     series = as_series(ctx, iterable)
@@ -198,16 +170,3 @@ def broadcast(
 def _as_literal(value: Value) -> Value:
     known = numbers.constant_of(value) if numbers.is_weak(value) else None
     return value if known is None else Known(known)
-
-
-def _pick(ctx: Context, items: tuple[Value, ...], index: ir.Value) -> Value:
-    """items[index], by bisection."""
-
-    def between(low: int, high: int) -> Value:
-        if high - low == 1:
-            return items[low]
-        middle = (low + high) // 2
-        before = ctx.apply(ops.LESS, index, ir.Const(middle, I64))
-        return flow.branch(ctx, before, lambda: between(low, middle), lambda: between(middle, high))
-
-    return merging.checked(ctx, between(0, len(items)))

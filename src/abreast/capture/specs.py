@@ -12,11 +12,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from abreast.capture import numbers, scopes, sequences
+from abreast.capture import numbers, scopes, sequences, views
 from abreast.capture.calls import Tracer
 from abreast.capture.source import Definition
 from abreast.capture.values import (
-    PARTS,
     Closure,
     DType,
     Frame,
@@ -27,7 +26,11 @@ from abreast.capture.values import (
     Record,
     Refusal,
     Refused,
+    Series,
+    Struct,
     Value,
+    tuple_like,
+    words_of,
 )
 from abreast.ir import nodes as ir
 from abreast.ir import ops
@@ -48,13 +51,16 @@ class FunctionTracer(Tracer):
         return param
 
     def size(self, name: str = "size") -> ir.Value:
-        size = self.scalar(I64, name)
-        self.assume(self.apply(ops.LESS_EQUAL, ir.ZERO, size))
-        self.assume(self.apply(ops.LESS_EQUAL, size, ir.Const(MAX_SIZE, I64)))
-        return size
+        return self.bounded(0, MAX_SIZE, name)
+
+    def bounded(self, low: int, high: int, name: str) -> ir.Value:
+        number = self.scalar(I64, name)
+        self.assume(self.apply(ops.LESS_EQUAL, ir.Const(low, I64), number))
+        self.assume(self.apply(ops.LESS_EQUAL, number, ir.Const(high, I64)))
+        return number
 
     def buffer(self, dtype: DType, name: str = "") -> ir.Buffer:
-        self.params.append(param := ir.Buffer(PARTS[dtype][0], name))
+        self.params.append(param := ir.Buffer(words_of(dtype)[0], name))
         return param
 
 
@@ -94,11 +100,24 @@ class RefusedSpec(NamedTuple):
 
 
 class NumberSpec(NamedTuple):
+    """One element: a number, or a record."""
+
     dtype: DType
     weak: bool = False
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
-        return Number(tuple(tracer.scalar(part, name) for part in PARTS[self.dtype]), self.weak)
+        parts = tuple(tracer.scalar(word, name) for word in words_of(self.dtype))
+        return Struct(parts, self.dtype) if self.dtype.names else Number(parts, self.weak)
+
+
+class IntegerSpec(NamedTuple):
+    """A Python int in a known range, which spares checks and wide arithmetic."""
+
+    low: int = I64.min
+    high: int = I64.max
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Number:
+        return Number((tracer.bounded(self.low, self.high, name),), weak=True)
 
 
 class IndexSpec(NamedTuple):
@@ -114,13 +133,32 @@ class ArraySpec(NamedTuple):
     dtype: DType
     ndim: int
     weak: bool = False
+    containers: tuple[type, ...] = ()
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         buffer = tracer.buffer(self.dtype, name)
         shape = [tracer.size() for _ in range(self.ndim)]
-        view = sequences.contiguous(tracer, buffer, self.dtype, shape)
-        writable = tracer.arrays_are_writable and not self.weak
-        return sequences.read(tracer, replace(view, weak=self.weak, writable=writable))
+        view = views.contiguous(tracer, buffer, self.dtype, shape)
+        writable = tracer.arrays_are_writable and not self.containers
+        view = replace(view, weak=self.weak, containers=self.containers, writable=writable)
+        return views.read(tracer, view)
+
+
+class RowsSpec(NamedTuple):
+    """A list of tuples, as a list for each of their places."""
+
+    container: type
+    columns: TupleSpec
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        given = self.columns.declare(tracer, name)
+        assert isinstance(given, tuple)
+        columns = [sequences.as_series(tracer, tracer.usable(column)) for column in given]
+
+        def row(position: ir.Value) -> Value:
+            return tuple_like(given, [column.item(position) for column in columns])
+
+        return Series(self.container, columns[0].length, row)
 
 
 class RangeSpec(NamedTuple):
@@ -128,11 +166,12 @@ class RangeSpec(NamedTuple):
 
     from_zero: bool
     by_one: bool
+    bounds: IntegerSpec = IntegerSpec()
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
-        stop = tracer.scalar(I64, "stop")
-        start = ir.ZERO if self.from_zero else tracer.scalar(I64, "start")
-        step = ir.ONE if self.by_one else tracer.scalar(I64, "step")
+        stop = self.bounds.declare(tracer, "stop").value
+        start = ir.ZERO if self.from_zero else self.bounds.declare(tracer, "start").value
+        step = ir.ONE if self.by_one else self.bounds.declare(tracer, "step").value
         return sequences.make_range(tracer, start, stop, step)
 
 

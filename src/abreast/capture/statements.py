@@ -8,9 +8,20 @@ import importlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from abreast.capture import attributes, flow, merging, raising, scopes, sequences
+import numpy as np
+
+from abreast.capture import attributes, flow, merging, raising, scopes, sequences, wide
 from abreast.capture.expressions import Expressions
-from abreast.capture.values import NONE, STABLE_MODULES, Known, Refusal, Refused, Value
+from abreast.capture.values import (
+    NONE,
+    STABLE_MODULES,
+    Known,
+    Refusal,
+    Refused,
+    Value,
+    describe,
+    python_type,
+)
 from abreast.errors import UnsupportedError
 from abreast.ir import ops
 
@@ -53,19 +64,18 @@ class Statements(Expressions):
         ctx = self.ctx
         match statement:
             case ast.Assign(targets, value):
-                result = self.evaluate(value)
+                result = self.operand(value)
                 for target in targets:
                     self.assign(target, result)
             case ast.AnnAssign(target, _, value):
                 if value:
                     self.assign(target, self.evaluate(value))
             case ast.AugAssign(target, op, value):
-                current = self.evaluate(target)
-                if sequences.is_array(current):
-                    ctx.unsupported(
-                        "this would write to an array", "Write `a = a + b`, not `a += b`."
-                    )
-                self.assign(target, self.binary(op, current, self.evaluate(value)))
+                current = self.operand(target)
+                if python_type(current) in (list, np.ndarray) and not self.library:
+                    cause = f"this would change a {describe(current)} in place"
+                    ctx.unsupported(cause, "Write `a = a + b`, or change one element at a time.")
+                self.assign(target, self.binary(op, current, self.operand(value)))
             case ast.Expr(value):
                 self.evaluate(value)
             case ast.Return(value):
@@ -115,7 +125,7 @@ class Statements(Expressions):
         return Known(importlib.import_module(name))
 
     def _state(self, names: Sequence[str]) -> Value:
-        return tuple(self.frame.variables[name] for name in names)
+        return tuple(wide.settled(self.ctx, self.frame.variables[name]) for name in names)
 
     def _restore(self, names: Sequence[str], state: Value) -> None:
         assert isinstance(state, tuple)
@@ -140,45 +150,49 @@ class Statements(Expressions):
         leaving = sorted(changed & self._liveness.after[loop])
         iterable = self.evaluate(loop.iter) if isinstance(loop, ast.For) else NONE
 
-        def suspend() -> Value:
-            """Between iterations the state is on its way round, and not in the frame."""
-            state = self._state(carried)
-            self._restore(carried, (_IN_FLUX,) * len(carried))
-            return state
-
-        def iterate(breaks: flow.Join) -> Value:
-            def body(continues: flow.Join) -> Value:
-                exits = {ast.Break: _Exit(breaks, leaving), ast.Continue: _Exit(continues, carried)}
-                self._exits.append(exits)
-                try:
-                    self._block(loop.body)
-                finally:
-                    self._exits.pop()
-                return self._state(carried)
-
-            try:
-                return flow.scope(ctx, body)
-            finally:
-                suspend()
-
         def whole(breaks: flow.Join) -> Value:
-            def for_step(item: Value, state: Value) -> Value:
-                assert isinstance(loop, ast.For)
-                self._restore(carried, state)
-                self.assign(loop.target, item)
-                return iterate(breaks)
-
-            def while_step(state: Value, exit: flow.Join) -> Value:
-                assert isinstance(loop, ast.While)
-                self._restore(carried, state)
-                flow.leave_unless(ctx, self.condition(loop.test), exit, state)
-                return iterate(breaks)
-
+            iterate = functools.partial(self._iteration, loop, _Exit(breaks, leaving), carried)
+            state = self._state(carried)
+            self._suspend(carried)
             if isinstance(loop, ast.For):
-                self._restore(carried, sequences.fold(ctx, iterable, suspend(), for_step))
+                state = sequences.fold(ctx, iterable, state, lambda x, s: iterate(s, item=x))
             else:
-                self._restore(carried, flow.loop(ctx, suspend(), while_step))
+                state = flow.loop(ctx, state, lambda s, exit: iterate(s, exit=exit))
+            self._restore(carried, state)
             self._block(loop.orelse)
             return self._state(leaving)
 
         self._restore(leaving, flow.scope(ctx, whole))
+
+    def _iteration(
+        self,
+        loop: ast.For | ast.While,
+        breaks: _Exit,
+        carried: Sequence[str],
+        state: Value,
+        item: Value = NONE,
+        exit: flow.Join | None = None,
+    ) -> Value:
+        """A `for` is given its `item`, and a `while` the `exit` to take if its test fails."""
+
+        def body(continues: flow.Join) -> Value:
+            self._exits.append({ast.Break: breaks, ast.Continue: _Exit(continues, carried)})
+            try:
+                self._block(loop.body)
+            finally:
+                self._exits.pop()
+            return self._state(carried)
+
+        self._restore(carried, state)
+        if isinstance(loop, ast.For):
+            self.assign(loop.target, item)
+        elif exit:
+            flow.leave_unless(self.ctx, self.condition(loop.test), exit, state)
+        try:
+            return flow.scope(self.ctx, body)
+        finally:
+            self._suspend(carried)
+
+    def _suspend(self, carried: Sequence[str]) -> None:
+        """Between iterations the state is on its way round, and not in the frame."""
+        self._restore(carried, (_IN_FLUX,) * len(carried))

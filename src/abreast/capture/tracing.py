@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from abreast.capture import merging, numbers
+from abreast.capture import merging, numbers, views
 from abreast.capture.context import Context
 from abreast.capture.specs import FunctionSpec, FunctionTracer, Spec
-from abreast.capture.values import DType, Number, Value, describe, tuple_like
+from abreast.capture.values import DType, Number, Struct, Value, describe, python_type, tuple_like
 from abreast.errors import UnsupportedError
 from abreast.ir import nodes as ir
 from abreast.ir.analyses.work import Work, work_of
@@ -30,15 +30,15 @@ class Traced:
 
     def call(
         self, ctx: Context, captured: Sequence[ir.Var | ir.Buffer], args: Sequence[Value]
-    ) -> tuple[Number, ...]:
+    ) -> tuple[Number | Struct, ...]:
         results = inline(ctx, self.function, [*captured, *merging.leaves(tuple(args))])
         return flatten(merging.rebuild(self.result, iter(results)))
 
 
-def flatten(value: Value) -> tuple[Number, ...]:
+def flatten(value: Value) -> tuple[Number | Struct, ...]:
     if isinstance(value, tuple):
         return tuple(number for item in value for number in flatten(item))
-    assert isinstance(value, Number)
+    assert isinstance(value, Number | Struct)
     return (value,)
 
 
@@ -70,7 +70,12 @@ def trace(body: Callable[[FunctionTracer], Value], tracer: FunctionTracer | None
 
 
 @functools.lru_cache(maxsize=1024)
-def trace_call(function: Spec, args: tuple[Spec, ...], into: tuple[DType, ...] = ()) -> Traced:
+def trace_call(
+    function: Spec,
+    args: tuple[Spec, ...],
+    into: tuple[DType, ...] = (),
+    kind: type[FunctionTracer] = FunctionTracer,
+) -> Traced:
     """A user's function, specialised. Its results are converted to the dtypes `into`, if given."""
     captured = 0
 
@@ -84,19 +89,22 @@ def trace_call(function: Spec, args: tuple[Spec, ...], into: tuple[DType, ...] =
         if not into:
             return result
         pairs = zip(flatten(result), into, strict=True)
-        return tuple(numbers.convert(tracer, number, dtype) for number, dtype in pairs)
+        return tuple(views.convert(tracer, number, dtype) for number, dtype in pairs)
 
-    traced, result = trace(body, FunctionTracer(checks=True))
+    traced, result = trace(body, kind(checks=True))
     return Traced(traced, captured, result)
 
 
 def _as_elements(ctx: Context, result: Value) -> Value:
     if isinstance(result, tuple) and result:
-        return tuple_like(result, (_as_elements(ctx, item) for item in result))
+        items = [_as_elements(ctx, item) for item in result]
+        return tuple(items) if python_type(result) is list else tuple_like(result, items)
+    if isinstance(result, Struct):
+        return result
     if not numbers.is_number(ctx.usable(result)):
         ctx.mistyped(
             f"the function returns {describe(result)}, which cannot be an element of an array",
-            "Return a number, or a tuple of numbers.",
+            "Return a number, a record, or a tuple of them.",
         )
     return numbers.number(ctx, result)
 
@@ -105,7 +113,10 @@ def _certain_error(block: ir.Block) -> BaseException:
     """A function that never returns has no type, so what it would raise is raised now."""
     for statement in reversed(list(ir.walk(block))):
         if isinstance(statement, ir.Check) and statement.condition == ir.FALSE:
-            details = [d.value if isinstance(d, ir.Const) else 0 for d in statement.details]
-            return statement.fault.build(details)
+            details = [d.value for d in statement.details if isinstance(d, ir.Const)]
+            if len(details) == len(statement.details):
+                return statement.fault.build(details)
+            cause = f"this function never returns: it raises {statement.fault.exception.__name__}"
+            return UnsupportedError(cause, statement.span, "Give it a path that returns.")
     span = next((s.span for s in ir.walk(block) if isinstance(s, ir.Loop)), None)
     return UnsupportedError("this loop never ends", span, "Give it a `break` or a `return`.")

@@ -84,7 +84,11 @@ def apply_ufunc(ctx: Context, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
 def compute(ctx: Context, name: str, operands: Sequence[Number]) -> Value:
     """A ufunc on operands that already have its loop's types."""
     kind = operands[0].dtype.kind
-    if name == "power" and (shortcut := _constant_power(ctx, *operands)):
+    if (
+        name == "power"
+        and (ctx.approximates or kind != "f")
+        and (shortcut := _constant_power(ctx, *operands))
+    ):
         return shortcut
     if op := _OPS_BY_KIND.get(kind, {}).get(name):
         return Number((ctx.apply(op, *(operand.value for operand in operands)),))

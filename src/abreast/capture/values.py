@@ -1,13 +1,16 @@
 """What an expression stands for while its function is traced.
 
-Only `Number` and `View` hold anything that exists at run time. The rest is structure, which the
-tracer uses up.
+Only `Number`, `Struct` and `View` hold anything that exists at run time. The rest is structure,
+which the tracer uses up.
 """
 
 from __future__ import annotations
 
 import ast
+import functools
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -16,7 +19,7 @@ from abreast.capture.source import Definition
 from abreast.errors import CompileError
 from abreast.ir import nodes as ir
 from abreast.ir.nodes import node
-from abreast.ir.types import BY_DTYPE, F32, F64, Type
+from abreast.ir.types import BOOL, BY_DTYPE, F32, F64, UNSIGNED, Type
 from abreast.span import Span
 
 DType: TypeAlias = np.dtype[Any]
@@ -30,8 +33,39 @@ PARTS: dict[DType, tuple[Type, ...]] = {
 }
 """The dtypes that devices hold, and the IR types of their parts."""
 
+MAX_RECORD_BYTES = 1024
+
 _DTYPES = {parts: dtype for dtype, parts in PARTS.items()}
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+def fields_of(dtype: DType) -> dict[str, tuple[DType, int]]:
+    """A record's fields, each with its offset in bytes. A number has none."""
+    fields: Any = dtype.fields
+    return {name: fields[name][:2] for name in dtype.names or ()}
+
+
+def is_element(dtype: DType) -> bool:
+    """Whether devices hold it: a number, or a record of numbers, records and arrays of those."""
+    if not dtype.names:
+        return dtype in PARTS
+    fields = sorted(fields_of(dtype).values(), key=lambda field: field[1])
+    apart = all(at + field.itemsize <= after for (field, at), (_, after) in pairwise(fields))
+    held = all(field.itemsize and is_element(field.base) for field, _ in fields)
+    return apart and held and dtype.itemsize <= MAX_RECORD_BYTES
+
+
+@functools.lru_cache(maxsize=256)
+def words_of(dtype: DType) -> tuple[Type, ...]:
+    """An element as a buffer holds it. A record is cut into the widest words that fit it."""
+    if not dtype.names:
+        return PARTS[dtype]
+    fields = fields_of(dtype).values()
+    word, *others = inner = {words_of(field.base)[0] for field, _ in fields}
+    size = math.gcd(dtype.itemsize, *(at for _, at in fields), *(each.size for each in inner))
+    if others or word.size != size or word is BOOL:
+        word = UNSIGNED[8 * size]
+    return (word,) * (dtype.itemsize // size)
 
 
 @node
@@ -69,8 +103,21 @@ def python_number(value: ir.Value) -> Number:
 
 
 @node
+class Struct:
+    """A copy of an element of a structured array."""
+
+    parts: tuple[ir.Value, ...]
+    """Its words."""
+    dtype: DType
+    weak = False
+
+
+@node
 class View:
-    """An array, or a part of one. The offset and the strides count elements."""
+    """An array, or a part of one. The offset and the strides count the buffer's words.
+
+    One with no axes is a record in a user's kernel, which may write to it at any time.
+    """
 
     buffer: ir.Buffer
     dtype: DType
@@ -78,7 +125,9 @@ class View:
     shape: tuple[ir.Value, ...]
     strides: tuple[ir.Value, ...]
     weak: bool = False
-    """Whether it stands for `bytes` or a list, whose elements are Python numbers."""
+    """Whether its elements are Python numbers."""
+    containers: tuple[type, ...] = ()
+    """Unless it is a NumPy array, what it is and what its rows are: lists, tuples or `bytes`."""
     writable: bool = False
 
 
@@ -102,7 +151,7 @@ class Stream:
 
 
 class Record(tuple["Value", ...]):
-    """A `NamedTuple`."""
+    """A fixed number of items that are no plain tuple: a `NamedTuple`, a list or a slice."""
 
     kind: Any
 
@@ -158,6 +207,28 @@ class Native:
 
 
 @node
+class Either:
+    """A number whose type depends on the path that it came by. Only exact tracing makes these."""
+
+    options: tuple[Number, ...]
+    """One of each type. Those that were not chosen hold anything."""
+    chosen: ir.Value
+
+
+@node
+class Wide:
+    """A Python int that may not fit in 64 bits. That does not matter if it is reduced in time."""
+
+    low: ir.Value
+    """Its lowest 64 bits."""
+    overflows: tuple[tuple[ir.Value, Span | None], ...]
+    """The conditions under which those are not all of it, and the places that they come from."""
+    residue: Callable[[Number], Value] | None
+    """Computes it modulo a uint64, whatever its size."""
+    depth: int = 0
+
+
+@node
 class Maybe:
     """A variable that only some paths have assigned."""
 
@@ -186,8 +257,8 @@ class Refused:
 
 
 Value: TypeAlias = (
-    "Known | Number | View | Series | Stream | tuple[Value, ...] | Namespace | Closure | Native"
-    " | Maybe | Unbound | Refused"
+    "Known | Number | Struct | View | Series | Stream | tuple[Value, ...] | Namespace | Closure"
+    " | Native | Either | Wide | Maybe | Unbound | Refused"
 )
 
 
@@ -198,8 +269,10 @@ def python_type(value: Value) -> type:
             return type(known)
         case Number(weak=weak, dtype=dtype):
             return PYTHON_TYPES[dtype.kind] if weak else dtype.type
-        case View(weak=weak):
-            return list if weak else np.ndarray
+        case Struct() | View(shape=()):
+            return np.void
+        case View(shape=shape, containers=containers):
+            return containers[-len(shape)] if containers else np.ndarray
         case Series(kind) | Record(kind=kind):
             kind_: type = kind
             return kind_
@@ -217,7 +290,9 @@ def describe(value: Value) -> str:
     match value:
         case Known(None):
             return "None"
-        case View(dtype=dtype, shape=shape, weak=False):
+        case Struct() | View(shape=()):
+            return "record"
+        case View(dtype=dtype, shape=shape, containers=()):
             return f"{len(shape)}-D array of {dtype}"
         case Record():
             return str(value.kind.__name__)
@@ -225,4 +300,6 @@ def describe(value: Value) -> str:
             return f"tuple of {len(value)}"
         case Namespace(kind):
             return kind
+        case Either(options):
+            return " or ".join(map(describe, options))
     return python_type(value).__name__

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from abreast.ir import exact
-from abreast.ir.types import ALL, BITS, BOOL, FLOATS, I64, INTEGERS, NUMBERS, Type
+from abreast.ir.types import ALL, BITS, BOOL, F64, FLOATS, I64, INTEGERS, NUMBERS, Type
 
 Typing = Callable[[Sequence[Type]], Type | None]
 
@@ -124,3 +124,12 @@ MATH = {
     **_approximated(2, 30, "hypot fmod"),
     **_approximated(2, 80, "power arctan2"),
 }
+
+HOST_MATH = {
+    MATH[name]: Op(
+        f"host_{in_c}", (frozenset({F64}),) * len(MATH[name].operands), same_type, cost=60
+    )
+    for name in MATH.keys() - {"fmod", "gamma", "lgamma"}
+    for in_c in [name.replace("arc", "a").replace("power", "pow")]
+}
+"""For each, the op that calls the host's C library instead, as CPython does. Only a CPU has it."""

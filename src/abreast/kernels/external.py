@@ -122,8 +122,6 @@ class External:
             device = registry.chosen() or self._place(uses)
             program = self._programs.get(device) or self._compile(device)
             geometry.check_on(device)
-            # An empty grid is only checked. Once it is bound, an `Out` array has lost its elements.
-            program.launch((0, *geometry.grid[1:]), geometry.block, ())
             if not geometry.blocks:
                 return
             with operands.bound(uses, device) as buffers:

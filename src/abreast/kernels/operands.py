@@ -75,12 +75,13 @@ def bound(uses: Sequence[Use], device: Device) -> Iterator[list[Buffer]]:
     try:
         yield [buffers[first] for first in firsts]
     finally:
-        for array, buffer in written:
-            if host_memory(array) is None:
-                buffer.keep_only(device)
+        for _, buffer in written:
+            buffer.keep_only(device)
     for array, buffer in written:
         if (memory := host_memory(array)) is not None:
             buffer.write_back(device, memory)
+        elif isinstance(array, Array) and buffer is not execution.read(array._output):
+            array._output = Output(Node(array.shape, (array.dtype,), Ready((buffer,))))
 
 
 def _check_writes(uses: Sequence[Use]) -> None:
@@ -124,13 +125,10 @@ def _buffer(use: Use, device: Device) -> Buffer:
         return Buffer.holding(np.asarray(memory) if usable else intake.copied(memory, dtype))
     assert isinstance(array, Array)
     buffer = execution.read(array._output)
-    if use.written and (array._output.node.shared or not use.needed):
-        # Lazy results and NumPy views keep the old elements, and the array gets new ones.
-        buffer = (
-            _copy(buffer, device) if use.needed else Buffer.empty(buffer.size, buffer.dtype, device)
-        )
-        array._output = Output(Node(array.shape, (array.dtype,), Ready((buffer,))))
-    return buffer
+    if not use.needed:
+        return Buffer.empty(buffer.size, buffer.dtype, device)
+    # Lazy results and NumPy views keep the old elements, and the array gets new ones.
+    return _copy(buffer, device) if use.written and array._output.node.shared else buffer
 
 
 def _copy(buffer: Buffer, device: Device) -> Buffer:

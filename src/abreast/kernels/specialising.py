@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from abreast.backends.device import Device
 from abreast.capture.context import LaunchShape
-from abreast.capture.specs import FunctionTracer, Spec
+from abreast.capture.specs import FunctionTracer, IntegerSpec, Spec
 from abreast.capture.tracing import trace
-from abreast.capture.values import DType, Known, Value, describe, python_number
+from abreast.capture.values import DType, Known, Value, describe
 from abreast.errors import UnsupportedError
 from abreast.ir import nodes as ir
 from abreast.ir import ops
@@ -32,6 +32,7 @@ from abreast.runtime.launching import Launcher
 
 _MAX_LOCAL_BYTES = 2**16
 _FEWEST_LANES = 4
+_BLOCKS = IntegerSpec(1, MAX_BLOCKS)
 
 
 class Options(NamedTuple):
@@ -106,7 +107,7 @@ def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Spe
 
     def body(tracer: FunctionTracer) -> Value:
         call = signature.call.declare(tracer)
-        grid: list[Value] = [_grid_length(tracer) for _ in range(signature.grid_rank)]
+        grid: list[Value] = [_BLOCKS.declare(tracer, "blocks") for _ in range(signature.grid_rank)]
         tracer.launch = LaunchShape(
             tuple(map(Known, signature.block)), (*grid, Known(1), Known(1))[:3]
         )
@@ -123,13 +124,6 @@ def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Spe
     return Specialised(
         contract(function) if signature.options.fastmath else function, signature.block
     )
-
-
-def _grid_length(tracer: FunctionTracer) -> Value:
-    length = tracer.scalar(I64, "blocks")
-    tracer.assume(tracer.apply(ops.LESS_EQUAL, ir.ONE, length))
-    tracer.assume(tracer.apply(ops.LESS_EQUAL, length, ir.Const(MAX_BLOCKS, I64)))
-    return python_number(length)
 
 
 class _MustBeFixed(Exception):

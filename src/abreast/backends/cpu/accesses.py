@@ -10,6 +10,7 @@ from abreast.ir.nodes import Buffer, Load, Store
 from abreast.ir.types import BOOL
 
 _UNALIGNED = I32.constant(1)
+_WIDEST_SHUFFLED = 8
 _CACHE_LINE = 64
 _PREFETCH_DISTANCE = 1024
 _READ_INTO_ALL_DATA_CACHES = I32.constant(0), I32.constant(3), I32.constant(1)
@@ -36,7 +37,7 @@ class Accesses:
     def load(self, load: Load, mask: Operand) -> None:
         out, lanes, width = self.out, self.lanes, len(load.results)
         element, stride = stored_as(load.buffer), lanes.stride(load.index)
-        if stride == width:
+        if stride == width <= _WIDEST_SHUFFLED:
             values = self._load_contiguous(load, mask)
         elif stride == 0:
             pointers = self._addresses(load.buffer, lanes.held(load.index), width)

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Sequence
 from typing import Any
 
-from abreast.backends.cpu import pool, toolchain
+from abreast.backends.cpu import host_math, pool, toolchain
 from abreast.backends.cpu.codegen import generate
 from abreast.backends.device import Device, Failure, Program
 from abreast.backends.packing import slots
@@ -33,6 +33,7 @@ class CpuDevice(Device):
 
     def __init__(self, processor: toolchain.Processor) -> None:
         self._processor = processor
+        self.host_ops = host_math.exported()
         self.vector_bytes = processor.vector_bytes
         self.toolchain = f"{toolchain.VERSION} {processor}"
         self.description = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from abreast.backends.cpu import host_math
 from abreast.backends.cpu.toolchain import Processor
 from abreast.backends.cpu.writer import I1, Operand, Shape, Writer, element_name
 from abreast.ir import ops
@@ -62,6 +63,8 @@ class Instructions:
             return out.intrinsic(a.shape, f"{_INTRINSICS[op]}.{a.shape.suffix}", *args)
         if op in OVERFLOWS:
             return self._overflows(op, *args)
+        if op in host_math.exported():
+            return host_math.call(out, op, args)
         match op:
             case ops.SELECT:
                 return out.select(*args)

@@ -56,8 +56,6 @@ class CudaExternal(ExternalProgram):
 
     def launch(self, blocks: Sequence[int], threads: Sequence[int], args: Sequence[Any]) -> None:
         self._check(blocks, threads)
-        if not all(blocks):
-            return
         packed = [a if isinstance(a, bytes) else a.to_bytes(SLOT, sys.byteorder) for a in args]
         values = [ctypes.create_string_buffer(each) for each in packed]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))

@@ -87,8 +87,6 @@ class OpenCLExternal(ExternalProgram):
                 f"{self._name} is compiled for blocks of {self._required}, not {tuple(threads)}",
                 remedy="Launch it with its reqd_work_group_size.",
             )
-        if not all(blocks):
-            return
         used = max(axis + 1 for axis in range(3) if axis == 0 or blocks[axis] * threads[axis] > 1)
         rank = 3 if any(self._required) else used
         self._context.launch(self._kernel, blocks[:rank], threads[:rank], args)

@@ -61,19 +61,21 @@ def all(items: Generic, /) -> Generic:
 
 
 def min(*args: Generic, key: Generic = None, default: Generic = _MISSING) -> Generic:
-    if len(args) == 2 and key is None:
+    if len(args) == 2 and key is None and default is _MISSING:
         return args[1] if args[1] < args[0] else args[0]
     return _best(args, lambda a, b: a < b, key, default)
 
 
 def max(*args: Generic, key: Generic = None, default: Generic = _MISSING) -> Generic:
-    if len(args) == 2 and key is None:
+    if len(args) == 2 and key is None and default is _MISSING:
         return args[1] if args[1] > args[0] else args[0]
     return _best(args, lambda a, b: a > b, key, default)
 
 
 def _best(args: Generic, beats: Generic, key: Generic, default: Generic) -> Generic:
     """The first item that no later one beats, which is Python's rule for NaN too."""
+    if len(args) != 1 and default is not _MISSING:
+        raise TypeError("min() and max() take a default only with a single iterable")
     empty = True
     best: Generic
     best_score: Generic
@@ -101,9 +103,7 @@ def pow(base: Generic, exp: Generic, mod: Generic = None) -> Generic:
     if mod == 0:
         raise ValueError("pow() 3rd argument cannot be 0")
     modulus = integers.wide_magnitude(mod)
-    residue = integers.wide_magnitude(base) % modulus
-    if (base < 0) & (residue != 0):
-        residue = modulus - residue
+    residue = integers.residue(np.int64(base), modulus)
     if exp < 0:
         residue = integers.modular_inverse(residue, modulus)
     power = int(integers.modular_power(residue, integers.wide_magnitude(exp), modulus))

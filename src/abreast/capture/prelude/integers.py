@@ -47,17 +47,38 @@ def square_root(n: Generic) -> Generic:
     return root - (root * root > n)
 
 
+def check_modulus(modulus: Generic) -> None:
+    if modulus == 0:
+        raise ZeroDivisionError("integer modulo by zero")
+    if modulus > 2**63:
+        raise OverflowError("a device reduces large integers only by moduli up to 2**63")
+
+
+def residue(x: Generic, modulus: Generic) -> Generic:
+    """Of an int64 or a uint64. This and what follows take a uint64 modulus, at most 2**63."""
+    rest = magnitude(x) % modulus
+    return select((x < 0) & (rest != 0), modulus - rest, rest)
+
+
+def modular_sum(a: Generic, b: Generic, modulus: Generic) -> Generic:
+    return select(a + b >= modulus, a + b - modulus, a + b)
+
+
+def modular_difference(a: Generic, b: Generic, modulus: Generic) -> Generic:
+    return select(a < b, a - b + modulus, a - b)
+
+
 def modular_power(base: Generic, exponent: Generic, modulus: Generic) -> Generic:
     """Of uint64s, with base < modulus <= 2**63."""
     result = np.uint64(modulus != 1)
     while exponent:
         if exponent & 1:
-            result = _modular_product(result, base, modulus)
-        base, exponent = _modular_product(base, base, modulus), exponent >> 1
+            result = modular_product(result, base, modulus)
+        base, exponent = modular_product(base, base, modulus), exponent >> 1
     return result
 
 
-def _modular_product(a: Generic, b: Generic, modulus: Generic) -> Generic:
+def modular_product(a: Generic, b: Generic, modulus: Generic) -> Generic:
     """a * b % modulus, taking `b` 32 bits at a time.
 
     Each quotient is then small enough for floats to round it all but perfectly. That leaves a

@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import copy
+import re
 import sys
 import warnings
 from collections.abc import Collection, Iterator
@@ -14,6 +15,7 @@ from typing import Any
 from abreast.capture.source.definition import FunctionNode, plain_def
 
 _FILENAME = "<abreast>"
+_SILENCE = ("ignore", None, Warning, re.compile(_FILENAME), 0)
 _PLACE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 
 
@@ -107,5 +109,10 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _silence_warnings() -> None:
-    """Filter by our own file name: `catch_warnings` would hide other threads' warnings too."""
-    warnings.filterwarnings("ignore", module=_FILENAME)
+    """Filter by our own file name: `catch_warnings` would hide other threads' warnings too.
+
+    The list is changed by hand, since `filterwarnings` makes warnings that were shown show again.
+    """
+    filters: Any = warnings.filters
+    if filters[:1] != [_SILENCE]:
+        filters[:] = [_SILENCE, *(each for each in filters if each != _SILENCE)]

@@ -30,10 +30,10 @@ from abreast.ir.nodes import (
     results,
     walk,
 )
-from abreast.ir.ops import NOT, Op
+from abreast.ir.ops import CAST, NOT, QUOTIENT, Op
 from abreast.ir.passes.algebra import RULES, Term
 from abreast.ir.rewriter import Rewriter
-from abreast.ir.types import BOOL, Type
+from abreast.ir.types import BOOL, I32, Type
 
 
 def simplify(function: Function) -> Function:
@@ -63,6 +63,10 @@ class _Simplifier(Rewriter):
                 return self.apply(better.op, better.args, type)
             if better is not None:
                 return better
+        if op is QUOTIENT and type.bits == 64 and all(map(self.fits_31_bits, args)):
+            # Processors divide narrow integers far faster, and vector units no others.
+            narrow = tuple(self.apply(CAST, (arg,), I32) for arg in args)
+            return self.apply(CAST, (self.apply(op, narrow, I32),), type)
         expression = (op, args, type)
         interval = None if type.is_float else self.facts.predict(expression)
         if interval and (constant := _pinned(interval, type)):
@@ -75,6 +79,10 @@ class _Simplifier(Rewriter):
             if interval:
                 self.facts.bound(result, interval)
         return result
+
+    def fits_31_bits(self, value: Value) -> bool:
+        low, high = self.facts.interval(value)
+        return -I32.max <= low and high <= I32.max
 
     def statement(self, statement: Statement) -> None:
         super().statement(statement)

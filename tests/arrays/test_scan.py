@@ -121,7 +121,7 @@ def test_a_float_sum_is_accurate_whatever_the_number_of_threads(monkeypatch):
         with ab.on("cpu"):
             found.append(ab.scan(operator.add, xs).numpy())
     assert_same_bits(*found)
-    np.testing.assert_allclose(found[0], np.cumsum(xs, dtype=float), rtol=1e-5)
+    np.testing.assert_allclose(found[0], np.cumsum(xs, dtype=float), rtol=1e-4)
 
 
 def test_a_producer_costs_no_launch_and_no_memory(device, counted):

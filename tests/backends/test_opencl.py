@@ -159,7 +159,7 @@ def test_a_forked_child_is_refused_and_its_exit_leaves_the_parent_whole():
                 attempt(x.item)
                 attempt(lambda: ab.map(abs, [-2]).item())
                 attempt(lambda: ab.on("opencl"))
-                print(*(device.name for device in ab.devices()), flush=True)
+                print(*(d.name for d in ab.devices() if "cuda" not in d.name), flush=True)
                 del x
                 sys.exit()
             print(os.waitpid(child, 0)[1], x.item(), ab.map(abs, [-3]).item())

@@ -61,7 +61,12 @@ def test_a_float_identity_that_changes_bits_is_not_used():
 
 
 def test_a_loop_over_an_arrays_own_length_has_no_checks():
-    counts = census(lowered(lambda x: sum(DATA[k] * x for k in range(len(DATA))), FLOAT))
+    def function(x):
+        for k in range(len(DATA)):
+            x = x * x.dtype.type(DATA[k])
+        return x
+
+    counts = census(lowered(function, FLOAT))
     assert not counts[nodes.Check] and counts[nodes.Load] == 1
 
 

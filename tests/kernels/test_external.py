@@ -386,6 +386,8 @@ def test_a_refused_launch_changes_nothing(target):
 
 
 def test_too_much_shared_memory(target):
+    if any(d.name == target.name and "cpu-" in d.description for d in ab.devices()):
+        pytest.skip("PoCL 4 and later abort the process on such a kernel")
     text = SCALE.replace("int i", "__local volatile float all[1 << 24]; all[n] = 1; int i")
     with pytest.raises(ab.CompileError, match="shared"):
         target.assert_scales(target.declare(text.replace("* 2", "* all[i]")))

@@ -114,6 +114,7 @@ def module(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def cc(tmp_path_factory):
     """Compile C into a shared library or, if the name has no .so, a program. Return its path."""
+    pytest.importorskip("elftools")
     if not (compiler := shutil.which("cc")):
         pytest.skip("there is no C compiler, cc")
     folder = tmp_path_factory.mktemp("native")

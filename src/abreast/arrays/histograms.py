@@ -25,6 +25,8 @@ from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Launcher
 
+Finder = Callable[[Any], Any]
+
 _COUNT = np.dtype(np.int64)
 _CPU_ROOM, _GPU_ROOM = 2**15, 2**13
 """How many counters a block may have."""
@@ -47,18 +49,20 @@ def histogram(
             remedy = "Give the edges that np.histogram_bin_edges finds."
             raise UnsupportedError(f"histogram has no rule {bins!r} for bins", remedy=remedy)
         numbers = _numbers(recording, a, "biuf", "histogram counts real numbers")
-        even = np.ndim(bins) == 0
-        sample = _extremes(numbers) if even and range is None else np.empty(0, numbers.dtype)
-        edges = _edges(sample, bins, range)
-        if len(edges) < 2:
+        if type(bins) is int and type(range) is tuple and {*map(type, range)} <= {int, float}:
+            edges, finder = _usual_bins(numbers.dtype, bins, *range)
+        else:
+            spans = np.ndim(bins) == 0 and range is None
+            sample = _extremes(numbers) if spans else np.empty(0, numbers.dtype)
+            edges, finder = _bins(sample, bins, range)
+        if finder is None:
             return owning(np.zeros(0, np.float64 if density else _COUNT)), owning(edges)
-        finder = _even(edges, range) if even else _searched(edges, numbers.dtype)
         counts = _counted(recording, Output(recording.map(finder, [numbers])), len(edges) - 1)
         if density:
             found = counts.numpy()
             with np.errstate(all="ignore"):
                 counts = owning(found / np.diff(edges).astype(float) / found.sum())
-        return counts, owning(edges)
+        return counts, owning(edges.copy())
 
 
 def bincount(x: Any, /, weights: None = None, minlength: int = 0) -> Array:
@@ -114,6 +118,19 @@ def _extremes(numbers: Array) -> HostArray:
     return np.array([end.item() for end in found], kind)
 
 
+def _bins(sample: HostArray, bins: Any, bounds: Any) -> tuple[HostArray, Finder | None]:
+    """The edges, and the function that finds an element's bin if there are any."""
+    if len(edges := _edges(sample, bins, bounds)) < 2:
+        return edges, None
+    return edges, _even(edges, bounds) if np.ndim(bins) == 0 else _searched(edges, sample.dtype)
+
+
+@functools.lru_cache(maxsize=16, typed=True)
+def _usual_bins(dtype: DType, bins: int, *bounds: float) -> tuple[HostArray, Finder | None]:
+    """Working them out and sending them takes as long as a GPU takes for 10**8 elements."""
+    return _bins(np.empty(0, dtype), bins, bounds)
+
+
 def _edges(sample: HostArray, bins: Any, bounds: Any) -> HostArray:
     remedy = "Give a positive number of bins and a finite range, or an array of rising edges."
     try:
@@ -132,7 +149,7 @@ def _bin_count(edges: HostArray) -> Any:
     return (np.int32 if len(edges) < 2**30 else np.int64)(len(edges) - 1)
 
 
-def _even(edges: HostArray, bounds: Any) -> Callable[[Any], Any]:
+def _even(edges: HostArray, bounds: Any) -> Finder:
     """As in NumPy, elements are compared with the given bounds before they are rounded."""
     if bounds is None or bounds[0] == bounds[1]:
         bounds = edges[0], edges[-1]
@@ -146,7 +163,7 @@ def _even(edges: HostArray, bounds: Any) -> Callable[[Any], Any]:
     return functools.partial(binning.even_bin, owning(edges), low, high, scaling, _bin_count(edges))
 
 
-def _searched(edges: HostArray, dtype: DType) -> Callable[[Any], Any]:
+def _searched(edges: HostArray, dtype: DType) -> Finder:
     common = owning(edges.astype(np.promote_types(edges.dtype, dtype)))
     return functools.partial(binning.searched_bin, common, _bin_count(edges))
 

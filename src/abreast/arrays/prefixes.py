@@ -13,8 +13,12 @@ from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
 from abreast.capture.tracing import Traced, trace_call
 from abreast.capture.values import INT64, DType
 from abreast.library.scan import copy_element, scan_in_lockstep, scan_in_runs
+from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Launcher
+
+_LONGEST_STORED_RUN = 8
+"""A GPU's threads can read longer runs at full speed, but not write them."""
 
 
 def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
@@ -24,7 +28,7 @@ def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
     steps = shares.fixed_steps(kernel)
     blocks = kernel.blocks(job.size, steps)
     if blocks > 1:
-        totals = shares.totals(job, combine, kernel.tiling, steps)
+        totals = shares.totals(job, combine, _in_longer_runs(kernel.tiling), steps)
         carries = scan_job(combine, shares.reading(job, totals))
     else:
         carries = job.empty(1, combine.dtypes)
@@ -32,6 +36,13 @@ def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
     args = [steps, job.size, *job.arguments, *job.captured, *carries, *outputs]
     kernel.launcher.launch(blocks, args)
     return outputs
+
+
+def _in_longer_runs(tiling: Tiling) -> Tiling:
+    """The same share for half the threads, whose tree then has less to do."""
+    if tiling.run < _LONGEST_STORED_RUN or tiling.threads < 4:
+        return tiling
+    return tiling._replace(threads=tiling.threads // 2, run=2 * tiling.run)
 
 
 @functools.cache
@@ -58,6 +69,7 @@ def _copying(device: Device) -> Launcher:
 def _scanning(plan: Plan, combine: Traced, device: Device) -> jobs.Tiled:
     dtypes, work = combine.dtypes, jobs.work_of(plan).then(combine.work)
     tiling = shares.tiling_for(plan, dtypes, work, device)
+    tiling = tiling._replace(run=min(tiling.run, _LONGEST_STORED_RUN))
     args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]
     args += [Function(combine), columns(dtypes), columns(dtypes)]
     pattern = scan_in_lockstep if tiling.lockstep else scan_in_runs

@@ -79,8 +79,8 @@ class Recording:
         dtype = intake.device_dtype(array.dtype)
         if not intake.is_usable_in_place(array, dtype):
             return holding(intake.copied(array, dtype))
-        output = holding(array, volatile := not intake.is_immutable(array))
-        if volatile:
+        output = holding(array)
+        if not intake.is_immutable(array):
             self._borrowed.append(execution.read(output))
         return output
 
@@ -167,12 +167,12 @@ def _scalar(number: Any) -> Scalar:
 
 
 def _broadcast(shapes: Sequence[Shape]) -> Shape:
-    if len(shapes) == 1:
+    if len(shapes := [shape for shape in shapes if shape] or [()]) == 1:
         return shapes[0]
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
-        listed = " and ".join(str(shape) for shape in shapes if shape)
+        listed = " and ".join(str(shape) for shape in shapes)
         raise ShapeError(
             f"arrays of shapes {listed} cannot be broadcast together",
             remedy="Counting from the last axis, their lengths must be equal or 1.",

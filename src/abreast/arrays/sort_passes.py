@@ -29,7 +29,7 @@ _SHARE_PER_DIGIT = 32
 """The fewest items for a block, for each entry that it has in the table."""
 _LARGEST_SHARE = 2**31
 """A block counts in 32 bits."""
-_LONGEST_RUN = 15
+_LONGEST_RUN = 11
 _BESIDE_THE_TILE = 17 * 1024
 """The shared memory that a block's counters and scans take."""
 _TAG_BYTES = 4

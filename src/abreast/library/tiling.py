@@ -45,10 +45,10 @@ def tile(vector_bytes: int, work: Work, itemsizes: Sequence[int], reducing: bool
     """`itemsizes` are those of the arrays that are read or written from end to end."""
     if vector_bytes:
         return Tiling(lanes_for(vector_bytes, work, max(itemsizes)), 1, 48, lockstep=True)
-    run = 1 if work.loops else max(_WIDEST_ACCESS // min(itemsizes), 1) * (2 if reducing else 1)
+    run = 1 if work.loops else max(_WIDEST_ACCESS // min(itemsizes), 1) * (4 if reducing else 1)
     while run > 1 and (run * work.size > _MAX_UNROLLED_SIZE or run * max(itemsizes) > 64):
         run //= 2
-    return Tiling(256, run, 3 if reducing else 0, lockstep=False)
+    return Tiling(128, run, 3, lockstep=False) if reducing else Tiling(256, run, 0, lockstep=False)
 
 
 def steps_per_block(tiling: Tiling, work: Work, count: int, cores: int) -> int:

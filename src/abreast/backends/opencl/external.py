@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +34,7 @@ class OpenCLExternal(ExternalProgram):
             program = context.build(binary if binary and has_binary else source.text, _FLAGS)
         except Rejected as log:
             raise CompileError(
-                f"{source.path} does not compile for {context.name}:\n{log}",
+                f"{source.path} does not compile for {context.name}:\n{_placed(log, source)}",
                 remedy="Correct the file, or the `defines` and `include` that it is given.",
             ) from None
         with context.queue():
@@ -90,3 +91,16 @@ class OpenCLExternal(ExternalProgram):
         used = max(axis + 1 for axis in range(3) if axis == 0 or blocks[axis] * threads[axis] > 1)
         rank = 3 if any(self._required) else used
         self._context.launch(self._kernel, blocks[:rank], threads[:rank], args)
+
+
+def _placed(log: Rejected, source: Source) -> str:
+    """NVIDIA's compiler ignores `#line`, and counts the lines of the whole text."""
+    lines = source.text.split("\n")
+
+    def place(reported: re.Match[str]) -> str:
+        for distance, line in enumerate(reversed(lines[: int(reported[1]) - 1])):
+            if directive := re.match(r'#line (\d+) "(.*)"', line):
+                return f"{directive[2]}:{int(directive[1]) + distance}"
+        return reported[0]
+
+    return re.sub(r"<kernel>:(\d+)", place, str(log))

@@ -28,15 +28,21 @@ def statements(rng, depth, in_loop):
                     "sync()",
                 )
             case 2:
-                yield from (f"if x % {n}:", f"    x = x * 3 % 1009 + u", f"u += {n}")
+                yield from (f"if x % {n}:", "    x = x * 3 % 1009 + u", f"u += {n}")
             case 3:
                 yield from (f"if x % {n + 9} == 0:", "    out[b, t] = -x", "    return")
             case 4:
                 leave = rng.choice(["break", "continue", "return"] if in_loop else ["return"])
                 yield from (f"if {common}:", "    out[b, t] = x", f"    {leave}")
-            case 5 | 6:
+            case 5:
                 yield f"for _ in range({rng.choice([n, 'limits[b]'])}):"
                 yield from indented(["u += 1", *statements(rng, depth - 1, True)])
+            case 6:
+                # A variable that is carried past such a `continue` counts as each thread's own.
+                yield f"for u in range({n}):"
+                yield from indented(["sync()", *statements(rng, depth - 1, True), "x += 1"])
+                yield from indented([f"if t % {n}:", "    continue", f"if {common}:", "    return"])
+                yield f"u = {n}"
             case _:
                 for head in (f"if {common}:", "else:"):
                     yield head

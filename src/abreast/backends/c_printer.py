@@ -251,7 +251,7 @@ class Printer:
             case Loop(initial, head, body):
                 self.declare(head)
                 self.deliver(head, initial)
-                self.line("for (;;) {")
+                self.line(self.loop_heading(region))
                 self.depth += 1
                 self.receive(head)
                 self.nested("{", body, head)
@@ -261,6 +261,9 @@ class Printer:
         self.line("}")
         self.place(region.done)
         self.receive(region.done)
+
+    def loop_heading(self, loop: Loop) -> str:
+        return "for (;;) {"
 
     def expression(self, apply: Apply) -> str:
         op, dialect, args = apply.op, self.dialect, [self.value(arg) for arg in apply.args]

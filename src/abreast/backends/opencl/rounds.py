@@ -47,15 +47,19 @@ def _can_fail(statement: Statement) -> bool:
 
 
 class RoundsPrinter(Printer):
-    """`busy` tells whether any thread waits. Its three flags are set, read and cleared in turn."""
+    """`busy` tells whether any thread waits. Its three flags are set, read and cleared in turn.
+
+    `failed` ends the block, whose other threads might wait for ever for the one that has failed.
+    """
 
     finish = "resume = -1; goto wait;"
     _barriers = 0
 
     def body(self) -> None:
         barrier = f"{self.dialect.barrier};"
-        self.line(f"{self.dialect.shared} i32 busy[3];")
-        self.line(f"i32 resume = 0, turn = 0; busy[0] = busy[1] = 0; {barrier}")
+        self.line(f"{self.dialect.shared} i32 busy[3], failed[3];")
+        self.line("busy[0] = busy[1] = failed[0] = failed[1] = failed[2] = 0;")
+        self.line(f"i32 resume = 0, turn = 0; {barrier}")
         self.line("for (;;) {")
         self.depth += 1
         start = len(self.lines)
@@ -66,10 +70,13 @@ class RoundsPrinter(Printer):
             self.line(f"if (resume == {number}) goto resume_{number};")
         self.lines += rest
         self.line(f"wait: if (resume > 0) busy[turn] = 1; {barrier}")
-        self.line("if (!busy[turn]) break;")
+        self.line("if (!busy[turn] | failed[turn]) break;")
         self.line("busy[(turn + 2) % 3] = 0; turn = (turn + 1) % 3;")
         self.depth -= 1
         self.line("}")
+
+    def report(self, failure: Check) -> str:
+        return f"{super().report(failure)} failed[turn] = 1;"
 
     def barrier(self) -> None:
         self._barriers += 1

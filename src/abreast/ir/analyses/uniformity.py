@@ -15,6 +15,7 @@ from abreast.ir.nodes import (
     Apply,
     Atomic,
     Block,
+    Buffer,
     Const,
     Function,
     If,
@@ -34,9 +35,18 @@ _MAX_STRIDE = 2**20
 
 
 class Uniformity:
-    def __init__(self, function: Function, threads: int, exits: Collection[Label] = ()) -> None:
-        """Threads that jump to one of `exits` are done, and do not count as going another way."""
-        self._alone, self._exits = threads == 1, exits
+    def __init__(
+        self,
+        function: Function,
+        threads: int,
+        exits: Collection[Label] = (),
+        changing: Collection[Buffer] = (),
+    ) -> None:
+        """Threads that jump to one of `exits` are done, and do not count as going another way.
+
+        A buffer in `changing` may be written between one thread's load and the next one's.
+        """
+        self._alone, self._exits, self._changing = threads == 1, exits, changing
         self._strides: dict[Var, Stride] = {}
         self._staggered: set[Label] = set()
         self._divergent: set[Region] = set()
@@ -90,7 +100,8 @@ class Uniformity:
                 case Apply(result):
                     self._set(result, self._applied(statement))
                 case Load(results, buffer, index):
-                    same = self.stride(index) == 0 and (buffer.space != "local" or self._alone)
+                    differs = buffer.space == "local" or buffer in self._changing
+                    same = self.stride(index) == 0 and (self._alone or not differs)
                     for result in results:
                         self._set(result, 0 if same else None)
                 case Atomic(result):

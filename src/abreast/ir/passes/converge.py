@@ -130,7 +130,15 @@ class _Converger(Rewriter):
             return False
         if not self.barriers.is_collective(statement):
             return not statement.escapes().isdisjoint(self.barriers.exits)
-        return any(self.returns_alone(s) for block in statement.blocks() for s in block.statements)
+        return any(map(self.some_return_in, statement.blocks()))
+
+    def some_return_in(self, block: Block) -> bool:
+        stray = self.barriers.first_stray(block.statements)
+        if stray is not None:
+            rest = Block(block.statements[stray:], block.exit)
+            if not rest.targets.isdisjoint(self.barriers.exits):
+                return True
+        return any(map(self.returns_alone, block.statements[:stray]))
 
     def private(self, run: Sequence[Statement]) -> None:
         """Arithmetic is harmless, and stays outside the guard to stay uniform or linear."""

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 
 from abreast.errors import UnsupportedError
 from abreast.ir import ops
-from abreast.ir.analyses.access import bytes_in
+from abreast.ir.analyses.access import bytes_in, written_buffers
 from abreast.ir.analyses.barriers import first_barrier
 from abreast.ir.analyses.uniformity import Uniformity
 from abreast.ir.nodes import (
@@ -67,7 +67,7 @@ class _Serialiser(Rewriter):
     def __init__(self, function: Function, threads: int, lanes: int) -> None:
         super().__init__()
         self.threads, self.lanes = threads, lanes
-        self.stride = Uniformity(function, threads).stride
+        self.stride = Uniformity(function, threads, changing=written_buffers(function)).stride
         self.has_barriers = first_barrier(function.body.statements) is not None
         self.uses = _uses(function.body.statements, function.body.exit)
         self.outer: set[Value] = {p for p in function.params if isinstance(p, Var)}
@@ -93,37 +93,38 @@ class _Serialiser(Rewriter):
                 steers = isinstance(statement, Region) and statement.escapes()
                 if not (steers or first_barrier([statement])):
                     run.append(statement)
-                elif isinstance(statement, Loop):
+                    continue
+                if isinstance(statement, Loop):
                     self.together(
                         statement, self.each_thread(run, statement.head, statement.initial)
                     )
-                    run = []
+                elif isinstance(statement, If):
+                    steering = [statement.condition]
+                    self.together(statement, self.each_thread(run, fresh(steering), steering))
                 else:
-                    self.each_thread(run, Label(), ())
-                    self.together(statement, ())
-                    run = []
+                    self.together(statement, self.each_thread(run, Label(), ()))
+                run = []
             exit = block.exit or Jump(Label())
             values = self.each_thread(run, exit.target, exit.values)
             return block.exit and Jump(self.labels[exit.target], values)
 
         return self.out.block(write)
 
-    def together(self, statement: Statement, initial: tuple[Value, ...]) -> None:
+    def together(self, statement: Statement, given: tuple[Value, ...]) -> None:
+        """`given` is a branch's condition, or a loop's uniform initial values."""
         if isinstance(statement, Barrier):
             return
         assert isinstance(statement, If | Scope | Loop)
         done = self.uniform_part(statement.done)
         match statement:
-            case If(condition, then, otherwise):
-                statement = If(
-                    self.value(condition), self.collective(then), self.collective(otherwise), done
-                )
+            case If(_, then, otherwise):
+                statement = If(given[0], self.collective(then), self.collective(otherwise), done)
             case Scope(body):
                 statement = Scope(self.collective(body), done)
             case Loop(_, head, body):
-                statement = Loop(initial, self.uniform_part(head), self.collective(body), done)
-        given = dict(zip(done.params, self.out.region(statement), strict=True))
-        self.values = {old: given.get(new, new) for old, new in self.values.items()}  # type: ignore[arg-type]
+                statement = Loop(given, self.uniform_part(head), self.collective(body), done)
+        made = dict(zip(done.params, self.out.region(statement), strict=True))
+        self.values = {old: made.get(new, new) for old, new in self.values.items()}  # type: ignore[arg-type]
 
     def uniform_part(self, label: Label) -> Label:
         """The label without its varying parameters, which travel in arrays."""
@@ -136,25 +137,25 @@ class _Serialiser(Rewriter):
     def each_thread(
         self, run: Sequence[Statement], label: Label, values: Sequence[Value]
     ) -> tuple[Value, ...]:
-        """Run statements for every thread, then give `values` to `label`. Return the uniform."""
+        """Run statements for every thread, then give `values` to `label`. Return the uniform.
+
+        If a uniform parameter is given a value that might vary, any one thread's is taken.
+        """
         run = [statement for statement in run if not self.is_hoisted(statement)]
         inside = _uses(run)
         wanted = [
             v for s in run for v in results(s) if self.uses[v] > inside[v] and v not in self.redone
         ]
-        deliveries = [
-            (p, v) for p, v in zip(label.params, values, strict=True) if self.stride(p) != 0
-        ]
-        stores = [*((value, value) for value in wanted), *deliveries]
+        pairs = [*zip(label.params, values, strict=True)]
+        deliveries = {p: v for p, v in pairs if self.stride(p) != 0 or self.stride(v) != 0}
+        stores = [*((value, value) for value in wanted), *deliveries.items()]
         if stores or not all(isinstance(statement, Apply | Assume) for statement in run):
             self.loop_over_threads(run, stores)
-        for value in wanted:
+        for value in (*wanted, *deliveries):
             if self.stride(value) == 0:
                 self.values[value] = self.out.load(self.kept[value], ZERO)[0]
                 self.outer.add(value)
-        return self.each(
-            v for p, v in zip(label.params, values, strict=True) if self.stride(p) == 0
-        )
+        return self.each(p if p in deliveries else v for p, v in pairs if self.stride(p) == 0)
 
     def is_hoisted(self, statement: Statement) -> bool:
         """Compute a uniform op once, outside the loop. Note how a cheap varying one is redone."""

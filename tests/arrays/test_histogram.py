@@ -106,3 +106,8 @@ def test_what_is_not_supported_says_so():
         ab.histogram([1], "auto")
     with pytest.raises(ab.DTypeError, match="real numbers"):
         ab.histogram([1j])
+
+
+def test_a_range_whose_width_overflows_is_refused():
+    with pytest.raises(ab.ConfigError, match="overflows float64"):
+        ab.histogram([-1e308, 1e308], 1)

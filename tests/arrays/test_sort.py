@@ -92,6 +92,26 @@ def test_along_an_axis(shape, axis):
         assert_identical(ab.argsort(xs, axis=axis), np.argsort(xs, axis, stable=True))
 
 
+@pytest.mark.parametrize("length", [3, 64, 65, 5000])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_a_cpu_sorts_each_line_in_one_go(counted, dtype, length):
+    xs = awkward(dtype, 70 * length).reshape(70, length)
+    with ab.on("cpu"):
+        assert_identical(ab.sort(xs), np.take_along_axis(xs, np.argsort(xs, stable=True), 1))
+        assert counted.launches.total() == 1
+        assert_identical(ab.argsort(xs.T, axis=0), np.argsort(xs.T, 0, stable=True))
+
+
+def test_records_are_ordered_by_their_fields(device):
+    xs = np.zeros(700, [("a", "i1"), ("inner", [("b", "?"), ("c", "f4")])])
+    xs["a"], xs["inner"]["b"], xs["inner"]["c"] = (
+        awkward("i1"),
+        np.arange(700) % 2,
+        awkward("f4")[::-1],
+    )
+    assert_identical(ab.sort(xs), xs[np.argsort(xs, stable=True)])
+
+
 def test_columns_of_a_computed_matrix(device):
     xs = np.random.default_rng(3).integers(-99, 99, (17, 300), np.int8)
     assert_identical(ab.sort(-ab.asarray(xs), axis=0), np.sort(-xs, 0))
@@ -131,6 +151,15 @@ def test_a_sort_needs_twice_its_input(device):
     for length in (2**17, 2**20) if device == "cpu" else (2**17,):
         xs = resident(np.random.default_rng(6).random(length, np.float32))
         assert xs.nbytes <= peak_memory(lambda xs=xs: ab.sort(-xs)) < 2.1 * xs.nbytes
+
+
+def test_the_memory_of_indices_and_of_lines():
+    with ab.on("cpu"):
+        xs, table = (
+            resident(np.random.default_rng(6).random(n, "f4")) for n in (2**21, (512, 4096))
+        )
+        assert peak_memory(lambda: ab.argsort(xs)) < 3.2 * xs.nbytes
+        assert peak_memory(lambda: ab.sort(table, axis=0)) < 2.1 * table.nbytes
 
 
 def test_an_input_travels_once_and_is_left_alone(remote, counted):

@@ -134,13 +134,16 @@ def _usual_bins(dtype: DType, bins: int, *bounds: float) -> tuple[HostArray, Fin
 def _edges(sample: HostArray, bins: Any, bounds: Any) -> HostArray:
     remedy = "Give a positive number of bins and a finite range, or an array of rising edges."
     try:
-        edges = np.histogram_bin_edges(sample, bins, bounds)
+        with np.errstate(all="ignore"):
+            edges = np.histogram_bin_edges(sample, bins, bounds)
     except ValueError as error:
         raise ConfigError(str(error), remedy=remedy) from None
     except TypeError as error:
         raise DTypeError(str(error), remedy=remedy) from None
     if edges.dtype.kind == "c":
         raise DTypeError("the edges of bins cannot be complex", remedy=remedy)
+    if np.ndim(bins) == 0 and not np.isfinite(edges).all():
+        raise ConfigError(f"the width of the range overflows {edges.dtype}", remedy=remedy)
     return np.array(edges, intake.device_dtype(edges.dtype))
 
 

@@ -24,14 +24,40 @@ _SAMPLE = 16 << _PART_BITS
 _BLOCKS_PER_CORE = 4
 _LARGEST_PART = 2**32 - 1
 """A block counts in 32 bits."""
+_LEAST_SHARE = 2**12
 
 
 def suits(sorting: Sorting, size: int) -> bool:
     """It needs a key of one word. A narrow one takes too few passes for any to be spared."""
+    is_wide = sorting.key.dtypes[0].itemsize >= 4
+    return (
+        _has_one_word(sorting) and not sorting.order.by_line and is_wide and size >= _FEWEST_ITEMS
+    )
+
+
+def suits_lines(sorting: Sorting, lines: int, length: int) -> bool:
+    """Each line is given to one core, unless they are long and would leave half the cores idle."""
+    busy = length < _FEWEST_ITEMS or 2 * lines > config.THREADS.get()
+    return _has_one_word(sorting) and lines > 1 and busy and length <= _LARGEST_PART
+
+
+def _has_one_word(sorting: Sorting) -> bool:
     key, *others = sorting.key.dtypes
-    one_word = not others and key.kind != "c" and not sorting.order.by_line
-    on_cpu = sorting.device.vector_bytes > 0
-    return on_cpu and one_word and key.itemsize >= 4 and size >= _FEWEST_ITEMS
+    return sorting.device.vector_bytes > 0 and not others and key.kind != "c"
+
+
+def sort_lines(
+    sorting: Sorting, captured: Sequence[Argument], items: Items, length: int, stride: int
+) -> Items:
+    size, device = items[0].size, sorting.device
+    lines = size // length
+    share = max(-(-lines // _blocks()), _LEAST_SHARE // length)
+    blocks = -(-lines // share)
+    outputs = tuple([Buffer.empty(size, dtype, device) for dtype in sorting.dtypes])
+    spare = [Buffer.empty(blocks * length, dtype, device) for dtype in sorting.dtypes]
+    args: list[Argument] = [*captured, share, lines, length, stride, *items, *outputs, *spare]
+    _sorting_lines(sorting).launch(blocks, args)
+    return outputs
 
 
 def into_parts(
@@ -85,3 +111,10 @@ def _sorting_parts(sorting: Sorting) -> Launcher:
     args: list[Spec] = [KnownSpec(LANES), KnownSpec(sorting.order), Function(sorting.key)]
     args += [Column(INT64), Column(INT64), IndexSpec(), *[columns(sorting.dtypes)] * 2]
     return compile_pattern(part_sort.sort_parts, args, LANES.threads, sorting.device)
+
+
+@functools.lru_cache(maxsize=256)
+def _sorting_lines(sorting: Sorting) -> Launcher:
+    args: list[Spec] = [KnownSpec(LANES), KnownSpec(sorting.order), Function(sorting.key)]
+    args += [*[IndexSpec()] * 4, *[columns(sorting.dtypes)] * 3]
+    return compile_pattern(part_sort.sort_lines, args, LANES.threads, sorting.device)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from abreast.arrays.graph import Collective, Output, Shape
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.sort_passes import Digits, Items, Sorting, one_pass
 from abreast.capture.reflection import Reflector
-from abreast.capture.specs import IndexSpec, TupleSpec
+from abreast.capture.specs import IndexSpec, KnownSpec, PartialSpec, TupleSpec
 from abreast.capture.tracing import Traced, trace_call
-from abreast.library.ordering import Order, Place, digit, own_row, places
+from abreast.library.ordering import Order, Place, digit, numbers_in, own_row, places
 from abreast.runtime.buffers import Buffer
 
 Key = Callable[[Any], Any]
+T = TypeVar("T")
 
 _CPU_BITS, _GPU_BITS = 11, 8
 """Of a digit."""
@@ -73,7 +75,6 @@ def _sorted(
     key: Key | None,
     indices: bool,
 ) -> list[Output]:
-    """All the lines along the axis are sorted as one, by their numbers first."""
     shape, axis = columns.shape, checked_axis(axis, columns.shape)
     others = (*shape[:axis], *shape[axis + 1 :])
     lines, strides = math.prod(others), [math.prod(others[i + 1 :]) for i in range(len(others))]
@@ -86,10 +87,12 @@ def _sorted(
 
     reflector = Reflector()
     function, args = reflector.spec(_itself if key is None else key), (columns.element,)
+    if any(dtype.names for dtype in trace_call(function, args).dtypes):
+        function = PartialSpec(KnownSpec(numbers_in), (function,))
     traced = trace_call(function, args, trace_call(function, args).dtypes)
     order, dtypes = Order(len(columns.outputs), descending, lines > 1), [x.dtype for x in parts]
     kept = slice(-1, None) if indices else slice(order.width)
-    algorithm = functools.partial(_run, order, traced, tuple(dtypes), lines, kept)
+    algorithm = functools.partial(_run, order, traced, tuple(dtypes), shape[axis:], kept)
     recipe = Collective(algorithm, tuple(parts), recording.call(traced, reflector))
     node = recording.node((*others, shape[axis]), recipe, tuple(dtypes[kept]))
     recording.settle(node)
@@ -100,13 +103,23 @@ def _sorted(
 
 
 def _run(
-    order: Order, key: Traced, dtypes: jobs.DTypes, lines: int, kept: slice, job: jobs.Job
+    order: Order, key: Traced, dtypes: jobs.DTypes, axes: Shape, kept: slice, job: jobs.Job
 ) -> Items:
-    """Sort the job's items, and return some of their columns. Two copies are alive at a time."""
+    """Sort along the first of the last `axes`, and return some columns. Two copies live at a time.
+
+    Unless each line is given to a core, all are sorted as one, by their numbers first.
+    """
     if not job.size:
         return job.empty(0, job.dtypes)
     sorting, captured = Sorting(order, key, dtypes, job.device), shares.resident(job.captured)
-    items = _stored(job._replace(dtypes=dtypes, arguments=shares.resident(job.arguments)))
+    job = job._replace(dtypes=dtypes, arguments=shares.resident(job.arguments))
+    lines, parts = job.size // axes[0], [*range(len(dtypes))]
+    if sort_parts.suits_lines(sorting, lines, axes[0]):
+        del parts[order.width]
+        items = _stored(job, parts)
+        sorting = Sorting(order._replace(by_line=False), key, _picked(dtypes, parts), job.device)
+        return sort_parts.sort_lines(sorting, captured, items, axes[0], math.prod(axes[1:]))[kept]
+    items = _stored(job, parts)
     if sort_parts.suits(sorting, job.size):
         items, sizes = sort_parts.into_parts(sorting, captured, items)
         if sort_parts.are_even(sizes):
@@ -118,12 +131,21 @@ def _run(
     return items[kept]
 
 
-def _stored(job: jobs.Job) -> Items:
-    """A pass reads its items twice, so any that must be computed are stored first."""
-    if not all(isinstance(step, Read) for step in job.plan.steps):
-        return jobs.store(job)
-    given = [x for x in job.arguments if isinstance(x, Buffer)]
-    return tuple([given[step] for step, _ in job.plan.outputs])
+def _stored(job: jobs.Job, parts: Sequence[int]) -> Items:
+    """Some of a job's outputs. They are read twice, so any that must be computed are stored."""
+    plan, given = job.plan, (x for x in job.arguments if isinstance(x, Buffer))
+    # A step after the first that is no `Read` may have buffers of its own among the arguments.
+    leading = itertools.takewhile(lambda step: isinstance(step, Read), plan.steps)
+    read = {(step, 0): next(given) for step, _ in enumerate(leading)}
+    computed = [part for part in parts if plan.outputs[part] not in read]
+    rest = plan._replace(outputs=_picked(plan.outputs, computed))
+    storing = job._replace(plan=rest, dtypes=_picked(job.dtypes, computed))
+    made = iter(jobs.store(storing) if computed else ())
+    return tuple([next(made) if part in computed else read[plan.outputs[part]] for part in parts])
+
+
+def _picked(items: Sequence[T], positions: Sequence[int]) -> tuple[T, ...]:
+    return tuple([items[position] for position in positions])
 
 
 def _itself(element: Any) -> Any:

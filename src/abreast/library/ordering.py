@@ -9,6 +9,7 @@ from abreast.capture.intrinsics import select
 from abreast.capture.prelude.generic import Generic
 
 _WORDS: dict[int, Generic] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+_COMPOSITE: Generic = tuple, np.void, np.ndarray
 
 
 class Order(NamedTuple):
@@ -35,6 +36,20 @@ def places(keys: Sequence[np.dtype[Any]], lines: int, bits: int) -> list[Place]:
         widths += [2, 4 * key.itemsize, 4 * key.itemsize] if key.kind == "c" else [8 * key.itemsize]
     words = reversed(list(enumerate(widths)))
     return [Place(word, shift) for word, width in words for shift in range(0, width, bits)]
+
+
+def numbers_in(key: Generic, element: Generic) -> Generic:
+    """A key that has records, as the numbers in their fields."""
+    return _flattened(key(element))
+
+
+def _flattened(value: Generic) -> Generic:
+    if not isinstance(value, _COMPOSITE):
+        return (value,)
+    numbers: Generic = ()
+    for part in tuple(value):
+        numbers = (*numbers, *_flattened(part))
+    return numbers
 
 
 def words_of(order: Order, key: Generic, item: Generic) -> Generic:

@@ -1,7 +1,8 @@
 """A CPU's sort by one word: split the items into parts that fit a cache, and sort each part there.
 
 The split is one pass of the radix sort, whose digit is the number of the item's part. So the items
-cross the memory bus for one pass, and not for one a digit.
+cross the memory bus for one pass, and not for one a digit. The lines along an axis are parts
+as they stand.
 """
 
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from abreast.library.counting_sort import Stretch, scatter, tally
 from abreast.library.ordering import Order, shifted, words_of
 from abreast.library.tiling import Tiling
 
-_WIDEST_DIGIT = 12
+_NARROWEST_DIGIT, _WIDEST_DIGIT = 6, 12
+_MOST_RANKED = 64
 
 
 class Split(NamedTuple):
@@ -64,13 +66,62 @@ def sort_parts(
             _sort(tiling, word, stop - start, [column[start:] for column in items], own)
 
 
+def sort_lines(
+    tiling: Tiling,
+    order: Order,
+    key: Generic,
+    share: int,
+    lines: int,
+    length: int,
+    stride: int,
+    items: Generic,
+    outputs: Generic,
+    spare: Generic,
+) -> None:
+    """A block sorts its `share` of lines, with items `stride` apart, into rows of `outputs`."""
+
+    def word(item: Generic) -> Generic:
+        return words_of(order, key, item)[0]
+
+    own = [column[block_index() * length :] for column in spare]
+    for line in range(block_index() * share, min((block_index() + 1) * share, lines)):
+        first = line // stride * stride * length + line % stride
+        row = [column[line * length :] for column in outputs]
+
+        def item(position: int, first: int = first) -> Generic:
+            return get(items, first + position * stride)
+
+        if length <= _MOST_RANKED:
+            _rank(tiling, word, length, item, row)
+        else:
+            for position in range(thread_index(), length, tiling.threads):
+                put(row, position, item(position))
+            _sort(tiling, word, length, row, own)
+
+
+def _rank(tiling: Tiling, word: Generic, size: int, item: Generic, target: Generic) -> None:
+    """Each lane takes an item, and counts those that come before it."""
+    words = shared_array(_MOST_RANKED, word(item(0)).dtype)
+    for position in range(thread_index(), size, tiling.threads):
+        words[position] = word(item(position))
+    for first in range(0, size, tiling.threads):
+        position = first + thread_index()
+        if position < size:
+            own, place, rank = words[position], np.int32(position), np.int32(0)
+            for other in range(size):
+                rank += (words[other] < own) | (words[other] == own) & (np.int32(other) < place)
+            put(target, rank, item(position))
+
+
 def _sort(tiling: Tiling, word: Generic, size: int, items: Generic, spare: Generic) -> None:
     """By the digits of each word's distance from the least, of which there are few."""
     low, high = _extremes(tiling, word, size, items)
-    width = 0
+    width, widest = 0, _NARROWEST_DIGIT
+    while widest < _WIDEST_DIGIT and size >> widest + 1:
+        widest += 1
     while width < 8 * low.dtype.itemsize and (high - low) >> type(low)(width):
         width += 1
-    passes = (width + _WIDEST_DIGIT - 1) // _WIDEST_DIGIT
+    passes = (width + widest - 1) // widest
     bits = (width + passes - 1) // max(passes, 1)
     cursors, mask = shared_array(1 << _WIDEST_DIGIT, np.uint32), np.uint32((1 << bits) - 1)
 

@@ -45,6 +45,10 @@ class UnsupportedError(CompileError):
     """Valid Python that lies outside what abreast compiles."""
 
 
+class MissingNameError(UnsupportedError, AttributeError):
+    """`simt` does not have a name."""
+
+
 class SourceError(CompileError):
     """A function's source cannot be found, and its bytecode cannot stand in for it."""
 

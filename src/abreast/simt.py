@@ -4,10 +4,13 @@ A launch is a flat row of blocks, each a flat row of threads. The three dimensio
 those two indices, so no back end has to know of them, and no axis has a limit of its own.
 """
 
+from typing import NoReturn
+
 import numpy as np
 
 from abreast.capture import intrinsics
 from abreast.capture.prelude.generic import Generic
+from abreast.errors import MissingNameError
 
 __all__ = [
     "atomic",
@@ -23,7 +26,29 @@ __all__ = [
 ]
 
 
-class _Axes:
+_INSTEAD = {
+    ("jit",): "Use @ab.kernel. A device function needs no decorator.",
+    ("to_device", "as_cuda_array"): "Use ab.asarray(data), which stays where it was last used.",
+    ("device_array", "pinned", "mapped", "managed"): "Use ab.asarray(np.empty(shape, dtype)).",
+    ("synchronize",): "Use ab.synchronize(). Reading an array waits by itself.",
+    ("stream", "default_stream", "event"): "There are no streams: launches run in order.",
+    ("select_device", "get_current_device", "is_available"): "Use ab.on() and ab.devices().",
+    ("const",): "Capture the array, or pass it as an argument.",
+    ("threadfence",): "Use syncthreads() within a block, and another launch between blocks.",
+    ("shfl", "warpsize", "laneid", "syncwarp", "ballot", "all_sync", "any_sync", "syncthreads_"): (
+        "There are no warps or votes. Exchange values through shared.array and syncthreads()."
+    ),
+}
+"""For the beginnings of names that only `numba.cuda` has."""
+
+
+def __getattr__(name: str) -> NoReturn:
+    remedies = (remedy for starts, remedy in _INSTEAD.items() if name.startswith(starts))
+    remedy = next(remedies, f"It has {', '.join(__all__)}.")
+    raise MissingNameError(f"simt has no `{name}`", remedy=remedy)
+
+
+class Dim3:
     """Three integers, which only a running kernel knows."""
 
     def __init__(self, values: Generic) -> None:
@@ -43,11 +68,15 @@ class _Axes:
 
 
 class _Namespace:
-    def __init__(self, **functions: Generic) -> None:
+    def __init__(self, prefix: str, /, **functions: Generic) -> None:
         vars(self).update(functions)
+        for name, function in functions.items():
+            function.__name__ = f"{prefix}.{name}"
 
     def __getattr__(self, name: str) -> Generic:
-        raise AttributeError(f"simt has no `{name}` here, only {', '.join(vars(self))}")
+        raise MissingNameError(
+            f"simt has no `{name}` here", remedy=f"It has {', '.join(vars(self))}."
+        )
 
 
 def _unravel(position: Generic, shape: Generic) -> Generic:
@@ -67,13 +96,13 @@ def _block() -> Generic:
     return _unravel(intrinsics.block_index(), intrinsics.grid_shape())
 
 
-threadIdx = _Axes(_thread)
+threadIdx = Dim3(_thread)
 """The thread's place in its block."""
-blockIdx = _Axes(_block)
+blockIdx = Dim3(_block)
 """The block's place in the grid."""
-blockDim = _Axes(intrinsics.block_shape)
+blockDim = Dim3(intrinsics.block_shape)
 """The shape of a block. It is a constant of the compiled code."""
-gridDim = _Axes(intrinsics.grid_shape)
+gridDim = Dim3(intrinsics.grid_shape)
 """The shape of the grid, in blocks."""
 
 
@@ -115,9 +144,9 @@ def _local_array(shape: Generic, dtype: Generic) -> Generic:
     return intrinsics.local_array(shape, dtype)
 
 
-shared = _Namespace(array=_shared_array)
+shared = _Namespace("shared", array=_shared_array)
 """`shared.array(shape, dtype)` is an array that a block's threads share. It starts unset."""
-local = _Namespace(array=_local_array)
+local = _Namespace("local", array=_local_array)
 """`local.array(shape, dtype)` is an array of the thread's own. It starts unset."""
 
 
@@ -134,6 +163,10 @@ def _subtract(ary: Generic, idx: Generic, val: Generic) -> Generic:
 
 def _compare_and_swap(ary: Generic, idx: Generic, old: Generic, val: Generic) -> Generic:
     return intrinsics.atomic("compare_exchange", ary, idx, old, val)
+
+
+def _swap_first(ary: Generic, old: Generic, val: Generic) -> Generic:
+    return _compare_and_swap(ary, 0, old, val)
 
 
 def _extreme(update: str, beats: Generic) -> Generic:
@@ -155,6 +188,7 @@ def _extreme(update: str, beats: Generic) -> Generic:
 
 
 atomic = _Namespace(
+    "atomic",
     add=_plainly("add"),
     sub=_subtract,
     min=_extreme("min", lambda value, old: value < old),
@@ -164,5 +198,6 @@ atomic = _Namespace(
     xor=_plainly("xor"),
     exch=_plainly("exchange"),
     cas=_compare_and_swap,
+    compare_and_swap=_swap_first,
 )
 """Each is `f(array, index, value)`, or `cas(array, index, old, value)`. It returns what was."""

@@ -194,3 +194,67 @@ def test_a_loop_that_only_returns_can_end(device):
 
     drain[1, 50](left := np.arange(50))
     assert_same_bits(left, -(-np.arange(50) % 3))
+
+
+def test_a_thread_that_returns_after_others_continue_stays_gone(device):
+    @ab.kernel
+    def count(out, stop):
+        t = cuda.threadIdx.x
+        for step in range(4):
+            out[t] += 1
+            cuda.syncthreads()
+            if t % 2:
+                continue
+            if step == stop:
+                return
+
+    count[1, 256](out := np.zeros(256, int), 1)
+    assert out.tolist() == [2, 4] * 128
+
+
+def test_a_fault_ends_a_block_that_waits_for_the_thread(device):
+    @ab.kernel
+    def wait(out, i):
+        t, done = cuda.threadIdx.x, cuda.shared.array(1, np.int32)
+        if t == 0:
+            done[0] = 0
+        cuda.syncthreads()
+        while done[0] == 0:
+            cuda.syncthreads()
+            if t == 0:
+                out[i] = done[0] = 1
+            cuda.syncthreads()
+
+    with pytest.raises(IndexError, match="index 99"):
+        wait[2, 64](np.zeros(4), 99)
+    wait[1, 64](out := np.zeros(4), 3)
+    assert out.tolist() == [0, 0, 0, 1]
+
+
+def test_each_thread_keeps_what_it_read_from_one_place(device):
+    @ab.kernel
+    def bump(cells, out):
+        t, before, go_on = cuda.threadIdx.x, cells[0], cells[2]
+        if t in (0, 127):
+            cells[t % 2] += 1
+        after = cells[1]
+        if go_on:
+            cuda.syncthreads()
+        out[t] = before if t == 0 else after
+
+    bump[1, 128](np.array([10, 20, 1]), out := np.zeros(128, int))
+    assert (out[0], out[127]) == (10, 21)
+
+
+def test_large_local_arrays_work_or_are_refused(device):
+    @ab.kernel
+    def hoard(out):
+        t, own = cuda.threadIdx.x, cuda.local.array(8000, np.int64)
+        own[:] = t
+        out[t] = own[out[t]]
+
+    if any(each.name == device and each.uses_host_cores for each in ab.devices()):
+        with pytest.raises(ab.UnsupportedError, match=r"(?s)64,000 bytes of local.*local\.array"):
+            hoard[1, 256](np.zeros(256, int))
+    hoard[1, 16](out := np.zeros(16, int))
+    assert out.tolist() == [*range(16)]

@@ -200,6 +200,34 @@ def test_structs(target):
     assert pairs.tolist() == ([(1, 6), (3, 12)] if target.runs else [(1, 2), (3, 4)])
 
 
+@pytest.mark.parametrize("fields", ["i1,f8", "f8,i4"])
+def test_a_packed_dtype_needs_a_source_that_is_known_to_agree(target, fields):
+    def touch(records: ab.InOut[np.dtype(fields)]): ...
+
+    def launch(element):
+        text = """typedef struct { double a, b; } Padded;
+        typedef struct { char bytes[SIZE]; } Packed;
+        __kernel void touch(__global ELEMENT* records) {}"""
+        defines = {"ELEMENT": element, "SIZE": np.dtype(fields).itemsize}
+        target.declare(text, touch, defines=defines)[0, 1](np.zeros(1, fields))
+
+    launch("Packed" if target.kind == "cuda" else "char")
+    with pytest.raises(ab.TypingError, match=r"(?s)is packed.*align=True"):
+        launch("Padded")
+
+
+@running
+def test_an_array_that_is_declared_as_read_never_changes(target, counted):
+    def scale(a: ab.In[F32], b: ab.In[F32], n: I32): ...
+
+    for _ in ("compiled", "cached"):
+        target.declare(stub=scale).forall(100)(XS, out := ab.asarray(XS), 100)
+        np.testing.assert_array_equal([out, +out], [XS, XS])
+    counted.reset()
+    target.declare().forall(100)(out, np.empty_like(XS), 100)
+    assert counted.launches.total() == 1, "what is const is not copied"
+
+
 # Compiling once
 
 

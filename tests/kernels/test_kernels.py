@@ -234,10 +234,10 @@ XS = np.zeros(8)
         (lambda: increment[1, 8](3.0), TypeError, "no attribute `size`"),
         (lambda: increment[1, 8](np.zeros(8, "U1")), TypeError, "cannot hold"),
         (lambda: increment[1, 8](np.frombuffer(bytes(64))), ValueError, "`xs`, which is read-only"),
-        (lambda: increment[1, 8](ab.asarray(XS)[2:]), ValueError, "read-only"),
+        (lambda: increment[1, 8](ab.asarray(XS)[2:]), ValueError, "slice it in the kernel"),
         (lambda: apply[1, 8](XS[1:], XS[:-1], abs), ValueError, "overlaps"),
         (lambda: apply[1, 8](XS, np.zeros(7), abs), IndexError, "index 7 is out of bounds"),
-        (lambda: hoards[1, 8](XS), ab.CompileError, "320,000 bytes of shared"),
+        (lambda: hoards[1, 8](XS), ab.CompileError, r"(?s)320,000 bytes of shared.*big = "),
         (lambda: sized_by_thread[1, 8](XS), ab.CompileError, "known before the launch"),
         (lambda: ab.kernel(lambda xs: xs[0])[1, 1](XS), TypeError, "cannot return float64"),
         (
@@ -253,3 +253,56 @@ def test_bad_input_is_refused_and_the_device_stays_usable(device, launch, error,
     assert __file__ in str(caught.value)
     increment.forall(3)(xs := np.zeros(3))
     assert xs.tolist() == [1, 1, 1] and not XS.any()
+
+
+def test_compare_and_swap_takes_the_first_element(device):
+    @ab.kernel
+    def race(lock, winners):
+        simt.atomic.add(winners, 0, simt.atomic.compare_and_swap(lock, 0, 7) == 0)
+
+    race[2, 32](*(cells := np.zeros((2, 1), np.int32)))
+    assert cells.tolist() == [[7], [1]]
+
+
+def returns(xs):
+    xs[0] = 1
+    return xs[0]
+
+
+def writes_0d(x):
+    x[()] += 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: simt.jit, "@ab.kernel"),
+        (lambda: simt.device_array_like(XS), "ab.asarray"),
+        (lambda: increment[1, 8, 0](XS), "no stream"),
+        (lambda: apply[1, 2](XS, [1, 2], abs), r"(?s)write to this list.*NumPy array"),
+        (lambda: ab.kernel(writes_0d)[1, 1](np.zeros(())), r"(?s)0-D array.*shape \(1,\)"),
+        (lambda: ab.kernel(returns)[1, 1](XS), r"return xs\[0\]"),
+        (lambda: ab.scan(XS, np.add), "function first"),
+    ],
+)
+def test_a_mistake_in_a_call_has_its_remedy(mistake, advice):
+    with pytest.raises(ab.AbreastError, match=advice):
+        mistake()
+    assert not hasattr(simt, "jit")
+
+
+@pytest.mark.parametrize(
+    ("function", "advice"),
+    [
+        (lambda xs: simt.shfl_down_sync(-1, xs[0], 1), r"(?s)in <lambda>.*shared\.array and sync"),
+        (lambda xs: simt.threadidx.x, "It has .*threadIdx"),
+        (lambda xs: simt.shared.array(0, np.int32), "no dynamic shared memory"),
+        (lambda xs: np.zeros(3), "Use simt.local.array"),
+        (lambda xs: xs[simt.threadIdx], "such as simt.threadIdx.x"),
+        (lambda xs: simt.atomic.add(xs[0], 1), r"(?s)atomic\.add\(\) is missing.*ary, idx, val"),
+        (lambda xs: simt.atomic.add(xs, (), 1), "an index for each axis"),
+    ],
+)
+def test_a_mistake_in_a_kernel_has_its_remedy(function, advice):
+    with pytest.raises(ab.CompileError, match=advice):
+        ab.kernel(function)[1, 1](XS)

@@ -17,12 +17,17 @@ _CANONICAL = {dtype: dtype for dtype in PARTS}
 _SUPPORTED = "bool, integers of 8 to 64 bits, float32, float64, complex64 or complex128"
 
 
+def in_native_order(dtype: DType) -> DType:
+    """`isnative` overlooks the fields that are arrays."""
+    return dtype if dtype.isnative and not dtype.names else dtype.newbyteorder("=")
+
+
 def device_dtype(given: Any) -> DType:
     try:
         dtype: DType = np.dtype(given)
     except (TypeError, ValueError):
         raise DTypeError(f"{given!r} is not a dtype", remedy=f"Use {_SUPPORTED}.") from None
-    native = dtype if dtype.isnative else dtype.newbyteorder("=")
+    native = in_native_order(dtype)
     if native in _CANONICAL:
         return _CANONICAL[native]
     if not is_element(native):
@@ -41,6 +46,9 @@ def as_numpy(data: object, dtype: DType | None = None) -> HostArray:
         raise DTypeError(
             "devices would ignore the mask of a masked array", remedy="Call .filled() first."
         )
+    if callable(data):
+        remedy = "Give the function first, and then the arrays."
+        raise DTypeError("a function is given in the place of an array", remedy=remedy)
     if isinstance(data, bytes):
         return np.frombuffer(data, np.uint8)
     if not isinstance(data, list | tuple | int | float | complex):

@@ -22,6 +22,7 @@ from abreast.ir import nodes as ir
 from abreast.ir.types import I64, MAX_SIZE
 from abreast.library.elements import Source, at_indices
 from abreast.runtime.launching import Launcher
+from abreast.runtime.limits import check_block
 
 Values = Sequence[Value]
 
@@ -34,7 +35,10 @@ def compile_pattern(
     def body(tracer: FunctionTracer) -> Value:
         return tracer.run(pattern, *[arg.declare(tracer) for arg in args])
 
-    return Launcher(ir.Kernel.of(trace(body).function, threads), device)
+    kernel = ir.Kernel.of(trace(body).function, threads)
+    if not device.vector_bytes:  # A CPU's limits are only there to keep users' kernels portable.
+        check_block(kernel, device)
+    return Launcher(kernel, device)
 
 
 class Column(NamedTuple):

@@ -102,7 +102,8 @@ class ExternalProgram(ABC):
 
     binary: bytes | None = None
     """What `Device.build_external` can make it from again, in another process."""
-    parameters: Sequence[Parameter] | None = None
+    parameters: Sequence[Parameter] = ()
+    """Known only if it was compiled, and not loaded from its binary."""
 
     @abstractmethod
     def launch(self, blocks: Sequence[int], threads: Sequence[int], args: Sequence[Any]) -> None:

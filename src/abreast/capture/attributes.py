@@ -102,6 +102,8 @@ def _method(ctx: Context, function: object, receiver: Value) -> Value | None:
 
 
 def _of_number(ctx: Context, number: Number, name: str) -> Value | None:
+    if python_type(number) is bool:
+        number = numbers.to_python(ctx, number, int)
     real, *imaginary = number.parts
     match name:
         case "real":

@@ -36,6 +36,7 @@ _MAX_REENTRIES = 6
 
 _PURE = {abs, bool, complex, divmod, float, int, max, min, pow, round, np.dtype, np.finfo, np.iinfo}
 _PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)}
+_ALLOCATORS = {"array", "empty", "full", "ones", "zeros"}
 _HARMLESS_METHODS = {"__repr__", "__str__", "__format__", "__getnewargs__", "__replace__"}
 
 
@@ -86,7 +87,10 @@ class Tracer(Context):
         if isinstance(function, type) and is_plain_named_tuple(function):
             return self._construct(function, args, kwargs)
         if written := prelude.written_as(function):
-            return self._inline(_library_closure(written), args, kwargs)
+            return self._inline(_library_closure(written), args, kwargs, name)
+        if self.launch and name.removesuffix("_like") in _ALLOCATORS:
+            remedy = "Use simt.local.array(shape, dtype), and set its elements: `a[:] = 0`."
+            self.unsupported(f"{name}() would allocate memory, which a kernel cannot", remedy)
         self.unsupported(
             f"{name}() is not available in device code",
             "Call it outside and capture its result, or write it as a plain function of numbers.",
@@ -109,10 +113,10 @@ class Tracer(Context):
         return Record(kind, (f if id(f) in given else operators.lift(f) for f in fields))
 
     def _inline(
-        self, closure: Closure, args: Sequence[Value], kwargs: Mapping[str, Value]
+        self, closure: Closure, args: Sequence[Value], kwargs: Mapping[str, Value], name: str = ""
     ) -> Value:
         node = closure.node
-        name = node.name if isinstance(node, ast.FunctionDef) else "<lambda>"
+        name = name or (node.name if isinstance(node, ast.FunctionDef) else "<lambda>")
         if self._active[node] > _MAX_REENTRIES and not closure.library:
             self.unsupported(RECURSION, "Write the recursion as a loop.")
         frame = Frame(closure.frame, scopes.local_names(node))
@@ -130,7 +134,8 @@ class Tracer(Context):
         self, name: str, closure: Closure, args: Sequence[Value], kwargs: Mapping[str, Value]
     ) -> dict[str, Value]:
         """Python's rules for giving arguments to parameters."""
-        spec, remedy = closure.node.args, "Pass the arguments that the function takes."
+        spec = closure.node.args
+        remedy = f"Its parameters are ({', '.join(scopes.parameters(closure.node))})."
         positional = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
         bound: dict[str, Value] = dict(zip(positional, args, strict=False))
         if spec.vararg:
@@ -201,6 +206,6 @@ class _LibraryFrame(Frame):
 
 def _library_closure(function: types.FunctionType) -> Closure:
     definition = definition_of(function.__code__)
-    assert not isinstance(definition.node, ast.GeneratorExp)
+    assert isinstance(definition.node, scopes.Function)
     defaults = {name: operators.lift(value) for name, value in scopes.defaults(function).items()}
     return Closure(definition, definition.node, _LibraryFrame(function), defaults, library=True)

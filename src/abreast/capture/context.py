@@ -18,6 +18,18 @@ class LaunchShape(NamedTuple):
     grid: tuple[Value, ...]
 
 
+class Deferral(NamedTuple):
+    """A row or a list of a kernel's that is computed on demand. See `deferring`."""
+
+    mark: ir.Assume
+    """Stands where Python would compute it."""
+    length: ir.Value | None
+    late: set[ir.Access]
+    """The accesses that are made while it is used."""
+    timely: set[ir.Access]
+    """Those of them that belong to whatever uses it."""
+
+
 class Context(Builder, ABC):
     keeps_types = False
     """Whether a number keeps its own type where paths meet, and is not promoted."""
@@ -31,6 +43,7 @@ class Context(Builder, ABC):
         self.negative_indices = negative_indices
         """Whether an index may be negative. The library's never are, unless they are literals."""
         self.launch: LaunchShape | None = None
+        self.deferrals: list[Deferral] = []
         self.inspected: set[ir.Value] = set()
         """Values whose type the function has asked for, which leaves no trace in the IR."""
 

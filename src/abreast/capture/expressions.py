@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from abreast.capture import (
     attributes,
+    deferring,
     flow,
     indexing,
     merging,
@@ -175,13 +176,18 @@ class Expressions:
                 case ast.Tuple(parts) | ast.List(parts):
                     for part, item in zip(parts, self._unpack(parts, value), strict=True):
                         self.assign(part.value if isinstance(part, ast.Starred) else part, item)
-                case ast.Subscript(container, index):
-                    indexing.assign_item(ctx, self.evaluate(container), self.evaluate(index), value)
-                case ast.Attribute(owner, name) if is_record(record := self.evaluate(owner)):
-                    indexing.assign_item(ctx, record, Known(name), value)
                 case _:
-                    cause = "a device function cannot write to an attribute"
-                    ctx.unsupported(cause, "Return the new value instead.")
+                    indexing.assign_item(ctx, *self.place(target), value)
+
+    def place(self, target: ast.expr) -> tuple[Value, Value]:
+        """The container that a target writes to, and the index or field."""
+        match target:
+            case ast.Subscript(container, index):
+                return self.evaluate(container), self.evaluate(index)
+            case ast.Attribute(owner, name) if is_record(record := self.evaluate(owner)):
+                return record, Known(name)
+        cause = "a device function cannot write to an attribute"
+        self.ctx.unsupported(cause, "Return the new value instead.")
 
     def bind(self, name: str, value: Value) -> None:
         if not self.library and _holds_iterator(value):
@@ -260,29 +266,31 @@ class Expressions:
         function = self.evaluate(node.func)
         match function, node.args:
             case Known(known), [ast.ListComp() as items] if any(known is f for f in _READ_WHOLE):
-                args: Sequence[Value] = [self._generator(items)]
-            case _:
-                args = self._items(node.args)
+                return self.ctx.call(function, [self._generator(items)], self._keywords(node))
+        return self.ctx.call(function, *self.arguments(node))
+
+    def arguments(self, node: ast.Call) -> tuple[Sequence[Value], dict[str, Value]]:
+        return self._items(node.args), self._keywords(node)
+
+    def _keywords(self, node: ast.Call) -> dict[str, Value]:
         kwargs: dict[str, Value] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
-            if keyword.arg:
-                kwargs[keyword.arg] = value
-            else:
-                kwargs |= attributes.keywords(self.ctx, value)
-        return self.ctx.call(function, args, kwargs)
+            given = {keyword.arg: value} if keyword.arg else attributes.keywords(self.ctx, value)
+            if not kwargs.keys().isdisjoint(given):
+                self.ctx.mistyped("a keyword is given twice")
+            kwargs |= given
+        return kwargs
 
     def _list(self, items: tuple[Value, ...]) -> Value:
         """The library makes no difference between lists and tuples."""
         return items if self.library else Record(list, items)
 
     def _comprehension(self, node: ast.ListComp) -> Value:
-        """With no memory for a long list, it is run now for its errors, and again when used."""
         stream = self._generator(node)
         if (known := stream.items()) is not None:
             return self._list(known)
-        stream.fold((), lambda item, state: state)
-        return stream
+        return deferring.comprehension(self.ctx, stream)
 
     def _generator(self, node: ast.GeneratorExp | ast.ListComp) -> Stream:
         """Python evaluates the first iterable at once, and everything else on demand."""

@@ -97,10 +97,10 @@ def leave_unless(ctx: Context, condition: ir.Value, exit: Join, value: Value) ->
 
 
 def pick(ctx: Context, items: Sequence[Value], index: ir.Value) -> Value:
-    return _switch(ctx, [functools.partial(items.__getitem__, i) for i in range(len(items))], index)
+    return switch(ctx, [functools.partial(items.__getitem__, i) for i in range(len(items))], index)
 
 
-def _switch(ctx: Context, cases: Sequence[Callable[[], Value]], index: ir.Value) -> Value:
+def switch(ctx: Context, cases: Sequence[Callable[[], Value]], index: ir.Value) -> Value:
     """cases[index](), by bisection."""
 
     def between(low: int, high: int) -> Value:
@@ -121,7 +121,7 @@ def by_type(
         if isinstance(arg, Either):
             cases = [(*args[:position], each, *args[position + 1 :]) for each in arg.options]
             calls = [functools.partial(by_type, ctx, function, case) for case in cases]
-            return _switch(ctx, calls, arg.chosen)
+            return switch(ctx, calls, arg.chosen)
     return function(args)
 
 

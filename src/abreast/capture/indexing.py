@@ -14,6 +14,7 @@ from abreast.capture.context import Context
 from abreast.capture.prelude import slices
 from abreast.capture.values import (
     Known,
+    Number,
     Record,
     Series,
     Struct,
@@ -25,6 +26,7 @@ from abreast.capture.values import (
 )
 from abreast.ir import nodes as ir
 from abreast.ir import ops
+from abreast.ir.types import I64
 
 
 def make_slice(start: Value, stop: Value, step: Value) -> Value:
@@ -39,6 +41,8 @@ def subscript(ctx: Context, container: Value, index: Value) -> Value:
             return subscript(ctx, views.as_tuple(ctx, container), index)
         case View() as view, _:
             return _visit(ctx, view, _indices(view, index), functools.partial(views.read, ctx))
+        case Number(weak=False), ():
+            return container
         case Known(dict()), Known():
             return operators.fold(ctx, operator.getitem, (container, index))
         case tuple(), _ if _is_slice(index):
@@ -62,14 +66,38 @@ def subscript(ctx: Context, container: Value, index: Value) -> Value:
 
 
 def assign_item(ctx: Context, container: Value, index: Value, value: Value) -> None:
-    def store(element: View) -> Value:
-        views.write(ctx, element, value)
-        return ()
-
     if isinstance(container, View) and views.is_record(container):
         _assign_field(ctx, container, index, value)
     else:
-        update(ctx, container, index, store)
+        update(ctx, container, index, functools.partial(_fill, ctx, value))
+
+
+def _fill(ctx: Context, value: Value, part: View) -> Value:
+    is_fields = part.dtype.names and isinstance(value, tuple) and python_type(value) is not list
+    if not part.shape:
+        views.write(ctx, part, value)
+    elif is_fields or numbers.is_number(value) or views.is_record(value):
+        element = views.convert(ctx, value, part.dtype)
+        places = Series(list, part.shape[0], lambda i: views.locate(ctx, part, [i]))
+        sequences.fold(ctx, places, (), lambda place, _: _fill(ctx, element, place))  # type: ignore[arg-type]
+    else:
+        _copy_row(ctx, value, part)
+    return ()
+
+
+def _copy_row(ctx: Context, value: Value, row: View) -> None:
+    """All is read before anything is written, since the two may overlap."""
+    length, *inner = row.shape
+    if isinstance(length, ir.Var) and not inner:
+        ctx.need_constant(length)
+    if inner or isinstance(length, ir.Var) or length.value > sequences.MAX_UNROLLED:
+        ctx.unsupported(
+            f"only a row of a fixed length, up to {sequences.MAX_UNROLLED}, is assigned at once",
+            "Assign the elements in a loop.",
+        )
+    items = [views.convert(ctx, x, row.dtype) for x in views.spread(ctx, value, length.value)]
+    for i, item in enumerate(items):
+        views.write(ctx, views.locate(ctx, row, [ir.Const(i, I64)]), item)
 
 
 def _assign_field(ctx: Context, record: View, index: Value, value: Value) -> None:
@@ -85,17 +113,19 @@ def _assign_field(ctx: Context, record: View, index: Value, value: Value) -> Non
 
 
 def update(ctx: Context, container: Value, index: Value, write: Callable[[View], Value]) -> Value:
-    """`write` the single element that an index selects."""
-    if not (isinstance(container, View) and container.writable):
-        ctx.unsupported(
-            f"a device function cannot write to this {describe(container)}",
-            "Return the new value instead. Only a kernel can write, and only to arrays,"
-            " such as those of simt.local.array.",
-        )
-    indices = _indices(container, index)
-    if len(indices) < len(container.shape) or any(map(_is_slice, indices)):
-        ctx.unsupported("a whole row cannot be assigned at once", "Assign its elements in a loop.")
-    return _visit(ctx, container, indices, write)
+    """`write` the part of an array that an index selects."""
+    if isinstance(container, View) and container.writable:
+        return _visit(ctx, container, _indices(container, index), write)
+    if not ctx.launch:
+        cause = f"a device function cannot write to this {describe(container)}"
+        ctx.unsupported(cause, "Return the new value instead. Only a kernel can write.")
+    if numbers.is_number(container):
+        cause = "a kernel cannot write to a number, and a 0-D array is passed as its number"
+        ctx.unsupported(cause, "Pass an array of shape (1,), and write to its element 0.")
+    ctx.unsupported(
+        f"a kernel cannot write to this {describe(container)}",
+        "Pass a NumPy array or an ab.Array, or make one in the kernel with simt.local.array.",
+    )
 
 
 def _indices(view: View, index: Value) -> Sequence[Value]:

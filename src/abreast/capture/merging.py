@@ -34,7 +34,10 @@ from abreast.capture.values import (
 from abreast.errors import TypingError
 from abreast.ir import nodes as ir
 from abreast.ir import ops
-from abreast.ir.types import U8
+from abreast.ir.types import I64, U8
+
+_MAX_BUFFERS = 8
+"""An array that a loop makes and carries round would otherwise gain one with each trace."""
 
 
 def leaves(value: Value) -> list[ir.Value]:
@@ -42,7 +45,8 @@ def leaves(value: Value) -> list[ir.Value]:
         case Number(parts) | Struct(parts):
             return list(parts)
         case View():
-            return [value.offset, *value.shape, *value.strides]
+            choice = [value.chosen] if value.others else []
+            return [value.offset, *value.shape, *value.strides, *choice]
         case tuple():
             return [leaf for item in value for leaf in leaves(item)]
         case Maybe(inner, assigned):
@@ -63,8 +67,9 @@ def rebuild(template: Value, given: Iterator[ir.Value]) -> Value:
             return Number(take(parts), weak)
         case Struct(parts, dtype):
             return Struct(take(parts), dtype)
-        case View(shape=shape):
-            return replace(template, offset=next(given), shape=take(shape), strides=take(shape))
+        case View(shape=shape, others=others):
+            view = replace(template, offset=next(given), shape=take(shape), strides=take(shape))
+            return replace(view, chosen=next(given)) if others else view
         case tuple():
             return tuple_like(template, [rebuild(item, given) for item in template])
         case Maybe(inner):
@@ -82,7 +87,7 @@ def signature(value: Value) -> Hashable:
         case Number() | Struct():
             return value.dtype, value.weak
         case View():
-            return value.buffer, value.dtype, len(value.shape)
+            return value.buffers, value.dtype, len(value.shape)
         case tuple():
             return python_type(value), tuple(map(signature, value))
         case Maybe(inner):
@@ -123,6 +128,11 @@ def unify(a: Value, b: Value, keep_types: bool = False) -> Value:
                 return tuple(items)
         case Known() | Struct() | View(), _ if signature(a) == signature(b):
             return a
+        case View(), View() if _form(a) == _form(b) and not keep_types:
+            if len(buffers := tuple(dict.fromkeys(a.buffers + b.buffers))) <= _MAX_BUFFERS:
+                return replace(a, others=buffers[1:])
+            cause = f"this may be any of over {_MAX_BUFFERS} arrays, or is a new one in each turn"
+            return _conflict(cause, "Make one array, outside the loop, and choose among its rows.")
         case Closure(frame=frame, defaults=defaults), _ if a is b and _is_running(frame):
             if all(isinstance(default, Known) for default in defaults.values()):
                 return a
@@ -158,7 +168,11 @@ def leaves_as(ctx: Context, value: Value, template: Value) -> list[ir.Value]:
         case tuple(), tuple():
             pairs = zip(value, template, strict=True)
             return [leaf for pair in pairs for leaf in leaves_as(ctx, *pair)]
-        case Struct() | View(), _:
+        case View(), View():
+            places = [ir.Const(template.buffers.index(buffer), I64) for buffer in value.buffers]
+            chosen = _renumbered(ctx, value.chosen, places)
+            return leaves(replace(value, others=template.others, chosen=chosen))
+        case Struct(), _:
             return leaves(value)
     return []
 
@@ -184,13 +198,25 @@ def _either(given: Sequence[Value]) -> Value:
 def _leaves_as_option(ctx: Context, value: Value, options: Sequence[Number]) -> list[ir.Value]:
     held, kinds = [*options], [*map(python_type, options)]
     own = value.chosen if isinstance(value, Either) else ir.Const(0, U8)
-    chosen = own
-    for number, option in enumerate(_options(value)):
-        place = kinds.index(python_type(option))
+    places = [kinds.index(python_type(option)) for option in _options(value)]
+    for place, option in zip(places, _options(value), strict=True):
         held[place] = numbers.convert(ctx, option, options[place].dtype)
-        is_this = ctx.apply(ops.EQUAL, own, ir.Const(number, U8))
-        chosen = ctx.apply(ops.SELECT, is_this, ir.Const(place, U8), chosen)
-    return [chosen, *leaves(tuple(held))]
+    return [_renumbered(ctx, own, [ir.Const(place, U8) for place in places]), *leaves(tuple(held))]
+
+
+def _renumbered(ctx: Context, number: ir.Value, places: Sequence[ir.Const]) -> ir.Value:
+    """places[number]."""
+    result = number
+    for old, new in enumerate(places):
+        if old != new.value:
+            is_this = ctx.apply(ops.EQUAL, number, ir.Const(old, number.type))
+            result = ctx.apply(ops.SELECT, is_this, new, result)
+    return result
+
+
+def _form(view: View) -> Hashable:
+    """All of its type but its buffers."""
+    return view.buffer.element, view.dtype, len(view.shape), view.containers, view.writable
 
 
 def _assigned(value: Value) -> Value:
@@ -206,5 +232,7 @@ def _is_running(frame: Frame | None) -> bool:
     return frame is None or (not frame.finished and _is_running(frame.parent))
 
 
-def _conflict(cause: str) -> Refused:
-    return Refused(Refusal(TypingError, cause, "Give it a value of the same kind on every path."))
+def _conflict(
+    cause: str, remedy: str = "Give it a value of the same kind on every path."
+) -> Refused:
+    return Refused(Refusal(TypingError, cause, remedy))

@@ -295,11 +295,12 @@ def _new_array(space: ir.Space, ctx: Context, shape: Value, dtype: Value) -> Val
         if isinstance(length, ir.Var) or length.value < 1:
             ctx.unsupported(
                 f"the shape of a {space} array must be positive, and known before the launch",
-                "Compute it from literals, captured integers, arguments and simt.blockDim.",
+                "Compute it from literals, captured integers, arguments and simt.blockDim."
+                " There is no dynamic shared memory, so pass the size as an argument.",
             )
         lengths.append(length.value)
     words = words_of(element)
-    buffer = ir.Buffer(words[0], space, space, math.prod(lengths) * len(words))
+    buffer = ir.Buffer(words[0], space, space, math.prod(lengths) * len(words), ctx.span)
     view = views.contiguous(ctx, buffer, element, [ir.Const(n, I64) for n in lengths])
     return replace(view, writable=True)
 
@@ -310,21 +311,25 @@ NATIVES[intrinsics.local_array] = functools.partial(_new_array, "local")
 
 @_handles(intrinsics.atomic)
 def _atomic(ctx: Context, update: Known, array: Value, index: Value, *values: Value) -> Value:
-    def write(element: View) -> Value:
-        dtype, space = element.dtype, element.buffer.space
+    def write(element: View, buffer: ir.Buffer) -> Value:
+        dtype, space = element.dtype, buffer.space
         kinds = "iuf" if update.value in ("add", "exchange", "compare_exchange") else "iu"
+        if element.shape:
+            ctx.mistyped("an atomic updates one element", "Give an index for each axis.")
         if dtype.kind not in kinds or dtype.itemsize < 4 or space == "local":
             ctx.mistyped(
                 f"there is no atomic {update.value} for a {space} array of {dtype}",
                 "Use an argument or a shared array, of 32- or 64-bit numbers.",
             )
-        if PARTS[dtype] != (element.buffer.element,):
+        if PARTS[dtype] != (buffer.element,):
             cause = "a field can be updated atomically only if all of its record has one type"
             ctx.unsupported(cause, "Keep that field in an array of its own.")
         operands = [numbers.convert(ctx, value, dtype).value for value in values]
-        return Number((ctx.atomic(update.value, element.buffer, element.offset, operands),))
+        return Number((ctx.atomic(update.value, buffer, element.offset, operands),))
 
-    return indexing.update(ctx, array, index, write)
+    return indexing.update(
+        ctx, array, index, lambda part: views.in_buffer(ctx, part, functools.partial(write, part))
+    )
 
 
 @_handles(intrinsics.load_pair)

@@ -92,7 +92,9 @@ def integer(ctx: Context, value: Value, role: str) -> ir.Value:
     """The value as `operator.index` would give it. A uint64 saturates, to stay out of range."""
     kind = dtype_of(value).kind if is_number(value) else ""
     if kind not in ("i", "u") and not (kind == "b" and is_weak(value)):
-        ctx.mistyped(f"{role} must be an integer, not {describe(value)}", "Convert it with int().")
+        example = ", such as simt.threadIdx.x" if ctx.launch else ""
+        remedy = "Convert it with int()." if kind else f"Give one integer{example}."
+        ctx.mistyped(f"{role} must be an integer, not {describe(value)}", remedy)
     index = number(ctx, value).value
     if index.type is U64:
         limit = ir.Const(I64.max, U64)

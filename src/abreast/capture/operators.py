@@ -33,6 +33,7 @@ from abreast.capture.values import (
     python_number,
     python_type,
 )
+from abreast.errors import MissingNameError
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 
@@ -106,6 +107,8 @@ def fold(ctx: Context, function: Callable[..., Any], args: Sequence[Value]) -> V
     """Call a pure function on known objects. What it raises is raised only if control gets here."""
     try:
         return lift(function(*(arg.value for arg in args if isinstance(arg, Known))))
+    except MissingNameError as error:
+        ctx.unsupported(error.cause, error.remedy)
     except (ArithmeticError, LookupError, ValueError) as error:
         ctx.fail(type(error), str(error))
     except (TypeError, AttributeError) as error:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from abreast.capture import flow, numbers
+from abreast.capture import deferring, flow, numbers
 from abreast.capture.context import Context
 from abreast.capture.values import (
     Known,
@@ -27,7 +27,9 @@ from abreast.ir.types import I64, U64
 Step = Callable[[Value, Value], Value]
 
 ITERATORS = (zip, map, enumerate, reversed)
-_MAX_UNROLLED = 64
+MAX_UNROLLED = 64
+_MAX_KEPT = 16
+"""A kernel, which may write to a row's operands, computes a row of up to so many at once."""
 
 
 def is_array(value: Value) -> bool:
@@ -116,7 +118,7 @@ def fixed_items(ctx: Context, iterable: Value) -> tuple[Value, ...] | None:
     if isinstance(iterable, Stream):
         return iterable.items()
     series = as_series(ctx, iterable)
-    if not isinstance(series.length, ir.Const) or series.length.value > _MAX_UNROLLED:
+    if not isinstance(series.length, ir.Const) or series.length.value > MAX_UNROLLED:
         return None
     items = (series.item(ir.Const(i, I64)) for i in range(series.length.value))
     return tuple(map(_as_literal, items))
@@ -147,7 +149,7 @@ def unpack(ctx: Context, iterable: Value, count: int) -> tuple[Value, ...]:
 def broadcast(
     ctx: Context, function: Callable[[Sequence[Value]], Value], args: Sequence[Value]
 ) -> Value:
-    """Apply a function of numbers to numbers and rows. A resulting row is computed on demand."""
+    """Apply a function of numbers to numbers and rows. A long row is computed on demand."""
     rows = {i: as_series(ctx, arg) for i, arg in enumerate(args) if is_array(arg)}
     if not rows:
         return function(args)
@@ -164,7 +166,10 @@ def broadcast(
             ctx.unsupported("a function with two results cannot take a row", "Loop over the row.")
         return result
 
-    return Series(np.ndarray, length, item)
+    if ctx.launch and isinstance(length, ir.Const) and 0 < length.value <= _MAX_KEPT:
+        kept = [item(ir.Const(i, I64)) for i in range(length.value)]
+        return Series(np.ndarray, length, functools.partial(flow.pick, ctx, kept))
+    return deferring.row(ctx, Series(np.ndarray, length, item))
 
 
 def _as_literal(value: Value) -> Value:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.capture import attributes, flow, merging, raising, scopes, sequences, wide
+from abreast.capture import attributes, flow, indexing, merging, raising, scopes, sequences, wide
 from abreast.capture.expressions import Expressions
 from abreast.capture.values import (
     NONE,
@@ -19,6 +19,7 @@ from abreast.capture.values import (
     Refusal,
     Refused,
     Value,
+    View,
     describe,
     python_type,
 )
@@ -71,11 +72,7 @@ class Statements(Expressions):
                 if value:
                     self.assign(target, self.evaluate(value))
             case ast.AugAssign(target, op, value):
-                current = self.operand(target)
-                if python_type(current) in (list, np.ndarray) and not self.library:
-                    cause = f"this would change a {describe(current)} in place"
-                    ctx.unsupported(cause, "Write `a = a + b`, or change one element at a time.")
-                self.assign(target, self.binary(op, current, self.operand(value)))
+                self._augment(target, op, value)
             case ast.Expr(value):
                 self.evaluate(value)
             case ast.Return(value):
@@ -116,6 +113,24 @@ class Statements(Expressions):
                 pass
             case _:
                 self.refuse(statement)
+
+    def _augment(self, target: ast.expr, op: ast.operator, value: ast.expr) -> None:
+        """The parts of the target are evaluated once."""
+        ctx = self.ctx
+        with self.at(target):
+            place = None if isinstance(target, ast.Name) else self.place(target)
+            current = ctx.usable(indexing.subscript(ctx, *place)) if place else self.operand(target)
+        if python_type(current) in (list, np.ndarray) and not self.library:
+            if not (isinstance(current, View) and current.writable):
+                cause = f"this would change a {describe(current)} in place"
+                ctx.unsupported(cause, "Write `a = a + b`, or change one element at a time.")
+            place = current, ()
+        result = self.binary(op, current, self.operand(value))
+        if place is None:
+            self.assign(target, result)
+        else:
+            with self.at(target):
+                indexing.assign_item(ctx, *place, wide.settled(ctx, result))
 
     def _module(self, name: str | None) -> Value:
         if name not in STABLE_MODULES:

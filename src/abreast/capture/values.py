@@ -129,6 +129,14 @@ class View:
     containers: tuple[type, ...] = ()
     """Unless it is a NumPy array, what it is and what its rows are: lists, tuples or `bytes`."""
     writable: bool = False
+    others: tuple[ir.Buffer, ...] = ()
+    """Buffers that it may be in instead, depending on the path that it came by."""
+    chosen: ir.Value = ir.ZERO
+    """The position in `buffers` of the one that it is in."""
+
+    @property
+    def buffers(self) -> tuple[ir.Buffer, ...]:
+        return self.buffer, *self.others
 
 
 @node

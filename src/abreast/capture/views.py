@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -63,19 +64,53 @@ def _as_python(ctx: Context, element: Value) -> Value:
     return numbers.to_python(ctx, element, PYTHON_TYPES[element.dtype.kind])
 
 
+def in_buffer(ctx: Context, view: View, access: Callable[[ir.Buffer], Value]) -> Value:
+    """`access` whichever buffer the view is in."""
+    return flow.switch(ctx, [functools.partial(access, b) for b in view.buffers], view.chosen)
+
+
 def load(ctx: Context, element: View) -> Number | Struct:
     count = _length_in(element.buffer, element.dtype.itemsize).value
-    return element_of(ctx, ctx.load(element.buffer, element.offset, count), element.dtype)
+
+    def access(buffer: ir.Buffer) -> Value:
+        return element_of(ctx, ctx.load(buffer, element.offset, count), element.dtype)
+
+    loaded = in_buffer(ctx, element, access)
+    assert isinstance(loaded, Number | Struct)
+    return loaded
 
 
 def write(ctx: Context, element: View, value: Value) -> None:
-    parts = convert(ctx, value, element.dtype).parts
-    ctx.store(element.buffer, element.offset, _recut(ctx, parts, element.buffer.element))
+    """In a user's array, the gaps in a record may be fields that another view has."""
+    word = element.buffer.element
+    words = _recut(ctx, convert(ctx, value, element.dtype).parts, word)
+    used = _used_bytes(element.dtype)[:: word.size] if ctx.launch else [True] * len(words)
+    groups = itertools.groupby(range(len(words)), used.__getitem__)
+    runs = [[*run] for is_used, run in groups if is_used]
+
+    def access(buffer: ir.Buffer) -> Value:
+        for run in runs:
+            at = ctx.apply(ops.ADD, element.offset, ir.Const(run[0], I64))
+            ctx.store(buffer, at, [words[i] for i in run])
+        return ()
+
+    in_buffer(ctx, element, access)
+
+
+def _used_bytes(dtype: DType) -> list[bool]:
+    used = [not dtype.base.names] * dtype.base.itemsize
+    for inner, offset in fields_of(dtype.base).values():
+        used[offset : offset + inner.itemsize] = _used_bytes(inner)
+    return used * math.prod(dtype.shape)
 
 
 def element_of(ctx: Context, words: Words, dtype: DType) -> Number | Struct:
     parts = _recut(ctx, words, words_of(dtype)[0])
     return Struct(parts, dtype) if dtype.names else Number(parts)
+
+
+def bytes_of(ctx: Context, number: Number) -> tuple[ir.Value, ...]:
+    return _recut(ctx, number.parts, UNSIGNED[8])
 
 
 def is_record(value: Value) -> bool:
@@ -124,7 +159,7 @@ def convert(ctx: Context, value: Value, dtype: DType) -> Number | Struct:
         return value if isinstance(value, Struct) else load(ctx, value)
     fields, (word, *_) = fields_of(dtype).values(), words_of(dtype)
     words: list[ir.Value] = [ir.Const.of(0, word)] * len(words_of(dtype))
-    for (inner, offset), item in zip(fields, _items(ctx, value, len(fields)), strict=True):
+    for (inner, offset), item in zip(fields, spread(ctx, value, len(fields)), strict=True):
         given = _recut(ctx, _parts(ctx, item, inner), word)
         words[offset // word.size : offset // word.size + len(given)] = given
     return Struct(tuple(words), dtype)
@@ -150,10 +185,21 @@ def _parts(ctx: Context, value: Value, dtype: DType) -> Words:
     if not dtype.shape:
         return convert(ctx, value, dtype).parts
     row = np.dtype((dtype.base, dtype.shape[1:]))
-    return [part for item in _items(ctx, value, dtype.shape[0]) for part in _parts(ctx, item, row)]
+    if row.shape and not row.base.names and _rank(value) <= len(row.shape):
+        return [*_parts(ctx, value, row)] * dtype.shape[0]
+    return [part for item in spread(ctx, value, dtype.shape[0]) for part in _parts(ctx, item, row)]
 
 
-def _items(ctx: Context, value: Value, count: int) -> Sequence[Value]:
+def _rank(value: Value) -> int:
+    match value:
+        case (first, *_):
+            return 1 + _rank(first)
+        case Series(_, ir.Const(length), item) if length:
+            return 1 + _rank(item(ir.ZERO))
+    return len(value.shape) if isinstance(value, View) else 0
+
+
+def spread(ctx: Context, value: Value, count: int) -> Sequence[Value]:
     """As NumPy does, a single number fills every place."""
     item: Callable[[ir.Value], Value]
     match as_tuple(ctx, value):
@@ -166,9 +212,9 @@ def _items(ctx: Context, value: Value, count: int) -> Sequence[Value]:
         case _ if numbers.is_number(value):
             return [value] * count
         case _:
-            ctx.mistyped(f"a {describe(value)} cannot fill {count} places of a record")
+            ctx.mistyped(f"a {describe(value)} cannot fill {count} places")
     fits = ctx.apply(ops.EQUAL, length, ir.Const(count, I64))
-    ctx.require(fits, ValueError, f"{{}} values cannot fill {count} places of a record", length)
+    ctx.require(fits, ValueError, f"{{}} values cannot fill {count} places", length)
     return [item(ir.Const(i, I64)) for i in range(count)]
 
 

@@ -77,6 +77,7 @@ class Buffer:
     space: Space = "global"
     length: int = 0
     """Unless it is global. Such a buffer is no parameter, and starts with any contents."""
+    span: Span | None = None
 
 
 @node

@@ -11,7 +11,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from abreast.arrays import execution
 from abreast.arrays.array import Array
@@ -23,6 +23,7 @@ from abreast.kernels.external_signature import In, InOut, Out, Signature
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.operands import Use
 from abreast.runtime import counters, disk_cache, placement, registry
+from abreast.runtime.limits import check_threads
 from abreast.runtime.locks import fork_safe_lock
 from abreast.span import Span
 
@@ -33,6 +34,12 @@ PathLike = str | os.PathLike[str]
 _SUFFIXES = {"cuda": (".cu", ".ptx"), "opencl": (".cl",)}
 _KERNEL_NAME = re.compile(r"[A-Za-z_$][\w$:]*(<[\w:<>,*\- ]*>)?", re.ASCII)
 _compiling = fork_safe_lock()
+
+
+class _Built(NamedTuple):
+    program: ExternalProgram
+    constant: bytes
+    """For each parameter, whether the source is known to leave it as it is."""
 
 
 @public
@@ -81,7 +88,7 @@ class External:
         functools.update_wrapper(self, stub)
         self._span = Span(stub.__code__.co_filename, stub.__name__, stub.__code__.co_firstlineno)
         self._signature = Signature(stub, scope, self._span)
-        self._programs: dict[Device, ExternalProgram] = {}
+        self._programs: dict[Device, _Built] = {}
         home = Path(stub.__globals__.get("__file__") or "interactive").absolute().parent
         with self._blamed():
             if not files:
@@ -120,10 +127,12 @@ class External:
         uses = [argument for argument in arguments if isinstance(argument, Use)]
         with self._blamed():
             device = registry.chosen() or self._place(uses)
-            program = self._programs.get(device) or self._compile(device)
-            geometry.check_on(device)
+            program, constant = self._programs.get(device) or self._compile(device)
+            check_threads(geometry.threads, device)
             if not geometry.blocks:
                 return
+            pairs = zip(arguments, constant, strict=True)
+            uses = [x._replace(at_risk=not safe) for x, safe in pairs if isinstance(x, Use)]
             with operands.bound(uses, device) as buffers:
                 leases = [buffer.lease(device) for buffer in buffers]
                 blocks = (lease.block for lease in leases)
@@ -141,7 +150,7 @@ class External:
         remedy = "\n".join(kind.remedy for kind in missing)
         raise DeviceError(f"no device can run {self._name}. {reasons}", remedy=remedy)
 
-    def _compile(self, device: Device) -> ExternalProgram:
+    def _compile(self, device: Device) -> _Built:
         if not (path := self._files.get(registry.kind_of(device))):
             kinds = " or ".join(f'ab.on("{kind}")' for kind in self._files)
             remedy = f'Launch it under {kinds}, or let ab.on("auto") choose.'
@@ -151,21 +160,22 @@ class External:
                 self._programs[device] = self._restore_or_build(path, device)
         return self._programs[device]
 
-    def _restore_or_build(self, path: Path, device: Device) -> ExternalProgram:
+    def _restore_or_build(self, path: Path, device: Device) -> _Built:
         """The key covers the declaration, since only a fresh build can be checked against it."""
         text = text_of(path, self._defines, self._include)
         source = Source(path, text.code, self._name, self._include)
-        identity = ascii((source, text.headers, self._signature.parameters, device.toolchain))
+        count = len(declared := self._signature.parameters)
+        identity = ascii((source, text.headers, declared, device.toolchain, _Built._fields))
         key = None if text.headers is None else hashlib.sha256(identity.encode()).hexdigest()
-        if key and (binary := disk_cache.load(key)):
-            return device.build_external(source, binary)
+        if key and (entry := disk_cache.load(key)):
+            return _Built(device.build_external(source, entry[count:]), entry[:count])
         program = device.build_external(source)
         counters.count("compiles")
-        if program.parameters is not None:
-            self._signature.check_against(program.parameters, f"{self._name} of {path}")
+        self._signature.check_against(program.parameters, f"{self._name} of {path}")
+        constant = bytes(parameter.is_constant for parameter in program.parameters)
         if key and program.binary:
-            disk_cache.store(key, program.binary)
-        return program
+            disk_cache.store(key, constant + program.binary)
+        return _Built(program, constant)
 
     @contextlib.contextmanager
     def _blamed(self) -> Iterator[None]:

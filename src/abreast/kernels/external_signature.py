@@ -12,7 +12,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from abreast.arrays.array import Array
+from abreast.arrays.intake import in_native_order
 from abreast.backends.device import Parameter
+from abreast.capture.values import fields_of
 from abreast.errors import ConfigError, TypingError
 from abreast.kernels.operands import Use
 from abreast.span import Span
@@ -61,13 +63,20 @@ class Declared(NamedTuple):
         if actual.is_array is None and self.role:
             return True
         is_number = self.dtype.kind in "biuf"
+        # A float* may walk through complex numbers or records, and a float4* through floats.
+        any_size = bool(self.role) and not (is_number and actual.kinds)
         return (
             actual.is_array in (None, bool(self.role))
             and not (actual.is_constant and self.role in (Out, InOut))
-            # A float* may well walk through complex numbers, and a char* through records.
-            and (actual.size in (None, self.dtype.itemsize) or bool(self.role and not is_number))
+            and (any_size or actual.size in (None, self.dtype.itemsize))
             and (not actual.kinds or not is_number or self.dtype.kind in actual.kinds)
         )
+
+    def has_layout_of(self, actual: Parameter) -> bool:
+        """C pads a struct unless it is told not to, which only its size can show."""
+        sizes = (self.dtype.itemsize, 1) if self.role else (self.dtype.itemsize,)
+        is_known = actual.is_array == bool(self.role) and actual.size in sizes
+        return is_known or _c_alignment(self.dtype) > 0
 
 
 class Signature:
@@ -107,6 +116,12 @@ class Signature:
             cause = f"{len(self.parameters)} parameters are declared, but {where} has {len(actual)}"
             raise TypingError(cause, self._span, remedy)
         for declared, found in zip(self.parameters, actual, strict=True):
+            if not declared.has_layout_of(found):
+                raise TypingError(
+                    f"{declared} is packed, and {where} is not known to pack it too",
+                    self._span,
+                    "Make the dtype with align=True, or take a char* in the source.",
+                )
             if not declared.fits(found):
                 spelling = f"{'const ' * found.is_constant}{found.spelling}"
                 raise TypingError(f"{declared} is {spelling} in {where}", self._span, remedy)
@@ -128,7 +143,7 @@ class Signature:
     def _array(self, declared: Declared, value: Any) -> Use:
         if not isinstance(value, Array | np.ndarray):
             raise self._mismatch(declared, value, "Pass a NumPy array or an ab.Array.")
-        if value.dtype.newbyteorder("=") != declared.dtype:
+        if in_native_order(value.dtype) != declared.dtype:
             raise self._mismatch(declared, value, f"Convert it with astype({declared.dtype}).")
         return Use(value, declared.name, declared.role is not Out, declared.role is not In)
 
@@ -150,6 +165,15 @@ class Signature:
         return TypingError(f"{declared} is given {given}", self._span, remedy)
 
 
+def _c_alignment(dtype: np.dtype[Any]) -> int:
+    """Or 0, if a field of it, or of the next element in an array, would be misaligned."""
+    if not dtype.base.names:
+        return dtype.base.alignment
+    fields = [(_c_alignment(field), at) for field, at in fields_of(dtype.base).values()]
+    aligned = all(n and at % n == 0 and dtype.base.itemsize % n == 0 for n, at in fields)
+    return max(n for n, _ in fields) if aligned else 0
+
+
 def _dtype_of(annotation: Any) -> np.dtype[Any] | None:
     """Not of `int` or `float`: C's have other sizes than NumPy gives them."""
     if annotation is None or any(annotation is vague for vague in (int, float, complex)):
@@ -159,4 +183,4 @@ def _dtype_of(annotation: Any) -> np.dtype[Any] | None:
     except (TypeError, ValueError):
         return None
     is_plain = dtype.kind in _NUMBERS or (dtype.names and not dtype.hasobject)
-    return dtype.newbyteorder("=") if is_plain else None
+    return in_native_order(dtype) if is_plain else None

@@ -6,9 +6,9 @@ import math
 import operator
 from typing import Any, NamedTuple
 
-from abreast.backends.device import Device
 from abreast.errors import ConfigError
-from abreast.ir.analyses.intervals import MAX_BLOCKS, MAX_THREADS
+from abreast.ir.analyses.intervals import MAX_BLOCKS
+from abreast.runtime.limits import check_threads
 
 Extent = tuple[int, int, int]
 """Along x, y and z."""
@@ -31,6 +31,11 @@ class Geometry(NamedTuple):
     @staticmethod
     def parse(given: Any) -> Geometry:
         """A grid may be empty, as it is for an empty array."""
+        if isinstance(given, tuple) and len(given) in (3, 4):
+            remedy = "Write kernel[blocks, threads](...). Launches on a device run in order."
+            raise ConfigError(
+                "a launch takes no stream and no size of shared memory", remedy=remedy
+            )
         if not isinstance(given, tuple) or len(given) != 2:
             remedy = "Write kernel[blocks, threads](...), or kernel.forall(n)(...)."
             raise ConfigError(f"a launch cannot be shaped by [{given!r}]", remedy=remedy)
@@ -38,7 +43,7 @@ class Geometry(NamedTuple):
         if geometry.blocks > MAX_BLOCKS:
             remedy = "Let each thread take several elements, with a loop over simt.gridsize."
             raise ConfigError(f"{geometry.blocks:,} blocks are over {MAX_BLOCKS:,}", remedy=remedy)
-        geometry._check_threads(MAX_THREADS, "a block")
+        check_threads(geometry.threads)
         return geometry
 
     @staticmethod
@@ -48,16 +53,6 @@ class Geometry(NamedTuple):
             raise ConfigError("forall takes one number", remedy="Use kernel[blocks, threads].")
         blocks = -(-_extent(count, "threads", 0)[0] // _FORALL_THREADS)
         return Geometry.parse((blocks, _FORALL_THREADS))
-
-    def check_on(self, device: Device) -> None:
-        self._check_threads(device.max_threads, f"a block on {device.name}")
-
-    def _check_threads(self, limit: int, where: str) -> None:
-        if self.threads > limit:
-            cause = (
-                f"{self.threads:,} threads are too many for {where}, which has at most {limit:,}"
-            )
-            raise ConfigError(cause, remedy="Launch more blocks, of fewer threads.")
 
 
 def _extent(given: Any, what: str, least: int) -> Extent:

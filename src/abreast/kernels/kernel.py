@@ -92,8 +92,7 @@ class Launch:
         )
         specialised = specialise(signature, values)
         work = geometry.blocks * geometry.threads * specialised.work.cost
-        geometry.check_on(device := operands.choose_device(arrays, work))
-        return specialised, values, device
+        return specialised, values, operands.choose_device(arrays, work)
 
 
 @overload

@@ -27,6 +27,8 @@ class Use(NamedTuple):
     name: str
     needed: bool
     written: bool
+    at_risk: bool = False
+    """Whether the kernel could write to it without saying so. Such a write is thrown away."""
 
 
 def host_memory(array: Array | HostArray) -> HostArray | None:
@@ -67,7 +69,9 @@ def bound(uses: Sequence[Use], device: Device) -> Iterator[list[Buffer]]:
     for first, use in zip(firsts, uses, strict=True):
         known = merged.get(first, use)
         merged[first] = known._replace(
-            needed=known.needed or use.needed, written=known.written or use.written
+            needed=known.needed or use.needed,
+            written=known.written or use.written,
+            at_risk=known.at_risk or use.at_risk,
         )
     _check_writes([use for use in merged.values() if use.needed or use.written])
     buffers = {first: _buffer(use, device) for first, use in merged.items()}
@@ -89,8 +93,10 @@ def _check_writes(uses: Sequence[Use]) -> None:
     for use, memory in memories:
         if not use.written:
             continue
-        frozen = isinstance(use.array, Array) and use.array.read_only
-        if frozen or (memory is not None and not memory.flags.writeable):
+        if isinstance(use.array, Array) and use.array.read_only:
+            cause = f"the kernel writes to `{use.name}`, a read-only copy of part of an ab.Array"
+            raise ConfigError(cause, remedy="Pass the whole array, and slice it in the kernel.")
+        if memory is not None and not memory.flags.writeable:
             cause = f"the kernel writes to `{use.name}`, which is read-only"
             raise ConfigError(cause, remedy="Pass a copy, or an array that can be written.")
         for other, theirs in memories:
@@ -118,7 +124,7 @@ def _buffer(use: Use, device: Device) -> Buffer:
     if not (use.needed or use.written):
         return Buffer.empty(0, np.dtype(np.uint8), device)
     if (memory := host_memory(array)) is not None:
-        dtype = memory.dtype if memory.dtype.isnative else memory.dtype.newbyteorder("=")
+        dtype = intake.in_native_order(memory.dtype)
         if device.memory and not use.needed:
             return Buffer.empty(memory.size, dtype, device)
         usable = intake.is_usable_in_place(memory, dtype)
@@ -128,7 +134,8 @@ def _buffer(use: Use, device: Device) -> Buffer:
     if not use.needed:
         return Buffer.empty(buffer.size, buffer.dtype, device)
     # Lazy results and NumPy views keep the old elements, and the array gets new ones.
-    return _copy(buffer, device) if use.written and array._output.node.shared else buffer
+    must_stay = array._output.node.shared if use.written else use.at_risk
+    return _copy(buffer, device) if must_stay else buffer
 
 
 def _copy(buffer: Buffer, device: Device) -> Buffer:

@@ -12,14 +12,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from abreast.backends.device import Device
+from abreast.capture import deferring, scopes
 from abreast.capture.context import LaunchShape
-from abreast.capture.specs import FunctionTracer, IntegerSpec, Spec
+from abreast.capture.specs import FunctionSpec, FunctionTracer, IntegerSpec, PartialSpec, Spec
 from abreast.capture.tracing import trace
 from abreast.capture.values import DType, Known, Value, describe
-from abreast.errors import UnsupportedError
 from abreast.ir import nodes as ir
 from abreast.ir import ops
-from abreast.ir.analyses.access import bytes_in, touched_buffers, written_buffers
+from abreast.ir.analyses.access import touched_buffers, written_buffers
 from abreast.ir.analyses.intervals import MAX_BLOCKS
 from abreast.ir.analyses.work import work_of
 from abreast.ir.passes.contract import contract
@@ -29,8 +29,9 @@ from abreast.kernels.geometry import Extent
 from abreast.kernels.operands import Use
 from abreast.library.tiling import lanes_for
 from abreast.runtime.launching import Launcher
+from abreast.runtime.limits import check_block
+from abreast.span import Span
 
-_MAX_LOCAL_BYTES = 2**16
 _FEWEST_LANES = 4
 _BLOCKS = IntegerSpec(1, MAX_BLOCKS)
 
@@ -71,12 +72,9 @@ class Specialised:
         return self._launchers[device]
 
     def kernel_for(self, device: Device) -> ir.Kernel:
-        limits: dict[ir.Space, int] = {"shared": device.max_shared_bytes, "local": _MAX_LOCAL_BYTES}
-        for space, limit in limits.items():
-            if (size := bytes_in(self._function, space)) > limit:
-                cause = f"{size:,} bytes of {space} arrays are over {device.name}'s {limit:,}"
-                raise UnsupportedError(cause, remedy="Make them smaller, and work in more steps.")
-        return ir.Kernel.of(self._function, math.prod(self._block), self._lanes(device))
+        kernel = ir.Kernel.of(self._function, math.prod(self._block), self._lanes(device))
+        check_block(kernel, device)
+        return kernel
 
     def _lanes(self, device: Device) -> int:
         """Where it can, a vector lies within one row of the block, so that y and z are uniform."""
@@ -115,15 +113,24 @@ def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Spe
         tracer.assume(tracer.apply(ops.LESS, tracer.apply(ops.THREAD_INDEX), threads))
         result = tracer.usable(tracer.call(call, ()))
         if not (isinstance(result, Known) and result.value is None):
+            tracer.span = _end_of(signature.call)
             tracer.mistyped(
                 f"a kernel cannot return {describe(result)}", "Write to an array instead."
             )
         return ()
 
     function = trace(body, tracer).function
+    deferring.check(tracer, function)
     return Specialised(
         contract(function) if signature.options.fastmath else function, signature.block
     )
+
+
+def _end_of(call: Spec) -> Span:
+    assert isinstance(call, PartialSpec) and isinstance(call.function, FunctionSpec)
+    definition = call.function.definition
+    assert isinstance(definition.node, scopes.Function)
+    return definition.span(scopes.body_of(definition.node)[-1])
 
 
 class _MustBeFixed(Exception):

@@ -27,7 +27,9 @@ _STAND_INS = {
 _DESCRIBER = """#line 1 "abreast"
 namespace abreast {
 template <class T> struct Value { enum { code = sizeof(T) << 8 | '?' }; };
-template <class T> struct Element { enum { code = '?' }; };
+template <class T, class = void> struct Element { enum { code = '?' }; };
+template <class T> struct Element<T, decltype(void(sizeof(char[sizeof(T) < 65536 ? 1 : -1])))>
+    { enum { code = sizeof(T) << 8 | '?' }; };
 #define ABREAST_KIND(T, kind) \\
     template <> struct Value<T> { enum { code = sizeof(T) << 8 | kind }; }; \\
     template <> struct Element<T> : Value<T> {};
@@ -60,7 +62,7 @@ class Image(NamedTuple):
     code: bytes
     """A cubin, or PTX that ends in a zero."""
     symbol: str
-    parameters: list[Parameter] | None
+    parameters: list[Parameter]
 
 
 def image_of(source: Source, architecture: str) -> Image:

@@ -19,7 +19,6 @@ from abreast.backends.opencl.features import REMEDIES, Feature, needs
 from abreast.backends.opencl.memory import OpenCLMemory
 from abreast.backends.packing import SLOT, slots
 from abreast.errors import DeviceError
-from abreast.ir.analyses.access import bytes_in
 from abreast.ir.nodes import Kernel, Var, faults_of
 
 _CAN_FAIL, _CANNOT_FAIL = b"F", b"-"
@@ -128,15 +127,6 @@ class OpenCLDevice(Device):
             if feature.value in self.lacks:
                 cause = f"{self.name} does not have {feature.value}, which this needs"
                 raise DeviceError(cause, span, REMEDIES[feature])
-        for what, wanted, limit in (
-            ("threads", kernel.threads, self.max_threads),
-            ("bytes of shared memory", bytes_in(kernel.function, "shared"), self.max_shared_bytes),
-        ):
-            if wanted > limit:
-                raise DeviceError(
-                    f"this needs {wanted:,} {what} in a block, and {self.name} allows {limit:,}",
-                    remedy="Use smaller blocks, or another device.",
-                )
 
 
 def _absent_from(handle: Any) -> list[Feature]:

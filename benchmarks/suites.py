@@ -8,6 +8,7 @@ import numpy as np
 
 import abreast as ab
 from benchmarks import contestants, timing, workloads
+from benchmarks.offloaded import OffloadSuite, SizesSuite
 from benchmarks.options import Options
 from benchmarks.results import OURS, Check, Race, Section, summarise
 from benchmarks.startup import StartupSuite
@@ -134,4 +135,7 @@ GPU = Suite(
     rounds=31,
 )
 
-SUITES = {suite.name: suite for suite in (CPU, StartupSuite(), SwitchingSuite(), GPU)}
+SUITES = {
+    suite.name: suite
+    for suite in (CPU, StartupSuite(), OffloadSuite(), SizesSuite(), SwitchingSuite(), GPU)
+}

@@ -99,3 +99,9 @@ def test_choosing_nothing_is_a_mistake(tmp_path):
     done = benchmark(tmp_path, "--suite", "gpu", "--workload", "import")
     assert done.returncode == 2
     assert "none of those workloads" in done.stderr
+
+
+def test_the_plain_python_suites(tmp_path):
+    done = benchmark(tmp_path, "--suite", "offload", "--suite", "sizes")
+    assert done.returncode == 0 and "failed" not in done.stdout
+    assert [len(suite["races"]) for suite in suites(tmp_path).values()] == [11, 12]

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from abreast.arrays.sorting import argsort, sort
     from abreast.kernels.external import In, InOut, Out, external
     from abreast.kernels.kernel import kernel
+    from abreast.offloading.decorator import offload
+    from abreast.offloading.reports import explain
     from abreast.runtime.counters import stats
     from abreast.runtime.registry import devices, on
     from abreast.runtime.settings import configure
@@ -70,6 +72,7 @@ __all__ = [
     "control",
     "devices",
     "evaluate",
+    "explain",
     "external",
     "filter",
     "fromiter",
@@ -78,6 +81,7 @@ __all__ = [
     "map",
     "map_rows",
     "native",
+    "offload",
     "on",
     "reduce",
     "scan",
@@ -100,14 +104,17 @@ _HOMES = {
     "configure": "runtime.settings",
     "devices": "runtime.registry",
     "evaluate": "arrays.array",
+    "explain": "offloading.reports",
     "external": "kernels.external",
     "filter": "arrays.filtering",
     "fromiter": "arrays.comprehensions",
     "histogram": "arrays.histograms",
     "kernel": "kernels.kernel",
+    "load_ipython_extension": "offloading.notebook",
     "map": "arrays.skeletons",
     "map_rows": "arrays.skeletons",
     "native": "switching.natives",
+    "offload": "offloading.decorator",
     "on": "runtime.registry",
     "reduce": "arrays.reducing",
     "sort": "arrays.sorting",
@@ -116,6 +123,7 @@ _HOMES = {
     "switchable": "switching.switchables",
     "synchronize": "arrays.execution",
     "tabulate": "arrays.skeletons",
+    "unload_ipython_extension": "offloading.notebook",
 }
 """Each is loaded on first use, so that a program pays only for the parts that it uses."""
 

@@ -25,7 +25,8 @@ from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec, KnownSpec, PartialSpec
 from abreast.capture.tracing import trace_call
 from abreast.capture.values import INT64, DType
-from abreast.errors import ConfigError
+from abreast.errors import ConfigError, OutOfMemoryError
+from abreast.ir.types import MAX_SIZE
 from abreast.library import positions
 
 
@@ -61,8 +62,8 @@ def _remaining(iterator: ArrayIterator) -> Array:
 class Clauses:
     """Where each element stands in the clauses so far: a rectangle, or a list for each clause."""
 
-    def __init__(self, recording: Recording, opened: Comprehension) -> None:
-        self._recording, self._opened = recording, opened
+    def __init__(self, recording: Recording, opened: Comprehension, most: int = MAX_SIZE) -> None:
+        self._recording, self._opened, self._most = recording, opened, most
         self._space: Shape = ()
         self._lists: Columns | None = None
         for clause, length in enumerate(opened.lengths):
@@ -118,6 +119,8 @@ class Clauses:
         return self._record(Elementwise(call, (), space), space)
 
     def _record(self, recipe: Elementwise, space: Shape) -> Columns:
-        node = self._recording.node((math.prod(space),), recipe)
+        if (count := math.prod(space)) > self._most:
+            raise OutOfMemoryError(f"{count:,} elements are too large a job", remedy="Take fewer.")
+        node = self._recording.node((count,), recipe)
         outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
         return Columns(outputs, spec_of(recipe.call.traced.result), node.shape)

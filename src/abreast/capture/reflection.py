@@ -6,6 +6,7 @@ was redefined is noticed. It must stay cheap: it reads names, and never looks at
 
 from __future__ import annotations
 
+import ast
 import builtins
 import enum
 import functools
@@ -161,10 +162,8 @@ class Reflector:
                 return self.spec(value.__wrapped__)
             case _ if type(value).__module__ == "abreast.simt":
                 return KnownSpec(value)
-            case _ if (
-                type(value).__module__ == "numba.core.types.scalars" and str(value) in np.sctypeDict
-            ):
-                return KnownSpec(np.sctypeDict[str(value)])
+            case _ if (counterpart := self._from_numba(value)) is not None:
+                return counterpart
             case np.dtype():
                 return KnownSpec(value)
             case tuple() | list() | dict() | set() | np.generic():
@@ -185,6 +184,17 @@ class Reflector:
             f"{name} cannot be used in a device function",
             "Capture numbers, arrays, tuples and plain functions, or attributes that hold them.",
         )
+
+    def _from_numba(self, value: Any) -> Spec | None:
+        """What a ported kernel still has of Numba's: scalar types, and helpers under `jit`."""
+        if type(value) is types.ModuleType and value.__name__.startswith("numba.cuda"):
+            remedy = "Write `from abreast import simt as cuda`."
+            return refused(UnsupportedError, "this is Numba's module", remedy)
+        if not type(value).__module__.startswith("numba."):
+            return None
+        if str(value) in np.sctypeDict:
+            return KnownSpec(np.sctypeDict[str(value)])
+        return self.spec(value.py_func) if hasattr(value, "py_func") else None
 
     def array(self, array: np.ndarray[Any, Any] | DeviceArray) -> Spec:
         dtype = array.dtype.newbyteorder("=")
@@ -266,11 +276,13 @@ def refused(kind: type[CompileError], cause: str, remedy: str) -> Spec:
 
 @functools.lru_cache(maxsize=4096)
 def free_reads(definition: Definition) -> Reads:
+    assert not isinstance(definition.node, ast.AsyncFunctionDef)
     return _as_tree(scopes.free_paths(definition.node))
 
 
 @functools.lru_cache(maxsize=4096)
 def _inner_reads(definition: Definition) -> Reads:
+    assert not isinstance(definition.node, ast.AsyncFunctionDef)
     return _as_tree(scopes.inner_paths(definition.node))
 
 

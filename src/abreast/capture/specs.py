@@ -6,7 +6,6 @@ stand for what was left out, in the order in which `reflection` collects their v
 
 from __future__ import annotations
 
-import ast
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -199,7 +198,7 @@ class FunctionSpec(NamedTuple):
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         node = self.definition.node
-        assert not isinstance(node, ast.GeneratorExp)
+        assert isinstance(node, scopes.Function)
         frame, defaults = declare_frame(tracer, self.captured), declare_named(tracer, self.defaults)
         return Closure(self.definition, node, frame, defaults, library=False)
 

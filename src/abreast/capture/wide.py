@@ -41,7 +41,8 @@ def settled(ctx: Context, value: Value) -> Value:
     if not isinstance(value, Wide):
         return value
     here = ctx.span
-    for overflows, ctx.span in value.overflows:
+    for overflows, place in value.overflows:
+        ctx.span = place
         ctx.forbid(overflows, OverflowError, python_arithmetic.TOO_LARGE)
     ctx.span = here
     return python_number(value.low)

@@ -7,12 +7,19 @@ from typing import Any
 import click
 
 from abreast import __version__
-from abreast.cli import cache, ctl, demo, devices, exec
+from abreast.cli import cache, ctl, demo, devices, exec, run
 from abreast.errors import AbreastError, InternalError
 
 
 class _Commands(click.Group):
     """A user's mistake is a message. Only a bug of abreast's own is a traceback."""
+
+    def main(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().main(*args, **options)
+        except run.Handover as handover:
+            program = handover.program
+        return program()
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -25,7 +32,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[cache.cache, ctl.ctl, demo.demo, devices.devices, exec.execute],
+    commands=[cache.cache, ctl.ctl, demo.demo, devices.devices, exec.execute, run.explain, run.run],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="abreast %(version)s")

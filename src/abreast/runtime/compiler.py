@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import os
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -68,7 +66,7 @@ def program_for(kernel: Kernel, device: Device) -> Program:
 
 
 def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program:
-    key = hashlib.sha256(f"{structure} {device.toolchain} {_own_source()}".encode()).hexdigest()
+    key = disk_cache.key_of(structure, device.toolchain)
     if device.toolchain and (binary := disk_cache.load(key)):
         return device.restore(binary, kernel)
     program = device.build(lower(kernel, device))
@@ -76,14 +74,3 @@ def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program
     if device.toolchain and program.binary:
         disk_cache.store(key, program.binary)
     return program
-
-
-@functools.cache
-def _own_source() -> str:
-    """A hash of abreast itself, so that no change to the compiler can meet a stale binary."""
-    digest = hashlib.sha256()
-    for folder, _, names in sorted(os.walk(os.path.dirname(config.__file__))):
-        for name in sorted(name for name in names if name.endswith(".py")):
-            with open(os.path.join(folder, name), "rb", buffering=0) as source:
-                digest.update(source.read())
-    return digest.hexdigest()

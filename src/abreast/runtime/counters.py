@@ -25,7 +25,7 @@ class Stats(NamedTuple):
     evictions: int = 0
     """Arrays moved off a device to make room."""
     fallbacks: int = 0
-    """Jobs left to Python or NumPy. A skeleton never is: it runs compiled, or raises."""
+    """Attempts that left a job to Python. A skeleton never is: it runs compiled, or raises."""
 
 
 _lock = fork_safe_lock()

@@ -7,6 +7,7 @@ its key and binary, then the binary. Another format has another `FORMAT`, and is
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -30,6 +31,11 @@ def entries() -> list[Path]:
     """The cache's files, with any that a killed process left half written."""
     found = folder()
     return sorted(p for p in found.glob("*") if _OWN_NAME.fullmatch(p.name)) if found else []
+
+
+def key_of(*parts: object) -> str:
+    """It covers abreast itself too, so that no change to the compiler can meet a stale entry."""
+    return hashlib.sha256(ascii((*parts, _own_source())).encode()).hexdigest()
 
 
 def load(key: str) -> bytes | None:
@@ -67,3 +73,13 @@ def _path(key: str) -> Path | None:
         if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
             return None
     return found and found / f"{key}{_SUFFIX}"
+
+
+@functools.cache
+def _own_source() -> str:
+    digest = hashlib.sha256()
+    for folder, _, names in sorted(os.walk(os.path.dirname(config.__file__))):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb", buffering=0) as source:
+                digest.update(source.read())
+    return digest.hexdigest()

@@ -34,6 +34,8 @@ _discovered: dict[str, list[Device] | Missing] = {}
 _discovering = fork_safe_lock()
 _named: dict[str, Device | None] = {AUTO: None}
 _chosen: ContextVar[str | None] = ContextVar("abreast.device", default=None)
+asked_for = _chosen.get
+"""The name that the innermost `on` was given, if there is one."""
 
 
 def discover(kind: str) -> list[Device] | Missing:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import re
 import threading
 from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_void_p
 from pathlib import Path
@@ -68,15 +67,11 @@ class _Code:
         processor = toolchain.host()
         declaration, hint = _RELAX.get(processor.triple.partition("-")[0], ("", ""))
         relax = f"{declaration}\ndefine internal void @relax() {{\n{hint}\nret void\n}}"
-        source = Path(__file__).with_suffix(".ll").read_text() + relax
-        for name in set(re.findall(r"@(Py\w+)", source)):
-            toolchain.export(name, ctypes.pythonapi[name])
-        code = toolchain.Loaded(toolchain.compile_object(source, processor, effort=0))
+        code = toolchain.load_support(Path(__file__).with_suffix(".ll").read_text() + relax)
         self.serve = code.address("serve")
         self.run = ctypes.PYFUNCTYPE(None, c_void_p, c_void_p, c_int64, c_int64)(
             code.address("run")
         )
-        code.keep_forever()  # Helpers are still inside it while the interpreter shuts down.
 
 
 _code = functools.cache(_Code)

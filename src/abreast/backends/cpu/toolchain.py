@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import re
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -103,5 +104,11 @@ class Loaded:
     def address(self, symbol: str) -> int:
         return int(self._engine.get_function_address(symbol))
 
-    def keep_forever(self) -> None:
-        self._engine.detach()
+
+def load_support(source: str) -> Loaded:
+    """Hand-written code, which may call Python's own API. Threads may be inside it at the exit."""
+    for name in set(re.findall(r"@(Py\w+)", source)):
+        export(name, ctypes.pythonapi[name])
+    code = Loaded(compile_object(source, host(), effort=0))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
+    return code

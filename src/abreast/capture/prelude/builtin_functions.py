@@ -23,20 +23,12 @@ def sum(items: Generic, /, start: Generic = 0) -> Generic:
     compensates = _is_python(total, _COMPENSATED_TOTALS)
     for item in items:
         if _is_python(total, _COMPENSATED_TOTALS) and _is_python(item, _COMPENSATED_ITEMS):
-            error += select(compensates, _lost(total, item), 0.0)
+            error += select(compensates, compensated.rounding_error(total, item), 0.0)
         elif not isinstance(item, int):
             total, error = _settled(total, error), 0.0
         total = total + item
         compensates = _is_python(total, _COMPENSATED_TOTALS)
     return _settled(total, error)
-
-
-def _lost(a: Generic, b: Generic) -> Generic:
-    """The rounding error of a + b."""
-    if isinstance(a + b, complex):
-        return complex(_lost(a.real, b.real), _lost(a.imag, b.imag))
-    large, small = select(abs(a) >= abs(b), (a, b), (b, a))
-    return (large - (a + b)) + small
 
 
 def _is_python(x: Generic, kinds: Generic) -> Generic:

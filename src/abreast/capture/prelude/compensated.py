@@ -20,3 +20,11 @@ def exact_product(a: Generic, b: Generic) -> Generic:
 def corrected(total: Generic, error: Generic) -> Generic:
     """The error of a sum that met an infinity is NaN, and must not spoil it."""
     return select(np.isfinite(error), total + error, total)
+
+
+def rounding_error(a: Generic, b: Generic) -> Generic:
+    """Of a + b, in the steps that CPython's `sum` takes."""
+    if isinstance(a + b, complex):
+        return complex(rounding_error(a.real, b.real), rounding_error(a.imag, b.imag))
+    large, small = select(abs(a) >= abs(b), (a, b), (b, a))
+    return (large - (a + b)) + small

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from abreast.span import Span
 
-FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda | ast.GeneratorExp
+Def: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
+FunctionNode: TypeAlias = Def | ast.Lambda | ast.GeneratorExp
 
 
 def plain_def(name: str, args: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
@@ -27,7 +28,7 @@ class Definition:
     generator expression. Annotations of local variables leave no trace in one either.
     """
 
-    __slots__ = ("__weakref__", "_lines", "filename", "name", "node")
+    __slots__ = ("__weakref__", "filename", "lines", "name", "node")
 
     def __init__(
         self, node: FunctionNode, name: str, filename: str, lines: Mapping[int, str]
@@ -35,7 +36,7 @@ class Definition:
         self.node = node
         self.name = name
         self.filename = filename
-        self._lines = lines
+        self.lines = lines
 
     def __repr__(self) -> str:
         return f"<Definition of {self.name} at {self.filename}:{self.node.lineno}>"
@@ -50,7 +51,7 @@ class Definition:
             line,
             placed.col_offset,
             placed.end_col_offset if placed.end_lineno == line else None,
-            self._lines.get(line, ""),
+            self.lines.get(line, ""),
         )
 
     def _stand_in(self, node: ast.AST) -> ast.AST:

@@ -44,7 +44,7 @@ def _mangle(node: ast.AST, prefix: str) -> None:
             node.attr = mangled(node.attr)
         case ast.arg():
             node.arg = mangled(node.arg)
-        case ast.FunctionDef():
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
             node.name = mangled(node.name)
         case ast.Global() | ast.Nonlocal():
             node.names = [mangled(name) for name in node.names]

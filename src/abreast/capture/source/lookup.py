@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from abc import ABC, abstractmethod
 from types import CodeType
 
 from abreast.capture.source.definition import Definition
@@ -18,6 +19,31 @@ _definitions: dict[int, Definition] = {}
 _lock = threading.RLock()
 
 
+class Planted(ABC):
+    """A constant that a translation has put in a code object."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def original_of(self, code: CodeType) -> CodeType:
+        """What the code that holds it, at any depth, was translated from."""
+
+
+def untranslated(code: CodeType) -> CodeType:
+    planted = planted_in(code)
+    return planted.original_of(code) if planted else code
+
+
+def planted_in(code: CodeType) -> Planted | None:
+    pending = [code]
+    while pending:
+        for constant in pending.pop().co_consts:
+            if isinstance(constant, Planted):
+                return constant
+            pending += [constant] * isinstance(constant, CodeType)
+    return None
+
+
 def definition_of(code: CodeType) -> Definition:
     """The checked syntax of a function, lambda or generator expression. Raises `SourceError`."""
     return _definitions.get(id(code)) or _remember(code)
@@ -26,7 +52,7 @@ def definition_of(code: CodeType) -> Definition:
 def _remember(code: CodeType) -> Definition:
     with _lock:
         if id(code) not in _definitions:
-            _definitions[id(code)] = _define(code)
+            _definitions[id(code)] = _define(untranslated(code))
             weakref.finalize(code, _definitions.pop, id(code)).atexit = False
         return _definitions[id(code)]
 

@@ -5,14 +5,15 @@ import __future__
 
 import ast
 import copy
+import functools
 import re
 import sys
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import CodeType
 from typing import Any
 
-from abreast.capture.source.definition import FunctionNode, plain_def
+from abreast.capture.source.definition import Def, FunctionNode, plain_def
 
 _FILENAME = "<abreast>"
 _SILENCE = ("ignore", None, Warning, re.compile(_FILENAME), 0)
@@ -23,6 +24,20 @@ def parse(text: str) -> ast.Module:
     """Parse `text` without repeating the warnings that the user had when it was first compiled."""
     _silence_warnings()
     return ast.parse(text, _FILENAME)
+
+
+def compile_quietly(
+    tree: ast.Module, filename: str, compiler: Callable[..., CodeType] | None = None
+) -> CodeType:
+    """Compile a tree without repeating its warnings."""
+    _silence_warnings()
+    compiler = compiler or functools.partial(compile, mode="exec", dont_inherit=True)
+    return refiled(compiler(tree, _FILENAME), filename)
+
+
+def refiled(code: CodeType, filename: str) -> CodeType:
+    constants = (refiled(x, filename) if isinstance(x, CodeType) else x for x in code.co_consts)
+    return code.replace(co_filename=filename, co_consts=tuple(constants))
 
 
 def recompile(node: FunctionNode, like: CodeType, imports: Collection[str] = ()) -> CodeType | None:
@@ -56,7 +71,7 @@ def _enclose(node: FunctionNode, like: CodeType) -> ast.stmt:
     """A function that holds `node` and provides the variables of its closure."""
     inner = ast.copy_location(_own_part(node, like.co_qualname), node)
     body: list[ast.stmt]
-    if isinstance(inner, ast.FunctionDef):
+    if isinstance(inner, Def):
         # A class inside a function records the function's qualified name. A global keeps its own.
         body = [ast.Global([inner.name], **_PLACE), inner]
     else:
@@ -68,8 +83,12 @@ def _enclose(node: FunctionNode, like: CodeType) -> ast.stmt:
 
 def _own_part(node: FunctionNode, name: str) -> FunctionNode:
     """`node` without what the enclosing scope evaluates for it."""
-    if isinstance(node, ast.FunctionDef):
-        return plain_def(name, _bare(node.args), node.body)
+    if isinstance(node, Def):
+        # The first decorator decides the first line, so a stand-in keeps its place.
+        marks = [ast.copy_location(ast.Name("_", ast.Load()), x) for x in node.decorator_list[:1]]
+        bare: dict[str, Any] = vars(plain_def(name, _bare(node.args), node.body))
+        bare["decorator_list"] = marks
+        return type(node)(**bare)
     if isinstance(node, ast.Lambda):
         return ast.Lambda(_bare(node.args), node.body)
     first, *rest = node.generators

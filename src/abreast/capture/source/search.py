@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType
 
 from abreast.capture.source.compare import same_behaviour
-from abreast.capture.source.definition import Definition, FunctionNode
+from abreast.capture.source.definition import Def, Definition, FunctionNode
 from abreast.capture.source.desugar import as_compiled
 from abreast.capture.source.recompile import parse, recompile
 from abreast.capture.source.texts import texts_of
@@ -87,7 +87,7 @@ def _start(node: ast.stmt | ast.expr) -> int:
 
 
 def _name(node: FunctionNode) -> str:
-    if isinstance(node, ast.FunctionDef):
+    if isinstance(node, Def):
         return node.name
     return "<lambda>" if isinstance(node, ast.Lambda) else "<genexpr>"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from abreast.ir.nodes import Access, Apply, Block, Function, Load, Loop, Region, results, walk
+from abreast.ir.ops import HOST_MATH, Op
 
 ASSUMED_TRIPS = 32
 """How often a loop is taken to run, since its bounds are only known at launch."""
@@ -18,6 +19,7 @@ class Work(NamedTuple):
     loops: bool = False
     widest_float: int = 0
     """In bytes."""
+    host_ops: frozenset[Op] = frozenset()
 
     def then(self, other: Work) -> Work:
         return Work(
@@ -25,6 +27,7 @@ class Work(NamedTuple):
             self.size + other.size,
             self.loops or other.loops,
             max(self.widest_float, other.widest_float),
+            self.host_ops | other.host_ops,
         )
 
 
@@ -32,8 +35,9 @@ def work_of(function: Function) -> Work:
     statements = [s for s in walk(function.body) if isinstance(s, Apply | Load | Loop)]
     floats = [v.type.size for s in statements for v in results(s) if v.type.is_float]
     loops = any(isinstance(s, Loop) for s in statements)
-    body = function.body
-    return Work(_cost(body, ASSUMED_TRIPS), _cost(body, 1), loops, max(floats, default=0))
+    body, used = function.body, {s.op for s in statements if isinstance(s, Apply)}
+    host_ops = frozenset(used.intersection(HOST_MATH.values()))
+    return Work(_cost(body, ASSUMED_TRIPS), _cost(body, 1), loops, max(floats, default=0), host_ops)
 
 
 def _cost(block: Block, trips: int) -> int:

@@ -10,6 +10,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
+from abreast.ir.analyses.counters import counted, counters_of
 from abreast.ir.analyses.facts import Facts
 from abreast.ir.analyses.intervals import Interval
 from abreast.ir.builder import Leave
@@ -30,7 +31,7 @@ from abreast.ir.nodes import (
     results,
     walk,
 )
-from abreast.ir.ops import CAST, NOT, QUOTIENT, Op
+from abreast.ir.ops import CAST, FLOOR_DIVIDE, LESS, NOT, QUOTIENT, REMAINDER, SELECT, Op
 from abreast.ir.passes.algebra import RULES, Term
 from abreast.ir.rewriter import Rewriter
 from abreast.ir.types import BOOL, I32, Type
@@ -63,9 +64,7 @@ class _Simplifier(Rewriter):
                 return self.apply(better.op, better.args, type)
             if better is not None:
                 return better
-        if op is QUOTIENT and type.bits == 64 and all(map(self.fits_31_bits, args)):
-            # Processors divide narrow integers far faster, and vector units no others.
-            narrow = tuple(self.apply(CAST, (arg,), I32) for arg in args)
+        if narrow := self.narrowed(op, args, type):
             return self.apply(CAST, (self.apply(op, narrow, I32),), type)
         expression = (op, args, type)
         interval = None if type.is_float else self.facts.predict(expression)
@@ -80,9 +79,21 @@ class _Simplifier(Rewriter):
                 self.facts.bound(result, interval)
         return result
 
-    def fits_31_bits(self, value: Value) -> bool:
-        low, high = self.facts.interval(value)
-        return -I32.max <= low and high <= I32.max
+    def narrowed(self, op: Op, args: tuple[Value, ...], type: Type) -> tuple[Value, ...]:
+        """The operands of a division in 32 bits, if that will do. It is several times as fast.
+
+        One by a constant is left until it is expanded, since other passes look for it.
+        """
+        divides = op in (FLOOR_DIVIDE, REMAINDER) and isinstance(args[1], Var)
+        if not ((divides or op is QUOTIENT) and type.is_integer and type.bits == 64):
+            return ()
+        (a, b), limit = args, Const(I32.max, type)
+        dividend, divisor = map(self.facts.interval, args)
+        if dividend.low >= 0 <= divisor.low and dividend.high < I32.max < divisor.high:
+            b = self.apply(SELECT, (self.apply(LESS, (b, limit), BOOL), b, limit), type)
+        elif max(-dividend.low, dividend.high, -divisor.low, divisor.high) > I32.max:
+            return ()
+        return self.apply(CAST, (a,), I32), self.apply(CAST, (b,), I32)
 
     def statement(self, statement: Statement) -> None:
         super().statement(statement)
@@ -152,9 +163,12 @@ class _Simplifier(Rewriter):
         initial = self.each(loop.initial)
         head, done = self.label(loop.head), self.label(loop.done)
         repeats = [j for j in walk(loop.body) if isinstance(j, Jump) and j.target is loop.head]
+        counters = counters_of(loop, repeats)
         for i, param in enumerate(loop.head.params):
             invariant = all(jump.values[i] is param for jump in repeats)
             self.values[param] = initial[i] if invariant else head.params[i]
+            if param in counters:
+                self.facts.bound(head.params[i], counted(self.facts.interval(initial[i])))
         self.hidden.update(head.params)
         return self.finish(Loop(initial, head, self.block(loop.body), done, loop.span))
 

@@ -1,0 +1,213 @@
+"""Tracing with exactly CPython's meaning, for code that never asked to be compiled.
+
+A device function may differ from Python in a few documented ways, and this may differ in none. So
+numbers keep their types where paths meet, `math` calls the host's C library, and only functions
+known to give the same bits can be called. Whatever Python would raise or warn of fails a check, and
+then the caller runs the original code instead.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import operator
+import platform
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from abreast.capture import flow, intrinsics, numbers, operators, sequences
+from abreast.capture.calls import is_plain_named_tuple
+from abreast.capture.prelude import (
+    builtin_functions,
+    comparisons,
+    compensated,
+    exact_functions,
+    number_methods,
+)
+from abreast.capture.specs import FunctionTracer
+from abreast.capture.values import PARTS, Known, Number, Value, describe, python_type
+from abreast.errors import UnsupportedError
+from abreast.ir import nodes as ir
+from abreast.ir import ops
+from abreast.ir.types import F64, Type
+
+Args = Sequence[Value]
+
+
+def _named(module: object, names: str) -> set[object]:
+    return {getattr(module, name) for name in names.split() if hasattr(module, name)}
+
+
+_REPLACED: dict[object, Callable[..., Any]] = {
+    sum: exact_functions.sum,
+    comparisons.contains: exact_functions.contains,
+    comparisons.tuples: exact_functions.tuples,
+}
+_TRANSPARENT = {
+    *(abs, all, any, bool, divmod, enumerate, isinstance, len, list, map, max, min, range),
+    *(reversed, tuple, type, zip, math.prod, operator.abs, operator.getitem, intrinsics.refuse),
+    *(op.python for op in operators.OPERATORS.values()),
+    *_named(builtin_functions, "_best"),
+    *_named(exact_functions, "sum continue_sum _add finish_sum contains tuples _refuse_nan"),
+}
+"""These only pass values on, or are made of operators, so they are traced like the user's code."""
+_OF_ANY_NUMBERS = {
+    *(int, float, compensated.corrected, compensated.rounding_error),
+    *_named(math, "comb factorial gcd isqrt lcm perm isfinite isinf isnan"),
+    *_named(number_methods, "bit_count bit_length conjugate is_integer item"),
+}
+_OF_PYTHON_NUMBERS = {complex, pow, round, math.ceil, math.floor, math.trunc}
+_OF_FLOATS = _named(
+    math,
+    "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees erf erfc exp exp2 expm1"
+    " fabs fmod log log10 log1p log2 pow radians sin sinh sqrt tan tanh",
+)
+"""CPython has algorithms of its own for `hypot`, `dist`, `gamma`, `lgamma` and `fsum`."""
+_OF_NUMPY = _named(np, "absolute ceil fabs floor isfinite isinf isnan rint sqrt square trunc")
+_OF_NUMPY |= {dtype.type for dtype in PARTS if dtype.kind != "c"}
+
+_WRAPPING = {"+", "-", "*", "//", "%", "**", "abs()"}
+_COMPLEX_IS_KNOWN = platform.machine().lower() in ("x86_64", "amd64") and sys.version_info < (3, 14)
+"""Elsewhere C compilers fuse CPython's products and sums, and 3.14 has rules for mixed operands."""
+
+
+class ExactTracer(FunctionTracer):
+    keeps_types = True
+    approximates = False
+    of_floats, of_numpy = _OF_FLOATS, _OF_NUMPY
+
+    @contextlib.contextmanager
+    def _plainly(self) -> Iterator[None]:
+        """For the library's arithmetic, which counts on promotion and on wrapping."""
+        outer, self.keeps_types = self.keeps_types, False
+        try:
+            yield
+        finally:
+            self.keeps_types = outer
+
+    def run(self, function: Callable[..., Any], *args: Value) -> Value:
+        if function in _REPLACED:
+            return super().run(function, *args)
+        with self._plainly():
+            return super().run(function, *args)
+
+    def apply(self, op: ops.Op, *args: ir.Value, type: Type | None = None) -> ir.Value:
+        if op in ops.HOST_MATH and not self.approximates:
+            if args[0].type is not F64:
+                self.unsupported("NumPy has its own approximations for float32", "")
+            op = ops.HOST_MATH[op]
+        return super().apply(op, *args, type=type)
+
+    def check(self, condition: ir.Value, fault: ir.Fault, details: Sequence[ir.Value] = ()) -> None:
+        """The exception itself is never made, since the original code will make it."""
+        cause, place = f"only Python can deal with this {fault.exception.__name__}", self.span
+        super().check(
+            condition, ir.Fault(fault.exception, lambda _: UnsupportedError(cause, place))
+        )
+
+    def operate(self, op: operators.Operator, *args: Value) -> Value:
+        if not self.keeps_types:
+            return super().operate(op, *args)
+        return flow.by_type(self, functools.partial(self._operate, op), args)
+
+    def call_known(self, function: Any, args: Args, kwargs: Mapping[str, Value]) -> Value:
+        if not self.keeps_types:
+            return super().call_known(function, args, kwargs)
+        function = _REPLACED.get(function, function)
+        return flow.by_type(self, lambda given: self._call(function, given, kwargs), args)
+
+    def _operate(self, op: operators.Operator, args: Args) -> Value:
+        if any(map(sequences.is_array, args)):
+            self.unsupported("arithmetic on whole rows is left to NumPy", "")
+        if not all(map(numbers.is_number, args)) or all(isinstance(x, Known) for x in args):
+            return super().operate(op, *args)
+        typed = [numbers.dtype_of(arg) for arg in args if not numbers.is_weak(arg)]
+        self._check_complex(args)
+        if op.symbol == "**":
+            self._check_power(*args)
+        with self._plainly():
+            result = super().operate(op, *args)
+            if typed:
+                self._check_warnings(args, result)
+            if typed and op.symbol in _WRAPPING and numbers.dtype_of(result).kind in "iu":
+                whole = [numbers.to_python(self, x, int) for x in (*args, result)]
+                same = self.call(Known(operator.eq), [super().operate(op, *whole[:-1]), whole[-1]])
+                self.require(operators.truth(self, same), RuntimeWarning, "")
+        return result
+
+    def _call(self, function: Any, args: Args, kwargs: Mapping[str, Value]) -> Value:
+        call = functools.partial(super().call_known, function)
+        if function in _TRANSPARENT or (type(function) is type and is_plain_named_tuple(function)):
+            return call(args, kwargs)
+        if function is pow and len(args) == 2 and not kwargs:
+            return self.call(Known(operator.pow), args)
+        if function in self.of_floats:
+            return self._of_floats(function, args, kwargs)
+        name = getattr(function, "__name__", "this")
+        if function not in (*_OF_ANY_NUMBERS, *_OF_PYTHON_NUMBERS, *self.of_numpy):
+            self.unsupported(f"{name}() is not known to give the same result on a device", "")
+        for arg in (*args, *kwargs.values()):
+            allowed = numbers.is_weak if function in _OF_PYTHON_NUMBERS else numbers.is_number
+            if not allowed(arg) or (python_type(arg) is complex and function is complex):
+                self.unsupported(f"{name}() of {describe(arg)} is left to Python", "")
+        self._check_complex(args, numpy=function in self.of_numpy)
+        with self._plainly():
+            result = call(args, kwargs)
+            if function in self.of_numpy:
+                self._check_warnings(args, result)
+        return result
+
+    def _of_floats(self, function: Any, args: Args, kwargs: Mapping[str, Value]) -> Value:
+        """Python raises only where the result is not finite, or for the base of a logarithm."""
+        with self._plainly():
+            floats = [numbers.to_python(self, arg, float) for arg in args]
+            for x in floats:
+                self.require(self.apply(ops.EQUAL, x.value, x.value), exact_functions.NaN, "")
+                if function is math.log:
+                    self.require(self.apply(ops.LESS, ir.Const(0.0, F64), x.value), ValueError, "")
+            result = numbers.number(self, super().call_known(function, floats, kwargs))
+        self.require(self._is_below(result, math.inf), ArithmeticError, "")
+        return result
+
+    def _check_complex(self, args: Args, numpy: bool = False) -> None:
+        if any(numbers.dtype_of(arg).kind == "c" for arg in args) and (
+            numpy or not (_COMPLEX_IS_KNOWN and all(map(numbers.is_weak, args)))
+        ):
+            self.unsupported("these complex numbers may round otherwise on a device", "")
+
+    def _check_power(self, base: Value, exponent: Value) -> None:
+        dtypes = [numbers.dtype_of(x) for x in (base, exponent)]
+        typed = {x.dtype for x in (base, exponent) if isinstance(x, Number) and not x.weak}
+        if any(dtype.kind == "c" for dtype in dtypes):
+            known = isinstance(exponent, Known) and type(exponent.value) is int
+            if not (known and 0 < (numbers.constant_of(exponent) or 0) <= 100):
+                self.unsupported("a complex power is compiled only for small whole exponents", "")
+        elif typed - {F64.dtype} and not all(dtype.kind in "iu" for dtype in dtypes):
+            self.unsupported("NumPy has its own approximations for this power", "")
+
+    def _check_warnings(self, args: Args, result: Value) -> None:
+        """NumPy warns of overflow, of division by zero and of invalid operations and casts."""
+        result, given = numbers.number(self, result), [numbers.number(self, x) for x in args]
+        if result.dtype.kind == "f":
+            self.require(self._is_below(result, math.inf), RuntimeWarning, "")
+        for x in given:
+            if x.dtype.kind == "f" and result.dtype.kind in "iu" and not x.weak:
+                self.unsupported("NumPy's cast of a float to an integer is left to it", "")
+            if x.dtype.kind == "f" and x.weak and any(y.dtype == np.float32 for y in given):
+                self.require(self._is_below(x, 2.0**127), RuntimeWarning, "")
+
+    def _is_below(self, x: Number, limit: float) -> ir.Value:
+        size = self.apply(ops.ABS, x.value)
+        return self.apply(ops.LESS, size, ir.Const.of(limit, size.type))
+
+
+class FastTracer(ExactTracer):
+    """For `fastmath`: the same but for the last bits of approximations, which are abreast's own."""
+
+    approximates = True
+    of_floats = _OF_FLOATS | {math.gamma, math.hypot, math.lgamma}
+    of_numpy = _OF_NUMPY | _named(np, " ".join(ops.MATH))

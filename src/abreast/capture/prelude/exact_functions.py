@@ -1,0 +1,68 @@
+"""What exact tracing has in place of functions whose every step must keep Python's own types."""
+
+import sys
+
+from abreast.capture.intrinsics import refuse
+from abreast.capture.prelude import compensated
+from abreast.capture.prelude.generic import Generic
+
+_COMPENSATES = sys.version_info >= (3, 12)
+_COMPENSATES_MORE = sys.version_info >= (3, 14)
+
+
+class NaN(Exception):
+    """Python tells one NaN from another by identity, and `struct` by bits that we do not keep."""
+
+
+def sum(items: Generic, /, start: Generic = 0) -> Generic:
+    if isinstance(start, bool | tuple | list):
+        refuse("this sum does not start from an int or a float", "")
+    return finish_sum(*continue_sum(items, start, 0.0))
+
+
+def continue_sum(items: Generic, total: Generic, error: Generic) -> Generic:
+    for item in items:
+        total, error = _add(total, error, item)
+    return total, error
+
+
+def _add(total: Generic, error: Generic, item: Generic) -> Generic:
+    """From Python 3.12, floats that are added to a float keep their rounding errors."""
+    inexact = type(total) is float or type(total) is complex
+    if _COMPENSATES_MORE and inexact and not type(total) is type(item) is float:
+        refuse("this sum has floats among other numbers", "")
+    if _COMPENSATES and type(total) is float:
+        if type(item) is float:
+            return total + item, error + compensated.rounding_error(total, item)
+        if not isinstance(item, int):
+            return finish_sum(total, error) + item, 0.0
+    return total + item, error
+
+
+def finish_sum(total: Generic, error: Generic) -> Generic:
+    if _COMPENSATES and type(total) is float and error:
+        return compensated.corrected(total, error)
+    return total
+
+
+def contains(container: Generic, wanted: Generic) -> Generic:
+    if type(container) is not tuple and type(container) is not list:
+        refuse("`in` is compiled only for tuples and lists", "")
+    _refuse_nan(wanted)
+    return any(item == wanted for item in container)
+
+
+def tuples(compare: Generic, a: Generic, b: Generic) -> Generic:
+    _refuse_nan(a)
+    for x, y in zip(a, b, strict=False):
+        if x != y:
+            return compare(x, y) if compare(0, 1) != compare(1, 0) else compare(0, 1)
+    return compare(len(a), len(b))
+
+
+def _refuse_nan(value: Generic) -> None:
+    if isinstance(value, tuple | list):
+        for item in value:
+            _refuse_nan(item)
+    elif value != value:
+        raise NaN

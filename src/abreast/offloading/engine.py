@@ -1,0 +1,130 @@
+"""Computing one call of a site on a device, or raising the reason why not."""
+
+from __future__ import annotations
+
+import array
+import ast
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from abreast.backends.device import Device
+from abreast.capture.exact import ExactTracer, FastTracer
+from abreast.capture.reflection import look_up
+from abreast.capture.source import Definition
+from abreast.errors import AbreastError, UnsupportedError
+from abreast.offloading.consumers import Elements, counterpart, decline
+from abreast.offloading.pieces import PIECE, Job, Piece, joined
+from abreast.offloading.site import Site
+from abreast.offloading.watch import Consumer, Watch
+from abreast.runtime import placement, registry
+
+_ADDITIONS_PER_PYTHON_SECOND = 2e8
+"""What CPython gets done in a second, in the unit of the IR's costs."""
+_BYTES_PER_ELEMENT = 8
+_REFUSALS = (ArithmeticError, TypeError, ValueError)
+"""What a consumer raises for items that it cannot take. The original will raise it again."""
+
+
+class Computed:
+    """A list comprehension's elements, kept until its consumer is known."""
+
+    def __init__(self, job: Job) -> None:
+        self._pieces = [piece.computed() for piece in job.pieces()]
+        self.size, self.is_even = job.size, job.is_even
+
+    def pieces(self, first: int = 0) -> Iterator[Piece]:
+        return iter(self._pieces)
+
+    def items(self) -> list[Any]:
+        return joined([piece.items() for piece in self._pieces])
+
+
+def compute(watch: Watch, seconds_in_python: float) -> tuple[Any, str]:
+    """Return the result, and the name of the device."""
+    site, outside = watch.site, watch.outside
+    if np.geterr()["under"] != "ignore":
+        raise UnsupportedError("NumPy has been told to report underflow")
+    finish = _finisher(site, watch.consumer)
+
+    def names(name: str) -> object:
+        return outside[0] if isinstance(outside, tuple) else look_up(outside, name)
+
+    tracer = FastTracer if site.translation.fastmath else ExactTracer
+    job = Job(_definition(site), names, watch.source, watch.count, tracer)
+    device = _device_for(job, seconds_in_python)
+    with registry.on(device):
+        return finish(job), device.name
+
+
+def consumed(elements: Elements, consumer: Consumer, reorders: bool = False) -> Any:
+    function, args, options = consumer
+    ours = counterpart(function)
+    if ours is None or "reorders" in options or not _fits(ours, len(args), tuple(options)):
+        decline("its consumer is not one that abreast knows")
+    if function is sum:
+        options = {**options, "reorders": reorders}
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            return ours(elements, *args, **options)
+    except AbreastError:
+        raise
+    except _REFUSALS as error:
+        decline(f"only Python can deal with this {type(error).__name__}")
+
+
+def _finisher(site: Site, consumer: Consumer | None) -> Callable[[Job], Any]:
+    if not site.traits.is_lazy:
+        return Computed if site.translation.found[site.traits.number].call else Job.items
+    is_second = site.traits.position == 1
+    if (
+        consumer is None
+        or consumer.function is np.array
+        or is_second != (consumer.function is array.array)
+    ):
+        decline()
+    return lambda job: consumed(job, consumer, site.translation.fastmath)
+
+
+@functools.lru_cache(maxsize=256)
+def _fits(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * (1 + count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
+
+
+def _device_for(job: Job, seconds_in_python: float) -> Device:
+    """Only the CPU has the host's math library, so code that needs it runs there in any case."""
+    cpu = registry.find("cpu")
+    if not job.work.host_ops <= cpu.host_ops:
+        raise UnsupportedError("the C library that Python's math uses was not found")
+    if job.work.host_ops:
+        return cpu
+    additions = max(
+        seconds_in_python * _ADDITIONS_PER_PYTHON_SECOND,
+        job.size * (not job.work.loops) * job.work.cost,
+    )
+    return registry.chosen() or placement.place(
+        [], int(additions), min(job.size, PIECE) * _BYTES_PER_ELEMENT
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _definition(site: Site) -> Definition:
+    """Every kind of site as a generator expression."""
+    translation = site.translation
+    items = translation.found[site.traits.number].items
+    if isinstance(items, ast.Call):
+        names = ", ".join(f"x{i}" for i in range(len(items.args) - 1))
+        node = ast.parse(f"(function({names}) for {names} in _)", mode="eval").body
+        for part in ast.walk(node):
+            ast.copy_location(part, items)
+    else:
+        node = ast.copy_location(ast.GeneratorExp(items.elt, items.generators), items)
+    assert isinstance(node, ast.GeneratorExp)
+    return Definition(node, "<genexpr>", translation.code.co_filename, translation.original.lines)

@@ -1,0 +1,98 @@
+"""Running a script or a module in this process, as the `python` command would."""
+
+from __future__ import annotations
+
+import atexit
+import builtins
+import gc
+import importlib.machinery
+import os
+import pkgutil
+import runpy
+import signal
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from abreast.offloading import importing
+
+_interrupted: list[bool] = []
+
+
+def run_script(path: str, args: Sequence[str]) -> NoReturn:
+    """`path` may also be a folder or a zip file that has a `__main__.py`."""
+    whole = os.path.join(os.getcwd(), path)
+    if pkgutil.get_importer(whole) is not None:
+        _run([path, *args], whole, lambda _: _run_module("__main__", False))
+    try:
+        with open(whole, "rb") as file:
+            source = file.read()
+    except OSError as error:
+        print(f"abreast: can't open file {whole!r}: {error.strerror}", file=sys.stderr)
+        sys.exit(2)
+
+    def start(main: types.ModuleType) -> None:
+        loader = importlib.machinery.SourceFileLoader("__main__", whole)
+        vars(main).update(__loader__=loader, __file__=whole, __cached__=None)
+        exec(importing.translate(source, whole), vars(main))
+
+    _run([path, *args], os.path.dirname(os.path.realpath(whole)), start)
+
+
+def run_module(name: str, args: Sequence[str]) -> NoReturn:
+    _run(["-m", *args], os.getcwd(), lambda _: _run_module(name, True))
+
+
+def _run_module(name: str, sets_argv: bool) -> None:
+    """This is what `python -m` itself calls."""
+    vars(runpy)["_run_module_as_main"](name, sets_argv)
+
+
+def _run(argv: list[str], folder: str, start: Callable[[types.ModuleType], None]) -> NoReturn:
+    sys.argv[:] = argv
+    if not sys.flags.safe_path:
+        sys.path[0] = folder
+        _forget_shadowed(folder)
+    main = types.ModuleType("__main__")
+    vars(main).update(__annotations__={}, __builtins__=builtins)
+    sys.modules["__main__"] = main
+    importing.install()
+    gc.freeze()  # Or the program's collections would pay for all that abreast has imported.
+    try:
+        start(main)
+    except SystemExit:
+        raise
+    except BaseException as error:
+        failure = error
+    else:
+        sys.exit()
+    _report(failure)
+
+
+def _forget_shadowed(folder: str) -> None:
+    """The program must get its own `numbers.py`, though abreast has loaded another already."""
+    own = {module.name for module in pkgutil.iter_modules([folder])} - {"__main__", "abreast"}
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__spec__", None)
+        if name.partition(".")[0] in own and spec and spec.has_location:
+            del sys.modules[name]
+
+
+def _report(error: BaseException) -> NoReturn:
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_globals.get("__package__") == __package__:
+        trace = trace.tb_next
+    sys.last_type, sys.last_value, sys.last_traceback = type(error), error, trace
+    sys.excepthook(type(error), error.with_traceback(trace), trace)
+    _interrupted.append(isinstance(error, KeyboardInterrupt))
+    sys.exit(1)
+
+
+@atexit.register
+def _die_of_the_interrupt() -> None:
+    """As Python does, after the program's own exit handlers, so that a shell's loop stops too."""
+    if any(_interrupted):
+        sys.stdout.flush()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)

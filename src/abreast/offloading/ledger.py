@@ -1,0 +1,99 @@
+"""Whether compiling a site pays, from the times of its runs. Nothing here reads a clock."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Literal
+
+from abreast.errors import AbreastError
+
+PYTHON = "Python"
+
+COMPILE_SECONDS = 0.12
+"""About what a first kernel costs, with the loading of the compiler."""
+LAUNCH_SECONDS = 200e-6
+"""About what any compiled run costs, with room for doubt."""
+_GLIMPSE_SECONDS = 1e-3
+"""Less of a run than this says too little about the rest to compile for it."""
+
+Plan = Literal["python", "watch", "compiled"]
+
+
+class Pace:
+    """How fast one call is going in Python, from stretches of items that grow threefold."""
+
+    def __init__(self) -> None:
+        self.done = self._length = 0
+        self._elapsed = self._rate = 0.0
+
+    def advance(self, count: int) -> int:
+        """Return the length of the next stretch."""
+        self._length = min(2 * self.done + 1, count - self.done)
+        self.done += self._length
+        return self._length
+
+    def rate(self, elapsed: float) -> float:
+        """Seconds an item. One slow stretch may be only a pause, unless it was very long."""
+        before, self._rate = self._rate, (elapsed - self._elapsed) / self._length
+        self._elapsed = elapsed
+        return self._rate if elapsed > COMPILE_SECONDS / 4 else min(self._rate, before)
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.per_item: float | None = None
+        """Seconds in Python for an item of the first iterable, when last measured."""
+        self.lost = 0.0
+        """Seconds spent in Python, on calls that were long enough to have run compiled."""
+        self.price = COMPILE_SECONDS
+        """How many of those an attempt has to repay. Each failure raises it."""
+        self.floor = LAUNCH_SECONDS
+        """A call that Python would finish sooner stays there."""
+        self.calls: Counter[str] = Counter()
+        self.seconds: dict[str, float] = {}
+        """By where they ran. The shortest calls in Python are neither timed nor counted."""
+        self.reason: AbreastError | None = None
+        """Why the last attempt failed."""
+
+    @property
+    def limit(self) -> int:
+        """Inputs shorter than this need no thought."""
+        return int(self.floor / self.per_item) if self.per_item else 0
+
+    def plan(self, count: int, is_predictable: bool) -> Plan:
+        if self.per_item is None or (expected := self.per_item * count) < self.floor:
+            return "watch"
+        if self.lost >= self.price:
+            return "compiled" if is_predictable else "watch"
+        if (is_predictable or self.reason) and self.lost + expected < self.price:
+            self.note_python(count, expected)
+            return "python"
+        return "watch"
+
+    def pays(self, elapsed: float, remaining: float) -> bool:
+        """Whether to switch, `elapsed` into a call that would stay `remaining` longer in Python."""
+        if elapsed < (_GLIMPSE_SECONDS if self.lost < self.price else LAUNCH_SECONDS / 4):
+            return False
+        return remaining > self.floor and self.lost + remaining > self.price
+
+    def note_python(self, count: int, seconds: float) -> None:
+        self.per_item = seconds / count if count else self.per_item
+        self.lost += seconds if seconds > self.floor else 0
+        self._note(PYTHON, seconds)
+
+    def note_compiled(self, device: str, seconds: float, in_python: float = math.inf) -> None:
+        """`in_python` is what the call would have taken there, if this one compiled nothing."""
+        self.price, self.lost, self.reason = 0, 0, None
+        if seconds > in_python:
+            self.floor = 2 * in_python
+        self._note(device, seconds)
+
+    def note_failure(self, reason: AbreastError, seconds: float, expected: float) -> None:
+        """Failed attempts stay a small and shrinking part of the site's time."""
+        self.price = max(2 * self.price, 32 * seconds, 2 * (self.lost + expected), LAUNCH_SECONDS)
+        self.reason = reason
+
+    def _note(self, place: str, seconds: float) -> None:
+        self.calls[place] += 1
+        self.seconds[place] = self.seconds.get(place, 0) + seconds

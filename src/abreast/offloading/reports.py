@@ -1,0 +1,122 @@
+"""Saying where each site ran, or what keeps it in Python."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from abreast.capture.source.lookup import planted_in
+from abreast.errors import ConfigError, public
+from abreast.offloading.decorator import translation_of
+from abreast.offloading.finding import Found, Obstacle, last_name, obstacle_in, survey
+from abreast.offloading.ledger import PYTHON, Ledger
+from abreast.offloading.site import Site
+from abreast.offloading.translation import Translation
+
+_WIDTH = 72
+
+
+class Verdict(NamedTuple):
+    file: str
+    line: int
+    text: str
+    runs: dict[str, dict[str, float]]
+    """The calls and their seconds, by where they ran."""
+    reason: str | None
+    """What kept it in Python."""
+    reason_at: str | None
+
+    def __str__(self) -> str:
+        lines = [
+            f"{place}: {run['calls']:,} {'call' if run['calls'] == 1 else 'calls'}, "
+            f"{1000 * run['seconds']:,.2f} ms"
+            for place, run in self.runs.items()
+        ]
+        if self.reason:
+            where = f" ({self.reason_at})" if self.reason_at else ""
+            lines.append(f"stays in Python: {self.reason}{where}")
+        elif not self.runs:
+            lines.append("has not run; it can be compiled if it is given numbers")
+        return "\n    ".join([f"{self.file}:{self.line}: {self.text}", *lines])
+
+
+@public
+def explain(function: Any) -> str:
+    """Say, for each comprehension of a function, where it has run or why it stays in Python."""
+    inner = getattr(function, "fget", None) or getattr(function, "__func__", function)
+    if not isinstance(inner := inspect.unwrap(inner), types.FunctionType):
+        cause = f"a {type(function).__name__} cannot be explained"
+        raise ConfigError(cause, remedy="Give a function, such as one under @ab.offload.")
+    code = inner.__code__
+    site = planted_in(code)
+    translation = site.translation if isinstance(site, Site) else translation_of(code, False)
+    if translation is None:
+        return f"{code.co_qualname} has no source, so it runs as plain Python."
+    lines = [line for code in _within(code) for *_, line in code.co_lines() if line]
+    own = [x for x in of_translation(translation) if min(lines) <= x.line <= max(lines)]
+    return as_text(own)
+
+
+def as_text(verdicts: Iterable[Verdict]) -> str:
+    return "\n".join(map(str, verdicts)) or "There are no comprehensions to offload."
+
+
+def of_translation(translation: Translation) -> list[Verdict]:
+    ledgers = {number: site.ledger for number, site in translation.sites.items()}
+    return of_tree(translation.original.tree, translation.code.co_filename, ledgers)
+
+
+def of_tree(tree: ast.AST, file: str, ledgers: Mapping[int, Ledger]) -> list[Verdict]:
+    helpers = {x.name: x for x in ast.iter_child_nodes(tree) if isinstance(x, ast.FunctionDef)}
+    return [
+        _verdict(found, file, ledgers.get(number, Ledger()), helpers)
+        for number, found in enumerate(survey(tree))
+    ]
+
+
+def _verdict(
+    found: Found, file: str, ledger: Ledger, helpers: Mapping[str, ast.FunctionDef]
+) -> Verdict:
+    runs = {at: {"calls": n, "seconds": ledger.seconds[at]} for at, n in ledger.calls.items()}
+    reason = place = None
+    only_python = runs.keys() <= {PYTHON}
+    if ledger.reason:
+        reason, span = ledger.reason.cause, ledger.reason.span
+        place = span and f"{span.filename}:{span.line}".replace(f"{file}:", "line ")
+    elif only_python and (obstacle := found.obstacle or _in_helpers(found.items, helpers)):
+        reason, place = (
+            obstacle.reason,
+            f"line {getattr(obstacle.node, 'lineno', found.node.lineno)}",
+        )
+    elif runs and only_python:
+        reason = "it is too quick to repay compiling"
+    text = ast.unparse(found.node)
+    text = text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}..."
+    return Verdict(file, found.node.lineno, text, runs, reason, place)
+
+
+def _in_helpers(node: ast.AST, helpers: Mapping[str, ast.FunctionDef]) -> Obstacle | None:
+    """A guess, by name alone, which is why it never keeps a site from being tried."""
+    first = node.generators[0].iter if isinstance(node, ast.ListComp | ast.GeneratorExp) else None
+    outside = set(ast.walk(first)) if first else set()
+    for part in ast.walk(node):
+        is_name = isinstance(part, ast.Name) and part not in outside
+        if isinstance(part, ast.expr) and is_name and (helper := helpers.get(last_name(part))):
+            body = ast.Module(helper.body, [])
+            others = {name: other for name, other in helpers.items() if other is not helper}
+            if obstacle := obstacle_in(body) or _in_helpers(body, others):
+                reason = obstacle.reason.replace(
+                    "it ", f"{helper.name}() ", obstacle.reason.startswith("it ")
+                )
+                return obstacle._replace(reason=reason)
+    return None
+
+
+def _within(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _within(constant)

@@ -136,6 +136,8 @@ def _reduce_whole(combine: Traced, initial: Sequence[Real], job: jobs.Job) -> tu
         if blocks == 1:
             return outputs
         count, steps, partials = blocks, 1 << kernel.tiling.levels, outputs
+        if kernel.blocks(count, steps) > 1:  # Another launch is needed anyway, so spread this one.
+            steps = kernel.steps(count)
 
 
 @functools.lru_cache(maxsize=512)

@@ -56,7 +56,7 @@ _TRANSPARENT = {
 }
 """These only pass values on, or are made of operators, so they are traced like the user's code."""
 _OF_ANY_NUMBERS = {
-    *(int, float, compensated.corrected, compensated.rounding_error),
+    *(int, float, compensated.rounding_error),
     *_named(math, "comb factorial gcd isqrt lcm perm isfinite isinf isnan"),
     *_named(number_methods, "bit_count bit_length conjugate is_integer item"),
 }

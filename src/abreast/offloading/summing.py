@@ -43,7 +43,7 @@ class RunningSum:
         total = exact_functions.finish_sum(self._total, self._error)
         if total != total:
             raise UnsupportedError("only Python can deal with this NaN")
-        return float(total) if type(self._total) is float else total
+        return total
 
     def _add_items(self, items: list[Any]) -> None:
         self._total, self._error = exact_functions.continue_sum(items, self._total, self._error)

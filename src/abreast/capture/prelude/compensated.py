@@ -26,5 +26,5 @@ def rounding_error(a: Generic, b: Generic) -> Generic:
     """Of a + b, in the steps that CPython's `sum` takes."""
     if isinstance(a + b, complex):
         return complex(rounding_error(a.real, b.real), rounding_error(a.imag, b.imag))
-    large, small = select(abs(a) >= abs(b), (a, b), (b, a))
+    large, small = (a, b) if abs(a) >= abs(b) else (b, a)
     return (large - (a + b)) + small

@@ -1,5 +1,9 @@
-"""What exact tracing has in place of functions whose every step must keep Python's own types."""
+"""What exact tracing has in place of functions whose every step must keep Python's own types.
 
+The parts of `sum` also run as they are, on the host, to carry a sum from one piece to the next.
+"""
+
+import math
 import sys
 
 from abreast.capture.intrinsics import refuse
@@ -40,8 +44,8 @@ def _add(total: Generic, error: Generic, item: Generic) -> Generic:
 
 
 def finish_sum(total: Generic, error: Generic) -> Generic:
-    if _COMPENSATES and type(total) is float and error:
-        return compensated.corrected(total, error)
+    if _COMPENSATES and type(total) is float and error and math.isfinite(error):
+        return total + error
     return total
 
 

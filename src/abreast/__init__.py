@@ -25,7 +25,7 @@ from abreast.errors import (
 )
 
 if TYPE_CHECKING:
-    from abreast import control, simt
+    from abreast import control, random, simt
     from abreast.arrays.array import Array, evaluate
     from abreast.arrays.comprehensions import fromiter
     from abreast.arrays.creation import asarray
@@ -83,6 +83,7 @@ __all__ = [
     "native",
     "offload",
     "on",
+    "random",
     "reduce",
     "scan",
     "simt",
@@ -129,7 +130,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name in ("control", "simt"):
+    if name in ("control", "random", "simt"):
         return importlib.import_module(f"abreast.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'abreast' has no attribute {name!r}")

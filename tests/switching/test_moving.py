@@ -53,6 +53,13 @@ def test_what_cannot_leave_is_reported(here):
     assert "is still in use" not in here.text("device", "cpu")
 
 
+def test_a_copy_that_the_host_has_too_is_not_downloaded():
+    device, buffer, before = registry.find("reference"), Buffer.holding(DATA), ab.stats()
+    buffer.lease(device)
+    assert buffer.vacate(device)
+    assert (buffer.homes, ab.stats().bytes_to_host) == ([], before.bytes_to_host)
+
+
 def test_refusals_leave_the_device(here):
     here("device", "reference")
     assert "there is no device 'gpu'" in here.refusal("device", "gpu")
@@ -86,12 +93,13 @@ def test_buffers_may_be_moved_at_any_line_of_a_job():
         try:
             increment[1, 8](xs := ab.asarray(np.arange(8.0)))
             increment[1, 8](xs)
+            increment[1, 8](both := ab.asarray(xs.tolist()))
             increment[1, 8](host)
             total = ab.reduce(operator.add, ab.tabulate(lambda i: i, 100_000), 0).item()
-            results = xs.tolist(), host.tolist(), total
+            results = xs.tolist(), both.tolist(), host.tolist(), total
         finally:
             sys.settrace(None)
-    assert results == (list(range(2, 10)), [1] * 8, sum(range(100_000)))
+    assert results == ([*range(2, 10)], [*range(3, 11)], [1] * 8, sum(range(100_000)))
     assert sum(moves) >= 5
 
 

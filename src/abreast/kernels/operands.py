@@ -76,14 +76,17 @@ def bound(uses: Sequence[Use], device: Device) -> Iterator[list[Buffer]]:
     _check_writes([use for use in merged.values() if use.needed or use.written])
     buffers = {first: _buffer(use, device) for first, use in merged.items()}
     written = [(use.array, buffers[first]) for first, use in merged.items() if use.written]
+    # Until its other copies are dropped, a drain would take what was written for one of them.
+    pins = [buffer.lease(device) for _, buffer in written if device.memory]
     try:
         yield [buffers[first] for first in firsts]
     finally:
         for _, buffer in written:
             buffer.keep_only(device)
+        del pins
     for array, buffer in written:
         if (memory := host_memory(array)) is not None:
-            buffer.write_back(device, memory)
+            buffer.write_back(memory)
         elif isinstance(array, Array) and buffer is not execution.read(array._output):
             array._output = Output(Node(array.shape, (array.dtype,), Ready((buffer,))))
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -25,9 +24,9 @@ class Buffer:
         self.volatile = False
         """Whether it is the user's memory, which may change. Then no copy of it is kept."""
         self._host: HostArray | None = None
-        self._leases: dict[Device, pools.Lease] = {}
         self._vacated: Device | None = None
         """The device whose only copy `vacate` took, perhaps while a job was still filling it."""
+        self._leases: dict[Device, pools.Lease] = {}
 
     @classmethod
     def holding(cls, data: HostArray, volatile: bool = False) -> Buffer:
@@ -75,9 +74,8 @@ class Buffer:
             lease = self._leases.get(device)
             self._leases, self._host = ({device: lease}, None) if lease else ({}, self._host)
 
-    def write_back(self, device: Device, destination: HostArray) -> None:
-        """Put what a kernel on `device` has written into the user's array, of any layout."""
-        self.keep_only(device)
+    def write_back(self, destination: HostArray) -> None:
+        """Put the elements into the user's array, of any layout."""
         if (
             self._host is None
             and destination.flags.c_contiguous
@@ -90,13 +88,10 @@ class Buffer:
     def _read(self, destination: HostArray) -> None:
         with _vacating:
             host, copies = self._host, list(self._leases.items())
-        if host is None:
-            self._download(*copies[0], destination)
-        else:
+        if host is not None:
             np.copyto(destination, host)
-
-    def _download(self, device: Device, lease: pools.Lease, destination: HostArray) -> None:
-        if self.size:
+        elif self.size:
+            device, lease = copies[0]
             assert device.memory is not None
             device.memory.download(lease.block, destination)
             counters.count("bytes_to_host", self.nbytes)
@@ -105,38 +100,30 @@ class Buffer:
         """Let go of the user's memory."""
         self._host, self.volatile = self.copy(), False
 
-    def lease(self, device: Device) -> pools.Lease:
-        """The copy in a device's own memory. It is valid for as long as the lease is held."""
+    def lease(self, device: Device) -> pools.Pin:
+        """The copy in a device's own memory, which stays there for as long as this is held."""
         with _vacating:
             if lease := self._leases.get(device):
-                return lease
+                return lease.pin()
         assert device.memory is not None
         lease = pools.device_block(device, self.nbytes)
         if self.size:
             device.memory.upload(self.host(), lease.block)
             counters.count("bytes_to_device", self.nbytes)
-        if not self.volatile:
-            with _vacating:
-                self._leases[device] = lease
-                if self._vacated is device:
-                    self._host = self._vacated = None
-        return lease
+        with _vacating:
+            if not self.volatile:
+                lease = self._leases.setdefault(device, lease)
+            if self._vacated is device:
+                self._host = self._vacated = None
+            return lease.pin()
 
     def vacate(self, device: Device) -> bool:
-        """Move to the host, unless a launch is using the copy on `device`. Return whether it moved.
-
-        Copies that differ are those of a kernel that has written, and is about to `keep_only`.
-        """
+        """Move to the host, unless the copy on `device` is in use. Return whether it moved."""
         with _vacating:
-            if device not in getattr(self, "_leases", ()):  # It may be half made.
+            lease = getattr(self, "_leases", {}).get(device)  # It may be half made.
+            if lease is None or lease.is_pinned:
                 return False
-            if sys.getrefcount(self._leases[device]) > 2:  # The dict's, and the argument.
-                return False
-            there = pools.host_array(self.size, self.dtype)
-            self._download(device, self._leases[device], there)
             if self._host is None:
-                self._host, self._vacated = there, device
-            elif not np.array_equal(there.view(np.uint8), self._host.view(np.uint8)):
-                return False
+                self._host, self._vacated = self.copy(), device
             del self._leases[device]
             return True

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import weakref
 from typing import Any
 
 import numpy as np
@@ -36,13 +37,33 @@ def _size_class(size: int) -> int:
 class Lease:
     """A block of a pool, which goes back when the last reference to the lease dies."""
 
-    __slots__ = ("_pool", "_size", "block")
+    __slots__ = ("_pin", "_pool", "_size", "block")
 
     def __init__(self, pool: Pool, block: Any, size: int) -> None:
         self._pool, self.block, self._size = pool, block, size
+        self._pin: weakref.ref[Pin] | None = None
+
+    @property
+    def is_pinned(self) -> bool:
+        return bool(self._pin and self._pin())
+
+    def pin(self) -> Pin:
+        """Its users share one. They must not ask for it at the same moment."""
+        pin = (self._pin and self._pin()) or Pin(self)
+        self._pin = weakref.ref(pin)
+        return pin
 
     def __del__(self) -> None:
         self._pool.give_back(self.block, self._size)
+
+
+class Pin:
+    """While this lives, a kernel may be using the block, so its contents must stay there."""
+
+    __slots__ = ("__weakref__", "_lease", "block")
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease, self.block = lease, lease.block
 
 
 class Pool:

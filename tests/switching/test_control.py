@@ -64,10 +64,10 @@ def negate():
     return made
 
 
-def connect():
+def connect(path=None):
     connection = socket.socket(socket.AF_UNIX)
     connection.settimeout(30)
-    connection.connect(str(ab.control.serve()))
+    connection.connect(str(path or ab.control.serve()))
     return connection
 
 
@@ -94,6 +94,8 @@ def test_steering_a_service(service, ctl, cc, monkeypatch, sockets):
     worker = service.ctl("list")["threads"][1]["id"]
     service.ctl("select", "combine", "--thread", worker)
     assert service.ask() == "125 125"
+
+    assert "the switchable itself" in service.ctl.refusal("add", "combine", "x", "pricing:combine")
 
     source = "int sub(int a, int b) { return a - b; } int both(int a, int b) { return a & b; }"
     monkeypatch.chdir(cc("libops.so", source).parent)
@@ -157,6 +159,15 @@ def test_a_connection_outlives_malformed_requests(negate):
     for reply, message in zip(refused, requests.values(), strict=True):
         assert reply["ok"] is False and message in reply["error"]
     assert (last["ok"], negate(2)) == (True, 2)
+
+
+def test_a_deeply_nested_request_does_not_overflow_a_small_stack(start):
+    small = "import sys, threading; sys.setrecursionlimit(10**5); threading.stack_size(2**19)"
+    service = start(sys.executable, "-c", small + SERVICE)
+    with connect(service.greeting) as connection:
+        connection.sendall(b"[" * 60_000 + b"\n")
+        assert b"not a JSON object" in connection.makefile("rb").readline()
+    assert service.ask() == "8 8"
 
 
 def test_an_oversized_request(here):
@@ -244,6 +255,16 @@ def test_stopping_ends_its_threads():
         for thread in ours:
             thread.join(30)
     assert ours and not any(thread.is_alive() for thread in ours)
+
+
+def test_a_connection_that_stopping_missed_carries_out_nothing(negate):
+    (closed := server.Server()).close()
+    closed._listener.close()
+    ours, theirs = socket.socketpair()
+    with ours:
+        ours.sendall(b'{"command": "select", "name": "negate", "implementation": "abs"}\n')
+        closed._converse(theirs, ab.control._commands)
+        assert (ours.recv(100), negate.selected) == (b"", "default")
 
 
 def test_the_example_can_be_steered(start):

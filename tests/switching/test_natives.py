@@ -120,6 +120,10 @@ def test_arrays_and_a_library_in_the_working_folder(library, monkeypatch):
         scale(np.arange(3.0), 3, 2.5)
 
 
+def test_a_dtype_is_a_result_type():
+    assert ab.native("libm.so.6", "cos", np.dtype(float), ["double"])(0) == 1
+
+
 def test_device_code_refuses_a_native_function(library, combine):
     combine.add("native", two_longs(library))
     with combine.using("native"), pytest.raises(ab.UnsupportedError, match="native function"):

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import inspect
+import sys
 
 import numpy as np
 import pytest
@@ -33,6 +34,25 @@ def negate(x): return -x
 def numbers(n): return [n] * n
 async def fetch(x): return -x
 def named(anything): return getattr(anything, "__name__", "instance")
+
+class Engine:
+    def scale(self, x, by=2, *, plus=0): return -x
+engine = Engine()
+"""
+OFFLOADED = """
+import sys
+import abreast as ab
+
+def weight(x, by=2): return x * by
+def heavier(x, by=3): return x * by
+def total(n): return sum(weight(i) for i in range(n))
+def squares(n): return sum(i * i for i in range(n))
+
+ab.configure(device="cpu")
+print(flush=True)
+for line in sys.stdin:
+    before = ab.stats().launches.total()
+    print(total(100), ab.stats().launches.total() > before, flush=True)
 """
 
 
@@ -67,6 +87,33 @@ def test_every_kind_of_function(here, slow):
     assert list(running) == [0, 1, 2]
     assert len(here("restore")["restored"]) == 5
     assert observe() == before
+
+
+def test_a_bound_method_as_the_target_keeps_its_object(here, slow):
+    here("redirect", "slow:scale", "fast:engine.scale")
+    assert slow.scale(3) == -3
+
+
+def test_restoring_gives_back_the_function_as_it_was_last(here, slow):
+    for by in (2, 5):
+        slow.scale.__defaults__ = (by,)
+        here("redirect", "slow:scale", "fast:scale")
+        here("restore")
+        assert (slow.scale(1), vars(slow.scale)) == (by, {})
+
+
+def test_offloaded_functions_and_their_helpers(start, tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop" / "till.py").write_text(OFFLOADED)
+    command = "-m", "abreast", "run", "--control", "-m", "shop.till"
+    program = start(sys.executable, *command, cwd=tmp_path)
+    assert program.ask() == "9900 True"
+    program.ctl("redirect", "shop.till:weight", "shop.till:heavier")
+    assert program.ask() == "14850 True"
+    program.ctl("redirect", "shop.till:total", "__main__:squares")
+    assert program.ask() == "328350 True"
+    program.ctl("restore")
+    assert program.ask() == "9900 True"
 
 
 def test_device_code_follows(here, slow):

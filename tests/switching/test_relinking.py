@@ -214,6 +214,12 @@ def test_streams_arguments_and_the_exit_status_pass_through(sockets):
     assert list(sockets.iterdir()) == []
 
 
+def test_the_program_does_not_get_pythons_change_of_locale():
+    unset = dict.fromkeys(("LANG", "LC_ALL", "LC_CTYPE"))
+    done = python(EXEC[1:], "--", "sh", "-c", 'echo "$LC_CTYPE,$KEPT"', KEPT="a=b", **unset)
+    assert done.stdout == ",a=b\n"
+
+
 @pytest.fixture(scope="module")
 def listening(cc):
     source = """#include <signal.h>

@@ -92,6 +92,12 @@ def test_blocks_nest_and_stay_in_their_thread(combine):
             assert combine(5, 3) == 8
 
 
+def test_a_block_whose_selection_is_removed_follows_the_block_around_it(combine):
+    with combine.using("mul"), combine.using("sub"):
+        combine.remove("sub")
+        assert (combine.selected, combine(5, 3)) == ("mul", 15)
+
+
 def test_a_block_stays_with_the_tasks_made_in_it(combine):
     async def later():
         await asyncio.sleep(0)
@@ -164,6 +170,18 @@ def test_device_code_uses_the_current_selection(device, combine):
     assert out.tolist() == list(xs - 3)
 
 
+def test_an_offloaded_site_uses_the_current_selection(combine):
+    @ab.offload
+    def total(n):
+        return sum(combine(i, 3) for i in range(n))
+
+    for name, expected in [("default", 5250), ("mul", 14850)]:
+        before = ab.stats().launches["cpu"]
+        with ab.on("cpu"), combine.using(name):
+            assert total(100) == expected
+        assert ab.stats().launches["cpu"] > before
+
+
 def test_kernels_are_implementations():
     @ab.switchable
     @ab.kernel
@@ -210,6 +228,7 @@ async def waiting(a, b): ...
         (lambda s: (s.add("x", "no_such_module:f"), s.select("x")), "cannot be imported"),
         (lambda s: (s.add("x", "operator:plus"), s.select("x")), "operator has no 'plus'"),
         (lambda s: (s.add("x", "operator:neg"), s.select("x")), "does not fit"),
+        (lambda s: (s.add("x", s), s.select("x")), "the switchable itself"),
         (lambda s: documented.add("x", lambda x, scale: x), "does not fit"),
     ],
 )

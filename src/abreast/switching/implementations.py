@@ -13,7 +13,8 @@ from abreast.switching.natives import Native
 class Implementation:
     """A function, or the name of one that is loaded when it is first selected."""
 
-    call: Callable[..., Any]
+    __slots__ = ("__call__", "_interface", "function", "name", "source")
+    __call__: Callable[..., Any]
     function: Any
     """What the user wrote. Both are there once it is loaded."""
 
@@ -36,7 +37,7 @@ class Implementation:
 
     @property
     def is_loaded(self) -> bool:
-        return hasattr(self, "call")
+        return hasattr(self, "__call__")  # noqa: B004 (the slot may be empty)
 
     def load(self) -> Implementation:
         """Threads may do this at once. One result is kept, and a library counts its openings."""
@@ -46,5 +47,5 @@ class Implementation:
             call = function
             if isinstance(function, Native):
                 call = function.load(self._interface.signature or function.__signature__)
-            self.function, self.call = function, call
+            self.function, self.__call__ = function, call
         return self

@@ -46,7 +46,8 @@ def load(name: str) -> Any:
 
 
 def _imported(module: str) -> ModuleType | None:
-    """The script goes by its file's name too. Importing that would run it a second time."""
+    """The script goes by its own name too. Importing that would run it a second time."""
     script = sys.modules.get("__main__")
-    is_script = Path(getattr(script, "__file__", None) or "").stem == module
-    return sys.modules.get(module, script if is_script else None)
+    spec, file = getattr(script, "__spec__", None), getattr(script, "__file__", None)
+    own_name = spec.name if spec else Path(file or "").stem
+    return sys.modules.get(module, script if module == own_name else None)

@@ -82,7 +82,8 @@ def native(
         raise ConfigError(f"argtypes cannot be {argtypes!r}", remedy="Give a list of types.")
     if isinstance(restype, str) and restype.endswith("*") and restype not in _SPELLINGS:
         raise ConfigError(f"a result of type {restype!r} has no length", remedy='Write "void*".')
-    result = None if restype in (None, "void") else _c_type(restype)
+    is_void = isinstance(restype, str | None) and restype in (None, "void")  # A dtype can == None.
+    result = None if is_void else _c_type(restype)
     return Native(anchored(os.fspath(library)), symbol, result, [*map(_c_type, argtypes)])
 
 

@@ -39,22 +39,23 @@ _known: dict[FunctionType, _Redirect] = {}
 class _Redirect:
     """Kept after a restore, since a call may have entered the stub and not yet read the global."""
 
-    def __init__(self, function: FunctionType, name: str) -> None:
-        self.name, self.target_name = name, ""
-        self.interface = Interface(name, function)
+    def __init__(self, function: FunctionType) -> None:
+        self.name = self.target_name = ""
         self._function, self._global = function, f"_abreast_redirect_{next(_serial)}"
         self._stub = _stub(function.__code__, self._global)
-        self._original = function.__code__, function.__defaults__, function.__kwdefaults__
-        self._signature = inspect.signature(function)
 
     @property
     def target(self) -> Any:
         return self._function.__globals__[self._global] if self.target_name else None
 
-    def send_to(self, target: Any, name: str) -> None:
-        function, self.target_name = self._function, name
+    def send(self, name: str, target: Any, target_name: str) -> None:
+        function = self._function
+        if not self.target_name:
+            self._original = function.__code__, function.__defaults__, function.__kwdefaults__
+            self._own_signature = vars(function).get("__signature__")
+            vars(function)["__signature__"] = inspect.signature(function)
+        self.name, self.target_name = name, target_name
         function.__globals__[self._global] = target
-        vars(function)["__signature__"] = self._signature
         function.__code__, function.__defaults__, function.__kwdefaults__ = self._stub, None, None
 
     def restore(self) -> None:
@@ -62,6 +63,8 @@ class _Redirect:
         code, function.__defaults__, function.__kwdefaults__ = self._original
         function.__code__ = code
         function.__globals__[self._global] = function
+        if self._own_signature is None:
+            vars(function).pop("__signature__", None)
 
 
 def _stub(code: CodeType, target: str) -> CodeType:
@@ -102,18 +105,20 @@ def _function(name: str) -> FunctionType:
 
 
 def redirect(name: str, target_name: str) -> None:
-    function, target = _function(name), _plain(names.load(target_name))
+    function, target = _function(name), names.load(target_name)
+    if inspect.ismethod(names.find(name)):  # Its calls bring their own first argument.
+        target = _plain(target)
     with _changing:
-        known = _known.get(function) or _Redirect(function, name)
-        known.interface.check(target, target_name)
-        reached = target
+        Interface(name, function).check(target, target_name)
+        reached = _plain(target)
         while isinstance(reached, FunctionType) and reached is not function and reached in _known:
-            reached = _known[reached].target
+            reached = _plain(_known[reached].target)
         if reached is function:
             cause = f"{target_name} leads back to {name}, so a call would never end"
             raise ConfigError(cause, remedy="Use `restore` to undo a redirect.")
-        _known[function] = known
-        known.send_to(target, target_name)
+        if function not in _known:
+            _known[function] = _Redirect(function)
+        _known[function].send(name, target, target_name)
 
 
 def restore(name: str) -> None:

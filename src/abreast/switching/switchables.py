@@ -1,8 +1,8 @@
 """`@switchable`.
 
 `__call__` is a slot that holds the selected function itself, so a call runs no code of ours and a
-switch is one store. Only while a thread or a block has a selection of its own does the slot hold a
-router. A call keeps a reference to what it found there, which is what keeps a library loaded.
+switch is one store. Only while a thread or a block has a selection of its own does the slot hold
+the `Selections`. A call holds what it found there, which is what keeps a library loaded.
 """
 
 from __future__ import annotations
@@ -13,8 +13,7 @@ import inspect
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from threading import Thread, current_thread
+from threading import Thread
 from typing import Any, overload
 
 from abreast.capture.reflection import Wrapper
@@ -24,18 +23,12 @@ from abreast.switching import names, threads
 from abreast.switching.implementations import Implementation
 from abreast.switching.interfaces import Interface, is_kernel
 from abreast.switching.natives import Native
+from abreast.switching.selections import Block, Selections
 
 DEFAULT = "default"
 
 _changing = fork_safe_lock()
 _by_name: weakref.WeakValueDictionary[str, Switchable] = weakref.WeakValueDictionary()
-
-
-class _Block:
-    """The selection of a `with` block. It lives until the block and the tasks made in it end."""
-
-    def __init__(self, implementation: Implementation) -> None:
-        self.implementation: Implementation | None = implementation
 
 
 class Switchable(Wrapper):
@@ -54,11 +47,9 @@ class Switchable(Wrapper):
             self.__signature__ = inspect.signature(function)
         self.name = name or f"{self.__module__}:{self.__qualname__}"
         self._interface = Interface(self.name, function)
-        self._process = Implementation(DEFAULT, function, self._interface).load()
-        self._implementations = {DEFAULT: self._process}
-        self._threads: dict[Thread, Implementation] = {}
-        self._block: ContextVar[_Block | None] = ContextVar(self.name, default=None)
-        self._blocks: set[weakref.ref[_Block]] = set()
+        default = Implementation(DEFAULT, function, self._interface).load()
+        self._implementations, self._selections = {DEFAULT: default}, Selections(default)
+        self._blocks: set[weakref.ref[Block]] = set()
         self._refresh()
 
     @property
@@ -69,7 +60,7 @@ class Switchable(Wrapper):
     @property
     def selected(self) -> str:
         """The name of the implementation that a call from here would run."""
-        return self._current().name
+        return self._selections.current().name
 
     @public
     def add(self, name: str, implementation: Any) -> None:
@@ -91,19 +82,19 @@ class Switchable(Wrapper):
         """
         if thread is None:
             with self._selecting(name) as implementation:
-                self._process = implementation
+                self._selections.process = implementation
         elif name is None:
             with _changing:
-                self._threads.pop(threads.find(thread), None)
+                self._selections.threads.pop(threads.find(thread), None)
                 self._refresh()
         else:
             with self._selecting(name) as implementation:
-                self._threads[threads.find(thread)] = implementation
+                self._selections.threads[threads.find(thread)] = implementation
 
     @public
     def using(self, name: str) -> contextlib.AbstractContextManager[None]:
         """Select for a `with` block, in the current thread or asyncio task alone."""
-        self._named(name).load()
+        self._load(self._named(name))
         return self._inside(name)
 
     @public
@@ -115,24 +106,25 @@ class Switchable(Wrapper):
                 remedy = "Select another. The default is what a removal falls back on."
                 raise ConfigError(f"the default of {self.name} cannot be removed", remedy=remedy)
             del self._implementations[name]
-            if self._process is removed:
-                self._process = self._implementations[DEFAULT]
-            self._threads = {
-                t: own for t, own in self._threads.copy().items() if own is not removed
+            selections = self._selections
+            if selections.process is removed:
+                selections.process = self._implementations[DEFAULT]
+            selections.threads = {
+                thread: x for thread, x in selections.threads.copy().items() if x is not removed
             }
             for reference in list(self._blocks):
-                if (block := reference()) and block.implementation is removed:
-                    block.implementation = None
+                if block := reference():
+                    block.selected = [x for x in block.selected if x is not removed]
             self._refresh()
 
     def __getitem__(self, shape: Any) -> Any:
         """`[blocks, threads]`. An implementation that is no kernel does the whole job in a call."""
-        call: Any = self._current().call
+        call: Any = self._selections.current().__call__
         return call[shape] if is_kernel(call) else call
 
     def forall(self, count: int) -> Any:
         """As `[blocks, threads]`, for a launch of at least `count` threads."""
-        call: Any = self._current().call
+        call: Any = self._selections.current().__call__
         return call.forall(count) if is_kernel(call) else call
 
     __iter__ = None
@@ -140,7 +132,7 @@ class Switchable(Wrapper):
 
     @property
     def __wrapped__(self) -> Any:
-        return self._current().function
+        return self._selections.current().function
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -157,11 +149,17 @@ class Switchable(Wrapper):
         remedy = f"Choose one of: {', '.join(self.implementations)}."
         raise ConfigError(f"{self.name} has no implementation {name!r}", remedy=remedy)
 
+    def _load(self, implementation: Implementation) -> Implementation:
+        if implementation.load().function is self:
+            cause = f"{implementation.origin} is the switchable itself, so a call would never end"
+            raise ConfigError(cause, remedy=f"Its first implementation is named {DEFAULT!r}.")
+        return implementation
+
     @contextlib.contextmanager
     def _selecting(self, name: object) -> Iterator[Implementation]:
         """Loading may be slow, so it holds no lock, and the name may change hands meanwhile."""
         while True:
-            loaded = self._named(name).load()
+            loaded = self._load(self._named(name))
             with _changing:
                 if self._named(name) is loaded:
                     yield loaded
@@ -170,33 +168,26 @@ class Switchable(Wrapper):
     @contextlib.contextmanager
     def _inside(self, name: str) -> Iterator[None]:
         with self._selecting(name) as implementation:
-            block = _Block(implementation)
+            block = Block(implementation, self._selections.block.get())
             self._blocks.add(weakref.ref(block, self._forget))
-        token = self._block.set(block)
+        token = self._selections.block.set(block)
         del implementation, block  # So that a removal in the block can unload it.
         try:
             yield
         finally:
-            self._block.reset(token)
+            self._selections.block.reset(token)
 
-    def _forget(self, block: weakref.ref[_Block]) -> None:
+    def _forget(self, block: weakref.ref[Block]) -> None:
         with _changing:
             self._blocks.discard(block)
             self._refresh()
 
     def _refresh(self) -> None:
-        for thread in filter(threads.has_ended, list(self._threads)):
-            self._threads.pop(thread, None)
-        self.__call__ = self._route if self._threads or self._blocks else self._process.call
-
-    def _route(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._current().call(*args, **kwargs)
-
-    def _current(self) -> Implementation:
-        block = self._block.get()
-        if block and (implementation := block.implementation):
-            return implementation
-        return self._threads.get(current_thread(), self._process)
+        selections = self._selections
+        for thread in filter(threads.has_ended, list(selections.threads)):
+            selections.threads.pop(thread, None)
+        is_routed = selections.threads or self._blocks
+        self.__call__ = selections if is_routed else selections.process.__call__
 
 
 @overload
@@ -246,21 +237,21 @@ def describe(switchable: Switchable) -> dict[str, Any]:
         switchable._refresh()
         return {
             "name": switchable.name,
-            "selected": switchable._process.name,
+            "selected": switchable._selections.process.name,
             "implementations": [
                 {"name": x.name, "source": x.origin, "loaded": x.is_loaded}
                 for x in switchable._implementations.values()
             ],
             "threads": [
                 {"name": thread.name, "id": thread.native_id, "selected": own.name}
-                for thread, own in switchable._threads.copy().items()
+                for thread, own in switchable._selections.threads.copy().items()
             ],
         }
 
 
 def try_out(switchable: Switchable, source: Any) -> None:
     """Raise what selecting it would raise. A library does not stay loaded."""
-    Implementation("", source, switchable._interface).load()
+    switchable._load(Implementation("", source, switchable._interface))
 
 
 def first_native(switchable: Switchable) -> Native | None:

@@ -11,6 +11,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import ConfigError
@@ -37,8 +38,14 @@ def prepare(command: str, libraries: Sequence[str]) -> Preload:
     paths = {name: _loadable(name, loaded, complaints) for name in wanted}
     others = [path for path in own.values() if os.path.realpath(path) != os.path.realpath(loader)]
     added = [path for path in loaded.values() if path not in own.values()]
-    environment = os.environ | _preloading([*_ahead(others, added), *wanted])
+    environment = _given_environment() | _preloading([*_ahead(others, added), *wanted])
     return Preload(environment, paths | {os.path.basename(x): path for x, path in paths.items()})
+
+
+def _given_environment() -> dict[str, str]:
+    """As it was before Python started, which changes a locale of "C" for its children too."""
+    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
 def _program(command: str) -> tuple[str, str]:

@@ -29,7 +29,7 @@ class Commands:
         """With no name, everything."""
         changes = self.do_list()
         every = [x["name"] for kind in ("redirects", "relinks") for x in changes.get(kind, ())]
-        restored = every if name is None else [name]
+        restored = [*dict.fromkeys(every)] if name is None else [name]
         for each in restored:
             self._restore(each)
         return {"restored": restored}

@@ -11,6 +11,8 @@ from abreast.errors import AbreastError, ConfigError
 
 VERSION = 1
 MAX_REQUEST_BYTES = 2**16
+_MAX_BRACKETS = 256
+"""The parser recurses for each, and a program may give its threads small stacks."""
 
 Message = dict[str, Any]
 
@@ -51,7 +53,7 @@ def answer(commands: object, line: bytes) -> Message:
 
 def _decode(line: bytes) -> Message:
     try:
-        request = json.loads(line)
+        request = json.loads(line) if sum(map(line.count, b"[{")) <= _MAX_BRACKETS else None
     except (ValueError, RecursionError):
         request = None
     if not isinstance(request, dict):

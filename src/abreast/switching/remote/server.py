@@ -93,6 +93,8 @@ class Server:
         with connection, contextlib.suppress(OSError):
             try:
                 for line in _requests(connection):
+                    if not self.is_open:  # It was sent, or admitted, just before the close.
+                        break
                     connection.settimeout(STALL_SECONDS)
                     connection.sendall(protocol.encode(protocol.answer(commands, line)))
             finally:

@@ -19,6 +19,8 @@ def asarray(data: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Arr
     later changes nothing, unless its memory is immutable. With `copy=False` the array reads the
     caller's memory whenever its elements are needed, and so sees any change made before then.
     """
+    if dtype is None and not copy and isinstance(data, Array):
+        return data
     with Recording() as recording:
         wanted = None if dtype is None else intake.device_dtype(dtype)
         if isinstance(data, Array) and not copy:

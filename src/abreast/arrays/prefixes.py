@@ -52,8 +52,8 @@ def addition(dtype: DType, checked: bool = False) -> Traced:
 
 def grand_total(ends: Buffer) -> int:
     """The last of the running totals of some counts."""
-    if ends.size > 1 and not ends.on_host:
-        device = ends.homes[0]
+    if ends.size > 1 and not ends.on_host and (homes := ends.homes):
+        device = homes[0]
         last = Buffer.empty(1, INT64, device)
         _copying(device).launch(1, [ends, ends.size - 1, last])
         ends = last

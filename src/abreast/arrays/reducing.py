@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays import intake, jobs, operands, shares
-from abreast.arrays.array import Array, arranged
+from abreast.arrays.array import arranged
 from abreast.arrays.axes import checked_axis, reduce_axis
 from abreast.arrays.combiners import combiner
 from abreast.arrays.fusion import Plan
-from abreast.arrays.graph import Collective, Output, Real, Scalar, Shape, holding
+from abreast.arrays.graph import Collective, Real, Scalar, Shape, holding
 from abreast.arrays.recording import Recording
 from abreast.arrays.structures import leaves
 from abreast.backends.device import Device
@@ -47,9 +47,8 @@ def reduce(
         kept, length, inner = _around(axis, shape)
         if length and isinstance(element, NumberSpec) and (function is min or function is max):
             starts = [_within_reach(function, starts[0], element.dtype)]
-            if element.dtype.kind == "f":
-                # No NaN gets past `initial`, and without NaNs these two are associative.
-                outputs = (Output(recording.map(function, [*starts, Array(outputs[0])])),)
+            if element.dtype.kind == "f" and starts[0] == starts[0]:
+                function = _WITHOUT_NANS[function]
         element, reflector = _named_like(initial, element), Reflector()
         first = tuple(map(_spec_of, starts, leaves(element)))
         traced, results = combiner(reflector.spec(function), first, element)
@@ -65,6 +64,18 @@ def reduce(
         node = recording.node(kept, Collective(algorithm, outputs, call))
         recording.settle(node)
         return arranged(element, operands.converted(recording, node, results))
+
+
+def _least(a: Any, b: Any) -> Any:
+    return b if (b < a) | (a != a) else a
+
+
+def _greatest(a: Any, b: Any) -> Any:
+    return b if (b > a) | (a != a) else a
+
+
+_WITHOUT_NANS: dict[object, Callable[[Any, Any], Any]] = {min: _least, max: _greatest}
+"""Python's `min` and `max` pass over every NaN but an initial one. Only so are they associative."""
 
 
 def _around(axis: int | None, shape: Shape) -> tuple[Shape, int, int]:

@@ -44,6 +44,7 @@ def _named(module: object, names: str) -> set[object]:
 
 _REPLACED: dict[object, Callable[..., Any]] = {
     sum: exact_functions.sum,
+    math.dist: exact_functions.dist,
     comparisons.contains: exact_functions.contains,
     comparisons.tuples: exact_functions.tuples,
 }
@@ -52,7 +53,7 @@ _TRANSPARENT = {
     *(reversed, tuple, type, zip, math.prod, operator.abs, operator.getitem, intrinsics.refuse),
     *(op.python for op in operators.OPERATORS.values()),
     *_named(builtin_functions, "_best"),
-    *_named(exact_functions, "sum continue_sum _add finish_sum contains tuples _refuse_nan"),
+    *_named(exact_functions, "sum continue_sum _add finish_sum contains tuples _refuse_nan dist"),
 }
 """These only pass values on, or are made of operators, so they are traced like the user's code."""
 _OF_ANY_NUMBERS = {
@@ -64,9 +65,9 @@ _OF_PYTHON_NUMBERS = {complex, pow, round, math.ceil, math.floor, math.trunc}
 _OF_FLOATS = _named(
     math,
     "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees erf erfc exp exp2 expm1"
-    " fabs fmod log log10 log1p log2 pow radians sin sinh sqrt tan tanh",
+    " fabs fmod hypot log log10 log1p log2 pow radians sin sinh sqrt tan tanh",
 )
-"""CPython has algorithms of its own for `hypot`, `dist`, `gamma`, `lgamma` and `fsum`."""
+"""CPython has algorithms of its own for `gamma`, `lgamma` and `fsum`."""
 _OF_NUMPY = _named(np, "absolute ceil fabs floor isfinite isinf isnan rint sqrt square trunc")
 _OF_NUMPY |= {dtype.type for dtype in PARTS if dtype.kind != "c"}
 
@@ -169,6 +170,8 @@ class ExactTracer(FunctionTracer):
                 self.require(self.apply(ops.EQUAL, x.value, x.value), exact_functions.NaN, "")
                 if function is math.log:
                     self.require(self.apply(ops.LESS, ir.Const(0.0, F64), x.value), ValueError, "")
+            if function is math.hypot and not self.approximates:
+                function = exact_functions.hypot
             result = numbers.number(self, super().call_known(function, floats, kwargs))
         self.require(self._is_below(result, math.inf), ArithmeticError, "")
         return result
@@ -209,5 +212,5 @@ class FastTracer(ExactTracer):
     """For `fastmath`: the same but for the last bits of approximations, which are abreast's own."""
 
     approximates = True
-    of_floats = _OF_FLOATS | {math.gamma, math.hypot, math.lgamma}
+    of_floats = _OF_FLOATS | {math.gamma, math.lgamma}
     of_numpy = _OF_NUMPY | _named(np, " ".join(ops.MATH))

@@ -6,7 +6,7 @@ The parts of `sum` also run as they are, on the host, to carry a sum from one pi
 import math
 import sys
 
-from abreast.capture.intrinsics import refuse
+from abreast.capture.intrinsics import fma, refuse
 from abreast.capture.prelude import compensated
 from abreast.capture.prelude.generic import Generic
 
@@ -47,6 +47,31 @@ def finish_sum(total: Generic, error: Generic) -> Generic:
     if _COMPENSATES and type(total) is float and error and math.isfinite(error):
         return total + error
     return total
+
+
+def hypot(*sides: Generic) -> Generic:
+    """Of floats. CPython rounds a root of about twice the precision, and so does this.
+
+    The two agree unless the root is almost halfway between two floats, which is left to Python.
+    """
+    high, low = 0.0, 0.0
+    for side in sides:
+        square, square_error = compensated.exact_product(side, side)
+        high, sum_error = compensated.exact_sum(high, square)
+        low += square_error + sum_error
+    if not any(sides):
+        return 0.0
+    if not 2.0**-800 < high < 2.0**800:
+        raise OverflowError
+    root = math.sqrt(high)
+    correction, doubt = (fma(-root, root, high) + low) / (2 * root), root * 2.0**-85
+    if root + (correction - doubt) != root + (correction + doubt):
+        raise ArithmeticError
+    return root + correction
+
+
+def dist(p: Generic, q: Generic, /) -> Generic:
+    return math.hypot(*[float(a) - float(b) for a, b in zip(p, q, strict=True)])
 
 
 def contains(container: Generic, wanted: Generic) -> Generic:

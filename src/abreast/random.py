@@ -51,9 +51,10 @@ class Generator:
     """
 
     def __init__(self, seed: Seed = None) -> None:
-        is_sequence = isinstance(seed, np.random.SeedSequence)
-        self._seed: Any = seed if is_sequence else np.random.SeedSequence(seed)  # type: ignore[arg-type]
-        first, second, low, high = self._seed.generate_state(4).tolist()
+        if not isinstance(seed, np.random.SeedSequence):
+            seed = np.random.SeedSequence(seed)
+        self._seed = seed
+        first, second, low, high = seed.generate_state(4).tolist()
         self._key, self._call = (first, second), low + (high << 32)
 
     def spawn(self, n_children: int) -> list[Generator]:

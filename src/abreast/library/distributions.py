@@ -7,6 +7,8 @@ bits to an element, no distribution needs to reject a draw and loop.
 import numpy as np
 
 from abreast.capture.prelude.generic import Generic
+from abreast.library.math.floats import FORMATS
+from abreast.library.math.trigonometric import sine_in_quadrant
 from abreast.library.philox import WORD, block
 
 
@@ -37,13 +39,16 @@ def fraction(kind: Generic, words: Generic) -> Generic:
 
 
 def gaussian(kind: Generic, words: Generic) -> Generic:
-    """Box and Muller's transform. A sine takes all its values in half a turn.
+    """Box and Muller's transform, sqrt(-2 log(u)) sin(2 pi v).
 
-    The radius has 64 bits behind it in float32 too, since the smallest fractions make the tails.
+    u has 64 bits behind it in float32 too, since its smallest values make the tails. The leading
+    bits of v give the nearest quarter turn exactly, so the angle needs no reduction.
     """
-    area = (kind(words[0]) + (kind(words[1]) + 0.5) * 2.0**-32) * 2.0**-32
-    angle = kind(words[2].view(np.int32)) + kind(words[3]) * 2.0**-32
-    return np.sqrt(-2 * np.log(area)) * np.sin(angle * (np.pi * 2.0**-32))
+    u = (kind(words[0]) + (kind(words[1]) + 0.5) * 2.0**-32) * 2.0**-32
+    quarters = FORMATS[u.dtype].unsigned((words[2] + 2**29) >> 30)
+    rest = kind((words[2] << 2).view(np.int32)) + kind(words[3]) * 2.0**-30
+    sine = sine_in_quadrant(quarters, (rest * (np.pi * 2.0**-33), kind(0)))
+    return np.sqrt(-2 * np.log(u)) * sine
 
 
 def scaled(offset: Generic, scale: Generic, standard: Generic) -> Generic:

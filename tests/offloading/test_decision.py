@@ -20,7 +20,7 @@ def clock(monkeypatch):
         return length
 
     monkeypatch.setattr(Pace, "advance", counting)
-    monkeypatch.setattr(watch, "time", types.SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(watch, "perf_counter", lambda: clock.now)
     return clock
 
 
@@ -83,3 +83,17 @@ def test_a_site_that_is_given_no_numbers_rests_but_wakes(counted):
     with ab.on("cpu"):
         assert all(function([1]) == [2] for _ in range(1100))
     assert counted.launches
+
+
+def test_a_site_that_only_looked_slow_goes_back_to_python(clock, counted):
+    function, clock.per_item = fresh(squares), 1e-2
+    function(200)
+    clock.per_item = 1e-7
+    assert counted.launches and [function(200) for _ in range(4)]
+    counted.reset()
+    assert function(200) == squares(200) and not counted.launches
+
+
+def test_a_search_that_keeps_ending_at_once_rests(clock):
+    function = fresh(lambda: any(x > 3 for x in range(10**9)))
+    assert all(function() for _ in range(3000)) and clock.items < 1000

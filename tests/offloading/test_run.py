@@ -88,6 +88,9 @@ def test_the_report_of_a_file_in_any_encoding(folder, encode):
         "def f(): return sum(1 // x for x in range(-2, 2))\ntry: f()\nfinally: print('last')",
         "import atexit; atexit.register(print, 'bye'); raise KeyboardInterrupt",
         "raise EOFError",
+        "class A:\n    __del__ = lambda _, say=print: say('gone')\ndef f(): pass\na = A()",
+        "import time; time.perf_counter = None; print([x for x in range(3)])",
+        "import atexit; atexit.register(lambda: print(sum(x for x in range(9))))",
         "x = (",
         "import broken",
         "print(1 is 1, [x is 1 for x in range(2)])",
@@ -103,7 +106,8 @@ def test_errors_and_warnings_are_pythons(folder, text):
 def test_a_programs_own_module_hides_one_that_abreast_has_loaded(folder):
     (folder / "app").mkdir()
     (folder / "app/numbers.py").write_text("mine = 1")
-    (folder / "app/main.py").write_text("import numbers; print(numbers.mine)")
+    (folder / "app/platform.py").write_text("print('never imported')")
+    (folder / "app/main.py").write_text("import numbers; print([numbers.mine for _ in range(2)])")
     assert_acts_as_python("app/main.py")
 
 

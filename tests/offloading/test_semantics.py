@@ -272,3 +272,40 @@ def test_explain_says_where_each_site_ran_or_why_not():
     assert f"sorted() is not known to give the same result on a device (line {line})" in text
     with pytest.raises(ab.ConfigError, match="cannot be offloaded"):
         ab.offload(3)
+
+
+def test_a_consumers_other_arguments_may_raise_or_change_the_source():
+    def total(xs, starts):
+        return sum([x for x in xs], starts["a"])
+
+    def shrinking():
+        xs = [*range(101)]
+        return sum((x for x in xs), xs.pop())
+
+    offloaded = ab.offload(total)
+    with pytest.raises(KeyError):
+        offloaded(NUMBERS, {})
+    assert offloaded(iter([5]), {"a": 0}) == 5
+    stays(shrinking)
+
+
+def test_a_branch_that_only_the_first_item_takes_keeps_the_site_in_python():
+    class Relative:
+        base = 1.0
+
+        def of(self, x):
+            if self.base is not None:
+                return x - self.base
+            self.base = x
+            return -1.0
+
+    relative = Relative()
+    stays(lambda: [relative.of(x) for x in NUMBERS])
+
+
+def test_recursion_goes_as_deep():
+    @ab.offload
+    def depth(tree):
+        return 1 + sum(depth(child) for child in tree)
+
+    assert depth(functools.reduce(lambda tree, _: [tree], range(400), [])) == 401

@@ -117,6 +117,8 @@ BODIES = [
     lambda: [[[i + j + k for k in range(2)] for j in range(i)] for i in range(4)],
     lambda: [x for row in ROWS for x in row if x in TABLE],
     lambda: [sum(a * b for a, b in zip(row, FLOATS)) for row in ROWS],
+    lambda: [[sum(a * b for a, b in zip(row, col)) for col in zip(*ROWS)] for row in ROWS],
+    lambda: [n for n in range(2, 99) if all(n % d for d in range(2, n))],
     lambda: [sum(FLOATS[:n]) for n in range(9)],
     lambda: [TABLE[x % 3 - 1] + POINTS[x].y for x in INTS],
     lambda: [
@@ -163,6 +165,11 @@ LEFT_TO_PYTHON = [
     lambda: [a for a, b in zip(INTS, DATA, strict=True)],
     lambda: [a for a, _, _ in PAIRS for _ in ()],
     lambda: [row for row in ROWS],
+    lambda: [[[x, 0]] * 2 for x in INTS],
+    lambda: sum((x for x in FLOATS), 2**64),
+    lambda: [x for x in np.array(INTS, "q")],
+    lambda: [~(x > 0) for x in INTS],
+    lambda: [x.to_bytes(3, "little", length=2) for x in DATA],
 ]
 
 

@@ -125,10 +125,15 @@ class Tracer(Context):
             body.bind(parameter, value)
         self._active[node] += 1
         try:
-            return body.run(node) if isinstance(node, ast.FunctionDef) else body.evaluate(node.body)
+            result = (
+                body.run(node) if isinstance(node, ast.FunctionDef) else body.evaluate(node.body)
+            )
         finally:
             self._active[node] -= 1
             frame.finished = True
+        if not closure.library:
+            self.passed(node)
+        return result
 
     def _match(
         self, name: str, closure: Closure, args: Sequence[Value], kwargs: Mapping[str, Value]

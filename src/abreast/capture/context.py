@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -44,6 +45,8 @@ class Context(Builder, ABC):
         """Whether an index may be negative. The library's never are, unless they are literals."""
         self.launch: LaunchShape | None = None
         self.deferrals: list[Deferral] = []
+        self.visited: set[ast.AST] = set()
+        """The user's syntax that has been traced."""
         self.inspected: set[ir.Value] = set()
         """Values whose type the function has asked for, which leaves no trace in the IR."""
 
@@ -55,6 +58,9 @@ class Context(Builder, ABC):
     @abstractmethod
     def operate(self, op: Any, *args: Value) -> Value:
         """Apply an `operators.Operator`."""
+
+    def passed(self, code: ast.AST) -> None:
+        """The user's function or expression has been traced, as far as it will be."""
 
     def run(self, function: Callable[..., Any], *args: Value) -> Value:
         """Inline a function of abreast's own."""

@@ -8,6 +8,7 @@ then the caller runs the original code instead.
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import math
@@ -52,8 +53,7 @@ _TRANSPARENT = {
     *(abs, all, any, bool, divmod, enumerate, isinstance, len, list, map, max, min, range),
     *(reversed, tuple, type, zip, math.prod, operator.abs, operator.getitem, intrinsics.refuse),
     *(op.python for op in operators.OPERATORS.values()),
-    *_named(builtin_functions, "_best"),
-    *_named(exact_functions, "sum continue_sum _add finish_sum contains tuples _refuse_nan dist"),
+    *(builtin_functions.any, builtin_functions.best_of, *exact_functions.TRANSPARENT),
 }
 """These only pass values on, or are made of operators, so they are traced like the user's code."""
 _OF_ANY_NUMBERS = {
@@ -74,6 +74,24 @@ _OF_NUMPY |= {dtype.type for dtype in PARTS if dtype.kind != "c"}
 _WRAPPING = {"+", "-", "*", "//", "%", "**", "abs()"}
 _COMPLEX_IS_KNOWN = platform.machine().lower() in ("x86_64", "amd64") and sys.version_info < (3, 14)
 """Elsewhere C compilers fuse CPython's products and sums, and 3.14 has rules for mixed operands."""
+_LEFT: dict[type[BaseException], str] = {
+    exact_functions.NaN: "an element meets a NaN",
+    OverflowError: "a number grows too large for a device",
+    RuntimeWarning: "NumPy may warn of an element",
+}
+
+
+def _may_have_effects(node: ast.AST, parent: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Attribute(ast.Name("math")) | ast.Name("abs" | "float" | "int" | "len")):
+            return False
+        case ast.Call():
+            return node not in getattr(parent, "decorator_list", ())
+        case (
+            ast.Attribute(ctx=ast.Store() | ast.Del()) | ast.Subscript(ctx=ast.Store() | ast.Del())
+        ):
+            return True
+    return isinstance(node, ast.Global | ast.Nonlocal)
 
 
 class ExactTracer(FunctionTracer):
@@ -105,10 +123,24 @@ class ExactTracer(FunctionTracer):
 
     def check(self, condition: ir.Value, fault: ir.Fault, details: Sequence[ir.Value] = ()) -> None:
         """The exception itself is never made, since the original code will make it."""
-        cause, place = f"only Python can deal with this {fault.exception.__name__}", self.span
+        cause, place = (
+            _LEFT.get(fault.exception, "an element meets an error or an odd case"),
+            self.span,
+        )
         super().check(
             condition, ir.Fault(fault.exception, lambda _: UnsupportedError(cause, place))
         )
+
+    def passed(self, code: ast.AST) -> None:
+        """Python has run the first items already, perhaps through a branch that is dead by now."""
+        for node in ast.iter_child_nodes(code):
+            if isinstance(
+                node, ast.Raise | ast.Assert | ast.Lambda | ast.FunctionDef | ast.arguments
+            ):
+                continue
+            if node not in self.visited and _may_have_effects(node, code):
+                self.unsupported("a branch that is not taken now may have had effects", "")
+            self.passed(node)
 
     def operate(self, op: operators.Operator, *args: Value) -> Value:
         if not self.keeps_types:
@@ -128,6 +160,8 @@ class ExactTracer(FunctionTracer):
             return super().operate(op, *args)
         typed = [numbers.dtype_of(arg) for arg in args if not numbers.is_weak(arg)]
         self._check_complex(args)
+        if op.symbol == "~" and python_type(args[0]) is bool:
+            self.unsupported("Python warns of `~` on a bool", "")
         if op.symbol == "**":
             self._check_power(*args)
         with self._plainly():
@@ -148,7 +182,8 @@ class ExactTracer(FunctionTracer):
             return self.call(Known(operator.pow), args)
         if function in self.of_floats:
             return self._of_floats(function, args, kwargs)
-        name = getattr(function, "__name__", "this")
+        name = "cmath." * (getattr(function, "__module__", "") == "cmath")
+        name += getattr(function, "__name__", "this")
         if function not in (*_OF_ANY_NUMBERS, *_OF_PYTHON_NUMBERS, *self.of_numpy):
             self.unsupported(f"{name}() is not known to give the same result on a device", "")
         for arg in (*args, *kwargs.values()):

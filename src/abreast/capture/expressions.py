@@ -78,6 +78,7 @@ class Expressions:
         outer = self.ctx.span
         if not self.library:
             self.ctx.span = self.definition.span(node, self.name)
+            self.ctx.visited.add(node)
         try:
             yield
         finally:
@@ -267,6 +268,8 @@ class Expressions:
         match function, node.args:
             case Known(known), [ast.ListComp() as items] if any(known is f for f in _READ_WHOLE):
                 return self.ctx.call(function, [self._generator(items)], self._keywords(node))
+            case Known(known), [ast.Starred(rows)] if known is zip and not node.keywords:
+                return sequences.transposed(self.ctx, self.evaluate(rows))
         return self.ctx.call(function, *self.arguments(node))
 
     def arguments(self, node: ast.Call) -> tuple[Sequence[Value], dict[str, Value]]:

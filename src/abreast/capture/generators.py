@@ -91,9 +91,12 @@ class ComprehensionSpec(NamedTuple):
             if goal.what == "length":
                 return python_number(series(goal.clause).length)
             if goal.what == "test":
-                return passes(node.generators[goal.clause].ifs)
-            with scope.at(node.elt):
-                return goal.encoder.encode(scope, node.elt)
+                result = passes(traced := node.generators[goal.clause].ifs)
+            else:
+                with scope.at(node.elt):
+                    result, traced = goal.encoder.encode(scope, node.elt), [node.elt]
+            tracer.passed(ast.Tuple(traced))
+            return result
 
         return Native(call)
 

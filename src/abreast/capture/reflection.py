@@ -167,7 +167,8 @@ class Reflector:
             case np.dtype():
                 return KnownSpec(value)
             case tuple() | list() | dict() | set() | np.generic():
-                cause = f"this {type(value).__name__} cannot be captured: it is no table of numbers"
+                kind = type(value).__name__
+                cause = f"this {kind} cannot be captured: it is no table of numbers of one type"
                 return refused(UnsupportedError, cause, "Use a NumPy array of a supported dtype.")
         if reads and getattr(value, "__module__", "") not in STABLE_MODULES:
             attributes = self.named(reads, functools.partial(self.attribute, value))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -132,6 +133,14 @@ def all_items(ctx: Context, iterable: Value) -> tuple[Value, ...]:
             "Loop over it, or unpack it into a fixed number of names.",
         )
     return items
+
+
+def transposed(ctx: Context, rows: Value) -> Value:
+    """`zip(*rows)`."""
+    if not (isinstance(rows, View) and len(rows.shape) == 2 and rows.containers):
+        return ctx.call(Known(zip), all_items(ctx, rows))
+    shape, strides = rows.shape[::-1], rows.strides[::-1]
+    return as_series(ctx, replace(rows, shape=shape, strides=strides, containers=(zip, tuple)))
 
 
 def unpack(ctx: Context, iterable: Value, count: int) -> tuple[Value, ...]:

@@ -43,7 +43,6 @@ def run(report: bool, control: bool, is_module: bool, program: str, args: tuple[
     registry.chosen()  # Raises if ABREAST_DEVICE names no device.
     launching = _part("offloading.launching")
     if report:
-        _part("offloading.site").Site.times_every_call = True
         atexit.register(_print_report, _part("offloading.reports"), os.getpid())
     if control:
         _part("control").serve()

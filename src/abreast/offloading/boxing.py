@@ -31,14 +31,21 @@ class Boxable(NamedTuple):
     """Encodes an element so that `boxed` can make exactly what Python would have."""
 
     def encode(self, scope: Expressions, element: ast.expr) -> Value:
-        return packing.packed(scope, element) or _marked(scope.ctx, scope.evaluate(element))
+        return packing.packed(scope, element) or _marked(
+            scope.ctx, scope.evaluate(element), element
+        )
 
 
-def _marked(ctx: Context, value: Value) -> Value:
+def _marked(ctx: Context, value: Value, written: ast.expr | None = None) -> Value:
     if isinstance(value, Either):
         return Record(_Mixed, (Number((value.chosen,)), *(_marked(ctx, x) for x in value.options)))
     if isinstance(value, tuple) and value:
-        items = [_marked(ctx, item) for item in value]
+        if python_type(value) is list and not isinstance(written, ast.List | ast.ListComp):
+            ctx.unsupported("a list that is not written in the element might be shared", "")
+        parts = getattr(written, "elts", [])
+        if len(parts) != len(value) or any(isinstance(part, ast.Starred) for part in parts):
+            parts = [None] * len(value)
+        items = [_marked(ctx, *pair) for pair in zip(value, parts, strict=True)]
         return Record(_Listed, items) if python_type(value) is list else tuple_like(value, items)
     if not numbers.is_number(ctx.usable(value)):
         ctx.unsupported(f"its elements are not numbers: {describe(value)}", "")

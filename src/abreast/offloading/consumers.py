@@ -31,6 +31,7 @@ _MISSING: Any = object()
 class Elements(Protocol):
     size: int
     is_even: bool
+    approximates: bool
 
     def pieces(self, first: int = 0) -> Iterator[Piece]: ...
 
@@ -41,10 +42,10 @@ def decline(why: str = "its consumer is not given what it usually is") -> NoRetu
     raise UnsupportedError(why)
 
 
-def _sum(elements: Elements, /, start: Any = 0, *, reorders: bool = False) -> Any:
+def _sum(elements: Elements, /, start: Any = 0) -> Any:
     if type(start) not in (int, float):
         decline()
-    running = RunningSum(start, reorders)
+    running = RunningSum(start, reorders=elements.approximates)
     for piece in elements.pieces():
         running.add(piece)
     return running.total()
@@ -55,12 +56,10 @@ def _extreme(best: Any, elements: Elements, /, *, default: Any = _MISSING) -> An
     winners = []
     for piece in elements.pieces():
         if piece.count and piece.number and (dtype := piece.number.dtype).kind in "iuf":
-            limits = (
-                (-np.inf, np.inf)
-                if dtype.kind == "f"
-                else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-            )
-            winner = np.asarray(reduce(best, piece.column, dtype.type(limits[best is min])))[()]
+            ends = (-np.inf, np.inf) if dtype.kind == "f" else None
+            least, most = ends or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            loser = dtype.type(most if best is min else least)
+            winner = np.asarray(reduce(best, piece.column, loser))[()]
             winners.append(winner.item() if piece.number.weak else winner)
         elif piece.count:
             winners.append(best(piece.items()))

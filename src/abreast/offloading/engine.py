@@ -19,6 +19,7 @@ from abreast.errors import AbreastError, UnsupportedError
 from abreast.offloading.consumers import Elements, counterpart, decline
 from abreast.offloading.pieces import PIECE, Job, Piece, joined
 from abreast.offloading.site import Site
+from abreast.offloading.sources import CHANGED, length_of
 from abreast.offloading.watch import Consumer, Watch
 from abreast.runtime import placement, registry
 
@@ -34,7 +35,7 @@ class Computed:
 
     def __init__(self, job: Job) -> None:
         self._pieces = [piece.computed() for piece in job.pieces()]
-        self.size, self.is_even = job.size, job.is_even
+        self.size, self.is_even, self.approximates = job.size, job.is_even, job.approximates
 
     def pieces(self, first: int = 0) -> Iterator[Piece]:
         return iter(self._pieces)
@@ -48,6 +49,8 @@ def compute(watch: Watch, seconds_in_python: float) -> tuple[Any, str]:
     site, outside = watch.site, watch.outside
     if np.geterr()["under"] != "ignore":
         raise UnsupportedError("NumPy has been told to report underflow")
+    if length_of(watch.source) != watch.count:
+        raise UnsupportedError(CHANGED)
     finish = _finisher(site, watch.consumer)
 
     def names(name: str) -> object:
@@ -60,20 +63,18 @@ def compute(watch: Watch, seconds_in_python: float) -> tuple[Any, str]:
         return finish(job), device.name
 
 
-def consumed(elements: Elements, consumer: Consumer, reorders: bool = False) -> Any:
+def consumed(elements: Elements, consumer: Consumer) -> Any:
     function, args, options = consumer
     ours = counterpart(function)
-    if ours is None or "reorders" in options or not _fits(ours, len(args), tuple(options)):
+    if ours is None or not _fits(ours, len(args), tuple(options)):
         decline("its consumer is not one that abreast knows")
-    if function is sum:
-        options = {**options, "reorders": reorders}
     try:
         with np.errstate(all="raise", under="ignore"):
             return ours(elements, *args, **options)
     except AbreastError:
         raise
     except _REFUSALS as error:
-        decline(f"only Python can deal with this {type(error).__name__}")
+        decline(f"its consumer raises {type(error).__name__}")
 
 
 def _finisher(site: Site, consumer: Consumer | None) -> Callable[[Job], Any]:
@@ -86,7 +87,7 @@ def _finisher(site: Site, consumer: Consumer | None) -> Callable[[Job], Any]:
         or is_second != (consumer.function is array.array)
     ):
         decline()
-    return lambda job: consumed(job, consumer, site.translation.fastmath)
+    return lambda job: consumed(job, consumer)
 
 
 @functools.lru_cache(maxsize=256)

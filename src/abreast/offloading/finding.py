@@ -61,16 +61,16 @@ def survey(tree: ast.AST) -> list[Found]:
     """The sites, in the order of the source, outer ones first."""
     found: list[Found] = []
     taken: set[ast.AST] = set()
-    pending = [(tree, False)]
+    pending: list[tuple[ast.AST, tuple[ast.AST, ...]]] = [(tree, ())]
     while pending:
-        node, in_class = pending.pop()
+        node, owners = pending.pop()
         if isinstance(node, ast.Call) and (items := _consumed(node)):
-            found.append(Found(items, node, _obstacle(items, in_class)))
+            found.append(Found(items, node, _obstacle(items, owners)))
             taken.add(items)
         elif isinstance(node, ast.ListComp) and node not in taken:
-            found.append(Found(node, None, _obstacle(node, in_class)))
-        in_class |= isinstance(node, ast.ClassDef)
-        pending += [(child, in_class) for child in reversed([*_evaluated(node)])]
+            found.append(Found(node, None, _obstacle(node, owners)))
+        owners += (node,) * isinstance(node, ast.ClassDef | ast.FunctionDef)
+        pending += [(child, owners) for child in reversed([*_evaluated(node)])]
     return found
 
 
@@ -89,7 +89,7 @@ def obstacle_in(node: ast.AST, variables: frozenset[str] = frozenset()) -> Obsta
         case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
             return Obstacle("it writes to an object", node)
         case ast.Constant(str()):
-            return Obstacle("it has text", node)
+            return Obstacle("it has text, such as a key or a message", node)
         case ast.Call(ast.Name(name)) if name in _NEVER_COMPILED:
             return Obstacle(f"it calls {name}()", node)
         case ast.Call(ast.Attribute(ast.Name(owner), name)):
@@ -127,7 +127,11 @@ def _consumed(call: ast.Call) -> Items | None:
     return None
 
 
-def _obstacle(items: Items, in_class: bool) -> Obstacle | None:
+def _obstacle(items: Items, owners: tuple[ast.AST, ...]) -> Obstacle | None:
+    """`owners` are the definitions that it lies in."""
+    in_class = any(isinstance(owner, ast.ClassDef) for owner in owners)
+    if callee := _recursion(items, owners):
+        return Obstacle("it is recursive", callee)
     if isinstance(items, ast.Call):
         return obstacle_in(ast.Call(items.args[0], [], []))
     first, *others = items.generators
@@ -142,3 +146,19 @@ def _obstacle(items: Items, in_class: bool) -> Obstacle | None:
     names = [part for part in parts if isinstance(part, ast.Name)]
     variables = frozenset(name.id for name in names if isinstance(name.ctx, ast.Store))
     return next(filter(None, (obstacle_in(part, variables) for part in body)), None)
+
+
+def _recursion(items: Items, owners: tuple[ast.AST, ...]) -> ast.expr | None:
+    """Such a site cannot compile, and watching it would only use up the stack sooner."""
+    if isinstance(items, ast.Call):
+        called = [items.args[0]]
+    else:
+        called = [part.func for part in ast.walk(items.elt) if isinstance(part, ast.Call)]
+    match owners:
+        case (*_, ast.ClassDef(), ast.FunctionDef(name)):
+            kind: type = ast.Attribute
+        case (*_, ast.FunctionDef(name)):
+            kind = ast.Name
+        case _:
+            return None
+    return next((x for x in called if type(x) is kind and last_name(x) == name), None)

@@ -11,11 +11,10 @@ import marshal
 import os
 import sys
 import types
-import warnings
 from collections.abc import Sequence
 
 from abreast import config
-from abreast.capture.source.recompile import compile_quietly, parse
+from abreast.capture.source.recompile import compile_quietly, parse, warns
 from abreast.offloading.rewriting import rewritten
 from abreast.offloading.translation import Original, Translation
 from abreast.runtime import disk_cache
@@ -44,17 +43,11 @@ def translate(source: bytes, path: str) -> types.CodeType:
 
 def _compile(source: bytes, path: str) -> tuple[types.CodeType, bool]:
     """Also says whether it gave no warning. One that does has to give it again next time."""
-    with warnings.catch_warnings(record=True) as given:
-        warnings.simplefilter("always")
-        code = None
-        with contextlib.suppress(SyntaxError, ValueError):
-            code = compile(source, path, "exec", dont_inherit=True)
-    if given or code is None:
-        code = compile(source, path, "exec", dont_inherit=True)
+    code = compile(source, path, "exec", dont_inherit=True)
     with contextlib.suppress(RecursionError):
         if tree := rewritten(read(source, path).tree):
             code = compile_quietly(tree, path)
-    return code, not given
+    return code, not warns(source)
 
 
 def read(source: bytes, path: str) -> Original:

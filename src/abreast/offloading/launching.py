@@ -16,6 +16,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from abreast.offloading import importing
+from abreast.runtime import registry
 
 _interrupted: list[bool] = []
 
@@ -52,13 +53,13 @@ def _run_module(name: str, sets_argv: bool) -> None:
 def _run(argv: list[str], folder: str, start: Callable[[types.ModuleType], None]) -> NoReturn:
     sys.argv[:] = argv
     if not sys.flags.safe_path:
+        _make_way_for(folder)
         sys.path[0] = folder
-        _forget_shadowed(folder)
+    gc.freeze()  # Or the program's collections would pay for all that abreast has imported.
     main = types.ModuleType("__main__")
     vars(main).update(__annotations__={}, __builtins__=builtins)
     sys.modules["__main__"] = main
     importing.install()
-    gc.freeze()  # Or the program's collections would pay for all that abreast has imported.
     try:
         start(main)
     except SystemExit:
@@ -70,9 +71,12 @@ def _run(argv: list[str], folder: str, start: Callable[[types.ModuleType], None]
     _report(failure)
 
 
-def _forget_shadowed(folder: str) -> None:
-    """The program must get its own `numbers.py`, though abreast has loaded another already."""
+def _make_way_for(folder: str) -> None:
+    """If the program has a `random.py`, it must get that one, and abreast must not."""
     own = {module.name for module in pkgutil.iter_modules([folder])} - {"__main__", "abreast"}
+    if not own.isdisjoint(sys.stdlib_module_names):
+        importlib.import_module("abreast.offloading.engine")
+        registry.find("cpu")
     for name, module in list(sys.modules.items()):
         spec = getattr(module, "__spec__", None)
         if name.partition(".")[0] in own and spec and spec.has_location:

@@ -55,6 +55,10 @@ class Ledger:
         """By where they ran. The shortest calls in Python are neither timed nor counted."""
         self.reason: AbreastError | None = None
         """Why the last attempt failed."""
+        self.surprises = 0
+        """How many calls in a row were over at once although they were long, as a search can be."""
+        self._streak = 0
+        """How many calls in a row have run compiled."""
 
     @property
     def limit(self) -> int:
@@ -65,7 +69,9 @@ class Ledger:
         if self.per_item is None or (expected := self.per_item * count) < self.floor:
             return "watch"
         if self.lost >= self.price:
-            return "compiled" if is_predictable else "watch"
+            # Python is timed again now and then, since a pause can make it look slow.
+            is_due = self.calls.total() % 64 == 0 or self._streak.bit_count() == 1
+            return "compiled" if is_predictable and not is_due else "watch"
         if (is_predictable or self.reason) and self.lost + expected < self.price:
             self.note_python(count, expected)
             return "python"
@@ -77,14 +83,17 @@ class Ledger:
             return False
         return remaining > self.floor and self.lost + remaining > self.price
 
-    def note_python(self, count: int, seconds: float) -> None:
+    def note_python(self, count: int, seconds: float, was_cut: bool = False) -> None:
+        self._streak = 0
+        self.surprises = self.surprises + 1 if was_cut and seconds < self.floor else 0
         self.per_item = seconds / count if count else self.per_item
         self.lost += seconds if seconds > self.floor else 0
         self._note(PYTHON, seconds)
 
     def note_compiled(self, device: str, seconds: float, in_python: float = math.inf) -> None:
         """`in_python` is what the call would have taken there, if this one compiled nothing."""
-        self.price, self.lost, self.reason = 0, 0, None
+        self.price, self.lost, self.reason, self.surprises = 0, 0, None, 0
+        self._streak += 1
         if seconds > in_python:
             self.floor = 2 * in_python
         self._note(device, seconds)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import re
 import struct
 import types
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from abreast.capture import flow, numbers, views
 from abreast.capture.context import Context
 from abreast.capture.expressions import Expressions
 from abreast.capture.values import (
+    NONE,
     DType,
     Known,
     Number,
@@ -33,7 +35,7 @@ from abreast.offloading.finding import last_name
 
 _KINDS = {**dict.fromkeys("bhilqn", "i"), **dict.fromkeys("BHILQN", "u"), "f": "f", "d": "f"}
 _ORDERS = {"<": "<", ">": ">", "!": ">"}
-_ONE, _BIG, _FALSE = Known(1), Known("big"), Known(False)
+_TO_BYTES = {"self": NONE, "length": Known(1), "byteorder": Known("big"), "signed": Known(False)}
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,9 +76,9 @@ def packed(scope: Expressions, node: ast.expr) -> Value | None:
             if not options:
                 return flow.by_type(ctx, functools.partial(_pack, ctx, layout.format), args)
         case Known(type() as kind) if kind is int and is_method:
-            return _to_bytes(ctx, *args, **options)
+            return _to_bytes(ctx, args, options)
         case _ if is_method and numbers.is_number(target):
-            return _to_bytes(ctx, target, *args, **options)
+            return _to_bytes(ctx, [target, *args], options)
     return None
 
 
@@ -86,18 +88,14 @@ def _constant(ctx: Context, value: Value, kind: type) -> Any:
     return value.value
 
 
-def _to_bytes(
-    ctx: Context,
-    /,
-    *args: Value,
-    length: Value = _ONE,
-    byteorder: Value = _BIG,
-    signed: Value = _FALSE,
-    **others: Value,
-) -> Value:
-    if others or not 1 <= len(args) <= 3 or python_type(args[0]) not in (int, bool):
-        ctx.mistyped("to_bytes cannot be called so")
-    number, length, byteorder = [*args, *[length, byteorder][len(args) - 1 :]]
+def _to_bytes(ctx: Context, args: Sequence[Value], options: Mapping[str, Value]) -> Value:
+    try:
+        bound = inspect.signature(int.to_bytes).bind(*args, **options)
+    except TypeError as error:
+        ctx.mistyped(f"to_bytes(): {error}")
+    number, length, byteorder, signed = (_TO_BYTES | bound.arguments).values()
+    if python_type(number) not in (int, bool):
+        ctx.mistyped("only an int has to_bytes()")
     size, order = _constant(ctx, length, int), _constant(ctx, byteorder, str)
     if not 1 <= size <= 8 or order not in ("big", "little"):
         ctx.unsupported("to_bytes is compiled for 1 to 8 bytes", "")

@@ -90,6 +90,7 @@ class Job:
         tracer: type[FunctionTracer],
     ) -> None:
         self._source, self._count, self._tracer = source, count, tracer
+        self.approximates = tracer.approximates
         self._recording, self._reflector = Recording(), StrictReflector()
         self._captured = self._reflector.named(free_reads(definition), look_up)
         self._reflector.arguments = [*map(self._resident, self._reflector.arguments)]
@@ -155,7 +156,8 @@ def _length(iterable: Any, look_up: Callable[[str], object]) -> int | None:
     if iterable is None:
         return None
     try:
-        value = eval(iterable, {"__builtins__": _Names(look_up)})
+        with np.errstate(all="raise"):
+            value = eval(iterable, {"__builtins__": _Names(look_up)})
         return len(value) or None if type(value) in SEQUENCES else None
     except (ArithmeticError, LookupError, NameError, TypeError, ValueError):
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 import struct
 import types
@@ -10,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from abreast.backends.cpu.unboxing import unbox
 from abreast.capture.calls import is_plain_named_tuple
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reads, Reflector, Wrapper, refused
@@ -27,7 +27,7 @@ from abreast.capture.tables import Table, as_table
 from abreast.capture.values import PARTS, STABLE_MODULES
 from abreast.errors import UnsupportedError
 from abreast.offloading import packing
-from abreast.offloading.sources import SEQUENCES, Composed, length_of
+from abreast.offloading.sources import CHANGED, SEQUENCES, Composed, length_of
 from abreast.runtime import pools
 
 _SMALL = IntegerSpec(-(2**31) + 1, 2**31 - 1)
@@ -50,8 +50,8 @@ class StrictReflector(Reflector):
         if kind is int and _SMALL.low <= value <= _SMALL.high:
             self.arguments.append(value)
             return _SMALL
-        if kind in (np.ndarray, np.memmap) and (value.dtype.names or not value.ndim):
-            return _left_to_python("an array of records, or with no axes")
+        if kind in (np.ndarray, np.memmap) and not (value.ndim and value.dtype.type in _PLAIN):
+            return _left_to_python(f"a {value.ndim}-D array of {value.dtype.type.__name__}")
         if kind in _PLAIN or is_plain_named_tuple(kind) or issubclass(kind, Wrapper):
             return super().spec(value, reads)
         if kind is type and (not reads or value.__module__ in STABLE_MODULES):
@@ -84,7 +84,8 @@ class StrictReflector(Reflector):
     def table(self, value: Any) -> Table | None:
         if type(value) in (list, tuple) and len(value) > _SHORT and type(value[0]) in (int, float):
             data = pools.host_array(len(value), WEAK_DTYPES[type(value[0])])
-            if unbox(value, data):
+            # Imported here, so that a site is refused without loading the compiler.
+            if importlib.import_module("abreast.backends.cpu.unboxing").unbox(value, data):
                 return Table(data, True, (type(value),))
         return as_table(value, promote=False)
 
@@ -92,7 +93,7 @@ class StrictReflector(Reflector):
         """Of some of a source's items."""
         if type(source) is not Composed:
             whole = start == 0 and stop == len(source)
-            return self._whole(source if whole else source[start:stop])
+            return self._whole(source if whole else source[start:stop], stop - start)
         if layout := source.layout:
             return self._unpacked(layout, source.args[-1], start, stop)
         if source.function is zip:
@@ -103,7 +104,14 @@ class StrictReflector(Reflector):
         length = length_of(source) or 0
         return CallSpec(reversed, (self.part(source.args[0], length - stop, length - start),))
 
-    def _whole(self, sequence: Any) -> Spec:
+    def _whole(self, sequence: Any, length: int) -> Spec:
+        """Its length is checked afterwards too, since another thread may be changing it."""
+        spec = self._items(sequence) if len(sequence) == length else None
+        if spec is None or len(sequence) != length:
+            raise UnsupportedError(CHANGED)
+        return spec
+
+    def _items(self, sequence: Any) -> Spec:
         if type(sequence) not in (list, tuple):
             return self.spec(sequence)
         return self.sequence(sequence) or _left_to_python("items of different types, or huge ints")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import os
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from abreast.offloading.site import Site
 from abreast.offloading.translation import Translation
 
 _WIDTH = 72
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 class Verdict(NamedTuple):
@@ -31,15 +33,15 @@ class Verdict(NamedTuple):
 
     def __str__(self) -> str:
         lines = [
-            f"{place}: {run['calls']:,} {'call' if run['calls'] == 1 else 'calls'}, "
-            f"{1000 * run['seconds']:,.2f} ms"
+            f"{place}: {run['calls']:,} {'call' if run['calls'] == 1 else 'calls'}"
+            f"{' timed' * (place == PYTHON)}, {1000 * run['seconds']:,.2f} ms"
             for place, run in self.runs.items()
         ]
         if self.reason:
             where = f" ({self.reason_at})" if self.reason_at else ""
             lines.append(f"stays in Python: {self.reason}{where}")
         elif not self.runs:
-            lines.append("has not run; it can be compiled if it is given numbers")
+            lines.append("has not run on its own; nothing in its text keeps it from compiling")
         return "\n    ".join([f"{self.file}:{self.line}: {self.text}", *lines])
 
 
@@ -85,6 +87,7 @@ def _verdict(
     only_python = runs.keys() <= {PYTHON}
     if ledger.reason:
         reason, span = ledger.reason.cause, ledger.reason.span
+        span = None if span and span.filename.startswith(_OWN_FOLDER) else span
         place = span and f"{span.filename}:{span.line}".replace(f"{file}:", "line ")
     elif only_python and (obstacle := found.obstacle or _in_helpers(found.items, helpers)):
         reason, place = (
@@ -92,7 +95,7 @@ def _verdict(
             f"line {getattr(obstacle.node, 'lineno', found.node.lineno)}",
         )
     elif runs and only_python:
-        reason = "it is too quick to repay compiling"
+        reason = "its calls are too short to repay compiling"
     text = ast.unparse(found.node)
     text = text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}..."
     return Verdict(file, found.node.lineno, text, runs, reason, place)
@@ -107,6 +110,8 @@ def _in_helpers(node: ast.AST, helpers: Mapping[str, ast.FunctionDef]) -> Obstac
         if isinstance(part, ast.expr) and is_name and (helper := helpers.get(last_name(part))):
             body = ast.Module(helper.body, [])
             others = {name: other for name, other in helpers.items() if other is not helper}
+            if any(last_name(x.func) == helper.name for x in ast.walk(body) if type(x) is ast.Call):
+                return Obstacle(f"{helper.name}() is recursive", helper)
             if obstacle := obstacle_in(body) or _in_helpers(body, others):
                 reason = obstacle.reason.replace(
                     "it ", f"{helper.name}() ", obstacle.reason.startswith("it ")

@@ -134,10 +134,8 @@ def _composed(site: Traits, iterable: ast.expr) -> ast.expr:
     """An iterator does not tell what it was made of, nor whether anybody else holds it."""
     if not (isinstance(iterable, ast.Call) and last_name(iterable.func) in _COMPOSED):
         return iterable
-    args = [_composed(site, arg) for arg in iterable.args]
-    is_usual = args and not isinstance(args[0], ast.Starred) and args[1:] == iterable.args[1:]
-    method = "compose" if is_usual else "compose_any"
-    return _call(site, method, [iterable.func, *args], iterable, iterable.keywords)
+    args = [iterable.func, *(_composed(site, arg) for arg in iterable.args)]
+    return _call(site, "compose", args, iterable, iterable.keywords)
 
 
 def _is_open_ended(items: ast.ListComp | ast.GeneratorExp | ast.Call) -> bool:

@@ -19,7 +19,6 @@ from abreast.offloading.sources import (
     SEQUENCES,
     Composed,
     compose,
-    compose_any,
     hide_frame,
     length_of,
 )
@@ -38,7 +37,7 @@ _NOVICE_CALLS = 64
 """So many calls of an open-ended site are all timed."""
 _HOPELESS_CALLS, _LONGEST_REST = 32, 4096
 _default_device = config.DEVICE.get
-_NO_NUMBERS = UnsupportedError("it does not run over a sequence of numbers")
+_NEVER = itertools.repeat(False).__next__
 
 
 class Site(Planted):
@@ -46,12 +45,11 @@ class Site(Planted):
         *("_finished", "_limit", "_misses", "_patience", "_waiting"),
         *("ledger", "rests", "traits", "translation"),
     )
-    compose, compose_any = staticmethod(compose), staticmethod(compose_any)
-    times_every_call = False
+    compose = staticmethod(compose)
 
     def __init__(self, traits: Traits, translation: Translation) -> None:
         self.traits, self.translation, self.ledger = traits, translation, Ledger()
-        self.rests: Callable[[], bool] = bool
+        self.rests: Callable[[], bool] = _NEVER
         self._limit = self._patience = self._misses = 0
         self._waiting: dict[int, Watch] = {}
         self._finished: dict[int, Watch] = {}
@@ -78,7 +76,9 @@ class Site(Planted):
         """Return what the comprehension is to run over, which has the items of `source`."""
         iterable = lead = source
         if type(source) is Composed:
-            iterable, lead = source[0], source[1]
+            iterable, lead = source.iterator, source.lead
+        if self._finished:  # One is left behind if a consumer's later argument raises.
+            self._finished.pop(id(sys._getframe(depth)), None)
         if self.is_short(lead):
             return iterable
         return self._consider(source, iterable, outside, id(sys._getframe(depth)))
@@ -116,34 +116,40 @@ class Site(Planted):
     def _consider(self, source: Any, iterable: Iterable[Any], outside: Outside, frame: int) -> Any:
         ledger, forced = self.ledger, (asked_for() or _default_device()) != AUTO
         if (count := length_of(source)) is None:
-            self._miss(forced)
+            self._miss(iterable, forced)
             return iterable
         is_novice = self.traits.is_open_ended and ledger.calls.total() < _NOVICE_CALLS
-        self._limit = 0 if is_novice or self.times_every_call else ledger.limit
-        self._patience, self._misses = _AUDIT, 0
+        self._limit, self._patience, self._misses = 0 if is_novice else ledger.limit, _AUDIT, 0
+        if not forced:
+            self._rest(ledger.surprises)
         plan = "compiled" if forced else ledger.plan(count, not self.traits.is_open_ended)
-        if plan == "python" and not self.times_every_call:
+        if plan == "python":
             return iterable
         watch = Watch(self, source, count, outside, forced)
         if self.traits.is_lazy:
             self._waiting[frame] = watch
         return watch.over(iterable, plan, lambda: self._finished.update({frame: watch}))
 
-    def _miss(self, forced: bool) -> None:
-        """A site that keeps being given something else rests, and then costs next to nothing."""
-        self.ledger.reason, self._limit = _NO_NUMBERS, 0
-        self._misses += 1
+    def _miss(self, iterable: object, forced: bool) -> None:
+        cause = f"its {type(iterable).__name__} is not a plain sequence of numbers, or made of any"
+        self.ledger.reason, self._limit = UnsupportedError(cause), 0
         if forced:
             counters.count("fallbacks")
-        elif self._misses > _HOPELESS_CALLS:
-            calls = itertools.repeat(True, min(_HOPELESS_CALLS * self._misses, _LONGEST_REST))
+        else:
+            self._misses += 1
+            self._rest(self._misses)
+
+    def _rest(self, vain_calls: int) -> None:
+        """A site that keeps being considered in vain rests, and then costs next to nothing."""
+        if vain_calls > _HOPELESS_CALLS:
+            calls = itertools.repeat(True, min(_HOPELESS_CALLS * vain_calls, _LONGEST_REST))
             self.rests = itertools.chain(calls, itertools.repeat(False)).__next__
 
 
 class _Copy:
     """A site in code that was pickled by value, as cloudpickle does. It leaves all to Python."""
 
-    compose = compose_any = map = partial(call).__call__
+    compose = map = partial(call).__call__
     bind = staticmethod(partial(partial, call))
     begin = end = staticmethod(lambda given, *_: given)
     rests = staticmethod(lambda: True)

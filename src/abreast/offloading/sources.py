@@ -11,6 +11,7 @@ import numpy as np
 from abreast.capture.tables import BUFFERS
 
 SEQUENCES = frozenset({range, list, tuple, np.ndarray, np.memmap, *BUFFERS})
+CHANGED = "its sequence changes length while it runs"
 _ITEMS = (int, float, complex, np.number, np.bool_, tuple, list, np.ndarray)
 _UNPACKING = type(struct.iter_unpack("b", b""))
 
@@ -22,6 +23,8 @@ class Composed(tuple[Any, ...]):
     """
 
     __slots__ = ()
+    iterator: Any = property(operator.itemgetter(0))
+    lead: Any = property(operator.itemgetter(1))
     function: Any = property(operator.itemgetter(2))
     args: Any = property(operator.itemgetter(3))
     options: Any = property(operator.itemgetter(4))
@@ -29,7 +32,7 @@ class Composed(tuple[Any, ...]):
     @property
     def layout(self) -> struct.Struct | None:
         """Of the records, if it unpacks a buffer."""
-        if type(self[0]) is not _UNPACKING or type(self.function) is not type(len):
+        if type(self.iterator) is not _UNPACKING or type(self.function) is not type(len):
             return None
         owner = getattr(self.function, "__self__", None)
         return owner if isinstance(owner, struct.Struct) else struct.Struct(self.args[0])
@@ -39,30 +42,16 @@ class Composed(tuple[Any, ...]):
         return self.args[1] if self.args[1:] else self.options.get("start", 0)
 
 
-def compose(function: Any, first: Any, /, *others: Any, **options: Any) -> Composed:
-    """For a call of which only the first operand can be `Composed` itself."""
-    plain = lead = first
-    if type(first) is Composed:
-        plain, lead = first[0], first[1]
-    elif type(first) is str and others:
-        lead = others[0]
+def compose(function: Any, /, *args: Any, **options: Any) -> Composed:
+    plain, lead = args, args[-1] if args and function is not enumerate else args and args[0]
+    for arg in args:
+        if type(arg) is Composed:
+            plain, lead = tuple([x.iterator if type(x) is Composed else x for x in args]), arg.lead
     try:
-        iterator = function(plain, *others, **options) if options else function(plain, *others)
+        return Composed((function(*plain, **options), lead, function, args, options))
     except BaseException as error:
         hide_frame(error)
         raise
-    return Composed((iterator, lead, function, (first, *others), options))
-
-
-def compose_any(function: Any, /, *args: Any, **options: Any) -> Composed:
-    plain = [arg[0] if type(arg) is Composed else arg for arg in args]
-    try:
-        iterator = function(*plain, **options)
-    except BaseException as error:
-        hide_frame(error)
-        raise
-    lead = args[0][1] if args and type(args[0]) is Composed else args and args[0]
-    return Composed((iterator, lead, function, args, options))
 
 
 def hide_frame(error: BaseException) -> None:

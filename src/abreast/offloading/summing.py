@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from typing import Any
 
@@ -20,19 +21,26 @@ from abreast.errors import UnsupportedError
 from abreast.offloading.pieces import Piece
 from abreast.runtime import registry
 
+_LARGE = "its sum has floats after large ints"
+"""CPython stops compensating once a total of ints has overflowed a C long."""
+
 
 class RunningSum:
     def __init__(self, start: Any, reorders: bool) -> None:
         self._total, self._error, self._reorders = start, 0.0, reorders
+        self._was_whole = type(start) is int and abs(start) >= 2**31
 
     def add(self, piece: Piece) -> None:
         number = piece.number
         if not piece.count:
             return
+        is_whole = number and number.weak and number.dtype.kind in "biu"
+        if not is_whole and self._was_whole:
+            raise UnsupportedError(_LARGE)
         if number is None or number.dtype.names:
             self._add_items(piece.items())
-        elif number.weak and number.dtype.kind in "biu" and type(self._total) is int:
-            self._total += _exact_total(piece)
+        elif is_whole and type(self._total) is int:
+            self._total, self._was_whole = self._total + _exact_total(piece), True
         elif self._reorders and number.dtype.kind == "f":
             total = np.asarray(reduce(operator.add, piece.column, 0))[()]
             self._total += total.item() if number.weak else total
@@ -42,10 +50,14 @@ class RunningSum:
     def total(self) -> Any:
         total = exact_functions.finish_sum(self._total, self._error)
         if total != total:
-            raise UnsupportedError("only Python can deal with this NaN")
+            raise UnsupportedError("its sum is NaN")
         return total
 
     def _add_items(self, items: list[Any]) -> None:
+        if type(self._total) is int:
+            whole = itertools.takewhile(lambda item: type(item) in (bool, int), items)
+            if abs(self._total) + sum(map(abs, whole)) >= 2**31:
+                raise UnsupportedError(_LARGE)
         self._total, self._error = exact_functions.continue_sum(items, self._total, self._error)
 
     def _add_in_order(self, column: Any, number: NumberSpec) -> None:

@@ -7,16 +7,18 @@ import importlib
 import itertools
 import operator
 import signal
-import time
+import sys
+import threading
 import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from abreast import config
-from abreast.errors import AbreastError, InternalError
+from abreast.errors import AbreastError, InternalError, UnsupportedError
 from abreast.offloading.ledger import Pace, Plan
 from abreast.offloading.sources import hide_frame
 from abreast.runtime import counters
@@ -40,6 +42,9 @@ class Consumer(NamedTuple):
 
 def _engine() -> Any:
     """Most programs never get this far, and should not pay for the import."""
+    exiting = not threading.main_thread().is_alive() and threading.active_count() == 1
+    if exiting and "llvmlite" not in sys.modules:
+        raise UnsupportedError("the compiler cannot be loaded while Python exits")
     return importlib.import_module("abreast.offloading.engine")
 
 
@@ -73,7 +78,7 @@ class Watch:
         """Return the consumer's call, for a list comprehension that has been computed."""
         function, args, options = consumer
         try:
-            result = _engine().consumed(self.result, consumer, self.site.translation.fastmath)
+            result = _engine().consumed(self.result, consumer)
         except AbreastError:
             args = (*args[:position], self.result.items(), *args[position:])
             return functools.partial(operator.call, function, *args, **options)
@@ -86,36 +91,34 @@ class Watch:
         ledger, count, pace = self.site.ledger, self.count, Pace()
         may_stop = bool(self.consumer and self.consumer.is_among(any, all))
         switches = self.forced or (plan == "compiled" and not may_stop)
-        rate, started = ledger.per_item or 0, time.perf_counter()
+        rate, started = ledger.per_item or 0, perf_counter()
         try:
             while pace.done < count and not switches:
                 yield itertools.islice(items, pace.advance(count))
-                rate = pace.rate(elapsed := time.perf_counter() - started)
+                rate = pace.rate(elapsed := perf_counter() - started)
                 remaining = rate * (count - pace.done)
                 switches = ledger.pays(elapsed, min(remaining, elapsed) if may_stop else remaining)
-            attempted = time.perf_counter()
+            attempted = perf_counter()
             if switches and self._attempt(rate * count):
                 then()
                 return
-            started += time.perf_counter() - attempted
+            started += perf_counter() - attempted
             pace.done = count
             yield items
         finally:
             if not self.is_done:
-                ledger.note_python(pace.done, time.perf_counter() - started)
+                ledger.note_python(pace.done, perf_counter() - started, pace.done < count)
 
     def _attempt(self, expected: float) -> bool:
-        ledger, started, compiles = self.site.ledger, time.perf_counter(), counters.stats().compiles
+        ledger, started, compiles = self.site.ledger, perf_counter(), counters.stats().compiles
         try:
             self.result, device = _engine().compute(self, expected)
         except Exception as error:
             reason = _as_reason(error)
-            ledger.note_failure(
-                reason, 0 if self.forced else time.perf_counter() - started, expected
-            )
+            ledger.note_failure(reason, 0 if self.forced else perf_counter() - started, expected)
             counters.count("fallbacks")
             return False
-        seconds = time.perf_counter() - started
+        seconds = perf_counter() - started
         if ledger.price or self.forced or counters.stats().compiles > compiles:
             ledger.note_compiled(device, seconds)
         else:
@@ -140,5 +143,7 @@ def _as_reason(error: Exception) -> AbreastError:
 
 def _is_from_a_signal(error: Exception) -> bool:
     handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    codes = [getattr(handler, "__code__", None) for handler in handlers]
+    functions = [getattr(handler, "func", handler) for handler in handlers]
+    functions += [type(function).__call__ for function in functions if callable(function)]
+    codes = [getattr(function, "__code__", None) for function in functions]
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

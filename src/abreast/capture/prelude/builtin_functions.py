@@ -55,16 +55,16 @@ def all(items: Generic, /) -> Generic:
 def min(*args: Generic, key: Generic = None, default: Generic = _MISSING) -> Generic:
     if len(args) == 2 and key is None and default is _MISSING:
         return args[1] if args[1] < args[0] else args[0]
-    return _best(args, lambda a, b: a < b, key, default)
+    return best_of(args, lambda a, b: a < b, key, default)
 
 
 def max(*args: Generic, key: Generic = None, default: Generic = _MISSING) -> Generic:
     if len(args) == 2 and key is None and default is _MISSING:
         return args[1] if args[1] > args[0] else args[0]
-    return _best(args, lambda a, b: a > b, key, default)
+    return best_of(args, lambda a, b: a > b, key, default)
 
 
-def _best(args: Generic, beats: Generic, key: Generic, default: Generic) -> Generic:
+def best_of(args: Generic, beats: Generic, key: Generic, default: Generic) -> Generic:
     """The first item that no later one beats, which is Python's rule for NaN too."""
     if len(args) != 1 and default is not _MISSING:
         raise TypeError("min() and max() take a default only with a single iterable")

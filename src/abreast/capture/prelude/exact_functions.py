@@ -95,3 +95,6 @@ def _refuse_nan(value: Generic) -> None:
             _refuse_nan(item)
     elif value != value:
         raise NaN
+
+
+TRANSPARENT = (sum, continue_sum, _add, finish_sum, dist, contains, tuples, _refuse_nan)

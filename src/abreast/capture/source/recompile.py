@@ -16,13 +16,13 @@ from typing import Any
 from abreast.capture.source.definition import Def, FunctionNode, plain_def
 
 _FILENAME = "<abreast>"
-_SILENCE = ("ignore", None, Warning, re.compile(_FILENAME), 0)
+_STRICT_FILENAME = "<abreast, strictly>"
 _PLACE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
 
 
 def parse(text: str) -> ast.Module:
     """Parse `text` without repeating the warnings that the user had when it was first compiled."""
-    _silence_warnings()
+    _treat_warnings()
     return ast.parse(text, _FILENAME)
 
 
@@ -30,7 +30,7 @@ def compile_quietly(
     tree: ast.Module, filename: str, compiler: Callable[..., CodeType] | None = None
 ) -> CodeType:
     """Compile a tree without repeating its warnings."""
-    _silence_warnings()
+    _treat_warnings()
     compiler = compiler or functools.partial(compile, mode="exec", dont_inherit=True)
     return refiled(compiler(tree, _FILENAME), filename)
 
@@ -53,7 +53,7 @@ def recompile(node: FunctionNode, like: CodeType, imports: Collection[str] = ())
     if rewritten_by_pytest(like):
         module = _rewrite_asserts(module)
     flags = like.co_flags & __future__.annotations.compiler_flag
-    _silence_warnings()
+    _treat_warnings()
     try:
         compiled = compile(module, _FILENAME, "exec", flags, dont_inherit=True)
     except (SyntaxError, TypeError, ValueError):  # The last two mean a malformed tree.
@@ -127,11 +127,21 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
     return (constant for constant in code.co_consts if isinstance(constant, CodeType))
 
 
-def _silence_warnings() -> None:
+def warns(source: bytes) -> bool:
+    """Whether compiling a module, which is valid, gives a warning."""
+    _treat_warnings("error", _STRICT_FILENAME)
+    try:
+        compile(source, _STRICT_FILENAME, "exec", dont_inherit=True)
+    except (SyntaxError, Warning):
+        return True
+    return False
+
+
+def _treat_warnings(action: str = "ignore", filename: str = _FILENAME) -> None:
     """Filter by our own file name: `catch_warnings` would hide other threads' warnings too.
 
     The list is changed by hand, since `filterwarnings` makes warnings that were shown show again.
     """
     filters: Any = warnings.filters
-    if filters[:1] != [_SILENCE]:
-        filters[:] = [_SILENCE, *(each for each in filters if each != _SILENCE)]
+    if (ours := (action, None, Warning, re.compile(filename), 0)) not in filters[:2]:
+        filters[:] = [ours, *(each for each in filters if each != ours)]

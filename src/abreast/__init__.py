@@ -27,15 +27,15 @@ from abreast.errors import (
 if TYPE_CHECKING:
     from abreast import control, random, simt
     from abreast.arrays.array import Array, evaluate
-    from abreast.arrays.comprehensions import fromiter
     from abreast.arrays.creation import asarray
     from abreast.arrays.execution import synchronize
-    from abreast.arrays.filtering import filter
-    from abreast.arrays.histograms import bincount, histogram
-    from abreast.arrays.reducing import reduce
-    from abreast.arrays.scanning import scan
-    from abreast.arrays.skeletons import map, map_rows, tabulate
-    from abreast.arrays.sorting import argsort, sort
+    from abreast.arrays.skeletons.comprehensions import fromiter
+    from abreast.arrays.skeletons.filtering import filter
+    from abreast.arrays.skeletons.histograms import bincount, histogram
+    from abreast.arrays.skeletons.mapping import map, map_rows, tabulate
+    from abreast.arrays.skeletons.reducing import reduce
+    from abreast.arrays.skeletons.scanning import scan
+    from abreast.arrays.skeletons.sorting import argsort, sort
     from abreast.kernels.external import In, InOut, Out, external
     from abreast.kernels.kernel import kernel
     from abreast.offloading.decorator import offload
@@ -99,31 +99,31 @@ _HOMES = {
     "In": "kernels.external",
     "InOut": "kernels.external",
     "Out": "kernels.external",
-    "argsort": "arrays.sorting",
+    "argsort": "arrays.skeletons.sorting",
     "asarray": "arrays.creation",
-    "bincount": "arrays.histograms",
+    "bincount": "arrays.skeletons.histograms",
     "configure": "runtime.settings",
     "devices": "runtime.registry",
     "evaluate": "arrays.array",
     "explain": "offloading.reports",
     "external": "kernels.external",
-    "filter": "arrays.filtering",
-    "fromiter": "arrays.comprehensions",
-    "histogram": "arrays.histograms",
+    "filter": "arrays.skeletons.filtering",
+    "fromiter": "arrays.skeletons.comprehensions",
+    "histogram": "arrays.skeletons.histograms",
     "kernel": "kernels.kernel",
     "load_ipython_extension": "offloading.notebook",
-    "map": "arrays.skeletons",
-    "map_rows": "arrays.skeletons",
+    "map": "arrays.skeletons.mapping",
+    "map_rows": "arrays.skeletons.mapping",
     "native": "switching.natives",
     "offload": "offloading.decorator",
     "on": "runtime.registry",
-    "reduce": "arrays.reducing",
-    "sort": "arrays.sorting",
-    "scan": "arrays.scanning",
+    "reduce": "arrays.skeletons.reducing",
+    "sort": "arrays.skeletons.sorting",
+    "scan": "arrays.skeletons.scanning",
     "stats": "runtime.counters",
     "switchable": "switching.switchables",
     "synchronize": "arrays.execution",
-    "tabulate": "arrays.skeletons",
+    "tabulate": "arrays.skeletons.mapping",
     "unload_ipython_extension": "offloading.notebook",
 }
 """Each is loaded on first use, so that a program pays only for the parts that it uses."""

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from abreast.arrays.reducing import reduce
+from abreast.arrays.skeletons.reducing import reduce
 from abreast.backends.device import HostArray
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.values import PARTS, DType

@@ -14,9 +14,9 @@ import numpy as np
 
 from abreast.arrays import execution
 from abreast.arrays.array import Array, arranged
-from abreast.arrays.comprehensions import Clauses
 from abreast.arrays.graph import Call, Elementwise, Output
 from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.skeletons.comprehensions import Clauses
 from abreast.arrays.structures import spec_of
 from abreast.backends.device import HostArray
 from abreast.capture import scopes

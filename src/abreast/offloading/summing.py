@@ -11,7 +11,7 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.graph import Elementwise, Output
 from abreast.arrays.recording import Recording
-from abreast.arrays.reducing import reduce
+from abreast.arrays.skeletons.reducing import reduce
 from abreast.capture.exact import ExactTracer
 from abreast.capture.prelude import exact_functions
 from abreast.capture.reflection import Reflector

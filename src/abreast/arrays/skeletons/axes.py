@@ -7,10 +7,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from abreast.arrays import jobs, shares
+from abreast.arrays import jobs
 from abreast.arrays.fusion import Plan
 from abreast.arrays.graph import Real, Shape
 from abreast.arrays.kernels import Elements, Function, columns, compile_pattern
+from abreast.arrays.skeletons import shares
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import operator
 
-from abreast.arrays import jobs, shares
+from abreast.arrays import jobs
 from abreast.arrays.fusion import Plan
 from abreast.arrays.kernels import Column, Elements, Function, columns, compile_pattern
+from abreast.arrays.skeletons import shares
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
 from abreast.capture.tracing import Traced, trace_call

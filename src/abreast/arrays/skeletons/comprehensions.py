@@ -16,9 +16,9 @@ from typing import Any
 from abreast.arrays import execution, intake
 from abreast.arrays.array import Array, ArrayIterator, arranged
 from abreast.arrays.graph import Collective, Elementwise, Output, Shape
-from abreast.arrays.prefixes import addition, grand_total, scan_job
 from abreast.arrays.recording import Columns, Recording
-from abreast.arrays.selection import selected
+from abreast.arrays.skeletons.prefixes import addition, grand_total, scan_job
+from abreast.arrays.skeletons.selection import selected
 from abreast.arrays.structures import spec_of
 from abreast.capture.generators import Comprehension, Converted, Goal, OpenGenerator
 from abreast.capture.reflection import Reflector

@@ -5,10 +5,10 @@ from __future__ import annotations
 import types
 from collections.abc import Iterator, Sequence
 
-from abreast.arrays import comprehensions
 from abreast.arrays.array import Array
 from abreast.arrays.graph import Node, Output
 from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.skeletons import comprehensions
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
 from abreast.capture.values import INT64, DType
 

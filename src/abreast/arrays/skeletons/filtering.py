@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from abreast.arrays import operands
 from abreast.arrays.array import arranged
 from abreast.arrays.graph import Elementwise, Output
 from abreast.arrays.recording import Recording
-from abreast.arrays.selection import selected
+from abreast.arrays.skeletons import operands
+from abreast.arrays.skeletons.selection import selected
 from abreast.capture.reflection import Reflector
 from abreast.capture.tracing import trace_call
 from abreast.capture.values import BOOL_, describe

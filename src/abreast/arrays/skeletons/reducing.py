@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake, jobs, operands, shares
+from abreast.arrays import intake, jobs
 from abreast.arrays.array import arranged
-from abreast.arrays.axes import checked_axis, reduce_axis
-from abreast.arrays.combiners import combiner
 from abreast.arrays.fusion import Plan
 from abreast.arrays.graph import Collective, Real, Scalar, Shape, holding
 from abreast.arrays.recording import Recording
+from abreast.arrays.skeletons import operands, shares
+from abreast.arrays.skeletons.axes import checked_axis, reduce_axis
+from abreast.arrays.skeletons.combiners import combiner
 from abreast.arrays.structures import leaves
 from abreast.backends.device import Device
 from abreast.capture.numbers import WEAK_DTYPES

@@ -7,12 +7,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from abreast.arrays import operands
 from abreast.arrays.array import Array, arranged
-from abreast.arrays.combiners import combiner
 from abreast.arrays.graph import Collective, Output
-from abreast.arrays.prefixes import scan_job
 from abreast.arrays.recording import Recording
+from abreast.arrays.skeletons import operands
+from abreast.arrays.skeletons.combiners import combiner
+from abreast.arrays.skeletons.prefixes import scan_job
 from abreast.arrays.structures import leaves
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import NumberSpec

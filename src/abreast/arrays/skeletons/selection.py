@@ -6,12 +6,13 @@ import functools
 
 import numpy as np
 
-from abreast.arrays import execution, jobs, shares
+from abreast.arrays import execution, jobs
 from abreast.arrays.fusion import Plan
 from abreast.arrays.graph import Collective, Node, Output, Ready
 from abreast.arrays.kernels import Column, Elements, columns, compile_pattern
-from abreast.arrays.prefixes import addition, grand_total, scan_job
 from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.skeletons import shares
+from abreast.arrays.skeletons.prefixes import addition, grand_total, scan_job
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, Spec
 from abreast.capture.values import BOOL_, INT64, DType

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from abreast import config
-from abreast.arrays import intake, jobs, operands
+from abreast.arrays import intake, jobs
 from abreast.arrays.array import Array, owning
 from abreast.arrays.fusion import Given, Plan
 from abreast.arrays.graph import Collective, Output
 from abreast.arrays.kernels import Column, Elements, compile_pattern
 from abreast.arrays.recording import Recording
-from abreast.arrays.reducing import reduce
+from abreast.arrays.skeletons import operands
+from abreast.arrays.skeletons.reducing import reduce
 from abreast.backends.device import Device, HostArray
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
 from abreast.capture.values import DType

@@ -10,13 +10,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from abreast.arrays import jobs, operands, shares, sort_parts
+from abreast.arrays import jobs
 from abreast.arrays.array import Array, arranged
-from abreast.arrays.axes import checked_axis
 from abreast.arrays.fusion import Read
 from abreast.arrays.graph import Collective, Output, Shape
 from abreast.arrays.recording import Columns, Recording
-from abreast.arrays.sort_passes import Digits, Items, Sorting, one_pass
+from abreast.arrays.skeletons import operands, shares, sort_parts
+from abreast.arrays.skeletons.axes import checked_axis
+from abreast.arrays.skeletons.sort_passes import Digits, Items, Sorting, one_pass
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec, KnownSpec, PartialSpec, TupleSpec
 from abreast.capture.tracing import Traced, trace_call

@@ -1,0 +1,1 @@
+"""The skeletons, which take a user's function, and the launches that carry each of them out."""

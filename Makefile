@@ -14,7 +14,7 @@ endef
 CUDA := $(shell "$(PYTHON)" -c '$(FIND_CUDA)' 2>/dev/null)
 
 # The tests compile their kernels with NVRTC, which needs no driver, but has wheels only for Linux.
-NVRTC := $(or $(CUDA),$(if $(filter Linux,$(shell uname -s)),cuda))
+NVRTC := $(or $(CUDA),$(if $(filter Linux,$(shell uname -s)),nvrtc))
 
 # PoCL gives the tests an OpenCL device, the CPU. It has a wheel only for Linux on x86-64.
 OPENCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),pocl)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.backends.matrices import Product
 from abreast.ir.nodes import Kernel
 from abreast.ir.ops import Op
 from abreast.ir.printer import show
 
 HostArray = np.ndarray[Any, Any]
+Blas = Callable[[Product], None]
+"""Queues a product of allocations, whose layout `suits_blas`."""
 
 
 class Failure(NamedTuple):
@@ -146,6 +149,10 @@ class Device(ABC):
     def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:
         """Compile a source in this kind of device's language, or load its `binary`."""
         raise NotImplementedError
+
+    def blas(self, dtype: np.dtype[Any]) -> Blas | None:
+        """A vendor's matrix product in the device's own memory, if there is one for this dtype."""
+        return None
 
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all launches."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from abreast import config
-from abreast.backends.device import Device
+from abreast.backends.device import Blas, Device
+from abreast.backends.matrices import Product
 from abreast.ir.nodes import Fault, Kernel
 from abreast.runtime import counters
 from abreast.runtime.buffers import Buffer
@@ -41,6 +42,14 @@ class Launcher:
         counters.count_launch(device.name)
         if failure := self._program.launch(blocks, given, config.THREADS.get()):
             raise Faulted(self._faults[failure.fault], failure.details)
+
+
+def launch_product(blas: Blas, product: Product, device: Device) -> None:
+    held = [stack.data.lease(device) for stack in product.stacks]
+    left, right, out = (x._replace(data=y.block) for x, y in zip(product.stacks, held, strict=True))
+    _used.add(device)
+    counters.count_launch(device.name)
+    blas(product._replace(left=left, right=right, out=out))
 
 
 def wait_for_devices() -> None:

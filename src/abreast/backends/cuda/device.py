@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import threading
 import weakref
 from collections.abc import Sequence
@@ -12,10 +13,11 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from abreast.backends.c_printer import ENTRY, REPORT_WORDS
-from abreast.backends.cuda import compiler
+from abreast.backends.cuda import compiler, cublas
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
 from abreast.backends.device import (
+    Blas,
     Device,
     ExternalProgram,
     Failure,
@@ -130,6 +132,16 @@ class CudaDevice(Device):
 
     def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:
         return CudaExternal(source, binary, self._context, self._architecture)
+
+    def blas(self, dtype: np.dtype[Any]) -> Blas | None:
+        if dtype in cublas.LETTERS and self._cublas:
+            return functools.partial(self._cublas.multiply, dtype)
+        return None
+
+    @functools.cached_property
+    def _cublas(self) -> cublas.Cublas | None:
+        functions = cublas.library()
+        return cublas.Cublas(functions, self._context) if functions else None
 
     def synchronize(self) -> None:
         if not self._context.inherited:

@@ -1,0 +1,1 @@
+"""Matrix products of buffers: by a BLAS, or by our own kernels and their tuning."""

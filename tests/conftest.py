@@ -30,7 +30,7 @@ DEVICES = ["reference", *(device.name for device in ab.devices())]
 WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
 SLOW_TO_COMPILE = [device.name for device in ab.devices() if device.uses_host_cores]
 """PoCL takes 0.4 s for the smallest kernel."""
-SAMPLED = {"tests/prelude/": 8, "tests/library/test_math.py": 8}
+SAMPLED = {"tests/prelude/": 8, "tests/library/test_math.py": 8, "tests/arrays/": 5}
 """Of the tests in these places, such a device runs one in so many."""
 
 

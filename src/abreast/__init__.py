@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from abreast.arrays.array import Array, evaluate
     from abreast.arrays.creation import asarray
     from abreast.arrays.execution import synchronize
+    from abreast.arrays.fusing.decorator import fuse
     from abreast.arrays.skeletons.comprehensions import fromiter
     from abreast.arrays.skeletons.filtering import filter
     from abreast.arrays.skeletons.histograms import bincount, histogram
@@ -36,10 +37,10 @@ if TYPE_CHECKING:
     from abreast.arrays.skeletons.reducing import reduce
     from abreast.arrays.skeletons.scanning import scan
     from abreast.arrays.skeletons.sorting import argsort, sort
+    from abreast.explaining import explain
     from abreast.kernels.external import In, InOut, Out, external
     from abreast.kernels.kernel import kernel
     from abreast.offloading.decorator import offload
-    from abreast.offloading.reports import explain
     from abreast.runtime.counters import stats
     from abreast.runtime.registry import devices, on
     from abreast.runtime.settings import configure
@@ -76,6 +77,7 @@ __all__ = [
     "external",
     "filter",
     "fromiter",
+    "fuse",
     "histogram",
     "kernel",
     "map",
@@ -105,10 +107,11 @@ _HOMES = {
     "configure": "runtime.settings",
     "devices": "runtime.registry",
     "evaluate": "arrays.array",
-    "explain": "offloading.reports",
+    "explain": "explaining",
     "external": "kernels.external",
     "filter": "arrays.skeletons.filtering",
     "fromiter": "arrays.skeletons.comprehensions",
+    "fuse": "arrays.fusing.decorator",
     "histogram": "arrays.skeletons.histograms",
     "kernel": "kernels.kernel",
     "load_ipython_extension": "offloading.notebook",

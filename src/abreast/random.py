@@ -16,7 +16,8 @@ import numpy as np
 
 from abreast.arrays import intake
 from abreast.arrays.array import Array, finished
-from abreast.arrays.graph import Elementwise, Shape
+from abreast.arrays.graph import Elementwise
+from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording
 from abreast.backends.device import HostArray
 from abreast.capture.reflection import Reflector
@@ -32,9 +33,6 @@ __all__ = ["Generator", "default_rng", "philox"]
 Seed = int | Sequence[int] | HostArray | np.random.SeedSequence | None
 Size = int | Sequence[int] | None
 Distribution = Callable[..., Any]
-
-_WEIGHT = 3
-"""Far less than the size of a draw's code, by which a kernel would have no room for a third."""
 
 _lock = fork_safe_lock()
 
@@ -113,7 +111,7 @@ class Generator:
             low, high = map(_whole_numbers, (0, low) if high is None else (low, high))
             shape = _shape(size, low, high)
             bounds = _bounds(low, high, kind, endpoint) if all(shape) else (np.uint64(0),) * 2
-            words = self._draw(recording, distributions.bits, shape, bounds)
+            words = self._draw(recording, distributions.bits, shape)
             return _mapped(recording, partial(distributions.integer, kind), *bounds, *words)
 
     def _standard(
@@ -136,29 +134,18 @@ class Generator:
     def _scaled(
         self, recording: Recording, distribution: Distribution, shape: Shape, *parameters: Any
     ) -> Array:
-        standard = self._draw(recording, partial(distribution, np.float64), shape, parameters)
+        standard = self._draw(recording, partial(distribution, np.float64), shape)
         return _mapped(recording, distributions.scaled, *parameters, standard)
 
-    def _draw(
-        self,
-        recording: Recording,
-        distribution: Distribution,
-        shape: Shape,
-        parameters: Sequence[Any] = (),
-    ) -> Any:
-        """A kernel that broadcasts parameters runs over indices. Any other needs only positions."""
+    def _draw(self, recording: Recording, distribution: Distribution, shape: Shape) -> Any:
         with _lock:
             call, self._call = self._call, (self._call + 1) % 2**64
         stream = tuple(map(np.uint32, (*self._key, call & WORD, call >> 32)))
-        if any(parameter.shape not in ((), shape) for parameter in parameters):
-            function, space = partial(distributions.draw_at, distribution, stream, shape), shape
-        else:
-            function, space = partial(distributions.draw, distribution, stream), (math.prod(shape),)
         reflector = Reflector()
-        traced = trace_call(reflector.spec(function), (IndexSpec(),) * len(space))
-        node = recording.node(shape, Elementwise(recording.call(traced, reflector), (), space))
-        node.weight = _WEIGHT
-        return finished(recording, node)
+        function = reflector.spec(partial(distributions.draw, distribution, stream))
+        draws = recording.call(trace_call(function, (IndexSpec(),)), reflector)
+        recipe = Elementwise(draws, (), (math.prod(shape),))
+        return finished(recording, recording.node(shape, recipe))
 
 
 def _mapped(recording: Recording, function: Distribution, *operands: Any) -> Array:

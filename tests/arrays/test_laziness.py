@@ -62,8 +62,10 @@ def test_without_a_copy_a_change_is_seen_on_every_device(device):
     assert (borrowed + 1).tolist() == [1, 1, 1]
     data[:] = 5
     assert (borrowed + 1).tolist() == [6, 6, 6]
+    ab.asarray(data[::-2], copy=False)[0] = 7
+    assert data.tolist() == [5, 5, 7]
     with pytest.raises(ValueError, match="without a copy"):
-        ab.asarray(data[::2], copy=False)
+        ab.asarray(data.astype(">f8"), copy=False)
 
 
 def test_immutable_memory_is_not_copied(tmp_path):
@@ -174,5 +176,5 @@ def test_in_place_operators_write_to_their_left_operand(device):
     x **= 2
     assert (same_data.tolist(), same_x.tolist()) == ([2, 3, 4], [1, 4, 9])
     assert before.tolist() == [1, 2, 3] and isinstance(data * x, ab.Array)
-    with pytest.raises(TypeError, match="cannot hold a result of complex128"):
+    with pytest.raises(TypeError, match="Cannot cast ufunc"):
         x += 1j

@@ -234,7 +234,7 @@ XS = np.zeros(8)
         (lambda: increment[1, 8](3.0), TypeError, "no attribute `size`"),
         (lambda: increment[1, 8](np.zeros(8, "U1")), TypeError, "cannot hold"),
         (lambda: increment[1, 8](np.frombuffer(bytes(64))), ValueError, "`xs`, which is read-only"),
-        (lambda: increment[1, 8](ab.asarray(XS)[2:]), ValueError, "slice it in the kernel"),
+        (lambda: apply[1, 8]((x := ab.asarray(XS))[1:], x[:-1], abs), ValueError, "overlaps"),
         (lambda: apply[1, 8](XS[1:], XS[:-1], abs), ValueError, "overlaps"),
         (lambda: apply[1, 8](XS, np.zeros(7), abs), IndexError, "index 7 is out of bounds"),
         (lambda: hoards[1, 8](XS), ab.CompileError, r"(?s)320,000 bytes of shared.*big = "),

@@ -1,5 +1,5 @@
-"""Lazy arrays, and the skeletons that make them.
+"""Lazy arrays, and the skeletons and NumPy functions that make them.
 
-A skeleton types its function and records a node of a graph. Reading an array fuses the nodes that
-it waits on into one kernel, and runs that.
+An operation is typed at once, and recorded as a node of a graph. Reading an array gathers the nodes
+that it waits on, rolls the Python loops among them back up, and runs them as one kernel.
 """

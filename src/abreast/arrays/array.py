@@ -1,23 +1,28 @@
-"""`Array`, and the ways to read one."""
+"""`Array`, and the ways to read one. What it computes is looked up in `dispatch`."""
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from abreast.arrays import execution
-from abreast.arrays.graph import Elementwise, Handle, Node, Output, Ready, holding, share
+from abreast.arrays import execution, reading
+from abreast.arrays.dispatch import ON_NUMPY, Function, implementation
+from abreast.arrays.graph import Elementwise, Handle, Node, Output, holding
+from abreast.arrays.layouts import contiguous
 from abreast.arrays.recording import Recording
 from abreast.arrays.structures import spec_of
+from abreast.arrays.ufuncs import apply_plainly
 from abreast.backends.device import HostArray
-from abreast.capture.operators import OPERATORS
 from abreast.capture.specs import Spec, TupleSpec
-from abreast.errors import ConfigError, DTypeError, ShapeError, public
+from abreast.errors import ConfigError, public
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
 
 def _references_to_a_temporary() -> int:
@@ -37,92 +42,89 @@ def _references_to_a_temporary() -> int:
 _TEMPORARY = _references_to_a_temporary()
 
 
-_OPERANDS = (Handle, np.ndarray, np.generic, int, float, complex, list, tuple, range)
+_OPERANDS = (Handle, np.generic, int, float, complex)
+_SEQUENCES = (list, tuple, range)
 
 
-def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    def method(self: Array, *others: object) -> Any:
-        if not all(isinstance(other, _OPERANDS) for other in others):
-            return NotImplemented
-        with Recording() as recording:
-            operands = (*others, self) if reflected else (self, *others)
-            return finished(recording, recording.map(function, operands))
-
-    return method
-
-
-def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Array, other: object) -> Any:
-        if (result := function(self, other)) is NotImplemented:
-            return NotImplemented
-        with Recording() as recording:
-            _overwrite(recording, self, result)
-        return self
+def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Function:
+    def method(self: Array, *others: Any) -> Any:
+        operands = (*others, self) if reflected else (self, *others)
+        if node := apply_plainly(ufunc, operands):
+            return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
+        kinds = _OPERANDS if self._is_scalar else _OPERANDS + _SEQUENCES
+        if all(type(other) is np.ndarray or isinstance(other, kinds) for other in others):
+            return implementation(np.ufunc)(ufunc, "__call__", *operands)
+        return implementation(ON_NUMPY)(python, *operands)
 
     return method
 
 
-def _three_ways(function: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
-    return _operator(function), _operator(function, reflected=True), _in_place(function)
+def _three_ways(ufunc: np.ufunc, python: Function) -> tuple[Function, ...]:
+    def in_place(self: Array, other: Any) -> Any:
+        if self._is_scalar:
+            return python(self, other)
+        return implementation(np.ufunc)(ufunc, "__call__", self, other, out=(self,))
+
+    return _operator(ufunc, python), _operator(ufunc, python, reflected=True), in_place
 
 
-def _overwrite(recording: Recording, array: Array, result: Array) -> None:
-    """What was computed from the array so far keeps its old elements."""
-    if array.read_only:
-        raise ConfigError("this part of an array is read-only", remedy="Write `a = a + b`.")
-    if result.shape != array.shape:
-        cause = f"an array of shape {array.shape} cannot hold a result of shape {result.shape}"
-        raise ShapeError(cause, remedy="Write `a = a + b`.")
-    if not np.can_cast(result.dtype, array.dtype, "same_kind"):
-        cause = f"an array of {array.dtype} cannot hold a result of {result.dtype}"
-        raise DTypeError(cause, remedy="Write `a = a + b`.")
-    state = array._output.node.state
-    if isinstance(state, Ready) and (buffer := state.buffers[array._output.position]).volatile:
-        np.copyto(buffer.host(), result._elements().reshape(-1))
-    elif result.dtype == array.dtype:
-        array._output = share(result)
-    else:
-        array._output = Output(recording.map(array.dtype.type, [result]))
+def _method(original: object) -> Function:
+    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return implementation(original)(self, *args, **kwargs)
 
-
-_OPERATOR_UFUNCS = {op.ufunc: op.python for op in OPERATORS.values()}
+    name = getattr(original, "__name__", "")
+    method.__doc__ = f"As `numpy.ndarray.{name}`."
+    return method
 
 
 class Array(Handle):
     """An n-dimensional array, which is computed when it is first read and lives on any device.
 
-    Make one with `asarray` or a skeleton such as `map`. Its operators are NumPy's, and lazy too.
+    It has NumPy's operators, indexing and methods, and NumPy's functions leave it lazy.
     """
 
-    __slots__ = ("__weakref__",)
-    read_only = False
-    """Whether a kernel is kept from writing to it."""
-    __hash__: ClassVar[None] = None  # type: ignore[assignment]
+    __neg__, __pos__ = _operator(np.negative, operator.neg), _operator(np.positive, operator.pos)
+    __abs__, __invert__ = _operator(np.absolute, abs), _operator(np.invert, operator.invert)
+    __lt__, __le__ = _operator(np.less, operator.lt), _operator(np.less_equal, operator.le)
+    __gt__, __ge__ = _operator(np.greater, operator.gt), _operator(np.greater_equal, operator.ge)
+    __eq__, __ne__ = _operator(np.equal, operator.eq), _operator(np.not_equal, operator.ne)
+    __add__, __radd__, __iadd__ = _three_ways(np.add, operator.add)
+    __sub__, __rsub__, __isub__ = _three_ways(np.subtract, operator.sub)
+    __mul__, __rmul__, __imul__ = _three_ways(np.multiply, operator.mul)
+    __truediv__, __rtruediv__, __itruediv__ = _three_ways(np.divide, operator.truediv)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _three_ways(np.floor_divide, operator.floordiv)
+    __mod__, __rmod__, __imod__ = _three_ways(np.remainder, operator.mod)
+    __divmod__, __rdivmod__ = _three_ways(np.divmod, divmod)[:2]
+    __rpow__, __ipow__ = _three_ways(np.power, operator.pow)[1:]
+    __matmul__, __rmatmul__, __imatmul__ = _three_ways(np.matmul, operator.matmul)
+    __lshift__, __rlshift__, __ilshift__ = _three_ways(np.left_shift, operator.lshift)
+    __rshift__, __rrshift__, __irshift__ = _three_ways(np.right_shift, operator.rshift)
+    __and__, __rand__, __iand__ = _three_ways(np.bitwise_and, operator.and_)
+    __or__, __ror__, __ior__ = _three_ways(np.bitwise_or, operator.or_)
+    __xor__, __rxor__, __ixor__ = _three_ways(np.bitwise_xor, operator.xor)
 
-    __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
-    __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
-    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
-    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
-    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
-    __add__, __radd__, __iadd__ = _three_ways(operator.add)
-    __sub__, __rsub__, __isub__ = _three_ways(operator.sub)
-    __mul__, __rmul__, __imul__ = _three_ways(operator.mul)
-    __truediv__, __rtruediv__, __itruediv__ = _three_ways(operator.truediv)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _three_ways(operator.floordiv)
-    __mod__, __rmod__, __imod__ = _three_ways(operator.mod)
-    __rpow__, __ipow__ = _three_ways(operator.pow)[1:]
-    __lshift__, __rlshift__, __ilshift__ = _three_ways(operator.lshift)
-    __rshift__, __rrshift__, __irshift__ = _three_ways(operator.rshift)
-    __and__, __rand__, __iand__ = _three_ways(operator.and_)
-    __or__, __ror__, __ior__ = _three_ways(operator.or_)
-    __xor__, __rxor__, __ixor__ = _three_ways(operator.xor)
+    __getitem__, __setitem__ = _method(operator.getitem), _method(operator.setitem)
+
+    all, any, sum, prod = map(_method, (np.all, np.any, np.sum, np.prod))
+    min, max, argmin, argmax = map(_method, (np.min, np.max, np.argmin, np.argmax))
+    mean, var, std, trace = map(_method, (np.mean, np.var, np.std, np.trace))
+    cumsum, cumprod, round, dot = map(_method, (np.cumsum, np.cumprod, np.round, np.dot))
+    argsort, nonzero, searchsorted = map(_method, (np.argsort, np.nonzero, np.searchsorted))
+    take, put, repeat, diagonal = map(_method, (np.take, np.put, np.repeat, np.diagonal))
+    ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
+    reshape, transpose = _method(np.ndarray.reshape), _method(np.ndarray.transpose)
+    astype, copy = _method(np.ndarray.astype), _method(np.ndarray.copy)
+    flatten, fill = _method(np.ndarray.flatten), _method(np.ndarray.fill)
+    clip, sort = _method(np.ndarray.clip), _method(np.ndarray.sort)
+    conj = conjugate = _operator(np.conjugate, np.conjugate)
+    to_device = _method("to_device")
+
+    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+    device = property(_method("device"))
 
     def __pow__(self, exponent: Any) -> Any:
-        """NumPy squares exactly, and takes the square root for a half."""
-        shortcut = type(exponent) in (int, float) and self.dtype.kind in "fc"
-        if shortcut and exponent in (2, 0.5):
-            return _operator(np.square if exponent == 2 else np.sqrt)(self)
-        return _operator(operator.pow)(self, exponent)
+        return _square(self) if type(exponent) is int and exponent == 2 else _power(self, exponent)
 
     @property
     def ndim(self) -> int:
@@ -133,65 +135,101 @@ class Array(Handle):
         return math.prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def _is_scalar(self) -> bool:
+        """Whether NumPy would have a scalar in its place, which no write can change."""
+        return self._base is None and not self._output.node.shape
+
     def numpy(self) -> HostArray:
         """Return the elements as a writable NumPy array of the caller's own."""
-        buffer = execution.read(self._output)
+        if self._base is not None:
+            return reading.copy_of(self)
+        buffer, node = execution.read(self._output), self._output.node
         # In `map(f, xs).numpy()` the array is about to die, so its memory can be given away.
-        dying = _TEMPORARY and not self._output.node.shared and sys.getrefcount(self) == _TEMPORARY
-        return (buffer.host() if dying else buffer.copy()).reshape(self.shape)
+        dying = _TEMPORARY and sys.getrefcount(self) == _TEMPORARY
+        needed = node.shared or node.readers or buffer.volatile
+        return (buffer.host() if dying and not needed else buffer.copy()).reshape(node.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         """A read-only view, unless a copy or another dtype is asked for."""
-        share(self)
-        view = np.lib.stride_tricks.as_strided(self._elements(), writeable=False)
-        return np.asarray(view, dtype, copy=copy)
+        view = reading.elements(self, keep=not copy)
+        return np.asarray(np.lib.stride_tricks.as_strided(view, writeable=False), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        """An operator stays lazy. NumPy does the rest, and cannot write to one of these arrays."""
-        function = _OPERATOR_UFUNCS.get(ufunc)
-        if function and method == "__call__" and not options:
-            with Recording() as recording:
-                return finished(recording, recording.map(function, inputs))
+        if method == "__call__" and not options and (node := apply_plainly(ufunc, inputs)):
+            return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
+        if _has_foreign(map(type, (*inputs, *options.get("out", ())))):
+            return implementation(ON_NUMPY)(getattr(ufunc, method), *inputs, **options)
+        return implementation(np.ufunc)(ufunc, method, *inputs, **options)
 
-        def plain(given: Any) -> Any:
-            if isinstance(given, tuple):
-                return tuple(map(plain, given))
-            return np.asarray(given) if isinstance(given, Array) else given
+    def __array_function__(
+        self, function: Function, types: Collection[type], args: Any, kwargs: Any
+    ) -> Any:
+        if _has_foreign(types):
+            return implementation(ON_NUMPY)(function, *args, **kwargs)
+        return implementation(function)(*args, **kwargs)
 
-        return getattr(ufunc, method)(*plain(inputs), **{k: plain(v) for k, v in options.items()})
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            remedy = f"Ask for one of {', '.join(API_VERSIONS)}."
+            raise ConfigError(f"there is no Array API version {api_version!r}", remedy=remedy)
+        return importlib.import_module("abreast")
 
-    def _elements(self) -> HostArray:
-        return execution.read(self._output).host().reshape(self.shape)
+    if not TYPE_CHECKING:
 
-    def item(self) -> Any:
-        """Return the only element, as a Python number."""
-        return self._elements().item()
+        def __getattr__(self, name: str) -> Any:
+            """NumPy has the rest."""
+            if name.startswith("_") or not hasattr(self._numpy_kind, name):
+                raise AttributeError(f"'Array' object has no attribute {name!r}")
+            return implementation(getattr)(self, name)
+
+    @property
+    def _numpy_kind(self) -> type:
+        return self.dtype.type if self._is_scalar else np.ndarray
+
+    def _as_numpy(self) -> Any:
+        """For reading at once."""
+        return reading.elements(self)[()] if self._is_scalar else reading.elements(self)
+
+    def item(self, *index: Any) -> Any:
+        """Return the only element, or the one at an index, as a Python number."""
+        return reading.elements(self).item(*index)
 
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python numbers."""
-        return self._elements().tolist()
+        return reading.elements(self).tolist()
 
     def __bool__(self) -> bool:
-        return bool(self._elements())
+        return bool(reading.elements(self))
 
     def __int__(self) -> int:
-        return int(self._elements())
+        return int(reading.elements(self))
 
     def __float__(self) -> float:
-        return float(self._elements())
+        return float(reading.elements(self))
 
     def __complex__(self) -> complex:
-        return complex(self._elements())
+        return complex(reading.elements(self))
 
     def __round__(self, ndigits: Any = None) -> Any:
-        element: Any = self._elements()[()]
-        return round(element, ndigits)
+        return round(self._as_numpy(), ndigits)
 
     def __index__(self) -> int:
-        return operator.index(self._elements())
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return int(self)
+
+    def __hash__(self) -> int:
+        if not self._is_scalar:
+            raise TypeError("unhashable type: 'Array'")
+        return hash(self._as_numpy())
 
     def __len__(self) -> int:
         if not self.shape:
@@ -201,46 +239,67 @@ class Array(Handle):
     def __iter__(self) -> Iterator[Any]:
         return ArrayIterator(self)
 
-    def __getitem__(self, key: Any) -> Array:
-        return _Selection(holding(np.array(self._elements()[key], order="C")))
+    def __contains__(self, value: object) -> bool:
+        return bool(np.any(self == value))
 
     def __reduce__(self) -> tuple[Callable[[HostArray], Array], tuple[HostArray]]:
-        return owning, (self.numpy(),)
+        return unpickled, (self.numpy(),)
 
     def __format__(self, specification: str) -> str:
-        return format(self._elements(), specification)
+        return format(self._as_numpy(), specification)
 
     def __str__(self) -> str:
-        return str(self._elements())
+        return str(reading.elements(self))
 
     def __repr__(self) -> str:
-        return "Array" + repr(self._elements()).removeprefix("array")
+        return "Array" + repr(reading.elements(self)).removeprefix("array")
 
 
-class _Selection(Array):
-    """A copy of part of an array. A write to it would not reach that array, so none is allowed."""
+_square, _power = _operator(np.square, np.square), _operator(np.power, operator.pow)
 
-    __slots__ = ()
-    read_only = True
+
+def _has_foreign(kinds: Iterable[type]) -> bool:
+    """Whether some operand, such as a masked array or a Series, has its own say in the result."""
+    return any(
+        hasattr(kind, "__array_ufunc__") and kind not in (Array, np.ndarray) for kind in kinds
+    )
 
 
 class ArrayIterator:
-    """Reads nothing until an item is wanted, so that `fromiter` can leave the array lazy."""
+    """Gives rows as views, and elements as NumPy's scalars.
+
+    It reads nothing until an item is wanted, so that `fromiter` can leave the array lazy.
+    """
 
     def __init__(self, array: Array) -> None:
         self.array, self.position, self._length = array, 0, len(array)
-        self._items: HostArray | None = None
 
     def __iter__(self) -> ArrayIterator:
         return self
 
     def __next__(self) -> Any:
-        if self.position == self._length:
+        if (position := self.position) == self._length:
             raise StopIteration
-        if self._items is None:
-            self._items = np.asarray(self.array)
         self.position += 1
-        return self._items[self.position - 1]
+        offset, shape, strides = self.array._extent
+        if len(shape) > 1:
+            return self.array[position]
+        return execution.read(self.array._owner._output).host()[offset + position * strides[0]]
+
+
+def mutable(output: Output) -> Array:
+    """An array that can be written to even if it has no axes, as one from `asarray` can."""
+    array = Array(output)
+    return array if array.shape else Array.viewing(array, contiguous(()))
+
+
+def unpickled(data: HostArray) -> Array:
+    """Pickles name this function, and it may be lent memory that is not its own."""
+    return mutable(holding(data if data.flags.owndata else data.copy()))
+
+
+def arrays_of(node: Node) -> tuple[Array, ...]:
+    return tuple([Array(Output(node, position)) for position in range(len(node.dtypes))])
 
 
 def owning(data: HostArray) -> Array:
@@ -269,13 +328,18 @@ def arranged(element: Spec, outputs: Iterator[Output]) -> Any:
 def evaluate(*arrays: Array | tuple[Array, ...]) -> None:
     """Start computing some arrays now, and leave the results on the device that computes them.
 
-    An error in an element is raised when its array is read, or by `synchronize`.
+    Arrays of one size share a pass. An error in an element is raised when its array is read, or by
+    `synchronize`.
     """
-    for array in arrays:
-        if isinstance(array, Array):
-            execution.run(array._output.node)
-        elif isinstance(array, tuple | list):
-            evaluate(*array)
-        elif not isinstance(array, np.ndarray | np.generic):
-            cause = f"a {type(array).__name__} cannot be evaluated"
+    execution.run_together(array._owner._output.node for array in _flattened(arrays))
+
+
+def _flattened(given: Iterable[object]) -> Iterator[Array]:
+    for each in given:
+        if isinstance(each, Array):
+            yield each
+        elif isinstance(each, tuple | list):
+            yield from _flattened(each)
+        elif not isinstance(each, np.ndarray | np.generic):
+            cause = f"a {type(each).__name__} cannot be evaluated"
             raise ConfigError(cause, remedy="Give arrays, such as those that ab.map returns.")

@@ -1,46 +1,82 @@
-"""`asarray`."""
+"""`asarray`, and copies of arrays in the same dtype or another."""
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
-from abreast.arrays import intake
-from abreast.arrays.array import Array, owning
+import numpy as np
+
+from abreast.arrays import backlog, intake, windows
+from abreast.arrays.array import Array, mutable
 from abreast.arrays.graph import Output, holding, share
 from abreast.arrays.recording import Recording
+from abreast.arrays.spans import span_of
+from abreast.arrays.specs import Trusting
 from abreast.capture.values import DType
 from abreast.errors import ConfigError
 
 
-def asarray(data: Any, /, dtype: Any = None, *, copy: bool | None = None) -> Array:
+def asarray(
+    data: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None
+) -> Array:
     """Return `data` as an `Array`, which stays on a device between the steps that use it.
 
     `data` is anything that `numpy.asarray` takes, or `bytes`. It is copied, so that changing it
     later changes nothing, unless its memory is immutable. With `copy=False` the array reads the
     caller's memory whenever its elements are needed, and so sees any change made before then.
     """
-    if dtype is None and not copy and isinstance(data, Array):
+    if device is not None:
+        placed: Array = asarray(data, dtype, copy=copy).to_device(device)
+        return placed
+    if dtype is None and not copy and isinstance(data, Array) and not data._is_scalar:
         return data
     with Recording() as recording:
         wanted = None if dtype is None else intake.device_dtype(dtype)
-        if isinstance(data, Array) and not copy:
-            if wanted is None or wanted == data.dtype:
-                return data
-            if copy is None and (data.dtype.kind != "c" or wanted.kind == "c"):
-                return Array(Output(recording.map(wanted.type, [data])))
-        return _from_host(data, wanted, copy)
+        if not isinstance(data, Array):
+            return _from_host(data, wanted, copy)
+        same = wanted is None or wanted == data.dtype
+        if same and not copy and not data._is_scalar:
+            return data
+        if not same and copy is False:
+            cause = f"an array of {data.dtype} cannot become one of {wanted} without a copy"
+            raise ConfigError(cause, remedy="Leave out copy=False.")
+        return mutable(converted(recording, data, data.dtype if wanted is None else wanted))
+
+
+def converted(recording: Recording, data: object, dtype: DType) -> Output:
+    """The present elements, in a dtype, and safe from any later write."""
+    array = recording.handle(data)
+    if array.dtype == dtype:
+        output = recording.array(array)
+        if array is data and not array._is_volatile:
+            return output
+        node = windows.copied(output, array.shape, recording.site).node
+    elif dtype.names or array.dtype.names:
+        return holding(np.asarray(Array(recording.array(array))).astype(dtype, order="C"))
+    else:
+        if array.dtype.kind == "c" and dtype.kind not in "bc":
+            message = "Casting complex values to real discards the imaginary part"
+            warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+            array = Array(Output(recording.map(np.real, [array])))
+        node = recording.map(dtype.type, [array], Trusting)
+    recording.settle(node, at_once=array._is_volatile)
+    return Output(node)
 
 
 def _from_host(data: object, wanted: DType | None, copy: bool | None) -> Array:
     source = intake.as_numpy(data, wanted)
     converts = wanted is not None and source.dtype.kind in "biufc"
     dtype = intake.device_dtype(wanted if converts else source.dtype)
-    if not copy and intake.is_usable_in_place(source, dtype):
-        immutable = intake.is_immutable(source)
-        if immutable or copy is False:
-            share(borrowed := Array(holding(source, volatile=not immutable)))
-            return borrowed
-    if copy is False:
-        cause = f"this data cannot be used without a copy: it is not contiguous, aligned {dtype}"
+    immutable = intake.is_immutable(source)
+    if not copy and immutable and intake.is_usable_in_place(source, dtype):
+        return mutable(share(holding(source)))
+    if copy is not False:
+        backlog.note_stored(source.nbytes)
+        return mutable(holding(intake.copied(source, dtype)))
+    if source.dtype != dtype or not (span := span_of([source])):
+        cause = f"this data cannot be used without a copy: it is not aligned {dtype}"
         raise ConfigError(cause, remedy="Leave out copy=False.")
-    return owning(intake.copied(source, dtype))
+    memory, (layout,) = span
+    owner = Array(holding(memory, volatile=not immutable))
+    return Array.viewing(owner, layout, read_only=not source.flags.writeable)

@@ -1,20 +1,27 @@
-"""The lazy graph. A node is a recipe until it is run, and then its buffers or its error."""
+"""The lazy graph. A node is a recipe until it is run, and then its buffers or its error.
+
+Its elements never change while anything could tell. A write gives an array another node, or else
+makes sure that nothing still has to read the part that it changes.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
+from abreast.arrays.layouts import Layout, Shape, contiguous
+from abreast.arrays.sites import Site, calling_site
 from abreast.backends.device import Device, HostArray
 from abreast.capture.reflection import DeviceArray
 from abreast.capture.tables import words_in
 from abreast.capture.tracing import Traced
 from abreast.capture.values import DType
 from abreast.runtime.buffers import Buffer
-from abreast.span import Span
 
-Shape = tuple[int, ...]
 Real = bool | int | float
 
 
@@ -29,6 +36,21 @@ class Output(NamedTuple):
         return self.node.dtypes[self.position]
 
 
+class Whole(NamedTuple):
+    """An array of which a function may read any element, and which must therefore be stored."""
+
+    output: Output
+
+
+class _NegativeZero(float):
+    """Unequal to 0.0, so that equal scalars can stand for each other."""
+
+    __hash__, __eq__, __ne__ = object.__hash__, object.__eq__, object.__ne__
+
+
+_NEGATIVE_ZERO = _NegativeZero(-0.0)
+
+
 class Scalar(NamedTuple):
     """A number that is given to every element's call."""
 
@@ -37,18 +59,25 @@ class Scalar(NamedTuple):
 
     @staticmethod
     def of(value: Any, dtype: DType) -> Scalar:
-        return Scalar(dtype, tuple(words_in(value, dtype)))
+        return Scalar(dtype, tuple(map(distinct, words_in(value, dtype))))
+
+
+def distinct(number: Real) -> Real:
+    return number if number or math.copysign(1, number) > 0 else _NEGATIVE_ZERO
 
 
 class Call(NamedTuple):
     """A traced function, with the values that it had captured when it was recorded."""
 
     traced: Traced
-    captured: tuple[Real | Output, ...]
+    captured: tuple[Scalar | Whole, ...] = ()
 
 
 class Elementwise(NamedTuple):
-    """Each element is `call(*indices, *operands)`, where the indices run over `space`."""
+    """Each element is `call(*indices, *operands)`, where the indices run over `space`.
+
+    Operands have the node's size, and are matched with it by their positions in C order.
+    """
 
     call: Call
     operands: tuple[Output | Scalar, ...]
@@ -56,12 +85,32 @@ class Elementwise(NamedTuple):
 
 
 class Collective(NamedTuple):
-    """Arrays that are made from all the elements of some operands of one shape, as a sum is."""
+    """Arrays that are made from all the elements of some operands of one size, as a sum is."""
 
     algorithm: Callable[[Any], tuple[Buffer, ...]]
     """Launches the kernels for a `jobs.Job`, whose plan has an output for each operand."""
     operands: tuple[Output, ...]
     call: Call | None = None
+    arrays: tuple[Whole, ...] = ()
+    """Others that it needs. Their buffers follow what `call` captured."""
+    space: Shape = ()
+    """The indices by which it asks for elements, if it does."""
+    additions: int = 0
+    """Its own cost, beyond that of the operands."""
+    verb: str = "reduces"
+    """What `explain` says that it does to the elements."""
+
+
+class Joinable(ABC):
+    """An algorithm that can share one pass over the elements with others of its kind."""
+
+    @abstractmethod
+    def __call__(self, job: Any) -> tuple[Buffer, ...]: ...
+
+    @classmethod
+    @abstractmethod
+    def joined(cls, algorithms: Sequence[Self]) -> Self:
+        """The algorithm that takes all their operands in turn, and gives all their results."""
 
 
 class Ready(NamedTuple):
@@ -78,54 +127,118 @@ class Failed:
 Recipe = Elementwise | Collective
 
 
-class Node:
-    __slots__ = (
-        "device",
-        "dtypes",
-        "fused",
-        "origin",
-        "shape",
-        "shared",
-        "size",
-        "state",
-        "weight",
-    )
+def captured_by(recipe: Recipe) -> tuple[Scalar | Whole, ...]:
+    captured = recipe.call.captured if recipe.call else ()
+    return captured + recipe.arrays if isinstance(recipe, Collective) else captured
 
-    def __init__(
-        self,
-        shape: Shape,
-        dtypes: tuple[DType, ...],
-        state: Recipe | Ready,
-        device: Device | None = None,
-        origin: Span | None = None,
-    ) -> None:
-        self.shape, self.dtypes, self.device, self.origin = shape, dtypes, device, origin
-        self.size = math.prod(shape)
+
+def inputs_of(recipe: Recipe) -> Iterator[Node]:
+    for given in (*recipe.operands, *captured_by(recipe)):
+        if not isinstance(given, Scalar):
+            yield (given.output if isinstance(given, Whole) else given).node
+
+
+_next_serial = itertools.count().__next__
+
+
+class Node:
+    device: Device | None = None
+    """Where it must run. None leaves that to `placement`."""
+    site: Site | None = None
+    fastmath = False
+    since: float = math.inf
+    """When the oldest work that it waits on was recorded, by the clock of `backlog`."""
+    shared = False
+    """Whether anything but its own `Array` has been given all its elements."""
+    readers: weakref.WeakSet[Node] | None = None
+    """The nodes that have captured it whole."""
+    reads: Layout | None = None
+    """The only part that it reads of the array that it captured, if that is known."""
+    fused = False
+    """Whether its elements have been computed inside another node's kernel."""
+    repeated = 0
+    """How many of its elements views have taken it upon themselves to compute."""
+
+    def __init__(self, shape: Shape, dtypes: tuple[DType, ...], state: Recipe | Ready) -> None:
+        self.shape, self.dtypes, self.size = shape, dtypes, math.prod(shape)
         self.state: Recipe | Ready | Failed = state
         """Replaced in one step, so threads that run a node at the same time both succeed."""
-        self.weight = 0
-        """How much code has yet to run for this one, its own included."""
-        self.shared = False
-        """Whether anything but its own `Array` has been given it."""
-        self.fused = False
-        """Whether its elements have been computed inside another node's kernel."""
+        self.serial = _next_serial()
+        """Greater than those of all its inputs."""
+
+    @property
+    def is_pending(self) -> bool:
+        return isinstance(self.state, Recipe)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * sum([dtype.itemsize for dtype in self.dtypes])
+
+
+def expression_of(node: Node, recipe: Recipe) -> Hashable:
+    """The same for the nodes that one expression makes in each turn of a loop."""
+    return node.site, recipe.call and recipe.call.traced
 
 
 class Handle(DeviceArray):
-    """The part of an `Array` that the graph needs."""
+    """The part of an `Array` that the graph needs. It has a node, or is a view of one that does."""
 
-    __slots__ = ("_output", "dtype", "shape")
+    _base: Self | None = None
+    _layout: Layout | None = None
+    _site: Site | None = None
+    """Where it was made, if it is a view."""
+    _was_written = False
+    read_only = False
 
     def __init__(self, output: Output) -> None:
-        self._output, self.shape, self.dtype = output, output.node.shape, output.dtype
+        self._output = output
+
+    @classmethod
+    def viewing(cls, array: Self, layout: Layout, read_only: bool = False) -> Self:
+        view = cls.__new__(cls)
+        view._base, view._layout = array._owner, layout
+        view._site = calling_site(2)
+        view.read_only = read_only or array.read_only
+        return view
+
+    @property
+    def _owner(self) -> Self:
+        return self if self._base is None else self._base
+
+    @property
+    def _extent(self) -> Layout:
+        """Where its elements are among its owner's."""
+        return self._layout or contiguous(self._output.node.shape)
+
+    @property
+    def _is_volatile(self) -> bool:
+        """Whether its memory is shared with something outside, which must see every write."""
+        node, position = self._owner._output
+        return isinstance(node.state, Ready) and node.state.buffers[position].volatile
+
+    @property
+    def shape(self) -> Shape:
+        return (self._layout or self._output.node).shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._owner._output.dtype
 
 
-def share(handle: Handle) -> Output:
-    """An array's place in the graph, for something that will keep it."""
-    handle._output.node.shared = True
-    return handle._output
+def share(output: Output) -> Output:
+    """For something that will keep an array's present elements."""
+    output.node.shared = True
+    return output
 
 
 def holding(data: HostArray, volatile: bool = False) -> Output:
     """A node whose elements are in the memory of a contiguous NumPy array."""
     return Output(Node(data.shape, (data.dtype,), Ready((Buffer.holding(data, volatile),))))
+
+
+def on_host(output: Output) -> HostArray | None:
+    """The flat elements, if they can be had for nothing."""
+    state = output.node.state
+    if isinstance(state, Ready) and (buffer := state.buffers[output.position]).on_host:
+        return buffer.host()
+    return None

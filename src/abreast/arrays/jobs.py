@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from abreast import config
-from abreast.arrays.fusion import Compute, Plan, Read
-from abreast.arrays.kernels import Elements, columns, compile_pattern
+from abreast.arrays.kernels import Elements, compile_pattern
+from abreast.arrays.planning.plans import Plan, Read, work_of
+from abreast.arrays.specs import columns
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec
 from abreast.capture.values import DType
@@ -36,6 +37,12 @@ class Job(NamedTuple):
     def empty(self, size: int, dtypes: Sequence[DType]) -> tuple[Buffer, ...]:
         return tuple([Buffer.empty(size, dtype, self.device) for dtype in dtypes])
 
+    def reading(self, buffers: Sequence[Buffer]) -> Job:
+        """The same job, on the elements of some buffers."""
+        steps = tuple([Read(buffer.dtype) for buffer in buffers])
+        plan = Plan(0, steps, tuple([(step, 0) for step in range(len(steps))]))
+        return self._replace(size=buffers[0].size, plan=plan, arguments=[*buffers])
+
 
 class Tiled(NamedTuple):
     """A pattern that is compiled for a tiling."""
@@ -49,12 +56,6 @@ class Tiled(NamedTuple):
 
     def blocks(self, count: int, steps: int) -> int:
         return -(-count // (steps * self.tiling.step))
-
-
-@functools.lru_cache(maxsize=1024)
-def work_of(plan: Plan) -> Work:
-    works = (step.traced.work for step in plan.steps if isinstance(step, Compute))
-    return functools.reduce(Work.then, works, Work())
 
 
 def itemsizes(plan: Plan, dtypes: DTypes) -> list[int]:

@@ -7,24 +7,27 @@ a fused plan, so fusion is nothing but inlining.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from abreast.arrays.fusion import Broadcast, Compute, Given, Plan, Read, Step
+from abreast.arrays.planning.plans import Compute, Formula, Given, Loop, Plan, Read, Table
+from abreast.arrays.specs import Column
 from abreast.backends.device import Device
-from abreast.capture import numbers, views
-from abreast.capture.specs import FunctionTracer, Spec, TupleSpec
+from abreast.capture import flow, numbers, views
+from abreast.capture.specs import FunctionTracer, Spec
 from abreast.capture.tracing import Traced, trace
-from abreast.capture.values import DType, Known, Native, Record, Value, python_number
+from abreast.capture.values import DType, Known, Native, Number, Record, Value, python_number
 from abreast.ir import nodes as ir
-from abreast.ir.types import I64, MAX_SIZE
+from abreast.ir import ops
+from abreast.ir.passes.contract import contract
+from abreast.ir.types import I32
 from abreast.library.elements import Source, at_indices
 from abreast.runtime.launching import Launcher
 from abreast.runtime.limits import check_block
 
 Values = Sequence[Value]
+Results = Sequence["Value | ir.Buffer"]
 
 
 def compile_pattern(
@@ -35,24 +38,13 @@ def compile_pattern(
     def body(tracer: FunctionTracer) -> Value:
         return tracer.run(pattern, *[arg.declare(tracer) for arg in args])
 
-    kernel = ir.Kernel.of(trace(body).function, threads)
+    function = trace(body).function
+    if any(isinstance(arg, Elements) and arg.plan.fastmath for arg in args):
+        function = contract(function)
+    kernel = ir.Kernel.of(function, threads)
     if not device.vector_bytes:  # A CPU's limits are only there to keep users' kernels portable.
         check_block(kernel, device)
     return Launcher(kernel, device)
-
-
-class Column(NamedTuple):
-    """A buffer, as a flat array that can be written. It has no length of its own."""
-
-    dtype: DType
-
-    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
-        buffer, length = tracer.buffer(self.dtype, name), ir.Const(MAX_SIZE, I64)
-        return replace(views.contiguous(tracer, buffer, self.dtype, [length]), writable=True)
-
-
-def columns(dtypes: Sequence[DType]) -> Spec:
-    return TupleSpec(tuple(map(Column, dtypes)))
 
 
 class Function(NamedTuple):
@@ -77,61 +69,98 @@ class Elements(NamedTuple):
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         count = python_number(tracer.size("count"))
         producer = _Producer(tracer, self)
-        return Record(Source, (count, producer.streams, _native(producer.element)))
+        by_indices = producer.shape or (count,), _native(producer.at)
+        return Record(Source, (count, producer.streams, _native(producer.element), *by_indices))
 
 
 class _Producer:
     def __init__(self, tracer: FunctionTracer, elements: Elements) -> None:
         self._tracer, self._elements = tracer, elements
-        self._space = [tracer.size("length") for _ in range(elements.plan.rank)]
+        self.shape = tuple(python_number(tracer.size("length")) for _ in range(elements.plan.rank))
         self.streams: tuple[Value, ...] = ()
-        self._steps = [self._declare(step) for step in elements.plan.steps]
-
-    def _declare(self, step: Step) -> Callable[[Values, Values, list[Values]], Values]:
-        """Return the step as a function of the indices, the streams' items and earlier results."""
-        tracer = self._tracer
-        match step:
-            case Read(dtype):
-                stream = len(self.streams)
-                self.streams += (Column(dtype).declare(tracer, "in"),)
-                return lambda indices, items, earlier: [items[stream]]
-            case Given(spec):
-                number = spec.declare(tracer)
-                return lambda indices, items, earlier: [number]
-            case Broadcast(dtype, axes):
-                shape = [self._space[axis] for axis in axes]
-                view = views.contiguous(tracer, tracer.buffer(dtype, "in"), dtype, shape)
-
-                def read(indices: Values, items: Values, earlier: list[Values]) -> Values:
-                    at = [numbers.number(tracer, indices[axis]).value for axis in axes]
-                    return [views.read(tracer, views.locate(tracer, view, at))]
-
-                return read
-        return functools.partial(self._compute, step, Function(step.traced).declare(tracer))
-
-    def _compute(
-        self, step: Compute, function: Value, indices: Values, _: Values, earlier: list[Values]
-    ) -> Values:
-        operands = [earlier[s][i] for s, i in step.inputs]
-        results = self._tracer.call(function, [*indices, *operands] if step.indexed else operands)
-        assert isinstance(results, tuple)
-        return results
+        self._declared: dict[int, Results] = {}
+        for number, step in enumerate(elements.plan.steps):
+            if isinstance(step, Read):
+                self.streams += (Column(step.dtype).declare(tracer, "in"),)
+            elif isinstance(step, Given):
+                self._declared[number] = [step.spec.declare(tracer)]
+            elif isinstance(step, Table):
+                self._declared[number] = [tracer.buffer(step.dtype, "table")]
 
     def element(self, position: Value, items: Value) -> Value:
-        tracer, (plan, dtypes, lockstep) = self._tracer, self._elements
+        if not self.shape:
+            return self.at(position, (), items)
+        at = _native(lambda indices: self.at(position, indices, items))
+        lockstep = Known(self._elements.lockstep)
+        return self._tracer.run(at_indices, at, position, self.shape, lockstep)
 
-        def at(indices: Value) -> Value:
-            assert isinstance(indices, tuple) and isinstance(items, tuple)
-            results: list[Values] = []
-            for step in self._steps:
-                results.append(step(indices, items, results))
-            outputs = zip(plan.outputs, dtypes, strict=True)
-            return tuple(views.convert(tracer, results[s][i], dtype) for (s, i), dtype in outputs)
+    def at(self, position: Value, indices: Value, items: Value) -> Value:
+        assert isinstance(indices, tuple) and isinstance(items, tuple)
+        (plan, dtypes, _), results, unread = self._elements, {**self._declared}, iter(items)
+        element = _Element(self._tracer, position, indices)
+        for number, step in enumerate(plan.steps):
+            if isinstance(step, Read):
+                results[number] = [next(unread)]
+            elif isinstance(step, Compute):
+                results[number] = element.compute(step, results)
+        outputs = zip(_values([results[s][i] for s, i in plan.outputs]), dtypes, strict=True)
+        return tuple(views.convert(self._tracer, value, dtype) for value, dtype in outputs)
 
-        if not self._space:
-            return at(())
-        shape = tuple(map(python_number, self._space))
-        return tracer.run(at_indices, _native(at), position, shape, Known(lockstep))
+
+class _Element(NamedTuple):
+    """Writes the code for one position."""
+
+    tracer: FunctionTracer
+    position: Value
+    indices: Values
+
+    def compute(self, step: Compute, results: Mapping[int, Results]) -> Results:
+        inputs, operation = [results[s][i] for s, i in step.inputs], step.operation
+        if isinstance(operation, Formula):
+            return self._call(operation, inputs)
+        return self._loop(operation, inputs)
+
+    def _call(self, formula: Formula, inputs: Results) -> Results:
+        traced, split = formula.traced, len(formula.traced.captured)
+        captured = [x if isinstance(x, ir.Buffer) else self._scalar(x) for x in inputs[:split]]
+        indices = self.indices if formula.rank > 1 else [self.position] * formula.rank
+        arguments = [numbers.number(self.tracer, index) for index in indices]
+        return traced.call(self.tracer, captured, [*arguments, *_values(inputs[split:])])
+
+    def _loop(self, loop: Loop, inputs: Results) -> Results:
+        tracer, split = self.tracer, 1 + len(loop.following)
+        (trips, *initial), invariants = _values(inputs[:split]), inputs[split:]
+        once: dict[int, Results] = {0: inputs}
+        for number in sorted(loop.invariant):
+            once[number] = self.compute(loop.steps[number - 1], once)
+
+        def turn(state: Value, exit: flow.Join) -> Value:
+            assert isinstance(state, tuple)
+            counter = self._scalar(state[0])
+            more = tracer.apply(ops.LESS, counter, self._scalar(trips))
+            flow.leave_unless(tracer, more, exit, state[1:])
+            results = once | {0: [*state, *invariants]}
+            for number, step in enumerate(loop.steps, 1):
+                if number not in once:
+                    results[number] = self.compute(step, results)
+            counted = Number((tracer.apply(ops.ADD, counter, ir.Const(1, I32)),))
+            return counted, *_typed(_values([results[s][i] for s, i in loop.following]))
+
+        last = flow.loop(tracer, (Number((ir.Const(0, I32),)), *_typed(initial)), turn)
+        assert isinstance(last, tuple)
+        return last
+
+    def _scalar(self, value: Value) -> ir.Value:
+        return numbers.number(self.tracer, value).value
+
+
+def _values(results: Results) -> Values:
+    return [x for x in results if not isinstance(x, ir.Buffer)]
+
+
+def _typed(values: Values) -> Values:
+    """An array's element has its dtype, even if a function gave a Python number for it."""
+    return [replace(x, weak=False) if isinstance(x, Number) else x for x in values]
 
 
 def _native(function: Callable[..., Value]) -> Native:

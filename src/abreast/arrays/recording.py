@@ -1,4 +1,4 @@
-"""Recording one call of a skeleton, so that its laziness cannot be observed.
+"""Recording one call of a skeleton or a function, so that its laziness cannot be observed.
 
 The user may change a NumPy array on the very next line. So whatever borrows one either copies it
 or runs at once.
@@ -6,42 +6,48 @@ or runs at once.
 
 from __future__ import annotations
 
-import sys
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import execution, intake
+from abreast.arrays import backlog, execution, intake, windows
 from abreast.arrays.graph import (
     Call,
     Elementwise,
     Handle,
     Node,
     Output,
-    Real,
     Recipe,
     Scalar,
-    Shape,
+    Whole,
+    distinct,
     holding,
+    on_host,
     share,
 )
+from abreast.arrays.layouts import Shape
+from abreast.arrays.sites import calling_site
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reflector
-from abreast.capture.specs import IndexSpec, ItemCallSpec, NumberSpec, Spec, TupleSpec
+from abreast.capture.specs import (
+    FunctionTracer,
+    IndexSpec,
+    ItemCallSpec,
+    NumberSpec,
+    Spec,
+    TupleSpec,
+)
 from abreast.capture.tracing import Traced, trace_call
 from abreast.capture.values import DType
 from abreast.errors import AbreastError, DTypeError, OutOfMemoryError, ShapeError
+from abreast.ir import nodes as ir
 from abreast.ir.types import I64, MAX_SIZE, U64
-from abreast.runtime import registry
 from abreast.runtime.buffers import Buffer
-from abreast.span import Span
 
 _MAX_SNAPSHOT = 2**18
 """Up to so many bytes are copied to keep a result lazy. Beyond, it is cheaper to run at once."""
-_MAX_WEIGHT = 32
-"""So that a long Python loop becomes neither one huge kernel nor a deep recursion."""
-_SIZE_PER_WEIGHT = 24
 
 
 class Columns(NamedTuple):
@@ -54,11 +60,10 @@ class Columns(NamedTuple):
 class Recording:
     """Opened by a function that the user calls. An error of ours with no place gets that line."""
 
-    __slots__ = ("_borrowed", "_origin")
+    __slots__ = ("_borrowed", "site")
 
     def __init__(self) -> None:
-        frame = sys._getframe(2)
-        self._origin = Span(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno)
+        self.site = calling_site(3)
         self._borrowed: list[Buffer] = []
 
     def __enter__(self) -> Recording:
@@ -66,23 +71,50 @@ class Recording:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, AbreastError):
-            error.span = error.span or self._origin
+            error.span = error.span or self.site.span
             error.hide_frames()
 
-    def array(self, data: object) -> Output:
+    def handle(self, data: object) -> Handle:
         """Anything that can stand for an array. A range is computed where it is used."""
         if isinstance(data, Handle):
-            return share(data)
+            return data
         if isinstance(data, range):
-            return Output(self.map_items(int, data, len(data)))
+            return Handle(Output(self.map_items(int, data, len(data))))
         array = intake.as_numpy(data)
         dtype = intake.device_dtype(array.dtype)
+        backlog.note_stored(array.nbytes)
         if not intake.is_usable_in_place(array, dtype):
-            return holding(intake.copied(array, dtype))
-        output = holding(array)
+            return Handle(holding(intake.copied(array, dtype)))
+        output = share(holding(array))
         if not intake.is_immutable(array):
             self._borrowed.append(execution.read(output))
-        return output
+        return Handle(output)
+
+    def array(self, data: object) -> Output:
+        return windows.value_of(self.handle(data), self.site)
+
+    def operand(self, data: object) -> Handle | np.generic:
+        """A single element that is at hand goes to a kernel as a number."""
+        if isinstance(data, bool | np.generic):
+            number = np.bool_(data) if isinstance(data, bool) else data
+            intake.device_dtype(number.dtype)
+            return number
+        array = self.handle(data)
+        if not array.shape and (base := on_host(array._owner._output)) is not None:
+            element: np.generic = base[array._extent.offset].copy()
+            return element
+        return array
+
+    def broadcast(
+        self, given: Sequence[Handle | np.generic | Scalar]
+    ) -> tuple[Shape, tuple[Output | Scalar, ...]]:
+        shape = broadcast_shapes([x.shape for x in given if isinstance(x, Handle)])
+        return shape, tuple([self._as_operand(x, shape) for x in given])
+
+    def _as_operand(self, given: Handle | np.generic | Scalar, shape: Shape) -> Output | Scalar:
+        if isinstance(given, Handle):
+            return windows.value_of(given, self.site, shape)
+        return given if isinstance(given, Scalar) else _scalar(given)
 
     def columns(self, data: object) -> Columns:
         """An array, or a tuple of arrays of one shape, as the flat arrays that a pattern takes."""
@@ -97,42 +129,48 @@ class Recording:
         return Columns(tuple(x for part in parts for x in part.outputs), spec, shapes.pop())
 
     def call(self, traced: Traced, reflector: Reflector) -> Call:
-        captured = [x if isinstance(x, Real) else self.array(x) for x in reflector.arguments]
-        return Call(traced, tuple(captured))
+        pairs = zip(reflector.arguments, traced.captured, strict=True)
+        return Call(traced, tuple([self._captured(*pair) for pair in pairs]))
+
+    def _captured(self, value: Any, param: ir.Var | ir.Buffer) -> Scalar | Whole:
+        if isinstance(param, ir.Var):
+            return Scalar(param.type.dtype, (distinct(value),))
+        return self.whole(value)
+
+    def whole(self, data: object) -> Whole:
+        """An array's elements in C order, in a buffer that has no others."""
+        array = self.handle(data)
+        output = array._owner._output
+        return Whole(output if array._extent.covers(output.node.size) else self.array(array))
 
     def node(self, shape: Shape, recipe: Recipe, dtypes: tuple[DType, ...] = ()) -> Node:
         """The dtypes are those that the recipe's function returns, unless they are given."""
         dtypes = dtypes or (recipe.call.traced.dtypes if recipe.call else ())
-        node = Node(shape, dtypes, recipe, registry.chosen(), self._origin)
-        if max((node.size, *shape)) > MAX_SIZE:
-            cause = f"an array of shape {shape} is too large"
-            raise OutOfMemoryError(cause, remedy="Keep it to 2**56 elements.")
-        needed = recipe.operands + recipe.call.captured if recipe.call else recipe.operands
-        inputs = {x.node for x in needed if isinstance(x, Output)}
-        own = 1 + recipe.call.traced.work.size // _SIZE_PER_WEIGHT if recipe.call else 1
-        node.weight = own + sum([other.weight for other in inputs])
-        if node.weight > _MAX_WEIGHT:
-            node.weight = own
-            for other in inputs:
-                execution.run(other)
-        return node
+        return backlog.record(checked_size(shape), dtypes, recipe, self.site)
 
-    def map(self, function: object, arrays: Sequence[object]) -> Node:
-        operands: list[Output | Scalar] = []
-        args: list[Spec] = []
-        shapes: dict[Shape, None] = {}
-        for data in arrays:
-            weak = type(data) in WEAK_DTYPES
-            operand = _scalar(data) if weak or isinstance(data, np.generic) else self.array(data)
-            operands.append(operand)
-            args.append(NumberSpec(operand.dtype, weak))
-            shapes[operand.node.shape if isinstance(operand, Output) else ()] = None
-        shape, reflector = _broadcast([*shapes]), Reflector()
-        call = self.call(trace_call(reflector.spec(function), tuple(args)), reflector)
-        return self.node(shape, Elementwise(call, tuple(operands)))
+    def filled(self, element: np.generic, shape: Shape) -> Node:
+        return windows.copied(_scalar(element), checked_size(shape), self.site).node
 
-    def tabulate(self, function: Spec, reflector: Reflector, shape: Shape) -> Node:
-        call = self.call(trace_call(function, (IndexSpec(),) * len(shape)), reflector)
+    def map(
+        self,
+        function: object,
+        arrays: Sequence[object],
+        kind: type[FunctionTracer] = FunctionTracer,
+    ) -> Node:
+        given = [_scalar(x) if type(x) in WEAK_DTYPES else self.operand(x) for x in arrays]
+        args = tuple([NumberSpec(x.dtype, weak=isinstance(x, Scalar)) for x in given])
+        (shape, operands), reflector = self.broadcast(given), Reflector()
+        call = self.call(trace_call(reflector.spec(function), args, (), kind), reflector)
+        return self.node(shape, Elementwise(call, operands))
+
+    def tabulate(
+        self,
+        function: Spec,
+        reflector: Reflector,
+        shape: Shape,
+        kind: type[FunctionTracer] = FunctionTracer,
+    ) -> Node:
+        call = self.call(trace_call(function, (IndexSpec(),) * len(shape), (), kind), reflector)
         return self.node(shape, Elementwise(call, (), shape))
 
     def map_items(self, function: object, sequence: object, length: int) -> Node:
@@ -141,15 +179,20 @@ class Recording:
         spec = ItemCallSpec(reflector.spec(function), reflector.spec(sequence))
         return self.tabulate(spec, reflector, (length,))
 
-    def settle(self, node: Node) -> None:
+    def settle(self, node: Node, at_once: bool = False) -> None:
         """Make a node independent of the user's memory."""
-        if not self._borrowed:
-            return
-        if sum([buffer.nbytes for buffer in self._borrowed]) > _MAX_SNAPSHOT:
+        if at_once or sum([buffer.nbytes for buffer in self._borrowed]) > _MAX_SNAPSHOT:
             execution.run(node)
         else:
             for buffer in self._borrowed:
                 buffer.snapshot()
+
+
+def checked_size(shape: Shape) -> Shape:
+    if max((math.prod(shape), *shape)) > MAX_SIZE:
+        cause = f"an array of shape {shape} is too large"
+        raise OutOfMemoryError(cause, remedy="Keep it to 2**56 elements.")
+    return shape
 
 
 def _is_number(data: object) -> bool:
@@ -166,8 +209,8 @@ def _scalar(number: Any) -> Scalar:
     return Scalar.of(number, U64.dtype)
 
 
-def _broadcast(shapes: Sequence[Shape]) -> Shape:
-    if len(shapes := [shape for shape in shapes if shape] or [()]) == 1:
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    if len(shapes := [*dict.fromkeys(filter(None, shapes))] or [()]) == 1:
         return shapes[0]
     try:
         return np.broadcast_shapes(*shapes)

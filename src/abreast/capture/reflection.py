@@ -55,9 +55,13 @@ _NO_READS: Reads = {}
 class DeviceArray:
     """An array of abreast's own, which can be captured like a NumPy array."""
 
-    __slots__ = ()
-    shape: tuple[int, ...]
-    dtype: DType
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DType:
+        raise NotImplementedError
 
 
 class Wrapper:

@@ -29,7 +29,7 @@ class Traced:
         self.faults = ir.faults_of(function)
 
     def call(
-        self, ctx: Context, captured: Sequence[ir.Var | ir.Buffer], args: Sequence[Value]
+        self, ctx: Context, captured: Sequence[ir.Value | ir.Buffer], args: Sequence[Value]
     ) -> tuple[Number | Struct, ...]:
         results = inline(ctx, self.function, [*captured, *merging.leaves(tuple(args))])
         return flatten(merging.rebuild(self.result, iter(results)))

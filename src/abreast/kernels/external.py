@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from abreast.arrays import execution
 from abreast.arrays.array import Array
 from abreast.backends.device import Device, ExternalProgram, Missing, Source
 from abreast.errors import AbreastError, ConfigError, DeviceError, TypingError, public
@@ -142,7 +141,7 @@ class External:
 
     def _place(self, uses: Sequence[Use]) -> Device:
         needed = [use.array for use in uses if use.needed]
-        inputs = [execution.read(x._output) for x in needed if isinstance(x, Array)]
+        inputs = [operands.stored(x) for x in needed if isinstance(x, Array)]
         if device := placement.place_among(tuple(self._files), inputs):
             return device
         missing = [x for x in map(registry.discover, self._files) if isinstance(x, Missing)]

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from abreast.arrays import execution, intake, jobs
+from abreast.arrays import execution, intake, jobs, layouts, writing
 from abreast.arrays.array import Array
-from abreast.arrays.fusion import Plan, Read
 from abreast.arrays.graph import Node, Output, Ready
+from abreast.arrays.planning.plans import Plan, Read
+from abreast.arrays.recording import Recording
+from abreast.arrays.sites import calling_site
 from abreast.backends.device import Device, HostArray
 from abreast.errors import ConfigError
 from abreast.runtime import placement, registry
 from abreast.runtime.buffers import Buffer
-
-_OVERLAP_EFFORT: Any = 100_000
 
 
 class Use(NamedTuple):
@@ -35,8 +35,12 @@ def host_memory(array: Array | HostArray) -> HostArray | None:
     """The user's own memory behind an array, if any."""
     if isinstance(array, np.ndarray):
         return array
-    buffer = execution.read(array._output)
-    return buffer.host().reshape(array.shape) if buffer.volatile else None
+    return array._extent.of(stored(array).host()) if array._is_volatile else None
+
+
+def stored(array: Array) -> Buffer:
+    """The buffer that an array is all of, or a view of."""
+    return execution.read(array._owner._output)
 
 
 def same_as(arrays: Sequence[Array | HostArray]) -> tuple[int, ...]:
@@ -44,7 +48,8 @@ def same_as(arrays: Sequence[Array | HostArray]) -> tuple[int, ...]:
 
     def identity(array: Array | HostArray) -> object:
         if (memory := host_memory(array)) is None:
-            return id(array)
+            assert isinstance(array, Array)
+            return id(array._owner), array._extent
         return memory.ctypes.data, memory.shape, memory.strides, memory.dtype
 
     firsts: dict[object, int] = {}
@@ -53,10 +58,7 @@ def same_as(arrays: Sequence[Array | HostArray]) -> tuple[int, ...]:
 
 def choose_device(arrays: Sequence[Array | HostArray], additions: int) -> Device:
     return registry.chosen() or placement.place(
-        [
-            execution.read(x._output) if isinstance(x, Array) else Buffer(x.size, x.dtype)
-            for x in arrays
-        ],
+        [stored(x) if isinstance(x, Array) else Buffer(x.size, x.dtype) for x in arrays],
         additions,
         output_bytes=0,
     )
@@ -76,50 +78,40 @@ def bound(uses: Sequence[Use], device: Device) -> Iterator[list[Buffer]]:
     _check_writes([use for use in merged.values() if use.needed or use.written])
     buffers = {first: _buffer(use, device) for first, use in merged.items()}
     written = [(use.array, buffers[first]) for first, use in merged.items() if use.written]
-    # Until its other copies are dropped, a drain would take what was written for one of them.
-    pins = [buffer.lease(device) for _, buffer in written if device.memory]
-    try:
-        yield [buffers[first] for first in firsts]
-    finally:
+    with contextlib.ExitStack() as stack:
         for _, buffer in written:
-            buffer.keep_only(device)
-        del pins
+            stack.enter_context(buffer.written_on(device))
+        yield [buffers[first] for first in firsts]
     for array, buffer in written:
         if (memory := host_memory(array)) is not None:
             buffer.write_back(memory)
-        elif isinstance(array, Array) and buffer is not execution.read(array._output):
-            array._output = Output(Node(array.shape, (array.dtype,), Ready((buffer,))))
+        elif isinstance(array, Array) and buffer is not stored(array):
+            result = Node(array.shape, (array.dtype,), Ready((buffer,)))
+            writing.write(array, Output(result), calling_site(1))
 
 
 def _check_writes(uses: Sequence[Use]) -> None:
-    memories = [(use, host_memory(use.array)) for use in uses]
-    for use, memory in memories:
+    for use in uses:
         if not use.written:
             continue
-        if isinstance(use.array, Array) and use.array.read_only:
-            cause = f"the kernel writes to `{use.name}`, a read-only copy of part of an ab.Array"
-            raise ConfigError(cause, remedy="Pass the whole array, and slice it in the kernel.")
-        if memory is not None and not memory.flags.writeable:
+        array = use.array
+        if array.read_only if isinstance(array, Array) else not array.flags.writeable:
             cause = f"the kernel writes to `{use.name}`, which is read-only"
             raise ConfigError(cause, remedy="Pass a copy, or an array that can be written.")
-        for other, theirs in memories:
-            if (
-                other is not use
-                and memory is not None
-                and theirs is not None
-                and _overlap(memory, theirs)
-            ):
+        if isinstance(array, Array):
+            writing.begin(array)
+        for other in uses:
+            if other is not use and _overlap(array, other.array):
                 cause = f"the kernel writes to `{use.name}`, which overlaps `{other.name}` in part"
-                raise ConfigError(
-                    cause, remedy="Pass a copy of one, or pass one array and an offset."
-                )
+                remedy = "Pass a copy of one, or pass one array and an offset."
+                raise ConfigError(cause, remedy=remedy)
 
 
-def _overlap(a: HostArray, b: HostArray) -> bool:
-    try:
-        return bool(np.shares_memory(a, b, max_work=_OVERLAP_EFFORT))
-    except np.exceptions.TooHardError:
-        return True
+def _overlap(a: Array | HostArray, b: Array | HostArray) -> bool:
+    if isinstance(a, Array) and isinstance(b, Array) and a._owner is b._owner:
+        return layouts.overlap(a._extent, b._extent)
+    ours, theirs = host_memory(a), host_memory(b)
+    return ours is not None and theirs is not None and layouts.share_memory(ours, theirs)
 
 
 def _buffer(use: Use, device: Device) -> Buffer:
@@ -133,11 +125,13 @@ def _buffer(use: Use, device: Device) -> Buffer:
         usable = intake.is_usable_in_place(memory, dtype)
         return Buffer.holding(np.asarray(memory) if usable else intake.copied(memory, dtype))
     assert isinstance(array, Array)
-    buffer = execution.read(array._output)
     if not use.needed:
-        return Buffer.empty(buffer.size, buffer.dtype, device)
+        return Buffer.empty(array.size, array.dtype, device)
+    output = Recording().whole(array).output
+    buffer, node = execution.read(output), output.node
     # Lazy results and NumPy views keep the old elements, and the array gets new ones.
-    must_stay = array._output.node.shared if use.written else use.at_risk
+    has_readers = node.shared or any(reader.is_pending for reader in node.readers or ())
+    must_stay = has_readers if use.written else use.at_risk
     return _copy(buffer, device) if must_stay else buffer
 
 

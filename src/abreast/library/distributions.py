@@ -19,14 +19,6 @@ def draw(distribution: Generic, stream: Generic, position: Generic) -> Generic:
     return distribution(block(counter, stream[:2]))
 
 
-def draw_at(distribution: Generic, stream: Generic, shape: Generic, *indices: int) -> Generic:
-    """`draw` for the position of some indices in C order."""
-    position = np.int64(0)
-    for length, index in zip(shape, indices, strict=True):
-        position = position * length + index
-    return draw(distribution, stream, position)
-
-
 def bits(words: Generic) -> Generic:
     return words
 

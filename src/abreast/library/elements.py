@@ -14,12 +14,20 @@ class Source(NamedTuple):
     """The arrays that are read at an element's position."""
     element: Generic
     """element(position, items of the streams)."""
+    shape: Generic = ()
+    """Of the indices that they are computed from."""
+    element_at: Generic = None
+    """element_at(position, indices, items of the streams), for a pattern that has the indices."""
 
 
 def produce(source: Source, first: Generic, run: int) -> Generic:
     """`run` neighbouring elements. All is read before anything is computed, so loads can merge."""
     items = [[stream[first + k] for stream in source.streams] for k in range(run)]
     return [source.element(first + k, items[k]) for k in range(run)]
+
+
+def produce_at(source: Source, position: Generic, indices: Generic) -> Generic:
+    return source.element_at(position, indices, [stream[position] for stream in source.streams])
 
 
 def unravel(position: Generic, shape: Generic) -> Generic:

@@ -107,6 +107,14 @@ def reduce_share(
     return value
 
 
+def side_by_side(combines: Generic, bounds: Generic, left: Generic, right: Generic) -> Generic:
+    """Combine tuples of which each function has its own slice."""
+    results: Generic = ()
+    for combine, (start, stop) in zip(combines, bounds, strict=True):
+        results += combine(left[start:stop], right[start:stop])
+    return results
+
+
 def whole_branch(values: Generic, combine: Generic) -> Generic:
     """The total of a power of two of values, in the order of the tree."""
     for _ in tuple(range(len(values).bit_length() - 1)):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import os
 import types
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from abreast.capture.source.lookup import planted_in
-from abreast.errors import ConfigError, public
+from abreast.errors import ConfigError
 from abreast.offloading.decorator import translation_of
 from abreast.offloading.finding import Found, Obstacle, last_name, obstacle_in, survey
 from abreast.offloading.ledger import PYTHON, Ledger
@@ -45,13 +44,12 @@ class Verdict(NamedTuple):
         return "\n    ".join([f"{self.file}:{self.line}: {self.text}", *lines])
 
 
-@public
-def explain(function: Any) -> str:
-    """Say, for each comprehension of a function, where it has run or why it stays in Python."""
-    inner = getattr(function, "fget", None) or getattr(function, "__func__", function)
-    if not isinstance(inner := inspect.unwrap(inner), types.FunctionType):
-        cause = f"a {type(function).__name__} cannot be explained"
-        raise ConfigError(cause, remedy="Give a function, such as one under @ab.offload.")
+def of_function(inner: object) -> str:
+    if not isinstance(inner, types.FunctionType):
+        cause = f"a {type(inner).__name__} cannot be explained"
+        raise ConfigError(
+            cause, remedy="Give an ab.Array, or a function under `fuse` or `offload`."
+        )
     code = inner.__code__
     site = planted_in(code)
     translation = site.translation if isinstance(site, Site) else translation_of(code, False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ _vacating = fork_safe_lock()
 class Buffer:
     """A flat run of elements. Every copy that it has is current."""
 
-    __slots__ = ("_host", "_leases", "_vacated", "dtype", "size", "volatile")
+    __slots__ = ("__weakref__", "_host", "_leases", "_vacated", "dtype", "size", "volatile")
 
     def __init__(self, size: int, dtype: np.dtype[Any]) -> None:
         self.size, self.dtype = size, dtype
@@ -68,11 +70,18 @@ class Buffer:
         self._read(copied := pools.host_array(self.size, self.dtype))
         return copied
 
-    def keep_only(self, device: Device) -> None:
-        """A kernel on `device` has written to it, so every other copy is stale."""
-        with _vacating:
-            lease = self._leases.get(device)
-            self._leases, self._host = ({device: lease}, None) if lease else ({}, self._host)
+    @contextlib.contextmanager
+    def written_on(self, device: Device) -> Iterator[None]:
+        """For a kernel that writes to it, after which every other copy is stale."""
+        # Until those are dropped, a drain would take what was written for one of them.
+        pin = self.lease(device) if device.memory else None
+        try:
+            yield
+        finally:
+            with _vacating:
+                lease = self._leases.get(device)
+                self._leases, self._host = ({device: lease}, None) if lease else ({}, self._host)
+            del pin
 
     def write_back(self, destination: HostArray) -> None:
         """Put the elements into the user's array, of any layout."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from abreast.arrays.kernels import Column, compile_pattern
+from abreast.arrays.kernels import compile_pattern
+from abreast.arrays.specs import Column
 from abreast.backends.device import Device
 from abreast.backends.matrices import Product
 from abreast.capture.specs import IndexSpec, IntegerSpec, KnownSpec, TupleSpec

@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from abreast.arrays import jobs
-from abreast.arrays.fusion import Plan
-from abreast.arrays.graph import Real, Shape
-from abreast.arrays.kernels import Elements, Function, columns, compile_pattern
+from abreast.arrays.graph import Real
+from abreast.arrays.kernels import Elements, Function, compile_pattern
+from abreast.arrays.layouts import Shape
+from abreast.arrays.planning.plans import Plan, work_of
 from abreast.arrays.skeletons import shares
+from abreast.arrays.specs import columns
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced
@@ -44,7 +46,7 @@ def reduce_axis(
     """Reduce elements of the shape (outer, length, inner), none of which is zero."""
     job, outer = shares.with_resident_inputs(job), job.size // (length * inner)
     while True:
-        work = jobs.work_of(job.plan).then(combine.work)
+        work = work_of(job.plan).then(combine.work)
         tiling = shares.tiling_for(job.plan, combine.dtypes, work, job.device)
         pattern, tiling = _choose(tiling, length, inner)
         kernel = jobs.Tiled(_compiled(pattern, tiling, job.plan, combine, job.device), tiling, work)
@@ -54,7 +56,7 @@ def reduce_axis(
         kernel.launcher.launch(-(-cut.tasks // cut.steps), args)
         if cut.pieces == 1:
             return outputs
-        job, length = shares.reading(job, outputs), cut.pieces
+        job, length = job.reading(outputs), cut.pieces
 
 
 def _choose(tiling: Tiling, length: int, inner: int) -> tuple[Pattern, Tiling]:

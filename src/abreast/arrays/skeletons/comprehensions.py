@@ -15,7 +15,8 @@ from typing import Any
 
 from abreast.arrays import execution, intake
 from abreast.arrays.array import Array, ArrayIterator, arranged
-from abreast.arrays.graph import Collective, Elementwise, Output, Shape
+from abreast.arrays.graph import Collective, Elementwise, Output
+from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons.prefixes import addition, grand_total, scan_job
 from abreast.arrays.skeletons.selection import selected

@@ -11,12 +11,13 @@ import numpy as np
 from abreast import config
 from abreast.arrays import intake, jobs
 from abreast.arrays.array import Array, owning
-from abreast.arrays.fusion import Given, Plan
 from abreast.arrays.graph import Collective, Output
-from abreast.arrays.kernels import Column, Elements, compile_pattern
+from abreast.arrays.kernels import Elements, compile_pattern
+from abreast.arrays.planning.plans import Given, Plan, work_of
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import operands
 from abreast.arrays.skeletons.reducing import reduce
+from abreast.arrays.specs import Column
 from abreast.backends.device import Device, HostArray
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
 from abreast.capture.values import DType
@@ -173,7 +174,7 @@ def _searched(edges: HostArray, dtype: DType) -> Finder:
 
 
 def _counted(recording: Recording, numbers: Output, bins: int) -> Array:
-    recipe = Collective(functools.partial(_count, numbers.dtype, bins), (numbers,))
+    recipe = Collective(functools.partial(_count, numbers.dtype, bins), (numbers,), verb="counts")
     node = recording.node((bins,), recipe, (_COUNT,))
     recording.settle(node)
     return Array(Output(node))
@@ -196,7 +197,7 @@ def _count(dtype: DType, bins: int, job: jobs.Job) -> tuple[Buffer, ...]:
 def _tiling(plan: Plan, device: Device) -> Tiling:
     if device.vector_bytes:
         return Tiling(16, 1, 0, lockstep=True)
-    return Tiling(256, 8 if 8 * jobs.work_of(plan).size <= _MAX_UNROLLED_SIZE else 1, 0, False)
+    return Tiling(256, 8 if 8 * work_of(plan).size <= _MAX_UNROLLED_SIZE else 1, 0, False)
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.array import Array, finished
-from abreast.arrays.graph import Shape
+from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording
 from abreast.capture.reflection import Reflector
 from abreast.errors import ConfigError, ShapeError

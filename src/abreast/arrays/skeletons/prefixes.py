@@ -6,9 +6,10 @@ import functools
 import operator
 
 from abreast.arrays import jobs
-from abreast.arrays.fusion import Plan
-from abreast.arrays.kernels import Column, Elements, Function, columns, compile_pattern
+from abreast.arrays.kernels import Elements, Function, compile_pattern
+from abreast.arrays.planning.plans import Plan, work_of
 from abreast.arrays.skeletons import shares
+from abreast.arrays.specs import Column, columns
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
 from abreast.capture.tracing import Traced, trace_call
@@ -30,7 +31,7 @@ def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
     blocks = kernel.blocks(job.size, steps)
     if blocks > 1:
         totals = shares.totals(job, combine, _in_longer_runs(kernel.tiling), steps)
-        carries = scan_job(combine, shares.reading(job, totals))
+        carries = scan_job(combine, job.reading(totals))
     else:
         carries = job.empty(1, combine.dtypes)
     outputs = job.empty(job.size, combine.dtypes)
@@ -68,7 +69,7 @@ def _copying(device: Device) -> Launcher:
 
 @functools.lru_cache(maxsize=512)
 def _scanning(plan: Plan, combine: Traced, device: Device) -> jobs.Tiled:
-    dtypes, work = combine.dtypes, jobs.work_of(plan).then(combine.work)
+    dtypes, work = combine.dtypes, work_of(plan).then(combine.work)
     tiling = shares.tiling_for(plan, dtypes, work, device)
     tiling = tiling._replace(run=min(tiling.run, _LONGEST_STORED_RUN))
     args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]

@@ -4,29 +4,27 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from abreast.arrays import intake, jobs
 from abreast.arrays.array import arranged
-from abreast.arrays.fusion import Plan
-from abreast.arrays.graph import Collective, Real, Scalar, Shape, holding
+from abreast.arrays.graph import Collective, Scalar, holding
+from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording
-from abreast.arrays.skeletons import operands, shares
+from abreast.arrays.skeletons import operands
 from abreast.arrays.skeletons.axes import checked_axis, reduce_axis
 from abreast.arrays.skeletons.combiners import combiner
+from abreast.arrays.skeletons.whole_reductions import WholeReduction
 from abreast.arrays.structures import leaves
-from abreast.backends.device import Device
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
-from abreast.capture.tracing import Traced
 from abreast.capture.values import DType
 from abreast.errors import ShapeError, TypingError
 from abreast.runtime.buffers import Buffer
-from abreast.runtime.launching import Argument
 
 
 def reduce(
@@ -58,7 +56,7 @@ def reduce(
             return arranged(element, map(holding, filled))
         parts = [part for scalar in map(Scalar.of, starts, traced.dtypes) for part in scalar.parts]
         if math.prod(kept) == 1:
-            algorithm = functools.partial(_reduce_whole, traced, parts)
+            algorithm: Callable[[jobs.Job], tuple[Buffer, ...]] = WholeReduction(traced, parts)
         else:
             algorithm = functools.partial(reduce_axis, traced, parts, length, inner)
         call = recording.call(traced, reflector)
@@ -134,26 +132,3 @@ def _spec_of(start: Any, element: NumberSpec) -> NumberSpec:
         cause = f"no integer type holds both the initial value {start} and every {element.dtype}"
         raise TypingError(cause, remedy=f"Start from a {element.dtype}, or from a float.")
     return NumberSpec(intake.device_dtype(own))
-
-
-def _reduce_whole(combine: Traced, initial: Sequence[Real], job: jobs.Job) -> tuple[Buffer, ...]:
-    kernel = _reducing(job.plan, combine, job.device)
-    given = [*shares.resident([*job.arguments, *job.captured]), *initial]
-    count, steps = job.size, kernel.steps(job.size)
-    partials: tuple[Buffer, ...] = ()
-    while True:
-        outputs = job.empty(blocks := kernel.blocks(count, steps), job.dtypes)
-        resumed: list[Argument] = [bool(partials), *(partials or outputs)]
-        kernel.launcher.launch(blocks, [steps, count, *given, *resumed, *outputs])
-        if blocks == 1:
-            return outputs
-        count, steps, partials = blocks, 1 << kernel.tiling.levels, outputs
-        if kernel.blocks(count, steps) > 1:  # Another launch is needed anyway, so spread this one.
-            steps = kernel.steps(count)
-
-
-@functools.lru_cache(maxsize=512)
-def _reducing(plan: Plan, combine: Traced, device: Device) -> jobs.Tiled:
-    work = jobs.work_of(plan).then(combine.work)
-    tiling = shares.tiling_for(plan, combine.dtypes, work, device)
-    return jobs.Tiled(shares.reducer(plan, combine, tiling, device), tiling, work)

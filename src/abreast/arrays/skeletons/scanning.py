@@ -37,7 +37,7 @@ def scan(function: Callable[[Any, Any], Any], array: Any) -> Any:
         reflector = Reflector()
         traced, results = combiner(reflector.spec(function), leaves(element), element)
         algorithm, call = functools.partial(scan_job, traced), recording.call(traced, reflector)
-        node = recording.node(shape, Collective(algorithm, outputs, call))
+        node = recording.node(shape, Collective(algorithm, outputs, call, verb="scans"))
         recording.settle(node)
         return arranged(element, operands.converted(recording, node, results))
 

@@ -7,12 +7,13 @@ import functools
 import numpy as np
 
 from abreast.arrays import execution, jobs
-from abreast.arrays.fusion import Plan
 from abreast.arrays.graph import Collective, Node, Output, Ready
-from abreast.arrays.kernels import Column, Elements, columns, compile_pattern
+from abreast.arrays.kernels import Elements, compile_pattern
+from abreast.arrays.planning.plans import Plan, work_of
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import shares
 from abreast.arrays.skeletons.prefixes import addition, grand_total, scan_job
+from abreast.arrays.specs import Column, columns
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, Spec
 from abreast.capture.values import BOOL_, INT64, DType
@@ -23,7 +24,7 @@ from abreast.runtime.buffers import Buffer
 def selected(recording: Recording, elements: Columns, flags: Output) -> Columns:
     """The elements whose flags are true. It runs at once, since their number is the shape."""
     dtypes = tuple([output.dtype for output in elements.outputs])
-    recipe = Collective(_compact, (*elements.outputs, flags))
+    recipe = Collective(_compact, (*elements.outputs, flags), verb="filters")
     at_most = recording.node(elements.shape, recipe, dtypes)
     buffers = tuple([execution.read(Output(at_most, i)) for i in range(len(dtypes))])
     node = Node((buffers[0].size,), dtypes, Ready(buffers))
@@ -38,7 +39,7 @@ def _compact(job: jobs.Job) -> tuple[Buffer, ...]:
     steps = shares.fixed_steps(kernel)
     flags = job._replace(plan=job.plan._replace(outputs=job.plan.outputs[-1:]))
     counts = shares.totals(flags, addition(np.dtype(np.int32)), kernel.tiling, steps)
-    (ends,) = scan_job(addition(INT64), shares.reading(job, counts))
+    (ends,) = scan_job(addition(INT64), job.reading(counts))
     outputs = job.empty(count := grand_total(ends), job.dtypes)
     if count:
         kernel.launcher.launch(ends.size, [steps, job.size, *job.arguments, ends, *outputs])
@@ -47,7 +48,7 @@ def _compact(job: jobs.Job) -> tuple[Buffer, ...]:
 
 @functools.lru_cache(maxsize=512)
 def _compacting(plan: Plan, dtypes: tuple[DType, ...], device: Device) -> jobs.Tiled:
-    work = jobs.work_of(plan)
+    work = work_of(plan)
     tiling = shares.tiling_for(plan, dtypes, work, device)
     source = Elements(plan, (*dtypes, BOOL_), tiling.lockstep)
     args: list[Spec] = [KnownSpec(tiling), IndexSpec(), source, Column(INT64), columns(dtypes)]

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Sequence
 
 from abreast.arrays import jobs
-from abreast.arrays.fusion import Plan, Read
-from abreast.arrays.kernels import Elements, Function, columns, compile_pattern
+from abreast.arrays.kernels import Elements, Function, compile_pattern
+from abreast.arrays.planning.plans import Plan
+from abreast.arrays.specs import columns
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced
@@ -50,13 +51,6 @@ def resident(arguments: Sequence[Argument]) -> list[Argument]:
 
 def with_resident_inputs(job: jobs.Job) -> jobs.Job:
     return job._replace(arguments=resident(job.arguments), captured=resident(job.captured))
-
-
-def reading(job: jobs.Job, buffers: Sequence[Buffer]) -> jobs.Job:
-    """The same job, on the elements of some buffers."""
-    steps = tuple([Read(buffer.dtype) for buffer in buffers])
-    plan = Plan(0, steps, tuple([(step, 0) for step in range(len(steps))]))
-    return job._replace(size=buffers[0].size, plan=plan, arguments=[*buffers])
 
 
 def totals(job: jobs.Job, combine: Traced, tiling: Tiling, steps: int) -> tuple[Buffer, ...]:

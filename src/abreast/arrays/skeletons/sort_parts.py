@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from abreast import config
-from abreast.arrays.kernels import Column, Function, columns, compile_pattern
+from abreast.arrays.kernels import Function, compile_pattern
 from abreast.arrays.skeletons.sort_passes import LANES, Digits, Items, Sorting, one_pass
+from abreast.arrays.specs import Column, columns
 from abreast.backends.device import HostArray
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.values import INT64, DType

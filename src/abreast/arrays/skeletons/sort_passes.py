@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from abreast import config
 from abreast.arrays import jobs
-from abreast.arrays.kernels import Column, Function, columns, compile_pattern
+from abreast.arrays.kernels import Function, compile_pattern
+from abreast.arrays.specs import Column, columns
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced

@@ -12,8 +12,9 @@ import numpy as np
 
 from abreast.arrays import jobs
 from abreast.arrays.array import Array, arranged
-from abreast.arrays.fusion import Read
-from abreast.arrays.graph import Collective, Output, Shape
+from abreast.arrays.graph import Collective, Output
+from abreast.arrays.layouts import Shape
+from abreast.arrays.planning.plans import Read
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import operands, shares, sort_parts
 from abreast.arrays.skeletons.axes import checked_axis
@@ -94,7 +95,7 @@ def _sorted(
     order, dtypes = Order(len(columns.outputs), descending, lines > 1), [x.dtype for x in parts]
     kept = slice(-1, None) if indices else slice(order.width)
     algorithm = functools.partial(_run, order, traced, tuple(dtypes), shape[axis:], kept)
-    recipe = Collective(algorithm, tuple(parts), recording.call(traced, reflector))
+    recipe = Collective(algorithm, tuple(parts), recording.call(traced, reflector), verb="sorts")
     node = recording.node((*others, shape[axis]), recipe, tuple(dtypes[kept]))
     recording.settle(node)
     outputs = [Output(node, position) for position in range(len(node.dtypes))]

@@ -1,0 +1,140 @@
+"""Adding nodes to the graph, and running old ones before they hold too much memory.
+
+A clock ticks for each node, and for each few kilobytes that are or will be stored. So the age of a
+chain of pending nodes bounds both its length and the buffers that it can have gathered. A chain
+that is too old is run up to the start of a recent turn of its loop, so that all its pieces are the
+same kernel. Each thread looks only after the nodes that it has recorded.
+"""
+
+from __future__ import annotations
+
+import collections
+import threading
+import weakref
+from collections.abc import Hashable, Iterable
+from contextvars import ContextVar
+
+from abreast.arrays import execution
+from abreast.arrays.graph import (
+    Collective,
+    Elementwise,
+    Node,
+    Output,
+    Recipe,
+    Whole,
+    captured_by,
+    expression_of,
+    inputs_of,
+)
+from abreast.arrays.layouts import Shape
+from abreast.arrays.planning.tapes import by_age
+from abreast.arrays.sites import Site
+from abreast.capture.values import DType
+from abreast.runtime import registry
+
+_MAX_AGE = 2**14
+_BYTES_PER_TICK = 2**14
+_RECENT = 256
+"""The nodes among which the ends of all of a loop's chains are looked for."""
+_MAX_SUMMARIES = 4
+"""How many small results of one site may wait, each with the large array that it is made from."""
+
+fastmath = ContextVar("abreast.fastmath", default=False)
+
+
+class _Backlog:
+    def __init__(self) -> None:
+        self.now = 0
+        self.recent: collections.deque[weakref.ref[Node]] = collections.deque(maxlen=_RECENT)
+        self.summaries: weakref.WeakKeyDictionary[Site, list[weakref.ref[Node]]]
+        self.summaries = weakref.WeakKeyDictionary()
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.backlog = _Backlog()
+
+
+_thread = _PerThread()
+
+
+def record(shape: Shape, dtypes: tuple[DType, ...], recipe: Recipe, site: Site) -> Node:
+    node, backlog = Node(shape, dtypes, recipe), _thread.backlog
+    node.device, node.site, node.fastmath = registry.chosen(), site, fastmath.get()
+    since: float
+    since = backlog.now = backlog.now + 1
+    for operand in recipe.operands:
+        if type(operand) is Output and operand.node.since < since:
+            since = operand.node.since
+    node.since = since
+    backlog.recent.append(weakref.ref(node))
+    if type(recipe) is not Elementwise or recipe.call.captured:
+        _note_stored_inputs(backlog, node, recipe, site)
+    if backlog.now - node.since > _MAX_AGE:
+        _catch_up(backlog)
+    return node
+
+
+def note_stored(nbytes: int) -> None:
+    _thread.backlog.now += nbytes // _BYTES_PER_TICK
+
+
+def _note_stored_inputs(backlog: _Backlog, node: Node, recipe: Recipe, site: Site) -> None:
+    wholes = [x.output.node for x in captured_by(recipe) if isinstance(x, Whole)]
+    for whole in wholes:
+        if whole.readers is None:
+            whole.readers = weakref.WeakSet()
+            note_stored(whole.nbytes)
+        whole.readers.add(node)
+        node.since = min(node.since, whole.since)
+    if isinstance(recipe, Collective):
+        note_stored(node.nbytes + sum([x.node.nbytes for x in recipe.operands]))
+    if isinstance(recipe, Collective) or any(whole.size > 2 * node.size for whole in wholes):
+        earlier = backlog.summaries.setdefault(site, [])
+        earlier.append(weakref.ref(node))
+        oldest = earlier.pop(0)() if len(earlier) > _MAX_SUMMARIES else None
+        if oldest and _holds_more(oldest.state, recipe):
+            execution.run(oldest)
+
+
+def _holds_more(older: object, newer: Recipe) -> bool:
+    """Windows on one array hold nothing more for being many, and may be a loop's turns."""
+    if isinstance(older, Elementwise):
+        return not {*inputs_of(older)} <= {*inputs_of(newer)}
+    return isinstance(older, Collective)
+
+
+def _catch_up(backlog: _Backlog) -> None:
+    alive = (node for ref in backlog.recent if (node := ref()))
+    pending = _ancestors(x for x in alive if backlog.now - x.since > _MAX_AGE // 2)
+    nodes = sorted(pending, key=by_age)
+    kept = nodes[_horizon([expression_of(node, pending[node]) for node in nodes]) :]
+    needed = {x for node in kept for x in inputs_of(pending[node]) if x.serial < kept[0].serial}
+    due = execution.grouped(needed.intersection(pending), stores_too=True)
+    del pending, nodes, needed  # Or every array on the way would be kept until the last has run.
+    execution.run_in_order(due)
+    for node in kept:
+        node.since = max(node.since, backlog.now)
+
+
+def _ancestors(roots: Iterable[Node]) -> dict[Node, Recipe]:
+    found: dict[Node, Recipe] = {}
+    unvisited = [*roots]
+    while unvisited:
+        node = unvisited.pop()
+        if node not in found and isinstance(recipe := node.state, Recipe):
+            found[node] = recipe
+            unvisited += inputs_of(recipe)
+    return found
+
+
+def _horizon(expressions: list[Hashable]) -> int:
+    """How many nodes to run. A long loop keeps two whole turns, so that it is still seen as one."""
+    places = collections.defaultdict(list)
+    for position, expression in enumerate(expressions):
+        places[expression].append(position)
+    horizon, newest = 0, places[expressions[-1]] if expressions else []
+    if len(newest) > 2:
+        first = next(each for each in places.values() if len(each) > 2 and each[-1] > newest[-2])
+        horizon = first[-3 if len(expressions) > _RECENT else -2]
+    return horizon if len(expressions) - horizon < _MAX_AGE // 2 else len(expressions) - 1

@@ -1,0 +1,28 @@
+"""Which of abreast's functions stands for each of NumPy's.
+
+`Array` answers NumPy and Python through this table. The functions need `Array` in their turn, so
+they are imported, and fill the table, when it is first used.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+Function = Callable[..., Any]
+
+IMPLEMENTATIONS: dict[object, Function] = {}
+ON_NUMPY = "on NumPy"
+"""The key of the function that runs any other on NumPy. It takes that, then its arguments."""
+
+
+@functools.cache
+def table() -> dict[object, Function]:
+    importlib.import_module("abreast.arrays.functions")
+    return IMPLEMENTATIONS
+
+
+def implementation(original: object) -> Function:
+    return table().get(original) or functools.partial(IMPLEMENTATIONS[ON_NUMPY], original)

@@ -1,0 +1,86 @@
+"""`a[key]` and `a[key] = value`. Slices make views, and arrays gather, scatter or select."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays import layouts, windows, writing
+from abreast.arrays.array import Array
+from abreast.arrays.functions.fallback import NeedsNumPy, implements
+from abreast.arrays.functions.places import Key, flat_places, parsed
+from abreast.arrays.functions.primitives import (
+    assign,
+    elements_for,
+    fitted_to,
+    mapped,
+    prepared,
+    rearranged,
+)
+from abreast.arrays.graph import Output, holding, on_host
+from abreast.arrays.recording import Recording
+from abreast.arrays.skeletons.selection import selected
+from abreast.capture.intrinsics import select
+
+
+@implements(operator.getitem)
+def getitem(array: Array, key: Any) -> Array:
+    if isinstance(key, str) and key in (array.dtype.names or ()):
+        return _field(array, key)
+    parts = parsed(key)
+    if parts.is_basic:
+        if not parts.picks_an_element(array.ndim):
+            view: Array = rearranged(array, operator.itemgetter(parts.keeping_axes()))
+            return view
+        return _element(array, parts)
+    with Recording() as recording:
+        if (mask := parts.mask_of(array)) is not None:
+            kept = selected(recording, recording.columns(array), recording.array(mask))
+            return Array(kept.outputs[0])
+        places = flat_places(recording, array, parts)
+        gathered = windows.gathered(array._owner._output, places, recording.site)
+        recording.settle(gathered.node)
+        return Array(gathered)
+
+
+@implements(operator.setitem)
+def setitem(array: Array, key: Any, value: Any) -> None:
+    if (parts := parsed(key)).is_basic:
+        layout = layouts.of_phantom(layouts.phantom(array._extent)[parts.keeping_axes()])
+        assert layout is not None
+        assign(Array.viewing(array, layout), value)
+        return
+    with Recording() as recording:
+        writing.begin(array)
+        if not isinstance(value, Array | np.ndarray):
+            value = elements_for(array.dtype, value)
+        if not value.shape and (mask := parts.mask_of(array)) is not None:
+            chosen = Array(prepared(recording, value, array.dtype, array.shape))
+            writing.write(array, mapped(select, mask, chosen, array)._output, recording.site)
+            return
+        places = flat_places(recording, array, parts)
+        fitted_to(places.node.shape, value.shape)
+        elements = prepared(recording, value, array.dtype, places.node.shape)
+        may_conflict = value.size > 1 and parts.may_repeat
+        writing.scatter(array._owner, places, elements, may_conflict, recording.site)
+
+
+def _element(array: Array, parts: Key) -> Array:
+    """A copy, as NumPy's scalar is."""
+    layout = layouts.of_phantom(layouts.phantom(array._extent)[parts.keeping_axes()])
+    assert layout is not None
+    output: Output = array._owner._output
+    if (base := on_host(output)) is not None:
+        return Array(holding(np.array(base[layout.offset])))
+    with Recording() as recording:
+        return Array(windows.window(output, layout, recording.site))
+
+
+def _field(records: Array, name: str) -> Array:
+    """A copy, which cannot be written to since that would not reach the records."""
+    if records.dtype[name].shape:
+        raise NeedsNumPy
+    field = mapped(lambda record: record[name], records)
+    return Array.viewing(field, field._extent, read_only=True)

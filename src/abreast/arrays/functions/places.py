@@ -1,0 +1,158 @@
+"""From the key of an index to the flat positions that it picks, by NumPy's rules."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.arrays import layouts, windows
+from abreast.arrays.array import Array
+from abreast.arrays.functions.fallback import NeedsNumPy
+from abreast.arrays.functions.primitives import mapped
+from abreast.arrays.graph import Output, on_host
+from abreast.arrays.layouts import Layout
+from abreast.arrays.recording import Recording
+from abreast.arrays.skeletons.selection import selected
+
+_BASIC = {int, slice, type(None), type(Ellipsis)}
+
+
+class Key(NamedTuple):
+    items: tuple[Any, ...]
+    """Integers, slices, None, an ellipsis, and arrays of integers or bools."""
+    is_basic: bool
+
+    def keeping_axes(self) -> tuple[Any, ...]:
+        """With an ellipsis, so that NumPy gives a view even of one element."""
+        return self.items if self._has_ellipsis else (*self.items, ...)
+
+    def picks_an_element(self, ndim: int) -> bool:
+        return len(self.items) == ndim and all(type(item) is int for item in self.items)
+
+    def mask_of(self, array: Array) -> Any:
+        """Its only item, if that has a flag for each of an array's elements."""
+        (first, *others) = self.items
+        return first if not others and first.dtype == bool and first.shape == array.shape else None
+
+    @property
+    def may_repeat(self) -> bool:
+        return any(type(item) not in _BASIC and item.dtype != bool for item in self.items)
+
+    @property
+    def _has_ellipsis(self) -> bool:
+        return any(item is ... for item in self.items)
+
+
+def parsed(key: Any) -> Key:
+    items = key if isinstance(key, tuple) else (key,)
+    if _BASIC.issuperset(map(type, items)):
+        return Key(items, is_basic=True)
+    items = tuple(map(_item, items))
+    return Key(items, _BASIC.issuperset(map(type, items)))
+
+
+def _item(given: Any) -> Any:
+    if type(given) in _BASIC:
+        return given
+    if isinstance(given, Array):
+        if given._is_scalar and given.dtype.kind in "iu":
+            return operator.index(given)
+        index: Any = given
+    elif hasattr(given, "__index__") and not isinstance(given, bool | np.bool_ | np.ndarray):
+        return operator.index(given)
+    else:
+        index = np.asarray(given)
+        if not index.size and not isinstance(given, np.ndarray):
+            index = index.astype(np.int64)
+    if index.dtype.kind not in "biu":
+        raise NeedsNumPy
+    return index
+
+
+def flat_places(recording: Recording, array: Array, key: Key) -> Output:
+    """For each element of `array[key]`, its position among those of the array's owner."""
+    basic, picks = _split(key, array.ndim)
+    try:
+        view = layouts.of_phantom(layouts.phantom(array._extent)[basic])
+    except IndexError:
+        raise NeedsNumPy from None
+    assert view is not None
+    offsets = [_offsets(recording, index, view, axes) for axes, index in picks]
+    try:
+        picked = np.broadcast_shapes(*[each.shape for each in offsets])
+    except ValueError:
+        raise NeedsNumPy from None
+    rest = [axis for axis in range(len(view.shape)) if not any(axis in x for x, _ in picks)]
+    first = picks[0][0].start if _are_adjacent(key) else 0
+    shape, strides = [view.shape[axis] for axis in rest], [view.strides[axis] for axis in rest]
+    shape[first:first], strides[first:first] = picked, [0] * len(picked)
+    places = Array(windows.positions(Layout(view.offset, (*shape,), (*strides,)), recording.site))
+    for each in offsets:
+        places = places + each[(..., *[None] * (len(rest) - first))]
+    return places._output
+
+
+def _split(key: Key, ndim: int) -> tuple[tuple[Any, ...], list[tuple[range, Any]]]:
+    """A key that keeps the axes that arrays and integers pick from, and the axes of each."""
+    spanned = ndim - sum(_axes_taken(item) for item in key.items)
+    basic: list[Any] = []
+    picks: list[tuple[range, Any]] = []
+    axis = 0
+    for item in key.items:
+        if item is None or item is ... or type(item) is slice:
+            basic.append(item)
+            axis += spanned if item is ... else 1
+            continue
+        kept: list[Any] = [slice(None)] * _axes_taken(item) or [None]
+        picks.append(
+            (range(axis, axis + len(kept)), np.asarray(item) if type(item) is int else item)
+        )
+        basic += kept
+        axis += len(kept)
+    return tuple(basic), picks
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    return 1 if type(item) in _BASIC or item.dtype != bool else int(item.ndim)
+
+
+def _are_adjacent(key: Key) -> bool:
+    picking = [i for i, x in enumerate(key.items) if type(x) is int or type(x) not in _BASIC]
+    return picking[-1] - picking[0] < len(picking)
+
+
+def _offsets(recording: Recording, index: Any, view: Layout, axes: range) -> Array:
+    """How far from the start of some axes the elements are that an array picks."""
+    shape, strides = view.shape[axes.start : axes.stop], view.strides[axes.start : axes.stop]
+    if index.dtype == bool:
+        if (index.shape or (1,)) != shape:
+            raise NeedsNumPy
+        everywhere = Array(windows.positions(Layout(0, shape, strides), recording.site))
+        kept = selected(recording, recording.columns(everywhere), recording.array(index))
+        return Array(kept.outputs[0])
+    known = index if isinstance(index, np.ndarray) else _at_hand(index)
+    if known is None:
+        return Array(Output(recording.map(_checked, [index, *shape, *strides])))
+    if known.size and not -shape[0] <= int(known.min()) <= int(known.max()) < shape[0]:
+        raise NeedsNumPy
+    offsets: Array = mapped(_wrapped, index, *shape, *strides)
+    return offsets
+
+
+def _at_hand(index: Array) -> Any:
+    base = on_host(index._owner._output)
+    return None if base is None else index._extent.of(base)
+
+
+def _wrapped(index: Any, length: int, stride: int) -> Any:
+    return (np.int64(index) + (length if index < 0 else 0)) * stride
+
+
+def _checked(index: Any, length: int, stride: int) -> Any:
+    if not -length <= index < length:
+        raise IndexError(f"index {index} is out of bounds for an axis with size {length}")
+    return _wrapped(index, length, stride)

@@ -1,0 +1,116 @@
+"""What this package's functions are written in, besides the skeletons and each other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays import layouts, windows, writing
+from abreast.arrays.array import Array, finished, mutable
+from abreast.arrays.creation import asarray, converted
+from abreast.arrays.graph import Output
+from abreast.arrays.layouts import Shape
+from abreast.arrays.recording import Recording
+from abreast.arrays.specs import Trusting
+from abreast.backends.device import HostArray
+from abreast.capture.reflection import Reflector
+from abreast.capture.values import DType
+from abreast.errors import ShapeError
+
+
+def as_array(data: Any) -> Array:
+    """As `asarray`, but a scalar stays one."""
+    return data if isinstance(data, Array) else asarray(data)
+
+
+def mapped(function: Callable[..., Any], *operands: Any) -> Any:
+    """As `map`, with nothing checked: an index must be in range, and not negative."""
+    with Recording() as recording:
+        return finished(recording, recording.map(function, operands, Trusting))
+
+
+def generated(function: Callable[..., Any], shape: Shape) -> Any:
+    """As `tabulate`, with nothing checked."""
+    with Recording() as recording:
+        reflector = Reflector()
+        node = recording.tabulate(reflector.spec(function), reflector, shape, Trusting)
+        return finished(recording, node)
+
+
+def filled(element: np.generic, shape: Shape) -> Array:
+    with Recording() as recording:
+        return mutable(Output(recording.filled(element, shape)))
+
+
+def copied(array: Array, dtype: DType | None = None) -> Array:
+    """It costs nothing until one of the two is written to."""
+    with Recording() as recording:
+        output = converted(recording, array, array.dtype if dtype is None else dtype)
+        return Array(output) if array._is_scalar else mutable(output)
+
+
+def taken(array: Array, places: Array) -> Array:
+    """The elements at some positions in C order, which must be in range and `int64`."""
+    with Recording() as recording:
+        whole, given = recording.whole(array).output, recording.array(places)
+        return Array(windows.gathered(whole, given, recording.site))
+
+
+def rearranged(array: Array, function: Callable[[HostArray], Any]) -> Any:
+    """The view, or the views, that a function of NumPy's would make, or else those of a copy."""
+    results = function(layouts.phantom(array._extent))
+    several = isinstance(results, list | tuple)
+    views = []
+    for result in results if several else [results]:
+        if (layout := layouts.of_phantom(result)) is None:
+            return rearranged(copied(array), function)
+        owner = Array(array._output) if array._is_scalar else array
+        views.append(Array.viewing(owner, layout, read_only=not result.flags.writeable))
+    if array._is_scalar:
+        array._output.node.shared = True
+    return type(results)(views) if several else views[0]
+
+
+def assign(target: Array, value: Any) -> None:
+    """`target[...] = value`."""
+    with Recording() as recording:
+        writing.begin(target)
+        if isinstance(value, Array):
+            if value._owner is target._owner and value._extent == target._extent:
+                return
+        elif not isinstance(value, np.ndarray):
+            value = elements_for(target.dtype, value)
+        fitted_to(target.shape, value.shape)
+        if not writing.write_few(target, value):
+            writing.write(
+                target, prepared(recording, value, target.dtype, target.shape), recording.site
+            )
+
+
+def elements_for(dtype: DType, value: Any) -> HostArray:
+    """Python's numbers as an assignment converts them, which is more strictly than `astype`."""
+    if np.isscalar(value):
+        (element := np.empty((), dtype))[()] = value
+        return element
+    return np.array(value, dtype)
+
+
+def fitted_to(shape: Shape, given: Shape) -> None:
+    """Check that a value broadcasts to a shape, once any extra axes of length 1 are dropped."""
+    pairs = zip(reversed(given), (*reversed(shape), *[1] * len(given)), strict=False)
+    if any(length not in (1, wanted) for length, wanted in pairs):
+        cause = f"could not broadcast input array from shape {given} into shape {shape}"
+        raise ShapeError(cause, remedy="Counting from the last axis, lengths must be equal or 1.")
+
+
+def prepared(recording: Recording, value: Array | HostArray, dtype: DType, shape: Shape) -> Output:
+    """A value that fits, with the dtype and the shape of what it is assigned to."""
+    if value.ndim > len(shape):
+        value = value.reshape(value.shape[value.ndim - len(shape) :])
+    if isinstance(value, np.ndarray) and not value.shape:
+        return Output(recording.filled(value.astype(dtype).flat[0], shape))
+    if isinstance(value, Array) and value.dtype == dtype and not value._is_volatile:
+        return windows.value_of(value, recording.site, shape)
+    return windows.value_of(Array(converted(recording, value, dtype)), recording.site, shape)

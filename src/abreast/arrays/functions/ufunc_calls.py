@@ -1,0 +1,136 @@
+"""A ufunc's call in full, with `out`, `where` and `dtype`, and its methods."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays import ufuncs, writing
+from abreast.arrays.array import Array, arrays_of
+from abreast.arrays.dispatch import IMPLEMENTATIONS, implementation
+from abreast.arrays.functions.fallback import NeedsNumPy, on_numpy
+from abreast.arrays.functions.primitives import as_array, copied, mapped, prepared
+from abreast.arrays.graph import Elementwise, Node, Output
+from abreast.arrays.recording import Recording, broadcast_shapes
+from abreast.capture.intrinsics import select
+from abreast.capture.values import PARTS
+from abreast.errors import DTypeError, ShapeError
+
+_REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.minimum: np.min, np.maximum: np.max}
+_REDUCTIONS |= {np.logical_and: np.all, np.logical_or: np.any}
+_SCANS = {np.add: np.cumsum, np.multiply: np.cumprod}
+_ALIKE: dict[str, dict[Any, Any]] = {"reduce": _REDUCTIONS, "accumulate": _SCANS}
+
+
+def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+    try:
+        if method == "__call__" and ufunc.signature:
+            return _generalised(ufunc, inputs, **options)
+        if method == "__call__" and options.keys() <= {"out", "where", "dtype", "casting"}:
+            return _elementwise(ufunc, inputs, **options)
+        if method == "outer" and not ufunc.signature:
+            a, b = map(as_array, inputs)
+            return call(ufunc, "__call__", a[(..., *[None] * b.ndim)], b, **options)
+        if function := _alike(ufunc, method, inputs, options):
+            return function(*inputs, **{"axis": 0, **options})
+    except (NeedsNumPy, DTypeError):
+        pass
+    return on_numpy(getattr(ufunc, method), *inputs, **options)
+
+
+IMPLEMENTATIONS[np.ufunc] = call
+
+
+def _alike(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    """The function that does what a method does. Others are registered as `(ufunc, method)`."""
+    flattens = method == "accumulate" and options.get("axis", 0) is None
+    if "out" in options or flattens or not getattr(inputs[0], "ndim", 0):
+        return None
+    return IMPLEMENTATIONS.get(_ALIKE.get(method, {}).get(ufunc, (ufunc, method)))
+
+
+def _generalised(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = None, **options: Any) -> Any:
+    return implementation(ufunc)(*inputs, **options, **({"out": out[0]} if out else {}))
+
+
+def _elementwise(
+    ufunc: np.ufunc,
+    inputs: Sequence[Any],
+    out: Sequence[Any] = (),
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    if casting not in ("same_kind", "unsafe") or (where is not True and len(out) != 1):
+        raise NeedsNumPy
+    if dtype is not None:
+        inputs = _for_dtype(ufunc, inputs, dtype, casting)
+    if not (node := ufuncs.apply_plainly(ufunc, inputs)):
+        with Recording() as recording:
+            if not (node := ufuncs.apply(recording, ufunc, inputs)):
+                raise NeedsNumPy
+            recording.settle(node)
+    results = arrays_of(node)
+    if out:
+        pairs = [(x, result) for x, result in zip(out, results, strict=True) if x is not None]
+        if not all(x.dtype == y.dtype or np.can_cast(y.dtype, x.dtype, casting) for x, y in pairs):
+            raise NeedsNumPy
+        if len(pairs) > 1:
+            for result in results:
+                result._output.node.shared = True
+        for target, result in pairs:
+            _store(
+                target, result, where, _own_reader(node, inputs, target) if len(out) == 1 else None
+            )
+        results = tuple([y if x is None else x for x, y in zip(out, results, strict=True)])
+    return results[0] if len(results) == 1 else results
+
+
+def _for_dtype(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[Any]:
+    """The operands, in the types of the loop that gives a dtype."""
+    given = [x if type(x) in (int, float, complex) else as_array(x) for x in inputs]
+    kinds = [x.dtype if isinstance(x, Array) else type(x) for x in given]
+    signature = (*[None] * ufunc.nin, *[np.dtype(dtype)] * ufunc.nout)
+    loop = ufunc.resolve_dtypes(
+        (*kinds, *[None] * ufunc.nout), signature=signature, casting=casting
+    )
+    if not all(each in PARTS for each in loop):
+        raise NeedsNumPy
+    pairs = zip(given, loop, strict=False)
+    return [copied(x, each) if isinstance(x, Array) else each.type(x) for x, each in pairs]
+
+
+def _own_reader(node: Node, inputs: Sequence[Any], target: Any) -> Node | None:
+    """In `a[part] += b`, the window that reads the part."""
+    if (
+        inputs[0] is not target
+        or not isinstance(node.state, Elementwise)
+        or not node.state.operands
+    ):
+        return None
+    first = node.state.operands[0]
+    is_view = getattr(target, "_layout", None) and target.shape == node.shape
+    return first.node if is_view and isinstance(first, Output) and first.node.reads else None
+
+
+def _store(target: Any, result: Array, where: Any, own_reader: Node | None) -> None:
+    with Recording() as recording:
+        shape = target.shape
+        if result.shape != shape and broadcast_shapes([result.shape, shape]) != shape:
+            cause = f"an array of shape {shape} cannot hold a result of shape {result.shape}"
+            raise ShapeError(cause, remedy="Write `a = a + b`, or give a larger `out`.")
+        if not isinstance(target, Array):
+            np.copyto(target, result._as_numpy(), "unsafe", where=np.asarray(where))
+            return
+        writing.begin(target)
+        if where is not True:
+            if (where := as_array(where)).dtype != bool or broadcast_shapes(
+                [where.shape, shape]
+            ) != shape:
+                raise NeedsNumPy
+            result = mapped(select, where, copied(result, target.dtype), target)
+        same = (result.shape, result.dtype) == (shape, target.dtype)
+        value = result._output if same else prepared(recording, result, target.dtype, shape)
+        writing.write(target, value, recording.site, own_reader)

@@ -1,0 +1,78 @@
+"""Swapping the arrays in a call's containers for others, and back.
+
+The caller's lists and dicts are copied, since another thread may be looking at them. What the
+function does to a copy is done to the original afterwards.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from collections.abc import Callable
+from typing import Any
+
+from abreast.arrays.nesting import MAX_DEPTH, items_of, rebuilt
+
+Swap = Callable[[Any], Any]
+
+
+class Containers:
+    def __init__(self) -> None:
+        self._originals: dict[int, tuple[Any, Any]] = {}
+
+    def copied(self, value: Any, swap: Swap, depth: int = 0) -> Any:
+        if depth == MAX_DEPTH or (items := items_of(value)) is None:
+            return swap(value)
+        if known := [copy for original, copy in self._originals.values() if original is value]:
+            return known[0]
+        copy = rebuilt(value, [self.copied(item, swap, depth + 1) for item in items])
+        if copy is not value and not isinstance(value, tuple):
+            self._originals[id(copy)] = value, copy
+        return copy
+
+    def restored(self, values: list[Any], swap: Swap) -> list[Any]:
+        """Swap in place, and in the attributes of the values themselves and of any dataclass."""
+        seen: dict[int, Any] = {}
+
+        def restore(value: Any, depth: int) -> Any:
+            if id(value) in seen or depth == MAX_DEPTH:
+                return seen.get(id(value), value)
+            if isinstance(value, tuple):
+                return rebuilt(value, [restore(x, depth + 1) for x in items_of(value) or ()])
+            if isinstance(value, list | dict):
+                original = seen[id(value)] = self._originals.get(id(value), (value,))[0]
+                if original is not value or items_of(value) != ():
+                    _refill(original, value, lambda x: restore(x, depth + 1))
+                return original
+            if (swapped := swap(value)) is value:
+                seen[id(value)] = value
+                for name, old in _attributes(value, any_object=not depth).items():
+                    if (new := restore(old, depth + 1)) is not old:
+                        object.__setattr__(value, name, new)
+            return swapped
+
+        copies = [copy for _, copy in self._originals.values()]
+        return [restore(value, 0) for value in (*values, *copies)][: len(values)]
+
+
+def _refill(original: Any, model: Any, swap: Swap) -> None:
+    """It is not touched unless it has to change."""
+    if isinstance(model, list):
+        items = [*map(swap, model)]
+        if [*map(id, items)] != [*map(id, original)]:
+            original[:] = items
+        return
+    for key, old in [*model.items()]:
+        if (new := swap(old)) is not original.get(key, original):
+            original[key] = new
+    for key in original.keys() - model.keys():
+        del original[key]
+
+
+def _attributes(value: Any, any_object: bool) -> dict[str, Any]:
+    if isinstance(value, type | types.ModuleType | types.FunctionType):
+        return {}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    is_open = any_object or isinstance(value, types.SimpleNamespace)
+    return dict(getattr(value, "__dict__", {})) if is_open else {}

@@ -1,0 +1,194 @@
+"""Showing a fused function a `numpy` whose new arrays are lazy.
+
+NumPy asks its arguments how to compute, but `np.zeros(n)` has none to ask. So the function, and
+those that it names in its module, run with a view of their globals. Nothing is patched, and other
+threads and functions see no change.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import math
+import types
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays.array import Array
+from abreast.arrays.dispatch import implementation
+from abreast.arrays.nesting import leaves
+from abreast.capture.reflection import Wrapper
+from abreast.runtime import registry
+
+LEAST_SIZE = 2**15
+"""NumPy has finished with fewer elements before a kernel has been planned and launched."""
+
+fusing = ContextVar("abreast.fusing", default=False)
+
+
+def is_worth_it(size: float) -> bool:
+    return size >= LEAST_SIZE or registry.chosen() is not None
+
+
+def _of_shape(shape: Any = (), *_: Any, **__: Any) -> Any:
+    return math.prod(shape) if np.iterable(shape) else shape
+
+
+def _of_range(start: Any = 0, stop: Any = 0, step: Any = 1, *_: Any, **__: Any) -> Any:
+    return abs((stop - start) / step)
+
+
+def _of_samples(start: Any, stop: Any, num: Any = 50, *_: Any, **__: Any) -> Any:
+    return num
+
+
+def _of_square(n: Any, *_: Any, **__: Any) -> Any:
+    return n * n
+
+
+_SIZES: dict[Any, Callable[..., Any]] = dict.fromkeys(
+    (np.zeros, np.ones, np.empty, np.full), _of_shape
+)
+_SIZES |= {np.arange: _of_range, np.linspace: _of_samples}
+_SIZES |= {np.eye: _of_square, np.identity: _of_square}
+_CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
+
+
+def _creating(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def create(*args: Any, **kwargs: Any) -> Any:
+        try:
+            lazy = fusing.get() and is_worth_it(_SIZES[original](*args, **kwargs))
+        except (TypeError, ValueError, ArithmeticError):
+            lazy = False
+        return (implementation(original) if lazy else original)(*args, **kwargs)
+
+    return create
+
+
+def _converting(original: Callable[..., Any]) -> Callable[..., Any]:
+    """What is NumPy's stays so, since the result may have to share its memory."""
+
+    @functools.wraps(original)
+    def convert(*args: Any, **kwargs: Any) -> Any:
+        lazy = args and any(isinstance(x, Array) for x in leaves(args[0]))
+        if args and fusing.get() and type(args[0]).__module__.startswith("pandas"):
+            lazy = is_worth_it(np.size(args[0]))
+        return (implementation(original) if lazy else original)(*args, **kwargs)
+
+    return convert
+
+
+def _isscalar(element: Any) -> bool:
+    return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
+
+
+class _AnyArray(type):
+    """The class of a class that acts as `np.ndarray`, and takes lazy arrays for its instances."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return (
+            not instance._is_scalar
+            if isinstance(instance, Array)
+            else isinstance(instance, np.ndarray)
+        )
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return np.ndarray(*args, **kwargs)
+
+
+_STAND_INS: dict[Any, Any] = {each: _creating(each) for each in _SIZES}
+_STAND_INS |= {each: _converting(each) for each in _CONVERTERS}
+_STAND_INS |= {np.isscalar: _isscalar, np.ndarray: _AnyArray("ndarray", (np.ndarray,), {})}
+_NAMES = frozenset(each.__name__ for each in _STAND_INS)
+
+
+class _NumPy(Wrapper):
+    def __init__(self) -> None:
+        vars(self).update({old.__name__: new for old, new in _STAND_INS.items()}, __wrapped__=np)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+
+_BY_IDENTITY = {id(old): new for old, new in _STAND_INS.items()} | {id(np): _NumPy()}
+
+
+class _Globals(dict[str, Any]):
+    """CPython reads names through `__missing__`, but would write them past it."""
+
+    def __init__(self, real: dict[str, Any]) -> None:
+        super().__init__(
+            {name: real[name] for name in ("__builtins__", "__name__") if name in real}
+        )
+        self._real = real
+        self._helpers: dict[types.FunctionType, Callable[..., Any]] = {}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._real
+
+    def __missing__(self, name: str) -> Any:
+        value = self._real[name]
+        if type(value) is types.FunctionType and value.__globals__ is self._real:
+            if value not in self._helpers:
+                self._helpers[value] = rebound(value, self)
+            return self._helpers[value]
+        return _BY_IDENTITY.get(id(value), value)
+
+
+def rebound(function: Callable[..., Any], names: _Globals | None = None) -> Callable[..., Any]:
+    if not (isinstance(function, types.FunctionType) and makes_arrays(function)):
+        return function
+    if _changes_globals(function.__code__):
+        return function
+    cells = tuple(map(_with_stand_in, function.__closure__ or ()))
+    names = _Globals(function.__globals__) if names is None else names
+    copy = types.FunctionType(function.__code__, names, None, function.__defaults__, cells)
+    copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
+    return copy
+
+
+def _with_stand_in(cell: types.CellType) -> types.CellType:
+    try:
+        return types.CellType(_BY_IDENTITY[id(cell.cell_contents)])
+    except (KeyError, ValueError):
+        return cell
+
+
+def makes_arrays(function: Callable[..., Any]) -> bool:
+    return not _NAMES.isdisjoint(names_used(function))
+
+
+def names_used(function: Callable[..., Any]) -> set[str]:
+    """The globals and attributes that it names, and that the helpers in its module do."""
+    found: set[str] = set()
+    unvisited = [function] if isinstance(function, types.FunctionType) else []
+    while unvisited:
+        helper = unvisited.pop()
+        fresh, outside = _names_in(helper.__code__) - found, helper.__globals__
+        found |= fresh
+        named = [x for x in map(outside.get, fresh) if type(x) is types.FunctionType]
+        unvisited += [x for x in named if x.__globals__ is outside]
+    return found
+
+
+def _within(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _within(constant)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    return frozenset(name for each in _within(code) for name in (*each.co_names, *each.co_freevars))
+
+
+@functools.lru_cache(maxsize=1024)
+def _changes_globals(code: types.CodeType) -> bool:
+    used = {x.opname for each in _within(code) for x in dis.get_instructions(each)}
+    looks = {"globals", "eval", "exec"} & _names_in(code)
+    return bool(looks or used & {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "LOAD_NAME"})

@@ -1,0 +1,41 @@
+"""Arrays in tuples, lists and dicts, at any depth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+MAX_DEPTH = 32
+_PLAIN = frozenset({bool, int, float, complex, str, type(None)})
+
+
+def items_of(value: Any) -> Collection[Any] | None:
+    """Of a container. They are left out if they are all plain numbers and text."""
+    is_tuple = type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make"))
+    if not (is_tuple or type(value) in (list, dict)):
+        return None
+    items = value.values() if type(value) is dict else value
+    return () if _PLAIN.issuperset(map(type, items)) else items
+
+
+def rebuilt(container: Any, items: list[Any]) -> Any:
+    """The same container, unless an item has changed."""
+    if all(a is b for a, b in zip(items_of(container) or (), items, strict=True)):
+        return container
+    if type(container) is dict:
+        return dict(zip(container, items, strict=True))
+    return getattr(container, "_make", type(container))(items)
+
+
+def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
+    if depth == MAX_DEPTH or (items := items_of(value)) is None:
+        yield value
+    else:
+        for item in items:
+            yield from leaves(item, depth + 1)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any, depth: int = 0) -> Any:
+    if depth == MAX_DEPTH or (items := items_of(value)) is None:
+        return function(value)
+    return rebuilt(value, [map_leaves(function, item, depth + 1) for item in items])

@@ -1,0 +1,1 @@
+"""From pending nodes to the plan of one kernel: gathering, rolling, cutting and fusion."""

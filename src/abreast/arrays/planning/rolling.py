@@ -1,0 +1,262 @@
+"""Rolling the turns of a Python loop back into one loop of a kernel, the innermost first.
+
+Take one operand of one instruction, in all the turns. It can be rolled if it is always the same
+value, if it is always a number, or if it is always what a certain instruction gave so many turns
+earlier. The numbers go into a table, and the earlier results into variables.
+"""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from abreast.arrays.graph import Node, Output, Ready, Scalar, Whole
+from abreast.arrays.planning.cutting import fits_a_kernel
+from abreast.arrays.planning.plans import Compute, Formula, Loop, Source, work_of
+from abreast.arrays.planning.repeats import Repeat, has_duplicates, repeats
+from abreast.arrays.planning.tapes import Input, Item, Listing, Turns, last_uses
+from abreast.arrays.specs import Column, trace_own
+from abreast.capture.specs import IndexSpec, NumberSpec
+from abreast.capture.values import INT64, DType, words_of
+from abreast.library.windows import listed
+
+_MAX_LAG = 4
+COUNTER = np.dtype(np.int32)
+
+
+class _Irregular(Exception):
+    """These turns are not those of one loop."""
+
+
+def roll(items: list[Item], wanted: Sequence[Output]) -> list[Item]:
+    listings: dict[DType, Listing] = {}
+    innermost = True
+    while has_duplicates(items):
+        rolled = _Pass(items, wanted, listings).run(innermost)
+        if len(rolled) == len(items) and not innermost:
+            break
+        items, innermost = rolled, len(rolled) < len(items)
+    return items
+
+
+class _Pass:
+    def __init__(
+        self, items: list[Item], wanted: Sequence[Output], listings: dict[DType, Listing]
+    ) -> None:
+        self._items, self._listings = items, listings
+        self._last_use = last_uses(items, wanted)
+
+    def run(self, innermost: bool) -> list[Item]:
+        result: list[Item] = []
+        done = 0
+        for repeat in repeats(self._items, innermost):
+            if repeat.start >= done and fits_a_kernel(self._items[repeat.turn(0)]):
+                for start, end, loop in self._loops(repeat):
+                    result += [*self._items[done:start], loop.item(self._listings)]
+                    done = end
+        return result + self._items[done:]
+
+    def _loops(self, repeat: Repeat) -> Iterable[tuple[int, int, _Loop]]:
+        """One for all the turns if that can be, and otherwise one for each regular stretch."""
+        if last := _finished_turn(self._items, repeat):
+            turn, present = last
+            if loop := self._attempt(repeat, turn, present):
+                yield repeat.start, repeat.end + present, loop
+                return
+        if loop := self._attempt(repeat):
+            yield repeat.start, repeat.end, loop
+            return
+        while repeat.trips > 1:
+            stretch = repeat._replace(trips=self._regular_trips(repeat))
+            if loop := self._attempt(stretch):
+                yield stretch.start, stretch.end, loop
+            repeat = Repeat(stretch.end, repeat.period, repeat.trips - stretch.trips)
+
+    def _regular_trips(self, repeat: Repeat) -> int:
+        def fails(trips: int) -> bool:
+            return trips > repeat.trips or not self._attempt(repeat._replace(trips=trips))
+
+        trips = 1
+        while not fails(2 * trips):
+            trips *= 2
+        return trips + bisect.bisect(range(trips + 1, 2 * trips), False, key=fails)
+
+    def _attempt(self, repeat: Repeat, last: Sequence[Item] = (), present: int = 0) -> _Loop | None:
+        turns, end = [*self._items[repeat.start : repeat.end], *last], repeat.end + present
+        if len(turns) < 2 * repeat.period:
+            return None
+        last_use = self._last_use.get
+        escaping = [x for item in turns for x in item.outputs if last_use(x, 0) >= end]
+        try:
+            return _Loop(turns, repeat.period, escaping)
+        except _Irregular:
+            return None
+
+
+def _finished_turn(items: list[Item], repeat: Repeat) -> tuple[list[Item], int] | None:
+    """A last turn lacks what only the next would have used. Make that up, if it is harmless.
+
+    Return the turn, and how many of its items are real.
+    """
+    before, real = items[repeat.turn(repeat.trips - 1)], dict[int, Item]()
+    following = iter(items[repeat.turn(repeat.trips)])
+    candidate = next(following, None)
+    for position, model in enumerate(before):
+        if candidate and candidate.token == model.token:
+            real[position], candidate = candidate, next(following, None)
+    missing = [model for position, model in enumerate(before) if position not in real]
+    if not (real and all(map(_is_harmless, missing))):
+        return None
+    if repeat.trips == 1 and _cost(missing) > _cost(real.values()):
+        return None
+    later: dict[Input, Input] = {}
+    for position, item in real.items():
+        pairs = zip(before[position].inputs, item.inputs, strict=True)
+        later |= {old: new for old, new in pairs if isinstance(old, Output)}
+    turn = []
+    for position, model in enumerate(before):
+        item = real.get(position) or model._replace(
+            inputs=tuple([later.get(x, x) for x in model.inputs]),
+            outputs=[Output(Node((), (x.dtype,), Ready(()))) for x in model.outputs],
+        )
+        later.update(zip(model.outputs, item.outputs, strict=True))
+        turn.append(item)
+    return turn, len(real)
+
+
+def _is_harmless(item: Item) -> bool:
+    if not isinstance(item.operation, Formula) or any(type(x) is Whole for x in item.inputs):
+        return False
+    return not (item.operation.traced.faults or item.operation.traced.work.loops)
+
+
+def _cost(items: Iterable[Item]) -> int:
+    return sum(work_of(item.operation).cost for item in items)
+
+
+Result = tuple[int, int]
+"""An instruction of the body, and which of its outputs."""
+Variable = tuple[Result, tuple[Input, ...]]
+"""What it follows, and the values that stand for that before the first turn, the latest first.
+
+It is as many turns behind as there are such values.
+"""
+
+
+class _Loop:
+    """Raises `_Irregular` if the turns cannot be rolled."""
+
+    def __init__(self, items: list[Item], period: int, escaping: Sequence[Output]) -> None:
+        self._instances = [items[position::period] for position in range(period)]
+        self._trips = len(items) // period
+        self._made: dict[Input, tuple[Result, int]] = {
+            output: ((position % period, index), position // period)
+            for position, item in enumerate(items)
+            for index, output in enumerate(item.outputs)
+        }
+        self._variables: dict[Variable, int] = {}
+        self._operands = [
+            [self._operand(column) for column in zip(*[x.inputs for x in each], strict=True)]
+            for each in self._instances
+        ]
+        if not self._variables:  # It is no loop, but one expression with two like parts.
+            raise _Irregular
+        self._escapes = {self._last_value(output): output for output in escaping}
+
+    def _operand(self, column: tuple[Input, ...]) -> Variable | list[Input]:
+        """A result of the same turn, a variable, or else a list of one value or of all."""
+        last = column[-1]
+        if last in self._made:
+            (instruction, index), turn = self._made[last]
+            lag = self._trips - 1 - turn
+            made = [x.outputs[index] for x in self._instances[instruction][: turn + 1]]
+            first = column[:lag][::-1]
+            if lag > _MAX_LAG or [*column[lag:]] != made or any(x in self._made for x in first):
+                raise _Irregular
+            return self._variable((instruction, index), first)
+        if column.count(last) == len(column):
+            return [last]
+        if all(type(x) is Scalar for x in column):
+            return [*column]
+        raise _Irregular
+
+    def _variable(self, result: Result, first: tuple[Input, ...]) -> Variable:
+        for lag in range(1, len(first) + 1):
+            self._variables.setdefault((result, first[:lag]), len(self._variables))
+        return result, first
+
+    def _last_value(self, output: Output) -> int:
+        """The variable that ends up holding a value."""
+        result, turn = self._made[output]
+        if (lag := self._trips - turn) > _MAX_LAG:
+            raise _Irregular
+        known = [first for each, first in self._variables if each == result and len(first) <= lag]
+        first = max(known, key=len, default=())
+        unread = (Scalar(output.dtype, (False,) * len(words_of(output.dtype))),) * lag
+        return self._variables[self._variable(result, (first + unread)[:lag])]
+
+    def item(self, listings: dict[DType, Listing]) -> Item:
+        body = _Body(len(self._variables), listings)
+        placed: list[int] = []
+
+        def source(operand: Variable | list[Input]) -> Source:
+            if isinstance(operand, list):
+                return body.invariant(operand[0]) if len(operand) == 1 else body.listed(operand)
+            (instruction, index), first = operand
+            return (0, 1 + self._variables[operand]) if first else (placed[instruction], index)
+
+        for instances, operands in zip(self._instances, self._operands, strict=True):
+            placed.append(body.add(instances[0].operation, tuple(map(source, operands))))
+        following = tuple([source((result, first[:-1])) for result, first in self._variables])
+        loop = Loop(tuple(body.steps), frozenset(body.invariant_steps), following)
+        initial = [first[-1] for _, first in self._variables]
+        inputs = (Scalar(COUNTER, (self._trips,)), *initial, *body.invariants)
+        outputs = [
+            self._escapes.get(number) or Output(Node((), (self._dtype(result),), Ready(())))
+            for (result, _), number in self._variables.items()
+        ]
+        turn = [instances[0] for instances in self._instances]
+        token = turn[0].token, loop
+        return Item(token, loop, inputs, outputs, turn[0].serial, Turns(self._trips, turn))
+
+    def _dtype(self, result: Result) -> DType:
+        instruction, index = result
+        return self._instances[instruction][0].outputs[index].dtype
+
+
+class _Body:
+    def __init__(self, variables: int, listings: dict[DType, Listing]) -> None:
+        self._variables, self._listings = variables, listings
+        self.steps: list[Compute] = []
+        self.invariants: list[Input] = []
+        self.invariant_steps: set[int] = set()
+
+    def add(self, operation: Formula | Loop, inputs: tuple[Source, ...]) -> int:
+        self.steps.append(Compute(operation, inputs))
+        if all(s in self.invariant_steps if s else i > self._variables for s, i in inputs):
+            self.invariant_steps.add(len(self.steps))
+        return len(self.steps)
+
+    def invariant(self, value: Input) -> Source:
+        """Numbers are not shared, or the plan would depend on which of them are equal."""
+        others = [None if isinstance(x, Scalar) else x for x in self.invariants]
+        if value not in others:
+            self.invariants.append(value)
+        return 0, 1 + self._variables + [*others, value].index(value)
+
+    def listed(self, column: Sequence[Input]) -> Source:
+        scalars = [x for x in column if isinstance(x, Scalar)]
+        dtype = scalars[0].dtype
+        listing = self._listings.setdefault(dtype, Listing(dtype))
+        start = Scalar(INT64, (len(listing.words) // len(scalars[0].parts),))
+        listing.words += [word for scalar in scalars for word in scalar.parts]
+        inputs = self.invariant(listing), self.invariant(start), (0, 0)
+        return self.add(_looking_up(dtype), inputs), 0
+
+
+@functools.cache
+def _looking_up(dtype: DType) -> Formula:
+    return Formula(trace_own(listed, (Column(dtype),), (IndexSpec(), NumberSpec(COUNTER))))

@@ -1,0 +1,143 @@
+"""The nodes that one kernel could compute, in the order in which the program wrote them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Container, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from abreast.arrays.graph import (
+    Elementwise,
+    Node,
+    Output,
+    Ready,
+    Real,
+    Recipe,
+    Scalar,
+    Whole,
+    captured_by,
+    expression_of,
+)
+from abreast.arrays.layouts import Shape
+from abreast.arrays.planning.plans import Formula, Loop
+from abreast.arrays.sites import Site
+from abreast.capture.values import DType
+
+_MAX_REGENERATED = 64
+by_age = operator.attrgetter("serial")
+
+
+class Listing:
+    """The numbers of one type that change from turn to turn of a kernel's loops."""
+
+    def __init__(self, dtype: DType) -> None:
+        self.dtype = dtype
+        self.words: list[Real] = []
+
+
+Input = Output | Scalar | Whole | Listing
+
+
+class Item(NamedTuple):
+    """A node, or a loop that has been rolled."""
+
+    token: Hashable
+    """Equal for items that could be one instruction of a loop."""
+    operation: Formula | Loop
+    inputs: tuple[Input, ...]
+    outputs: Sequence[Output]
+    serial: int
+    origin: Site | Turns | None
+
+
+class Turns(NamedTuple):
+    trips: int
+    first: Sequence[Item]
+
+
+class Tape:
+    """Gathers what some nodes wait on, as far as it can be fused with them."""
+
+    def __init__(self, roots: dict[Node, Recipe], stored: Container[Node] = ()) -> None:
+        """`stored` are taken to have run."""
+        first, recipe = next(iter(roots.items()))
+        self._device, self._stored = first.device, stored
+        self.space: Shape = recipe.space if len(recipe.space) > 1 else ()
+        self.nodes: dict[Node, Elementwise] = {}
+        self.waiting: dict[Node, None] = {}
+        """The inputs that have no buffers: they have yet to run, or have failed."""
+        unvisited: list[Recipe] = []
+        for node, recipe in roots.items():
+            if not isinstance(recipe, Elementwise) or self._admit(node, recipe):
+                unvisited.append(recipe)
+            else:
+                self.waiting[node] = None
+        self._gather(unvisited)
+
+    def _gather(self, unvisited: list[Recipe]) -> None:
+        nodes = self.nodes
+        while unvisited:
+            recipe = unvisited.pop()
+            for operand in recipe.operands:
+                if type(operand) is Output and (node := operand.node) not in nodes:
+                    state = node.state
+                    if type(state) is Elementwise and self._fuses(node, state):
+                        unvisited.append(state)
+                    elif type(state) is not Ready:
+                        self.waiting[node] = None
+            for whole in captured_by(recipe):
+                if type(whole) is Whole and type(whole.output.node.state) is not Ready:
+                    self.waiting[whole.output.node] = None
+
+    def _fuses(self, node: Node, recipe: Elementwise) -> bool:
+        """What will be stored anyway is not computed as well, nor is what is wanted again."""
+        if node.device is not self._device or node.readers or node in self._stored:
+            return False
+        return (not node.fused or _is_generated(node)) and self._admit(node, recipe)
+
+    def _admit(self, node: Node, recipe: Elementwise) -> bool:
+        """A kernel has one index space."""
+        if len(recipe.space) > 1:
+            self.space = self.space or recipe.space
+            if recipe.space != self.space:
+                return False
+        self.nodes[node] = recipe
+        return True
+
+    def items(self) -> list[Item]:
+        items = []
+        for node in sorted(self.nodes, key=by_age):
+            (traced, captured), operands, space = self.nodes[node]
+            formula = Formula(traced, len(space))
+            outputs = [Output(node, position) for position in range(len(node.dtypes))]
+            inputs = captured + operands
+            items.append(
+                Item((node.site, formula), formula, inputs, outputs, node.serial, node.site)
+            )
+        return items
+
+
+def _is_generated(node: Node) -> bool:
+    """Whether a short formula makes it from no stored array, as it does a draw or a range.
+
+    To store it would take memory that the program may not have, and save little.
+    """
+    seen, unvisited, expressions = {node}, [node], set()
+    while unvisited and len(seen) <= _MAX_REGENERATED:
+        node = unvisited.pop()
+        recipe = node.state
+        if not isinstance(recipe, Elementwise) or recipe.call.traced.work.loops:
+            return False
+        if (expression := expression_of(node, recipe)) in expressions:
+            return False
+        expressions.add(expression)
+        fresh = {x.node for x in recipe.operands if isinstance(x, Output)} - seen
+        seen |= fresh
+        unvisited += fresh
+    return not unvisited
+
+
+def last_uses(items: Sequence[Item], wanted: Iterable[Output]) -> dict[Output, int]:
+    """The position of the last item that needs each value. What is wanted outlasts them all."""
+    uses = {x: i for i, item in enumerate(items) for x in item.inputs if type(x) is Output}
+    return uses | dict.fromkeys(wanted, len(items))

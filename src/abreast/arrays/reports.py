@@ -1,0 +1,111 @@
+"""Saying which kernels compute an array or have served a function, and with which loops."""
+
+from __future__ import annotations
+
+import collections
+import linecache
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from abreast.arrays import execution
+from abreast.arrays.execution import Pass
+from abreast.arrays.graph import Collective, Failed, Handle, Node, Ready, Recipe, inputs_of
+from abreast.arrays.layouts import Shape
+from abreast.arrays.planning.cutting import stages
+from abreast.arrays.planning.tapes import Item, Turns
+from abreast.arrays.sites import Site
+from abreast.backends.device import Device
+
+_MAX_KINDS = 64
+
+
+class Rolled(NamedTuple):
+    trips: int
+    body: tuple[Site | Rolled | None, ...]
+
+
+class Kernel(NamedTuple):
+    """What is told of a pass. It keeps no node alive."""
+
+    verb: str
+    site: Site | None
+    device: str
+    forced: bool
+    body: tuple[Site | Rolled | None, ...]
+
+
+class Log:
+    """Passes, of which those that differ only in shape are counted together."""
+
+    def __init__(self) -> None:
+        self._runs: collections.Counter[Kernel] = collections.Counter()
+        self._shapes: dict[Kernel, Shape] = {}
+
+    def note(self, each: Pass, items: Sequence[Item], device: Device) -> None:
+        first, recipe = next(iter(each.roots.items()))
+        verb = recipe.verb if isinstance(recipe, Collective) else "stores"
+        kernel = Kernel(verb, first.site, device.name, bool(first.device), _outline(items))
+        if kernel in self._runs or len(self._runs) < _MAX_KINDS:
+            self._runs[kernel] += 1
+            self._shapes.setdefault(kernel, (each.wanted[0].node if each.wanted else first).shape)
+
+    def lines(self) -> Iterator[str]:
+        for number, (kernel, runs) in enumerate(self._runs.items(), 1):
+            why = "as asked" if kernel.forced else "chosen by its work and where its data is"
+            what = f"{kernel.verb} elements of shape {self._shapes[kernel]}"
+            times = f", {runs:,} times" * (runs > 1)
+            yield f"kernel {number} {what}{times}, on {kernel.device} ({why})"
+            last = () if kernel.verb == "stores" or kernel.site in kernel.body else (kernel.site,)
+            yield from _listed((*kernel.body, *last), "  ")
+
+
+def of_array(array: Handle) -> str:
+    """Nothing is run."""
+    output = array._owner._output
+    state = output.node.state
+    if isinstance(state, Failed):
+        return f"Computing it failed: {state.error()}"
+    if isinstance(state, Ready):
+        buffer = state.buffers[output.position]
+        places = ["the host"] * buffer.on_host + [device.name for device in buffer.homes]
+        return f"It has been computed, and is in the memory of {' and '.join(places)}."
+    log, done, groups = Log(), set[Node](), [[output.node]]
+    while groups:
+        roots = {x: x.state for x in groups[-1] if isinstance(x.state, Recipe) and x not in done}
+        if earlier := roots and _foresee(Pass(roots, done), done, log):
+            groups += reversed(earlier)
+        else:
+            done.update(groups.pop())
+    return "\n".join(log.lines())
+
+
+def _foresee(each: Pass, done: set[Node], log: Log) -> list[execution.Group]:
+    if earlier := execution.grouped(each.tape.waiting.keys() - done, stores_too=False):
+        return earlier
+    if cuts := stages(items := each.items(), each.wanted):
+        return cuts
+    recipes: Iterable[Recipe] = (*each.roots.values(), *each.tape.nodes.values())
+    states = {x: x.state for recipe in recipes for x in inputs_of(recipe)}.values()
+    inputs = [buffer for state in states if isinstance(state, Ready) for buffer in state.buffers]
+    log.note(each, items, each.device(inputs))
+    return []
+
+
+def _outline(items: Sequence[Item]) -> tuple[Site | Rolled | None, ...]:
+    origins = (item.origin for item in items)
+    return tuple(
+        [Rolled(x.trips, _outline(x.first)) if isinstance(x, Turns) else x for x in origins]
+    )
+
+
+def _listed(body: Iterable[Site | Rolled | None], indent: str) -> Iterator[str]:
+    shown = set()
+    for part in body:
+        if isinstance(part, Rolled):
+            yield f"{indent}loop of {part.trips:,} iterations, rolled into the kernel:"
+            yield from _listed(part.body, indent + "  ")
+        elif part and (span := part.span) not in shown:
+            shown.add(span)
+            text = linecache.getline(span.filename, span.line).strip()
+            yield f"{indent}{os.path.basename(span.filename)}:{span.line}  {text}".rstrip()

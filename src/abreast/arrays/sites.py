@@ -1,0 +1,51 @@
+"""Which expression of the user's is running. Errors are placed by it, and loops are found by it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+
+from abreast.span import Span
+
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_MAX_CODES = 4096
+
+
+class Site:
+    """Compared by identity. Every run of one expression has the same site."""
+
+    __slots__ = ("__weakref__", "span")
+
+    def __init__(self, span: Span) -> None:
+        self.span = span
+
+
+class _Sites(dict[int, Site]):
+    """By the offset of an instruction, which moves within its expression as CPython specialises."""
+
+    def __init__(self, code: types.CodeType) -> None:
+        self._code, self._positions = code, list(code.co_positions())
+        self._by_position: dict[object, Site] = {}
+
+    def __missing__(self, offset: int) -> Site:
+        code, position = self._code, self._positions[offset // 2]
+        span = Span(code.co_filename, code.co_name, position[0] or code.co_firstlineno)
+        site = self[offset] = self._by_position.setdefault(position, Site(span))
+        return site
+
+
+_by_code: dict[int, _Sites] = {}
+"""By identity, since hashing a code object reads all of it."""
+
+
+def calling_site(depth: int) -> Site:
+    """Of the nearest frame outside this package, looking from `depth` calls above this one."""
+    frame = sys._getframe(depth)
+    while (code := frame.f_code).co_filename.startswith(_OWN_FOLDER) and frame.f_back:
+        frame = frame.f_back
+    if (sites := _by_code.get(id(code))) is None:
+        if len(_by_code) >= _MAX_CODES:
+            _by_code.clear()
+        sites = _by_code[id(code)] = _Sites(code)
+    return sites[frame.f_lasti]

@@ -1,0 +1,102 @@
+"""The algorithms of a write. Each takes the buffer that is written to as its job's last capture."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from abreast.arrays import jobs
+from abreast.arrays.kernels import Elements, compile_pattern
+from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.planning.plans import Plan, work_of
+from abreast.arrays.specs import Column
+from abreast.arrays.windows import compiled_in, spec_of_steps
+from abreast.backends.device import Device
+from abreast.capture.specs import IndexSpec, KnownSpec, Spec, TupleSpec
+from abreast.capture.values import INT64
+from abreast.library import windows
+from abreast.library.tiling import tile
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Argument
+
+_INT32 = np.dtype(np.int32)
+
+
+def store_at_strides(layout: Layout, job: jobs.Job) -> tuple[Buffer, ...]:
+    steps, given = compiled_in(layout.strides or (0,))
+    with _in_place(job, job.dtypes) as (job, target):
+        specs = IndexSpec(), spec_of_steps(steps), Column(target.dtype)
+        kernel = _compiled(windows.store_at_strides, job.plan, job.dtypes, specs, job.device)
+        _launch(kernel, job, job.size, [layout.offset, *given, target])
+    return (target,)
+
+
+def replace_box(shape: Shape, starts: Shape, job: jobs.Job) -> tuple[Buffer, ...]:
+    old = _target(job)
+    (new,), indices = job.empty(old.size, job.dtypes), TupleSpec((IndexSpec(),) * len(shape))
+    specs = IndexSpec(), indices, indices, Column(old.dtype), Column(old.dtype)
+    kernel = _compiled(windows.replace_box, job.plan, job.dtypes, specs, job.device)
+    _launch(kernel, job, old.size, [old.size, *shape, *starts, old, new])
+    return (new,)
+
+
+def scatter(may_conflict: bool, job: jobs.Job) -> tuple[Buffer, ...]:
+    """Of different elements for one place, the last is stored, as by NumPy."""
+    dtypes = (INT64, *job.dtypes)
+    with _in_place(job, dtypes) as (job, target):
+        plan, device, column = job.plan, job.device, Column(target.dtype)
+        if may_conflict and not device.vector_bytes:
+            (claims,) = job.empty(target.size, [_INT32 if job.size < 2**31 else INT64])
+            specs = IndexSpec(), Column(claims.dtype), column
+            kernel = _compiled(windows.scatter_in_stages, plan, dtypes, specs, device)
+            for stage in range(3):
+                _launch(kernel, job, job.size, [stage, claims, target])
+        else:
+            kernel = _compiled(windows.scatter, plan, dtypes, (column,), device)
+            _launch(kernel, job, job.size, [target], in_order=may_conflict)
+    return (target,)
+
+
+def _target(job: jobs.Job) -> Buffer:
+    target = job.captured[-1]
+    assert isinstance(target, Buffer)
+    return target
+
+
+@contextlib.contextmanager
+def _in_place(job: jobs.Job, dtypes: jobs.DTypes) -> Iterator[tuple[jobs.Job, Buffer]]:
+    """Elements that can fail are all computed first, so that a failed write changes nothing."""
+    if job.plan.can_fail:
+        space, stored = job.arguments[: job.plan.rank], jobs.store(job._replace(dtypes=dtypes))
+        job = job.reading(stored)
+        job = job._replace(plan=job.plan._replace(rank=len(space)), arguments=[*space, *stored])
+    target = _target(job)
+    with target.written_on(job.device):
+        yield job, target
+
+
+def _launch(
+    kernel: jobs.Tiled, job: jobs.Job, count: int, args: Sequence[Argument], in_order: bool = False
+) -> None:
+    steps = -(-count // kernel.tiling.step) if in_order else kernel.steps(count)
+    kernel.launcher.launch(kernel.blocks(count, steps), [steps, job.size, *job.arguments, *args])
+
+
+@functools.lru_cache(maxsize=512)
+def _compiled(
+    pattern: Callable[..., None],
+    plan: Plan,
+    dtypes: jobs.DTypes,
+    specs: tuple[Spec, ...],
+    device: Device,
+) -> jobs.Tiled:
+    work = work_of(plan)
+    tiling = tile(device.vector_bytes, work, jobs.itemsizes(plan, dtypes), reducing=False)
+    tiling = tiling._replace(run=1)
+    args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]
+    return jobs.Tiled(
+        compile_pattern(pattern, [*args, *specs], tiling.threads, device), tiling, work
+    )

@@ -1,0 +1,159 @@
+"""Recording a ufunc. It is the commonest operation by far, so its plainest case is kept short.
+
+Numbers are converted here, to the type in which NumPy would compute. So one that does not fit is
+refused at its own line, and the kernel has nothing to check.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.arrays.backlog import record
+from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar
+from abreast.arrays.layouts import Shape
+from abreast.arrays.recording import Recording
+from abreast.arrays.sites import calling_site
+from abreast.capture.specs import KnownSpec, NumberSpec, PartialSpec, Spec
+from abreast.capture.tracing import trace_call
+from abreast.capture.values import PARTS, DType
+from abreast.errors import ConfigError, TypingError, UnsupportedError
+from abreast.library import special
+
+Kind = DType | type
+"""Of an operand: a dtype, or the class of a Python number, which takes the other's dtype."""
+
+_REALS, _PYTHON_NUMBERS = (float, int), (float, int, complex)
+_SURE_TO_FIT_FLOAT32 = 2.0**127
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_WHOLE_POWERS = (1, 2, 3, 4)
+
+
+class Loop(NamedTuple):
+    call: Call
+    dtypes: tuple[DType, ...]
+    """To which the operands are converted."""
+
+
+def apply_plainly(ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
+    """For whole arrays of one shape and Python's numbers. It returns None for anything else."""
+    shape: Shape = ()
+    key: list[Any] = []
+    for given in inputs:
+        if type(given) in _REALS:
+            key.append(type(given))
+        elif isinstance(given, Handle) and given._base is None:
+            node, position = given._output
+            if not node.shape or (shape and node.shape != shape):
+                return None
+            shape = node.shape
+            key.append(node.dtypes[position])
+        else:
+            return None
+    if not shape or ufunc is np.power or not (loop := _loop(ufunc, *key)):
+        return None
+    operands: list[Output | Scalar] = []
+    for given, dtype in zip(inputs, loop.dtypes, strict=False):
+        if isinstance(given, Handle):
+            operands.append(given._output)
+            given._output.node.shared = True
+        elif dtype.kind == "f" and given and -_SURE_TO_FIT_FLOAT32 < given < _SURE_TO_FIT_FLOAT32:
+            operands.append(Scalar(dtype, (float(given),)))
+        elif ufunc in _COMPARISONS and not _fits(given, dtype):
+            return None
+        else:
+            operands.append(_converted(given, dtype))
+    recipe = Elementwise(loop.call, tuple(operands))
+    return record(shape, loop.call.traced.dtypes, recipe, calling_site(2))
+
+
+def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
+    """Return None if devices cannot do it. Then NumPy can, or else knows what to raise."""
+    inputs = [x if type(x) in _PYTHON_NUMBERS else recording.operand(x) for x in inputs]
+    kinds = [type(x) if type(x) in _PYTHON_NUMBERS else x.dtype for x in inputs]
+    if not (loop := _loop(ufunc, *kinds)):
+        return None
+    if ufunc is np.power and (shortcut := _constant_power(loop, kinds[0], *inputs)):
+        loop, inputs = shortcut, inputs[:1]
+    if ufunc in _COMPARISONS and not all(map(_fits, inputs, loop.dtypes)):
+        return _compare_beyond(recording, ufunc, inputs)
+    numbers = zip(inputs, loop.dtypes, strict=False)
+    given = [_converted(x, dtype) if type(x) in _PYTHON_NUMBERS else x for x, dtype in numbers]
+    shape, operands = recording.broadcast(given)
+    return recording.node(shape, Elementwise(loop.call, operands))
+
+
+def _converted(number: Any, dtype: DType) -> Scalar:
+    with np.errstate(over="ignore"):
+        return Scalar.of(np.array(number, dtype)[()], dtype)
+
+
+def _fits(given: Any, dtype: DType) -> bool:
+    if type(given) is not int or dtype.kind not in "iu":
+        return True
+    return bool(PARTS[dtype][0].min <= given <= PARTS[dtype][0].max)
+
+
+def _compare_beyond(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
+    """An integer beyond a dtype compares with all its values as it does with 0."""
+    arrays = [x for x in inputs if type(x) is not int]
+    if not arrays:
+        return None
+    answer = ufunc(*[np.array(x if type(x) is int else 0, object) for x in inputs])
+    return recording.filled(np.bool_(answer), arrays[0].shape)
+
+
+def _constant_power(loop: Loop, kind: Kind, base: Any, exponent: Any) -> Loop | None:
+    """The powers that NumPy computes exactly, and small whole ones, which are a few products."""
+    if type(exponent) not in (int, float) and not isinstance(exponent, np.integer | np.floating):
+        return None
+    dtype = loop.dtypes[0]
+    if dtype.kind in "iu" and exponent < 0:
+        cause = "Integers to negative integer powers are not allowed."
+        raise ConfigError(cause, remedy="Convert the base to floats.")
+    if exponent in _WHOLE_POWERS or (exponent in (0.5, -1) and dtype.kind in "fc"):
+        return _power(dtype if isinstance(kind, type) else kind, dtype, float(exponent))
+    return None
+
+
+@functools.lru_cache(maxsize=256)
+def _power(base: DType, dtype: DType, exponent: float) -> Loop:
+    known = KnownSpec(dtype.type), KnownSpec(exponent if exponent == 0.5 else int(exponent))
+    traced = trace_call(PartialSpec(KnownSpec(special.power), known), (NumberSpec(base),))
+    return Loop(Call(traced), (dtype,))
+
+
+@functools.lru_cache(maxsize=4096)
+def _loop(ufunc: np.ufunc, *kinds: Kind) -> Loop | None:
+    if ufunc.signature or not (function := _device_function(ufunc)):
+        return None
+    try:
+        dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))
+    except TypeError:
+        return None
+    if not all(dtype in PARTS for dtype in dtypes):
+        return None
+    given = zip(kinds, dtypes, strict=False)
+    args = tuple([NumberSpec(dtype if isinstance(kind, type) else kind) for kind, dtype in given])
+    if function is not ufunc:
+        if any(dtype.kind != "f" for dtype in dtypes):
+            return None
+        spec: Spec = PartialSpec(KnownSpec(function), (KnownSpec(dtypes[0].type),))
+    else:
+        spec = KnownSpec(ufunc)
+    try:
+        return Loop(Call(trace_call(spec, args, dtypes[ufunc.nin :])), dtypes[: ufunc.nin])
+    except (UnsupportedError, TypingError):
+        return None
+
+
+def _device_function(ufunc: np.ufunc) -> object:
+    name = ufunc.__name__
+    if getattr(np, name, None) is ufunc:
+        return ufunc
+    is_scipys = getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    return special.BY_SCIPYS_NAME.get(name) if is_scipys else None

@@ -1,0 +1,190 @@
+"""Reading an array through a layout, or at given positions.
+
+A window is an elementwise node whose function indexes a buffer, so it fuses and rolls like any
+other. If the array is itself a short formula, the window is moved through that to the formula's own
+inputs, and the array is never stored.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from abreast.arrays.backlog import record
+from abreast.arrays.graph import (
+    Call,
+    Elementwise,
+    Handle,
+    Node,
+    Output,
+    Ready,
+    Scalar,
+    Whole,
+    expression_of,
+    share,
+)
+from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.sites import Site
+from abreast.arrays.specs import Column, trace_own
+from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.capture.values import INT64, DType
+from abreast.library.windows import element_of, itself, position_of
+from abreast.runtime import registry
+
+Steps = tuple[int | None, ...]
+"""The strides that are compiled in: any 0, and a 1 at the end. None stands for the others."""
+
+_MAX_MOVED = 8
+_CHEAP = 12
+"""In additions: a formula that costs no more than the store and the load that it saves."""
+_MAX_REPEATS = 3
+"""How many times over the elements of a dearer one may be computed."""
+
+
+def value_of(array: Handle, site: Site, shape: Shape | None = None) -> Output:
+    """An array's present elements, broadcast to a shape if one is given."""
+    if array._base is None and shape in (None, array._output.node.shape):
+        return share(array._output)
+    layout = array._extent if shape is None else array._extent.broadcast(shape)
+    return window(array._owner._output, layout, array._site or site)
+
+
+def window(output: Output, layout: Layout, site: Site) -> Output:
+    if layout.covers(output.node.size):
+        return reshaped(share(output), layout.shape, site)
+
+    def read(stored: Output) -> Output:
+        return _strided(stored, layout, site)
+
+    return _moved(output, read, functools.cache(lambda: positions(layout, site)), layout, site)
+
+
+def gathered(output: Output, places: Output, site: Site) -> Output:
+    """The elements at some flat positions, which must be in range."""
+    shape = places.node.shape
+
+    def read(stored: Output) -> Output:
+        traced = trace_own(element_of, (Column(stored.dtype),), (IndexSpec(), TupleSpec(())))
+        recipe = Elementwise(Call(traced, (Whole(stored),)), (places,))
+        return Output(record(shape, traced.dtypes, recipe, site))
+
+    return _moved(output, read, lambda: places, places.node, site)
+
+
+def positions(layout: Layout, site: Site) -> Output:
+    return _strided(None, layout, site)
+
+
+def reshaped(output: Output, shape: Shape, site: Site) -> Output:
+    node, state = output.node, output.node.state
+    if node.shape == shape:
+        return output
+    if isinstance(state, Ready):
+        share(output)
+        return share(Output(Node(shape, (output.dtype,), Ready((state.buffers[output.position],)))))
+    return copied(output, shape, site)
+
+
+def copied(value: Output | Scalar, shape: Shape, site: Site) -> Output:
+    """A node of its own for some elements, or for one number in every place."""
+    return Output(
+        record(shape, (value.dtype,), Elementwise(_identity(value.dtype), (value,)), site)
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _identity(dtype: DType) -> Call:
+    return Call(trace_own(itself, (), (NumberSpec(dtype),)))
+
+
+def compiled_in(strides: tuple[int, ...]) -> tuple[Steps, list[int]]:
+    """The strides that a kernel knows, and those that it is given."""
+    steps = [0 if stride == 0 else None for stride in strides]
+    if strides and strides[-1] == 1:
+        steps[-1] = 1
+    return tuple(steps), [x for x, step in zip(strides, steps, strict=True) if step is None]
+
+
+def spec_of_steps(steps: Steps) -> Spec:
+    given = NumberSpec(INT64, weak=True)
+    return TupleSpec(tuple([given if step is None else KnownSpec(step) for step in steps]))
+
+
+def _strided(stored: Output | None, layout: Layout, site: Site) -> Output:
+    """The elements of a stored array that a layout picks, or else their positions."""
+    offset, space, strides = layout
+    if not any(strides):
+        space = strides = ()
+    elif len(space) > 1 and layout.is_contiguous:
+        space, strides = (layout.size,), (1,)
+    steps, given = compiled_in(strides)
+    call = _indexing(stored.dtype if stored else None, steps)
+    numbers = tuple([Scalar(INT64, (number,)) for number in (offset, *given)])
+    call = Call(call.traced, (Whole(stored), *numbers) if stored else numbers)
+    node = record(layout.shape, call.traced.dtypes, Elementwise(call, (), space), site)
+    node.reads = layout
+    return Output(node)
+
+
+@functools.lru_cache(maxsize=256)
+def _indexing(dtype: DType | None, steps: Steps) -> Call:
+    place, indices = (IndexSpec(), spec_of_steps(steps)), (IndexSpec(),) * len(steps)
+    if dtype is None:
+        return Call(trace_own(position_of, place, indices))
+    return Call(trace_own(element_of, (Column(dtype), *place), indices))
+
+
+def _moved(
+    output: Output,
+    read: Callable[[Output], Output],
+    places: Callable[[], Output],
+    result: Layout | Node,
+    site: Site,
+) -> Output:
+    """`read(output)`, with that done to the inputs of its formula instead if that is better."""
+    formula = _movable(output.node, result.size)
+    copies: dict[Node, Node] = {}
+    reads = functools.cache(read)
+
+    def moved(value: Output) -> Output:
+        return Output(copies[value.node], value.position) if value.node in copies else reads(value)
+
+    for node, (call, operands, space) in sorted(formula.items(), key=lambda pair: pair[0].serial):
+        given = [x if isinstance(x, Scalar) else moved(x) for x in operands]
+        recipe = Elementwise(call, (places(), *given) if space else (*given,))
+        copies[node] = record(result.shape, node.dtypes, recipe, node.site or site)
+        copies[node].reads, copies[node].fastmath = node.reads, node.fastmath
+    return moved(output)
+
+
+def _movable(root: Node, size: int) -> dict[Node, Elementwise]:
+    """The pending nodes that make up a node, if a window of some size can move through them all.
+
+    It stops at another window and at a loop. Or else the steps of a stencil would multiply.
+    """
+    formula: dict[Node, Elementwise] = {}
+    unvisited, expressions, device = [root], set(), registry.chosen()
+    while unvisited:
+        node = unvisited.pop()
+        if node in formula or not isinstance(recipe := node.state, Elementwise):
+            continue
+        traced, expression = recipe.call.traced, expression_of(node, recipe)
+        is_window = any(isinstance(x, Whole) for x in recipe.call.captured)
+        if (
+            node.readers
+            or node.device is not device
+            or traced.faults
+            or len(recipe.space) > 1
+            or (is_window and (recipe.space or recipe.operands))
+            or expression in expressions
+            or len(formula) == _MAX_MOVED
+        ):
+            return {}
+        formula[node] = recipe
+        expressions.add(expression)
+        unvisited += [x.node for x in recipe.operands if isinstance(x, Output)]
+    if formula and sum([x.call.traced.work.cost for x in formula.values()]) > _CHEAP:
+        if root.fused or root.repeated + size > _MAX_REPEATS * root.size:
+            return {}
+        root.repeated += size
+    return formula

@@ -1,0 +1,26 @@
+"""`explain`."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from abreast.arrays import reports
+from abreast.arrays.array import Array
+from abreast.arrays.fusing.decorator import Fused
+from abreast.errors import public
+from abreast.offloading.reports import of_function
+
+
+@public
+def explain(function: Any) -> str:
+    """Say how an array is computed, how a function under `fuse` last ran, or what `offload` did.
+
+    For the first two that is the kernels, their loops and their devices. For any other function it
+    is where each comprehension has run, or why it stays in Python.
+    """
+    if isinstance(function, Array):
+        return reports.of_array(function)
+    inner = getattr(function, "fget", None) or getattr(function, "__func__", function)
+    inner = inspect.unwrap(inner, stop=lambda each: isinstance(each, Fused))
+    return inner.explained() if isinstance(inner, Fused) else of_function(inner)

@@ -7,7 +7,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -182,14 +182,6 @@ class Array(Handle):
             raise ConfigError(f"there is no Array API version {api_version!r}", remedy=remedy)
         return importlib.import_module("abreast")
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            """NumPy has the rest."""
-            if name.startswith("_") or not hasattr(self._numpy_kind, name):
-                raise AttributeError(f"'Array' object has no attribute {name!r}")
-            return implementation(getattr)(self, name)
-
     @property
     def _numpy_kind(self) -> type:
         return self.dtype.type if self._is_scalar else np.ndarray
@@ -254,6 +246,14 @@ class Array(Handle):
     def __repr__(self) -> str:
         return "Array" + repr(reading.elements(self)).removeprefix("array")
 
+
+def _left_to_numpy(name: str) -> property:
+    return property(lambda array: implementation(getattr)(array, name))
+
+
+for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64)} - {*dir(Array)}:
+    if not _name.startswith("_"):  # With `__getattr__` instead, every attribute would be slower.
+        setattr(Array, _name, _left_to_numpy(_name))
 
 _square, _power = _operator(np.square, np.square), _operator(np.power, operator.pow)
 

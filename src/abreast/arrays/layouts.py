@@ -87,6 +87,7 @@ def of_phantom(view: HostArray) -> Layout | None:
     return Layout(offset, view.shape, view.strides) if offset >= 0 else None
 
 
+@functools.lru_cache(maxsize=1024)
 def overlap(a: Layout, b: Layout) -> bool:
     return share_memory(_pretended(a, "|u1"), _pretended(b, "|u1"))
 
@@ -99,6 +100,7 @@ def share_memory(a: HostArray, b: HostArray) -> bool:
         return True
 
 
+@functools.lru_cache(maxsize=256)
 def as_box(layout: Layout, size: int) -> tuple[Shape, Shape] | None:
     """If it is a plain slice of a base of that size: a shape for the base, and where it starts."""
     strides = layout.strides

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.arrays.backlog import record
-from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar
+from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar, distinct
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording
 from abreast.arrays.sites import calling_site
+from abreast.arrays.windows import value_of
 from abreast.capture.specs import KnownSpec, NumberSpec, PartialSpec, Spec
 from abreast.capture.tracing import trace_call
 from abreast.capture.values import PARTS, DType
@@ -27,7 +28,7 @@ from abreast.library import special
 Kind = DType | type
 """Of an operand: a dtype, or the class of a Python number, which takes the other's dtype."""
 
-_REALS, _PYTHON_NUMBERS = (float, int), (float, int, complex)
+_PYTHON_NUMBERS = (float, int, complex)
 _SURE_TO_FIT_FLOAT32 = 2.0**127
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _WHOLE_POWERS = (1, 2, 3, 4)
@@ -40,35 +41,34 @@ class Loop(NamedTuple):
 
 
 def apply_plainly(ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
-    """For whole arrays of one shape and Python's numbers. It returns None for anything else."""
+    """For arrays of one shape and Python's numbers. It returns None for anything else."""
     shape: Shape = ()
-    key: list[Any] = []
+    kinds: list[Any] = []
     for given in inputs:
-        if type(given) in _REALS:
-            key.append(type(given))
-        elif isinstance(given, Handle) and given._base is None:
-            node, position = given._output
-            if not node.shape or (shape and node.shape != shape):
-                return None
-            shape = node.shape
-            key.append(node.dtypes[position])
-        else:
-            return None
-    if not shape or ufunc is np.power or not (loop := _loop(ufunc, *key)):
-        return None
-    operands: list[Output | Scalar] = []
-    for given, dtype in zip(inputs, loop.dtypes, strict=False):
         if isinstance(given, Handle):
-            operands.append(given._output)
-            given._output.node.shared = True
-        elif dtype.kind == "f" and given and -_SURE_TO_FIT_FLOAT32 < given < _SURE_TO_FIT_FLOAT32:
-            operands.append(Scalar(dtype, (float(given),)))
-        elif ufunc in _COMPARISONS and not _fits(given, dtype):
-            return None
+            node, position = given._output if given._base is None else given._base._output
+            own = (given._layout or node).shape
+            if not own or (shape and own != shape):
+                return None
+            shape = own
+            kinds.append(node.dtypes[position])
+        elif type(given) is float or (type(given) is int and ufunc not in _COMPARISONS):
+            kinds.append(type(given))
         else:
-            operands.append(_converted(given, dtype))
-    recipe = Elementwise(loop.call, tuple(operands))
-    return record(shape, loop.call.traced.dtypes, recipe, calling_site(2))
+            return None
+    if not shape or ufunc is np.power or not (loop := _loop(ufunc, *kinds)):
+        return None
+    (call, dtypes), site = loop, calling_site(3)
+    operands: list[Output | Scalar] = []
+    for given in inputs:
+        if not isinstance(given, Handle):
+            operands.append(_converted(given, dtypes[len(operands)]))
+        elif given._base is None:
+            given._output.node.shared = True
+            operands.append(given._output)
+        else:
+            operands.append(value_of(given, site))
+    return record(shape, call.traced.dtypes, Elementwise(call, (*operands,)), site)
 
 
 def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
@@ -88,8 +88,19 @@ def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node 
 
 
 def _converted(number: Any, dtype: DType) -> Scalar:
+    """A cache would take a zero for one of the other sign."""
+    is_plain = number and type(number) is not complex
+    return (_remembered if is_plain else _convert)(number, dtype)
+
+
+def _convert(number: Any, dtype: DType) -> Scalar:
+    if dtype.kind == "f" and abs(number) < _SURE_TO_FIT_FLOAT32:
+        return Scalar(dtype, (distinct(float(number)),))
     with np.errstate(over="ignore"):
         return Scalar.of(np.array(number, dtype)[()], dtype)
+
+
+_remembered = functools.lru_cache(maxsize=256, typed=True)(_convert)
 
 
 def _fits(given: Any, dtype: DType) -> bool:

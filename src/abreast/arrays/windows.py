@@ -24,9 +24,11 @@ from abreast.arrays.graph import (
     share,
 )
 from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
 from abreast.arrays.specs import Column, trace_own
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.capture.tracing import Traced
 from abreast.capture.values import INT64, DType
 from abreast.library.windows import element_of, itself, position_of
 from abreast.runtime import registry
@@ -56,7 +58,12 @@ def window(output: Output, layout: Layout, site: Site) -> Output:
     def read(stored: Output) -> Output:
         return _strided(stored, layout, site)
 
-    return _moved(output, read, functools.cache(lambda: positions(layout, site)), layout, site)
+    if not (formula := _movable(output.node, layout.size)):
+        return read(output)
+    is_indexed = any(recipe.space for recipe in formula.values())
+    return _moved(
+        output, formula, read, positions(layout, site) if is_indexed else None, layout.shape
+    )
 
 
 def gathered(output: Output, places: Output, site: Site) -> Output:
@@ -68,7 +75,7 @@ def gathered(output: Output, places: Output, site: Site) -> Output:
         recipe = Elementwise(Call(traced, (Whole(stored),)), (places,))
         return Output(record(shape, traced.dtypes, recipe, site))
 
-    return _moved(output, read, lambda: places, places.node, site)
+    return _moved(output, _movable(output.node, places.node.size), read, places, shape)
 
 
 def positions(layout: Layout, site: Site) -> Output:
@@ -112,47 +119,56 @@ def spec_of_steps(steps: Steps) -> Spec:
 
 def _strided(stored: Output | None, layout: Layout, site: Site) -> Output:
     """The elements of a stored array that a layout picks, or else their positions."""
+    (traced, numbers), _, space = _walk(stored.dtype if stored else None, layout)
+    call = Call(traced, (Whole(stored), *numbers) if stored else numbers)
+    node = record(layout.shape, traced.dtypes, Elementwise(call, (), space), site)
+    node.reads = layout
+    return Output(node)
+
+
+@functools.lru_cache(maxsize=1024)
+def _walk(dtype: DType | None, layout: Layout) -> Elementwise:
+    """With as few indices as will do, and all that it captures but the buffer."""
     offset, space, strides = layout
     if not any(strides):
         space = strides = ()
     elif len(space) > 1 and layout.is_contiguous:
         space, strides = (layout.size,), (1,)
     steps, given = compiled_in(strides)
-    call = _indexing(stored.dtype if stored else None, steps)
     numbers = tuple([Scalar(INT64, (number,)) for number in (offset, *given)])
-    call = Call(call.traced, (Whole(stored), *numbers) if stored else numbers)
-    node = record(layout.shape, call.traced.dtypes, Elementwise(call, (), space), site)
-    node.reads = layout
-    return Output(node)
+    return Elementwise(Call(_indexing(dtype, steps), numbers), (), space)
 
 
 @functools.lru_cache(maxsize=256)
-def _indexing(dtype: DType | None, steps: Steps) -> Call:
+def _indexing(dtype: DType | None, steps: Steps) -> Traced:
     place, indices = (IndexSpec(), spec_of_steps(steps)), (IndexSpec(),) * len(steps)
     if dtype is None:
-        return Call(trace_own(position_of, place, indices))
-    return Call(trace_own(element_of, (Column(dtype), *place), indices))
+        return trace_own(position_of, place, indices)
+    return trace_own(element_of, (Column(dtype), *place), indices)
 
 
 def _moved(
     output: Output,
+    formula: dict[Node, Elementwise],
     read: Callable[[Output], Output],
-    places: Callable[[], Output],
-    result: Layout | Node,
-    site: Site,
+    places: Output | None,
+    shape: Shape,
 ) -> Output:
-    """`read(output)`, with that done to the inputs of its formula instead if that is better."""
-    formula = _movable(output.node, result.size)
+    """A copy of a formula that does `read` to its inputs, and takes `places` for its position."""
     copies: dict[Node, Node] = {}
-    reads = functools.cache(read)
+    inputs: dict[Output, Output] = {}
 
     def moved(value: Output) -> Output:
-        return Output(copies[value.node], value.position) if value.node in copies else reads(value)
+        if value.node in copies:
+            return Output(copies[value.node], value.position)
+        return inputs.get(value) or inputs.setdefault(value, read(value))
 
-    for node, (call, operands, space) in sorted(formula.items(), key=lambda pair: pair[0].serial):
+    for node in sorted(formula, key=by_age):
+        call, operands, space = formula[node]
         given = [x if isinstance(x, Scalar) else moved(x) for x in operands]
-        recipe = Elementwise(call, (places(), *given) if space else (*given,))
-        copies[node] = record(result.shape, node.dtypes, recipe, node.site or site)
+        recipe = Elementwise(call, (places, *given) if space and places else (*given,))
+        assert node.site is not None
+        copies[node] = record(shape, node.dtypes, recipe, node.site)
         copies[node].reads, copies[node].fastmath = node.reads, node.fastmath
     return moved(output)
 
@@ -162,6 +178,8 @@ def _movable(root: Node, size: int) -> dict[Node, Elementwise]:
 
     It stops at another window and at a loop. Or else the steps of a stencil would multiply.
     """
+    if not isinstance(root.state, Elementwise):
+        return {}
     formula: dict[Node, Elementwise] = {}
     unvisited, expressions, device = [root], set(), registry.chosen()
     while unvisited:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -105,16 +106,20 @@ class Tape:
         return True
 
     def items(self) -> list[Item]:
-        items = []
-        for node in sorted(self.nodes, key=by_age):
-            (traced, captured), operands, space = self.nodes[node]
-            formula = Formula(traced, len(space))
-            outputs = [Output(node, position) for position in range(len(node.dtypes))]
-            inputs = captured + operands
+        items, nodes = [], self.nodes
+        for node in sorted(nodes, key=by_age):
+            (traced, captured), operands, space = nodes[node]
+            formula, site = _formula(traced, len(space)), node.site
+            outputs: tuple[Output, ...] = (Output(node),)
+            if len(node.dtypes) > 1:
+                outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
             items.append(
-                Item((node.site, formula), formula, inputs, outputs, node.serial, node.site)
+                Item((site, formula), formula, captured + operands, outputs, node.serial, site)
             )
         return items
+
+
+_formula = functools.lru_cache(maxsize=1024)(Formula)
 
 
 def _is_generated(node: Node) -> bool:

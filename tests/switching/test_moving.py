@@ -20,7 +20,9 @@ DATA = np.arange(1000.0)
 def settings_return(monkeypatch):
     monkeypatch.setattr(config.DEVICE, "_value", [])
     real = [*ab.devices(), registry.find("reference")]  # Other tests have made some up.
-    monkeypatch.setattr(pools, "pooled_devices", lambda: [x for x in real if x in pools._of_devices])
+    monkeypatch.setattr(
+        pools, "pooled_devices", lambda: [x for x in real if x in pools._of_devices]
+    )
     monkeypatch.setattr(draining, "_PATIENCE_SECONDS", 0.1)
 
 

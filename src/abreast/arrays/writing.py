@@ -79,7 +79,7 @@ def write_few(array: Handle, value: Handle | HostArray) -> bool:
     if isinstance(value, Handle):
         if (elements := on_host(value._owner._output)) is None:
             return False
-        value = value._extent.of(elements)
+        value = value._extent.of(elements).copy()
     layout.of(base)[...] = value
     return True
 

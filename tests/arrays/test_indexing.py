@@ -1,0 +1,157 @@
+"""Views, gathers, masks and writes, against NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as npst
+from oracle import assert_same_bits
+
+import abreast as ab
+from abreast import simt
+
+CUBE = np.arange(60).reshape(3, 4, 5)
+ROWS, FLAGS = np.array([2, 0, -1, 2]), CUBE % 3 == 0
+S = np.s_
+KEYS = [
+    S[1:, ::-2],
+    S[ROWS],
+    S[:, ROWS, ROWS],
+    S[ROWS, :, ROWS],
+    S[1, :, ROWS],
+    S[ROWS[:, None], [0, 1]],
+    S[None, ..., [[1], [3]]],
+    S[FLAGS],
+    S[:, FLAGS[0]],
+    S[FLAGS[:, 0, 0], 1:],
+    S[True, 1],
+    S[[]],
+    S[ROWS.astype(np.uint8) % 3, np.int64(1), ...],
+]
+
+
+def lazily(key):
+    items = key if isinstance(key, tuple) else (key,)
+    return tuple(ab.asarray(x) | x.dtype.type(0) if isinstance(x, np.ndarray) else x for x in items)
+
+
+def check(key, our_key):
+    ours, numpys = ab.asarray(CUBE), CUBE.copy()
+    before, expected = ours[our_key] + 0, CUBE[key]
+    values = -np.arange(np.size(expected)).reshape(np.shape(expected))
+    ours[our_key], numpys[key] = ab.asarray(values) * 2, values * 2
+    assert_same_bits(ours, numpys)
+    ours[our_key] += 1
+    numpys[key] += 1
+    assert_same_bits(ours, numpys)
+    assert_same_bits(before, expected)
+
+
+@pytest.mark.parametrize("key", KEYS, ids=range(len(KEYS)))
+def test_reading_and_writing(key, counted):
+    check(key, key)
+    check(key, lazily(key))
+    assert not counted.fallbacks
+
+
+@pytest.mark.parametrize("key", [KEYS[0], KEYS[3], KEYS[7]], ids=["slices", "repeats", "mask"])
+def test_on_every_device(device, key, counted):
+    check(key, lazily(key))
+    assert set(counted.launches) == {device}
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_any_slices(data):
+    key = data.draw(npst.basic_indices(CUBE.shape, allow_newaxis=True))
+    check(key, key)
+
+
+@pytest.mark.parametrize("size", [6, 100_000])
+def test_overlapping_updates(size):
+    ours, numpys = ab.asarray(np.arange(size)), np.arange(size)
+    for a in (ours, numpys):
+        a[1:] += a[:-1]
+        a -= a[::-1]
+        a[::2] = a[: size // 2] + 1
+        a[: size // 3] = a[1 : size // 3 + 1] * 2
+    assert_same_bits(ours, numpys)
+
+
+def test_views_share_writes_and_results_do_not(device):
+    a = ab.asarray(np.zeros((2, 3)))
+    column, element, result, exported = a.T[1], a[0, 1], a[:1] + 1, np.asarray(a)
+    column += 5
+    a.reshape(-1)[4] = 7
+    assert (a.tolist(), column.tolist()) == ([[0, 5, 0], [0, 7, 0]], [5, 7])
+    assert (element, result.tolist(), exported.any()) == (0, [[1, 1, 1]], False)
+
+
+def test_a_scalar_is_not_changed_in_place():
+    total = same = ab.asarray([1.0])[0] + 1
+    total += 1
+    box = alias = ab.asarray(1.0)
+    box += 1
+    assert (total, same, box, alias) == (3, 2, 2, 2) and {same: "hashed"}[2.0]
+
+
+def test_a_small_write_moves_and_copies_nothing_else(remote, counted):
+    ab.evaluate(path := ab.asarray(np.ones((50, 100))) + 0)
+    counted.reset()
+    for t in range(1, 6):
+        path[t] = path[t - 1] * 2
+    assert counted.launches == {remote: 5}
+    assert path[5, :2].tolist() == [32, 32]
+    assert (counted.bytes_to_device, counted.bytes_to_host) == (0, 16)
+
+
+def test_a_kernel_writes_through_a_view(device):
+    @ab.kernel
+    def double(xs):
+        xs[simt.grid(1)] *= 2
+
+    a = ab.asarray(np.arange(6.0))
+    earlier = a[1:3] + 0
+    double[1, 3](a[::-2])
+    assert (a.tolist(), earlier.tolist()) == ([0, 2, 2, 6, 4, 10], [1, 2])
+
+
+def test_a_failed_write_changes_nothing(device):
+    a = ab.asarray([1, 2, 3])
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        a[ab.asarray([0, 2]) + 1] = 9
+    assert a.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "a[3]",
+        "a[0, 0, 0, 0]",
+        "a[[0, 3]]",
+        "a[1.0]",
+        "a[np.ones(2, bool)]",
+        "a[[0, 1], [0, 1, 2]]",
+        "a[0] = np.ones(3)",
+        "a[[0, 1]] = np.ones(3)",
+        "a[0, 0, 0] = float('nan')",
+        "a[0] = 2**70",
+        "a[0] = 1j",
+        "a += 0.5",
+        "a[0] += a",
+        "a + np.ones(4)",
+        "a.astype(np.uint8) + (-1)",
+        "a ** -2",
+        "(a > 0) - (a > 1)",
+        "(a * 1.0) << 1",
+        "a.reshape(7)",
+        "a.swapaxes(0, 3)",
+        "np.broadcast_to(a, (2, 3, 4, 5))[0] = 1",
+        "bool(a)",
+    ],
+)
+def test_errors_are_numpys_and_come_at_once(statement):
+    with pytest.raises(Exception) as numpys:
+        exec(statement, {"np": np, "a": CUBE.copy()})
+    with pytest.raises(numpys.type):
+        exec(statement, {"np": np, "a": ab.asarray(CUBE) + 0})

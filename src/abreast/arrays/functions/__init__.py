@@ -1,5 +1,13 @@
 """NumPy's functions on lazy arrays. Importing them fills the table of `dispatch`."""
 
-from abreast.arrays.functions import fallback, indexing, methods, ufunc_calls, views
+from abreast.arrays.functions import (
+    fallback,
+    indexing,
+    methods,
+    moments,
+    reductions,
+    ufunc_calls,
+    views,
+)
 
-__all__ = ["fallback", "indexing", "methods", "ufunc_calls", "views"]
+__all__ = ["fallback", "indexing", "methods", "moments", "reductions", "ufunc_calls", "views"]

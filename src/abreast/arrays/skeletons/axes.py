@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from abreast.arrays import jobs
 from abreast.arrays.graph import Real
@@ -13,6 +14,7 @@ from abreast.arrays.kernels import Elements, Function, compile_pattern
 from abreast.arrays.layouts import Shape
 from abreast.arrays.planning.plans import Plan, work_of
 from abreast.arrays.skeletons import shares
+from abreast.arrays.skeletons.whole_reductions import WholeReduction
 from abreast.arrays.specs import columns
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
@@ -40,7 +42,30 @@ def checked_axis(axis: Any, shape: Shape) -> int:
     return index % len(shape)
 
 
-def reduce_axis(
+class Around(NamedTuple):
+    """A shape as (outer, length, inner), where `length` stands for some neighbouring axes."""
+
+    kept: Shape
+    """The other axes."""
+    length: int
+    inner: int
+
+
+def around(shape: Shape, start: int, stop: int) -> Around:
+    return Around(
+        shape[:start] + shape[stop:], math.prod(shape[start:stop]), math.prod(shape[stop:])
+    )
+
+
+def reduction(
+    combine: Traced, initial: Sequence[Real], axis: Around
+) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
+    if math.prod(axis.kept) == 1:
+        return WholeReduction(combine, initial)
+    return functools.partial(_reduce_axis, combine, initial, axis.length, axis.inner)
+
+
+def _reduce_axis(
     combine: Traced, initial: Sequence[Real], length: int, inner: int, job: jobs.Job
 ) -> tuple[Buffer, ...]:
     """Reduce elements of the shape (outer, length, inner), none of which is zero."""

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake, jobs
+from abreast.arrays import intake
 from abreast.arrays.array import arranged
 from abreast.arrays.graph import Collective, Scalar, holding
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import operands
-from abreast.arrays.skeletons.axes import checked_axis, reduce_axis
+from abreast.arrays.skeletons.axes import Around, around, checked_axis, reduction
 from abreast.arrays.skeletons.combiners import combiner
-from abreast.arrays.skeletons.whole_reductions import WholeReduction
 from abreast.arrays.structures import leaves
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
 from abreast.capture.values import DType
 from abreast.errors import ShapeError, TypingError
-from abreast.runtime.buffers import Buffer
 
 
 def reduce(
@@ -43,8 +40,9 @@ def reduce(
         if len(starts) != len(outputs):
             cause = f"{len(outputs)} arrays cannot start from {len(starts)} initial values"
             raise ShapeError(cause, remedy="Give one for each array.")
-        kept, length, inner = _around(axis, shape)
-        if length and isinstance(element, NumberSpec) and (function is min or function is max):
+        along = _around(axis, shape)
+        is_extreme = function is min or function is max
+        if is_extreme and along.length and isinstance(element, NumberSpec):
             starts = [_within_reach(function, starts[0], element.dtype)]
             if element.dtype.kind == "f" and starts[0] == starts[0]:
                 function = _WITHOUT_NANS[function]
@@ -52,15 +50,13 @@ def reduce(
         first = tuple(map(_spec_of, starts, leaves(element)))
         traced, results = combiner(reflector.spec(function), first, element)
         if not math.prod(shape):
-            filled = (np.full(kept, *pair) for pair in zip(starts, results, strict=True))
+            filled = (np.full(along.kept, *pair) for pair in zip(starts, results, strict=True))
             return arranged(element, map(holding, filled))
         parts = [part for scalar in map(Scalar.of, starts, traced.dtypes) for part in scalar.parts]
-        if math.prod(kept) == 1:
-            algorithm: Callable[[jobs.Job], tuple[Buffer, ...]] = WholeReduction(traced, parts)
-        else:
-            algorithm = functools.partial(reduce_axis, traced, parts, length, inner)
         call = recording.call(traced, reflector)
-        node = recording.node(kept, Collective(algorithm, outputs, call))
+        node = recording.node(
+            along.kept, Collective(reduction(traced, parts, along), outputs, call)
+        )
         recording.settle(node)
         return arranged(element, operands.converted(recording, node, results))
 
@@ -77,13 +73,11 @@ _WITHOUT_NANS: dict[object, Callable[[Any, Any], Any]] = {min: _least, max: _gre
 """Python's `min` and `max` pass over every NaN but an initial one. Only so are they associative."""
 
 
-def _around(axis: int | None, shape: Shape) -> tuple[Shape, int, int]:
-    """The shape of the result, the length of the axis, and the size of the axes after it."""
+def _around(axis: int | None, shape: Shape) -> Around:
     if axis is None:
-        return (), math.prod(shape), 1
+        return around(shape, 0, len(shape))
     axis = checked_axis(axis, shape)
-    length, *after = shape[axis:]
-    return (*shape[:axis], *after), length, math.prod(after)
+    return around(shape, axis, axis + 1)
 
 
 def _numbers(initial: Any) -> list[Any]:

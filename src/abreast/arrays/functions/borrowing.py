@@ -1,0 +1,52 @@
+"""Letting a function of several steps read a large NumPy array where it lies."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from abreast.arrays.array import Array, evaluate
+from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
+from abreast.arrays.functions.fallback import F, implements
+from abreast.arrays.graph import holding, share
+from abreast.arrays.nesting import leaves
+from abreast.arrays.spans import span_of
+from abreast.capture.values import PARTS
+
+_LEAST_BORROWED = 2**18
+"""In bytes. Less is copied, so that the result can stay lazy."""
+
+
+def implements_in_place(original: Function, *aliases: object) -> Callable[[F], F]:
+    """As `implements`, for a function whose results are never its first argument's own memory."""
+
+    def register(function: F) -> F:
+        entry = borrowing(implements(original, *aliases)(function))
+        IMPLEMENTATIONS.update(dict.fromkeys((original, *aliases), entry))
+        return entry
+
+    return register
+
+
+def borrowing(function: F) -> F:
+    """If the first argument is borrowed, the results are computed before the call returns."""
+
+    @functools.wraps(function)
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        if not args or type(args[0]) is not np.ndarray or (lent := _lent(args[0])) is None:
+            return function(*args, **kwargs)
+        results = function(lent, *args[1:], **kwargs)
+        evaluate(*[result for result in leaves(results) if isinstance(result, Array)])
+        return results
+
+    return cast(F, entry)
+
+
+def _lent(data: np.ndarray[Any, Any]) -> Array | None:
+    if data.nbytes < _LEAST_BORROWED or data.dtype not in PARTS or not (span := span_of([data])):
+        return None
+    memory, (layout,) = span
+    return Array.viewing(Array(share(holding(memory))), layout, read_only=True)

@@ -1,0 +1,167 @@
+"""Sums, products, extremes and truth: the reductions that are one ufunc, applied again and again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays.array import Array
+from abreast.arrays.dispatch import Function
+from abreast.arrays.functions.borrowing import implements_in_place
+from abreast.arrays.functions.fallback import NeedsNumPy
+from abreast.arrays.functions.primitives import elements_for, mapped
+from abreast.arrays.functions.slices import Slices, slices_of, working_dtype
+from abreast.arrays.skeletons.folding import Fold, fold, folded
+from abreast.capture.values import BOOL_, INT64, DType
+from abreast.errors import ShapeError
+
+_UINT64 = np.dtype(np.uint64)
+
+
+def widened(dtype: DType) -> DType:
+    """In which NumPy adds and multiplies."""
+    return {"b": INT64, "i": INT64, "u": _UINT64}.get(dtype.kind, dtype)
+
+
+def limits(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value."""
+    if dtype.kind in "iu":
+        return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
+    if dtype.kind == "b":
+        return np.False_, np.True_
+    top = dtype.type(complex(np.inf, np.inf) if dtype.kind == "c" else np.inf)
+    return -top, top
+
+
+@functools.cache
+def fold_by(ufunc: np.ufunc, dtype: DType) -> Fold:
+    if ufunc.identity is not None:
+        return fold(ufunc, np.array(ufunc.identity).astype(dtype)[()])
+    if ufunc in (np.fmin, np.fmax) and dtype.kind in "fc":
+        return fold(ufunc, dtype.type(np.nan))
+    return fold(ufunc, limits(dtype)[ufunc in (np.minimum, np.fmin)])
+
+
+def reduced(
+    ufunc: np.ufunc, slices: Slices, values: Array, dtype: DType, initial: Any = None
+) -> Array:
+    """One element for each slice of `values`, which stand in the place of the slices' own."""
+    how = fold_by(ufunc, dtype)
+    start = () if initial is None else (_start(initial, dtype),)
+    return folded(how, (slices.masked(values, how.identity[0]),), slices.axes, start)[0]
+
+
+def _start(initial: Any, dtype: DType) -> np.generic:
+    if np.ndim(initial):
+        raise NeedsNumPy
+    start: np.generic = elements_for(dtype, initial)[()]
+    return start
+
+
+def without_nans(slices: Slices) -> Slices:
+    return slices.without(np.isnan(slices.elements)) if can_be_nan(slices.elements) else slices
+
+
+def can_be_nan(array: Array) -> bool:
+    return array.dtype.kind in "fc"
+
+
+def as_numpys(original: Function, *aliases: object) -> Callable[[Function], Function]:
+    """As `implements_in_place`, for a function that is made from a row of a table."""
+
+    def register(function: Function) -> Function:
+        function.__name__ = function.__qualname__ = original.__name__
+        function.__doc__ = f"As `numpy.{original.__name__}`."
+        return implements_in_place(original, *aliases)(function)
+
+    return register
+
+
+def _total(original: Function, ufunc: np.ufunc, skips_nans: bool = False) -> Function:
+    @as_numpys(original)
+    def function(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Array:
+        slices = slices_of(a, axis, keepdims, where)
+        given = slices.elements.dtype
+        working = working_dtype(given, dtype, widened(given))
+        slices = without_nans(slices) if skips_nans else slices
+        return slices.finished(reduced(ufunc, slices, slices.elements, working, initial))
+
+    return function
+
+
+def _extreme(original: Function, ufunc: np.ufunc, *aliases: object) -> Function:
+    @as_numpys(original, *aliases)
+    def function(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Array:
+        slices = slices_of(a, axis, keepdims, where)
+        if initial is None:
+            _check_has_extreme(slices, ufunc)
+        elements = slices.elements
+        return slices.finished(reduced(ufunc, slices, elements, elements.dtype, initial))
+
+    return function
+
+
+def _check_has_extreme(slices: Slices, ufunc: np.ufunc) -> None:
+    if slices.mask is not None:
+        cause = f"reduction operation '{ufunc.__name__}' does not have an identity"
+        raise ShapeError(cause, remedy="To use `where`, give `initial` too.")
+    if not slices.length:
+        cause = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        raise ShapeError(cause, remedy="Give `initial`, or check for an empty array first.")
+
+
+def _truth(original: Function, ufunc: np.ufunc) -> Function:
+    @as_numpys(original)
+    def function(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
+        slices = slices_of(a, axis, keepdims, where)
+        return slices.finished(reduced(ufunc, slices, slices.elements, BOOL_))
+
+    return function
+
+
+sum, nansum = _total(np.sum, np.add), _total(np.nansum, np.add, skips_nans=True)
+prod, nanprod = _total(np.prod, np.multiply), _total(np.nanprod, np.multiply, skips_nans=True)
+min = amin = _extreme(np.min, np.minimum, np.amin)
+max = amax = _extreme(np.max, np.maximum, np.amax)
+nanmin, nanmax = _extreme(np.nanmin, np.fmin), _extreme(np.nanmax, np.fmax)
+any, all = _truth(np.any, np.logical_or), _truth(np.all, np.logical_and)
+
+
+@implements_in_place(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """As `numpy.count_nonzero`."""
+    slices = slices_of(a, axis, keepdims)
+    elements = slices.elements
+    flags = elements if elements.dtype == bool else mapped(np.bool_, elements)
+    return slices.finished(reduced(np.add, slices, flags, INT64))
+
+
+@implements_in_place(np.ptp)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
+    """As `numpy.ptp`, in one pass."""
+    slices = slices_of(a, axis, keepdims)
+    _check_has_extreme(slices, np.maximum)
+    least, most = folded(both_ends(slices.elements.dtype), (slices.elements,) * 2, slices.axes)
+    return slices.finished(most - least)
+
+
+@functools.cache
+def both_ends(dtype: DType) -> Fold:
+    return fold(_wider, *reversed(limits(dtype)))
+
+
+def _wider(a: Any, b: Any) -> Any:
+    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])

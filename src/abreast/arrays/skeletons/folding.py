@@ -1,0 +1,65 @@
+"""Reductions by abreast's own functions, whose types are known, over any set of axes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.arrays.array import Array, arrays_of, owning
+from abreast.arrays.graph import Call, Collective, Real, Scalar
+from abreast.arrays.recording import Recording
+from abreast.arrays.skeletons.axes import Around, around, reduction
+from abreast.capture.specs import KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.capture.tracing import trace_call
+
+Axes = tuple[int, ...]
+
+
+class Fold(NamedTuple):
+    """An associative function and its identity, to whose dtypes the elements are converted."""
+
+    call: Call
+    identity: tuple[np.generic, ...]
+    words: tuple[Real, ...]
+    """The identity, as a kernel takes it."""
+
+
+def fold(combine: Callable[[Any, Any], Any], *identity: np.generic) -> Fold:
+    """If the identity has several parts, `combine` takes tuples."""
+    dtypes = tuple([part.dtype for part in identity])
+    side: Spec = TupleSpec(tuple(map(NumberSpec, dtypes))) if dtypes[1:] else NumberSpec(dtypes[0])
+    traced = trace_call(KnownSpec(combine), (side, side), dtypes)
+    return Fold(Call(traced), identity, _words(identity))
+
+
+def folded(
+    how: Fold, arrays: Sequence[Array], axes: Axes, initial: Sequence[np.generic] = ()
+) -> tuple[Array, ...]:
+    """Reduce arrays of one shape over some axes, in rising order. Neighbours take one pass."""
+    shape = arrays[0].shape
+    if 0 in shape:
+        kept = [length for axis, length in enumerate(shape) if axis not in axes]
+        return tuple([owning(np.full(kept, start)) for start in initial or how.identity])
+    earlier, last = _last_run(shape, axes)
+    start = _words(initial) if initial and not earlier else how.words
+    with Recording() as recording:
+        operands = tuple([recording.array(array) for array in arrays])
+        recipe = Collective(reduction(how.call.traced, start, last), operands, how.call)
+        results = arrays_of(recording.node(last.kept, recipe))
+    return folded(how, results, earlier, initial) if earlier else results
+
+
+def _words(numbers: Sequence[np.generic]) -> tuple[Real, ...]:
+    return tuple([word for number in numbers for word in Scalar.of(number, number.dtype).parts])
+
+
+@functools.lru_cache(maxsize=1024)
+def _last_run(shape: tuple[int, ...], axes: Axes) -> tuple[Axes, Around]:
+    """The axes that are left when the last that lie side by side have been taken, and those."""
+    start = stop = axes[-1] + 1 if axes else 0
+    while start - 1 in axes:
+        start -= 1
+    return axes[: len(axes) - (stop - start)], around(shape, start, stop)

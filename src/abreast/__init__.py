@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from abreast.arrays.array import Array, evaluate
     from abreast.arrays.creation import asarray
     from abreast.arrays.execution import synchronize
+    from abreast.arrays.functions.products import dot, inner, matmul, outer, tensordot, vdot, vecdot
     from abreast.arrays.fusing.decorator import fuse
     from abreast.arrays.skeletons.comprehensions import fromiter
     from abreast.arrays.skeletons.filtering import filter
@@ -72,6 +73,7 @@ __all__ = [
     "configure",
     "control",
     "devices",
+    "dot",
     "evaluate",
     "explain",
     "external",
@@ -79,12 +81,15 @@ __all__ = [
     "fromiter",
     "fuse",
     "histogram",
+    "inner",
     "kernel",
     "map",
     "map_rows",
+    "matmul",
     "native",
     "offload",
     "on",
+    "outer",
     "random",
     "reduce",
     "scan",
@@ -94,6 +99,9 @@ __all__ = [
     "switchable",
     "synchronize",
     "tabulate",
+    "tensordot",
+    "vdot",
+    "vecdot",
 ]
 
 _HOMES = {
@@ -106,6 +114,7 @@ _HOMES = {
     "bincount": "arrays.skeletons.histograms",
     "configure": "runtime.settings",
     "devices": "runtime.registry",
+    "dot": "arrays.functions.products",
     "evaluate": "arrays.array",
     "explain": "explaining",
     "external": "kernels.external",
@@ -113,21 +122,27 @@ _HOMES = {
     "fromiter": "arrays.skeletons.comprehensions",
     "fuse": "arrays.fusing.decorator",
     "histogram": "arrays.skeletons.histograms",
+    "inner": "arrays.functions.products",
     "kernel": "kernels.kernel",
     "load_ipython_extension": "offloading.notebook",
     "map": "arrays.skeletons.mapping",
     "map_rows": "arrays.skeletons.mapping",
+    "matmul": "arrays.functions.products",
     "native": "switching.natives",
     "offload": "offloading.decorator",
     "on": "runtime.registry",
+    "outer": "arrays.functions.products",
     "reduce": "arrays.skeletons.reducing",
-    "sort": "arrays.skeletons.sorting",
     "scan": "arrays.skeletons.scanning",
+    "sort": "arrays.skeletons.sorting",
     "stats": "runtime.counters",
     "switchable": "switching.switchables",
     "synchronize": "arrays.execution",
     "tabulate": "arrays.skeletons.mapping",
+    "tensordot": "arrays.functions.products",
     "unload_ipython_extension": "offloading.notebook",
+    "vdot": "arrays.functions.products",
+    "vecdot": "arrays.functions.products",
 }
 """Each is loaded on first use, so that a program pays only for the parts that it uses."""
 

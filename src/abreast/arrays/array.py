@@ -96,7 +96,8 @@ class Array(Handle):
     __mod__, __rmod__, __imod__ = _three_ways(np.remainder, operator.mod)
     __divmod__, __rdivmod__ = _three_ways(np.divmod, divmod)[:2]
     __rpow__, __ipow__ = _three_ways(np.power, operator.pow)[1:]
-    __matmul__, __rmatmul__, __imatmul__ = _three_ways(np.matmul, operator.matmul)
+    __matmul__, __rmatmul__ = _three_ways(np.matmul, operator.matmul)[:2]
+    __imatmul__ = _method(operator.imatmul)
     __lshift__, __rlshift__, __ilshift__ = _three_ways(np.left_shift, operator.lshift)
     __rshift__, __rrshift__, __irshift__ = _three_ways(np.right_shift, operator.rshift)
     __and__, __rand__, __iand__ = _three_ways(np.bitwise_and, operator.and_)

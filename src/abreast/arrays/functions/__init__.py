@@ -5,9 +5,19 @@ from abreast.arrays.functions import (
     indexing,
     methods,
     moments,
+    products,
     reductions,
     ufunc_calls,
     views,
 )
 
-__all__ = ["fallback", "indexing", "methods", "moments", "reductions", "ufunc_calls", "views"]
+__all__ = [
+    "fallback",
+    "indexing",
+    "methods",
+    "moments",
+    "products",
+    "reductions",
+    "ufunc_calls",
+    "views",
+]

@@ -1,0 +1,189 @@
+"""`matmul`, and the products that are made of it or of a sum."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from abreast.arrays import intake, jobs
+from abreast.arrays.array import Array
+from abreast.arrays.creation import converted
+from abreast.arrays.dispatch import IMPLEMENTATIONS
+from abreast.arrays.functions.fallback import NeedsNumPy, implements
+from abreast.arrays.functions.primitives import as_array, filled
+from abreast.arrays.functions.ufunc_calls import call
+from abreast.arrays.functions.views import moveaxis
+from abreast.arrays.graph import Collective, Output, Whole
+from abreast.arrays.layouts import Layout, Shape, contiguous
+from abreast.arrays.matrices.multiplying import Operand, multiply
+from abreast.arrays.recording import Recording, broadcast_shapes
+from abreast.arrays.skeletons.reducing import reduce
+from abreast.backends.device import HostArray
+from abreast.backends.matrices import Stack
+from abreast.capture.values import DType
+from abreast.errors import ShapeError
+from abreast.runtime.buffers import Buffer
+
+Factor = Array | HostArray
+
+
+@implements(np.matmul, np.linalg.matmul)
+def matmul(x1: Any, x2: Any, /) -> Any:
+    """As `numpy.matmul`. The last bits of a float result depend on the device's BLAS."""
+    with Recording() as recording:
+        a, b = _factors(x1, x2)
+        _check(a, [-1], b, [-min(b.ndim, 2)])
+        if a.ndim == b.ndim == 1:
+            return _sum(_times(a, b), axis=None)
+        dtype, batch = (
+            np.result_type(a.dtype, b.dtype),
+            broadcast_shapes([a.shape[:-2], b.shape[:-2]]),
+        )
+        shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
+        if not (a.size and b.size):
+            return filled(dtype.type(0), shape)
+        arrays, layouts = zip(
+            _as_matrices(recording, a, dtype, batch, new_axis=0),
+            _as_matrices(recording, b, dtype, batch, new_axis=1),
+            strict=True,
+        )
+        additions = (8 if dtype.kind == "c" else 2) * math.prod(shape) * a.shape[-1]
+        algorithm, verb = functools.partial(_multiply, layouts), "multiplies matrices into"
+        recipe = Collective(algorithm, (), arrays=arrays, additions=additions, verb=verb)
+        recording.settle(node := recording.node(shape, recipe, (dtype,)))
+        return Array(Output(node))
+
+
+def _in_place(a: Array, b: Any) -> Any:
+    """`out` alone would repeat a vector's result in every row."""
+    if len(b.shape if isinstance(b, Array) else np.shape(b)) < 2:
+        raise ShapeError("`a @= b` needs a matrix on its right", remedy="Write `a = a @ b`.")
+    return call(np.matmul, "__call__", a, b, out=(a,))
+
+
+IMPLEMENTATIONS[operator.imatmul] = _in_place
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any) -> Any:
+    """As `numpy.dot`."""
+    a, b = _factors(a, b)
+    if not (a.ndim and b.ndim):
+        return _times(a, b)
+    return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, axes=(-1, -2))
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    """As `numpy.inner`."""
+    a, b = _factors(a, b)
+    return dot(a, b.mT if a.ndim and b.ndim > 1 else b)
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any, /) -> Any:
+    """As `numpy.vdot`."""
+    a, b = _factors(a, b)
+    return vecdot(a.reshape(-1), b.reshape(-1))
+
+
+@implements(np.outer)
+def outer(a: Any, b: Any) -> Any:
+    """As `numpy.outer`. It is elementwise, and fuses as such."""
+    a, b = _factors(a, b)
+    return _times(a.reshape(a.size, 1), b.reshape(1, b.size))
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    """As `numpy.vecdot`: one fused sum of products, with `x1` conjugated."""
+    with Recording():
+        a, b = _factors(x1, x2)
+        _check(a, [axis], b, [axis])
+        a, b = (x if axis == -1 else moveaxis(x, axis, -1) for x in (a, b))
+        return _sum(_times(as_array(a).conj() if a.dtype.kind == "c" else a, b), axis=-1)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    """As `numpy.tensordot`."""
+    with Recording():
+        a, b = _factors(a, b)
+        summed = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+        of_a, of_b = (normalize_axis_tuple(x, y.ndim) for x, y in zip(summed, (a, b), strict=True))
+        _check(a, of_a, b, of_b)
+        (rows, left), (columns, right) = _as_lines(a, of_a), _as_lines(b, of_b)
+        if not (rows or columns):
+            return matmul(left[0], right[0])
+        return matmul(left, right.T).reshape(rows + columns)
+
+
+def _factors(*given: Any) -> list[Factor]:
+    """NumPy's arrays stay as they are, so that a large one is used at once and not copied."""
+    factors = [x if isinstance(x, Array) else intake.as_numpy(x) for x in given]
+    if any(intake.device_dtype(x.dtype).names for x in factors):
+        raise NeedsNumPy
+    return factors
+
+
+def _check(a: Factor, of_a: Sequence[int], b: Factor, of_b: Sequence[int]) -> None:
+    """That the axes which are summed over have equal lengths."""
+    cause = f"arrays of shapes {a.shape} and {b.shape} cannot be multiplied"
+    if (of_a and not a.ndim) or (of_b and not b.ndim):
+        raise ShapeError(f"{cause}: one has no axes", remedy="Write `a * b` to scale an array.")
+    ours, theirs = (
+        tuple([x.shape[normalize_axis_index(axis, x.ndim)] for axis in axes])
+        for x, axes in ((a, of_a), (b, of_b))
+    )
+    if ours != theirs:
+        raise ShapeError(
+            f"{cause}: the sums are over lengths {ours} in one and {theirs} in the other",
+            remedy="Transpose one, or swap the two.",
+        )
+
+
+def _times(a: Factor, b: Factor) -> Any:
+    return call(np.multiply, "__call__", a, b)
+
+
+def _sum(terms: Array, axis: int | None) -> Any:
+    """Unlike `numpy.sum`, it keeps the dtype of small integers and of bools."""
+    return reduce(operator.add, terms, terms.dtype.type(0), axis)
+
+
+def _as_lines(x: Factor, summed: Sequence[int]) -> tuple[Shape, Any]:
+    """The shape of the other axes, and a matrix with a row for each of their indices."""
+    others = [axis for axis in range(x.ndim) if axis not in summed]
+    shape, length = tuple([x.shape[i] for i in others]), math.prod([x.shape[i] for i in summed])
+    return shape, x.transpose([*others, *summed]).reshape(math.prod(shape), length)
+
+
+def _as_matrices(
+    recording: Recording, x: Factor, dtype: DType, batch: Shape, new_axis: int
+) -> tuple[Whole, Layout]:
+    """Where a factor's elements lie, after a copy if BLAS could not take them."""
+    if x.ndim == 1:
+        x = x[:, None] if new_axis else x[None]
+    swapped = isinstance(x, np.ndarray) and not x.flags.c_contiguous and x.mT.flags.c_contiguous
+    array = recording.handle(x.mT if swapped else x)
+    output, layout = array._owner._output, array._extent
+    stack = Stack(None, 0, min(layout.strides[:-2], default=0), *layout.strides[-2:])
+    if array.dtype != dtype:
+        output, layout = converted(recording, array, dtype), contiguous(array.shape)
+    elif not stack.suits_blas(*array.shape[-2:]):
+        output, layout = recording.array(array), contiguous(array.shape)
+    offset, _, strides = layout
+    strides = (*strides[:-2], strides[-1], strides[-2]) if swapped else strides
+    return Whole(output), Layout(offset, x.shape, strides).broadcast((*batch, *x.shape[-2:]))
+
+
+def _multiply(layouts: Sequence[Layout], job: jobs.Job) -> tuple[Buffer, ...]:
+    buffers = [x for x in job.captured if isinstance(x, Buffer)]
+    left, right = (Operand(x, *layout) for x, layout in zip(buffers, layouts, strict=True))
+    return (multiply(left, right, job.device),)

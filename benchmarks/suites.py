@@ -34,6 +34,8 @@ class Suite:
     lines: tuple[Line, ...]
     rounds: int
     pause: float = 0.0
+    ours: str = OURS
+    """The contestant that stands for abreast."""
 
     @property
     def workloads(self) -> list[str]:
@@ -46,10 +48,11 @@ class Suite:
         except ab.DeviceError as error:
             section.skipped["the whole suite"] = error.cause
             return
-        entered = {OURS: contestants.load(OURS, self.name)}
+        entry = "cpu" if self.device == "cpu" else "gpu"
+        entered = {OURS: contestants.load(self.ours, entry)}
         for peer in filter(options.admits, self.peers):
             try:
-                entered[peer] = contestants.load(peer, self.name)
+                entered[peer] = contestants.load(peer, entry)
             except Exception as error:
                 section.skipped[peer] = summarise(error)
         rounds = options.rounds or self.rounds
@@ -134,8 +137,58 @@ GPU = Suite(
     ),
     rounds=31,
 )
+ARRAYS = Suite(
+    "arrays",
+    "NumPy code on the CPU",
+    "abreast runs NumPy's own code under `fuse`, with NumPy arrays in and out. python_loop has 200 "
+    "steps. Each library draws its own random numbers.",
+    device="cpu",
+    peers=("NumPy", "Numba", "numexpr", "JAX"),
+    lines=(
+        Line(workloads.NEAREST, 20_000_000, target=1.5),
+        Line(workloads.BLACK_SCHOLES, 20_000_000, target=2.0),
+        Line(workloads.python_loop(200), 2_000_000, target=2.0),
+        Line(workloads.MONTE_CARLO, 20_000_000, target=4.0),
+        Line(workloads.JACOBI, 2048, target=1.0),
+        Line(workloads.MATMUL, 2048, target=0.95),
+    ),
+    rounds=9,
+    pause=0.15,
+    ours="abreast-arrays",
+)
+GPU_ARRAYS = Suite(
+    "gpu-arrays",
+    "NumPy code on a GPU, data resident",
+    "python_loop has 1,000 steps, and is timed with its recording against CuPy's operators. "
+    "python_loop_kernel is its launch alone, against the jitted loop. recording is 1,000 small "
+    "additions, of which only the last is read.",
+    device="cuda",
+    peers=("CuPy", "torch.compile", "JAX", "numba-cuda"),
+    lines=(
+        Line(workloads.NEAREST, 200_000_000, target=0.9),
+        Line(workloads.BLACK_SCHOLES, 200_000_000, target=0.8),
+        Line(workloads.BLACK_SCHOLES_FASTMATH, 200_000_000, target=1.0),
+        Line(workloads.MONTE_CARLO, 200_000_000, target=1.0),
+        Line(workloads.python_loop(1000), 10_000_000, target=5.0),
+        Line(workloads.python_loop(1000, "python_loop_kernel"), 10_000_000, target=0.9),
+        Line(workloads.JACOBI, 4096, target=1.0),
+        Line(workloads.MATMUL, 8192, target=0.95),
+        Line(workloads.RECORDING, 1000, target=2.0),
+    ),
+    rounds=15,
+    ours="abreast-arrays",
+)
 
 SUITES = {
     suite.name: suite
-    for suite in (CPU, StartupSuite(), OffloadSuite(), SizesSuite(), SwitchingSuite(), GPU)
+    for suite in (
+        CPU,
+        ARRAYS,
+        StartupSuite(),
+        OffloadSuite(),
+        SizesSuite(),
+        SwitchingSuite(),
+        GPU,
+        GPU_ARRAYS,
+    )
 }

@@ -7,7 +7,7 @@ between, which keeps the check cheap at any size.
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ LOW, HIGH, THRESHOLD = -1.0, 1.0, 0.0
 BINS = 256
 BINS_PER_UNIT = BINS / (HIGH - LOW)
 GAIN = 3.7
+STRIKE, LOG_DRIFT = 100.0, -0.025
+SWEEPS, SMALL_OPERATIONS = 100, 1000
 
 _SAMPLES = 2**17
 _END = 2**10
@@ -49,12 +51,14 @@ class Answer:
     atol: float | np.ndarray = 0.0
     outliers: float = 0.0
     """The share of the values that may be outside the tolerances."""
+    summary: Callable[[np.ndarray], np.ndarray] = np.asarray
+    """What is compared, of the elements at those positions."""
 
     def objection(self, result: np.ndarray) -> str | None:
         """What is wrong with a result, if anything is."""
         if result.shape != self.shape or not np.issubdtype(result.dtype, self.dtype):
             return f"gave {result.dtype}{result.shape}, not {self.dtype.__name__}{self.shape}"
-        found = result.reshape(-1)[self.positions]
+        found = self.summary(result.reshape(-1)[self.positions])
         wrong = ~np.isclose(found, self.values, self.rtol, self.atol)
         if wrong.mean() <= self.outliers:
             return None
@@ -190,6 +194,59 @@ def call_price(spot, strike, years, log, exp, sqrt, erf):
     return spot * n1 - strike * exp(-RATE * years) * n2
 
 
+def logistic(x, steps):
+    for _ in range(steps):
+        x = GAIN * x * (1 - x)
+    return x
+
+
+def _attractor(x, steps):
+    """The map is chaotic, so fast math changes every element, but not how they are spread."""
+
+    def summary(sample):
+        return np.array([sample.mean(), sample.std()])
+
+    positions = _positions(x.size)
+    values, atol = summary(logistic(x[positions], steps)), 2 / math.sqrt(len(positions))
+    return Answer(x.shape, np.float32, values, positions, atol=atol, summary=summary)
+
+
+def python_loop(steps: int, name: str = "python_loop") -> Workload:
+    return Workload(name, lambda size: (*_uniform((0, 1))(size), steps), _attractor)
+
+
+def payoff(z, exp, maximum):
+    return maximum(STRIKE * exp(LOG_DRIFT + VOLATILITY * z) - STRIKE, 0)
+
+
+def _expected_payoff(draws):
+    """The payoff's standard deviation is about 22, and a mean may be six of its own away."""
+    d2 = LOG_DRIFT / VOLATILITY
+    n1, n2 = (0.5 + 0.5 * math.erf(d * SQRT_HALF) for d in (d2 + VOLATILITY, d2))
+    price = STRIKE * (math.exp(LOG_DRIFT + VOLATILITY**2 / 2) * n1 - n2)
+    return Answer((), np.float32, np.array([price]), slice(None), atol=132 / math.sqrt(draws))
+
+
+def relaxed(u):
+    """The inside of a grid, after one sweep."""
+    return 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
+def _relaxed_corner(grid):
+    """Nothing further off than there are sweeps can have reached it."""
+    side, u = min(len(grid), 128), grid[: 129 + SWEEPS, : 129 + SWEEPS].copy()
+    for _ in range(SWEEPS):
+        u[1:-1, 1:-1] = relaxed(u)
+    positions = (np.arange(side)[:, None] * len(grid) + np.arange(side)).ravel()
+    return Answer(grid.shape, np.float64, u[:side, :side].ravel(), positions, rtol=1e-12)
+
+
+def sums(a, b):
+    for _ in range(SMALL_OPERATIONS):
+        total = a + b
+    return total
+
+
 _exact_price = functools.partial(
     call_price, log=np.log, exp=np.exp, sqrt=np.sqrt, erf=np.vectorize(math.erf)
 )
@@ -211,6 +268,13 @@ JULIA = Workload(
     "julia", _square(-1.5, -1.5, 3), _escape_times(complex(JULIA_RE, JULIA_IM)), dimensions=2
 )
 
+BLACK_SCHOLES_FASTMATH = replace(BLACK_SCHOLES, name="black_scholes_fastmath")
+RECORDING = replace(SUM_ARRAYS, name="recording")
+MONTE_CARLO = Workload("monte_carlo", lambda draws: (draws,), _expected_payoff)
+JACOBI = Workload(
+    "jacobi", lambda n: (np.random.default_rng(0).random((n, n)),), _relaxed_corner, dimensions=2
+)
+
 _signed = _uniform((LOW, HIGH))
 
 FILTER = Workload("filter", _signed, _exactly(lambda a: a.compress(a > THRESHOLD)))
@@ -221,3 +285,4 @@ LAMBDA_KERNEL = Workload(
     "lambda_kernel", _signed, _elementwise(lambda x: GAIN * x * (1 - x), rtol=1e-6)
 )
 TILED_MATMUL = Workload("tiled_matmul", _two_matrices, _product, dimensions=2)
+MATMUL = replace(TILED_MATMUL, name="matmul")

@@ -58,6 +58,12 @@ def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
     assert all(text in table for text in [*races, "numpy 2.", "20,000", "no peer"])
 
 
+def test_the_array_code_is_right(tmp_path):
+    done = benchmark(tmp_path, "--suite", "arrays", "--peer", "numpy")
+    assert done.returncode == 0 and "failed" not in done.stdout
+    assert len(suites(tmp_path)["arrays"]["races"]) == 6
+
+
 @pytest.mark.skipif(not any(d.uses_host_cores for d in ab.devices()), reason="needs PoCL")
 def test_the_matmul_in_opencl_c_is_right(tmp_path):
     benchmark(tmp_path, "--suite", "cpu", "--workload", "tiled_matmul", "--peer", "pocl")

@@ -6,7 +6,7 @@ import cupy
 import cupy.cublas
 import numpy as np
 
-from benchmarks.contestants import Contestant
+from benchmarks.contestants import Contestant, with_numpy
 from benchmarks.workloads import (
     BINS,
     DRIFT,
@@ -15,12 +15,16 @@ from benchmarks.workloads import (
     JULIA_IM,
     JULIA_RE,
     LATITUDE,
+    LOG_DRIFT,
     LONGITUDE,
     LOW,
     RATE,
     SQRT_HALF,
+    STRIKE,
     THRESHOLD,
     VOLATILITY,
+    logistic,
+    sums,
 )
 
 _FAST = ("--use_fast_math",)
@@ -78,6 +82,19 @@ escape_times = cupy.ElementwiseKernel(
 )
 
 
+payoffs = cupy.ElementwiseKernel(
+    "float32 z",
+    "float32 paid",
+    f"paid = fmaxf({STRIKE}f * expf({LOG_DRIFT}f + {VOLATILITY}f * z) - {STRIKE}f, 0.0f)",
+    "payoffs",
+    options=_FAST,
+)
+
+
+def monte_carlo(draws):
+    return payoffs(cupy.random.standard_normal(draws, np.float32)).sum() / np.float32(draws)
+
+
 def julia(side, left, top, step):
     return escape_times(np.int32(side), left, top, step, cupy.empty((side, side), np.int32))
 
@@ -104,6 +121,12 @@ def gpu():
             "ReductionKernel": lambda lat, lon: _by_rows(least_distance, lat, lon).min(),
         },
         "black_scholes": black_scholes,
+        "black_scholes_fastmath": black_scholes,
+        "python_loop": logistic,
+        "monte_carlo": monte_carlo,
+        "jacobi": with_numpy.jacobi,
+        "matmul": cupy.matmul,
+        "recording": sums,
         "julia": julia,
         "filter": lambda a: a[a > THRESHOLD],
         "cumsum": cupy.cumsum,

@@ -16,8 +16,12 @@ from benchmarks.workloads import (
     LATITUDE,
     LONGITUDE,
     LOW,
+    SWEEPS,
     THRESHOLD,
     call_price,
+    logistic,
+    payoff,
+    relaxed,
 )
 
 _FUSED_STEPS = 10
@@ -84,7 +88,25 @@ def histogram(a):
     return counts.reshape(_HISTOGRAMS, BINS).sum(0)
 
 
+@functools.partial(jax.jit, static_argnums=1)
+def _mean_payoff(key, draws):
+    return payoff(jax.random.normal(key, (draws,)), jnp.exp, jnp.maximum).mean()
+
+
+@jax.jit
+def _sweeps(u):
+    return jax.lax.fori_loop(0, SWEEPS, lambda _, u: u.at[1:-1, 1:-1].set(relaxed(u)), u)
+
+
+def jacobi(grid):
+    with jax.enable_x64():
+        return _sweeps(grid)
+
+
+python_loop = jax.jit(logistic, static_argnums=1)
+
 FORMS = {
+    "monte_carlo": functools.partial(_mean_payoff, jax.random.key(0)),
     "sum_arrays": jax.jit(lambda a, b: a + b),
     "dot": {"dot": jax.jit(jnp.dot), "sum": jax.jit(lambda a, b: (a * b).sum())},
     "nearest": nearest,
@@ -100,13 +122,15 @@ FORMS = {
 
 def cpu():
     """It sits out the sort, which takes XLA seconds on a CPU."""
-    return Contestant(FORMS, scope=functools.partial(jax.default_device, jax.devices("cpu")[0]))
+    forms = FORMS | {"python_loop": python_loop, "jacobi": jacobi, "matmul": jax.jit(jnp.matmul)}
+    return Contestant(forms, scope=functools.partial(jax.default_device, jax.devices("cpu")[0]))
 
 
 def gpu():
     device = jax.devices("gpu")[0]
+    forms = FORMS | {"sort": jax.jit(functools.partial(jnp.sort, stable=False))}
     return Contestant(
-        FORMS | {"sort": jax.jit(functools.partial(jnp.sort, stable=False))},
+        forms | {"python_loop_kernel": python_loop, "black_scholes_fastmath": black_scholes},
         place=lambda array: jax.device_put(array, device),
         finish=lambda result: result.block_until_ready(),
         fetch=jax.device_get,

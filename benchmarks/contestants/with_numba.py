@@ -10,9 +10,9 @@ from numba import float32, prange
 
 from benchmarks.contestants import Contestant, numba_scalars
 from benchmarks.contestants.numba_scalars import FAR, HIGH, JULIA_IM, JULIA_RE, LOW, THRESHOLD, ZERO
-from benchmarks.workloads import BINS
+from benchmarks.workloads import BINS, GAIN, LOG_DRIFT, STRIKE, SWEEPS, VOLATILITY
 
-PIECES = 64
+PIECES, RUN = 64, 1024
 
 scalar = numba.njit(fastmath=True, error_model="numpy")
 parallel = numba.njit(fastmath=True, error_model="numpy", parallel=True)
@@ -62,6 +62,48 @@ def nearest_by_bits(lat, lon):
 def black_scholes(out, spot, strike, years):
     for i in prange(len(out)):
         out[i] = call_price(spot[i], strike[i], years[i])
+
+
+@parallel
+def _logistic(out, xs, steps):
+    """In runs that stay in the cache, so that the inner loop is the one that vectorises."""
+    for piece in prange(-(-len(xs) // RUN)):
+        run = out[piece * RUN : (piece + 1) * RUN]
+        for i in range(len(run)):
+            run[i] = xs[piece * RUN + i]
+        for _ in range(steps):
+            for i in range(len(run)):
+                run[i] = float32(GAIN) * run[i] * (float32(1) - run[i])
+
+
+def python_loop(xs, steps):
+    _logistic(out := np.empty_like(xs), xs, steps)
+    return out
+
+
+@parallel
+def monte_carlo(draws):
+    total = 0.0
+    for _ in prange(draws):
+        z = np.random.standard_normal()
+        total += max(STRIKE * np.exp(LOG_DRIFT + VOLATILITY * z) - STRIKE, 0)
+    return total / draws
+
+
+@parallel
+def _sweep(new, u):
+    for i in prange(1, len(u) - 1):
+        above, row, below, out = u[i - 1, 1:], u[i], u[i + 1, 1:], new[i, 1:]
+        for j in range(len(u) - 2):
+            out[j] = 0.25 * (above[j] + below[j] + row[j] + row[j + 2])
+
+
+def jacobi(grid):
+    u, new = grid.copy(), grid.copy()
+    for _ in range(SWEEPS):
+        _sweep(new, u)
+        u, new = new, u
+    return u
 
 
 @parallel
@@ -175,6 +217,9 @@ def cpu():
             "black_scholes": _elementwise(black_scholes),
             "mandelbrot": _fractal(mandelbrot),
             "julia": _fractal(julia),
+            "python_loop": python_loop,
+            "monte_carlo": _reduction(monte_carlo),
+            "jacobi": jacobi,
             "filter": filter,
             "cumsum": _elementwise(cumsum),
             "histogram": histogram,

@@ -14,8 +14,12 @@ from benchmarks.workloads import (
     LATITUDE,
     LONGITUDE,
     LOW,
+    SWEEPS,
     THRESHOLD,
     call_price,
+    payoff,
+    relaxed,
+    sums,
 )
 
 _FUSED_STEPS = 20
@@ -58,6 +62,24 @@ def _advance(x, y, counts):
     return x, y, counts
 
 
+@compiled
+def monte_carlo(draws):
+    return payoff(torch.randn(draws, device="cuda"), torch.exp, torch.clamp_min).mean()
+
+
+@compiled
+def _sweep(new, u):
+    new[1:-1, 1:-1] = relaxed(u)
+
+
+def jacobi(grid):
+    u, new = grid.clone(), grid.clone()
+    for _ in range(SWEEPS):
+        _sweep(new, u)
+        u, new = new, u
+    return u
+
+
 def julia(side, left, top, step):
     offsets = float(step) * torch.arange(side, dtype=torch.float32, device="cuda")
     x = (float(left) + offsets).expand(side, side).contiguous()
@@ -78,6 +100,11 @@ def gpu():
         "dot": {"compiled": dot, "cuBLAS": torch.dot},
         "nearest": nearest,
         "black_scholes": black_scholes,
+        "black_scholes_fastmath": black_scholes,
+        "monte_carlo": monte_carlo,
+        "jacobi": jacobi,
+        "matmul": {"eager": torch.matmul},
+        "recording": {"eager": sums},
         "julia": julia,
         "filter": {"eager": lambda a: a[a > THRESHOLD]},
         "cumsum": {"compiled": cumsum, "eager": lambda a: a.cumsum(0)},

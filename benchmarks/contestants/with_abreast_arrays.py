@@ -1,0 +1,56 @@
+"""abreast, given the NumPy code that an analyst would write."""
+
+import dataclasses
+import functools
+from unittest import mock
+
+import numpy as np
+
+import abreast as ab
+from abreast.arrays import jobs
+from benchmarks.contestants import Contestant, with_abreast, with_numpy
+from benchmarks.workloads import call_price, logistic, payoff, sums
+
+rng = ab.random.default_rng(0)
+
+
+def monte_carlo(draws):
+    return payoff(rng.standard_normal(draws, np.float32), np.exp, np.maximum).mean()
+
+
+def black_scholes(spot, strike, years):
+    return call_price(spot, strike, years, np.log, np.exp, np.sqrt, ab.erf)
+
+
+FORMS = {
+    "nearest": with_numpy.nearest,
+    "black_scholes": black_scholes,
+    "python_loop": logistic,
+    "monte_carlo": monte_carlo,
+    "jacobi": with_numpy.jacobi,
+    "matmul": np.matmul,
+}
+
+
+def cpu():
+    forms = {name: ab.fuse(function) for name, function in FORMS.items()}
+    return Contestant(forms, scope=lambda: ab.on("cpu"))
+
+
+def gpu():
+    recorded = {}
+
+    def kernel_alone(x, steps):
+        """The launch that the loop ends in, made again with no recording or planning."""
+        if not recorded:
+            with mock.patch.object(jobs, "store", wraps=jobs.store) as store:
+                ab.evaluate(result := logistic(x, steps))
+            recorded.update(
+                result=result, launch=functools.partial(jobs.store, *store.call_args.args)
+            )
+        recorded["launch"]()
+        return recorded["result"]
+
+    forms = FORMS | {"python_loop_kernel": kernel_alone, "recording": sums}
+    forms["black_scholes_fastmath"] = ab.fuse(fastmath=True)(black_scholes)
+    return dataclasses.replace(with_abreast.gpu(), forms=forms)

@@ -31,7 +31,7 @@ def place(inputs: Sequence[Buffer], additions: int, output_bytes: int) -> Device
             return device
     sizes = [output_bytes, *(buffer.nbytes for buffer in inputs)]
     if repays_a_gpu(additions, sum(sizes), config.THREADS.get()):
-        for kind in registry.ACCELERATORS:  # One at a time, since finding devices loads a driver.
+        for kind in filter(registry.may_have_gpu, registry.ACCELERATORS):  # Each loads a driver.
             for device in registry.present((kind,)):
                 if not device.uses_host_cores and _runs_anything(device) and _holds(device, sizes):
                     return device

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 
@@ -29,6 +30,8 @@ _BACKENDS = {
 ACCELERATORS = ("cuda", "opencl")
 """In order of preference."""
 HARDWARE = ("cpu", *ACCELERATORS)
+_GPU_FILES = ("accel", "dri", "dxg", "galcore", "kfd", "kgsl", "mali", "nvhost", "nvidia")
+"""How the names begin that Linux's drivers give their devices."""
 
 _discovered: dict[str, list[Device] | Missing] = {}
 _discovering = fork_safe_lock()
@@ -49,6 +52,13 @@ def discover(kind: str) -> list[Device] | Missing:
 
 def present(kinds: tuple[str, ...]) -> list[Device]:
     return [d for found in map(discover, kinds) if not isinstance(found, Missing) for d in found]
+
+
+def may_have_gpu(kind: str) -> bool:
+    """Whether it is worth loading a driver to look, which can take a hundred megabytes."""
+    if kind in _discovered or sys.platform != "linux":
+        return True
+    return kind != "opencl" or any(name.startswith(_GPU_FILES) for name in os.listdir("/dev"))
 
 
 def devices() -> list[Device]:

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import inspect
 import pickle
+import tracemalloc
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy import ones
 from oracle import assert_same_bits
 
 import abreast as ab
+from abreast.runtime import pools
 
 X = np.random.default_rng(0).random((6, 8))
 calls = 0
@@ -55,6 +57,18 @@ def test_one_pass(device, counted):
         assert_alike(nearest(X, X[::-1]), nearest.__wrapped__(X, X[::-1]))
     assert counted.launches == {device: 1} and not counted.fallbacks
     assert f"on {device}" in ab.explain(nearest) and ".min()" in ab.explain(nearest)
+
+
+def test_nothing_is_copied():
+    x, scaled = np.ones((2, 2**18)), ab.fuse(lambda x, y: {"result": x * y.T[:, 0] + 1})
+    for function, most in ((nearest, 0.1), (scaled, 1.2)):
+        function(x[0], x)
+        pools._host.release_idle()
+        tracemalloc.start()
+        function(x[0], x)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < most * x[0].nbytes
 
 
 def test_it_looks_like_the_function():

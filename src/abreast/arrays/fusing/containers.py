@@ -7,10 +7,12 @@ function does to a copy is done to the original afterwards.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import types
 from collections.abc import Callable
 from typing import Any
 
+from abreast.arrays.array import Array
 from abreast.arrays.nesting import MAX_DEPTH, items_of, rebuilt
 
 Swap = Callable[[Any], Any]
@@ -32,27 +34,26 @@ class Containers:
 
     def restored(self, values: list[Any], swap: Swap) -> list[Any]:
         """Swap in place, and in the attributes of the values themselves and of any dataclass."""
-        seen: dict[int, Any] = {}
+        copies, seen = [copy for _, copy in self._originals.values()], dict[int, Any]()
+        return [self._restore(swap, seen, 0, value) for value in (*values, *copies)][: len(values)]
 
-        def restore(value: Any, depth: int) -> Any:
-            if id(value) in seen or depth == MAX_DEPTH:
-                return seen.get(id(value), value)
-            if isinstance(value, tuple):
-                return rebuilt(value, [restore(x, depth + 1) for x in items_of(value) or ()])
-            if isinstance(value, list | dict):
-                original = seen[id(value)] = self._originals.get(id(value), (value,))[0]
-                if original is not value or items_of(value) != ():
-                    _refill(original, value, lambda x: restore(x, depth + 1))
-                return original
-            if (swapped := swap(value)) is value:
-                seen[id(value)] = value
-                for name, old in _attributes(value, any_object=not depth).items():
-                    if (new := restore(old, depth + 1)) is not old:
-                        object.__setattr__(value, name, new)
-            return swapped
-
-        copies = [copy for _, copy in self._originals.values()]
-        return [restore(value, 0) for value in (*values, *copies)][: len(values)]
+    def _restore(self, swap: Swap, seen: dict[int, Any], depth: int, value: Any) -> Any:
+        if id(value) in seen or depth == MAX_DEPTH:
+            return seen.get(id(value), value)
+        inner = functools.partial(self._restore, swap, seen, depth + 1)
+        if isinstance(value, tuple):
+            return rebuilt(value, [*map(inner, items_of(value) or ())])
+        if isinstance(value, list | dict):
+            original = seen[id(value)] = self._originals.get(id(value), (value,))[0]
+            if original is not value or items_of(value) != ():
+                _refill(original, value, inner)
+            return original
+        if (swapped := swap(value)) is value and not isinstance(value, Array):
+            seen[id(value)] = value
+            for name, old in _attributes(value, any_object=not depth).items():
+                if (new := inner(old)) is not old:
+                    object.__setattr__(value, name, new)
+        return swapped
 
 
 def _refill(original: Any, model: Any, swap: Swap) -> None:

@@ -97,8 +97,7 @@ class _Generator:
                 case Apply():
                     self.lanes.apply(statement)
                 case Load():
-                    # The outermost loop walks the data. Inner ones go over it again, or across it.
-                    if self.loop_depth == 1:
+                    if self.loop_depth:
                         self.accesses.prefetch(statement)
                     self.accesses.load(statement, mask)
                 case Store():

@@ -1,23 +1,19 @@
 """NumPy's functions on lazy arrays. Importing them fills the table of `dispatch`."""
 
-from abreast.arrays.functions import (
+from abreast.arrays.functions import (  # noqa: F401
+    conversion,
+    creation,
+    dtypes,
+    elementwise,
     fallback,
+    gathering,
     indexing,
+    joining,
     methods,
     moments,
+    norms,
     products,
     reductions,
     ufunc_calls,
     views,
 )
-
-__all__ = [
-    "fallback",
-    "indexing",
-    "methods",
-    "moments",
-    "products",
-    "reductions",
-    "ufunc_calls",
-    "views",
-]

@@ -10,7 +10,7 @@ from abreast.arrays import execution, intake, layouts, windows
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.dispatch import IMPLEMENTATIONS
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.primitives import assign, copied, rearranged
+from abreast.arrays.functions.primitives import as_array, assign, copied, rearranged
 from abreast.arrays.graph import Ready
 from abreast.arrays.recording import Recording
 from abreast.backends.device import Device
@@ -33,9 +33,9 @@ def reshape(array: Array, /, *shape: Any, order: Any = "C", copy: bool | None = 
 
 
 @implements(np.ravel)
-def ravel(array: Array, order: Any = "C") -> Any:
-    """NumPy's result is a view only if that is contiguous."""
-    ordered = array.T if order == "F" else array
+def ravel(array: Any, order: Any = "C") -> Any:
+    """Return the elements along one axis: as a view if that is contiguous, or else as a copy."""
+    ordered = as_array(array).T if order == "F" else as_array(array)
     if order not in ("C", "F"):
         raise NeedsNumPy
     return reshape(ordered, -1, copy=None if ordered._extent.is_contiguous else True)

@@ -12,6 +12,7 @@ from abreast.arrays.array import Array, finished, mutable
 from abreast.arrays.creation import asarray, converted
 from abreast.arrays.graph import Output
 from abreast.arrays.layouts import Shape
+from abreast.arrays.nesting import map_leaves
 from abreast.arrays.recording import Recording
 from abreast.arrays.specs import Trusting
 from abreast.backends.device import HostArray
@@ -23,6 +24,11 @@ from abreast.errors import ShapeError
 def as_array(data: Any) -> Array:
     """As `asarray`, but a scalar stays one."""
     return data if isinstance(data, Array) else asarray(data)
+
+
+def with_values(arguments: Any) -> Any:
+    """With NumPy's values for any arrays, for arguments that decide a shape and so cannot wait."""
+    return map_leaves(lambda x: x._as_numpy() if isinstance(x, Array) else x, arguments)
 
 
 def mapped(function: Callable[..., Any], *operands: Any) -> Any:

@@ -1,0 +1,237 @@
+"""The elementwise functions that are not ufuncs."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays.array import Array
+from abreast.arrays.creation import asarray
+from abreast.arrays.dispatch import Function
+from abreast.arrays.functions.fallback import NeedsNumPy, implements
+from abreast.arrays.functions.primitives import as_array, assign, copied, mapped
+from abreast.capture.values import PARTS
+from abreast.errors import DTypeError, public
+from abreast.library import special
+
+_PYTHON_NUMBERS = (int, float, complex)
+
+
+def _numeric(data: Any, kinds: str = "biufc") -> Array:
+    if (array := as_array(data)).dtype.kind not in kinds:
+        raise NeedsNumPy
+    return array
+
+
+def _operand(data: Any) -> Any:
+    """A Python number stays one, to take the dtype of what it meets."""
+    return data if type(data) in _PYTHON_NUMBERS else _numeric(data)
+
+
+def _promoted(*operands: Any) -> np.dtype[Any]:
+    dtype = np.result_type(*[getattr(x, "dtype", x) for x in operands])
+    if dtype not in PARTS:
+        raise NeedsNumPy
+    return dtype
+
+
+@implements(np.where)
+def where(condition: Any, /, *choices: Any) -> Any:
+    """`where(condition, x, y)` has `x` where the condition is true, and `y` elsewhere.
+
+    `where(condition)` is `nonzero(condition)`.
+    """
+    if not choices:
+        return np.nonzero(as_array(condition))
+    if len(choices) != 2:
+        raise NeedsNumPy
+    x, y = map(_operand, choices)
+    zero = np.zeros((), _promoted(x, y))
+    with np.errstate(over="ignore"):
+        x, y = [z if isinstance(z, Array) else np.where(True, z, zero)[()] for z in (x, y)]
+    return asarray(mapped(np.where, _numeric(condition), x, y))
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    """Return for each element the choice whose condition is the first to be true, or a default."""
+    conditions, choices = [_numeric(x, "b") for x in condlist], [*map(_operand, choicelist)]
+    if len(conditions) != len(choices) or not choices:
+        raise NeedsNumPy
+    result = _operand(default)
+    dtype = _promoted(*choices, result)
+    result = as_array(result).astype(dtype)
+    for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
+        result = where(condition, as_array(choice).astype(dtype), result)
+    return result
+
+
+@implements(np.clip)
+def clip(
+    x: Any, /, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
+    """Limit the elements to a range, either end of which may be None. NaN stays NaN."""
+    if min is not None or max is not None:
+        if a_min is not None or a_max is not None:
+            raise NeedsNumPy
+        a_min, a_max = min, max
+    array = _numeric(x, "iuf")
+    if array.dtype.kind != "f":
+        limits = np.iinfo(array.dtype)
+        a_min = None if type(a_min) is int and a_min <= limits.min else a_min
+        a_max = None if type(a_max) is int and a_max >= limits.max else a_max
+    if a_max is None:
+        return copied(array) if a_min is None else np.maximum(array, _operand(a_min))
+    if a_min is None:
+        return np.minimum(array, _operand(a_max))
+    low, high = _operand(a_min), _operand(a_max)
+    dtype = _promoted(array, low, high)
+    low, high = [z if isinstance(z, Array) else dtype.type(z) for z in (low, high)]
+    return mapped(np.clip, array, low, high)
+
+
+@implements(np.round, np.around)
+def round(x: Any, /, decimals: int = 0) -> Any:
+    """Round to some decimal places. A half goes to the even neighbour."""
+    array = _numeric(x, "iufc")
+    if not np.issubdtype(type(decimals), np.integer):
+        raise NeedsNumPy
+    return mapped(np.round, array, int(decimals)) if decimals else mapped(_whole, array)
+
+
+around = round
+
+
+def _whole(x: Any) -> Any:
+    return x if isinstance(x, np.integer) else np.rint(x)
+
+
+class _WhileAlive:
+    """True for as long as an array is in use."""
+
+    def __init__(self, array: Array) -> None:
+        self._owner = weakref.ref(array._owner)
+
+    def __bool__(self) -> bool:
+        return self._owner() is not None
+
+
+def _part(original: Function, array: Array) -> Any:
+    """NumPy's is a view. This is a copy, so it refuses writes that should have been seen."""
+    part = mapped(original, array)
+    if array._is_scalar:
+        return part
+    read_only: Any = array._is_volatile or _WhileAlive(array)
+    return Array.viewing(part, part._extent, read_only)
+
+
+@implements(np.real)
+def real(x: Any, /) -> Any:
+    """Return the real parts. Those of a complex array are a copy, read-only while it is in use."""
+    return _part(np.real, array) if (array := _numeric(x)).dtype.kind == "c" else array
+
+
+@implements(np.imag)
+def imag(x: Any, /) -> Any:
+    """Return the imaginary parts, as a copy that is read-only while the array is in use."""
+    return _part(np.imag, _numeric(x))
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    """Return the angles of complex numbers, in radians or in degrees."""
+    z = _numeric(z)
+    radians = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
+    return radians * (180 / np.pi) if deg else radians
+
+
+def _mirrored(original: Function, kinds: str) -> Function:
+    """A function of one array that device code has too."""
+
+    def function(x: Any, /) -> Any:
+        return mapped(original, _numeric(x, kinds))
+
+    function.__name__ = function.__qualname__ = original.__name__
+    function.__doc__ = f"As `numpy.{original.__name__}`."
+    return implements(original)(function)
+
+
+sinc = _mirrored(np.sinc, "iufc")
+isposinf = _mirrored(np.isposinf, "biuf")
+isneginf = _mirrored(np.isneginf, "biuf")
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    """Replace NaN and the infinities: by default with zero and the largest finite numbers."""
+    replacements = {"nan": nan, "posinf": posinf, "neginf": neginf}
+    if not all(z is None or type(z) in (int, float) for z in replacements.values()):
+        raise NeedsNumPy
+    if not copy and not isinstance(x, Array):
+        raise NeedsNumPy
+    result = mapped(functools.partial(np.nan_to_num, **replacements), _numeric(x))
+    if copy or x._is_scalar:
+        return result
+    assign(x, result)
+    return x
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    """Return where `abs(a - b) <= atol + rtol * abs(b)`, or the two are the same infinity."""
+    a, b, rtol, atol = map(_operand, (a, b, rtol, atol))
+    if not isinstance(a, Array) and not isinstance(b, Array):
+        a = as_array(a)
+    return mapped(np.isclose, a, b, rtol, atol, bool(equal_nan))
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
+    """Return whether `isclose` holds everywhere."""
+    return bool(isclose(a, b, rtol, atol, equal_nan).all())
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    """Return whether two arrays have the same shape and equal elements."""
+    a, b = _numeric(a1), _numeric(a2)
+    if a.shape != b.shape:
+        return False
+    return bool(((a == b) | (a != a) & (b != b) if equal_nan else a == b).all())
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    """Evaluate a polynomial by Horner's rule. Its coefficients start at the highest power."""
+    if isinstance(x, np.poly1d) or np.ndim(p) != 1:
+        raise NeedsNumPy
+    x = _numeric(x)
+    total = np.zeros_like(x)
+    for coefficient in np.asarray(p):
+        total = total * x + coefficient
+    return total
+
+
+def _special(formula: Function, summary: str) -> Function:
+    def function(x: Any, /, out: Any = None) -> Any:
+        if (array := as_array(x)).dtype.kind not in "biuf":
+            cause = f"{formula.__name__} does not take {array.dtype}"
+            raise DTypeError(cause, remedy="Give real numbers, or use SciPy's.")
+        kind = np.float32 if array.dtype == np.float32 else np.float64
+        result = mapped(functools.partial(formula, kind), array)
+        return result if out is None else np.positive(result, out=out)
+
+    function.__name__ = function.__qualname__ = formula.__name__
+    function.__doc__ = f"Return {summary} of each element, as SciPy's `{formula.__name__}` does."
+    return public(function)
+
+
+erf = _special(special.erf, "the error function")
+erfc = _special(special.erfc, "the complementary error function")
+ndtr = _special(special.ndtr, "the standard normal distribution function")
+expit = _special(special.expit, "the logistic function")

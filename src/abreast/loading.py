@@ -1,0 +1,31 @@
+"""Importing one of the names of `names.py`, and none of the others."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+import pkgutil
+
+
+@functools.cache
+def _homes() -> dict[str, str]:
+    imports = ast.parse(pkgutil.get_data("abreast", "names.py") or "").body
+    return {
+        alias.name: statement.module
+        for statement in imports
+        if isinstance(statement, ast.ImportFrom) and statement.module
+        for alias in statement.names
+    }
+
+
+def public_names() -> list[str]:
+    return sorted(_homes())
+
+
+def load(name: str) -> object:
+    if (home := _homes().get(name)) is None:
+        raise AttributeError(f"module 'abreast' has no attribute {name!r}")
+    if home == "abreast":
+        return importlib.import_module(f"abreast.{name}")
+    return getattr(importlib.import_module(home), name)

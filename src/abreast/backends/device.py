@@ -63,6 +63,19 @@ class Memory(Allocator):
         """Copy what all the launches so far leave in the allocation."""
 
 
+class AddressedMemory(Memory):
+    """One whose allocations are addresses, which other libraries in the process can use too."""
+
+    dlpack_device: tuple[int, int]
+
+    @abstractmethod
+    def holds(self, address: int) -> bool: ...
+
+    @abstractmethod
+    def wait_for(self, stream: int) -> None:
+        """Return when the work on another library's stream is done."""
+
+
 class Program(ABC):
     """A kernel that is ready to run."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,16 +16,29 @@ from abreast.runtime.locks import fork_safe_lock
 _vacating = fork_safe_lock()
 """Held while a buffer leaves a device, and by whatever needs to know where its copies are."""
 
+exposed: set[weakref.ref[Buffer]] = set()
+"""Those that another library may change at any moment, so that whatever reads one cannot wait."""
+
 
 class Buffer:
     """A flat run of elements. Every copy that it has is current."""
 
-    __slots__ = ("__weakref__", "_host", "_leases", "_vacated", "dtype", "size", "volatile")
+    __slots__ = (
+        "__weakref__",
+        "_exposures",
+        "_host",
+        "_leases",
+        "_vacated",
+        "dtype",
+        "size",
+        "volatile",
+    )
 
     def __init__(self, size: int, dtype: np.dtype[Any]) -> None:
         self.size, self.dtype = size, dtype
         self.volatile = False
         """Whether it is the user's memory, which may change. Then no copy of it is kept."""
+        self._exposures = 0
         self._host: HostArray | None = None
         self._vacated: Device | None = None
         """The device whose only copy `vacate` took, perhaps while a job was still filling it."""
@@ -35,6 +49,13 @@ class Buffer:
         """A buffer in the memory of a contiguous array."""
         buffer = cls(data.size, data.dtype)
         buffer._host, buffer.volatile = data.reshape(-1), volatile
+        return buffer
+
+    @classmethod
+    def leasing(cls, lease: pools.Lease, size: int, dtype: np.dtype[Any], device: Device) -> Buffer:
+        """A buffer in the user's memory on a device."""
+        buffer = cls(size, dtype)
+        buffer._leases[device], buffer.volatile = lease, True
         return buffer
 
     @classmethod
@@ -60,9 +81,20 @@ class Buffer:
     def on_host(self) -> bool:
         return self._host is not None
 
+    @property
+    def anchor(self) -> Device | None:
+        """The device that it cannot leave, because its memory there is shared with the user."""
+        return next(iter(self._leases), None) if self.volatile and self._host is None else None
+
+    @property
+    def is_exposed(self) -> bool:
+        return self._exposures > 0
+
     def host(self) -> HostArray:
         if (host := self._host) is None:
-            host = self._host = self.copy()
+            host = self.copy()
+            if not self.volatile:
+                self._host = host
         return host
 
     def copy(self) -> HostArray:
@@ -107,7 +139,35 @@ class Buffer:
 
     def snapshot(self) -> None:
         """Let go of the user's memory."""
-        self._host, self.volatile = self.copy(), False
+        copy, anchor = self.copy(), self.anchor
+        with _vacating:
+            self._host, self.volatile = copy, False
+            self._leases = {} if anchor else self._leases
+
+    def exchange(self, other: Buffer) -> None:
+        """Swap memories with one that has the same elements. Neither is exposed."""
+        with _vacating:
+            self._host, other._host = other._host, self._host
+            self._leases, other._leases = other._leases, self._leases
+            self.volatile, other.volatile = other.volatile, self.volatile
+
+    def expose(self, device: Device | None) -> None:
+        """Keep only the copy on a device, or else on the host, for another library to use."""
+        held = self.lease(device) if device else self.host()
+        with _vacating:
+            self._leases = {device: self._leases[device]} if device else {}
+            self._host, self._vacated = None if device else self._host, None
+            self.volatile, self._exposures = True, self._exposures + 1
+            exposed.add(weakref.ref(self, exposed.discard))
+        del held
+
+    def conceal(self) -> None:
+        """Undo one `expose`. After the last, the memory is abreast's alone again."""
+        with _vacating:
+            self._exposures -= 1
+            if not self._exposures:
+                self.volatile = False
+                exposed.discard(weakref.ref(self))
 
     def lease(self, device: Device) -> pools.Pin:
         """The copy in a device's own memory, which stays there for as long as this is held."""
@@ -130,7 +190,7 @@ class Buffer:
         """Move to the host, unless the copy on `device` is in use. Return whether it moved."""
         with _vacating:
             lease = getattr(self, "_leases", {}).get(device)  # It may be half made.
-            if lease is None or lease.is_pinned:
+            if lease is None or lease.is_pinned or self.volatile:
                 return False
             if self._host is None:
                 self._host, self._vacated = self.copy(), device

@@ -57,6 +57,18 @@ class Lease:
         self._pool.give_back(self.block, self._size)
 
 
+class ForeignLease(Lease):
+    """Another library's block, which `owner` keeps valid."""
+
+    __slots__ = ("_owner",)
+
+    def __init__(self, block: Any, owner: object) -> None:
+        self.block, self._owner, self._pin = block, owner, None
+
+    def __del__(self) -> None:
+        pass
+
+
 class Pin:
     """While this lives, a kernel may be using the block, so its contents must stay there."""
 

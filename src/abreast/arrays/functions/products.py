@@ -48,14 +48,12 @@ def matmul(x1: Any, x2: Any, /) -> Any:
         shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
         if not (a.size and b.size):
             return filled(dtype.type(0), shape)
-        arrays, layouts = zip(
-            _as_matrices(recording, a, dtype, batch, new_axis=0),
-            _as_matrices(recording, b, dtype, batch, new_axis=1),
-            strict=True,
-        )
+        left, of_left = _as_matrices(recording, a, dtype, batch, new_axis=0)
+        right, of_right = _as_matrices(recording, b, dtype, batch, new_axis=1)
         additions = (8 if dtype.kind == "c" else 2) * math.prod(shape) * a.shape[-1]
-        algorithm, verb = functools.partial(_multiply, layouts), "multiplies matrices into"
-        recipe = Collective(algorithm, (), arrays=arrays, additions=additions, verb=verb)
+        algorithm = functools.partial(_multiply, (of_left, of_right))
+        verb = "multiplies matrices into"
+        recipe = Collective(algorithm, (), arrays=(left, right), additions=additions, verb=verb)
         recording.settle(node := recording.node(shape, recipe, (dtype,)))
         return Array(Output(node))
 

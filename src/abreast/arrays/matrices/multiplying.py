@@ -70,7 +70,7 @@ def _on_host(operand: Operand) -> HostArray:
 
 def _resident(buffer: Buffer) -> Buffer:
     """A stand-in for the user's memory travels once for all the launches."""
-    return Buffer.holding(buffer.host()) if buffer.volatile and buffer.on_host else buffer
+    return Buffer.holding(buffer.host()) if buffer.volatile and not buffer.anchor else buffer
 
 
 def _merged(axes: Iterator[_Axis]) -> list[_Axis]:

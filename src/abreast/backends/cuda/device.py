@@ -17,12 +17,12 @@ from abreast.backends.cuda import compiler, cublas
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
 from abreast.backends.device import (
+    AddressedMemory,
     Blas,
     Device,
     ExternalProgram,
     Failure,
     HostArray,
-    Memory,
     Program,
     Source,
 )
@@ -33,12 +33,13 @@ from abreast.ir.types import I64
 
 _CAN_FAIL, _CANNOT_FAIL = b"F", b"-"
 """The first byte of a binary. Only a launch that can fail has to be waited for."""
+_DLPACK_CUDA = 2
 
 
-class _Memory(Memory):
-    def __init__(self, context: Context, capacity: int) -> None:
-        self._context = context
-        self.capacity = capacity
+class _Memory(AddressedMemory):
+    def __init__(self, context: Context, capacity: int, ordinal: int) -> None:
+        self._context, self._ordinal = context, ordinal
+        self.capacity, self.dlpack_device = capacity, (_DLPACK_CUDA, ordinal)
 
     def allocate(self, size: int) -> int | None:
         status, address = self._context.attempt(cu.cuMemAlloc, size)
@@ -58,6 +59,14 @@ class _Memory(Memory):
     def download(self, allocation: int, destination: HostArray) -> None:
         self._context.wait()
         self._context.call(cu.cuMemcpyDtoH, destination.ctypes.data, allocation, destination.nbytes)
+
+    def holds(self, address: int) -> bool:
+        attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, ordinal = self._context.attempt(cu.cuPointerGetAttribute, attribute, address)
+        return status == cu.CUresult.CUDA_SUCCESS and int(ordinal) == self._ordinal
+
+    def wait_for(self, stream: int) -> None:
+        self._context.call(cu.cuStreamSynchronize, cu.CUstream(stream))
 
 
 class _Program(Program):
@@ -113,7 +122,7 @@ class CudaDevice(Device):
         )
         self._architecture = f"sm_{major}{minor}"
         self._context = Context(handle)
-        self.memory = _Memory(self._context, checked(*cu.cuDeviceTotalMem(handle)))
+        self.memory = _Memory(self._context, checked(*cu.cuDeviceTotalMem(handle)), ordinal)
         self.name = f"cuda:{ordinal}"
         self.description = f"{model}, {self.memory.capacity / 2**30:.0f} GiB, {self._architecture}"
         self.toolchain = f"NVRTC {compiler.version()} {compiler.FLAGS} {self._architecture}"

@@ -1,0 +1,141 @@
+"""Handing an array's own memory to another library, which may then write to it.
+
+What was computed from the array before keeps the old elements. For as long as the other library
+has the memory, the buffer is `exposed`.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from abreast.arrays import execution, windows, writing
+from abreast.arrays.array import Array, mutable
+from abreast.arrays.graph import Output, holding
+from abreast.arrays.interop.regions import HOST, LEGACY_STREAM, DeviceId, Region
+from abreast.arrays.recording import Recording
+from abreast.backends.device import AddressedMemory, Device
+from abreast.errors import ConfigError
+from abreast.runtime import registry
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.pools import Pin
+
+Place = Device | None
+"""None is the host."""
+
+_ORDERED_STREAMS = (None, -1, LEGACY_STREAM, 2)
+"""CUDA's default streams, which wait for abreast's by themselves, and a request not to wait."""
+
+
+def id_of(place: Place) -> DeviceId:
+    memory = place.memory if place else None
+    return memory.dlpack_device if isinstance(memory, AddressedMemory) else HOST
+
+
+def addressed_devices() -> dict[DeviceId, Device]:
+    return {id_of(device): device for device in registry.present(("cuda",))}
+
+
+def dlpack_device(array: Array) -> DeviceId:
+    return id_of(_place_of(array))
+
+
+def dlpack(
+    array: Array,
+    /,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: DeviceId | None = None,
+    copy: bool | None = None,
+) -> object:
+    here = _place_of(array)
+    place = here if dl_device is None else _place_named(dl_device)
+    if place is not here and copy is False:
+        raise BufferError(
+            f"the array is on {_name(here)}, and needs a copy to go to {_name(place)}"
+        )
+    _check_stream(stream, place)
+    if is_copy := bool(copy or place is not here or array._is_scalar):
+        array = mutable(_copy(array, place))
+    region = _lent(array, place)
+    if place and stream not in _ORDERED_STREAMS:
+        place.synchronize()
+    return region.capsule(id_of(place), max_version, is_copy)
+
+
+def cuda_array_interface(array: Array) -> dict[str, Any]:
+    """Its users hold only the array, and never say when they have finished."""
+    if not (place := _place_of(array)):
+        raise AttributeError(
+            "only an array on a CUDA device has a __cuda_array_interface__. "
+            'Call .to_device("cuda") first.'
+        )
+    if "_lent" not in (kept := vars(array)):
+        kept["_lent"] = _lent(mutable(_copy(array, place)) if array._is_scalar else array, place)
+    return {**kept["_lent"].__array_interface__, "stream": LEGACY_STREAM}
+
+
+def _place_of(array: Array) -> Place:
+    homes = execution.read(array._owner._output).homes
+    return next((device for device in homes if id_of(device) != HOST), None)
+
+
+def _place_named(device: DeviceId) -> Place:
+    if tuple(device) == HOST:
+        return None
+    if not (found := addressed_devices().get((device[0], device[1]))):
+        raise BufferError(f"abreast cannot export to the DLPack device {device}")
+    return found
+
+
+def _name(place: Place) -> str:
+    return place.name if place else "the host"
+
+
+def _check_stream(stream: object, place: Place) -> None:
+    if stream is not None and not (
+        place and isinstance(stream, int) and (stream > 0 or stream == -1)
+    ):
+        remedy = "Give None, -1, 1, 2 or a stream's handle." if place else "Give None."
+        raise ConfigError(f"`stream` cannot be {stream!r} on {_name(place)}", remedy=remedy)
+
+
+def _copy(array: Array, place: Place) -> Output:
+    """The elements, in memory that nothing else has."""
+    if not place:
+        return holding(array.numpy())
+    with Recording() as recording, registry.on(place):
+        return windows.copied(recording.array(array), array.shape, recording.site)
+
+
+def _lent(array: Array, place: Place) -> Region:
+    owner, dtype, (offset, shape, strides) = array._owner, array.dtype, array._extent
+    node = owner._output.node
+    is_needed = node.shared or any(reader.is_pending for reader in node.readers or ())
+    if is_needed and not owner._is_volatile:
+        owner._output = _copy(owner, place)
+    if not array.read_only:
+        writing.begin(array)
+    loan = _Loan(execution.read(owner._output), place)
+    interface = {
+        "shape": shape,
+        "strides": None
+        if array._extent.is_contiguous
+        else tuple([s * dtype.itemsize for s in strides]),
+        "typestr": dtype.str,
+        "descr": dtype.descr,
+        "data": (loan.address + offset * dtype.itemsize if array.size else 0, array.read_only),
+    }
+    return Region(interface, loan)
+
+
+class _Loan:
+    """A buffer's memory, which stays where it is for as long as this lives."""
+
+    def __init__(self, buffer: Buffer, place: Place) -> None:
+        if buffer.is_exposed or not buffer.volatile:  # One from `copy=False` stays as lazy as that.
+            buffer.expose(place)
+            weakref.finalize(self, buffer.conceal).atexit = False
+        memory = self._memory = buffer.lease(place) if place else buffer.host()
+        self.address: int = memory.block if isinstance(memory, Pin) else memory.ctypes.data

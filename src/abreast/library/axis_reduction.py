@@ -45,45 +45,41 @@ def reduce_rows(
 
         return reduce_share(tiling, length, branch, combine, [out.dtype for out in outputs])
 
-    for line in _own_tasks(cut):
-        total = reduce_line(*_extent(cut, line))
+    for line in own_tasks(cut):
+        total = reduce_line(*extent(cut, line))
         if thread_index() == 0:
             put(outputs, line, combine(initial, total) if cut.pieces == 1 else total)
         barrier()
 
 
-def reduce_columns(
-    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
-) -> None:
+def by_columns(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: Generic) -> None:
     """For many inner indices: the threads share a line, so a vector's accesses are contiguous."""
     groups = (cut.inner - 1) // tiling.threads + 1
     assume(groups > 0)
-    for task in _own_tasks(cut):
+    for task in own_tasks(cut):
         line, column = task // groups, task % groups * tiling.threads + thread_index()
         if column < cut.inner:
-            _fold(cut, line, column, source, combine, initial, outputs)
+            visit(cut, line, column, source, *rest)
 
 
-def reduce_scattered(
-    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
-) -> None:
-    """For any shape: each thread takes the next output, whichever line that is in."""
+def scattered(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: Generic) -> None:
+    """For any shape: each thread takes the next column, whichever line that is in."""
     assume(cut.inner > 0)
     assume(cut.length > 0)
     count = source.size // cut.length * cut.pieces
-    for task in _own_tasks(cut):
+    for task in own_tasks(cut):
         output = task * tiling.threads + thread_index()
         if output < count:
             line = output if cut.inner == 1 else output // cut.inner
-            _fold(cut, line, output - line * cut.inner, source, combine, initial, outputs)
+            visit(cut, line, output - line * cut.inner, source, *rest)
 
 
-def _own_tasks(cut: Cut) -> range:
+def own_tasks(cut: Cut) -> range:
     first = block_index() * cut.steps
     return range(first, min(first + cut.steps, cut.tasks))
 
 
-def _extent(cut: Cut, line: int) -> tuple[int, int]:
+def extent(cut: Cut, line: int) -> tuple[int, int]:
     """Where a line starts, counting along the outer and the middle axis, and how long it is."""
     assume(cut.pieces > 0)
     outer = line if cut.pieces == 1 else line // cut.pieces
@@ -91,7 +87,7 @@ def _extent(cut: Cut, line: int) -> tuple[int, int]:
     return outer * cut.length + offset, min(cut.piece, cut.length - offset)
 
 
-def _fold(
+def reduce_column(
     cut: Cut,
     line: int,
     column: int,
@@ -100,7 +96,7 @@ def _fold(
     initial: Generic,
     outputs: Generic,
 ) -> None:
-    start, length = _extent(cut, line)
+    start, length = extent(cut, line)
     first = start * cut.inner + column
     total = produce(source, first, 1)[0]
     for k in range(1, min(cut.piece, cut.length)):

@@ -4,48 +4,112 @@ Those `carries` come from a reduction of each share, and a scan of the results. 
 other blocks would spare reading the elements twice, but only some devices let blocks wait.
 """
 
-from abreast.capture.intrinsics import block_index, shared_array, thread_index
+from abreast.capture.intrinsics import barrier, block_index, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
+from abreast.library.axis_reduction import Cut, extent, own_tasks
 from abreast.library.blocks import get, produce_padded, put, scan_threads, stage
-from abreast.library.elements import Source
+from abreast.library.elements import Source, produce
 from abreast.library.tiling import Tiling
 
 
-def scan_in_lockstep(
+def scan_elements(
     tiling: Tiling, steps: int, source: Source, combine: Generic, carries: Generic, outputs: Generic
 ) -> None:
+    block, share = block_index(), steps * tiling.step if tiling.lockstep else tiling.step
+    start = block * share
+    stop = min(start + share, source.size) if tiling.lockstep else source.size
+    _scan_share(tiling, start, stop, source, combine, carries, block - 1, outputs)
+
+
+def scan_rows(
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, carries: Generic, outputs: Generic
+) -> None:
+    """For a long last axis, which is cut as it is for a reduction: a block takes a line."""
+    for line in own_tasks(cut):
+        start, length = extent(cut, line)
+        previous = _previous(cut, line)
+        _scan_share(tiling, start, start + length, source, combine, carries, previous, outputs)
+        barrier()
+
+
+def scan_column(
+    cut: Cut,
+    line: int,
+    column: int,
+    source: Source,
+    combine: Generic,
+    carries: Generic,
+    outputs: Generic,
+) -> None:
+    start, length = extent(cut, line)
+    first = start * cut.inner + column
+    total = produce(source, first, 1)[0]
+    if _previous(cut, line) >= 0:
+        total = combine(get(carries, (line - 1) * cut.inner + column), total)
+    put(outputs, first, total)
+    for k in range(1, min(cut.piece, cut.length)):
+        if k < length:
+            total = combine(total, produce(source, first + k * cut.inner, 1)[0])
+            put(outputs, first + k * cut.inner, total)
+
+
+def _previous(cut: Cut, line: int) -> int:
+    """The line that one continues, or -1."""
+    return -1 if cut.pieces == 1 or line % cut.pieces == 0 else line - 1
+
+
+def _scan_share(tiling: Tiling, *share: Generic) -> None:
+    (_scan_in_lockstep if tiling.lockstep else _scan_in_runs)(tiling, *share)
+
+
+def _scan_in_lockstep(
+    tiling: Tiling,
+    start: int,
+    stop: int,
+    source: Source,
+    combine: Generic,
+    carries: Generic,
+    previous: int,
+    outputs: Generic,
+) -> None:
     """For a CPU: elements are produced a vector at a time, and combined one by one."""
-    start = block_index() * steps * tiling.step
-    stop = min(start + steps * tiling.step, source.size)
     staged = [shared_array(tiling.threads, output.dtype) for output in outputs]
-    total = get(carries, max(block_index() - 1, 0))
+    total = get(carries, max(previous, 0))
     for base in range(start, stop, tiling.threads):
         stage(source, base, stop, staged)
-        if base == 0:
+        is_first = (base == start) & (previous < 0)
+        if is_first:
             total = get(staged, 0)
-            put(outputs, 0, total)
-        for k in range(int(base == 0), min(tiling.threads, stop - base)):
+            put(outputs, base, total)
+        for k in range(int(is_first), min(tiling.threads, stop - base)):
             total = combine(total, get(staged, k))
             put(outputs, base + k, total)
 
 
-def scan_in_runs(
-    tiling: Tiling, steps: int, source: Source, combine: Generic, carries: Generic, outputs: Generic
+def _scan_in_runs(
+    tiling: Tiling,
+    start: int,
+    stop: int,
+    source: Source,
+    combine: Generic,
+    carries: Generic,
+    previous: int,
+    outputs: Generic,
 ) -> None:
     """For a GPU, in one step: each thread scans a run, and the block scans the runs' totals."""
-    thread, run, start = thread_index(), tiling.run, block_index() * tiling.step
+    thread, run = thread_index(), tiling.run
     first = start + thread * run
-    left = source.size - first
+    left = stop - first
     total, *others = produce_padded(source, first, run)
-    if (thread == 0) & (start > 0):
-        total = combine(get(carries, block_index() - 1), total)
+    if (thread == 0) & (previous >= 0):
+        total = combine(get(carries, previous), total)
     totals = [total]
     for k, element in enumerate(others, 1):
         if k < left:
             total = combine(total, element)
         totals = [*totals, total]
 
-    active = min((source.size - start - 1) // run + 1, tiling.threads)
+    active = min((stop - start - 1) // run + 1, tiling.threads)
     dtypes = [output.dtype for output in outputs]
     total_up_to = scan_threads(tiling.threads, active, total, combine, dtypes)
     before = total_up_to(max(min(thread, active) - 1, 0))

@@ -2,7 +2,9 @@
 
 from abreast.arrays.functions import (  # noqa: F401
     conversion,
+    convolution,
     creation,
+    cumulative,
     dtypes,
     elementwise,
     fallback,
@@ -12,8 +14,12 @@ from abreast.arrays.functions import (  # noqa: F401
     methods,
     moments,
     norms,
+    ordering,
     products,
+    quantiles,
     reductions,
+    searching,
+    sets,
     ufunc_calls,
     views,
 )

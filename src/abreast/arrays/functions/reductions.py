@@ -1,4 +1,4 @@
-"""Sums, products, extremes and truth: the reductions that are one ufunc, applied again and again."""
+"""Sums, products, extremes and truth: the reductions that one ufunc does."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import implements_in_place
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import elements_for, mapped
-from abreast.arrays.functions.slices import Slices, slices_of, working_dtype
-from abreast.arrays.skeletons.folding import Fold, fold, folded
+from abreast.arrays.functions.slices import Slices, numbers, slices_of, working_dtype
+from abreast.arrays.skeletons.folding import Fold, both_ends, fold, folded, limits
 from abreast.capture.values import BOOL_, INT64, DType
 from abreast.errors import ShapeError
 
@@ -24,16 +24,6 @@ _UINT64 = np.dtype(np.uint64)
 def widened(dtype: DType) -> DType:
     """In which NumPy adds and multiplies."""
     return {"b": INT64, "i": INT64, "u": _UINT64}.get(dtype.kind, dtype)
-
-
-def limits(dtype: DType) -> tuple[Any, Any]:
-    """The least and the greatest value."""
-    if dtype.kind in "iu":
-        return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
-    if dtype.kind == "b":
-        return np.False_, np.True_
-    top = dtype.type(complex(np.inf, np.inf) if dtype.kind == "c" else np.inf)
-    return -top, top
 
 
 @functools.cache
@@ -158,10 +148,8 @@ def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     return slices.finished(most - least)
 
 
-@functools.cache
-def both_ends(dtype: DType) -> Fold:
-    return fold(_wider, *reversed(limits(dtype)))
-
-
-def _wider(a: Any, b: Any) -> Any:
-    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
+@implements_in_place(np.trace)
+def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    """As `numpy.trace`."""
+    total: Array = sum(numbers(a).diagonal(offset, axis1, axis2), -1, dtype)
+    return total

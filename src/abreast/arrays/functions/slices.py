@@ -81,6 +81,12 @@ def numbers(data: Any) -> Array:
     return array
 
 
+def reals(data: Any) -> Array:
+    if (array := as_array(data)).dtype.kind not in "biuf":
+        raise NeedsNumPy
+    return array
+
+
 def axes_of(array: Array, axis: Any) -> Axes:
     if axis is None:
         return tuple(range(array.ndim))

@@ -1,4 +1,4 @@
-"""Axes, and reducing along one with the pattern that suits the shape at each stage."""
+"""Axes, and going along one with the pattern that suits the shape at each stage."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced
 from abreast.errors import ShapeError, TypingError
-from abreast.library.axis_reduction import Cut, reduce_columns, reduce_rows, reduce_scattered
+from abreast.library.axis_reduction import Cut, by_columns, reduce_column, reduce_rows, scattered
+from abreast.library.scan import scan_column, scan_rows
 from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
-from abreast.runtime.launching import Launcher
+from abreast.runtime.launching import Argument, Launcher
 
 Pattern = Callable[..., None]
 
@@ -69,51 +70,89 @@ def _reduce_axis(
     combine: Traced, initial: Sequence[Real], length: int, inner: int, job: jobs.Job
 ) -> tuple[Buffer, ...]:
     """Reduce elements of the shape (outer, length, inner), none of which is zero."""
-    job, outer = shares.with_resident_inputs(job), job.size // (length * inner)
+    job = shares.with_resident_inputs(job)
     while True:
-        work = work_of(job.plan).then(combine.work)
-        tiling = shares.tiling_for(job.plan, combine.dtypes, work, job.device)
-        pattern, tiling = _choose(tiling, length, inner)
-        kernel = jobs.Tiled(_compiled(pattern, tiling, job.plan, combine, job.device), tiling, work)
-        cut = _cut(pattern, kernel, outer, length, inner)
-        outputs = job.empty(outer * cut.pieces * inner, combine.dtypes)
-        args = [*cut, job.size, *job.arguments, *job.captured, *initial, *outputs]
-        kernel.launcher.launch(-(-cut.tasks // cut.steps), args)
-        if cut.pieces == 1:
+        stage = stage_for(job, combine, length, inner)
+        outputs = stage.reduce(initial)
+        if stage.cut.pieces == 1:
             return outputs
-        job, length = job.reading(outputs), cut.pieces
+        job, length = job.reading(outputs), stage.cut.pieces
 
 
-def _choose(tiling: Tiling, length: int, inner: int) -> tuple[Pattern, Tiling]:
+class Stage(NamedTuple):
+    """A job whose middle axis has been cut into pieces."""
+
+    job: jobs.Job
+    combine: Traced
+    walk: Pattern | None
+    """How columns are dealt out to threads. With none, each block takes rows."""
+    tiling: Tiling
+    cut: Cut
+
+    def reduce(self, initial: Sequence[Real]) -> tuple[Buffer, ...]:
+        """The total of each piece."""
+        job, cut, dtypes = self.job, self.cut, self.combine.dtypes
+        outputs = job.empty(job.size // cut.length * cut.pieces, dtypes)
+        start = TupleSpec(tuple(map(NumberSpec, dtypes)))
+        self._launch(reduce_rows, reduce_column, start, [*initial, *outputs])
+        return outputs
+
+    def scan(self, carries: Sequence[Buffer]) -> tuple[Buffer, ...]:
+        """The running totals of each piece, from that of all the pieces before it."""
+        dtypes = self.combine.dtypes
+        outputs = self.job.empty(self.job.size, dtypes)
+        self._launch(scan_rows, scan_column, columns(dtypes), [*carries, *outputs])
+        return outputs
+
+    def _launch(self, row: Pattern, column: Pattern, start: Spec, rest: list[Argument]) -> None:
+        job, combine, walk, tiling, cut = self
+        patterns = (walk, column) if walk else (row,)
+        launcher = _compiled(patterns, tiling, job.plan, combine, start, job.device)
+        args = [*cut, job.size, *job.arguments, *job.captured, *rest]
+        launcher.launch(-(-cut.tasks // cut.steps), args)
+
+
+def stage_for(
+    job: jobs.Job, combine: Traced, length: int, inner: int, scans: bool = False
+) -> Stage:
+    work = work_of(job.plan).then(combine.work)
+    tiling = shares.tiling_for(job.plan, combine.dtypes, work, job.device)
+    walk, tiling = _choose(shares.for_storing(tiling) if scans else tiling, length, inner)
+    if tiling.lockstep:
+        share = tiling.step * shares.fixed_steps(tiling, work)
+    else:
+        share = tiling.step if scans else tiling.step << tiling.levels
+    piece = _PIECE if walk else share
+    pieces = -(-length // piece)
+    tasks = lines = job.size // (length * inner) * pieces
+    if walk is by_columns:
+        tasks = lines * -(-inner // tiling.threads)
+    elif walk is scattered:
+        tasks = -(-lines * inner // tiling.threads)
+    steps = max(share * tasks // job.size, 1) if tiling.lockstep else 1
+    return Stage(job, combine, walk, tiling, Cut(length, inner, piece, pieces, tasks, steps))
+
+
+def _choose(tiling: Tiling, length: int, inner: int) -> tuple[Pattern | None, Tiling]:
     if inner == 1:
         narrow = tiling._replace(threads=min(tiling.threads, _GPU_THREADS_FOR_A_ROW))
         if length >= (narrow.threads if tiling.lockstep else max(narrow.step // 2, _PIECE)):
-            return reduce_rows, narrow
+            return None, narrow
     wide = tiling.lockstep and 2 * inner >= tiling.threads
-    return reduce_columns if wide else reduce_scattered, tiling._replace(run=1)
-
-
-def _cut(pattern: Pattern, kernel: jobs.Tiled, outer: int, length: int, inner: int) -> Cut:
-    tiling = kernel.tiling
-    share = tiling.step * (shares.fixed_steps(kernel) if tiling.lockstep else 1 << tiling.levels)
-    piece = share if pattern is reduce_rows else _PIECE
-    pieces = -(-length // piece)
-    if pattern is reduce_rows:
-        tasks = outer * pieces
-    elif pattern is reduce_columns:
-        tasks = outer * pieces * -(-inner // tiling.threads)
-    else:
-        tasks = -(-outer * pieces * inner // tiling.threads)
-    steps = max(share * tasks // (outer * length * inner), 1) if tiling.lockstep else 1
-    return Cut(length, inner, piece, pieces, tasks, steps)
+    return by_columns if wide else scattered, tiling._replace(run=1)
 
 
 @functools.lru_cache(maxsize=512)
 def _compiled(
-    pattern: Pattern, tiling: Tiling, plan: Plan, combine: Traced, device: Device
+    patterns: tuple[Pattern, ...],
+    tiling: Tiling,
+    plan: Plan,
+    combine: Traced,
+    start: Spec,
+    device: Device,
 ) -> Launcher:
-    dtypes, neighbours = combine.dtypes, tiling.lockstep and pattern is not reduce_scattered
+    (pattern, *visit), dtypes = patterns, combine.dtypes
     args: list[Spec] = [KnownSpec(tiling), TupleSpec((IndexSpec(),) * len(Cut._fields), Cut)]
-    args += [Elements(plan, dtypes, neighbours), Function(combine)]
-    args += [TupleSpec(tuple(map(NumberSpec, dtypes))), columns(dtypes)]
+    args += [Elements(plan, dtypes, tiling.lockstep and pattern is not scattered)]
+    args += [*map(KnownSpec, visit), Function(combine), start, columns(dtypes)]
     return compile_pattern(pattern, args, tiling.threads, device)

@@ -1,4 +1,4 @@
-"""Reductions by abreast's own functions, whose types are known, over any set of axes."""
+"""Reductions and scans by abreast's own functions, whose types are worked out only once."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from abreast.arrays.array import Array, arrays_of, owning
 from abreast.arrays.graph import Call, Collective, Real, Scalar
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons.axes import Around, around, reduction
-from abreast.capture.specs import KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.arrays.skeletons.prefixes import scanning
+from abreast.capture.reflection import Reflector
+from abreast.capture.specs import NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import trace_call
+from abreast.capture.values import DType
 
 Axes = tuple[int, ...]
 
@@ -31,7 +34,7 @@ def fold(combine: Callable[[Any, Any], Any], *identity: np.generic) -> Fold:
     """If the identity has several parts, `combine` takes tuples."""
     dtypes = tuple([part.dtype for part in identity])
     side: Spec = TupleSpec(tuple(map(NumberSpec, dtypes))) if dtypes[1:] else NumberSpec(dtypes[0])
-    traced = trace_call(KnownSpec(combine), (side, side), dtypes)
+    traced = trace_call(Reflector().spec(combine), (side, side), dtypes)
     return Fold(Call(traced), identity, _words(identity))
 
 
@@ -50,6 +53,32 @@ def folded(
         recipe = Collective(reduction(how.call.traced, start, last), operands, how.call)
         results = arrays_of(recording.node(last.kept, recipe))
     return folded(how, results, earlier, initial) if earlier else results
+
+
+def scanned(how: Fold, array: Array, axis: int) -> Array:
+    with Recording() as recording:
+        algorithm = scanning(how.call.traced, around(array.shape, axis, axis + 1))
+        recipe = Collective(algorithm, (recording.array(array),), how.call, verb="scans")
+        return arrays_of(recording.node(array.shape, recipe))[0]
+
+
+def limits(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value."""
+    if dtype.kind in "iu":
+        return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
+    if dtype.kind == "b":
+        return np.False_, np.True_
+    top = dtype.type(complex(np.inf, np.inf) if dtype.kind == "c" else np.inf)
+    return -top, top
+
+
+@functools.cache
+def both_ends(dtype: DType) -> Fold:
+    return fold(_wider, *reversed(limits(dtype)))
+
+
+def _wider(a: Any, b: Any) -> Any:
+    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
 
 
 def _words(numbers: Sequence[np.generic]) -> tuple[Real, ...]:

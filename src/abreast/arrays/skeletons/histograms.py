@@ -16,7 +16,7 @@ from abreast.arrays.kernels import Elements, compile_pattern
 from abreast.arrays.planning.plans import Given, Plan, work_of
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import operands
-from abreast.arrays.skeletons.reducing import reduce
+from abreast.arrays.skeletons.folding import both_ends, folded
 from abreast.arrays.specs import Column
 from abreast.backends.device import Device, HostArray
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
@@ -104,20 +104,12 @@ def _numbers(recording: Recording, data: object, kinds: str, purpose: str) -> Ar
     return Array(Output(recording.map(np.uint8, [numbers]))) if numbers.dtype == bool else numbers
 
 
-def _wider(a: Any, b: Any) -> Any:
-    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
-
-
 def _extremes(numbers: Array) -> HostArray:
     """The least and the greatest, if there are any."""
     if not numbers.size:
         return np.empty(0, numbers.dtype)
-    kind = numbers.dtype.type
-    ends = (
-        (np.inf, -np.inf) if numbers.dtype.kind == "f" else (np.iinfo(kind).max, np.iinfo(kind).min)
-    )
-    found = reduce(_wider, (numbers, numbers), tuple(map(kind, ends)))
-    return np.array([end.item() for end in found], kind)
+    found = folded(both_ends(numbers.dtype), (numbers, numbers), tuple(range(numbers.ndim)))
+    return np.array([end.item() for end in found], numbers.dtype)
 
 
 def _bins(sample: HostArray, bins: Any, bounds: Any) -> tuple[HostArray, Finder | None]:

@@ -3,31 +3,45 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
+from collections.abc import Callable
 
 from abreast.arrays import jobs
 from abreast.arrays.kernels import Elements, Function, compile_pattern
 from abreast.arrays.planning.plans import Plan, work_of
 from abreast.arrays.skeletons import shares
+from abreast.arrays.skeletons.axes import Around, stage_for
 from abreast.arrays.specs import Column, columns
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
 from abreast.capture.tracing import Traced, trace_call
 from abreast.capture.values import INT64, DType
-from abreast.library.scan import copy_element, scan_in_lockstep, scan_in_runs
+from abreast.library.scan import copy_element, scan_elements
 from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Launcher
 
-_LONGEST_STORED_RUN = 8
-"""A GPU's threads can read longer runs at full speed, but not write them."""
+
+def scanning(combine: Traced, axis: Around) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
+    if math.prod(axis.kept) * axis.length in (0, axis.length):
+        return functools.partial(scan_job, combine)
+    return functools.partial(_scan_axis, combine, axis.length, axis.inner)
+
+
+def _scan_axis(combine: Traced, length: int, inner: int, job: jobs.Job) -> tuple[Buffer, ...]:
+    stage = stage_for(shares.with_resident_inputs(job), combine, length, inner, scans=True)
+    if stage.cut.pieces == 1:
+        return stage.scan(job.empty(1, combine.dtypes))
+    totals = stage.job.reading(stage.reduce(shares.zeros(combine.dtypes)))
+    return stage.scan(_scan_axis(combine, stage.cut.pieces, inner, totals))
 
 
 def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
     if not job.size:
         return job.empty(0, combine.dtypes)
     job, kernel = shares.with_resident_inputs(job), _scanning(job.plan, combine, job.device)
-    steps = shares.fixed_steps(kernel)
+    steps = shares.fixed_steps(kernel.tiling, kernel.work)
     blocks = kernel.blocks(job.size, steps)
     if blocks > 1:
         totals = shares.totals(job, combine, _in_longer_runs(kernel.tiling), steps)
@@ -42,7 +56,7 @@ def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
 
 def _in_longer_runs(tiling: Tiling) -> Tiling:
     """The same share for half the threads, whose tree then has less to do."""
-    if tiling.run < _LONGEST_STORED_RUN or tiling.threads < 4:
+    if tiling.run < shares.LONGEST_STORED_RUN or tiling.threads < 4:
         return tiling
     return tiling._replace(threads=tiling.threads // 2, run=2 * tiling.run)
 
@@ -70,9 +84,7 @@ def _copying(device: Device) -> Launcher:
 @functools.lru_cache(maxsize=512)
 def _scanning(plan: Plan, combine: Traced, device: Device) -> jobs.Tiled:
     dtypes, work = combine.dtypes, work_of(plan).then(combine.work)
-    tiling = shares.tiling_for(plan, dtypes, work, device)
-    tiling = tiling._replace(run=min(tiling.run, _LONGEST_STORED_RUN))
+    tiling = shares.for_storing(shares.tiling_for(plan, dtypes, work, device))
     args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]
     args += [Function(combine), columns(dtypes), columns(dtypes)]
-    pattern = scan_in_lockstep if tiling.lockstep else scan_in_runs
-    return jobs.Tiled(compile_pattern(pattern, args, tiling.threads, device), tiling, work)
+    return jobs.Tiled(compile_pattern(scan_elements, args, tiling.threads, device), tiling, work)

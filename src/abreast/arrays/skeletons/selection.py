@@ -36,7 +36,7 @@ def _compact(job: jobs.Job) -> tuple[Buffer, ...]:
     if not job.size:
         return job.empty(0, job.dtypes)
     job, kernel = shares.with_resident_inputs(job), _compacting(job.plan, job.dtypes, job.device)
-    steps = shares.fixed_steps(kernel)
+    steps = shares.fixed_steps(kernel.tiling, kernel.work)
     flags = job._replace(plan=job.plan._replace(outputs=job.plan.outputs[-1:]))
     counts = shares.totals(flags, addition(np.dtype(np.int32)), kernel.tiling, steps)
     (ends,) = scan_job(addition(INT64), job.reading(counts))

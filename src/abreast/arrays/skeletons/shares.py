@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from abreast.arrays import jobs
+from abreast.arrays.graph import Real
 from abreast.arrays.kernels import Elements, Function, compile_pattern
 from abreast.arrays.planning.plans import Plan
 from abreast.arrays.specs import columns
@@ -19,6 +20,8 @@ from abreast.library.tiling import Tiling, tile
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument, Launcher
 
+LONGEST_STORED_RUN = 8
+"""A GPU's threads can read longer runs at full speed, but not write them."""
 _SHARED_BYTES = 30 * 1024
 """Every OpenCL device has 32 KB, of which its compiler may need a little."""
 _SHARE, _SHARE_WITH_LOOPS = 2**15, 2**9
@@ -35,11 +38,20 @@ def tiling_for(plan: Plan, dtypes: tuple[DType, ...], work: Work, device: Device
     return tiling
 
 
-def fixed_steps(kernel: jobs.Tiled) -> int:
+def for_storing(tiling: Tiling) -> Tiling:
+    return tiling._replace(run=min(tiling.run, LONGEST_STORED_RUN))
+
+
+def fixed_steps(tiling: Tiling, work: Work) -> int:
     """The steps of a block in a scan or a filter."""
-    if not kernel.tiling.lockstep:
+    if not tiling.lockstep:
         return 1
-    return (_SHARE_WITH_LOOPS if kernel.work.loops else _SHARE) // kernel.tiling.step
+    return (_SHARE_WITH_LOOPS if work.loops else _SHARE) // tiling.step
+
+
+def zeros(dtypes: Sequence[DType]) -> list[Real]:
+    """For an initial value that is never used."""
+    return [False for dtype in dtypes for _ in words_of(dtype)]
 
 
 def resident(arguments: Sequence[Argument]) -> list[Argument]:
@@ -57,8 +69,8 @@ def totals(job: jobs.Job, combine: Traced, tiling: Tiling, steps: int) -> tuple[
     """The reduction of each block's share. That of a lone block starts from zero."""
     blocks = -(-job.size // (steps * tiling.step))
     outputs = job.empty(blocks, combine.dtypes)
-    zeros = [False for dtype in combine.dtypes for _ in words_of(dtype)]
-    args: list[Argument] = [steps, job.size, *job.arguments, *job.captured, *zeros, False]
+    start = zeros(combine.dtypes)
+    args: list[Argument] = [steps, job.size, *job.arguments, *job.captured, *start, False]
     reducer(job.plan, combine, tiling, job.device).launch(blocks, [*args, *outputs, *outputs])
     return outputs
 

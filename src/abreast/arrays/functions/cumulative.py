@@ -1,0 +1,102 @@
+"""Running totals, and the differences that undo them."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays.array import Array
+from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
+from abreast.arrays.functions.borrowing import implements_in_place
+from abreast.arrays.functions.fallback import implements
+from abreast.arrays.functions.primitives import as_array, filled, mapped
+from abreast.arrays.functions.reductions import as_numpys, fold_by, widened, without_nans
+from abreast.arrays.functions.slices import Slices, axis_of, numbers, working_dtype
+from abreast.arrays.skeletons.folding import scanned
+from abreast.errors import ConfigError
+
+
+def _accumulated(ufunc: np.ufunc, array: Array, axis: int, dtype: Any) -> Array:
+    default = widened(array.dtype) if ufunc in (np.add, np.multiply) else array.dtype
+    how = fold_by(ufunc, working_dtype(array.dtype, dtype, default))
+    if array.ndim > 1 and array._layout and array.T._extent.is_contiguous:
+        return scanned(how, array.T, array.ndim - 1 - axis).T
+    return scanned(how, array, axis)
+
+
+def _running(original: Function, ufunc: np.ufunc, skips_nans: bool = False) -> Function:
+    @as_numpys(original)
+    def function(a: Any, axis: Any = None, dtype: Any = None) -> Array:
+        array = numbers(a)
+        if skips_nans:
+            everything = without_nans(Slices(array, (), keepdims=False))
+            array = everything.masked(array, array.dtype.type(ufunc.identity))
+        if axis is None:
+            return _accumulated(ufunc, array if array.ndim == 1 else array.reshape(-1), 0, dtype)
+        return _accumulated(ufunc, array, axis_of(array, axis), dtype)
+
+    return function
+
+
+def _cumulative(name: str, ufunc: np.ufunc) -> Function:
+    def function(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
+    ) -> Array:
+        array = given if (given := numbers(x)).shape else given.reshape(1)
+        if axis is None and array.ndim > 1:
+            cause = "For arrays which have more than one dimension ``axis`` argument is required."
+            raise ConfigError(cause, remedy="Give an axis, or flatten the array.")
+        axis = axis_of(array, axis or 0)
+        totals = _accumulated(ufunc, array, axis, dtype)
+        if not include_initial:
+            return totals
+        initial = filled(totals.dtype.type(ufunc.identity), _one_thick(totals, axis))
+        joined: Array = np.concatenate([initial, totals], axis)
+        return joined
+
+    function.__name__ = name
+    # NumPy 2.0 lacks them.
+    return as_numpys(getattr(np, name))(function) if hasattr(np, name) else function
+
+
+def _register_accumulate(ufunc: np.ufunc) -> None:
+    def function(array: Any, axis: Any = 0, dtype: Any = None) -> Array:
+        given = numbers(array)
+        return _accumulated(ufunc, given, axis_of(given, axis), dtype)
+
+    IMPLEMENTATIONS[ufunc, "accumulate"] = implements(ufunc.accumulate)(function)
+
+
+cumsum, cumprod = _running(np.cumsum, np.add), _running(np.cumprod, np.multiply)
+nancumsum = _running(np.nancumsum, np.add, skips_nans=True)
+nancumprod = _running(np.nancumprod, np.multiply, skips_nans=True)
+cumulative_sum = _cumulative("cumulative_sum", np.add)
+cumulative_prod = _cumulative("cumulative_prod", np.multiply)
+
+for _ufunc in (np.minimum, np.maximum, np.fmin, np.fmax):
+    _register_accumulate(_ufunc)
+
+
+@implements_in_place(np.diff)
+def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Array:
+    """As `numpy.diff`."""
+    array = numbers(a)
+    if operator.index(n) < 0:
+        raise ConfigError(f"order must be non-negative but got {n}", remedy="Give 0 or more.")
+    axis = axis_of(array, axis)
+    if n == 0:
+        return mapped(array.dtype.type, array) if array.read_only else array
+    if prepend is not None or append is not None:
+        parts = [as_array(part) for part in (prepend, array, append) if part is not None]
+        edge = _one_thick(array, axis)
+        array = np.concatenate([x if x.shape else np.broadcast_to(x, edge) for x in parts], axis)
+    before, difference = (slice(None),) * axis, np.not_equal if array.dtype == bool else np.subtract
+    for _ in range(n):
+        array = difference(array[(*before, slice(1, None))], array[(*before, slice(-1))])
+    return array
+
+
+def _one_thick(array: Array, axis: int) -> tuple[int, ...]:
+    return (*array.shape[:axis], 1, *array.shape[axis + 1 :])

@@ -1,0 +1,80 @@
+"""Medians, quantiles and percentiles: each slice is sorted, and a few of its elements are read."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays.array import Array
+from abreast.arrays.dispatch import Function
+from abreast.arrays.functions.fallback import NeedsNumPy
+from abreast.arrays.functions.primitives import mapped
+from abreast.arrays.functions.reductions import as_numpys
+from abreast.arrays.functions.searching import positions
+from abreast.arrays.functions.slices import Slices, axes_of, reals
+from abreast.arrays.skeletons.sorting import sort
+from abreast.errors import ConfigError
+from abreast.library import quantiles
+
+_METHODS = {
+    name: getattr(quantiles, name) for name in ("linear", "lower", "higher", "midpoint", "nearest")
+}
+
+
+def _picked(method: Function, skips_nans: bool, a: Any, q: Any, axis: Any, keepdims: Any) -> Array:
+    """`q` is a Python float or an array, whose axes come first in the result."""
+    array = reals(a)
+    slices = Slices(array, axes_of(array, axis), bool(keepdims))
+    if not array.size or array.dtype == bool:
+        raise NeedsNumPy
+    others = [axis for axis in range(array.ndim) if axis not in slices.axes]
+    shape = slices.kept_shape if keepdims else tuple([array.shape[axis] for axis in others])
+    length = slices.length
+    ordered = sort(array.transpose(*others, *slices.axes).reshape(-1, length)).reshape(-1)
+    fractions = q if type(q) is float else q.reshape(q.shape + (1,) * len(shape))
+    of_line = functools.partial(quantiles.of_line, method, skips_nans, ordered, length)
+    result: Array = mapped(of_line, positions(shape), fractions)
+    return result
+
+
+def _median(original: Function, skips_nans: bool) -> Function:
+    @as_numpys(original)
+    def function(
+        a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Array:
+        return _picked(quantiles.median, skips_nans, a, 0.5, axis, keepdims)
+
+    return function
+
+
+def _quantile(original: Function, whole: int, skips_nans: bool) -> Function:
+    @as_numpys(original)
+    def function(
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        *,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+    ) -> Array:
+        given = np.asarray(reals(q))
+        fractions = given if whole == 1 else np.asarray(given / whole)
+        if method not in _METHODS or fractions.dtype != float or fractions.ndim > 1:
+            raise NeedsNumPy
+        if not ((fractions >= 0) & (fractions <= 1)).all():
+            cause = f"{'Quant' if whole == 1 else 'Percent'}iles must be in the range [0, {whole}]"
+            raise ConfigError(cause, remedy="Quantiles go up to 1, and percentiles up to 100.")
+        q = float(fractions) if type(q) in (int, float) else fractions
+        return _picked(_METHODS[method], skips_nans, a, q, axis, keepdims)
+
+    return function
+
+
+median, nanmedian = _median(np.median, skips_nans=False), _median(np.nanmedian, skips_nans=True)
+quantile = _quantile(np.quantile, 1, skips_nans=False)
+percentile = _quantile(np.percentile, 100, skips_nans=False)
+nanquantile = _quantile(np.nanquantile, 1, skips_nans=True)
+nanpercentile = _quantile(np.nanpercentile, 100, skips_nans=True)

@@ -60,7 +60,7 @@ def full(
         if isinstance(fill_value, Array) or np.ndim(fill_value):
             everywhere: Any = np.broadcast_to(as_array(fill_value), shape)
             return copied(everywhere, None if dtype is None else native(dtype))
-        element = np.full((), fill_value, dtype)
+        element: Any = np.full((), fill_value, dtype)
         native(element.dtype)
         return filled(element[()], shape) if order == "C" else filled(element[()], shape[::-1]).T
 
@@ -185,7 +185,8 @@ def logspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: float = 10.0
 ) -> Any:
     """Return `base` to the powers that `linspace` gives."""
-    return np.power(*_numbers(base), linspace(*_numbers(start, stop), num, endpoint))
+    start, stop, base = _numbers(start, stop, base)
+    return np.power(base, linspace(start, stop, num, endpoint))
 
 
 def _by_diagonal(compare: np.ufunc, rows: Any, columns: Any, k: Any, dtype: Any) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
-from abreast.arrays.functions.fallback import NeedsNumPy, implements
+from abreast.arrays.functions.fallback import NeedsNumPy, implements, named
 from abreast.arrays.functions.primitives import as_array, assign, copied, mapped
 from abreast.capture.values import PARTS
 from abreast.errors import DTypeError, public
@@ -154,9 +154,8 @@ def _mirrored(original: Function, kinds: str) -> Function:
     def function(x: Any, /) -> Any:
         return mapped(original, _numeric(x, kinds))
 
-    function.__name__ = function.__qualname__ = original.__name__
-    function.__doc__ = f"As `numpy.{original.__name__}`."
-    return implements(original)(function)
+    doc = f"As `numpy.{original.__name__}`."
+    return implements(original)(named(function, original.__name__, doc))
 
 
 sinc = _mirrored(np.sinc, "iufc")
@@ -226,9 +225,8 @@ def _special(formula: Function, summary: str) -> Function:
         result = mapped(functools.partial(formula, kind), array)
         return result if out is None else np.positive(result, out=out)
 
-    function.__name__ = function.__qualname__ = formula.__name__
-    function.__doc__ = f"Return {summary} of each element, as SciPy's `{formula.__name__}` does."
-    return public(function)
+    doc = f"Return {summary} of each element, as SciPy's `{formula.__name__}` does."
+    return public(named(function, formula.__name__, doc))
 
 
 erf = _special(special.erf, "the error function")

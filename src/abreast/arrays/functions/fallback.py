@@ -60,6 +60,13 @@ def implements(original: Function, *aliases: object) -> Callable[[F], F]:
     return register
 
 
+def named(function: F, name: str, doc: str) -> F:
+    """For a function that is made from a row of a table."""
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
 def _into(out: Any, result: Any) -> Any:
     if out is None:
         return result

@@ -17,9 +17,9 @@ from abreast.arrays import windows
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions import views
-from abreast.arrays.functions.creation import native
+from abreast.arrays.functions.creation import native, zeros
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.primitives import as_array, copied, elements_for, filled, with_values
+from abreast.arrays.functions.primitives import as_array, copied, elements_for, with_values
 from abreast.arrays.graph import Call, Elementwise, Output, Scalar, Whole
 from abreast.arrays.recording import Recording
 from abreast.arrays.specs import Column, trace_own
@@ -37,7 +37,7 @@ def _joined(parts: Sequence[Array], axis: int, dtype: DType) -> Array:
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     shape = (*before, sum([part.shape[axis] for part in parts]), *after)
     if not (parts := [part for part in parts if part.size]):
-        return filled(np.zeros((), dtype)[()], shape)
+        return zeros(shape, dtype)
     if len(parts) == 1:
         return copied(parts[0], dtype)
     if len(parts) > (most := max(2, min(_MAX_PARTS, _MAX_ARGUMENTS // (3 + len(shape))))):

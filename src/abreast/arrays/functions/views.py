@@ -11,7 +11,7 @@ from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions import methods
-from abreast.arrays.functions.fallback import implements
+from abreast.arrays.functions.fallback import implements, named
 from abreast.arrays.functions.primitives import as_array, rearranged, with_values
 from abreast.arrays.recording import Recording, broadcast_shapes
 
@@ -21,10 +21,9 @@ def _viewing(original: Function, *aliases: object) -> Function:
         args, kwargs = with_values((args, kwargs))
         return rearranged(as_array(array), lambda phantom: original(phantom, *args, **kwargs))
 
-    function.__name__ = function.__qualname__ = original.__name__
-    function.__doc__ = f"As `numpy.{original.__name__}`: a view, through which writes are shared."
     vars(function)["__signature__"] = inspect.signature(original)
-    return implements(original, *aliases)(function)
+    doc = f"As `numpy.{original.__name__}`: a view, through which writes are shared."
+    return implements(original, *aliases)(named(function, original.__name__, doc))
 
 
 transpose = permute_dims = _viewing(np.transpose)
@@ -56,9 +55,8 @@ def _with_axes(original: Function, least: int) -> Function:
         results = tuple([widened(as_array(x)) for x in arrays])
         return results[0] if len(results) == 1 else results
 
-    function.__name__ = function.__qualname__ = original.__name__
-    function.__doc__ = f"Return a view of each array that has {least} or more axes."
-    return implements(original)(function)
+    doc = f"Return a view of each array that has {least} or more axes."
+    return implements(original)(named(function, original.__name__, doc))
 
 
 atleast_1d = _with_axes(np.atleast_1d, 1)

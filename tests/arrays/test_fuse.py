@@ -60,12 +60,12 @@ def test_one_pass(device, counted):
 
 
 def test_nothing_is_copied():
-    x, scaled = np.ones((2, 2**18)), ab.fuse(lambda x, y: {"result": x * y.T[:, 0] + 1})
+    x, scaled = np.ones((2, 2**18)), ab.fuse(lambda x, y: {"result": x * y[::-1] + 1})
     for function, most in ((nearest, 0.1), (scaled, 1.2)):
-        function(x[0], x)
+        function(*x)
         pools._host.release_idle()
         tracemalloc.start()
-        function(x[0], x)
+        function(*x)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < most * x[0].nbytes
@@ -187,6 +187,15 @@ def test_arrays_that_it_makes_are_lazy(counted):
 
     agree(made)
     assert counted.launches == {"cpu": 1} and not counted.fallbacks
+
+
+def test_a_loop_over_elements_needs_no_kernels(counted):
+    def running(x):
+        for i in range(1, 8):
+            x[0, i] = x[0, i - 1] * 0.5 + x[1, -i]
+
+    agree(running)
+    assert not counted.launches
 
 
 def test_globals_are_written_and_numpys_seeds_kept():

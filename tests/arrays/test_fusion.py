@@ -29,7 +29,7 @@ ONE_KERNEL = {
     "outer product": lambda u, _: (u[0, 0] + u.reshape(-1))[:9, None] * u[0],
     "reshaped formula": lambda u, _: (u + 1).reshape(70, 9) * u.T,
     "gather of a formula": lambda u, places: (u * 2 + 1)[places] - 3,
-    "gather by a formula": lambda u, places: u[:, places + 1] * 2,
+    "gather by a formula": lambda u, places: u.reshape(-1)[places // 2 + 1] * 2,
     "masked assignment": lambda u, _: operator.setitem(v := u * 2, u > 0.5, -1) or v + 1,
 }
 

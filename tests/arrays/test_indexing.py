@@ -1,5 +1,7 @@
 """Views, gathers, masks and writes, against NumPy."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -155,3 +157,16 @@ def test_errors_are_numpys_and_come_at_once(statement):
         exec(statement, {"np": np, "a": CUBE.copy()})
     with pytest.raises(numpys.type):
         exec(statement, {"np": np, "a": ab.asarray(CUBE) + 0})
+
+
+def test_threads_fill_parts_of_one_array(device):
+    out = ab.zeros((24, 50))
+
+    def fill(row):
+        with ab.on(device):
+            out[row] = out[row] + row
+            out[row, 1:] += 1
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(fill, range(24)))
+    assert_same_bits(out, np.arange(24.0)[:, None] + (np.arange(50) > 0))

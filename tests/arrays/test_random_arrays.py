@@ -1,6 +1,5 @@
 """Random array programs against NumPy. ARRAY_SEEDS=100:600 tries others."""
 
-import operator
 import os
 
 import numpy as np
@@ -16,7 +15,7 @@ SEEDS = range(*map(int, os.environ.get("ARRAY_SEEDS", "0:12").split(":")))
 def test_program_agrees_with_numpy(device, seed, counted):
     text = program(seed)
     expected = outcome(text, np.array, np.sum, lambda *arrays: None)
-    found = outcome(text, ab.asarray, lambda x: ab.reduce(operator.add, x, 0), ab.evaluate)
+    found = outcome(text, ab.asarray, ab.sum, ab.evaluate)
     for ours, numpys in zip(found, expected, strict=True):
         np.testing.assert_array_equal(ours, numpys, text, strict=True)
     assert counted.launches[device] and not counted.fallbacks, text

@@ -139,7 +139,7 @@ def test_refusals_leave_the_redirect(here, slow):
         ("slow:scale", "slow:scale", "would never end"),
         ("fast:scale", "slow:scale", "would never end"),
         ("slow:stream", "fast:numbers", "asynchronous generator"),
-        ("slow:cached", "fast:negate", "not a function written in Python"),
+        ("slow:cached", "fast:negate", "no function written in Python"),
         ("slow:chosen", "fast:negate", "is a switchable"),
     ]:
         assert message in here.refusal("redirect", name, target)

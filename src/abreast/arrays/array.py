@@ -155,7 +155,7 @@ class Array(Handle):
         buffer, node = execution.read(self._output), self._output.node
         # In `map(f, xs).numpy()` the array is about to die, so its memory can be given away.
         dying = _TEMPORARY and sys.getrefcount(self) == _TEMPORARY
-        needed = node.shared or node.readers or buffer.volatile
+        needed = node.is_needed or buffer.volatile
         return (buffer.host() if dying and not needed else buffer.copy()).reshape(node.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:

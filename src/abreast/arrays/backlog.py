@@ -39,7 +39,9 @@ _RECENT = 256
 _MAX_SUMMARIES = 4
 """How many small results of one site may wait, each with the large array that it is made from."""
 
+fusing = ContextVar("abreast.fusing", default=False)
 fastmath = ContextVar("abreast.fastmath", default=False)
+"""Whether a function under `fuse` is running, and whether it has that option."""
 
 
 class _Backlog:
@@ -83,9 +85,8 @@ def _note_stored_inputs(backlog: _Backlog, node: Node, recipe: Recipe, site: Sit
     wholes = [x.output.node for x in captured_by(recipe) if isinstance(x, Whole)]
     for whole in wholes:
         if whole.readers is None:
-            whole.readers = weakref.WeakSet()
             note_stored(whole.nbytes)
-        whole.readers.add(node)
+        whole.add_reader(node)
         node.since = min(node.since, whole.since)
     if isinstance(recipe, Collective):
         note_stored(node.nbytes + sum([x.node.nbytes for x in recipe.operands]))

@@ -131,9 +131,10 @@ def _attempt(group: Group) -> list[Group]:
         return [[node] for node in roots]
     if failed and not pending.tape.waiting and len(_waiting) < _MAX_WAITING:
         _waiting[failed] = None
-    for node in roots:
-        node.state = failed or Ready(tuple([next(buffers) for _ in node.dtypes]))
-        node.since = math.inf
+    for node, recipe in roots.items():
+        outcome = failed or Ready(tuple([next(buffers) for _ in node.dtypes]))
+        if node.state is recipe:  # Or another thread was first, and may have written to its result.
+            node.state, node.since = outcome, math.inf
     return []
 
 

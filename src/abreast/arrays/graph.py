@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -150,7 +151,7 @@ class Node:
     """When the oldest work that it waits on was recorded, by the clock of `backlog`."""
     shared = False
     """Whether anything but its own `Array` has been given all its elements."""
-    readers: weakref.WeakSet[Node] | None = None
+    readers: weakref.WeakValueDictionary[int, Node] | None = None
     """The nodes that have captured it whole."""
     reads: Layout | None = None
     """The only part that it reads of the array that it captured, if that is known."""
@@ -170,6 +171,20 @@ class Node:
     def is_pending(self) -> bool:
         return isinstance(self.state, Recipe)
 
+    def add_reader(self, reader: Node) -> None:
+        if (readers := self.readers) is None:
+            readers = vars(self).setdefault("readers", weakref.WeakValueDictionary())
+        readers[reader.serial] = reader
+
+    def pending_readers(self) -> list[Node]:
+        references = self.readers.valuerefs() if self.readers else ()
+        return [reader for ref in references if (reader := ref()) and reader.is_pending]
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether anything but its own `Array` may yet read any of it."""
+        return self.shared or bool(self.readers and self.pending_readers())
+
     @property
     def nbytes(self) -> int:
         return self.size * sum([dtype.itemsize for dtype in self.dtypes])
@@ -187,7 +202,8 @@ class Handle(DeviceArray):
     _layout: Layout | None = None
     _site: Site | None = None
     """Where it was made, if it is a view."""
-    _was_written = False
+    _writing: threading.RLock | None = None
+    """An owner has this lock from its first write on."""
     read_only = False
 
     def __init__(self, output: Output) -> None:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.arrays.backlog import record
-from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar, distinct
+from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar, distinct, holding
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording
 from abreast.arrays.sites import calling_site
@@ -24,6 +24,7 @@ from abreast.capture.tracing import trace_call
 from abreast.capture.values import PARTS, DType
 from abreast.errors import ConfigError, TypingError, UnsupportedError
 from abreast.library import special
+from abreast.runtime import registry
 
 Kind = DType | type
 """Of an operand: a dtype, or the class of a Python number, which takes the other's dtype."""
@@ -31,6 +32,8 @@ Kind = DType | type
 _PYTHON_NUMBERS = (float, int, complex)
 _SURE_TO_FIT_FLOAT32 = 2.0**127
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_EXACT = {*_COMPARISONS, np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute}
+_EXACT |= {np.sqrt, np.square}
 _WHOLE_POWERS = (1, 2, 3, 4)
 
 
@@ -77,6 +80,9 @@ def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node 
     kinds = [type(x) if type(x) in _PYTHON_NUMBERS else x.dtype for x in inputs]
     if not (loop := _loop(ufunc, *kinds)):
         return None
+    if ufunc in _EXACT and not any(isinstance(x, Handle) for x in inputs) and _is_free(loop):
+        with np.errstate(all="ignore"):
+            return holding(np.array(ufunc(*inputs))).node
     if ufunc is np.power and (shortcut := _constant_power(loop, kinds[0], *inputs)):
         loop, inputs = shortcut, inputs[:1]
     if ufunc in _COMPARISONS and not all(map(_fits, inputs, loop.dtypes)):
@@ -85,6 +91,11 @@ def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node 
     given = [_converted(x, dtype) if type(x) in _PYTHON_NUMBERS else x for x, dtype in numbers]
     shape, operands = recording.broadcast(given)
     return recording.node(shape, Elementwise(loop.call, operands))
+
+
+def _is_free(loop: Loop) -> bool:
+    """Whether NumPy may work on a few numbers in a device's place, to the same bits."""
+    return not registry.chosen() and loop.dtypes[0].kind != "c"
 
 
 def _converted(number: Any, dtype: DType) -> Scalar:

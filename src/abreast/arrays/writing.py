@@ -7,13 +7,13 @@ in place, after whatever still had to read that part, or else to a copy.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import threading
 
 import numpy as np
 
 from abreast.arrays import execution, layouts, stores, windows
 from abreast.arrays.backlog import record
-from abreast.arrays.graph import Collective, Handle, Node, Output, Whole, holding, on_host
+from abreast.arrays.graph import Collective, Handle, Node, Output, Ready, Whole, holding, on_host
 from abreast.arrays.layouts import Layout
 from abreast.arrays.sites import Site
 from abreast.backends.device import HostArray
@@ -25,11 +25,13 @@ _FEW = 2**12
 """So many elements, if they are on the host, are stored sooner by NumPy than by a kernel."""
 
 
-def begin(array: Handle) -> None:
-    """Every write starts here."""
+def begin(array: Handle) -> threading.RLock:
+    """Every write starts here, and holds the lock, so that threads can fill parts of one array."""
     if array.read_only:
         raise ConfigError("assignment destination is read-only", remedy="Write to a copy of it.")
-    array._owner._was_written = True
+    owner = array._owner
+    lock: threading.RLock = owner._writing or vars(owner).setdefault("_writing", threading.RLock())
+    return lock
 
 
 def write(array: Handle, value: Output, site: Site, harmless: Node | None = None) -> None:
@@ -42,7 +44,8 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
     if not layout.size:
         return
     if owner._is_volatile:
-        _write_outside(owner, lambda base: np.copyto(layout.of(base), _host(value)))
+        elements = _host(value)
+        np.copyto(layout.of(_released(owner)), elements)
     elif layout.covers(size):
         owner._output = windows.reshaped(value, owner.shape, site)
     elif (
@@ -63,18 +66,28 @@ def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, si
     if not places.node.size:
         return
     if owner._is_volatile:
-        _write_outside(owner, lambda base: base.put(_host(places), _host(value)))
+        given = _host(places), _host(value)
+        _released(owner).put(*given)
     else:
         _make_exclusive(owner, None, [places, value], site)
         _run(owner, functools.partial(stores.scatter, may_conflict), (places, value), (), site)
 
 
+def at_hand(array: Handle, layout: Layout) -> HostArray | None:
+    """All its owner's elements, if NumPy can write to a part of them with nothing in the way."""
+    (node, position), device = array._owner._output, registry.chosen()
+    if not isinstance(node.state, Ready) or node.shared or (device and device.memory):
+        return None
+    buffer = node.state.buffers[position]
+    if buffer.volatile or buffer.homes or (node.readers and _readers(array._owner, layout)):
+        return None
+    return buffer.host()
+
+
 def write_few(array: Handle, value: Handle | HostArray) -> bool:
-    """Store a few elements with no kernel, if nothing is in the way. Return whether it did."""
-    owner, layout = array._owner, array._extent
-    if layout.size > _FEW or owner._output.node.shared or _readers(owner, layout):
-        return False
-    if owner._is_volatile or (base := _writable_on_host(owner)) is None:
+    """Store a few elements with no kernel, if that can be done. Return whether it was."""
+    layout = array._extent
+    if layout.size > _FEW or (base := at_hand(array, layout)) is None:
         return False
     if isinstance(value, Handle):
         if (elements := on_host(value._owner._output)) is None:
@@ -88,23 +101,22 @@ def _host(output: Output) -> HostArray:
     return execution.read(output).host().reshape(output.node.shape)
 
 
-def _write_outside(owner: Handle, change: Callable[[HostArray], None]) -> None:
-    """What has yet to read the old elements is left with a copy of them."""
+def _released(owner: Handle) -> HostArray:
+    """Memory that is shared with something outside. What has yet to read it is left a copy."""
     old = owner._output.node
     memory = (buffer := execution.read(owner._output)).host()
-    if old.shared or any(reader.is_pending for reader in old.readers or ()):
+    if old.is_needed:
         buffer.snapshot()
         owner._output = holding(memory.reshape(old.shape), volatile=True)
-    change(memory)
+    return memory
 
 
 def _readers(owner: Handle, layout: Layout | None, harmless: Node | None = None) -> list[Node]:
     """Those that have yet to read some of a part."""
     return [
         reader
-        for reader in owner._output.node.readers or ()
-        if reader.is_pending
-        and reader is not harmless
+        for reader in owner._output.node.pending_readers()
+        if reader is not harmless
         and not (layout and reader.reads and not layouts.overlap(layout, reader.reads))
     ]
 
@@ -130,13 +142,6 @@ def _make_exclusive(
     execution.read(owner._output)
 
 
-def _writable_on_host(owner: Handle) -> HostArray | None:
-    device, base = registry.chosen(), on_host(owner._output)
-    if base is None or (device and device.memory) or execution.read(owner._output).homes:
-        return None
-    return base
-
-
 def _run(
     owner: Handle,
     algorithm: functools.partial[tuple[Buffer, ...]],
@@ -147,5 +152,9 @@ def _run(
     old = owner._output
     recipe = Collective(algorithm, operands, arrays=(Whole(old),), space=space, verb="assigns")
     new = Output(record(owner.shape, (old.dtype,), recipe, site))
-    if execution.read(new) is not execution.read(old):
-        owner._output = new
+    try:
+        if execution.read(new) is not execution.read(old):
+            owner._output = new
+    finally:
+        if new.node.is_pending:  # It was interrupted, and must never run later.
+            new.node.state = Ready(())

@@ -130,8 +130,7 @@ def _buffer(use: Use, device: Device) -> Buffer:
     output = Recording().whole(array).output
     buffer, node = execution.read(output), output.node
     # Lazy results and NumPy views keep the old elements, and the array gets new ones.
-    has_readers = node.shared or any(reader.is_pending for reader in node.readers or ())
-    must_stay = has_readers if use.written else use.at_risk
+    must_stay = node.is_needed if use.written else use.at_risk
     return _copy(buffer, device) if must_stay else buffer
 
 

@@ -36,7 +36,7 @@ class Interface:
     def _objection(self, function: Any) -> tuple[str, str] | None:
         if not callable(function):
             remedy = 'Give a function, a kernel, "module:function" or ab.native(...).'
-            return f"a {type(function).__name__} cannot be called", remedy
+            return f"this {type(function).__name__} cannot be called", remedy
         if is_kernel(function) and not self._is_kernel:
             remedy = "Give kernel[blocks, threads], or a function that launches the kernel."
             return "it is a kernel, and the callers give no blocks and threads", remedy

@@ -96,7 +96,9 @@ def _function(name: str) -> FunctionType:
     if isinstance(function, Switchable):
         raise ConfigError(f"{name} is a switchable", remedy="Use `add` and `select`.")
     if not isinstance(function, FunctionType):
-        cause = f"{name} is a {type(function).__name__}, and not a function written in Python"
+        cause = (
+            f"{name} has the type {type(function).__name__}, and is no function written in Python"
+        )
         raise ConfigError(cause, remedy="Redirect a function that calls it, or that it calls.")
     if function.__code__.co_flags & _KIND_FLAGS not in _KINDS:
         cause = f"{name} is an asynchronous generator, which cannot hand over to another"

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import layouts, windows, writing
+from abreast.arrays import backlog, layouts, windows, writing
 from abreast.arrays.array import Array
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.places import Key, flat_places, parsed
+from abreast.arrays.functions.places import Key, flat_places, parsed, position_at
 from abreast.arrays.functions.primitives import (
     assign,
     elements_for,
@@ -19,14 +19,19 @@ from abreast.arrays.functions.primitives import (
     prepared,
     rearranged,
 )
-from abreast.arrays.graph import Output, holding, on_host
+from abreast.arrays.graph import holding, on_host
+from abreast.arrays.layouts import Layout
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons.selection import selected
 from abreast.capture.intrinsics import select
 
+_NUMBERS = (int, float, np.generic)
+
 
 @implements(operator.getitem)
-def getitem(array: Array, key: Any) -> Array:
+def getitem(array: Array, key: Any) -> Any:
+    if (position := position_at(array, key)) is not None:
+        return _element(array, position)
     if isinstance(key, str) and key in (array.dtype.names or ()):
         return _field(array, key)
     parts = parsed(key)
@@ -34,7 +39,7 @@ def getitem(array: Array, key: Any) -> Array:
         if not parts.picks_an_element(array.ndim):
             view: Array = rearranged(array, operator.itemgetter(parts.keeping_axes()))
             return view
-        return _element(array, parts)
+        return _element(array, _layout_at(array, parts).offset)
     with Recording() as recording:
         if (mask := parts.mask_of(array)) is not None:
             kept = selected(recording, recording.columns(array), recording.array(mask))
@@ -47,13 +52,15 @@ def getitem(array: Array, key: Any) -> Array:
 
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, value: Any) -> None:
+    if (position := position_at(array, key)) is not None and isinstance(value, _NUMBERS):
+        with writing.begin(array):
+            if (base := writing.at_hand(array, Layout(position, (), ()))) is not None:
+                base[position] = value
+                return
     if (parts := parsed(key)).is_basic:
-        layout = layouts.of_phantom(layouts.phantom(array._extent)[parts.keeping_axes()])
-        assert layout is not None
-        assign(Array.viewing(array, layout), value)
+        assign(Array.viewing(array, _layout_at(array, parts)), value)
         return
-    with Recording() as recording:
-        writing.begin(array)
+    with Recording() as recording, writing.begin(array):
         if not isinstance(value, Array | np.ndarray):
             value = elements_for(array.dtype, value)
         if not value.shape and (mask := parts.mask_of(array)) is not None:
@@ -67,15 +74,20 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         writing.scatter(array._owner, places, elements, may_conflict, recording.site)
 
 
-def _element(array: Array, parts: Key) -> Array:
-    """A copy, as NumPy's scalar is."""
+def _layout_at(array: Array, parts: Key) -> Layout:
     layout = layouts.of_phantom(layouts.phantom(array._extent)[parts.keeping_axes()])
     assert layout is not None
-    output: Output = array._owner._output
+    return layout
+
+
+def _element(array: Array, position: int) -> Any:
+    """A copy, as NumPy's scalar is. Under `fuse` it is that scalar, if that is at hand."""
+    output = array._owner._output
     if (base := on_host(output)) is not None:
-        return Array(holding(np.array(base[layout.offset])))
+        is_plain = backlog.fusing.get() and not base.dtype.names
+        return base[position] if is_plain else Array(holding(np.array(base[position])))
     with Recording() as recording:
-        return Array(windows.window(output, layout, recording.site))
+        return Array(windows.window(output, Layout(position, (), ()), recording.site))
 
 
 def _field(records: Array, name: str) -> Array:

@@ -45,6 +45,19 @@ class Key(NamedTuple):
         return any(item is ... for item in self.items)
 
 
+def position_at(array: Array, key: Any) -> int | None:
+    """Of the element that a key picks, if it is Python's integers and they are in range."""
+    indices = (key,) if type(key) is int else key
+    position, shape, strides = array._extent
+    if type(indices) is not tuple or len(indices) != len(shape):
+        return None
+    for index, length, stride in zip(indices, shape, strides, strict=True):
+        if type(index) is not int or not -length <= index < length:
+            return None
+        position += index % length * stride
+    return position
+
+
 def parsed(key: Any) -> Key:
     items = key if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, items)):

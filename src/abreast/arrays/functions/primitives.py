@@ -81,8 +81,7 @@ def rearranged(array: Array, function: Callable[[HostArray], Any]) -> Any:
 
 def assign(target: Array, value: Any) -> None:
     """`target[...] = value`."""
-    with Recording() as recording:
-        writing.begin(target)
+    with Recording() as recording, writing.begin(target):
         if isinstance(value, Array):
             if value._owner is target._owner and value._extent == target._extent:
                 return

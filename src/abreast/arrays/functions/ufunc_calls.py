@@ -124,13 +124,12 @@ def _store(target: Any, result: Array, where: Any, own_reader: Node | None) -> N
         if not isinstance(target, Array):
             np.copyto(target, result._as_numpy(), "unsafe", where=np.asarray(where))
             return
-        writing.begin(target)
-        if where is not True:
-            if (where := as_array(where)).dtype != bool or broadcast_shapes(
-                [where.shape, shape]
-            ) != shape:
-                raise NeedsNumPy
-            result = mapped(select, where, copied(result, target.dtype), target)
-        same = (result.shape, result.dtype) == (shape, target.dtype)
-        value = result._output if same else prepared(recording, result, target.dtype, shape)
-        writing.write(target, value, recording.site, own_reader)
+        with writing.begin(target):
+            if where is not True:
+                where = as_array(where)
+                if where.dtype != bool or broadcast_shapes([where.shape, shape]) != shape:
+                    raise NeedsNumPy
+                result = mapped(select, where, copied(result, target.dtype), target)
+            same = (result.shape, result.dtype) == (shape, target.dtype)
+            value = result._output if same else prepared(recording, result, target.dtype, shape)
+            writing.write(target, value, recording.site, own_reader)

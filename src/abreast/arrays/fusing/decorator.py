@@ -56,7 +56,7 @@ class Fused(Wrapper, Generic[P, R]):
         return result
 
     def _run(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-        with _set(namespaces.fusing, True), _set(backlog.fastmath, self._fastmath):
+        with _set(backlog.fusing, True), _set(backlog.fastmath, self._fastmath):
             return function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

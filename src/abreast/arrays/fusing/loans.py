@@ -118,7 +118,7 @@ class Loan:
         """A lazy array that outlives the call first gets a copy of what it has yet to read."""
         lent = [*self._lent.values()]
         changes = [
-            change for each in lent if each.owner._was_written for change in _changes(each, lent)
+            change for each in lent if each.owner._writing for change in _changes(each, lent)
         ]
         del lent, self._lent, self._callers, self._containers
         for buffer in self._parted_with:

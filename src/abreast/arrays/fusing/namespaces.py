@@ -12,12 +12,12 @@ import functools
 import math
 import types
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from abreast.arrays.array import Array
+from abreast.arrays.backlog import fusing
 from abreast.arrays.dispatch import implementation
 from abreast.arrays.nesting import leaves
 from abreast.capture.reflection import Wrapper
@@ -25,8 +25,6 @@ from abreast.runtime import registry
 
 LEAST_SIZE = 2**15
 """NumPy has finished with fewer elements before a kernel has been planned and launched."""
-
-fusing = ContextVar("abreast.fusing", default=False)
 
 
 def is_worth_it(size: float) -> bool:

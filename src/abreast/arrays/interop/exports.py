@@ -112,8 +112,7 @@ def _copy(array: Array, place: Place) -> Output:
 def _lent(array: Array, place: Place) -> Region:
     owner, dtype, (offset, shape, strides) = array._owner, array.dtype, array._extent
     node = owner._output.node
-    is_needed = node.shared or any(reader.is_pending for reader in node.readers or ())
-    if is_needed and not owner._is_volatile:
+    if node.is_needed and not owner._is_volatile:
         owner._output = _copy(owner, place)
     if not array.read_only:
         writing.begin(array)

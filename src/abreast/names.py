@@ -95,11 +95,29 @@ from abreast.arrays.functions.products import dot, inner, matmul, outer, tensord
 from abreast.arrays.functions.moments import average, mean, nanmean, nanstd, nanvar, std, var
 from abreast.arrays.functions.reductions import (
     all, amax, amin, any, count_nonzero, max, min, nanmax, nanmin, nanprod, nansum, prod, ptp, sum,
+    trace,
+)
+from abreast.arrays.functions.quantiles import (
+    median, nanmedian, nanpercentile, nanquantile, percentile, quantile,
+)
+
+# Running totals and windows
+from abreast.arrays.functions.convolution import convolve, correlate
+from abreast.arrays.functions.cumulative import (
+    cumprod, cumsum, cumulative_prod, cumulative_sum, diff, nancumprod, nancumsum,
+)
+
+# Searches and sets
+from abreast.arrays.functions.searching import (
+    argmax, argmin, argwhere, digitize, flatnonzero, interp, nanargmax, nanargmin, nonzero,
+    searchsorted,
+)
+from abreast.arrays.functions.sets import (
+    isin, unique, unique_all, unique_counts, unique_inverse, unique_values,
 )
 
 # On NumPy
 from abreast.arrays.functions.delegated import (
-    choose, compress, convolve, corrcoef, correlate, cov, cross, delete, einsum, fill_diagonal,
-    geomspace, gradient, insert, kron, polyfit, put, put_along_axis, ravel_multi_index, trace,
-    trapezoid, unravel_index, vander,
+    choose, compress, corrcoef, cov, cross, delete, einsum, fill_diagonal, geomspace, gradient,
+    insert, kron, polyfit, put, put_along_axis, ravel_multi_index, trapezoid, unravel_index, vander,
 )

@@ -111,7 +111,7 @@ ON_NUMPY = cases("""
     xp.linspace([0, 1], 5, 3) | xp.linspace(0, 1, 1) | xp.sin(u) | xp.round(i > 0)
     xp.where(i > 0, "a", "b") | xp.add(np.ma.array([1, 2], mask=[0, 1]), 1).mask
     xp.pad(m, 2, "mean") | xp.pad(i, 9, "reflect") | xp.pad(i, 1, "reflect", reflect_type="odd")
-    xp.repeat(i, u) | xp.concatenate([u, 1], None) | xp.delete(m, 1, 0) | xp.convolve(v, [1, 2])
+    xp.repeat(i, u) | xp.concatenate([u, 1], None) | xp.delete(m, 1, 0) | xp.gradient(v)
     xp.linalg.norm(m, 2) | xp.linalg.solve(m[:2, :2], v[:2]) | xp.linalg.qr(m).R | xp.fft.rfft(v)
 """)
 
@@ -130,6 +130,8 @@ WRONG = cases("""
     xp.copyto(i, v[:4]) | xp.copyto(i, 1.5) | xp.broadcast_arrays(i, v) | xp.linalg.norm(v, "fro")
     xp.linalg.inv(xp.zeros((2, 2)))
 """)
+
+WITH_THEIR_OWN_ARGUMENTS = {"asarray", "sort", "argsort", "histogram", "bincount"}
 
 
 def evaluated(case, xp, convert):
@@ -221,8 +223,8 @@ def test_each_name_is_what_numpy_calls_for_an_array():
         ours, numpys = getattr(ab, name), getattr(np, name)
         if isinstance(ours, Ufunc):
             assert ours.__wrapped__ is numpys
-        elif numpys in dispatch.table() and ours is not ab.asarray:
-            assert dispatch.table()[numpys] is ours or "for lazy arrays too" in ours.__doc__
+        elif numpys in dispatch.table() and name not in WITH_THEIR_OWN_ARGUMENTS:
+            assert dispatch.table()[numpys] is ours
 
 
 def test_ufuncs_take_a_series_and_work_in_device_code(on_cpu):

@@ -227,11 +227,13 @@ def test_each_name_is_what_numpy_calls_for_an_array():
             assert dispatch.table()[numpys] is ours
 
 
-def test_ufuncs_take_a_series_and_work_in_device_code(on_cpu):
+def test_functions_take_a_series_and_work_in_device_code(on_cpu):
     series = pd.Series([1.0, 4.0], index=[7, 3])
     assert isinstance(ab.sqrt(series), ab.Array)
     assert ab.where(series > 2, ab.sqrt(series), 0).tolist() == [0, 2]
     assert ab.map(lambda x: ab.maximum(ab.sqrt(x), ab.float32(1.5)), series).tolist() == [1.5, 2]
+    rows = ab.map_rows(lambda row: ab.where(ab.sum(row) > 1, ab.ndtr(row[0]), 0), [[0, 2], [0, 1]])
+    assert rows.tolist() == [0.5, 0]
 
 
 def test_questions_compute_nothing(on_cpu, counted):

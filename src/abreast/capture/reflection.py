@@ -46,6 +46,9 @@ _MAX_TUPLE = 32
 
 _MAX_NESTING = 64
 
+IN_DEVICE_CODE = "_in_device_code"
+"""An attribute of a function of arrays, such as `ab.where`: what stands for it in device code."""
+
 _NUMBERS: dict[type, Spec] = {kind: NumberSpec(dtype, True) for kind, dtype in WEAK_DTYPES.items()}
 _NUMBERS |= {t: NumberSpec(np.dtype(t)) for t in np.sctypeDict.values() if np.dtype(t) in PARTS}
 _CONSTANT = {type(None), str, np.ufunc, types.BuiltinFunctionType}
@@ -87,6 +90,8 @@ class Reflector:
             return KnownSpec(value)
         if isinstance(value, types.FunctionType):
             foreign = value.__module__ and value.__module__.startswith(("abreast.", "numpy"))
+            if foreign and IN_DEVICE_CODE in vars(value):
+                return self.spec(vars(value)[IN_DEVICE_CODE])
             return (
                 KnownSpec(value) if foreign and prelude.written_as(value) else self._function(value)
             )

@@ -13,6 +13,7 @@ from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.fallback import NeedsNumPy, implements, named
 from abreast.arrays.functions.primitives import as_array, assign, copied, mapped
+from abreast.capture.reflection import IN_DEVICE_CODE
 from abreast.capture.values import PARTS
 from abreast.errors import DTypeError, public
 from abreast.library import special
@@ -217,14 +218,17 @@ def polyval(p: Any, x: Any) -> Any:
 
 
 def _special(formula: Function, summary: str) -> Function:
+    def of_number(x: Any) -> Any:
+        return formula(np.float32 if isinstance(x, np.float32) else np.float64, x)
+
     def function(x: Any, /, out: Any = None) -> Any:
         if (array := as_array(x)).dtype.kind not in "biuf":
             cause = f"{formula.__name__} does not take {array.dtype}"
             raise DTypeError(cause, remedy="Give real numbers, or use SciPy's.")
-        kind = np.float32 if array.dtype == np.float32 else np.float64
-        result = mapped(functools.partial(formula, kind), array)
+        result = mapped(of_number, array)
         return result if out is None else np.positive(result, out=out)
 
+    vars(function)[IN_DEVICE_CODE] = of_number
     doc = f"Return {summary} of each element, as SciPy's `{formula.__name__}` does."
     return public(named(function, formula.__name__, doc))
 

@@ -15,6 +15,7 @@ from abreast.arrays.array import Array, mutable
 from abreast.arrays.dispatch import IMPLEMENTATIONS, ON_NUMPY, Function
 from abreast.arrays.graph import holding
 from abreast.arrays.nesting import leaves, map_leaves
+from abreast.capture.reflection import IN_DEVICE_CODE
 from abreast.capture.values import is_element
 from abreast.errors import DTypeError
 from abreast.runtime import counters
@@ -54,6 +55,7 @@ def implements(original: Function, *aliases: object) -> Callable[[F], F]:
                     raise
             return on_numpy(original, *args, **kwargs)
 
+        vars(entry)[IN_DEVICE_CODE] = original
         IMPLEMENTATIONS.update(dict.fromkeys((original, *aliases), entry))
         return cast(F, entry)
 

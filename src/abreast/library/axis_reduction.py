@@ -7,12 +7,15 @@ outer index, so a launch's outputs have the shape (lines, inner).
 
 from typing import NamedTuple
 
-from abreast.capture.intrinsics import assume, barrier, block_index, thread_index
+from abreast.capture.intrinsics import assume, barrier, block_index, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
-from abreast.library.blocks import put
+from abreast.library.blocks import get, put, stage
 from abreast.library.elements import Source, produce
 from abreast.library.reduction import partial_branch, reduce_share, whole_branch
 from abreast.library.tiling import Tiling
+
+SHORT_ROW = 32
+"""A tree over fewer elements costs a CPU more than it saves."""
 
 
 class Cut(NamedTuple):
@@ -62,8 +65,26 @@ def by_columns(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: 
             visit(cut, line, column, source, *rest)
 
 
+def by_short_rows(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: Generic) -> None:
+    """For a CPU: elements are produced a vector at a time, and combined one by one."""
+    staged = [shared_array(tiling.threads * SHORT_ROW, output.dtype) for output in rest[-1]]
+    assume(cut.length > 0)
+    lines, rows = source.size // cut.length, Cut(cut.length, 1, cut.length, 1, 0, 0)
+    for task in own_tasks(cut):
+        first, last = task * tiling.threads, min((task + 1) * tiling.threads, lines)
+        start, stop = first * cut.length, last * cut.length
+        for base in range(start, stop, tiling.threads):
+            stage(source, base, stop, [column[base - start :] for column in staged])
+
+        def element(position: int, items: Generic, start: int = start) -> Generic:
+            return get(staged, position - start)
+
+        for line in range(first, last):
+            visit(rows, line, 0, Source(source.size, (), element), *rest)
+
+
 def scattered(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: Generic) -> None:
-    """For any shape: each thread takes the next column, whichever line that is in."""
+    """For a GPU: each thread takes the next column, whichever line that is in."""
     assume(cut.inner > 0)
     assume(cut.length > 0)
     count = source.size // cut.length * cut.pieces

@@ -10,7 +10,7 @@ import numpy as np
 
 from abreast.arrays.array import Array, evaluate
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
-from abreast.arrays.functions.fallback import F, implements
+from abreast.arrays.functions.fallback import F, implements, named
 from abreast.arrays.graph import holding, share
 from abreast.arrays.nesting import leaves
 from abreast.arrays.spans import span_of
@@ -24,14 +24,20 @@ def implements_in_place(original: Function, *aliases: object) -> Callable[[F], F
     """As `implements`, for a function whose results are never its first argument's own memory."""
 
     def register(function: F) -> F:
-        entry = borrowing(implements(original, *aliases)(function))
+        entry = _borrowing(implements(original, *aliases)(function))
         IMPLEMENTATIONS.update(dict.fromkeys((original, *aliases), entry))
         return entry
 
     return register
 
 
-def borrowing(function: F) -> F:
+def as_numpys(original: Function, *aliases: object) -> Callable[[Function], Function]:
+    """As `implements_in_place`, for a function that is made from a row of a table."""
+    name, register = original.__name__, implements_in_place(original, *aliases)
+    return lambda function: register(named(function, name, f"As `numpy.{name}`."))
+
+
+def _borrowing(function: F) -> F:
     """If the first argument is borrowed, the results are computed before the call returns."""
 
     @functools.wraps(function)

@@ -9,11 +9,13 @@ import numpy as np
 
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
-from abreast.arrays.functions.borrowing import implements_in_place
+from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import implements
+from abreast.arrays.functions.joining import concatenate
 from abreast.arrays.functions.primitives import as_array, filled, mapped
-from abreast.arrays.functions.reductions import as_numpys, fold_by, widened, without_nans
+from abreast.arrays.functions.reductions import fold_by, widened, without_nans
 from abreast.arrays.functions.slices import Slices, axis_of, numbers, working_dtype
+from abreast.arrays.functions.views import broadcast_to
 from abreast.arrays.skeletons.folding import scanned
 from abreast.errors import ConfigError
 
@@ -22,7 +24,8 @@ def _accumulated(ufunc: np.ufunc, array: Array, axis: int, dtype: Any) -> Array:
     default = widened(array.dtype) if ufunc in (np.add, np.multiply) else array.dtype
     how = fold_by(ufunc, working_dtype(array.dtype, dtype, default))
     if array.ndim > 1 and array._layout and array.T._extent.is_contiguous:
-        return scanned(how, array.T, array.ndim - 1 - axis).T
+        totals: Array = scanned(how, array.T, array.ndim - 1 - axis).T
+        return totals
     return scanned(how, array, axis)
 
 
@@ -53,7 +56,7 @@ def _cumulative(name: str, ufunc: np.ufunc) -> Function:
         if not include_initial:
             return totals
         initial = filled(totals.dtype.type(ufunc.identity), _one_thick(totals, axis))
-        joined: Array = np.concatenate([initial, totals], axis)
+        joined: Array = concatenate([initial, totals], axis)
         return joined
 
     function.__name__ = name
@@ -86,12 +89,12 @@ def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = 
     if operator.index(n) < 0:
         raise ConfigError(f"order must be non-negative but got {n}", remedy="Give 0 or more.")
     axis = axis_of(array, axis)
-    if n == 0:
+    if n == 0:  # One that cannot be written to may be borrowed, and so must not be kept.
         return mapped(array.dtype.type, array) if array.read_only else array
     if prepend is not None or append is not None:
         parts = [as_array(part) for part in (prepend, array, append) if part is not None]
         edge = _one_thick(array, axis)
-        array = np.concatenate([x if x.shape else np.broadcast_to(x, edge) for x in parts], axis)
+        array = concatenate([x if x.shape else broadcast_to(x, edge) for x in parts], axis)
     before, difference = (slice(None),) * axis, np.not_equal if array.dtype == bool else np.subtract
     for _ in range(n):
         array = difference(array[(*before, slice(1, None))], array[(*before, slice(-1))])

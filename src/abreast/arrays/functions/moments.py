@@ -9,11 +9,12 @@ import numpy as np
 
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
-from abreast.arrays.functions.borrowing import implements_in_place
+from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import NeedsNumPy
-from abreast.arrays.functions.primitives import copied, filled, mapped
-from abreast.arrays.functions.reductions import as_numpys, can_be_nan, reduced, without_nans
+from abreast.arrays.functions.primitives import filled, mapped
+from abreast.arrays.functions.reductions import can_be_nan, reduced, without_nans
 from abreast.arrays.functions.slices import Slices, axes_of, numbers, slices_of, working_dtype
+from abreast.arrays.functions.views import broadcast_to
 from abreast.arrays.skeletons.folding import Fold, fold, folded
 from abreast.capture.intrinsics import select
 from abreast.capture.values import DType
@@ -83,20 +84,18 @@ def average(
         result = mean(array, axis, keepdims=keepdims)
         if not returned:
             return result
-        count = result.dtype.type(array.size / result.size)
-        return result, copied(filled(count, result.shape)) if result.shape else filled(count, ())[
-            ()
-        ]
+        counts = filled(result.dtype.type(array.size / result.size), result.shape)
+        return result, counts if result.shape else counts[()]
     slices, given = Slices(array, axes_of(array, axis), bool(keepdims)), numbers(weights)
     if given.shape != array.shape:
         if axis is None or len(slices.axes) != 1 or given.shape != (slices.length,):
             raise NeedsNumPy
         given = given[(..., *[None] * (array.ndim - 1 - slices.axes[0]))]
     dtype = np.result_type(_inexact(array, None), array.dtype, given.dtype)
-    scale = reduced(np.add, slices, np.broadcast_to(given, array.shape), dtype)
+    scale = reduced(np.add, slices, broadcast_to(given, array.shape), dtype)
     if not scale.all():
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-    total = reduced(np.add, slices, np.multiply(array, given, dtype=dtype), dtype)
+    total = reduced(np.add, slices, mapped(_product, array, given, dtype.type(0)), dtype)
     result = slices.finished(total / scale)
     return (result, slices.finished(scale)) if returned else result
 
@@ -124,6 +123,10 @@ def _counting(dtype: DType) -> Fold:
 
 def _added(a: Any, b: Any) -> Any:
     return a[0] + b[0], a[1] + b[1]
+
+
+def _product(x: Any, weight: Any, like: Any) -> Any:
+    return type(like)(x) * type(like)(weight)
 
 
 def _squared_distance(x: Any, centre: Any) -> Any:

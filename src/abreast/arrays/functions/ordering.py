@@ -8,11 +8,10 @@ import numpy as np
 
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
-from abreast.arrays.functions.borrowing import implements_in_place
+from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import NeedsNumPy
-from abreast.arrays.functions.reductions import as_numpys
+from abreast.arrays.functions.primitives import with_values
 from abreast.arrays.functions.slices import axis_of, numbers, reals
-from abreast.arrays.nesting import map_leaves
 from abreast.arrays.skeletons import histograms, sorting
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
@@ -42,15 +41,12 @@ def histogram(
 ) -> tuple[Array, Array]:
     if weights is not None or isinstance(bins, str):
         raise NeedsNumPy
-    return histograms.histogram(reals(a), *map_leaves(_read, (bins, range)), density)
+    bins, range = with_values((bins, range))
+    return histograms.histogram(reals(a), bins, range, density)
 
 
 @implements_in_place(np.bincount)
 def bincount(x: Any, /, weights: None = None, minlength: Any = 0) -> Array:
     if weights is not None:
         raise NeedsNumPy
-    return histograms.bincount(reals(x), minlength=_read(minlength))
-
-
-def _read(given: Any) -> Any:
-    return given.numpy()[()] if isinstance(given, Array) else given
+    return histograms.bincount(reals(x), minlength=with_values(minlength))

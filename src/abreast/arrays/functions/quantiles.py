@@ -9,9 +9,9 @@ import numpy as np
 
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
+from abreast.arrays.functions.borrowing import as_numpys
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import mapped
-from abreast.arrays.functions.reductions import as_numpys
 from abreast.arrays.functions.searching import positions
 from abreast.arrays.functions.slices import Slices, axes_of, reals
 from abreast.arrays.skeletons.sorting import sort

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
-from abreast.arrays.functions.borrowing import implements_in_place
+from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import elements_for, mapped
 from abreast.arrays.functions.slices import Slices, numbers, slices_of, working_dtype
@@ -29,7 +28,7 @@ def widened(dtype: DType) -> DType:
 @functools.cache
 def fold_by(ufunc: np.ufunc, dtype: DType) -> Fold:
     if ufunc.identity is not None:
-        return fold(ufunc, np.array(ufunc.identity).astype(dtype)[()])
+        return fold(ufunc, dtype.type(ufunc.identity))
     if ufunc in (np.fmin, np.fmax) and dtype.kind in "fc":
         return fold(ufunc, dtype.type(np.nan))
     return fold(ufunc, limits(dtype)[ufunc in (np.minimum, np.fmin)])
@@ -47,27 +46,18 @@ def reduced(
 def _start(initial: Any, dtype: DType) -> np.generic:
     if np.ndim(initial):
         raise NeedsNumPy
-    start: np.generic = elements_for(dtype, initial)[()]
+    start: np.generic = elements_for(dtype, initial).flat[0]
     return start
 
 
 def without_nans(slices: Slices) -> Slices:
-    return slices.without(np.isnan(slices.elements)) if can_be_nan(slices.elements) else slices
+    return (
+        slices.only(slices.elements == slices.elements) if can_be_nan(slices.elements) else slices
+    )
 
 
 def can_be_nan(array: Array) -> bool:
     return array.dtype.kind in "fc"
-
-
-def as_numpys(original: Function, *aliases: object) -> Callable[[Function], Function]:
-    """As `implements_in_place`, for a function that is made from a row of a table."""
-
-    def register(function: Function) -> Function:
-        function.__name__ = function.__qualname__ = original.__name__
-        function.__doc__ = f"As `numpy.{original.__name__}`."
-        return implements_in_place(original, *aliases)(function)
-
-    return register
 
 
 def _total(original: Function, ufunc: np.ufunc, skips_nans: bool = False) -> Function:

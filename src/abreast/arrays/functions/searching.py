@@ -11,10 +11,10 @@ import numpy as np
 from abreast.arrays import layouts, windows
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
-from abreast.arrays.functions.borrowing import implements_in_place
-from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.primitives import copied, mapped
-from abreast.arrays.functions.reductions import as_numpys, can_be_nan, reduced, without_nans
+from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
+from abreast.arrays.functions.fallback import NeedsNumPy
+from abreast.arrays.functions.primitives import mapped
+from abreast.arrays.functions.reductions import can_be_nan, reduced, without_nans
 from abreast.arrays.functions.slices import Slices, axes_of, numbers, reals, slices_of
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording
@@ -24,8 +24,6 @@ from abreast.capture.intrinsics import select
 from abreast.capture.values import BOOL_, DType
 from abreast.errors import ConfigError, ShapeError
 from abreast.library import searching
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 def positions(shape: Shape) -> Array:
@@ -65,7 +63,7 @@ def _arg(original: Function, combine: Function, skips_nans: bool = False) -> Fun
             raise ShapeError(cause, remedy="Check for an empty array first.")
         how, elements = _locating(combine, array.dtype), slices.elements
         if skips_nans and can_be_nan(array):
-            if reduced(np.logical_and, slices, np.isnan(elements), BOOL_).any():
+            if reduced(np.logical_and, slices, elements != elements, BOOL_).any():
                 raise ConfigError("All-NaN slice encountered", remedy="Leave such slices out.")
             elements = without_nans(slices).masked(elements, how.identity[0])
         _, found = folded(how, (elements, positions(elements.shape)), slices.axes)
@@ -117,7 +115,7 @@ def argwhere(a: Any) -> Array:
     return indices
 
 
-@implements(np.searchsorted)
+@implements_in_place(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
     """As `numpy.searchsorted`."""
     ordered, values = reals(a), reals(v)
@@ -144,7 +142,7 @@ def looked_up(search: Function, ordered: Array, values: Array) -> Array:
 @implements_in_place(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Array:
     """As `numpy.digitize`. The edges are read at once, to see which way they go."""
-    edges, side = reals(bins), "left" if right else "right"
+    x, edges, side = reals(x), reals(bins), "left" if right else "right"
     known = np.asarray(edges).astype(float)
     if known.ndim == 1 and (known[:-1] <= known[1:]).all():
         return searchsorted(edges, x, side)
@@ -157,7 +155,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Array:
 @implements_in_place(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
     """As `numpy.interp`."""
-    xs, ys = (copied(reals(each), _FLOAT64) for each in (xp, fp))
+    xs, ys = (reals(each).astype(float, copy=False) for each in (xp, fp))
     if xs.ndim != 1 or xs.shape != ys.shape or not xs.size:
         raise NeedsNumPy
     ends = [ys[i] if end is None else float(end) for i, end in ((0, left), (-1, right))]

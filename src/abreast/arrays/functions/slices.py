@@ -42,8 +42,8 @@ class Slices(NamedTuple):
         """With 1 for each axis that is reduced."""
         return tuple([1 if i in self.axes else n for i, n in enumerate(self.elements.shape)])
 
-    def without(self, unwanted: Array) -> Slices:
-        return self._replace(mask=~unwanted if self.mask is None else self.mask & ~unwanted)
+    def only(self, wanted: Array) -> Slices:
+        return self._replace(mask=wanted if self.mask is None else self.mask & wanted)
 
     def masked(self, values: Array, filler: np.generic) -> Array:
         return values if self.mask is None else mapped(_or_else, self.mask, values, filler)

@@ -20,7 +20,15 @@ from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced
 from abreast.errors import ShapeError, TypingError
-from abreast.library.axis_reduction import Cut, by_columns, reduce_column, reduce_rows, scattered
+from abreast.library.axis_reduction import (
+    SHORT_ROW,
+    Cut,
+    by_columns,
+    by_short_rows,
+    reduce_column,
+    reduce_rows,
+    scattered,
+)
 from abreast.library.scan import scan_column, scan_rows
 from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
@@ -30,6 +38,9 @@ Pattern = Callable[..., None]
 
 _PIECE = 16
 """How many elements a thread combines alone: few enough for a cache to follow all their lines."""
+_NARROW_PIECE = 128
+"""The same, where one vector spans the inner axes, so that memory is read in order."""
+_FEWEST_LANES = 4
 _GPU_THREADS_FOR_A_ROW = 64
 
 
@@ -122,24 +133,27 @@ def stage_for(
         share = tiling.step * shares.fixed_steps(tiling, work)
     else:
         share = tiling.step if scans else tiling.step << tiling.levels
-    piece = _PIECE if walk else share
+    is_narrow = tiling.lockstep and inner <= tiling.threads
+    piece = share if walk is None else _NARROW_PIECE if is_narrow else _PIECE
     pieces = -(-length // piece)
     tasks = lines = job.size // (length * inner) * pieces
     if walk is by_columns:
         tasks = lines * -(-inner // tiling.threads)
-    elif walk is scattered:
+    elif walk:
         tasks = -(-lines * inner // tiling.threads)
     steps = max(share * tasks // job.size, 1) if tiling.lockstep else 1
     return Stage(job, combine, walk, tiling, Cut(length, inner, piece, pieces, tasks, steps))
 
 
 def _choose(tiling: Tiling, length: int, inner: int) -> tuple[Pattern | None, Tiling]:
-    if inner == 1:
+    if not tiling.lockstep:
         narrow = tiling._replace(threads=min(tiling.threads, _GPU_THREADS_FOR_A_ROW))
-        if length >= (narrow.threads if tiling.lockstep else max(narrow.step // 2, _PIECE)):
-            return None, narrow
-    wide = tiling.lockstep and 2 * inner >= tiling.threads
-    return by_columns if wide else scattered, tiling._replace(run=1)
+        by_rows = inner == 1 and length >= max(narrow.step // 2, _PIECE)
+        return (None, narrow) if by_rows else (scattered, tiling._replace(run=1))
+    if inner > 1:
+        fitting = max(1 << (inner - 1).bit_length(), _FEWEST_LANES)
+        return by_columns, tiling._replace(threads=min(fitting, tiling.threads))
+    return by_short_rows if length < SHORT_ROW else None, tiling
 
 
 @functools.lru_cache(maxsize=512)
@@ -153,6 +167,6 @@ def _compiled(
 ) -> Launcher:
     (pattern, *visit), dtypes = patterns, combine.dtypes
     args: list[Spec] = [KnownSpec(tiling), TupleSpec((IndexSpec(),) * len(Cut._fields), Cut)]
-    args += [Elements(plan, dtypes, tiling.lockstep and pattern is not scattered)]
+    args += [Elements(plan, dtypes, tiling.lockstep)]
     args += [*map(KnownSpec, visit), Function(combine), start, columns(dtypes)]
     return compile_pattern(pattern, args, tiling.threads, device)

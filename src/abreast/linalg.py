@@ -1,4 +1,4 @@
-"""`numpy.linalg` for lazy arrays. Products and the usual norms are compiled."""
+"""`numpy.linalg` for lazy arrays. But for some products and norms, it runs on NumPy."""
 
 from numpy import linalg as _numpy
 

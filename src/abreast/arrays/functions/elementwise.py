@@ -19,6 +19,7 @@ from abreast.errors import DTypeError, public
 from abreast.library import special
 
 _PYTHON_NUMBERS = (int, float, complex)
+_MISSING = object()
 
 
 def _numeric(data: Any, kinds: str = "biufc") -> Array:
@@ -40,16 +41,11 @@ def _promoted(*operands: Any) -> np.dtype[Any]:
 
 
 @implements(np.where)
-def where(condition: Any, /, *choices: Any) -> Any:
-    """`where(condition, x, y)` has `x` where the condition is true, and `y` elsewhere.
-
-    `where(condition)` is `nonzero(condition)`.
-    """
-    if not choices:
+def where(condition: Any, x: Any = _MISSING, y: Any = _MISSING, /) -> Any:
+    """Return `x` where a condition is true, and `y` elsewhere. With neither, it is `nonzero`."""
+    if x is _MISSING:
         return np.nonzero(as_array(condition))
-    if len(choices) != 2:
-        raise NeedsNumPy
-    x, y = map(_operand, choices)
+    x, y = _operand(x), _operand(y)
     zero = np.zeros((), _promoted(x, y))
     with np.errstate(over="ignore"):
         x, y = [z if isinstance(z, Array) else np.where(True, z, zero)[()] for z in (x, y)]
@@ -72,7 +68,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @implements(np.clip)
 def clip(
-    x: Any, /, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+    x: Any, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None
 ) -> Any:
     """Limit the elements to a range, either end of which may be None. NaN stays NaN."""
     if min is not None or max is not None:

@@ -4,7 +4,7 @@ Those `carries` come from a reduction of each share, and a scan of the results. 
 other blocks would spare reading the elements twice, but only some devices let blocks wait.
 """
 
-from abreast.capture.intrinsics import barrier, block_index, shared_array, thread_index
+from abreast.capture.intrinsics import block_index, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
 from abreast.library.axis_reduction import Cut, extent, own_tasks
 from abreast.library.blocks import get, produce_padded, put, scan_threads, stage
@@ -25,11 +25,16 @@ def scan_rows(
     tiling: Tiling, cut: Cut, source: Source, combine: Generic, carries: Generic, outputs: Generic
 ) -> None:
     """For a long last axis, which is cut as it is for a reduction: a block takes a line."""
-    for line in own_tasks(cut):
-        start, length = extent(cut, line)
-        previous = _previous(cut, line)
+
+    def scan_line(line: int) -> None:
+        (start, length), previous = extent(cut, line), _previous(cut, line)
         _scan_share(tiling, start, start + length, source, combine, carries, previous, outputs)
-        barrier()
+
+    if tiling.lockstep:
+        for line in own_tasks(cut):
+            scan_line(line)
+    else:  # A GPU's block takes one line. PoCL would miscompile a loop around these barriers.
+        scan_line(block_index())
 
 
 def scan_column(

@@ -75,7 +75,7 @@ def _switch(given: object) -> bool:
     return bool(("0", "1").index(str(given)))
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -90,7 +90,7 @@ def _user_cache() -> Path | None:
 
 
 DEVICE = Setting("device", _name, 'the name of a device, or "auto"', lambda: "auto")
-THREADS = Setting("threads", _count, "a whole number, 1 or more", _usable_cores)
+THREADS = Setting("threads", _count, "a whole number, 1 or more", usable_cores)
 MEMORY_LIMIT = Setting(
     "memory_limit", _size, 'bytes, text such as "512MB", or "none"', lambda: None
 )

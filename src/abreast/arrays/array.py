@@ -83,6 +83,9 @@ class Array(Handle):
     It has NumPy's operators, indexing and methods, and NumPy's functions leave it lazy.
     """
 
+    __array_priority__ = 1.0
+    """Above `ndarray`'s. Dask picks the implementation for chunks of mixed types by it."""
+
     __neg__, __pos__ = _operator(np.negative, operator.neg), _operator(np.positive, operator.pos)
     __abs__, __invert__ = _operator(np.absolute, abs), _operator(np.invert, operator.invert)
     __lt__, __le__ = _operator(np.less, operator.lt), _operator(np.less_equal, operator.le)

@@ -15,9 +15,10 @@ from typing import Any, NamedTuple, NoReturn
 
 from abreast.arrays.array import Array
 from abreast.backends.device import Device, ExternalProgram, Missing, Source
+from abreast.capture.pickling import Picklable, State
 from abreast.errors import AbreastError, ConfigError, DeviceError, TypingError, public
 from abreast.kernels import operands
-from abreast.kernels.external_files import Define, define_lines, text_of
+from abreast.kernels.external_files import Define, Text, define_lines, text_of
 from abreast.kernels.external_signature import In, InOut, Out, Signature
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.operands import Use
@@ -72,7 +73,7 @@ def external(
     return declare
 
 
-class External:
+class External(Picklable):
     """A kernel in a vendor's language. It is compiled for a device when it first runs there."""
 
     def __init__(
@@ -88,6 +89,8 @@ class External:
         self._span = Span(stub.__code__.co_filename, stub.__name__, stub.__code__.co_firstlineno)
         self._signature = Signature(stub, scope, self._span)
         self._programs: dict[Device, _Built] = {}
+        self._texts: dict[Path, Text] = {}
+        """Of a copy from another process, which may have other files."""
         home = Path(stub.__globals__.get("__file__") or "interactive").absolute().parent
         with self._blamed():
             if not files:
@@ -116,6 +119,13 @@ class External:
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         remedy = f"Write {self._span.function}[blocks, threads](...)."
         raise TypingError("a kernel is launched with its blocks and threads", remedy=remedy)
+
+    def __getstate__(self) -> State:
+        texts = self._texts or {
+            path: text_of(path, self._defines, self._include, inline=True)
+            for path in self._files.values()
+        }
+        return super().__getstate__() | {"_programs": {}, "_texts": texts}
 
     def __repr__(self) -> str:
         return f"<external kernel {self._name} from {', '.join(map(str, self._files.values()))}>"
@@ -161,7 +171,7 @@ class External:
 
     def _restore_or_build(self, path: Path, device: Device) -> _Built:
         """The key covers the declaration, since only a fresh build can be checked against it."""
-        text = text_of(path, self._defines, self._include)
+        text = self._texts.get(path) or text_of(path, self._defines, self._include)
         source = Source(path, text.code, self._name, self._include)
         count = len(declared := self._signature.parameters)
         identity = ascii((source, text.headers, declared, device.toolchain, _Built._fields))

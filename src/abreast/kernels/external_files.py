@@ -63,11 +63,11 @@ def _spell(name: object, value: object) -> str:
     raise ConfigError(f"the define {name} cannot be {value!r}", remedy=remedy)
 
 
-def text_of(path: Path, defines: str, include: Sequence[Path]) -> Text:
+def text_of(path: Path, defines: str, include: Sequence[Path], inline: bool = False) -> Text:
     if path.suffix.lower() == ".ptx":
         return Text(_decoded(_read(path)), ())
     files, is_opencl = _Files(path, include), path.suffix.lower() == ".cl"
-    if is_opencl or files.has_marked_header:
+    if inline or is_opencl or files.has_marked_header:
         code = files.inlined(path, ())
     else:
         code = f"{_line(1, path)}{files.texts[path]}\n"

@@ -11,6 +11,7 @@ from abreast.arrays.array import Array
 from abreast.arrays.graph import Real
 from abreast.arrays.recording import Recording
 from abreast.backends.device import Device
+from abreast.capture.pickling import Picklable
 from abreast.capture.reflection import Reflector, Wrapper
 from abreast.errors import ConfigError
 from abreast.ir.printer import show
@@ -21,7 +22,7 @@ from abreast.runtime.compiler import lower
 from abreast.runtime.launching import Faulted
 
 
-class Kernel(Wrapper):
+class Kernel(Wrapper, Picklable):
     """A function that every thread of a grid runs: `kernel[blocks, threads](*args)`."""
 
     def __init__(self, function: types.FunctionType, options: Options) -> None:
@@ -42,9 +43,6 @@ class Kernel(Wrapper):
             name = self.__wrapped__.__name__
             remedy = f"Write {name}[blocks, threads](...), or {name}.forall(n)(...)."
             raise ConfigError("a kernel needs the shape of its launch", remedy=remedy)
-
-    def __reduce__(self) -> str:
-        return str(self.__wrapped__.__qualname__)
 
 
 class Launch:

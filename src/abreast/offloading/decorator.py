@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from abreast import config
+from abreast.capture.source.excerpts import Sources
 from abreast.capture.source.lookup import untranslated
 from abreast.capture.source.recompile import recompile, refiled
 from abreast.capture.source.search import find
@@ -92,4 +93,5 @@ def _copy(function: types.FunctionType, code: types.CodeType) -> types.FunctionT
     copy.__kwdefaults__ = function.__kwdefaults__
     functools.update_wrapper(copy, function)
     vars(copy).pop("__wrapped__")
+    vars(copy)["_abreast_sources"] = Sources(function)  # For cloudpickle to find.
     return copy

@@ -58,8 +58,9 @@ class Site(Planted):
     def original_of(self, code: types.CodeType) -> types.CodeType:
         return self.translation.original_of(code)
 
-    def __reduce__(self) -> tuple[type[_Copy], tuple[()]]:
-        return _Copy, ()
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For code that is pickled by value, as cloudpickle does."""
+        return _site_of, (self.translation, self.traits.number)
 
     def is_short(self, lead: Any) -> bool:
         """Whether a call needs no thought. `lead` is its sequence, or the end of its range."""
@@ -146,10 +147,5 @@ class Site(Planted):
             self.rests = itertools.chain(calls, itertools.repeat(False)).__next__
 
 
-class _Copy:
-    """A site in code that was pickled by value, as cloudpickle does. It leaves all to Python."""
-
-    compose = map = partial(call).__call__
-    bind = staticmethod(partial(partial, call))
-    begin = end = staticmethod(lambda given, *_: given)
-    rests = staticmethod(lambda: True)
+def _site_of(translation: Translation, number: int) -> Site:
+    return translation.sites[number]

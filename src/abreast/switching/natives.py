@@ -47,6 +47,11 @@ class Native:
     def __call__(self) -> Callable[..., Any]:
         return self.load(self.__signature__)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """NumPy's pointer types cannot be pickled, so they go by their names."""
+        names = [f"{x._dtype_}*" if hasattr(x, "_dtype_") else x for x in self.argtypes]
+        return native, (self.library, self.symbol, self.restype, names)
+
     def __repr__(self) -> str:
         return f"{self.library}:{self.symbol}"
 

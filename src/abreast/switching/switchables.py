@@ -16,7 +16,9 @@ from collections.abc import Callable, Iterator
 from threading import Thread
 from typing import Any, overload
 
+from abreast.capture.pickling import Picklable, State
 from abreast.capture.reflection import Wrapper
+from abreast.capture.source.excerpts import Sources
 from abreast.errors import ConfigError, public
 from abreast.runtime.locks import fork_safe_lock
 from abreast.switching import names, threads
@@ -31,7 +33,7 @@ _changing = fork_safe_lock()
 _by_name: weakref.WeakValueDictionary[str, Switchable] = weakref.WeakValueDictionary()
 
 
-class Switchable(Wrapper):
+class Switchable(Wrapper, Picklable):
     """A function with several implementations, which can be changed while it is being called."""
 
     __slots__ = ("__call__",)
@@ -137,8 +139,17 @@ class Switchable(Wrapper):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
+    def __getstate__(self) -> State:
+        """A copy selects, for its whole process, what a call from here would run."""
+        given = {name: x.source for name, x in self._implementations.copy().items()}
+        sources = [*map(Sources, given.values())]
+        return {"name": self.name, "given": given, "selected": self.selected, "sources": sources}
+
+    def __setstate__(self, state: State) -> None:
+        Switchable.__init__(self, state["given"].pop(DEFAULT), state["name"])
+        for name, source in state["given"].items():
+            self.add(name, source)
+        self.select(state["selected"])
 
     def __repr__(self) -> str:
         return f"<switchable {self.name}: {self.selected} of {', '.join(self.implementations)}>"

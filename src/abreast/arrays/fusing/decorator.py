@@ -18,6 +18,7 @@ from abreast.arrays.fusing import namespaces
 from abreast.arrays.fusing.loans import Loan, Unsuitable
 from abreast.arrays.nesting import leaves
 from abreast.arrays.reports import Log
+from abreast.capture.pickling import Picklable, State
 from abreast.capture.reflection import Wrapper
 from abreast.errors import ConfigError, public
 from abreast.runtime import counters
@@ -27,13 +28,13 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 
-class Fused(Wrapper, Generic[P, R]):
+class Fused(Wrapper, Picklable, Generic[P, R]):
     """A function under `fuse`."""
 
     def __init__(self, function: Callable[P, R], fastmath: bool) -> None:
         functools.update_wrapper(self, function)
         self._fastmath = fastmath
-        self._last_call: Log | str = "It has not been called yet."
+        self._last_call: Log | str = _NOT_CALLED
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         function: Callable[..., R] = self.__wrapped__
@@ -62,8 +63,8 @@ class Fused(Wrapper, Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> str:
-        return str(self.__wrapped__.__qualname__)
+    def __getstate__(self) -> State:
+        return super().__getstate__() | {"_last_call": _NOT_CALLED}
 
     def explained(self) -> str:
         """Of its last call."""
@@ -72,6 +73,7 @@ class Fused(Wrapper, Generic[P, R]):
         return "\n".join(self._last_call.lines()) or "Its last call needed no kernel."
 
 
+_NOT_CALLED = "It has not been called yet."
 _TOO_SMALL = f"It ran on NumPy, because no argument has {namespaces.LEAST_SIZE:,} elements."
 
 

@@ -11,7 +11,7 @@ from abreast.capture.source.compare import same_behaviour
 from abreast.capture.source.definition import Def, Definition, FunctionNode
 from abreast.capture.source.desugar import as_compiled
 from abreast.capture.source.recompile import parse, recompile
-from abreast.capture.source.texts import texts_of
+from abreast.capture.source.texts import Excerpt, texts_of
 
 
 class _Source:
@@ -36,6 +36,15 @@ def find(code: CodeType) -> Definition | None:
             if definition := _match(code, source, line=None):
                 return definition
     return None
+
+
+def statement_around(definition: Definition) -> Excerpt:
+    """The lines of the outermost statement that holds a definition which `find` gave."""
+    source, line = _source_of("\n".join(definition.lines.values())), definition.node.lineno
+    assert source is not None
+    statements = [statement for statement in source.tree.body if _may_cover(statement, line)]
+    first, last = _start(statements[0]), statements[-1].end_lineno or line
+    return Excerpt(first, "\n".join(source.lines[number] for number in range(first, last + 1)))
 
 
 @functools.lru_cache(maxsize=64)

@@ -8,6 +8,26 @@ import sys
 from collections.abc import Callable, Iterator
 from importlib.util import decode_source
 from types import CodeType, ModuleType
+from typing import NamedTuple
+
+
+class Excerpt(NamedTuple):
+    """Whole statements from a file."""
+
+    line: int
+    text: str
+
+    def may_define(self, code: CodeType) -> bool:
+        covers = 0 <= code.co_firstlineno - self.line <= self.text.count("\n")
+        return covers or f"def {code.co_name}(" in self.text
+
+
+_received: dict[Excerpt, None] = {}
+
+
+def receive(excerpt: Excerpt) -> None:
+    """Keep source that has come from another process."""
+    _received[excerpt] = None
 
 
 def texts_of(code: CodeType) -> Iterator[str]:
@@ -21,6 +41,9 @@ def texts_of(code: CodeType) -> Iterator[str]:
         if text not in seen:
             seen.add(text)
             yield text
+    for excerpt in reversed(list(_received)):
+        if excerpt.may_define(code):
+            yield "\n" * (excerpt.line - 1) + excerpt.text
 
 
 def _from_disk(code: CodeType) -> str:

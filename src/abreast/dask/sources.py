@@ -1,0 +1,37 @@
+"""Any plain function may be a device function, so all that cloudpickle sends takes its source."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+from abreast.capture.source.excerpts import excerpt_of
+from abreast.capture.source.texts import Excerpt, receive
+
+
+def register() -> None:
+    reducers = cloudpickle.Pickler.dispatch_table
+    reducers[CodeType] = functools.partial(_reduced, reducers[CodeType])
+
+
+def _reduced(plainly: Callable[[CodeType], Any], code: CodeType) -> Any:
+    if excerpt := excerpt_of(code):
+        return _restored, (*plainly(code), code.co_filename, excerpt)
+    return plainly(code)
+
+
+def _restored(
+    make: Callable[..., CodeType], args: tuple[Any, ...], filename: str, excerpt: Excerpt
+) -> CodeType:
+    receive(excerpt)
+    return _first_copy(make(*args), filename)
+
+
+@functools.lru_cache(maxsize=1024)
+def _first_copy(code: CodeType, filename: str) -> CodeType:
+    """Every task brings its own copy, and each would be parsed and traced again."""
+    return code.replace(co_filename=filename)

@@ -1,0 +1,131 @@
+"""Decorated functions, sent by cloudpickle to a process that has none of their files."""
+
+import copy
+import ctypes.util
+import pickle
+import sys
+
+import cloudpickle
+import numpy as np
+import pytest
+from oracle import python
+
+import abreast as ab
+
+SENDER = """
+import ctypes.util, math, pathlib, pickle, sys
+import cloudpickle, numpy as np
+import abreast as ab
+from abreast import simt
+
+def steps(n):
+    count = 0
+    while n > 1:
+        n = 3 * n + 1 if n % 2 else n // 2
+        count += 1
+    return count
+
+@ab.fuse
+def fused(xs, depth=1):
+    return fused(xs, depth - 1) if depth else ab.map(steps, xs) * 2
+
+@ab.offload
+def offloaded(count):
+    total = sum(steps(n) for n in range(count))
+    return total
+
+def scaling(gain):
+    @ab.kernel
+    def kernel(out):
+        i = simt.grid(1)
+        if i < len(out):
+            out[i] = gain * steps(i)
+    return kernel
+
+@ab.switchable
+def switched(n):
+    return -1
+
+switched.add("steps", steps)
+switched.select("steps")
+
+@ab.external(opencl="fill.cl")
+def fill(out: ab.Out[np.int32]): ...
+
+functions = {f.__name__: f for f in (fused, offloaded, scaling(3), switched, fill)}
+for name, function in functions.items():
+    assert name == "kernel" or pickle.loads(pickle.dumps(function)) is function
+    pathlib.Path(sys.argv[1], name).write_bytes(cloudpickle.dumps(function))
+"""
+RECEIVER = """
+import pickle, sys
+import cloudpickle, numpy as np
+import abreast as ab
+
+f = pickle.loads(cloudpickle.dumps(pickle.loads(open(sys.argv[1], "rb").read())))
+out = np.zeros(8, np.int32)
+with ab.on(sys.argv[2]):
+    result = eval(sys.argv[3])
+print(np.asarray(out if result is None else result).tolist())
+assert ab.stats().launches[sys.argv[2]] and not ab.stats().fallbacks
+"""
+STEPS = np.array([0, 0, 1, 7, 2, 5, 8, 16])
+OPENCL = [device.name for device in ab.devices() if device.name.startswith("opencl")]
+
+
+@pytest.fixture(scope="module")
+def pickles(tmp_path_factory):
+    home, pickles = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("pickles")
+    files = {
+        "script.py": SENDER,
+        "fill.cl": '#include "seven.h"\n'
+        "__kernel void fill(__global int *out) { out[get_global_id(0)] = SEVEN; }",
+        "seven.h": "#define SEVEN 7",
+    }
+    for name, text in files.items():
+        (home / name).write_text(text)
+    python([home / "script.py"], pickles)
+    for name in files:
+        (home / name).unlink()
+    return pickles
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "expected"),
+    [
+        ("fused", "f(np.arange(8))", 2 * STEPS),
+        ("offloaded", "f(8)", STEPS.sum()),
+        ("offloaded", "ab.map(f, [8])", STEPS.sum(keepdims=True)),
+        ("kernel", "f.forall(8)(out)", 3 * STEPS),
+        ("switched", "ab.map(f, np.arange(8))", STEPS),
+    ],
+)
+def test_a_copy_compiles_without_its_file(pickles, name, call, expected):
+    assert python(RECEIVER, pickles / name, "cpu", call).stdout == f"{expected.tolist()}\n"
+
+
+@pytest.mark.skipif(not OPENCL, reason="needs OpenCL")
+def test_an_external_kernel_takes_its_files_along(pickles):
+    assert python(RECEIVER, pickles / "fill", OPENCL[0], "f[1, 8](out)").stdout == f"{[7] * 8}\n"
+
+
+def test_a_closure_needs_cloudpickle_and_is_not_copied_otherwise():
+    gain = 3
+    scaled = ab.fuse(lambda x: gain * x)
+    with pytest.raises((pickle.PicklingError, AttributeError)):
+        pickle.dumps(scaled)
+    assert copy.deepcopy(scaled) is scaled
+    assert pickle.loads(cloudpickle.dumps(scaled))(ab.asarray([1, 2])).tolist() == [3, 6]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs libm")
+def test_a_native_implementation_is_loaded_again():
+    switched = ab.switchable(lambda x, whole: 0.0)
+    switched.add(
+        "c", ab.native(ctypes.util.find_library("m"), "modf", "double", ["double", "double*"])
+    )
+    switched.select("c")
+    twin, whole = pickle.loads(cloudpickle.dumps(switched)), np.zeros(1)
+    assert (twin(2.5, whole), whole[0]) == (0.5, 2)
+    twin.select("default")
+    assert switched.selected == "c"

@@ -78,10 +78,12 @@ def _write(out, setting, sections):
 
 def _draw(path, sections):
     path.unlink(missing_ok=True)
+    path.with_name("sizes.png").unlink(missing_ok=True)
     if find_spec("matplotlib"):
-        from benchmarks import chart
+        from benchmarks import chart, size_chart
 
         chart.draw(sections, path)
+        size_chart.draw(path.with_suffix(".json"))
     else:
         click.echo("Skipped the chart: matplotlib is not installed", err=True)
 

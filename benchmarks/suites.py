@@ -8,6 +8,7 @@ import numpy as np
 
 import abreast as ab
 from benchmarks import contestants, timing, workloads
+from benchmarks.managed import ManagedSuite
 from benchmarks.offloaded import OffloadSuite, SizesSuite
 from benchmarks.options import Options
 from benchmarks.results import OURS, Check, Race, Section, summarise
@@ -190,5 +191,6 @@ SUITES = {
         SwitchingSuite(),
         GPU,
         GPU_ARRAYS,
+        ManagedSuite(),
     )
 }

@@ -24,6 +24,7 @@ def race(
     contestants: Mapping[str, Contestant],
     rounds: int,
     pause: float,
+    rehearse: bool = True,
 ) -> list[Timing]:
     """Check every form of a workload against its answer, and then time those that are right."""
     answer, timings, entries = workload.answer(*inputs), [], []
@@ -39,7 +40,7 @@ def race(
                 entries.append(
                     (timing, functools.partial(_seconds, contestant, function, arguments()))
                 )
-    interleave(entries, rounds, pause, rehearse=True)
+    interleave(entries, rounds, pause, rehearse)
     return timings
 
 

@@ -247,6 +247,11 @@ def sums(a, b):
     return total
 
 
+def _low_bytes(count):
+    positions = _positions(count)
+    return Answer((count,), np.uint8, (positions + 1) % 256, positions)
+
+
 _exact_price = functools.partial(
     call_price, log=np.log, exp=np.exp, sqrt=np.sqrt, erf=np.vectorize(math.erf)
 )
@@ -270,6 +275,10 @@ JULIA = Workload(
 
 BLACK_SCHOLES_FASTMATH = replace(BLACK_SCHOLES, name="black_scholes_fastmath")
 RECORDING = replace(SUM_ARRAYS, name="recording")
+TOTAL = replace(
+    DOT, name="total", answer=_reduction(lambda a, b: (a + b).sum(), math.fsum, rtol=1e-5)
+)
+SEQUENCE = Workload("sequence", lambda count: (count,), _low_bytes)
 MONTE_CARLO = Workload("monte_carlo", lambda draws: (draws,), _expected_payoff)
 JACOBI = Workload(
     "jacobi", lambda n: (np.random.default_rng(0).random((n, n)),), _relaxed_corner, dimensions=2

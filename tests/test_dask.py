@@ -160,6 +160,12 @@ def test_a_cluster_computes_and_weighs_its_chunks(client):
     np.testing.assert_allclose(product, 4 * DATA @ DATA.T)
 
 
+def test_a_cluster_turns_columns_into_rows(client):
+    with client.as_current():
+        rows = da.from_array(ab.asarray(DATA), (8, 1)).rechunk((1, 6), threshold=1)
+    np.testing.assert_array_equal(client.compute(rows).result().numpy(), DATA)
+
+
 def test_an_error_is_that_of_the_task_that_wrote_it(client):
     future = client.submit(lambda xs: ab.tabulate(lambda i: xs[i + 1], 3), ab.zeros(3))
     assert isinstance(future.exception(), IndexError)

@@ -6,6 +6,7 @@ import uuid
 import weakref
 from typing import Any
 
+import dask
 import numpy as np
 from dask.array import dispatch, register_chunk_type
 from dask.sizeof import sizeof
@@ -18,6 +19,8 @@ from abreast.arrays.array import Array, mutable
 from abreast.arrays.creation import asarray
 from abreast.arrays.graph import Node, holding, share
 
+_RECHUNKING = "array.rechunk.method"
+
 _names: weakref.WeakKeyDictionary[Node, str] = weakref.WeakKeyDictionary()
 
 
@@ -29,6 +32,8 @@ def register() -> None:
     dask_deserialize.register(Array, _deserialised)
     dispatch.percentile_lookup.register(Array, _percentiles)
     dispatch.to_numpy_dispatch.register(Array, lambda chunk, **_: chunk.numpy())
+    # A cluster's other method, "p2p", works only for chunks that have the buffer protocol.
+    dask.config.set({_RECHUNKING: dask.config.get(_RECHUNKING, None) or "tasks"})
 
 
 def _size(chunk: Array) -> int:

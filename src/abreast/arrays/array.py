@@ -13,7 +13,7 @@ import numpy as np
 
 from abreast.arrays import execution, reading
 from abreast.arrays.dispatch import ON_NUMPY, Function, implementation
-from abreast.arrays.graph import Elementwise, Handle, Node, Output, holding
+from abreast.arrays.graph import Handle, Node, Output, holding
 from abreast.arrays.layouts import contiguous
 from abreast.arrays.recording import Recording
 from abreast.arrays.structures import spec_of
@@ -126,6 +126,9 @@ class Array(Handle):
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
     device = property(_method("device"))
+
+    __dlpack__, __dlpack_device__ = _method("dlpack"), _method("dlpack_device")
+    __cuda_array_interface__ = property(_method("cuda_array_interface"))
 
     def __pow__(self, exponent: Any) -> Any:
         return _square(self) if type(exponent) is int and exponent == 2 else _power(self, exponent)
@@ -288,7 +291,9 @@ class ArrayIterator:
         offset, shape, strides = self.array._extent
         if len(shape) > 1:
             return self.array[position]
-        return execution.read(self.array._owner._output).host()[offset + position * strides[0]]
+        if (buffer := execution.read(self.array._owner._output)).anchor:
+            return reading.elements(self.array[position, ...])[()]
+        return buffer.host()[offset + position * strides[0]]
 
 
 def mutable(output: Output) -> Array:
@@ -312,9 +317,9 @@ def owning(data: HostArray) -> Array:
 
 
 def finished(recording: Recording, node: Node) -> Any:
-    """A recorded node's arrays, arranged in tuples as its function's results are."""
-    assert isinstance(node.state, Elementwise)
-    structure = node.state.call.traced.result
+    """The newest node's arrays, arranged in tuples as its function's results are."""
+    assert recording.newest.call is not None
+    structure = recording.newest.call.traced.result
     recording.settle(node)
     if not isinstance(structure, tuple):
         return Array(Output(node))

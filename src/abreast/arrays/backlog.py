@@ -20,6 +20,7 @@ from abreast.arrays.graph import (
     Elementwise,
     Node,
     Output,
+    Ready,
     Recipe,
     Whole,
     captured_by,
@@ -30,7 +31,7 @@ from abreast.arrays.layouts import Shape
 from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
 from abreast.capture.values import DType
-from abreast.runtime import registry
+from abreast.runtime import buffers, registry
 
 _MAX_AGE = 2**14
 _BYTES_PER_TICK = 2**14
@@ -72,9 +73,15 @@ def record(shape: Shape, dtypes: tuple[DType, ...], recipe: Recipe, site: Site) 
     backlog.recent.append(weakref.ref(node))
     if type(recipe) is not Elementwise or recipe.call.captured:
         _note_stored_inputs(backlog, node, recipe, site)
-    if backlog.now - node.since > _MAX_AGE:
+    if buffers.exposed and any(map(_is_exposed, inputs_of(recipe))):
+        execution.run(node)
+    elif backlog.now - node.since > _MAX_AGE:
         _catch_up(backlog)
     return node
+
+
+def _is_exposed(node: Node) -> bool:
+    return isinstance(node.state, Ready) and any(x.is_exposed for x in node.state.buffers)
 
 
 def note_stored(nbytes: int) -> None:

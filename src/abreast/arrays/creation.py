@@ -10,6 +10,7 @@ import numpy as np
 from abreast.arrays import backlog, intake, windows
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.graph import Output, holding, share
+from abreast.arrays.interop.imports import from_cuda
 from abreast.arrays.recording import Recording
 from abreast.arrays.spans import span_of
 from abreast.arrays.specs import Trusting
@@ -22,9 +23,10 @@ def asarray(
 ) -> Array:
     """Return `data` as an `Array`, which stays on a device between the steps that use it.
 
-    `data` is anything that `numpy.asarray` takes, or `bytes`. It is copied, so that changing it
-    later changes nothing, unless its memory is immutable. With `copy=False` the array reads the
-    caller's memory whenever its elements are needed, and so sees any change made before then.
+    `data` is anything that `numpy.asarray` takes, `bytes`, or an array on a CUDA device. It is
+    copied, so that changing it later changes nothing, unless its memory is immutable. With
+    `copy=False` the array reads the caller's memory whenever its elements are needed, and so sees
+    any change made before then.
     """
     if device is not None:
         placed: Array = asarray(data, dtype, copy=copy).to_device(device)
@@ -33,6 +35,8 @@ def asarray(
         return data
     with Recording() as recording:
         wanted = None if dtype is None else intake.device_dtype(dtype)
+        if not isinstance(data, Array) and hasattr(data, "__cuda_array_interface__"):
+            data, copy = from_cuda(data), copy is not False
         if not isinstance(data, Array):
             return _from_host(data, wanted, copy)
         same = wanted is None or wanted == data.dtype

@@ -16,7 +16,8 @@ def elements(array: Handle, keep: bool = False) -> HostArray:
             return layout.of(base).copy() if keep else layout.of(base)
         part = windows.window(output, layout, calling_site(1))
         return execution.read(part).host().reshape(layout.shape)
-    return layout.of(execution.read(share(output) if keep else output).host())
+    buffer = execution.read(share(output) if keep else output)
+    return layout.of(buffer.copy() if keep and buffer.is_exposed else buffer.host())
 
 
 def copy_of(array: Handle) -> HostArray:

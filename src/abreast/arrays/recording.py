@@ -60,7 +60,9 @@ class Columns(NamedTuple):
 class Recording:
     """Opened by a function that the user calls. An error of ours with no place gets that line."""
 
-    __slots__ = ("_borrowed", "site")
+    __slots__ = ("_borrowed", "newest", "site")
+    newest: Recipe
+    """That of the last node, which may have run already."""
 
     def __init__(self) -> None:
         self.site = calling_site(3)
@@ -145,6 +147,7 @@ class Recording:
 
     def node(self, shape: Shape, recipe: Recipe, dtypes: tuple[DType, ...] = ()) -> Node:
         """The dtypes are those that the recipe's function returns, unless they are given."""
+        self.newest = recipe
         dtypes = dtypes or (recipe.call.traced.dtypes if recipe.call else ())
         return backlog.record(checked_size(shape), dtypes, recipe, self.site)
 

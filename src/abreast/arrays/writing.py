@@ -43,7 +43,10 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
     size = owner._output.node.size
     if not layout.size:
         return
-    if owner._is_volatile:
+    algorithm = functools.partial(stores.store_at_strides, layout)
+    if _is_anchored(owner):
+        _write_anchored(owner, algorithm, (value,), layout.shape, site)
+    elif owner._is_volatile:
         elements = _host(value)
         np.copyto(layout.of(_released(owner)), elements)
     elif layout.covers(size):
@@ -57,7 +60,6 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
     else:
         _make_exclusive(owner, layout, [value], site, harmless)
         if not write_few(array, Handle(value)):
-            algorithm = functools.partial(stores.store_at_strides, layout)
             _run(owner, algorithm, (value,), layout.shape, site)
 
 
@@ -65,12 +67,15 @@ def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, si
     """Write elements at flat positions, which are in range unless computing them fails."""
     if not places.node.size:
         return
-    if owner._is_volatile:
+    algorithm = functools.partial(stores.scatter, may_conflict)
+    if _is_anchored(owner):
+        _write_anchored(owner, algorithm, (places, value), (), site)
+    elif owner._is_volatile:
         given = _host(places), _host(value)
         _released(owner).put(*given)
     else:
         _make_exclusive(owner, None, [places, value], site)
-        _run(owner, functools.partial(stores.scatter, may_conflict), (places, value), (), site)
+        _run(owner, algorithm, (places, value), (), site)
 
 
 def at_hand(array: Handle, layout: Layout) -> HostArray | None:
@@ -103,12 +108,40 @@ def _host(output: Output) -> HostArray:
 
 def _released(owner: Handle) -> HostArray:
     """Memory that is shared with something outside. What has yet to read it is left a copy."""
-    old = owner._output.node
     memory = (buffer := execution.read(owner._output)).host()
-    if old.is_needed:
+    if _is_awaited(owner):
         buffer.snapshot()
-        owner._output = holding(memory.reshape(old.shape), volatile=True)
+        owner._output = holding(memory.reshape(owner.shape), volatile=True)
     return memory
+
+
+def _is_anchored(owner: Handle) -> bool:
+    return owner._is_volatile and execution.read(owner._output).anchor is not None
+
+
+def _write_anchored(
+    owner: Handle,
+    algorithm: functools.partial[tuple[Buffer, ...]],
+    operands: tuple[Output, ...],
+    space: layouts.Shape,
+    site: Site,
+) -> None:
+    """As with `_released`, on a device. An operand may be the same memory by another name."""
+    for operand in operands:
+        execution.read(operand)
+    buffer = execution.read(owner._output)
+    assert buffer.anchor is not None
+    with registry.on(buffer.anchor):
+        if _is_awaited(owner):
+            copy = windows.copied(owner._output, owner.shape, site)
+            buffer.exchange(execution.read(copy))
+            owner._output = copy
+        _run(owner, algorithm, operands, space, site)
+
+
+def _is_awaited(owner: Handle) -> bool:
+    """Whether anything may have yet to read a volatile array. Nothing waits on an exposed one."""
+    return owner._output.node.is_needed and not execution.read(owner._output).is_exposed
 
 
 def _readers(owner: Handle, layout: Layout | None, harmless: Node | None = None) -> list[Node]:

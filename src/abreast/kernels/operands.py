@@ -35,7 +35,8 @@ def host_memory(array: Array | HostArray) -> HostArray | None:
     """The user's own memory behind an array, if any."""
     if isinstance(array, np.ndarray):
         return array
-    return array._extent.of(stored(array).host()) if array._is_volatile else None
+    is_outside = array._is_volatile and not stored(array).anchor
+    return array._extent.of(stored(array).host()) if is_outside else None
 
 
 def stored(array: Array) -> Buffer:
@@ -130,7 +131,8 @@ def _buffer(use: Use, device: Device) -> Buffer:
     output = Recording().whole(array).output
     buffer, node = execution.read(output), output.node
     # Lazy results and NumPy views keep the old elements, and the array gets new ones.
-    must_stay = node.is_needed if use.written else use.at_risk
+    is_elsewhere = buffer.anchor not in (None, device)
+    must_stay = (node.is_needed or is_elsewhere) if use.written else use.at_risk
     return _copy(buffer, device) if must_stay else buffer
 
 

@@ -12,6 +12,7 @@ from abreast.arrays.dispatch import IMPLEMENTATIONS
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.primitives import as_array, assign, copied, rearranged
 from abreast.arrays.graph import Ready
+from abreast.arrays.interop import exports
 from abreast.arrays.recording import Recording
 from abreast.backends.device import Device
 from abreast.errors import ConfigError
@@ -104,3 +105,5 @@ def to_device(array: Array, target: Device | str, /, *, stream: None = None) -> 
 
 
 IMPLEMENTATIONS.update(device=device, to_device=to_device)
+IMPLEMENTATIONS.update(dlpack=exports.dlpack, dlpack_device=exports.dlpack_device)
+IMPLEMENTATIONS.update(cuda_array_interface=exports.cuda_array_interface)

@@ -73,7 +73,8 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
         )
     if "_lent" not in (kept := vars(array)):
         kept["_lent"] = _lent(mutable(_copy(array, place)) if array._is_scalar else array, place)
-    return {**kept["_lent"].__array_interface__, "stream": LEGACY_STREAM}
+    nowhere = {} if array.size else {"data": (0, False)}
+    return {**kept["_lent"].__array_interface__, **nowhere, "stream": LEGACY_STREAM}
 
 
 def _place_of(array: Array) -> Place:
@@ -111,11 +112,10 @@ def _copy(array: Array, place: Place) -> Output:
 
 def _lent(array: Array, place: Place) -> Region:
     owner, dtype, (offset, shape, strides) = array._owner, array.dtype, array._extent
-    node = owner._output.node
-    if node.is_needed and not owner._is_volatile:
+    if owner._output.node.is_needed and not owner._is_volatile:
         owner._output = _copy(owner, place)
     if not array.read_only:
-        writing.begin(array)
+        writing.begin(array)  # So that `fuse` writes it back.
     loan = _Loan(execution.read(owner._output), place)
     interface = {
         "shape": shape,
@@ -124,7 +124,7 @@ def _lent(array: Array, place: Place) -> Region:
         else tuple([s * dtype.itemsize for s in strides]),
         "typestr": dtype.str,
         "descr": dtype.descr,
-        "data": (loan.address + offset * dtype.itemsize if array.size else 0, array.read_only),
+        "data": (loan.address + offset * dtype.itemsize, array.read_only),
     }
     return Region(interface, loan)
 

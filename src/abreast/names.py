@@ -30,7 +30,6 @@ from abreast.switching.natives import native
 from abreast.switching.switchables import switchable
 
 # Skeletons
-from abreast.arrays.interop.dlpack import from_dlpack
 from abreast.arrays.skeletons.comprehensions import fromiter
 from abreast.arrays.skeletons.filtering import filter
 from abreast.arrays.skeletons.histograms import bincount, histogram

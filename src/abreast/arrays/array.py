@@ -121,13 +121,12 @@ class Array(Handle):
     flatten, fill = _method(np.ndarray.flatten), _method(np.ndarray.fill)
     clip, sort = _method(np.ndarray.clip), _method(np.ndarray.sort)
     conj = conjugate = _operator(np.conjugate, np.conjugate)
-    to_device = _method("to_device")
 
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
     device = property(_method("device"))
 
-    __dlpack__, __dlpack_device__ = _method("dlpack"), _method("dlpack_device")
+    __dlpack_device__ = _method("dlpack_device")
     __cuda_array_interface__ = property(_method("cuda_array_interface"))
 
     def __pow__(self, exponent: Any) -> Any:
@@ -163,6 +162,21 @@ class Array(Handle):
         dying = _TEMPORARY and sys.getrefcount(self) == _TEMPORARY
         needed = node.is_needed or buffer.volatile
         return (buffer.host() if dying and not needed else buffer.copy()).reshape(node.shape)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Any:
+        """Return the array on a device: itself if it is there already, or else a copy."""
+        return implementation("to_device")(self, device, stream=stream)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        export = implementation("dlpack")
+        return export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         """A read-only view, unless a copy or another dtype is asked for."""

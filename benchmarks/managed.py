@@ -41,8 +41,8 @@ class ManagedSuite:
     method = (
         "abreast runs NumPy code under `fuse`, mandelbrot with `tabulate` and sequence under "
         "`offload`. Columns that are named for a device force it. In the _by_size rows abreast is "
-        "`auto`, whose target is 1.2 times the best other column plus 20 µs, and NumPy has one "
-        "call at the two largest sizes. In the _split rows abreast has both devices, and `summed` "
+        "`auto`, whose target is 1.2 times the best other column plus 20 µs. NumPy runs apart "
+        "at the two largest sizes. In the _split rows abreast has both devices, and `summed` "
         "is worked out from their throughputs. In the _limited rows it has memory for a third of "
         "the data, and total is the sum of a + b. The times of peers on a GPU include their "
         "copies. torch is compiled only for black_scholes on the CPU."
@@ -87,7 +87,7 @@ class _Run:
             numpy = {"NumPy": with_numpy.cpu()} if self._options.admits("NumPy") else {}
             if is_large:
                 timings = self._race(workload, inputs, entered, rounds=5)
-                timings += [_once(x, numpy[x].forms[workload.name], inputs) for x in numpy]
+                timings += [_briefly(x, numpy[x].forms[workload.name], inputs) for x in numpy]
             else:
                 timings = self._race(workload, inputs, entered | numpy, rounds=15)
             race = Race(name, workload.describe(size), 1 / _SLACK, timings)
@@ -182,10 +182,14 @@ def _on(*devices, limit="none"):
     return Contestant(_FORMS, scope)
 
 
-def _once(name, function, inputs):
-    start = time.perf_counter()
-    function(*inputs)
-    return Timing(name, seconds=[time.perf_counter() - start])
+def _briefly(name, function, inputs):
+    """For a contestant that may take seconds, and needs no warming up."""
+    seconds = []
+    while len(seconds) < 5 and sum(seconds) < 0.5:
+        start = time.perf_counter()
+        function(*inputs)
+        seconds.append(time.perf_counter() - start)
+    return Timing(name, seconds=seconds)
 
 
 def _upload_seconds(arrays, gpu):

@@ -15,6 +15,7 @@ os.environ["ABREAST_CACHE_DIR"] = _cache.name
 os.environ["POCL_CACHE_DIR"] = os.path.join(_cache.name, "pocl")
 
 import abreast as ab  # noqa: E402
+from abreast.arrays import on_host  # noqa: E402
 from abreast.backends.reference import ReferenceDevice  # noqa: E402
 
 settings.register_profile(
@@ -103,6 +104,18 @@ def nvrtc_compiles_every_kernel():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ReferenceDevice, "build", build)
         yield
+
+
+@pytest.fixture(autouse=True)
+def everything_is_compiled(request, monkeypatch):
+    """Under `auto`, NumPy would do small jobs of plain arithmetic."""
+    if "numpy_may_run" not in request.fixturenames:
+        monkeypatch.setattr(on_host, "can_compute", lambda nodes: False)
+
+
+@pytest.fixture
+def numpy_may_run():
+    pass
 
 
 @pytest.fixture(params=DEVICES)

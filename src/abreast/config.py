@@ -41,6 +41,8 @@ class Setting(Generic[T]):
 
 
 def _name(given: object) -> str:
+    if isinstance(given, list | tuple) and given:
+        return "+".join(map(_name, given))
     name = getattr(given, "name", given)
     if not isinstance(name, str):
         raise TypeError

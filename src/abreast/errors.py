@@ -19,6 +19,9 @@ R = TypeVar("R")
 class AbreastError(Exception):
     """The base of abreast's exceptions: a cause, the place if there is one, and a remedy."""
 
+    device: str | None = None
+    """The name of the device that it came from, if that is known."""
+
     def __init__(self, cause: str, span: Span | None = None, remedy: str = "") -> None:
         super().__init__(cause)
         self.cause = cause

@@ -26,6 +26,7 @@ from abreast.offloading.notebook import load_ipython_extension, unload_ipython_e
 from abreast.runtime.counters import stats
 from abreast.runtime.registry import devices, on
 from abreast.runtime.settings import configure
+from abreast.runtime.timeline import profile
 from abreast.switching.natives import native
 from abreast.switching.switchables import switchable
 
@@ -51,7 +52,6 @@ from abreast.arrays.functions.dtypes import (
 
 # Creation
 from abreast.arrays.creation import asarray
-from abreast.arrays.interop.dlpack import from_dlpack
 from abreast.arrays.functions.conversion import array, asanyarray, ascontiguousarray, astype, copy
 from abreast.arrays.functions.creation import (
     arange, diag, empty, empty_like, eye, full, full_like, identity, linspace, logspace, meshgrid,

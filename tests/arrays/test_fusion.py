@@ -7,7 +7,7 @@ import pytest
 from oracle import assert_same_bits
 
 import abreast as ab
-from abreast.arrays import execution
+from abreast.arrays import jobs
 from abreast.arrays.planning.plans import Compute
 
 GRID = np.random.default_rng(0).random((9, 70))
@@ -17,8 +17,8 @@ PLACES = np.array([5, -1, 0, 5])
 @pytest.fixture
 def plans(monkeypatch):
     """Those that are launched."""
-    seen, job = [], execution.jobs.Job
-    monkeypatch.setattr(execution.jobs, "Job", lambda *args: seen.append(args[2]) or job(*args))
+    seen, job = [], jobs.Job
+    monkeypatch.setattr(jobs, "Job", lambda *args: seen.append(args[2]) or job(*args))
     return seen
 
 

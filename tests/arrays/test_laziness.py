@@ -147,7 +147,7 @@ def test_any_byte_but_zero_is_true(device):
     assert ab.map(lambda flag: flag + 0, flags).tolist() == [0, 1, 1, 1]
 
 
-@pytest.mark.parametrize("name", [device.name for device in ab.devices()])
+@pytest.mark.parametrize("name", [x.name for x in ab.devices() if not x.uses_host_cores])
 def test_sizes_and_indices_have_64_bits(name):
     big = np.zeros(2**31 + 8, np.uint8)
     big[2**31 + 3] = 1

@@ -163,10 +163,10 @@ def test_shapes_that_do_not_fit_are_refused_at_once(function, left, right):
 def test_placement_is_told_the_true_cost(monkeypatch):
     asked = []
 
-    def place(inputs, additions, output_bytes):
-        asked.append(([buffer.size for buffer in inputs], additions, output_bytes))
-        return registry.find("cpu")
+    def run(request, job):
+        asked.append((sorted(x.size for x in request.inputs), request.additions, request.output))
+        return job(placement.Decision(registry.find("cpu")))
 
-    monkeypatch.setattr(placement, "place", place)
+    monkeypatch.setattr(placement, "run", run)
     check(np.matmul, whole_numbers((2, 3, 5)), whole_numbers((5, 7)))
     assert asked == [([30, 35], 2 * 2 * 3 * 5 * 7, 2 * 3 * 7 * 4)]

@@ -104,7 +104,10 @@ def test_atomics_and_blocks_that_a_device_does_not_have(poorer):
 def test_auto_sends_heavy_work_only_to_a_whole_gpu(poorer, monkeypatch, kind, answers, chosen):
     monkeypatch.setitem(registry._discovered, "cuda", Missing("cuda", "", ""))
     poorer(type=getattr(cl.device_type, kind), **answers)
-    assert placement.place([Buffer.holding(SINGLES)], 10**15, 12).name == chosen
+    assert (
+        placement.decide(placement.Request(kind, 10**15, 12, [Buffer.holding(SINGLES)])).device.name
+        == chosen
+    )
 
 
 def test_a_pocl_that_does_not_know_the_processor_is_passed_over(discover):

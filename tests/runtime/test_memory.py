@@ -9,6 +9,9 @@ import pytest
 
 import abreast as ab
 from abreast import config
+from abreast.arrays import pieces
+from abreast.backends import staging
+from abreast.runtime import registry
 
 DATA = np.ones(2**17)
 
@@ -73,3 +76,35 @@ def test_running_out_of_memory_is_an_error_that_leaves_no_trace(device, counted)
         ab.tabulate(lambda i: (np.uint8(0), i), 2**55)[0].numpy()
     assert counted.host_bytes <= 0 and counted.device_bytes <= 0
     assert ab.reduce(operator.add, np.ones(4), 0).item() == 4
+
+
+def test_the_least_recently_used_is_evicted(remote, counted, monkeypatch):
+    gc.collect()
+    monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [4 * DATA.nbytes])
+    arrays = []
+    for k in range(4):
+        arrays.append(ab.full(DATA.size, float(k)))
+        ab.evaluate(arrays[k])
+    ab.evaluate(arrays[0] + arrays[3])
+    assert (counted.evictions, counted.bytes_to_host) == (1, DATA.nbytes)
+    assert "the host" in ab.explain(arrays[1])
+    assert [x.numpy()[0] for x in arrays] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("size", [staging.LEAST_BYTES, 5 * staging.SLOT_BYTES + 3])
+@pytest.mark.parametrize("name", [x.name for x in ab.devices() if x.memory])
+def test_large_copies_go_through_pinned_slots(name, size, monkeypatch):
+    memory = registry.find(name).memory
+    monkeypatch.setattr(memory, "copiers", 4)
+    data = np.random.default_rng(0).integers(0, 256, size, np.uint8)
+    with ab.on(name):
+        assert np.array_equal((ab.asarray(data) + 1).numpy(), data + 1)
+    assert memory._staging._idle
+
+
+def test_a_long_job_from_the_host_and_back_overlaps_its_copies(remote, counted, monkeypatch):
+    monkeypatch.setattr(pieces, "_LEAST_OVERLAPPED_BYTES", 0)
+    monkeypatch.setattr(registry.find(remote).memory, "copiers", 2)
+    assert np.array_equal(ab.fuse(lambda x: x + 1)(DATA), DATA + 1)
+    assert counted.launches[remote] > 1
+    assert counted.bytes_to_device == counted.bytes_to_host == DATA.nbytes

@@ -67,8 +67,8 @@ def test_a_copy_that_the_host_has_too_is_not_downloaded():
 def test_refusals_leave_the_device(here):
     here("device", "reference")
     assert "there is no device 'gpu'" in here.refusal("device", "gpu")
-    assert "cannot be split" in here.refusal("device", "cpu", "reference")
     assert here("list")["devices"] == ["reference"]
+    assert here("device", "cpu", "reference")["devices"] == ["cpu", "reference"]
     assert here("device", "auto") == {"ok": True, "devices": ["auto"], "drained": []}
 
 
@@ -79,15 +79,14 @@ def increment(xs):
 
 def test_buffers_may_be_moved_at_any_line_of_a_job():
     """As another thread might do. A tracer tries it between every two lines that touch buffers."""
-    device, buffers, moves = registry.find("reference"), [], []
+    device, moves = registry.find("reference"), []
+    pool = pools.pool_of(device)
 
     def interfere(frame, event, _):
-        if frame.f_code is Buffer.__init__.__code__ and event == "call":
-            buffers.append(frame.f_locals["self"])
-        files = ("buffers.py", "launching.py", "operands.py", "jobs.py", "reducing.py")
+        files = ("buffers.py", "launching.py", "operands.py", "jobs.py", "residency.py")
         if frame.f_code.co_filename.endswith(files):
             if not vacating._is_owned():
-                moves.extend(buffer.vacate(device) for buffer in buffers)
+                moves.extend(buffer.vacate(device) for buffer in filter(None, pool.owners()))
             return interfere
 
     vacating = sys.modules[Buffer.__module__]._vacating

@@ -157,7 +157,7 @@ class Array(Handle):
         """Return the elements as a writable NumPy array of the caller's own."""
         if self._base is not None:
             return reading.copy_of(self)
-        buffer, node = execution.read(self._output), self._output.node
+        buffer, node = execution.read(self._output, homeward=True), self._output.node
         # In `map(f, xs).numpy()` the array is about to die, so its memory can be given away.
         dying = _TEMPORARY and sys.getrefcount(self) == _TEMPORARY
         needed = node.is_needed or buffer.volatile

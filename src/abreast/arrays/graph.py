@@ -98,6 +98,8 @@ class Collective(NamedTuple):
     """The indices by which it asks for elements, if it does."""
     additions: int = 0
     """Its own cost, beyond that of the operands."""
+    divides_itself: bool = False
+    """Whether it takes a team, or more than a device holds, without being `Divisible`."""
     verb: str = "reduces"
     """What `explain` says that it does to the elements."""
 

@@ -11,7 +11,7 @@ from abreast.backends.device import HostArray
 from abreast.capture.tables import is_masked
 from abreast.capture.values import MAX_RECORD_BYTES, PARTS, DType, is_element
 from abreast.errors import DTypeError, ShapeError
-from abreast.runtime import pools
+from abreast.runtime import copying, pools
 
 _CANONICAL = {dtype: dtype for dtype in PARTS}
 _SUPPORTED = "bool, integers of 8 to 64 bits, float32, float64, complex64 or complex128"
@@ -67,7 +67,7 @@ def is_usable_in_place(data: HostArray, dtype: DType) -> bool:
 
 def copied(data: HostArray, dtype: DType) -> HostArray:
     copy = pools.host_array(data.size, dtype).reshape(data.shape)
-    np.copyto(copy, data, casting="unsafe")
+    copying.copy_into(copy, data)
     return copy
 
 

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from abreast import config
 from abreast.arrays.kernels import Elements, compile_pattern
 from abreast.arrays.planning.plans import Plan, Read, work_of
 from abreast.arrays.specs import columns
-from abreast.backends.device import Device
+from abreast.backends.device import Device, HostArray
 from abreast.capture.specs import IndexSpec, KnownSpec
 from abreast.capture.values import DType
 from abreast.ir.analyses.work import Work
 from abreast.library.elementwise import store_elements
 from abreast.library.tiling import Tiling, steps_per_block, tile
+from abreast.runtime import pools
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument, Launcher
 
@@ -44,6 +48,31 @@ class Job(NamedTuple):
         return self._replace(size=buffers[0].size, plan=plan, arguments=[*buffers])
 
 
+class Assembly(ABC):
+    """Takes the pieces of a job, from any thread and in any order."""
+
+    @abstractmethod
+    def add(self, start: int, piece: Job) -> None: ...
+
+    @abstractmethod
+    def result(self) -> tuple[Buffer, ...]:
+        """On the host, unless it is small."""
+
+
+class Divisible(ABC):
+    """An algorithm that gives the same bits when it is run in pieces."""
+
+    needs_equal_pieces = False
+    stores = True
+    """Whether its results can be as long as its elements."""
+
+    @abstractmethod
+    def __call__(self, job: Job) -> tuple[Buffer, ...]: ...
+
+    @abstractmethod
+    def assembly(self, job: Job) -> Assembly: ...
+
+
 class Tiled(NamedTuple):
     """A pattern that is compiled for a tiling."""
 
@@ -64,14 +93,39 @@ def itemsizes(plan: Plan, dtypes: DTypes) -> list[int]:
     return [1 << (dtype.itemsize - 1).bit_length() for dtype in (*dtypes, *read)]
 
 
-def store(job: Job) -> tuple[Buffer, ...]:
-    outputs = job.empty(job.size, job.dtypes)
+def store(job: Job, into: tuple[Buffer, ...] = ()) -> tuple[Buffer, ...]:
+    outputs = into or job.empty(job.size, job.dtypes)
     if job.size:
         kernel = _storing(job.plan, job.dtypes, job.device)
         steps = kernel.steps(job.size)
         args = [steps, job.size, *job.arguments, *outputs]
         kernel.launcher.launch(kernel.blocks(job.size, steps), args)
     return outputs
+
+
+class Filling(Assembly):
+    """Of stored elements."""
+
+    def __init__(self, job: Job) -> None:
+        self._results = [pools.host_array(job.size, dtype) for dtype in job.dtypes]
+
+    def add(self, start: int, piece: Job) -> None:
+        parts = [result[start : start + piece.size] for result in self._results]
+        into = () if piece.device.memory else tuple(map(Buffer.holding, parts))
+        for buffer, part in zip(store(piece, into), parts, strict=True):
+            buffer.write_back(part)
+
+    def result(self) -> tuple[Buffer, ...]:
+        return tuple(map(Buffer.holding, self._results))
+
+
+def in_order(parts: Mapping[int, Sequence[HostArray]]) -> tuple[Buffer, ...]:
+    """The results of pieces, by where those start, joined."""
+    joined = []
+    for column in zip(*[parts[start] for start in sorted(parts)], strict=True):
+        out = pools.host_array(sum(map(len, column)), column[0].dtype)
+        joined.append(Buffer.holding(np.concatenate(column, out=out)))
+    return tuple(joined)
 
 
 @functools.lru_cache(maxsize=512)

@@ -7,6 +7,7 @@ a fused plan, so fusion is nothing but inlining.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from abreast.capture.values import DType, Known, Native, Number, Record, Value, 
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.passes.contract import contract
+from abreast.ir.rewriter import Rewriter
 from abreast.ir.types import I32
 from abreast.library.elements import Source, at_indices
 from abreast.runtime.launching import Launcher
@@ -28,6 +30,24 @@ from abreast.runtime.limits import check_block
 
 Values = Sequence[Value]
 Results = Sequence["Value | ir.Buffer"]
+
+
+class _PatternTracer(FunctionTracer):
+    def __init__(self, checks: bool, negative_indices: bool) -> None:
+        super().__init__(checks, negative_indices)
+        self.bases: dict[ir.Buffer, ir.Value] = {}
+        """For a buffer that holds only a part of an array, the index of its first word."""
+
+
+class _Rebasing(Rewriter):
+    def __init__(self, bases: Mapping[ir.Buffer, ir.Value]) -> None:
+        super().__init__()
+        self._bases = bases
+
+    def address(self, buffer: ir.Buffer, index: ir.Value) -> tuple[ir.Buffer, ir.Value]:
+        buffer, index = super().address(buffer, index)
+        base = self._bases.get(buffer)
+        return buffer, index if base is None else self.out.apply(ops.SUBTRACT, index, base)
 
 
 def compile_pattern(
@@ -38,7 +58,10 @@ def compile_pattern(
     def body(tracer: FunctionTracer) -> Value:
         return tracer.run(pattern, *[arg.declare(tracer) for arg in args])
 
-    function = trace(body).function
+    tracer = _PatternTracer(checks=False, negative_indices=False)
+    function = trace(body, tracer).function
+    if tracer.bases:
+        function = _Rebasing(tracer.bases).function(function)
     if any(isinstance(arg, Elements) and arg.plan.fastmath for arg in args):
         function = contract(function)
     kernel = ir.Kernel.of(function, threads)
@@ -77,6 +100,7 @@ class _Producer:
     def __init__(self, tracer: FunctionTracer, elements: Elements) -> None:
         self._tracer, self._elements = tracer, elements
         self.shape = tuple(python_number(tracer.size("length")) for _ in range(elements.plan.rank))
+        self._first = python_number(tracer.size("first")) if elements.plan.partial else None
         self.streams: tuple[Value, ...] = ()
         self._declared: dict[int, Results] = {}
         for number, step in enumerate(elements.plan.steps):
@@ -85,9 +109,13 @@ class _Producer:
             elif isinstance(step, Given):
                 self._declared[number] = [step.spec.declare(tracer)]
             elif isinstance(step, Table):
-                self._declared[number] = [tracer.buffer(step.dtype, "table")]
+                self._declared[number] = [table := tracer.buffer(step.dtype, "table")]
+                if self._first and isinstance(tracer, _PatternTracer):
+                    tracer.bases[table] = tracer.size("base")
 
     def element(self, position: Value, items: Value) -> Value:
+        if self._first:
+            position = self._tracer.call(Known(operator.add), (position, self._first))
         if not self.shape:
             return self.at(position, (), items)
         at = _native(lambda indices: self.at(position, indices, items))

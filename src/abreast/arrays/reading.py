@@ -15,13 +15,13 @@ def elements(array: Handle, keep: bool = False) -> HostArray:
         if (base := on_host(output)) is not None:
             return layout.of(base).copy() if keep else layout.of(base)
         part = windows.window(output, layout, calling_site(1))
-        return execution.read(part).host().reshape(layout.shape)
-    buffer = execution.read(share(output) if keep else output)
+        return execution.read(part, homeward=True).host().reshape(layout.shape)
+    buffer = execution.read(share(output) if keep else output, homeward=True)
     return layout.of(buffer.copy() if keep and buffer.is_exposed else buffer.host())
 
 
 def copy_of(array: Handle) -> HostArray:
     output = array._owner._output
     if array._extent.covers(output.node.size):
-        return execution.read(output).copy().reshape(array.shape)
+        return execution.read(output, homeward=True).copy().reshape(array.shape)
     return intake.copied(elements(array), array.dtype)

@@ -89,7 +89,8 @@ class Recording:
             return Handle(holding(intake.copied(array, dtype)))
         output = share(holding(array))
         if not intake.is_immutable(array):
-            self._borrowed.append(execution.read(output))
+            self._borrowed.append(buffer := execution.read(output))
+            buffer.is_passing = True
         return Handle(output)
 
     def array(self, data: object) -> Output:
@@ -185,7 +186,7 @@ class Recording:
     def settle(self, node: Node, at_once: bool = False) -> None:
         """Make a node independent of the user's memory."""
         if at_once or sum([buffer.nbytes for buffer in self._borrowed]) > _MAX_SNAPSHOT:
-            execution.run(node)
+            execution.run(node, homeward=not (at_once or node.device))
         else:
             for buffer in self._borrowed:
                 buffer.snapshot()

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from abreast.arrays import execution
-from abreast.arrays.execution import Pass
-from abreast.arrays.graph import Collective, Failed, Handle, Node, Ready, Recipe, inputs_of
+from abreast.arrays.graph import Collective, Failed, Handle, Node, Ready, Recipe
 from abreast.arrays.layouts import Shape
+from abreast.arrays.passes import Pass
 from abreast.arrays.planning.cutting import stages
 from abreast.arrays.planning.tapes import Item, Turns
 from abreast.arrays.sites import Site
-from abreast.backends.device import Device
+from abreast.runtime import placement
+from abreast.runtime.placement import Decision
 
 _MAX_KINDS = 64
 
@@ -40,24 +41,42 @@ class Log:
 
     def __init__(self) -> None:
         self._runs: collections.Counter[Kernel] = collections.Counter()
+        self._decisions: dict[Kernel, Decision] = {}
         self._shapes: dict[Kernel, Shape] = {}
 
-    def note(self, each: Pass, items: Sequence[Item], device: Device) -> None:
+    def note(self, each: Pass, items: Sequence[Item], decision: Decision) -> None:
         first, recipe = next(iter(each.roots.items()))
         verb = recipe.verb if isinstance(recipe, Collective) else "stores"
-        kernel = Kernel(verb, first.site, device.name, bool(first.device), _outline(items))
+        kernel = Kernel(
+            verb,
+            first.site,
+            decision.device.name if decision.device else placement.NUMPY,
+            bool(first.device),
+            _outline(items),
+        )
         if kernel in self._runs or len(self._runs) < _MAX_KINDS:
             self._runs[kernel] += 1
+            self._decisions[kernel] = decision
             self._shapes.setdefault(kernel, (each.wanted[0].node if each.wanted else first).shape)
 
     def lines(self) -> Iterator[str]:
         for number, (kernel, runs) in enumerate(self._runs.items(), 1):
-            why = "as asked" if kernel.forced else "chosen by its work and where its data is"
+            weighed = self._decisions[kernel].placement
+            why = (
+                "as asked"
+                if kernel.forced
+                else "by the estimates"
+                if weighed
+                else "too short to move"
+            )
             what = f"{kernel.verb} elements of shape {self._shapes[kernel]}"
             times = f", {runs:,} times" * (runs > 1)
             yield f"kernel {number} {what}{times}, on {kernel.device} ({why})"
             last = () if kernel.verb == "stores" or kernel.site in kernel.body else (kernel.site,)
             yield from _listed((*kernel.body, *last), "  ")
+            if weighed:
+                yield f"  chosen: {weighed.best}"
+                yield from (f"  passed over: {estimate}" for estimate in weighed.rejected)
 
 
 def of_array(array: Handle) -> str:
@@ -85,10 +104,10 @@ def _foresee(each: Pass, done: set[Node], log: Log) -> list[execution.Group]:
         return earlier
     if cuts := stages(items := each.items(), each.wanted):
         return cuts
-    recipes: Iterable[Recipe] = (*each.roots.values(), *each.tape.nodes.values())
-    states = {x: x.state for recipe in recipes for x in inputs_of(recipe)}.values()
-    inputs = [buffer for state in states if isinstance(state, Ready) for buffer in state.buffers]
-    log.note(each, items, each.device(inputs))
+    device = each.first.device
+    log.note(
+        each, items, Decision(device) if device else placement.decide(each.request(items, False))
+    )
     return []
 
 

@@ -19,6 +19,7 @@ from abreast.capture.specs import IndexSpec, KnownSpec, Spec, TupleSpec
 from abreast.capture.values import INT64
 from abreast.library import windows
 from abreast.library.tiling import tile
+from abreast.runtime import residency
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument
 
@@ -74,7 +75,7 @@ def _in_place(job: jobs.Job, dtypes: jobs.DTypes) -> Iterator[tuple[jobs.Job, Bu
         job = job.reading(stored)
         job = job._replace(plan=job.plan._replace(rank=len(space)), arguments=[*space, *stored])
     target = _target(job)
-    with target.written_on(job.device):
+    with residency.writing([target], job.device):
         yield job, target
 
 

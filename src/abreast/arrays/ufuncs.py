@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.arrays import on_host
 from abreast.arrays.backlog import record
 from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar, distinct, holding
 from abreast.arrays.layouts import Shape
@@ -33,7 +34,16 @@ _PYTHON_NUMBERS = (float, int, complex)
 _SURE_TO_FIT_FLOAT32 = 2.0**127
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _EXACT = {*_COMPARISONS, np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute}
-_EXACT |= {np.sqrt, np.square}
+_EXACT |= {
+    np.sqrt,
+    np.square,
+    np.floor_divide,
+    np.remainder,
+    np.bitwise_and,
+    np.bitwise_or,
+    np.invert,
+}
+"""NumPy's results for real numbers have the bits that a device's have."""
 _WHOLE_POWERS = (1, 2, 3, 4)
 
 
@@ -77,7 +87,7 @@ def apply_plainly(ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
 def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
     """Return None if devices cannot do it. Then NumPy can, or else knows what to raise."""
     inputs = [x if type(x) in _PYTHON_NUMBERS else recording.operand(x) for x in inputs]
-    kinds = [type(x) if type(x) in _PYTHON_NUMBERS else x.dtype for x in inputs]
+    kinds: list[Any] = [type(x) if type(x) in _PYTHON_NUMBERS else x.dtype for x in inputs]
     if not (loop := _loop(ufunc, *kinds)):
         return None
     if ufunc in _EXACT and not any(isinstance(x, Handle) for x in inputs) and _is_free(loop):
@@ -168,9 +178,12 @@ def _loop(ufunc: np.ufunc, *kinds: Kind) -> Loop | None:
     else:
         spec = KnownSpec(ufunc)
     try:
-        return Loop(Call(trace_call(spec, args, dtypes[ufunc.nin :])), dtypes[: ufunc.nin])
+        traced = trace_call(spec, args, dtypes[ufunc.nin :])
     except (UnsupportedError, TypingError):
         return None
+    if ufunc in _EXACT and dtypes[0].kind != "c":
+        on_host.equivalents[traced] = ufunc
+    return Loop(Call(traced), dtypes[: ufunc.nin])
 
 
 def _device_function(ufunc: np.ufunc) -> object:

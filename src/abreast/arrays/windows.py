@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from abreast.arrays import on_host
 from abreast.arrays.backlog import record
 from abreast.arrays.graph import (
     Call,
@@ -101,7 +102,10 @@ def copied(value: Output | Scalar, shape: Shape, site: Site) -> Output:
 
 @functools.lru_cache(maxsize=64)
 def _identity(dtype: DType) -> Call:
-    return Call(trace_own(itself, (), (NumberSpec(dtype),)))
+    traced = trace_own(itself, (), (NumberSpec(dtype),))
+    if not dtype.names:
+        on_host.equivalents[traced] = itself
+    return Call(traced)
 
 
 def compiled_in(strides: tuple[int, ...]) -> tuple[Steps, list[int]]:

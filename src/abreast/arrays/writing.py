@@ -18,7 +18,7 @@ from abreast.arrays.layouts import Layout
 from abreast.arrays.sites import Site
 from abreast.backends.device import HostArray
 from abreast.errors import ConfigError
-from abreast.runtime import registry
+from abreast.runtime import copying, pools, registry, residency
 from abreast.runtime.buffers import Buffer
 
 _FEW = 2**12
@@ -51,6 +51,12 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
         np.copyto(layout.of(_released(owner)), elements)
     elif layout.covers(size):
         owner._output = windows.reshaped(value, owner.shape, site)
+    elif _stays_home(owner, layout):
+        elements, cpu = _host(value), registry.find("cpu")
+        with registry.on(cpu):
+            _make_exclusive(owner, layout, [], site)
+        with residency.writing([buffer := execution.read(owner._output)], cpu):
+            copying.copy_into(layout.of(buffer.host()), elements)
     elif (
         2 * layout.size > size
         and (owner._output.node.shared or _readers(owner, layout, harmless))
@@ -102,8 +108,20 @@ def write_few(array: Handle, value: Handle | HostArray) -> bool:
     return True
 
 
+def _stays_home(owner: Handle, layout: Layout) -> bool:
+    """Whether only the new elements are computed on the chosen devices, and written on the host."""
+    node, device = owner._output.node, registry.chosen()
+    if not (device and device.memory):
+        return registry.is_team(device)
+    if not pools.fit(device, [node.nbytes] * 3):
+        return True
+    return on_host(owner._output) is not None and execution.read(owner._output).travels_in_part(
+        layout.size
+    )
+
+
 def _host(output: Output) -> HostArray:
-    return execution.read(output).host().reshape(output.node.shape)
+    return execution.read(output, homeward=True).host().reshape(output.node.shape)
 
 
 def _released(owner: Handle) -> HostArray:

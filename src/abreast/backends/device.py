@@ -53,13 +53,15 @@ class Memory(Allocator):
     """A device's own memory."""
 
     max_allocation: int = sys.maxsize
+    copiers: int = 1
+    """How many threads it takes to copy at full speed."""
 
     @abstractmethod
-    def upload(self, source: HostArray, allocation: Any) -> None:
+    def upload(self, source: HostArray, allocation: Any, threads: int = 1) -> None:
         """Return once `source` may be changed again."""
 
     @abstractmethod
-    def download(self, allocation: Any, destination: HostArray) -> None:
+    def download(self, allocation: Any, destination: HostArray, threads: int = 1) -> None:
         """Copy what all the launches so far leave in the allocation."""
 
 
@@ -146,6 +148,11 @@ class Device(ABC):
     """Those of `ops.HOST_MATH` that it has."""
     toolchain: str | None = None
     """Compiler, flags and hardware: all that a binary depends on. None if it has no binaries."""
+
+    @property
+    def model(self) -> str:
+        """The same for one card under any driver."""
+        return self.description.partition(",")[0]
 
     @abstractmethod
     def build(self, kernel: Kernel) -> Program:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from abreast import __version__
-from abreast.cli import cache, ctl, demo, devices, exec, run
+from abreast.cli import cache, calibrate, ctl, demo, devices, exec, run
 from abreast.errors import AbreastError, InternalError
 
 
@@ -32,7 +32,16 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[cache.cache, ctl.ctl, demo.demo, devices.devices, exec.execute, run.explain, run.run],
+    commands=[
+        cache.cache,
+        calibrate.calibrate,
+        ctl.ctl,
+        demo.demo,
+        devices.devices,
+        exec.execute,
+        run.explain,
+        run.run,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="abreast %(version)s")

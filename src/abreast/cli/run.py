@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import importlib
 import os
 import sys
@@ -14,7 +15,7 @@ import click
 
 from abreast.cli.output import json_option, open_console, print_json
 from abreast.errors import ConfigError
-from abreast.runtime import registry
+from abreast.runtime import registry, timeline
 
 
 class Handover(BaseException):
@@ -32,10 +33,18 @@ def _part(name: str) -> Any:
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--report", is_flag=True, help="At the end, say where each comprehension ran.")
 @click.option("--control", is_flag=True, help="Let `abreast ctl` steer the program.")
+@click.option("--profile", metavar="FILE", help="Write a timeline of devices' work, for Perfetto.")
 @click.option("-m", "is_module", is_flag=True, help="PROGRAM is a module, as for `python -m`.")
 @click.argument("program")
 @click.argument("args", nargs=-1, type=click.UNPROCESSED)
-def run(report: bool, control: bool, is_module: bool, program: str, args: tuple[str, ...]) -> None:
+def run(
+    report: bool,
+    control: bool,
+    profile: str | None,
+    is_module: bool,
+    program: str,
+    args: tuple[str, ...],
+) -> None:
     """Run a Python program, with its numeric comprehensions compiled where that is quicker.
 
     It behaves as `python PROGRAM ARGS` does, and prints the same.
@@ -44,6 +53,9 @@ def run(report: bool, control: bool, is_module: bool, program: str, args: tuple[
     launching = _part("offloading.launching")
     if report:
         atexit.register(_print_report, _part("offloading.reports"), os.getpid())
+    if profile is not None:
+        (until_exit := contextlib.ExitStack()).enter_context(timeline.profile(profile))
+        atexit.register(until_exit.close)
     if control:
         _part("control").serve()
     start = launching.run_module if is_module else launching.run_script

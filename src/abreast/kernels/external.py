@@ -9,6 +9,7 @@ import inspect
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -22,7 +23,7 @@ from abreast.kernels.external_files import Define, Text, define_lines, text_of
 from abreast.kernels.external_signature import In, InOut, Out, Signature
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.operands import Use
-from abreast.runtime import counters, disk_cache, placement, registry
+from abreast.runtime import counters, disk_cache, launching, placement, registry, residency
 from abreast.runtime.limits import check_threads
 from abreast.runtime.locks import fork_safe_lock
 from abreast.span import Span
@@ -135,7 +136,7 @@ class External(Picklable):
         arguments = self._signature.bind(args, kwargs)
         uses = [argument for argument in arguments if isinstance(argument, Use)]
         with self._blamed():
-            device = registry.chosen() or self._place(uses)
+            device = self._place(uses)
             program, constant = self._programs.get(device) or self._compile(device)
             check_threads(geometry.threads, device)
             if not geometry.blocks:
@@ -143,13 +144,19 @@ class External(Picklable):
             pairs = zip(arguments, constant, strict=True)
             uses = [x._replace(at_risk=not safe) for x, safe in pairs if isinstance(x, Use)]
             with operands.bound(uses, device) as buffers:
-                leases = [buffer.lease(device) for buffer in buffers]
+                leases = residency.pinned(buffers, device)
                 blocks = (lease.block for lease in leases)
                 given = [next(blocks) if isinstance(x, Use) else x for x in arguments]
+                started = time.perf_counter()
                 program.launch(geometry.grid, geometry.block, given)
-                counters.count_launch(device.name)
+                launching.note_launch(device, started)
 
     def _place(self, uses: Sequence[Use]) -> Device:
+        if (chosen := registry.chosen()) and not registry.is_team(chosen):
+            return chosen
+        for member in registry.members(chosen):
+            if registry.kind_of(member) in self._files:
+                return member
         needed = [use.array for use in uses if use.needed]
         inputs = [operands.stored(x) for x in needed if isinstance(x, Array)]
         if device := placement.place_among(tuple(self._files), inputs):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from abreast.arrays.array import Array
 from abreast.arrays.graph import Real
@@ -20,6 +20,8 @@ from abreast.kernels.geometry import Geometry
 from abreast.kernels.specialising import Options, Signature, Specialised, specialise
 from abreast.runtime.compiler import lower
 from abreast.runtime.launching import Faulted
+
+T = TypeVar("T")
 
 
 class Kernel(Wrapper, Picklable):
@@ -53,33 +55,44 @@ class Launch:
 
     def __call__(self, *args: object, **kwargs: object) -> None:
         with Recording():
-            specialised, values, device = self._prepare(args, kwargs)
-            if not self._geometry.blocks:
-                return
-            launcher, uses = specialised.launcher(device), specialised.uses(values)
-            try:
-                with operands.bound(uses, device) as buffers:
-                    given = iter(buffers)
-                    flat = [x if isinstance(x, Real) else next(given) for x in values]
-                    launcher.launch(self._geometry.blocks, flat)
-            except Faulted as faulted:
-                raise faulted.fault.build(faulted.details) from None
+            self._placed(self._launch, args, kwargs)
 
     def ir(self, *args: object, **kwargs: object) -> str:
         """Return the optimised IR for these arguments, on the device that would be used."""
-        with Recording():
-            specialised, _, device = self._prepare(args, kwargs)
+
+        def listed(specialised: Specialised, values: list[Any], device: Device) -> str:
             return show(lower(specialised.kernel_for(device), device).function)
+
+        with Recording():
+            return self._placed(listed, args, kwargs)
 
     def code(self, *args: object, **kwargs: object) -> str:
         """Return the generated code for these arguments: assembly on a CPU, and C on a GPU."""
-        with Recording():
-            specialised, _, device = self._prepare(args, kwargs)
+
+        def listed(specialised: Specialised, values: list[Any], device: Device) -> str:
             return device.listing(lower(specialised.kernel_for(device), device))
 
-    def _prepare(
-        self, args: tuple[object, ...], kwargs: dict[str, object]
-    ) -> tuple[Specialised, list[Any], Device]:
+        with Recording():
+            return self._placed(listed, args, kwargs)
+
+    def _launch(self, specialised: Specialised, values: list[Any], device: Device) -> None:
+        if not self._geometry.blocks:
+            return
+        launcher, uses = specialised.launcher(device), specialised.uses(values)
+        try:
+            with operands.bound(uses, device) as buffers:
+                given = iter(buffers)
+                flat = [x if isinstance(x, Real) else next(given) for x in values]
+                launcher.launch(self._geometry.blocks, flat)
+        except Faulted as faulted:
+            raise faulted.fault.build(faulted.details) from None
+
+    def _placed(
+        self,
+        job: Callable[[Specialised, list[Any], Device], T],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+    ) -> T:
         geometry, reflector = self._geometry, Reflector()
         call = reflector.spec(functools.partial(self._kernel.__wrapped__, *args, **kwargs))
         rank = max([1, *(axis + 1 for axis in (1, 2) if geometry.grid[axis] > 1)])
@@ -89,8 +102,13 @@ class Launch:
             call, operands.same_as(arrays), geometry.block, rank, self._kernel._options
         )
         specialised = specialise(signature, values)
-        work = geometry.blocks * geometry.threads * specialised.work.cost
-        return specialised, values, operands.choose_device(arrays, work)
+        threads, bound = (
+            geometry.blocks * geometry.threads,
+            functools.partial(job, specialised, values),
+        )
+        return operands.placed(
+            (specialised, job.__qualname__), arrays, specialised.work, threads, bound
+        )
 
 
 @overload

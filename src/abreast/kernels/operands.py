@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,8 +16,12 @@ from abreast.arrays.recording import Recording
 from abreast.arrays.sites import calling_site
 from abreast.backends.device import Device, HostArray
 from abreast.errors import ConfigError
-from abreast.runtime import placement, registry
+from abreast.ir.analyses.work import Work
+from abreast.runtime import placement, registry, residency
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.placement import Request
+
+T = TypeVar("T")
 
 
 class Use(NamedTuple):
@@ -57,12 +61,30 @@ def same_as(arrays: Sequence[Array | HostArray]) -> tuple[int, ...]:
     return tuple([firsts.setdefault(identity(array), i) for i, array in enumerate(arrays)])
 
 
-def choose_device(arrays: Sequence[Array | HostArray], additions: int) -> Device:
-    return registry.chosen() or placement.place(
-        [stored(x) if isinstance(x, Array) else Buffer(x.size, x.dtype) for x in arrays],
-        additions,
-        output_bytes=0,
+def placed(
+    key: Hashable,
+    arrays: Sequence[Array | HostArray],
+    work: Work,
+    threads: int,
+    job: Callable[[Device], T],
+) -> T:
+    """Do a job on the device that a kernel with these arguments should run on."""
+    inputs = [stored(x) if isinstance(x, Array) else _passing(x) for x in arrays]
+    if device := registry.chosen():
+        return job(placement.one_of(device, inputs))
+    back = sum([x.nbytes for x in arrays if not isinstance(x, Array)]) // 2
+    traffic = sum([x.nbytes for x in arrays])
+    request = Request(
+        key, threads * work.cost, traffic, inputs, back, bool(back), is_guess=work.loops
     )
+    return placement.run(request, lambda decision: job(decision.device or registry.find("cpu")))
+
+
+def _passing(array: HostArray) -> Buffer:
+    """Only its size is of use."""
+    buffer = Buffer.holding(np.empty(0, array.dtype), volatile=True)
+    buffer.size = array.size
+    return buffer
 
 
 @contextlib.contextmanager
@@ -79,9 +101,7 @@ def bound(uses: Sequence[Use], device: Device) -> Iterator[list[Buffer]]:
     _check_writes([use for use in merged.values() if use.needed or use.written])
     buffers = {first: _buffer(use, device) for first, use in merged.items()}
     written = [(use.array, buffers[first]) for first, use in merged.items() if use.written]
-    with contextlib.ExitStack() as stack:
-        for _, buffer in written:
-            stack.enter_context(buffer.written_on(device))
+    with residency.writing([buffer for _, buffer in written], device):
         yield [buffers[first] for first in firsts]
     for array, buffer in written:
         if (memory := host_memory(array)) is not None:

@@ -26,13 +26,15 @@ def reduce_elements(
     source: Source,
     combine: Generic,
     initial: Generic,
+    is_whole: bool,
     resuming: bool,
     partials: Generic,
     outputs: Generic,
 ) -> None:
     """Reduce each block's share to one element of `outputs`. A lone block applies `initial` too.
 
-    Later launches are `resuming`: they reduce the `partials` that the one before left.
+    That is unless the elements are only a piece. Later launches are `resuming`: they reduce the
+    `partials` that the one before left.
     """
     count, start = source.size, block_index() * steps * tiling.step
     share = min(count - start, steps * tiling.step)
@@ -56,7 +58,7 @@ def reduce_elements(
 
     total = reduce_share(tiling, share, branch, combine, [output.dtype for output in outputs])
     if thread_index() == 0:
-        if share == count:
+        if is_whole and share == count:
             total = combine(initial, total)
         put(outputs, block_index(), total)
 

@@ -7,7 +7,7 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,11 +17,14 @@ from abreast.capture.reflection import look_up
 from abreast.capture.source import Definition
 from abreast.errors import AbreastError, UnsupportedError
 from abreast.offloading.consumers import Elements, counterpart, decline
-from abreast.offloading.pieces import PIECE, Job, Piece, joined
+from abreast.offloading.pieces import Job, Piece, joined
 from abreast.offloading.site import Site
 from abreast.offloading.sources import CHANGED, length_of
 from abreast.offloading.watch import Consumer, Watch
-from abreast.runtime import placement, registry
+from abreast.runtime import placement, registry, timeline
+from abreast.runtime.placement import Request
+
+T = TypeVar("T")
 
 _ADDITIONS_PER_PYTHON_SECOND = 2e8
 """What CPython gets done in a second, in the unit of the IR's costs."""
@@ -57,10 +60,14 @@ def compute(watch: Watch, seconds_in_python: float) -> tuple[Any, str]:
         return outside[0] if isinstance(outside, tuple) else look_up(outside, name)
 
     tracer = FastTracer if site.translation.fastmath else ExactTracer
-    job = Job(_definition(site), names, watch.source, watch.count, tracer)
-    device = _device_for(job, seconds_in_python)
-    with registry.on(device):
-        return finish(job), device.name
+    definition = _definition(site)
+    job = Job(definition, names, watch.source, watch.count, tracer)
+
+    def run(device: Device) -> tuple[Any, str]:
+        with registry.on(device), timeline.Line(definition.span(definition.node)):
+            return finish(job), device.name
+
+    return _placed(site, job, seconds_in_python, run)
 
 
 def consumed(elements: Elements, consumer: Consumer) -> Any:
@@ -99,20 +106,20 @@ def _fits(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> b
     return True
 
 
-def _device_for(job: Job, seconds_in_python: float) -> Device:
+def _placed(site: Site, job: Job, seconds_in_python: float, run: Callable[[Device], T]) -> T:
     """Only the CPU has the host's math library, so code that needs it runs there in any case."""
     cpu = registry.find("cpu")
     if not job.work.host_ops <= cpu.host_ops:
         raise UnsupportedError("the C library that Python's math uses was not found")
-    if job.work.host_ops:
-        return cpu
+    if device := cpu if job.work.host_ops else registry.chosen():
+        return run(device)
     additions = max(
         seconds_in_python * _ADDITIONS_PER_PYTHON_SECOND,
         job.size * (not job.work.loops) * job.work.cost,
     )
-    return registry.chosen() or placement.place(
-        [], int(additions), min(job.size, PIECE) * _BYTES_PER_ELEMENT
-    )
+    size = job.size * _BYTES_PER_ELEMENT
+    request = Request(site, additions, size, (), size, homeward=True, divisible=True, is_guess=True)
+    return placement.run(request, lambda decision: run(decision.device or cpu))
 
 
 @functools.lru_cache(maxsize=1024)

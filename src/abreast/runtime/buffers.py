@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
+import time
 import weakref
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from abreast import config
 from abreast.backends.device import Device, HostArray
-from abreast.runtime import counters, pools
+from abreast.errors import DeviceError
+from abreast.runtime import copying, counters, machine, pools, timeline
 from abreast.runtime.locks import fork_safe_lock
+
+_LEAST_PARTED_BYTES = 2**14
 
 _vacating = fork_safe_lock()
 """Held while a buffer leaves a device, and by whatever needs to know where its copies are."""
@@ -29,8 +32,11 @@ class Buffer:
         "_host",
         "_leases",
         "_vacated",
+        "credit",
         "dtype",
+        "is_passing",
         "size",
+        "travelled",
         "volatile",
     )
 
@@ -38,6 +44,12 @@ class Buffer:
         self.size, self.dtype = size, dtype
         self.volatile = False
         """Whether it is the user's memory, which may change. Then no copy of it is kept."""
+        self.is_passing = False
+        """Whether it is lent for one call, so that a device has little use in keeping it."""
+        self.credit = 0.0
+        """The seconds that jobs would have saved so far, had it been on a GPU."""
+        self.travelled = 0
+        """The bytes of its parts that have gone to or from devices alone."""
         self._exposures = 0
         self._host: HostArray | None = None
         self._vacated: Device | None = None
@@ -48,7 +60,7 @@ class Buffer:
     def holding(cls, data: HostArray, volatile: bool = False) -> Buffer:
         """A buffer in the memory of a contiguous array."""
         buffer = cls(data.size, data.dtype)
-        buffer._host, buffer.volatile = data.reshape(-1), volatile
+        buffer._host, buffer.volatile, buffer.is_passing = data.reshape(-1), volatile, volatile
         return buffer
 
     @classmethod
@@ -60,11 +72,9 @@ class Buffer:
 
     @classmethod
     def empty(cls, size: int, dtype: np.dtype[Any], device: Device) -> Buffer:
-        """A buffer for a kernel on `device` to fill."""
+        """A buffer for a kernel on `device` to fill. It gets that device's memory at the launch."""
         buffer = cls(size, dtype)
-        if device.memory:
-            buffer._leases[device] = pools.device_block(device, buffer.nbytes)
-        else:
+        if not (device.memory and size):
             buffer._host = pools.host_array(size, dtype)
         return buffer
 
@@ -90,6 +100,17 @@ class Buffer:
     def is_exposed(self) -> bool:
         return self._exposures > 0
 
+    def travels_in_part(self, count: int) -> bool:
+        """Whether so many elements should go to or from a device alone. If so, they are counted.
+
+        They do until the parts have cost as much as there and back for the whole would have.
+        """
+        is_small = 2 * count <= self.size + 1 and self.nbytes >= _LEAST_PARTED_BYTES
+        if not (is_small and self.on_host) or self._leases or self.travelled >= 2 * self.nbytes:
+            return False
+        self.travelled += max(count * self.dtype.itemsize, _LEAST_PARTED_BYTES // 16)
+        return True
+
     def host(self) -> HostArray:
         if (host := self._host) is None:
             host = self.copy()
@@ -102,18 +123,11 @@ class Buffer:
         self._read(copied := pools.host_array(self.size, self.dtype))
         return copied
 
-    @contextlib.contextmanager
-    def written_on(self, device: Device) -> Iterator[None]:
-        """For a kernel that writes to it, after which every other copy is stale."""
-        # Until those are dropped, a drain would take what was written for one of them.
-        pin = self.lease(device) if device.memory else None
-        try:
-            yield
-        finally:
-            with _vacating:
-                lease = self._leases.get(device)
-                self._leases, self._host = ({device: lease}, None) if lease else ({}, self._host)
-            del pin
+    def keep_only(self, device: Device) -> None:
+        """A kernel on `device` has written to it, so every other copy is stale."""
+        with _vacating:
+            lease = self._leases.get(device)
+            self._leases, self._host = ({device: lease}, None) if lease else ({}, self._host)
 
     def write_back(self, destination: HostArray) -> None:
         """Put the elements into the user's array, of any layout."""
@@ -124,24 +138,38 @@ class Buffer:
         ):
             self._read(destination.reshape(-1))
         elif not np.may_share_memory(self.host(), destination):
-            np.copyto(destination, self.host().reshape(destination.shape))
+            copying.copy_into(destination, self.host().reshape(destination.shape))
 
     def _read(self, destination: HostArray) -> None:
         with _vacating:
             host, copies = self._host, list(self._leases.items())
         if host is not None:
-            np.copyto(destination, host)
-        elif self.size:
-            device, lease = copies[0]
+            copying.copy_into(destination, host)
+        elif self.size and copies:
+            (device, lease), started = copies[0], time.perf_counter()
             assert device.memory is not None
-            device.memory.download(lease.block, destination)
-            counters.count("bytes_to_host", self.nbytes)
+            try:
+                if self.nbytes >= machine.LEAST_TIMED_BYTES:  # The wait is the kernel's time.
+                    device.synchronize()
+                    started = time.perf_counter()
+                device.memory.download(lease.block, destination, _copiers())
+            except DeviceError as error:
+                cause = f"the only copy of this array was on {device.name}: {error.cause}"
+                lost = DeviceError(cause, remedy=f"Compute it again. {error.remedy}")
+                lost.device = device.name
+                raise lost from None
+            self._note("download", device, started)
+
+    def _note(self, way: Literal["upload", "download"], device: Device, started: float) -> None:
+        counters.count("bytes_to_device" if way == "upload" else "bytes_to_host", self.nbytes)
+        machine.note_copy(device, way, self.nbytes, time.perf_counter() - started)
+        timeline.note(way, device.name, started, bytes=self.nbytes)
 
     def snapshot(self) -> None:
         """Let go of the user's memory."""
         copy, anchor = self.copy(), self.anchor
         with _vacating:
-            self._host, self.volatile = copy, False
+            self._host, self.volatile, self.is_passing = copy, False, False
             self._leases = {} if anchor else self._leases
 
     def exchange(self, other: Buffer) -> None:
@@ -150,6 +178,10 @@ class Buffer:
             self._host, other._host = other._host, self._host
             self._leases, other._leases = other._leases, self._leases
             self.volatile, other.volatile = other.volatile, self.volatile
+            for buffer in (self, other):
+                for device, lease in buffer._leases.items():
+                    if not buffer.volatile:
+                        pools.pool_of(device).note_use(lease.block, buffer)
 
     def expose(self, device: Device | None) -> None:
         """Keep only the copy on a device, or else on the host, for another library to use."""
@@ -171,14 +203,20 @@ class Buffer:
 
     def lease(self, device: Device) -> pools.Pin:
         """The copy in a device's own memory, which stays there for as long as this is held."""
+        pool = pools.pool_of(device)
         with _vacating:
             if lease := self._leases.get(device):
+                if not self.volatile:
+                    pool.note_use(lease.block, self)
                 return lease.pin()
+            is_filled = self._host is not None or bool(self._leases)
         assert device.memory is not None
-        lease = pools.device_block(device, self.nbytes)
-        if self.size:
-            device.memory.upload(self.host(), lease.block)
-            counters.count("bytes_to_device", self.nbytes)
+        lease = pool.lease(self.nbytes, config.MEMORY_LIMIT.get())
+        pool.note_use(lease.block, self)
+        if self.size and is_filled:
+            host, started = self.host(), time.perf_counter()
+            device.memory.upload(host, lease.block, _copiers())
+            self._note("upload", device, started)
         with _vacating:
             if not self.volatile:
                 lease = self._leases.setdefault(device, lease)
@@ -189,10 +227,14 @@ class Buffer:
     def vacate(self, device: Device) -> bool:
         """Move to the host, unless the copy on `device` is in use. Return whether it moved."""
         with _vacating:
-            lease = getattr(self, "_leases", {}).get(device)  # It may be half made.
+            lease = self._leases.get(device)
             if lease is None or lease.is_pinned or self.volatile:
                 return False
             if self._host is None:
                 self._host, self._vacated = self.copy(), device
             del self._leases[device]
             return True
+
+
+def _copiers() -> int:
+    return 1 if machine.in_piece.get() else config.THREADS.get()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -20,7 +21,7 @@ from abreast.ir.passes.simplify import simplify
 from abreast.ir.printer import fingerprint
 from abreast.ir.verifier import verify
 from abreast.library.expansion import expand_library_ops
-from abreast.runtime import counters, disk_cache
+from abreast.runtime import counters, disk_cache, machine, timeline
 from abreast.runtime.locks import fork_safe_lock
 
 Pass = Callable[[Function], Function]
@@ -58,10 +59,11 @@ def _thread_passes(kernel: Kernel, device: Device) -> Iterator[Pass]:
 
 def program_for(kernel: Kernel, device: Device) -> Program:
     """Kernels of the same structure share a program, whichever functions they were traced from."""
-    structure = fingerprint(kernel)
+    structure, started = fingerprint(kernel), time.perf_counter()
     with _compiling:
         program = _programs.get((device, structure)) or _restore_or_build(kernel, structure, device)
         _programs[device, structure] = program
+    machine.overheads.seconds += time.perf_counter() - started
     return program
 
 
@@ -69,8 +71,10 @@ def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program
     key = disk_cache.key_of(structure, device.toolchain)
     if device.toolchain and (binary := disk_cache.load(key)):
         return device.restore(binary, kernel)
+    started = time.perf_counter()
     program = device.build(lower(kernel, device))
     counters.count("compiles")
+    timeline.note("compile", device.name, started)
     if device.toolchain and program.binary:
         disk_cache.store(key, program.binary)
     return program

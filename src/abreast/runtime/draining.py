@@ -1,8 +1,4 @@
-"""Emptying a device's memory while other threads go on launching.
-
-Nothing keeps a list of buffers for this, which every array would pay for. The garbage collector
-knows them all, since each refers to its class.
-"""
+"""Emptying a device's memory while other threads go on launching."""
 
 from __future__ import annotations
 
@@ -12,7 +8,6 @@ from typing import NamedTuple
 
 from abreast.backends.device import Device
 from abreast.runtime import pools
-from abreast.runtime.buffers import Buffer
 
 _PATIENCE_SECONDS = 3.0
 _PAUSE_SECONDS = 0.02
@@ -41,5 +36,5 @@ def drain(device: Device) -> Drained:
 
 
 def _vacate(device: Device) -> int:
-    buffers = [found for found in gc.get_referrers(Buffer) if isinstance(found, Buffer)]
+    buffers = filter(None, pools.pool_of(device).owners())
     return sum(buffer.nbytes for buffer in buffers if buffer.vacate(device))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 
 from abreast import config
 from abreast.backends.device import Blas, Device
 from abreast.backends.matrices import Product
 from abreast.ir.nodes import Fault, Kernel
-from abreast.runtime import counters
+from abreast.runtime import counters, registry, timeline
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.compiler import program_for
+from abreast.runtime.residency import pinned
 
 Argument = bool | int | float | Buffer
 
@@ -28,30 +30,44 @@ class Launcher:
     def __init__(self, kernel: Kernel, device: Device) -> None:
         self._device, self._faults = device, kernel.faults
         self._program = program_for(kernel, device)
-        _used.add(device)
 
     def launch(self, blocks: int, args: Sequence[Argument]) -> None:
-        device, held = self._device, []
-        given: list[object] = [*args]
-        for position, arg in enumerate(args):
-            if type(arg) is Buffer and device.memory:
-                held.append(lease := arg.lease(device))
-                given[position] = lease.block
-            elif type(arg) is Buffer:
-                given[position] = arg.host()
-        counters.count_launch(device.name)
-        if failure := self._program.launch(blocks, given, config.THREADS.get()):
+        device = self._device
+        if device.memory:
+            pins = iter(held := pinned([arg for arg in args if type(arg) is Buffer], device))
+            given = [next(pins).block if type(arg) is Buffer else arg for arg in args]
+        else:
+            held, given = [], [arg.host() if type(arg) is Buffer else arg for arg in args]
+        started = time.perf_counter()
+        try:
+            failure = self._program.launch(blocks, given, config.THREADS.get())
+        finally:
+            held.clear()  # Or a traceback would keep them.
+        note_launch(device, started)
+        if failure:
             raise Faulted(self._faults[failure.fault], failure.details)
 
 
 def launch_product(blas: Blas, product: Product, device: Device) -> None:
-    held = [stack.data.lease(device) for stack in product.stacks]
+    held = pinned([stack.data for stack in product.stacks], device)
     left, right, out = (x._replace(data=y.block) for x, y in zip(product.stacks, held, strict=True))
+    started = time.perf_counter()
+    blas(product._replace(left=left, right=right, out=out))
+    note_launch(device, started)
+
+
+def note_launch(device: Device, started: float) -> None:
     _used.add(device)
     counters.count_launch(device.name)
-    blas(product._replace(left=left, right=right, out=out))
+    if timeline.profiles:
+        device.synchronize()
+        timeline.note("kernel", device.name, started)
+
+
+def has_started(device: Device) -> bool:
+    return device in _used
 
 
 def wait_for_devices() -> None:
-    for device in list(_used):
+    for device in _used - registry.set_aside:
         device.synchronize()

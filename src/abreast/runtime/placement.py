@@ -1,41 +1,142 @@
-"""Where a job runs when the user has not said.
+"""Where a job runs when the user has not said, and what is learned from running it there.
 
-The rule is coarse: stay with the data, and send data to a GPU only for heavy arithmetic. Light work
-on host data belongs on the CPU, whose cores read memory faster than the bus can carry it.
+`estimates` decides. This module tells it what there is, loading no driver until a GPU could win.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import time
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
-from abreast import config
 from abreast.backends.device import Device
-from abreast.runtime import registry
+from abreast.errors import DeviceError, OutOfMemoryError
+from abreast.runtime import estimates, launching, machine, pools, registry
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.estimates import HOST, Candidate, Demand, Input, Placement
+from abreast.runtime.machine import Rates
 
-_ADDITIONS_PER_CORE_SECOND = 2e10
-_BUS_BYTES_PER_SECOND = 5e9
-_GPU_START_SECONDS = 0.5
+T = TypeVar("T")
+
+NUMPY = "NumPy"
+_UNSEEN = "a GPU, if there is one"
+_ON_NUMPY = Rates(2e9, 5e9, 1, 1, 2e-6, 0, 0)
+_TOO_SHORT_FOR_A_GPU = 60e-6
+_LEAST_TIMED_SECONDS = 200e-6
+_TRIFLING = 2**20
 _PATTERN_THREADS = 256
 
 
-def repays_a_gpu(additions: int, moved_bytes: int, cores: int) -> bool:
-    on_cpu = additions / (_ADDITIONS_PER_CORE_SECOND * cores)
-    return on_cpu > _GPU_START_SECONDS + moved_bytes / _BUS_BYTES_PER_SECOND
+class Request(NamedTuple):
+    key: Hashable
+    """The same for jobs that are the same kernel."""
+    additions: float
+    traffic: int
+    """The bytes that it reads and writes."""
+    inputs: Sequence[Buffer] = ()
+    output: int = 0
+    homeward: bool = False
+    divisible: bool = False
+    """Whether it can be run in pieces, and so be split or streamed."""
+    is_guess: bool = False
+    """Whether it has loops of unknown length, so that only a run can tell its additions."""
+    numpy_calls: int = 0
+    """With how many calls NumPy could give the same bits, if it can."""
 
 
-def place(inputs: Sequence[Buffer], additions: int, output_bytes: int) -> Device:
-    largest = max(inputs, key=lambda buffer: buffer.nbytes, default=None)
-    for device in largest.homes if largest else ():
-        if registry.is_usable_accelerator(device) and _runs_anything(device):
-            return device
-    sizes = [output_bytes, *(buffer.nbytes for buffer in inputs)]
-    if repays_a_gpu(additions, sum(sizes), config.THREADS.get()):
-        for kind in filter(registry.may_have_gpu, registry.ACCELERATORS):  # Each loads a driver.
-            for device in registry.present((kind,)):
-                if not device.uses_host_cores and _runs_anything(device) and _holds(device, sizes):
-                    return device
-    return registry.find("cpu")
+class _Experience:
+    """Of one kernel, by the name of the device."""
+
+    def __init__(self) -> None:
+        self.runs: dict[str, int] = {}
+        self.corrections: dict[str, float] = {}
+        self.credits: dict[str, float] = {}
+
+
+class Decision(NamedTuple):
+    device: Device | None
+    """None is for NumPy."""
+    placement: Placement | None = None
+    """There is none if the user chose, or if nothing else could have won."""
+
+
+@functools.lru_cache(maxsize=2048)
+def _experience_of(key: Hashable) -> _Experience:
+    return _Experience()
+
+
+def decide(request: Request) -> Decision:
+    known, demand = _experience_of(request.key), _demand(request)
+    at_home = all(HOST in each.homes for each in demand.inputs)
+    plain = []
+    if request.numpy_calls and at_home and "cpu" not in known.runs:
+        rates = _ON_NUMPY._replace(latency=_ON_NUMPY.latency * request.numpy_calls)
+        plain.append(Candidate(NUMPY, rates, has_memory=False))
+        if not registry.is_discovered("cpu"):  # Even to look at it loads the compiler.
+            unseen = Candidate("cpu", machine.usual_cpu(), False, False, False)
+            placement = estimates.place(demand, [*plain, _experienced(unseen, request, known)])
+            if NUMPY in placement.best.names:
+                return Decision(None, placement)
+    cpu = registry.find("cpu")
+    is_short = _expected(demand, cpu, known) < _TOO_SHORT_FOR_A_GPU
+    if is_short and at_home and not plain:
+        return Decision(cpu)
+    while True:
+        devices = {x.name: x for x in (cpu, *_accelerators(request))}
+        candidates = plain + [_candidate(device, request, known) for device in devices.values()]
+        if kind := not is_short and _unseen_kind():
+            unseen = Candidate(_UNSEEN, machine.USUAL_GPU, True, False, False)
+            candidates.append(_experienced(unseen, request, known))
+        sharing = [x for x in devices if x == cpu.name or not devices[x].uses_host_cores]
+        placement = estimates.place(demand, candidates, sharing if request.divisible else ())
+        if not (kind and _UNSEEN in placement.best.names):
+            names = placement.best.names
+            return Decision(None if NUMPY in names else registry.find("+".join(names)), placement)
+        registry.discover(kind)
+
+
+def run(request: Request, job: Callable[[Decision], T]) -> T:
+    """If a GPU fails, it is set aside and the job is run again without it."""
+    if _is_trifling(request):
+        return job(Decision(registry.find("cpu")))
+    while True:
+        decision = decide(request)
+        try:
+            return _timed(request, decision, job)
+        except (DeviceError, OutOfMemoryError) as error:
+            used = [x for x in registry.members(decision.device) if x.memory]
+            if not used:
+                raise
+            for device in [x for x in used if x.name == error.device] or used:
+                _put_aside(device, error)
+
+
+def bequeath(request: Request, decision: Decision, results: Sequence[Buffer]) -> None:
+    """Leave credit with a job's arrays, for what a GPU that held them would have saved."""
+    if not decision.placement or (decision.device and decision.device.memory):
+        return
+    best, rejected = decision.placement
+    runs = [x.run for x in rejected if x.transfer and len(x.names) == 1]
+    if not request.homeward or request.output < sum([x.nbytes for x in request.inputs]) // 8:
+        saved = max(best.run - min(runs, default=best.run), 0)
+        credit = saved + max([x.credit for x in request.inputs], default=0)
+        for buffer in (*request.inputs, *results):
+            buffer.credit = 0 if buffer.is_passing else credit
+
+
+def one_of(device: Device, inputs: Sequence[Buffer]) -> Device:
+    """For a job that cannot be split: the first member of a team that has most of its data."""
+    if not registry.is_team(device):
+        return device
+
+    def held(member: Device) -> int:
+        return sum(
+            [x.nbytes for x in inputs if (member in x.homes if member.memory else x.on_host)]
+        )
+
+    return max(registry.members(device), key=held)
 
 
 def place_among(kinds: Sequence[str], inputs: Sequence[Buffer]) -> Device | None:
@@ -48,20 +149,144 @@ def place_among(kinds: Sequence[str], inputs: Sequence[Buffer]) -> Device | None
     return next((devices[0] for devices in found if devices), None)
 
 
+def distinct_gpus(devices: Sequence[Device]) -> list[Device]:
+    """Without the CPU under another name, or a card that an earlier kind of device has listed."""
+    kinds: dict[str, str] = {}
+    return [
+        device
+        for device in devices
+        if not device.uses_host_cores
+        and kinds.setdefault(device.model, registry.kind_of(device)) == registry.kind_of(device)
+    ]
+
+
+def _is_trifling(request: Request) -> bool:
+    """Whether weighing it would take a good part of its time."""
+    if request.is_guess or request.additions + request.traffic > _TRIFLING:
+        return False
+    is_compiled = not request.numpy_calls or "cpu" in _experience_of(request.key).runs
+    return is_compiled and all(x.on_host for x in request.inputs)
+
+
+def _timed(request: Request, decision: Decision, job: Callable[[Decision], T]) -> T:
+    (device, placement), known = decision, _experience_of(request.key)
+    name = device.name if device else NUMPY
+    started, overheads = time.perf_counter(), machine.overheads.seconds
+    runs = known.runs.get(name, 0)
+    is_timed = placement and placement.best.run > _LEAST_TIMED_SECONDS / (1 + 99 * request.is_guess)
+    if waits := is_timed and device and device.memory and runs.bit_count() == 1:
+        device.synchronize()
+        started = time.perf_counter()
+    result = job(decision)
+    if waits and device:
+        device.synchronize()
+    seconds = time.perf_counter() - started - (machine.overheads.seconds - overheads)
+    for member in registry.members(device):
+        known.runs[member.name] = known.runs.get(member.name, 0) + 1
+    if device and not registry.is_team(device) and (waits or not device.memory):
+        _learn(request, device, known, seconds, is_first=not runs)
+    if placement:
+        _leave_credit(placement, known)
+    return result
+
+
+def _learn(
+    request: Request, device: Device, known: _Experience, seconds: float, is_first: bool
+) -> None:
+    """A first run also traces, and faults in fresh memory. It counts only if it was long."""
+    if (
+        seconds < (0.25 if is_first else _LEAST_TIMED_SECONDS)
+        and device.name not in known.corrections
+    ):
+        return
+    rates, demand = machine.rates_of(device), _demand(request)
+    expected = estimates.run_time(demand, rates)
+    if (
+        not request.is_guess
+        and request.divisible
+        and min(seconds, expected) > 10 * _LEAST_TIMED_SECONDS
+    ):
+        by_work = request.additions / rates.additions > expected / 2
+        rate: machine.Rate = "additions" if by_work else "bandwidth"
+        machine.learn(device, rate, getattr(rates, rate) * expected / seconds, weight=0.1)
+        expected = estimates.run_time(demand, machine.rates_of(device))
+    before = known.corrections.get(device.name, seconds / expected)
+    known.corrections[device.name] = (before * seconds / expected) ** 0.5
+
+
+def _leave_credit(placement: Placement, known: _Experience) -> None:
+    for other in placement.rejected:
+        if (saved := placement.best.warm - other.warm) > 0:
+            for name in other.names:
+                known.credits[name] = known.credits.get(name, 0) + saved
+
+
+def _demand(request: Request) -> Demand:
+    inputs = [
+        Input(x.nbytes, [device.name for device in x.homes] + [HOST] * x.on_host)
+        for x in request.inputs
+    ]
+    credit = max([x.credit for x in request.inputs], default=0)
+    return Demand(
+        request.additions, request.traffic, inputs, request.output, request.homeward, credit
+    )
+
+
+def _expected(demand: Demand, device: Device, known: _Experience) -> float:
+    return known.corrections.get(device.name, 1) * estimates.run_time(
+        demand, machine.rates_of(device)
+    )
+
+
+def _candidate(device: Device, request: Request, known: _Experience) -> Candidate:
+    started, compiled = launching.has_started(device), device.name in known.runs
+    plain = Candidate(device.name, machine.rates_of(device), bool(device.memory), started, compiled)
+    return _experienced(plain, request, known)
+
+
+def _experienced(candidate: Candidate, request: Request, known: _Experience) -> Candidate:
+    """Loops that have proved long on the CPU will be as long anywhere."""
+    name, credits = candidate.name, known.credits
+    usual = known.corrections.get("cpu", 1) if request.is_guess else 1
+    credit = credits.get(name, 0) + credits.get(_UNSEEN, 0) * (
+        candidate.has_memory and name != _UNSEEN
+    )
+    return candidate._replace(correction=known.corrections.get(name, usual), credit=credit)
+
+
+def _unseen_kind() -> str | None:
+    """OpenCL is looked for only where CUDA has found nothing."""
+    for kind in registry.ACCELERATORS:
+        if not registry.is_discovered(kind):
+            return kind if registry.may_have_gpu(kind) else None
+        if registry.present((kind,)):
+            return None
+    return None
+
+
+def _accelerators(request: Request) -> Iterator[Device]:
+    """The GPUs, and any other that has the only copy of an input."""
+    found = registry.present(tuple(filter(registry.is_discovered, registry.ACCELERATORS)))
+    holders = {device for x in request.inputs if not x.on_host for device in x.homes}
+    gpus, sizes = distinct_gpus(found), [request.output, *[x.nbytes for x in request.inputs]]
+    for device in found:
+        fits = request.divisible or pools.fit(device, sizes, spare=2)
+        if (device in gpus or device in holders) and fits and _runs_anything(device):
+            yield device
+
+
 def _runs_anything(device: Device) -> bool:
     """What a job needs is known only once it is compiled, and by then it is too late to move."""
     return (
-        not device.lacks
+        device not in registry.set_aside
+        and not device.lacks
         and device.max_threads >= _PATTERN_THREADS
         and device.max_shared_bytes >= Device.max_shared_bytes
     )
 
 
-def _holds(device: Device, sizes: Sequence[int]) -> bool:
-    """With as much again to spare."""
-    memory = device.memory
-    return (
-        memory is not None
-        and sum(sizes) < (config.MEMORY_LIMIT.get() or memory.capacity) // 2
-        and max(sizes) < memory.max_allocation // 2
-    )
+def _put_aside(device: Device, error: DeviceError | OutOfMemoryError) -> None:
+    if device not in registry.set_aside:
+        registry.set_aside.add(device)
+        message = f"{device.name} has failed, so abreast will no longer choose it: {error.cause}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)

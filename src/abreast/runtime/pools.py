@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 import gc
+import sys
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,10 @@ def _size_class(size: int) -> int:
     """Eight classes for each power of two, which wastes at most an eighth."""
     unit = max(1 << max(size.bit_length() - 4, 0), _SMALLEST)
     return max(-(-size // unit), 1) * unit
+
+
+class NoRoom(OutOfMemoryError):
+    """As a pool stands. `residency` can make room."""
 
 
 class Lease:
@@ -86,13 +92,16 @@ class Pool:
         self._idle: dict[Any, int] = {}
         """Blocks and their sizes, the longest idle first. A finaliser may change it at any time."""
         self._idle_bytes = self._live_bytes = 0
+        self._owners: dict[Any, weakref.ref[Any]] = {}
+        """By block, the least recently used first."""
+        self.turn = fork_safe_lock()
+        """Held by the one thread that may wait for room while it has blocks pinned."""
 
     def lease(self, size: int, limit: int | None = None) -> Lease:
         rounded = _size_class(size)
         with self._lock:
             block = self._obtain(rounded, limit)
             if block is None:
-                gc.collect()
                 self._trim(0)
                 block = self._obtain(rounded, limit)
             if block is None:
@@ -102,10 +111,19 @@ class Pool:
 
     def give_back(self, block: Any, size: int) -> None:
         with self._lock:
+            self._owners.pop(block, None)
             self._account(-size)
             self._idle[block] = size
             self._idle_bytes += size
             self._trim(self._memory.capacity // _IDLE_SHARE)
+
+    def note_use(self, block: Any, owner: object) -> None:
+        self._owners.pop(block, None)
+        self._owners[block] = weakref.ref(owner)
+
+    def owners(self) -> list[Any]:
+        """Of the blocks in use, the least recently used first. One that is dying is None."""
+        return [ref() for ref in self._owners.copy().values()]
 
     @property
     def live_bytes(self) -> int:
@@ -141,11 +159,11 @@ class Pool:
             if self._claim(block):
                 self._memory.release(block)
 
-    def _exhausted(self, size: int, limit: int | None) -> OutOfMemoryError:
+    def _exhausted(self, size: int, limit: int | None) -> NoRoom:
         used = f"{self._live_bytes:,}" + (
             "" if limit is None else f" of a memory_limit of {limit:,}"
         )
-        return OutOfMemoryError(
+        return NoRoom(
             f"{self._name} has no room for {size:,} bytes, with {used} in use",
             remedy="Drop arrays that are not needed any more, or work in pieces.",
         )
@@ -190,11 +208,29 @@ def host_array(size: int, dtype: np.dtype[Any]) -> HostArray:
     if size * dtype.itemsize < _UNPOOLED_BELOW:
         return np.empty(size, dtype)
     nbytes = size * dtype.itemsize
-    return np.asarray(_HostArrayOwner(_host.lease(nbytes), nbytes)).view(dtype)
+    try:
+        lease = _host.lease(nbytes)
+    except NoRoom:
+        gc.collect()
+        lease = _host.lease(nbytes)
+    return np.asarray(_HostArrayOwner(lease, nbytes)).view(dtype)
 
 
-def device_block(device: Device, size: int) -> Lease:
-    return pool_of(device).lease(size, config.MEMORY_LIMIT.get())
+def room(device: Device) -> int:
+    """The most bytes that a device may hold. Other programs may have left it fewer."""
+    capacity = device.memory.capacity if device.memory else sys.maxsize
+    return min(config.MEMORY_LIMIT.get() or capacity, capacity) if device.memory else capacity
+
+
+def fit(device: Device, sizes: Sequence[int], spare: int = 1) -> bool:
+    """Whether some blocks could be there at once, so many times over."""
+    if not device.memory:
+        return True
+    blocks = [*map(_size_class, sizes)]
+    return (
+        spare * sum(blocks) <= room(device)
+        and max(blocks, default=0) <= device.memory.max_allocation
+    )
 
 
 def pool_of(device: Device) -> Pool:

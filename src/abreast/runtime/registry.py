@@ -6,15 +6,17 @@ A back end is imported when one of its devices is first wanted, and not before.
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 
 from abreast import config
-from abreast.backends.device import Device, Missing
-from abreast.errors import UnknownDeviceError, public
+from abreast.backends.device import Device, Missing, Program
+from abreast.errors import InternalError, UnknownDeviceError, public
+from abreast.ir.nodes import Kernel
 from abreast.runtime.locks import fork_safe_lock
 
 AUTO = "auto"
@@ -41,6 +43,40 @@ asked_for = _chosen.get
 """The name that the innermost `on` was given, if there is one."""
 
 
+set_aside: set[Device] = set()
+"""Those that have failed, which `auto` no longer chooses."""
+
+
+class Team(Device):
+    """Devices among which each job is split. It compiles nothing itself."""
+
+    def __init__(self, members: tuple[Device, ...]) -> None:
+        self.members, self.name = members, "+".join(member.name for member in members)
+        self.description = "side by side"
+
+    def build(self, kernel: Kernel) -> Program:
+        raise InternalError(f"a kernel was given to {self.name}, and not to one of them")
+
+    def synchronize(self) -> None:
+        for member in self.members:
+            member.synchronize()
+
+
+_team = functools.cache(Team)
+
+
+def is_team(device: Device | None) -> bool:
+    return isinstance(device, Team)
+
+
+def members(device: Device | None) -> tuple[Device, ...]:
+    return device.members if isinstance(device, Team) else (device,) if device else ()
+
+
+def is_discovered(kind: str) -> bool:
+    return kind in _discovered
+
+
 def discover(kind: str) -> list[Device] | Missing:
     if kind not in _discovered:
         with _discovering:
@@ -56,7 +92,7 @@ def present(kinds: tuple[str, ...]) -> list[Device]:
 
 def may_have_gpu(kind: str) -> bool:
     """Whether it is worth loading a driver to look, which can take a hundred megabytes."""
-    if kind in _discovered or sys.platform != "linux":
+    if sys.platform != "linux":
         return True
     return kind != "opencl" or any(name.startswith(_GPU_FILES) for name in os.listdir("/dev"))
 
@@ -88,7 +124,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def find(name: str) -> Device:
-    """The device with a name. That of a kind, such as "cuda", means its first."""
+    """The device with a name. That of a kind, such as "cuda", means its first. "a+b" is a team."""
+    if "+" in name:
+        first, *others = dict.fromkeys(map(find, name.split("+")))
+        return _team((first, *others)) if others else first
     kind = name.partition(":")[0]
     found = discover(kind) if kind in _BACKENDS else []
     if isinstance(found, Missing):
@@ -100,7 +139,7 @@ def find(name: str) -> Device:
     raise UnknownDeviceError(f"there is no device {name!r}", remedy=f"Choose one of: {names}.")
 
 
-def resolve(device: str | Device) -> str:
+def resolve(device: str | Device | Sequence[str | Device]) -> str:
     name = config.DEVICE.parse(device)
     return name if name == AUTO else find(name).name
 
@@ -114,14 +153,14 @@ def chosen() -> Device | None:
 
 
 @public
-def on(device: str | Device, /) -> contextlib.AbstractContextManager[None]:
-    """Run the work written inside a `with` block on one device, whatever its size.
+def on(device: str | Device, /, *others: str | Device) -> contextlib.AbstractContextManager[None]:
+    """Run the work written inside a `with` block on one device, or split among several.
 
     `device` is "cpu", "cuda", "cuda:1", "opencl", "reference", "auto", or one of `devices()`. The
     choice holds for the current thread or asyncio task, and stays with each array that is written
     under it, even if that is read after the block.
     """
-    return _choosing(resolve(device))
+    return _choosing(resolve((device, *others)))
 
 
 @contextlib.contextmanager

@@ -16,11 +16,10 @@ _moving = fork_safe_lock()
 
 
 def move_to(names: Sequence[str]) -> dict[str, Any]:
-    """Send new work to a device, and empty all the others. "auto" leaves none, so empties none."""
-    if len(names) != 1:
-        cause = f"{len(names)} devices were named, and a job cannot be split among several"
-        raise ConfigError(cause if names else "no device was named", remedy="Name one device.")
-    name = registry.resolve(names[0])
+    """Send new work to some devices, and empty the others. "auto" empties none."""
+    if not names:
+        raise ConfigError("no device was named", remedy="Name one, or several to split work among.")
+    name = registry.resolve(names)
     with _moving:
         configure(device=name)
         left = []
@@ -29,5 +28,7 @@ def move_to(names: Sequence[str]) -> dict[str, Any]:
             for node in gc.get_referrers(Node):
                 if isinstance(node, Node) and getattr(node, "device", None):
                     node.device = device  # Or reading a lazy array would go back to the old one.
-            left = [other for other in pools.pooled_devices() if other is not device]
-        return {"devices": [name], "drained": [draining.drain(x)._asdict() for x in left]}
+            left = [
+                other for other in pools.pooled_devices() if other not in registry.members(device)
+            ]
+        return {"devices": name.split("+"), "drained": [draining.drain(x)._asdict() for x in left]}

@@ -21,7 +21,8 @@ from abreast.arrays.functions.ufunc_calls import call
 from abreast.arrays.functions.views import moveaxis
 from abreast.arrays.graph import Collective, Output, Whole
 from abreast.arrays.layouts import Layout, Shape, contiguous
-from abreast.arrays.matrices.multiplying import Operand, multiply
+from abreast.arrays.matrices.blocking import product
+from abreast.arrays.matrices.multiplying import Operand
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.arrays.skeletons.reducing import reduce
 from abreast.backends.device import HostArray
@@ -53,7 +54,9 @@ def matmul(x1: Any, x2: Any, /) -> Any:
         additions = (8 if dtype.kind == "c" else 2) * math.prod(shape) * a.shape[-1]
         algorithm = functools.partial(_multiply, (of_left, of_right))
         verb = "multiplies matrices into"
-        recipe = Collective(algorithm, (), arrays=(left, right), additions=additions, verb=verb)
+        recipe = Collective(
+            algorithm, (), arrays=(left, right), additions=additions, verb=verb, divides_itself=True
+        )
         recording.settle(node := recording.node(shape, recipe, (dtype,)))
         return Array(Output(node))
 
@@ -184,4 +187,4 @@ def _as_matrices(
 def _multiply(layouts: Sequence[Layout], job: jobs.Job) -> tuple[Buffer, ...]:
     buffers = [x for x in job.captured if isinstance(x, Buffer)]
     left, right = (Operand(x, *layout) for x, layout in zip(buffers, layouts, strict=True))
-    return (multiply(left, right, job.device),)
+    return (product(left, right, job.device),)

@@ -34,7 +34,8 @@ def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
             a, b = map(as_array, inputs)
             return call(ufunc, "__call__", a[(..., *[None] * b.ndim)], b, **options)
         if function := _alike(ufunc, method, inputs, options):
-            return function(*inputs, **{"axis": 0, **options})
+            given = {name: x for name, x in options.items() if name != "dtype" or x is not None}
+            return function(*inputs, **{"axis": 0, **given})
     except (NeedsNumPy, DTypeError):
         pass
     return on_numpy(getattr(ufunc, method), *inputs, **options)
@@ -46,7 +47,8 @@ IMPLEMENTATIONS[np.ufunc] = call
 def _alike(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     """The function that does what a method does. Others are registered as `(ufunc, method)`."""
     flattens = method == "accumulate" and options.get("axis", 0) is None
-    if "out" in options or flattens or not getattr(inputs[0], "ndim", 0):
+    is_cast = options.get("dtype") is not None and ufunc not in _SCANS
+    if "out" in options or is_cast or flattens or not getattr(inputs[0], "ndim", 0):
         return None
     return IMPLEMENTATIONS.get(_ALIKE.get(method, {}).get(ufunc, (ufunc, method)))
 

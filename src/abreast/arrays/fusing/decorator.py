@@ -12,7 +12,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from abreast.arrays import backlog, execution
+from abreast.arrays import backlog, passes
 from abreast.arrays.array import Array
 from abreast.arrays.fusing import namespaces
 from abreast.arrays.fusing.loans import Loan, Unsuitable
@@ -52,7 +52,7 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
             return function(*args, **kwargs)
         del arrays
         self._last_call = log = Log()
-        with _set(execution.observer, log.note):
+        with _set(passes.observer, log.note):
             result: R = loan.repaid(functools.partial(self._run, namespaces.rebound(function)))
         return result
 

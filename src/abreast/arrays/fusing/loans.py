@@ -18,6 +18,7 @@ from abreast.arrays.nesting import leaves
 from abreast.arrays.spans import span_of
 from abreast.backends.device import HostArray
 from abreast.capture.values import is_element
+from abreast.runtime import copying
 from abreast.runtime.buffers import Buffer
 
 _MAX_SPREAD = 16
@@ -48,6 +49,8 @@ class Loan:
         self._lent = {id(lent.owner): lent for group in groups for lent in _lend(group)}
         self._parted_with = weakref.WeakSet(_buffer(x.owner) for x in self._lent.values())
         """Buffers whose memory is the caller's once the call is over."""
+        for buffer in self._parted_with:
+            buffer.is_passing = True
         self._results: dict[int, HostArray] = {}
 
     def repaid(self, function: Callable[..., Any]) -> Any:
@@ -61,7 +64,7 @@ class Loan:
         finally:
             owners = [lent.owner for lent in self._lent.values()]
             owners += [] if self._stays_lazy else [x._owner for x in self._arrays_in(values)]
-            execution.run_together(owner._output.node for owner in owners)
+            execution.run_together((owner._output.node for owner in owners), not self._stays_lazy)
             del owners
             try:
                 values = self._containers.restored(values, self._for_caller)
@@ -125,7 +128,7 @@ class Loan:
             if buffer.on_host:
                 buffer.snapshot()
         for destination, elements in changes:
-            np.copyto(destination, elements)
+            copying.copy_into(destination, elements)
 
 
 def _buffer(owner: Array) -> Buffer:

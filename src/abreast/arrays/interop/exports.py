@@ -19,6 +19,7 @@ from abreast.errors import ConfigError
 from abreast.runtime import registry
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.pools import Pin
+from abreast.runtime.residency import pinned
 
 Place = Device | None
 """None is the host."""
@@ -136,5 +137,5 @@ class _Loan:
         if buffer.is_exposed or not buffer.volatile:  # One from `copy=False` stays as lazy as that.
             buffer.expose(place)
             weakref.finalize(self, buffer.conceal).atexit = False
-        memory = self._memory = buffer.lease(place) if place else buffer.host()
+        memory = self._memory = pinned([buffer], place)[0] if place else buffer.host()
         self.address: int = memory.block if isinstance(memory, Pin) else memory.ctypes.data

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from abreast.arrays.matrices import kernels, tuning
 from abreast.backends.device import Device, HostArray
 from abreast.backends.matrices import Product, Stack
-from abreast.runtime import counters, launching
+from abreast.runtime import launching
 from abreast.runtime.buffers import Buffer
 
 _THINNEST_TILED = 17
@@ -44,9 +45,10 @@ def multiply(left: Operand, right: Operand, device: Device) -> Buffer:
     n = right.shape[-1]
     out = Buffer.empty(math.prod(batch) * m * n, left.buffer.dtype, device)
     if not device.memory:
-        counters.count_launch(device.name)
+        first, second, started = on_host(left), on_host(right), time.perf_counter()
         with np.errstate(all="ignore"):
-            np.matmul(_on_host(left), _on_host(right), out=out.host().reshape(*batch, m, n))
+            np.matmul(first, second, out=out.host().reshape(*batch, m, n))
+        launching.note_launch(device, started)
         return out
     a, b = (Stack(_resident(x.buffer), x.offset, 0, *x.strides[-2:]) for x in (left, right))
     steps = [m * n * math.prod(batch[axis + 1 :]) for axis in range(len(batch))]
@@ -60,7 +62,7 @@ def multiply(left: Operand, right: Operand, device: Device) -> Buffer:
     return out
 
 
-def _on_host(operand: Operand) -> HostArray:
+def on_host(operand: Operand) -> HostArray:
     buffer, offset, shape, strides = operand
     size = buffer.dtype.itemsize
     return np.ndarray(

@@ -73,6 +73,8 @@ class Plan(NamedTuple):
     steps: tuple[Step, ...]
     outputs: tuple[Source, ...]
     fastmath: bool = False
+    partial: bool = False
+    """Whether it runs from a given position on, and is told where each table's part begins."""
 
     @property
     def can_fail(self) -> bool:

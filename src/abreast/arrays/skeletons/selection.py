@@ -14,7 +14,7 @@ from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import shares
 from abreast.arrays.skeletons.prefixes import addition, grand_total, scan_job
 from abreast.arrays.specs import Column, columns
-from abreast.backends.device import Device
+from abreast.backends.device import Device, HostArray
 from abreast.capture.specs import IndexSpec, KnownSpec, Spec
 from abreast.capture.values import BOOL_, INT64, DType
 from abreast.library.compaction import compact_in_lockstep, compact_in_runs
@@ -24,12 +24,31 @@ from abreast.runtime.buffers import Buffer
 def selected(recording: Recording, elements: Columns, flags: Output) -> Columns:
     """The elements whose flags are true. It runs at once, since their number is the shape."""
     dtypes = tuple([output.dtype for output in elements.outputs])
-    recipe = Collective(_compact, (*elements.outputs, flags), verb="filters")
+    recipe = Collective(_Compaction(), (*elements.outputs, flags), verb="filters")
     at_most = recording.node(elements.shape, recipe, dtypes)
     buffers = tuple([execution.read(Output(at_most, i)) for i in range(len(dtypes))])
     node = Node((buffers[0].size,), dtypes, Ready(buffers))
     outputs = tuple([Output(node, i) for i in range(len(dtypes))])
     return Columns(outputs, elements.element, node.shape)
+
+
+class _Compaction(jobs.Divisible):
+    def __call__(self, job: jobs.Job) -> tuple[Buffer, ...]:
+        return _compact(job)
+
+    def assembly(self, job: jobs.Job) -> jobs.Assembly:
+        return _Kept()
+
+
+class _Kept(jobs.Assembly):
+    def __init__(self) -> None:
+        self._parts: dict[int, list[HostArray]] = {}
+
+    def add(self, start: int, piece: jobs.Job) -> None:
+        self._parts[start] = [kept.host() for kept in _compact(piece)]
+
+    def result(self) -> tuple[Buffer, ...]:
+        return jobs.in_order(self._parts)
 
 
 def _compact(job: jobs.Job) -> tuple[Buffer, ...]:

@@ -70,7 +70,7 @@ def totals(job: jobs.Job, combine: Traced, tiling: Tiling, steps: int) -> tuple[
     blocks = -(-job.size // (steps * tiling.step))
     outputs = job.empty(blocks, combine.dtypes)
     start = zeros(combine.dtypes)
-    args: list[Argument] = [steps, job.size, *job.arguments, *job.captured, *start, False]
+    args: list[Argument] = [steps, job.size, *job.arguments, *job.captured, *start, True, False]
     reducer(job.plan, combine, tiling, job.device).launch(blocks, [*args, *outputs, *outputs])
     return outputs
 
@@ -79,6 +79,6 @@ def totals(job: jobs.Job, combine: Traced, tiling: Tiling, steps: int) -> tuple[
 def reducer(plan: Plan, combine: Traced, tiling: Tiling, device: Device) -> Launcher:
     dtypes = combine.dtypes
     args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]
-    args += [Function(combine), TupleSpec(tuple(map(NumberSpec, dtypes))), NumberSpec(BOOL_)]
+    args += [Function(combine), TupleSpec(tuple(map(NumberSpec, dtypes))), *[NumberSpec(BOOL_)] * 2]
     args += [columns(dtypes), columns(dtypes)]
     return compile_pattern(reduce_elements, args, tiling.threads, device)

@@ -13,7 +13,7 @@ from abreast.arrays.kernels import Function
 from abreast.arrays.planning.plans import Plan, work_of
 from abreast.arrays.skeletons import shares
 from abreast.arrays.specs import trace_own
-from abreast.backends.device import Device
+from abreast.backends.device import Device, HostArray
 from abreast.capture.specs import KnownSpec, NumberSpec, TupleSpec
 from abreast.capture.tracing import Traced
 from abreast.library.reduction import side_by_side
@@ -21,8 +21,10 @@ from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument
 
 
-class WholeReduction(Joinable):
-    """The tree depends on the length alone, so sharing a pass changes no bit."""
+class WholeReduction(Joinable, jobs.Divisible):
+    """The tree depends on the length alone, so neither sharing a pass nor pieces change a bit."""
+
+    needs_equal_pieces, stores = True, False
 
     def __init__(self, combine: Traced, initial: Sequence[Real]) -> None:
         self._combine, self._initial = combine, initial
@@ -32,9 +34,12 @@ class WholeReduction(Joinable):
         combine = _side_by_side(*[each._combine for each in algorithms])
         return cls(combine, [part for each in algorithms for part in each._initial])
 
-    def __call__(self, job: jobs.Job) -> tuple[Buffer, ...]:
+    def assembly(self, job: jobs.Job) -> jobs.Assembly:
+        return _Branches(self, job)
+
+    def __call__(self, job: jobs.Job, is_whole: bool = True) -> tuple[Buffer, ...]:
         kernel = _reducing(job.plan, self._combine, job.device)
-        given = [*shares.resident([*job.arguments, *job.captured]), *self._initial]
+        given = [*shares.resident([*job.arguments, *job.captured]), *self._initial, is_whole]
         count, steps = job.size, kernel.steps(job.size)
         partials: tuple[Buffer, ...] = ()
         while True:
@@ -46,6 +51,18 @@ class WholeReduction(Joinable):
             count, steps, partials = blocks, 1 << kernel.tiling.levels, outputs
             if kernel.blocks(count, steps) > 1:  # Another launch is due anyway, so spread this one.
                 steps = kernel.steps(count)
+
+
+class _Branches(jobs.Assembly):
+    def __init__(self, reduction: WholeReduction, job: jobs.Job) -> None:
+        self._reduction, self._job = reduction, job
+        self._totals: dict[int, list[HostArray]] = {}
+
+    def add(self, start: int, piece: jobs.Job) -> None:
+        self._totals[start] = [total.host() for total in self._reduction(piece, is_whole=False)]
+
+    def result(self) -> tuple[Buffer, ...]:
+        return self._reduction(self._job.reading(jobs.in_order(self._totals)))
 
 
 @functools.lru_cache(maxsize=256)

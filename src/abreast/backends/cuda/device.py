@@ -16,13 +16,12 @@ from abreast.backends.c_printer import ENTRY, REPORT_WORDS
 from abreast.backends.cuda import compiler, cublas
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
+from abreast.backends.cuda.memory import CudaMemory
 from abreast.backends.device import (
-    AddressedMemory,
     Blas,
     Device,
     ExternalProgram,
     Failure,
-    HostArray,
     Program,
     Source,
 )
@@ -33,44 +32,10 @@ from abreast.ir.types import I64
 
 _CAN_FAIL, _CANNOT_FAIL = b"F", b"-"
 """The first byte of a binary. Only a launch that can fail has to be waited for."""
-_DLPACK_CUDA = 2
-
-
-class _Memory(AddressedMemory):
-    def __init__(self, context: Context, capacity: int, ordinal: int) -> None:
-        self._context, self._ordinal = context, ordinal
-        self.capacity, self.dlpack_device = capacity, (_DLPACK_CUDA, ordinal)
-
-    def allocate(self, size: int) -> int | None:
-        status, address = self._context.attempt(cu.cuMemAlloc, size)
-        return (
-            None
-            if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
-            else int(checked(status, address))
-        )
-
-    def release(self, allocation: int) -> None:
-        if not self._context.inherited:
-            self._context.attempt(cu.cuMemFree, allocation)
-
-    def upload(self, source: HostArray, allocation: int) -> None:
-        self._context.call(cu.cuMemcpyHtoD, allocation, source.ctypes.data, source.nbytes)
-
-    def download(self, allocation: int, destination: HostArray) -> None:
-        self._context.wait()
-        self._context.call(cu.cuMemcpyDtoH, destination.ctypes.data, allocation, destination.nbytes)
-
-    def holds(self, address: int) -> bool:
-        attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        status, ordinal = self._context.attempt(cu.cuPointerGetAttribute, attribute, address)
-        return status == cu.CUresult.CUDA_SUCCESS and int(ordinal) == self._ordinal
-
-    def wait_for(self, stream: int) -> None:
-        self._context.call(cu.cuStreamSynchronize, cu.CUstream(stream))
 
 
 class _Program(Program):
-    def __init__(self, binary: bytes, kernel: Kernel, context: Context, memory: _Memory) -> None:
+    def __init__(self, binary: bytes, kernel: Kernel, context: Context, memory: CudaMemory) -> None:
         self.binary, self._threads, self._context, self._memory = (
             binary,
             kernel.threads,
@@ -109,7 +74,7 @@ class _Program(Program):
 
 
 class CudaDevice(Device):
-    memory: _Memory
+    memory: CudaMemory
 
     def __init__(self, ordinal: int) -> None:
         handle, attribute = checked(*cu.cuDeviceGet(ordinal)), cu.CUdevice_attribute
@@ -122,7 +87,7 @@ class CudaDevice(Device):
         )
         self._architecture = f"sm_{major}{minor}"
         self._context = Context(handle)
-        self.memory = _Memory(self._context, checked(*cu.cuDeviceTotalMem(handle)), ordinal)
+        self.memory = CudaMemory(self._context, checked(*cu.cuDeviceTotalMem(handle)), ordinal)
         self.name = f"cuda:{ordinal}"
         self.description = f"{model}, {self.memory.capacity / 2**30:.0f} GiB, {self._architecture}"
         self.toolchain = f"NVRTC {compiler.version()} {compiler.FLAGS} {self._architecture}"

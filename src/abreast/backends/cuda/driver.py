@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import threading
 import time
 from typing import Any
 
@@ -45,6 +46,10 @@ class Context:
     def _handle(self) -> Any:
         return checked(*cu.cuDevicePrimaryCtxRetain(self._device))
 
+    @functools.cached_property
+    def _mark(self) -> Any:
+        return self.call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+
     @property
     def inherited(self) -> bool:
         return os.getpid() != self._process
@@ -73,9 +78,13 @@ class Context:
             self.attempt(cu.cuMemFree, report)
 
     def wait(self) -> None:
-        """By polling, because a wait inside the driver would be deaf to Ctrl-C."""
-        started = time.perf_counter()
-        while (status := self.attempt(cu.cuStreamQuery, STREAM)[0]) == NOT_READY:
+        """The main thread polls, because a wait inside the driver would be deaf to Ctrl-C."""
+        if threading.current_thread() is not threading.main_thread():
+            self.call(cu.cuStreamSynchronize, STREAM)
+            return
+        started, mark = time.perf_counter(), self._mark
+        self.call(cu.cuEventRecord, mark, STREAM)  # Other threads may keep the stream itself busy.
+        while (status := self.attempt(cu.cuEventQuery, mark)[0]) == NOT_READY:
             if time.perf_counter() - started > _SPIN_SECONDS:
                 time.sleep(0.001)
         checked(status)

@@ -2,13 +2,48 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import pyopencl as cl
 
+from abreast.backends import staging
 from abreast.backends.device import HostArray, Memory
 from abreast.backends.opencl.driver import Context
 from abreast.errors import OutOfMemoryError
+
+
+class _Slot(staging.Slot):
+    """A buffer that stays mapped, which is how OpenCL gives pinned memory."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._copy = context, None
+        flags, size = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, staging.SLOT_BYTES
+        with context.queue() as queue:
+            buffer, both = (
+                cl.Buffer(queue.context, flags, size),
+                cl.map_flags.READ | cl.map_flags.WRITE,
+            )
+            self._bytes, _ = cl.enqueue_map_buffer(queue, buffer, both, 0, (size,), "B")
+        self.address = self._bytes.ctypes.data
+        context.hold(self)
+
+    def send(self, allocation: Any, offset: int, size: int) -> None:
+        self._start(allocation, self._bytes[:size], dst_offset=offset)
+
+    def fetch(self, allocation: Any, offset: int, size: int) -> None:
+        self._start(self._bytes[:size], allocation, src_offset=offset)
+
+    def wait(self) -> None:
+        if copy := self._copy:
+            self._copy = None
+            with self._context.queue():
+                copy.wait()
+
+    def _start(self, destination: Any, source: Any, **offset: int) -> None:
+        with self._context.queue() as queue:
+            self._copy = cl.enqueue_copy(queue, destination, source, is_blocking=False, **offset)
+            queue.flush()
 
 
 class OpenCLMemory(Memory):
@@ -16,6 +51,8 @@ class OpenCLMemory(Memory):
         self._context = context
         self.capacity = context.device.global_mem_size
         self.max_allocation = context.device.max_mem_alloc_size
+        self.copiers = 1 if context.device.type & cl.device_type.CPU else staging.MAX_THREADS
+        self._staging = staging.Staging(functools.partial(_Slot, context))
 
     def allocate(self, size: int) -> Any | None:
         if size > self.max_allocation:
@@ -39,11 +76,19 @@ class OpenCLMemory(Memory):
     def release(self, allocation: Any) -> None:
         self._context.drop(allocation)
 
-    def upload(self, source: HostArray, allocation: Any) -> None:
-        self._copy(allocation, source.view("B"))
+    def upload(self, source: HostArray, allocation: Any, threads: int = 1) -> None:
+        if self.copiers > 1 and source.nbytes >= staging.LEAST_BYTES:
+            self._context.wait()
+            self._staging.upload(source, allocation, threads)
+        else:
+            self._copy(allocation, source.view("B"))
 
-    def download(self, allocation: Any, destination: HostArray) -> None:
-        self._copy(destination.view("B"), allocation)
+    def download(self, allocation: Any, destination: HostArray, threads: int = 1) -> None:
+        if self.copiers > 1 and destination.nbytes >= staging.LEAST_BYTES:
+            self._context.wait()
+            self._staging.download(allocation, destination, threads)
+        else:
+            self._copy(destination.view("B"), allocation)
 
     def _copy(self, destination: Any, source: Any) -> None:
         self._context.wait()

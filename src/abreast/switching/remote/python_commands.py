@@ -28,7 +28,7 @@ class PythonCommands(Commands):
     def do_list(self) -> Message:
         threads = [thread for thread in threading.enumerate() if thread.name != THREAD_NAME]
         return {
-            "devices": [config.DEVICE.get()],
+            "devices": config.DEVICE.get().split("+"),
             "threads": [{"name": thread.name, "id": thread.native_id} for thread in threads],
             "switchables": [*map(switchables.describe, switchables.everything())],
             "redirects": redirects.describe(),

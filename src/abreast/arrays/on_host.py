@@ -1,0 +1,66 @@
+"""The nodes that NumPy can compute to the same bits, with no compiler: windows and exact ufuncs."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays.graph import Elementwise, Node, Output, Scalar, Whole
+from abreast.arrays.layouts import Layout
+from abreast.arrays.planning.tapes import by_age
+from abreast.backends.device import HostArray
+from abreast.capture.tracing import Traced
+from abreast.runtime import copying, pools
+from abreast.runtime.buffers import Buffer
+
+equivalents: weakref.WeakKeyDictionary[Traced, Callable[..., Any]] = weakref.WeakKeyDictionary()
+"""For a traced function, one of NumPy's that takes arrays and typed numbers for its operands."""
+
+
+def window_of(node: Node, recipe: Elementwise) -> tuple[Output, Layout] | None:
+    """If a node is a window: the array that it is on, and where each of its elements lies."""
+    captured = recipe.call.captured
+    if not (node.reads and captured and isinstance(captured[0], Whole)):
+        return None
+    is_one = node.reads.shape != node.shape
+    return captured[0].output, Layout(node.reads.offset, (), ()).broadcast(
+        node.shape
+    ) if is_one else node.reads
+
+
+def can_compute(nodes: Mapping[Node, Elementwise]) -> bool:
+    return all(x.call.traced in equivalents or window_of(node, x) for node, x in nodes.items())
+
+
+def compute(
+    nodes: Mapping[Node, Elementwise], wanted: Sequence[Output], read: Callable[[Output], Buffer]
+) -> tuple[Buffer, ...]:
+    order, values = sorted(nodes, key=by_age), dict[Node, Any]()
+    last_user = {x.node: node for node in order for x in nodes[node].operands if type(x) is Output}
+    last_user |= {x.node: x.node for x in wanted}
+
+    def operand(given: Output | Scalar) -> Any:
+        if isinstance(given, Scalar):
+            return given.dtype.type(*given.parts)
+        return values[given.node] if given.node in nodes else read(given).host()
+
+    with np.errstate(all="ignore"):
+        for node in order:
+            recipe = nodes[node]
+            if window := window_of(node, recipe):
+                values[node] = window[1].of(read(window[0]).host()).reshape(-1)
+                continue
+            values[node] = equivalents[recipe.call.traced](*map(operand, recipe.operands))
+            for given in recipe.operands:
+                if isinstance(given, Output) and last_user[given.node] is node:
+                    values.pop(given.node, None)
+    return tuple([packed(np.broadcast_to(values[x.node], x.node.size)) for x in wanted])
+
+
+def packed(elements: HostArray) -> Buffer:
+    copy = pools.host_array(elements.size, elements.dtype)
+    copying.copy_into(copy.reshape(elements.shape), elements)
+    return Buffer.holding(copy)

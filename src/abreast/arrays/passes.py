@@ -1,0 +1,197 @@
+"""One pass over some elements: the nodes that it computes, where it runs, and in which way."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+import time
+from collections.abc import Callable, Container, Iterator
+from contextvars import ContextVar
+
+from abreast.arrays import batching, jobs, on_host, pieces
+from abreast.arrays.graph import (
+    Collective,
+    Joinable,
+    Node,
+    Output,
+    Ready,
+    Recipe,
+    Whole,
+    captured_by,
+)
+from abreast.arrays.layouts import Layout
+from abreast.arrays.planning.fusion import Fuser
+from abreast.arrays.planning.plans import Plan
+from abreast.arrays.planning.rolling import roll
+from abreast.arrays.planning.tapes import Item, Tape, by_age
+from abreast.arrays.sites import Site
+from abreast.backends.device import Device
+from abreast.errors import OutOfMemoryError
+from abreast.ir.nodes import Fault
+from abreast.runtime import counters, placement, timeline
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Argument
+from abreast.runtime.placement import Decision, Request
+
+_STORE = batching.Store()
+_MAX_TRAVELLERS = 8
+
+observer: ContextVar[Callable[[Pass, list[Item], Decision], None] | None]
+observer = ContextVar("abreast.observer", default=None)
+"""Is told of each pass, and where it runs."""
+
+
+def _buffer_of(output: Output) -> Buffer:
+    state = output.node.state
+    assert isinstance(state, Ready)
+    return state.buffers[output.position]
+
+
+class Pass:
+    """A group's recipes, and all that is fused with them. A launch needs its inputs ready."""
+
+    def __init__(self, roots: dict[Node, Recipe], stored: Container[Node] = ()) -> None:
+        self.roots, self.tape = roots, Tape(roots, stored)
+        self.first = next(iter(roots))
+        self._collectives = [x for x in roots.values() if isinstance(x, Collective)]
+        self.wanted = [x for recipe in self._collectives for x in recipe.operands]
+        if not self._collectives:
+            self.wanted = [Output(node, i) for node in roots for i in range(len(node.dtypes))]
+        self.size = self.wanted[0].node.size if self.wanted else 0
+        self._algorithm = self._joined_algorithm()
+
+    def items(self) -> list[Item]:
+        return roll(self.tape.items(), self.wanted)
+
+    def send_parts_alone(self) -> bool:
+        """Copy out, on the host, the windows that had better travel without their arrays.
+
+        Those are a few small ones, and any that are too far apart to be streamed together. Return
+        whether there were some.
+        """
+        if not ((device := self.first.device) and device.memory):
+            return False
+        sent = False
+        for buffer, windows in self._windows_by_buffer().items():
+            layouts = [layout for _, layout in windows]
+            size = sum([layout.size for layout in layouts])
+            is_few = len(windows) <= _MAX_TRAVELLERS and buffer.travels_in_part(size)
+            if size and (is_few or pieces.are_too_wide(buffer, layouts, device)):
+                for node, layout in windows:
+                    node.state = Ready((on_host.packed(layout.of(buffer.host())),))
+                    node.since, sent = math.inf, True
+        return sent
+
+    def launch(self, items: list[Item], homeward: bool) -> tuple[Buffer, ...]:
+        with timeline.Line(self.first.site and self.first.site.span):
+            if self.first.device:
+                buffers = self._run(items, homeward, Decision(self.first.device))
+            else:
+                request = self.request(items, homeward)
+                buffers = placement.run(
+                    request, functools.partial(self._try, items, homeward, request)
+                )
+        for node in self.tape.nodes:
+            node.fused = True
+        return buffers
+
+    def request(self, items: list[Item], homeward: bool) -> Request:
+        """Inputs that have yet to be computed are left out."""
+        nodes, algorithm, size = self.tape.nodes, self._algorithm, self.size
+        given = [*self.wanted, *[x for item in items for x in item.inputs]]
+        given += [x for recipe in self._collectives for x in captured_by(recipe)]
+        outputs = {x.output if type(x) is Whole else x for x in given}
+        ready = [x for x in outputs if type(x) is Output and type(x.node.state) is Ready]
+        inputs, output = [*map(_buffer_of, ready)], sum([node.nbytes for node in self.roots])
+        additions = size * sum([recipe.call.traced.work.cost for recipe in nodes.values()])
+        additions += sum([recipe.additions for recipe in self._collectives])
+        read = sum([min(x.size, size or x.size) * x.dtype.itemsize for x in inputs])
+        divisible = isinstance(algorithm, jobs.Divisible)
+        is_plain = not self._collectives and not self.first.fastmath and on_host.can_compute(nodes)
+        return Request(
+            (*[item.operation for item in items], *[x.verb for x in self._collectives]),
+            additions,
+            read + output,
+            inputs,
+            output,
+            homeward=homeward or (isinstance(algorithm, jobs.Divisible) and not algorithm.stores),
+            divisible=divisible or self._divides_itself,
+            is_guess=any(recipe.call.traced.work.loops for recipe in nodes.values()),
+            numpy_calls=is_plain * len(nodes),
+        )
+
+    def author_of(self, fault: Fault) -> Site | None:
+        """Of the node whose function has a check."""
+        nodes = self.tape.nodes
+        authors = (x for x in sorted(nodes, key=by_age) if fault in nodes[x].call.traced.faults)
+        return next(authors, self.first).site
+
+    def _try(
+        self, items: list[Item], homeward: bool, request: Request, decision: Decision
+    ) -> tuple[Buffer, ...]:
+        """A GPU may fail only when its results are fetched, and here the job can still move."""
+        buffers = self._run(items, homeward, decision)
+        for buffer in buffers if homeward else ():
+            buffer.host()
+        placement.bequeath(request, decision, buffers)
+        return buffers
+
+    def _run(self, items: list[Item], homeward: bool, decision: Decision) -> tuple[Buffer, ...]:
+        if observe := observer.get():
+            observe(self, items, decision)
+        if not decision.device:
+            started = time.perf_counter()
+            buffers = on_host.compute(self.tape.nodes, self.wanted, _buffer_of)
+            counters.count_launch("cpu")
+            timeline.note("kernel", "cpu", started)
+            return buffers
+        job, algorithm = self._job(items, decision.device), self._algorithm
+        if not (job.size and isinstance(algorithm, jobs.Divisible)):
+            inputs = [x for x in (*job.arguments, *job.captured) if type(x) is Buffer]
+            device = job.device if self._divides_itself else placement.one_of(job.device, inputs)
+            return algorithm(job._replace(device=device))
+        if not pieces.is_needed(job, algorithm, homeward):
+            try:
+                return algorithm(job)
+            except OutOfMemoryError as error:
+                if error.device != job.device.name:
+                    raise
+        parts = self._windows_by_buffer().items()
+        return pieces.run(job, algorithm, {x: [layout for _, layout in each] for x, each in parts})
+
+    def _job(self, items: list[Item], device: Device) -> jobs.Job:
+        tape, fuser = self.tape, Fuser(_buffer_of)
+        outputs = fuser.fuse(items, self.wanted)
+        fastmath = self.first.fastmath and all(node.fastmath for node in tape.nodes)
+        plan = Plan(len(tape.space), tuple(fuser.steps), outputs, fastmath)
+        arguments, captured = [*tape.space, *fuser.arguments], [*self._captured()]
+        dtypes = tuple([dtype for node in self.roots for dtype in node.dtypes])
+        return jobs.Job(device, self.size, plan, arguments, captured, dtypes)
+
+    def _windows_by_buffer(self) -> dict[Buffer, list[tuple[Node, Layout]]]:
+        """For the captured arrays that are read in no other way."""
+        windows, others = collections.defaultdict(list), set()
+        for node, recipe in self.tape.nodes.items():
+            if not recipe.call.captured:
+                continue
+            if window := on_host.window_of(node, recipe):
+                windows[_buffer_of(window[0])].append((node, window[1]))
+            else:
+                others |= {_buffer_of(x.output) for x in recipe.call.captured if type(x) is Whole}
+        return {buffer: each for buffer, each in windows.items() if buffer not in others}
+
+    @property
+    def _divides_itself(self) -> bool:
+        return any(recipe.divides_itself for recipe in self._collectives)
+
+    def _joined_algorithm(self) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
+        first, *others = [recipe.algorithm for recipe in self._collectives] or [_STORE]
+        if others and isinstance(first, Joinable):
+            return first.joined([x for x in (first, *others) if isinstance(x, Joinable)])
+        return first
+
+    def _captured(self) -> Iterator[Argument]:
+        for recipe in self._collectives:
+            for value in captured_by(recipe):
+                yield from [_buffer_of(value.output)] if isinstance(value, Whole) else value.parts

@@ -1,0 +1,156 @@
+"""Running a job in pieces, from the host and back: split among devices, or streamed through one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from abreast import config
+from abreast.arrays.jobs import Divisible, Job
+from abreast.arrays.layouts import Layout
+from abreast.arrays.planning.plans import Compute, Given, Plan, Read, Table, formulas
+from abreast.backends.device import Device
+from abreast.capture.values import words_of
+from abreast.runtime import pools, registry
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Argument
+from abreast.runtime.splitting import Crew, share_out
+
+Windows = Mapping[Buffer, Sequence[Layout]]
+"""For buffers that are read only through windows, where each position of the job reads."""
+
+_PIECE_BYTES = 2**25
+_UNITS = 256
+_EQUAL_PIECES = 32
+_LEAST_UNIT = 2**18
+"""Unless a job has too few elements for every device to have some."""
+_LEAST_OVERLAPPED_BYTES = 2**27
+
+
+def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
+    """Also if its copies are long, and can be overlapped."""
+    device = job.device
+    if registry.is_team(device) or not (memory := device.memory):
+        return registry.is_team(device)
+    inputs = [x for x in (*job.arguments, *job.captured) if type(x) is Buffer]
+    sizes = [x.nbytes for x in inputs] + [
+        job.size * x.itemsize for x in job.dtypes if algorithm.stores
+    ]
+    if not pools.fit(device, sizes):
+        return True
+    is_long = homeward and memory.copiers > 1 and sum(sizes) >= _LEAST_OVERLAPPED_BYTES
+    return is_long and all(x.is_passing or x.nbytes < _PIECE_BYTES // 8 for x in inputs)
+
+
+def are_too_wide(buffer: Buffer, layouts: Sequence[Layout], device: Device) -> bool:
+    """Whether even a short piece would need too much of an array, for the windows on it."""
+    if pools.fit(device, [buffer.nbytes], spare=2):
+        return False
+    low, high = _reach(layouts, 0, layouts[0].size // _UNITS + 1)
+    return not pools.fit(device, [(high - low) * buffer.dtype.itemsize], spare=4)
+
+
+def run(job: Job, algorithm: Divisible, windows: Windows) -> tuple[Buffer, ...]:
+    devices, cutter = registry.members(job.device), _Cutter(job, windows, algorithm.stores)
+    crews = [_crew(device, cutter) for device in devices]
+    unit = _unit(job.size, crews, _EQUAL_PIECES if algorithm.needs_equal_pieces else _UNITS)
+    if algorithm.needs_equal_pieces:
+        crews = [crew._replace(most=unit) for crew in crews]
+    assembly = algorithm.assembly(job._replace(device=devices[0]))
+
+    def work(device: Device, start: int, stop: int) -> None:
+        assembly.add(start, cutter.piece(device, start, stop))
+
+    share_out((job.plan, type(algorithm)), job.size, unit, crews, work)
+    return assembly.result()
+
+
+def _crew(device: Device, cutter: _Cutter) -> Crew:
+    """Half its memory is left for what the pool rounds up, and for the algorithm's own use."""
+    size = cutter.job.size
+    if not device.memory:
+        return Crew(device, 1, size)
+    lanes = min(device.memory.copiers, config.THREADS.get())
+    spare = max(pools.room(device) - cutter.bytes_for(1), 0) // 2
+    budget = min(spare // lanes, _PIECE_BYTES) + cutter.bytes_for(1)
+    most = size
+    while most > 1 and cutter.bytes_for(most) > budget and spare:
+        most = -(-most // 2)
+    return Crew(device, lanes, most)
+
+
+def _unit(size: int, crews: Sequence[Crew], pieces: int) -> int:
+    """A power of two, so that pieces fall on the branches of a reduction's tree."""
+    unit = max(size // (pieces * len(crews)), min(_LEAST_UNIT, size // (4 * len(crews))), 1)
+    return 1 << min(unit, *[crew.most for crew in crews]).bit_length() - 1
+
+
+class _Cutter:
+    def __init__(self, job: Job, windows: Windows, stores: bool) -> None:
+        self.job, self._windows, self._stores = job, windows, stores
+        self._plan = job.plan._replace(partial=_uses_positions(job.plan))
+        self._steps = [*_with_arguments(job.plan, job.arguments)]
+        cut = [x for step, (x, *_) in self._steps if self._is_cut(step, x)]
+        self._hosts = {x: x.host() for x in cut if isinstance(x, Buffer)}
+
+    def _is_cut(self, step: object, argument: Argument) -> bool:
+        return isinstance(step, Read) or (isinstance(step, Table) and argument in self._windows)
+
+    def bytes_for(self, count: int) -> int:
+        """About what a piece of so many elements takes."""
+        made = sum([dtype.itemsize for dtype in self.job.dtypes]) * count * self._stores
+        given = [*self._arguments(0, count), *self.job.captured]
+        return made + sum([x.nbytes for x in given if isinstance(x, Buffer)])
+
+    def piece(self, device: Device, start: int, stop: int) -> Job:
+        arguments = [*self._arguments(start, stop)]
+        return self.job._replace(
+            device=device, size=stop - start, plan=self._plan, arguments=arguments
+        )
+
+    def _arguments(self, start: int, stop: int) -> Iterator[Argument]:
+        yield from self.job.arguments[: self._plan.rank]
+        yield from [start] * self._plan.partial
+        for step, given in self._steps:
+            buffer, low, high = given[0], start, stop
+            if not isinstance(buffer, Buffer) or not self._is_cut(step, buffer):
+                yield from [*given, 0] if isinstance(step, Table) else given
+                continue
+            if isinstance(step, Table):
+                low, high = _reach(self._windows[buffer], start, stop)
+            yield Buffer.holding(self._hosts[buffer][low:high])
+            yield from [low * len(words_of(buffer.dtype))] * isinstance(step, Table)
+
+
+def _with_arguments(
+    plan: Plan, arguments: Sequence[Argument]
+) -> Iterator[tuple[object, Sequence[Argument]]]:
+    start = plan.rank
+    for step in plan.steps:
+        if not isinstance(step, Compute):
+            count = len(words_of(step.spec.dtype)) if isinstance(step, Given) else 1
+            yield step, arguments[start : start + count]
+            start += count
+
+
+def _uses_positions(plan: Plan) -> bool:
+    has_tables = any(isinstance(step, Table) for step in plan.steps)
+    return bool(plan.rank) or has_tables or any(formula.rank for formula in formulas(plan.steps))
+
+
+def _reach(layouts: Sequence[Layout], start: int, stop: int) -> tuple[int, int]:
+    """Bounds on the elements that some windows have at some positions."""
+    lows, highs = zip(*[_reach_of_one(layout, start, stop) for layout in layouts], strict=True)
+    return min(lows), max(highs)
+
+
+def _reach_of_one(layout: Layout, start: int, stop: int) -> tuple[int, int]:
+    low = high = layout.offset
+    is_within_one = True
+    for axis, stride in enumerate(layout.strides):
+        inner, length = math.prod(layout.shape[axis + 1 :]), layout.shape[axis]
+        first, last = start // inner % length, (stop - 1) // inner % length
+        ends = (first * stride, last * stride) if is_within_one else (0, (length - 1) * stride)
+        low, high = low + min(ends), high + max(ends)
+        is_within_one = is_within_one and first == last
+    return low, high + 1

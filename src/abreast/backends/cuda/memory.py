@@ -1,0 +1,79 @@
+"""A CUDA device's memory."""
+
+from __future__ import annotations
+
+import functools
+
+from cuda.bindings import driver as cu
+
+from abreast.backends import staging
+from abreast.backends.cuda.driver import Context, checked
+from abreast.backends.device import AddressedMemory, HostArray
+
+_DLPACK_CUDA = 2
+
+
+class _Slot(staging.Slot):
+    """Its stream does not wait for the one that launches use, nor that for it."""
+
+    def __init__(self, context: Context) -> None:
+        self._call, flags = context.call, cu.CUstream_flags.CU_STREAM_NON_BLOCKING
+        self.address = int(self._call(cu.cuMemHostAlloc, staging.SLOT_BYTES, 0))
+        self._stream = self._call(cu.cuStreamCreate, flags.value)
+        self._is_busy = False
+
+    def send(self, allocation: int, offset: int, size: int) -> None:
+        self._is_busy = True
+        self._call(cu.cuMemcpyHtoDAsync, allocation + offset, self.address, size, self._stream)
+
+    def fetch(self, allocation: int, offset: int, size: int) -> None:
+        self._is_busy = True
+        self._call(cu.cuMemcpyDtoHAsync, self.address, allocation + offset, size, self._stream)
+
+    def wait(self) -> None:
+        if self._is_busy:
+            self._call(cu.cuStreamSynchronize, self._stream)
+            self._is_busy = False
+
+
+class CudaMemory(AddressedMemory):
+    copiers = staging.MAX_THREADS
+
+    def __init__(self, context: Context, capacity: int, ordinal: int) -> None:
+        self._context, self._ordinal = context, ordinal
+        self.capacity, self.dlpack_device = capacity, (_DLPACK_CUDA, ordinal)
+        self._staging = staging.Staging(functools.partial(_Slot, context))
+
+    def allocate(self, size: int) -> int | None:
+        status, address = self._context.attempt(cu.cuMemAlloc, size)
+        return (
+            None
+            if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+            else int(checked(status, address))
+        )
+
+    def release(self, allocation: int) -> None:
+        if not self._context.inherited:
+            self._context.attempt(cu.cuMemFree, allocation)
+
+    def upload(self, source: HostArray, allocation: int, threads: int = 1) -> None:
+        if source.nbytes < staging.LEAST_BYTES:
+            self._context.call(cu.cuMemcpyHtoD, allocation, source.ctypes.data, source.nbytes)
+        else:
+            self._context.wait()
+            self._staging.upload(source, allocation, threads)
+
+    def download(self, allocation: int, destination: HostArray, threads: int = 1) -> None:
+        self._context.wait()
+        if (size := destination.nbytes) < staging.LEAST_BYTES:
+            self._context.call(cu.cuMemcpyDtoH, destination.ctypes.data, allocation, size)
+        else:
+            self._staging.download(allocation, destination, threads)
+
+    def holds(self, address: int) -> bool:
+        attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        status, ordinal = self._context.attempt(cu.cuPointerGetAttribute, attribute, address)
+        return status == cu.CUresult.CUDA_SUCCESS and int(ordinal) == self._ordinal
+
+    def wait_for(self, stream: int) -> None:
+        self._context.call(cu.cuStreamSynchronize, cu.CUstream(stream))

@@ -1,0 +1,69 @@
+"""Running a few Python functions at once, for work that spends its time without the GIL."""
+
+from __future__ import annotations
+
+import contextvars
+import os
+import queue
+import threading
+from collections.abc import Callable, Sequence
+
+_IDLE_SECONDS = 5.0
+"""After which a helper ends."""
+
+Outcomes = queue.SimpleQueue[BaseException | None]
+Inbox = queue.SimpleQueue[tuple[Callable[[], object], contextvars.Context, Outcomes]]
+
+_idle: dict[Inbox, None] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def in_parallel(tasks: Sequence[Callable[[], object]]) -> None:
+    """The first runs on this thread. All have ended when this returns, or raises what one did."""
+    outcomes: Outcomes = queue.SimpleQueue()
+    errors: list[BaseException] = []
+    running = 0
+    try:
+        for task in tasks[1:]:
+            _helper().put((task, contextvars.copy_context(), outcomes))
+            running += 1
+        tasks[0]()
+    except BaseException as error:
+        errors.append(error)
+    while running:
+        try:
+            errors += filter(None, [outcomes.get()])
+            running -= 1
+        except KeyboardInterrupt as error:  # They are using memory that the caller would free.
+            errors.insert(0, error)
+    if errors:
+        del errors[1:]
+        raise errors.pop()
+
+
+def _helper() -> Inbox:
+    try:
+        return _idle.popitem()[0]
+    except KeyError:
+        inbox: Inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=[inbox], name="abreast", daemon=True).start()
+        return inbox
+
+
+def _serve(inbox: Inbox) -> None:
+    while True:
+        try:
+            task, context, outcomes = inbox.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            if _idle.pop(inbox, True) is None:
+                return
+            continue
+        errors: list[BaseException | None] = [None]
+        try:
+            context.run(task)
+        except BaseException as error:
+            errors.append(error)
+        del task, context
+        _idle[inbox] = None
+        outcomes.put(errors.pop())

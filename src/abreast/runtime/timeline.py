@@ -1,0 +1,96 @@
+"""`profile`: a timeline of compiles, copies and kernels, in the format that Perfetto opens."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Literal
+
+from abreast.errors import ConfigError, public
+from abreast.span import Span
+
+Kind = Literal["compile", "upload", "download", "kernel"]
+
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+profiles: list[list[dict[str, Any]]] = []
+"""The events of each that is open."""
+_written_at: ContextVar[Span | None] = ContextVar("abreast.written_at", default=None)
+
+
+class Line:
+    """Inside the outermost of these, work is put down to its line and not to the one running."""
+
+    def __init__(self, span: Span | None) -> None:
+        self._token = _written_at.set(span) if profiles and not _written_at.get() else None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        if self._token:
+            _written_at.reset(self._token)
+
+
+def note(kind: Kind, device: str, started: float, **details: object) -> None:
+    """Something has taken from `started`, by `time.perf_counter`, until now."""
+    if not profiles:
+        return
+    seconds, span = time.perf_counter() - started, _written_at.get() or _running_line()
+    name = f"{kind} {os.path.basename(span.filename)}:{span.line}"
+    place = {"device": device, "file": span.filename, "line": span.line}
+    event = {"ph": "X", "name": name, "cat": kind, "ts": 1e6 * started, "dur": 1e6 * seconds}
+    for events in profiles:
+        events.append(event | {"tid": threading.get_native_id(), "args": place | details})
+
+
+def _running_line() -> Span:
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_OWN_FOLDER) and frame.f_back:
+        frame = frame.f_back
+    return Span(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno)
+
+
+@public
+def profile(path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[None]:
+    """Write a timeline of all threads' work inside a `with` block to a file, for Perfetto.
+
+    Each launch is waited for meanwhile, so that its time is its own.
+    """
+    file = Path(path).absolute()
+    try:
+        file.open("a").close()
+    except OSError as error:
+        cause = f"the profile cannot be written to {file}: {error.strerror}"
+        raise ConfigError(cause, remedy="Give a file in a folder that can be written.") from None
+    return _profiling(file)
+
+
+@contextlib.contextmanager
+def _profiling(file: Path) -> Iterator[None]:
+    events: list[dict[str, Any]] = []
+    profiles.append(events)
+    process = os.getpid()
+    try:
+        yield
+    finally:
+        profiles[:] = [other for other in profiles if other is not events]
+        if os.getpid() == process:
+            file.write_text(json.dumps({"traceEvents": _by_device(events)}), encoding="utf-8")
+
+
+def _by_device(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Perfetto shows each device as a process."""
+    names = dict.fromkeys(event["args"]["device"] for event in events)
+    numbers = {name: number for number, name in enumerate(names, 1)}
+    titles = [
+        {"ph": "M", "name": "process_name", "pid": numbers[x], "args": {"name": x}} for x in names
+    ]
+    return titles + [event | {"pid": numbers[event["args"]["device"]]} for event in events]

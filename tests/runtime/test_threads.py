@@ -1,0 +1,71 @@
+"""Many threads at once: under a tight limit, and sharing launches."""
+
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import abreast as ab
+from abreast import config, simt
+from abreast.arrays import batching, jobs
+
+DATA = np.arange(512.0)
+
+
+@ab.kernel
+def add(xs, k):
+    xs[simt.grid(1)] += k
+
+
+def test_two_hundred_threads_under_a_tight_limit(remote, counted, monkeypatch):
+    gc.collect()
+    monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [6 * DATA.nbytes])
+    shared, start = ab.asarray(DATA), threading.Barrier(200)
+
+    def work(k):
+        with ab.on(remote):
+            start.wait()
+            ab.evaluate(x := shared * k + ab.asarray(DATA))
+            if k % 2:
+                add[2, 256](x, k)
+            else:
+                x[:] = x + k
+            x[::2] = 0
+            return int(x.sum()) if k % 3 else int(x.numpy().sum())
+
+    with ThreadPoolExecutor(200) as pool:
+        assert list(pool.map(work, range(200))) == [256**2 * (k + 1) + 256 * k for k in range(200)]
+    assert counted.evictions
+    shared = None
+    gc.collect()
+    assert counted.device_bytes <= 0
+
+
+@pytest.mark.parametrize("failing", [None, 3])
+def test_jobs_that_wait_together_are_one_launch(device, counted, monkeypatch, failing):
+    store, gathered = jobs.store, threading.Event()
+
+    def slow_at_first(job):
+        while not gathered.wait(0.001):
+            if sum(map(len, batching._waiting.values())) == 7:
+                gathered.set()
+        return store(job)
+
+    def work(k):
+        with ab.on(device):
+            lazy = ab.map(
+                lambda x, z: (x * k + z, (1, 2)[int(k == failing) * 2]), DATA[: k + 1], 1j
+            )
+            try:
+                return lazy[0].tolist()
+            except IndexError:
+                return None
+
+    monkeypatch.setattr(jobs, "store", slow_at_first)
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(work, range(8)))
+    assert found == [None if k == failing else list(DATA[: k + 1] * k + 1j) for k in range(8)]
+    assert failing or counted.launches == {device: 2}
+    assert not batching._waiting

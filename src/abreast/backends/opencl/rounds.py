@@ -28,10 +28,16 @@ def needs_rounds(kernel: Kernel) -> bool:
             return not isinstance(statement, Check)
         if statement.escapes() or not first_barrier([statement]):
             return not statement.escapes() and not _can_fail(statement)
-        if not isinstance(statement, Loop):
+        if not isinstance(statement, Loop) or any(map(loops_apart, walk(statement.body))):
             return False
         others = [each for each in statement.body.statements if not is_plain(each)]
         return len(others) == 1 and is_exit(others[0], statement)
+
+    def loops_apart(part: object) -> bool:
+        """Between the barriers of a loop, PoCL can drop another loop that only some threads run."""
+        if not (isinstance(part, If) and uniformity.diverges(part)):
+            return False
+        return any(isinstance(each, Loop) for arm in part.blocks() for each in walk(arm))
 
     def is_exit(statement: Statement, loop: Loop) -> bool:
         if not isinstance(statement, If) or uniformity.diverges(statement):

@@ -52,6 +52,7 @@ from abreast.arrays.functions.dtypes import (
 
 # Creation
 from abreast.arrays.creation import asarray
+from abreast.arrays.interop.dlpack import from_dlpack
 from abreast.arrays.functions.conversion import array, asanyarray, ascontiguousarray, astype, copy
 from abreast.arrays.functions.creation import (
     arange, diag, empty, empty_like, eye, full, full_like, identity, linspace, logspace, meshgrid,

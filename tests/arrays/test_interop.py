@@ -40,10 +40,10 @@ class PretendedMemory(AddressedMemory):
     def release(self, allocation):
         del self.blocks[allocation]
 
-    def upload(self, source, allocation):
+    def upload(self, source, allocation, threads=1):
         at(allocation, source.nbytes)[:] = source.view(np.uint8)
 
-    def download(self, allocation, destination):
+    def download(self, allocation, destination, threads=1):
         destination.view(np.uint8)[:] = at(allocation, destination.nbytes)
 
     def holds(self, address):

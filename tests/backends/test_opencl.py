@@ -142,8 +142,8 @@ def test_an_array_over_the_drivers_limit(poorer):
     poorer(max_mem_alloc_size=2**20)
     with ab.on("opencl"):
         with pytest.raises(MemoryError, match="allows 1,048,576"):
-            ab.tabulate(lambda i: i, 2**18).numpy()
-        assert ab.tabulate(lambda i: i, 3).tolist() == [0, 1, 2]
+            ab.scan(max, range(2**18)).numpy()
+        assert ab.tabulate(lambda i: i, 2**18).tolist() == [*range(2**18)]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs fork")

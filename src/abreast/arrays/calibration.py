@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
+from time import perf_counter
 
 import numpy as np
 
@@ -33,11 +33,11 @@ def measure(device: Device) -> dict[Rate, float]:
     def seconds(action: Callable[[], object]) -> float:
         times = []
         for _ in range(_REPEATS):
-            started = time.perf_counter()
+            started = perf_counter()
             if isinstance(result := action(), Array):
                 evaluate(result)
             device.synchronize()
-            times.append(time.perf_counter() - started)
+            times.append(perf_counter() - started)
             del result
         return min(times)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import collections
 import functools
 import math
-import time
 from collections.abc import Callable, Container, Iterator
 from contextvars import ContextVar
+from time import perf_counter
 
 from abreast.arrays import batching, jobs, on_host, pieces
 from abreast.arrays.graph import (
@@ -141,7 +141,7 @@ class Pass:
         if observe := observer.get():
             observe(self, items, decision)
         if not decision.device:
-            started = time.perf_counter()
+            started = perf_counter()
             buffers = on_host.compute(self.tape.nodes, self.wanted, _buffer_of)
             counters.count_launch("cpu")
             timeline.note("kernel", "cpu", started)

@@ -9,9 +9,9 @@ import inspect
 import os
 import re
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from time import perf_counter
 from typing import Any, NamedTuple, NoReturn
 
 from abreast.arrays.array import Array
@@ -147,7 +147,7 @@ class External(Picklable):
                 leases = residency.pinned(buffers, device)
                 blocks = (lease.block for lease in leases)
                 given = [next(blocks) if isinstance(x, Use) else x for x in arguments]
-                started = time.perf_counter()
+                started = perf_counter()
                 program.launch(geometry.grid, geometry.block, given)
                 launching.note_launch(device, started)
 

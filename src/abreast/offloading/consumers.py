@@ -88,7 +88,7 @@ def _sorted(elements: Elements, /, *, key: None = None, reverse: bool = False) -
     pieces = [piece.computed() for piece in elements.pieces()]
     kinds = {piece.number for piece in pieces}
     if len(kinds) == 1 and (number := kinds.pop()) and number.weak and number.dtype.kind != "c":
-        data = np.concatenate([piece.column for piece in pieces])
+        data = np.concatenate([np.asarray(piece.column) for piece in pieces])
         if not np.signbit(data[data == 0]).any():
             data.sort()
             items: list[Any] = (data[::-1] if reverse else data).tolist()
@@ -157,7 +157,7 @@ def _numpy_array(elements: Elements, /, dtype: Any = None) -> HostArray:
         decline()
     if number.weak and number.dtype not in WEAK_DTYPES.values():
         decline()
-    return np.concatenate([piece.column for piece in pieces if piece.count])
+    return np.concatenate([np.asarray(piece.column) for piece in pieces if piece.count])
 
 
 def _fromiter(elements: Elements, /, dtype: Any, count: int = -1) -> HostArray:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import time
 import weakref
+from time import perf_counter
 from typing import Any, Literal
 
 import numpy as np
@@ -146,12 +146,12 @@ class Buffer:
         if host is not None:
             copying.copy_into(destination, host)
         elif self.size and copies:
-            (device, lease), started = copies[0], time.perf_counter()
+            (device, lease), started = copies[0], perf_counter()
             assert device.memory is not None
             try:
                 if self.nbytes >= machine.LEAST_TIMED_BYTES:  # The wait is the kernel's time.
                     device.synchronize()
-                    started = time.perf_counter()
+                    started = perf_counter()
                 device.memory.download(lease.block, destination, _copiers())
             except DeviceError as error:
                 cause = f"the only copy of this array was on {device.name}: {error.cause}"
@@ -162,7 +162,7 @@ class Buffer:
 
     def _note(self, way: Literal["upload", "download"], device: Device, started: float) -> None:
         counters.count("bytes_to_device" if way == "upload" else "bytes_to_host", self.nbytes)
-        machine.note_copy(device, way, self.nbytes, time.perf_counter() - started)
+        machine.note_copy(device, way, self.nbytes, perf_counter() - started)
         timeline.note(way, device.name, started, bytes=self.nbytes)
 
     def snapshot(self) -> None:
@@ -214,7 +214,7 @@ class Buffer:
         lease = pool.lease(self.nbytes, config.MEMORY_LIMIT.get())
         pool.note_use(lease.block, self)
         if self.size and is_filled:
-            host, started = self.host(), time.perf_counter()
+            host, started = self.host(), perf_counter()
             device.memory.upload(host, lease.block, _copiers())
             self._note("upload", device, started)
         with _vacating:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from time import perf_counter
 
 from abreast import config
 from abreast.backends.device import Device, Program
@@ -59,11 +59,11 @@ def _thread_passes(kernel: Kernel, device: Device) -> Iterator[Pass]:
 
 def program_for(kernel: Kernel, device: Device) -> Program:
     """Kernels of the same structure share a program, whichever functions they were traced from."""
-    structure, started = fingerprint(kernel), time.perf_counter()
+    structure, started = fingerprint(kernel), perf_counter()
     with _compiling:
         program = _programs.get((device, structure)) or _restore_or_build(kernel, structure, device)
         _programs[device, structure] = program
-    machine.overheads.seconds += time.perf_counter() - started
+    machine.overheads.seconds += perf_counter() - started
     return program
 
 
@@ -71,7 +71,7 @@ def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program
     key = disk_cache.key_of(structure, device.toolchain)
     if device.toolchain and (binary := disk_cache.load(key)):
         return device.restore(binary, kernel)
-    started = time.perf_counter()
+    started = perf_counter()
     program = device.build(lower(kernel, device))
     counters.count("compiles")
     timeline.note("compile", device.name, started)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
+from time import perf_counter
 
 from abreast import config
 from abreast.backends.device import Blas, Device
@@ -38,7 +38,7 @@ class Launcher:
             given = [next(pins).block if type(arg) is Buffer else arg for arg in args]
         else:
             held, given = [], [arg.host() if type(arg) is Buffer else arg for arg in args]
-        started = time.perf_counter()
+        started = perf_counter()
         try:
             failure = self._program.launch(blocks, given, config.THREADS.get())
         finally:
@@ -51,7 +51,7 @@ class Launcher:
 def launch_product(blas: Blas, product: Product, device: Device) -> None:
     held = pinned([stack.data for stack in product.stacks], device)
     left, right, out = (x._replace(data=y.block) for x, y in zip(product.stacks, held, strict=True))
-    started = time.perf_counter()
+    started = perf_counter()
     blas(product._replace(left=left, right=right, out=out))
     note_launch(device, started)
 

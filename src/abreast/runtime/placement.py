@@ -6,9 +6,9 @@
 from __future__ import annotations
 
 import functools
-import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from time import perf_counter
 from typing import NamedTuple, TypeVar
 
 from abreast.backends.device import Device
@@ -171,16 +171,16 @@ def _is_trifling(request: Request) -> bool:
 def _timed(request: Request, decision: Decision, job: Callable[[Decision], T]) -> T:
     (device, placement), known = decision, _experience_of(request.key)
     name = device.name if device else NUMPY
-    started, overheads = time.perf_counter(), machine.overheads.seconds
+    started, overheads = perf_counter(), machine.overheads.seconds
     runs = known.runs.get(name, 0)
     is_timed = placement and placement.best.run > _LEAST_TIMED_SECONDS / (1 + 99 * request.is_guess)
     if waits := is_timed and device and device.memory and runs.bit_count() == 1:
         device.synchronize()
-        started = time.perf_counter()
+        started = perf_counter()
     result = job(decision)
     if waits and device:
         device.synchronize()
-    seconds = time.perf_counter() - started - (machine.overheads.seconds - overheads)
+    seconds = perf_counter() - started - (machine.overheads.seconds - overheads)
     for member in registry.members(device):
         known.runs[member.name] = known.runs.get(member.name, 0) + 1
     if device and not registry.is_team(device) and (waits or not device.memory):

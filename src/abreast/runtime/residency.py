@@ -9,8 +9,8 @@ from __future__ import annotations
 import contextlib
 import gc
 import math
-import time
 from collections.abc import Iterator, Sequence
+from time import monotonic, sleep
 
 from abreast.backends.device import Device
 from abreast.errors import OutOfMemoryError
@@ -38,12 +38,12 @@ def pinned(buffers: Sequence[Buffer], device: Device) -> list[pools.Pin]:
     with pool.turn:
         pins = {buffer: buffer.lease(device) for buffer in needed if device in buffer.homes}
         for buffer in needed:
-            deadline = time.monotonic() + _PATIENCE_SECONDS
+            deadline = monotonic() + _PATIENCE_SECONDS
             while buffer not in pins:
                 try:
                     pins[buffer] = buffer.lease(device)
                 except pools.NoRoom:
-                    if not _make_room(device, needed) or time.monotonic() > deadline:
+                    if not _make_room(device, needed) or monotonic() > deadline:
                         pins.clear()
                         raise _no_room(device, needed) from None
         return [pins[buffer] for buffer in buffers]
@@ -66,7 +66,7 @@ def writing(written: Sequence[Buffer], device: Device) -> Iterator[None]:
 def _make_room(device: Device, needed: Sequence[Buffer]) -> bool:
     """Return whether it is worth trying again."""
     pool = pools.pool_of(device)
-    if time.monotonic() > _next_collection and _collect(pool):
+    if monotonic() > _next_collection and _collect(pool):
         return True
     others = [buffer for buffer in pool.owners() if buffer not in needed]
     for buffer in filter(None, others):
@@ -76,16 +76,16 @@ def _make_room(device: Device, needed: Sequence[Buffer]) -> bool:
     movable = any(not (buffer and buffer.anchor) for buffer in others)
     del others
     if movable:
-        time.sleep(_PAUSE_SECONDS)
+        sleep(_PAUSE_SECONDS)
         return True
     return _collect(pool)
 
 
 def _collect(pool: pools.Pool) -> bool:
     global _next_collection
-    started, before, _next_collection = time.monotonic(), pool.live_bytes, math.inf
+    started, before, _next_collection = monotonic(), pool.live_bytes, math.inf
     gc.collect()
-    _next_collection = started + _COLLECTING_SHARE * (time.monotonic() - started)
+    _next_collection = started + _COLLECTING_SHARE * (monotonic() - started)
     return pool.live_bytes < before
 
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import functools
 import threading
-import time
 from collections.abc import Callable, Hashable, Sequence
+from time import perf_counter
 from typing import NamedTuple
 
 from abreast.backends.device import Device
@@ -55,9 +55,9 @@ def share_out(
         token = machine.in_piece.set(crew.lanes > 1)
         try:
             while piece:
-                started = time.perf_counter()
+                started = perf_counter()
                 work(crew.device, *piece)
-                piece = dealer.after(crew, piece[1] - piece[0], time.perf_counter() - started)
+                piece = dealer.after(crew, piece[1] - piece[0], perf_counter() - started)
         except BaseException as error:
             dealer.stop()
             if isinstance(error, AbreastError):

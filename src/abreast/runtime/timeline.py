@@ -7,10 +7,10 @@ import json
 import os
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
+from time import perf_counter
 from typing import Any, Literal
 
 from abreast.errors import ConfigError, public
@@ -43,7 +43,7 @@ def note(kind: Kind, device: str, started: float, **details: object) -> None:
     """Something has taken from `started`, by `time.perf_counter`, until now."""
     if not profiles:
         return
-    seconds, span = time.perf_counter() - started, _written_at.get() or _running_line()
+    seconds, span = perf_counter() - started, _written_at.get() or _running_line()
     name = f"{kind} {os.path.basename(span.filename)}:{span.line}"
     place = {"device": device, "file": span.filename, "line": span.line}
     event = {"ph": "X", "name": name, "cat": kind, "ts": 1e6 * started, "dur": 1e6 * seconds}

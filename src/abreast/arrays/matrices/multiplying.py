@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
 from collections.abc import Iterator, Sequence
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ def multiply(left: Operand, right: Operand, device: Device) -> Buffer:
     n = right.shape[-1]
     out = Buffer.empty(math.prod(batch) * m * n, left.buffer.dtype, device)
     if not device.memory:
-        first, second, started = on_host(left), on_host(right), time.perf_counter()
+        first, second, started = on_host(left), on_host(right), perf_counter()
         with np.errstate(all="ignore"):
             np.matmul(first, second, out=out.host().reshape(*batch, m, n))
         launching.note_launch(device, started)

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-import time
 from collections import Counter
 from collections.abc import Iterator
+from time import monotonic, perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -113,7 +113,7 @@ def _remembered(kind: _Kind) -> Tile | None:
 
 def _trials(product: Product, default: Tile, kind: _Kind) -> Iterator[tuple[float, Tile]]:
     """The time of each tile that works, on as much of the product as can be timed well."""
-    device, deadline = kind.device, time.monotonic() + _LIMIT_SECONDS
+    device, deadline = kind.device, monotonic() + _LIMIT_SECONDS
     trial = product._replace(k=min(product.k, _SHORTEST_K))
     _seconds(trial, default, device)  # It compiles, and the operands travel.
     while (seconds := _seconds(trial, default, device)) < _TRIAL_SECONDS and trial.k < product.k:
@@ -121,7 +121,7 @@ def _trials(product: Product, default: Tile, kind: _Kind) -> Iterator[tuple[floa
     repeats = math.ceil(_TRIAL_SECONDS / seconds)
     yield _seconds(trial, default, device, repeats), default
     for tile in CANDIDATES:
-        if time.monotonic() < deadline and fits(tile, kind.dtype, device):
+        if monotonic() < deadline and fits(tile, kind.dtype, device):
             # A driver may refuse a kernel for its registers, and only when it is launched.
             with contextlib.suppress(DeviceError, OutOfMemoryError):
                 if is_correct(tile, kind.dtype, kind.contiguity, device):
@@ -130,8 +130,8 @@ def _trials(product: Product, default: Tile, kind: _Kind) -> Iterator[tuple[floa
 
 def _seconds(product: Product, tile: Tile, device: Device, repeats: int = 1) -> float:
     device.synchronize()
-    started = time.perf_counter()
+    started = perf_counter()
     for _ in range(repeats):
         kernels.by_tiles(product, tile, device)
     device.synchronize()
-    return time.perf_counter() - started
+    return perf_counter() - started

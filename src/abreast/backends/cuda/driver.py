@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
-import time
+from time import perf_counter, sleep
 from typing import Any
 
 from cuda.bindings import driver as cu
@@ -82,9 +82,9 @@ class Context:
         if threading.current_thread() is not threading.main_thread():
             self.call(cu.cuStreamSynchronize, STREAM)
             return
-        started, mark = time.perf_counter(), self._mark
+        started, mark = perf_counter(), self._mark
         self.call(cu.cuEventRecord, mark, STREAM)  # Other threads may keep the stream itself busy.
         while (status := self.attempt(cu.cuEventQuery, mark)[0]) == NOT_READY:
-            if time.perf_counter() - started > _SPIN_SECONDS:
-                time.sleep(0.001)
+            if perf_counter() - started > _SPIN_SECONDS:
+                sleep(0.001)
         checked(status)

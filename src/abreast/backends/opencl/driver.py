@@ -7,8 +7,8 @@ import contextlib
 import ctypes
 import os
 import threading
-import time
 from collections.abc import Iterator, Sequence
+from time import perf_counter, sleep
 from typing import Any
 
 import pyopencl as cl
@@ -117,10 +117,10 @@ class Context:
         """By polling, because a wait inside the driver would be deaf to Ctrl-C."""
         if (event := self._last_launch) is None:
             return
-        started, self._abandoned = time.perf_counter(), True
+        started, self._abandoned = perf_counter(), True
         with self.queue():
             while (status := event.command_execution_status) > cl.command_execution_status.COMPLETE:
-                time.sleep(min((time.perf_counter() - started) / 8, _LONGEST_NAP_SECONDS))
+                sleep(min((perf_counter() - started) / 8, _LONGEST_NAP_SECONDS))
         self._abandoned = False
         if status < 0:
             raise DeviceError(

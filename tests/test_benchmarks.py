@@ -1,6 +1,7 @@
 """The benchmark at a tiny scale. What it reports is tested, and how long anything takes is not."""
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -111,3 +112,16 @@ def test_the_plain_python_suites(tmp_path):
     done = benchmark(tmp_path, "--suite", "offload", "--suite", "sizes")
     assert done.returncode == 0 and "failed" not in done.stdout
     assert [len(suite["races"]) for suite in suites(tmp_path).values()] == [11, 12]
+
+
+@pytest.mark.skipif(len(ab.devices()) == 1, reason="needs CUDA or OpenCL")
+def test_the_managed_suite_and_its_chart(tmp_path):
+    done = benchmark(tmp_path, "--suite", "managed", "--peer", "numpy")
+    assert done.returncode == 0 and "failed" not in done.stdout
+    races = suites(tmp_path)["managed"]["races"]
+    assert len(races) == 19
+    assert all(race["ratio"] for race in races[:-3])
+    if find_spec("matplotlib"):
+        (tmp_path / "sizes.png").unlink()
+        python(["-m", "benchmarks.size_chart", tmp_path / "results.json"], PYTHONPATH=ROOT)
+        assert (tmp_path / "sizes.png").read_bytes().startswith(b"\x89PNG")

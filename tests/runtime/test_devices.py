@@ -3,6 +3,7 @@
 import asyncio
 import threading
 
+import numpy as np
 import pytest
 from oracle import python
 
@@ -83,6 +84,14 @@ def test_settings_come_from_the_environment_and_configure_overrides_them():
     assert python(script, ABREAST_DEVICE="reference").stdout == "{'reference': 1, 'cpu': 1}\n"
     failed = python(script, ABREAST_THREADS="0", check=False)
     assert "ABREAST_THREADS cannot be '0'" in failed.stderr
+
+
+def test_auto_keeps_to_the_gpu_that_has_the_data():
+    for device in ab.devices()[1:]:
+        with ab.on(device):
+            ab.evaluate(x := ab.asarray(np.ones(10)) + 1)
+        assert used_by(x + 1) == {device.name}
+    assert used_by(ab.asarray(np.ones(10)) + 1) == {"cpu"}
 
 
 def test_no_back_end_is_imported_until_it_is_used():

@@ -84,7 +84,7 @@ class Pass:
         return sent
 
     def launch(self, items: list[Item], homeward: bool) -> tuple[Buffer, ...]:
-        with timeline.Line(self.first.site and self.first.site.span):
+        with timeline.Line(self.first.site.span if self.first.site else None):
             if self.first.device:
                 buffers = self._run(items, homeward, Decision(self.first.device))
             else:

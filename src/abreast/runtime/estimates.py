@@ -14,6 +14,7 @@ from typing import NamedTuple
 from abreast.runtime.machine import Rates
 
 HOST = "host"
+_STAYING_FACTOR = 64
 _SPLIT_SECONDS = 2e-3
 """For starting the threads, and for the last piece."""
 
@@ -120,6 +121,19 @@ def place(
         estimates.append(together(members))
     best, *rejected = sorted(estimates, key=lambda each: each.net)
     return Placement(best, tuple(rejected))
+
+
+def staying(demand: Demand, placement: Placement) -> Placement:
+    """A job stays with its largest input if only a device has that, and the job is of its size.
+
+    Moving it might save a little now, but whatever put it there is likely to want the result there.
+    """
+    size, homes = max(demand.inputs, key=lambda each: each.size, default=Input(0, [HOST]))
+    everything = placement.best, *placement.rejected
+    there = [each for each in everything if each.names[0] in homes]
+    if HOST in homes or not there or (demand.traffic > _STAYING_FACTOR * size + 2**16):
+        return placement
+    return Placement(there[0], tuple([each for each in everything if each is not there[0]]))
 
 
 def break_even(additions: float, size: int, cpu: Rates, gpu: Rates, resident: bool) -> float:

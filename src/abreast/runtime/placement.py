@@ -91,6 +91,7 @@ def decide(request: Request) -> Decision:
             candidates.append(_experienced(unseen, request, known))
         sharing = [x for x in devices if x == cpu.name or not devices[x].uses_host_cores]
         placement = estimates.place(demand, candidates, sharing if request.divisible else ())
+        placement = estimates.staying(demand, placement)
         if not (kind and _UNSEEN in placement.best.names):
             names = placement.best.names
             return Decision(None if NUMPY in names else registry.find("+".join(names)), placement)
@@ -173,7 +174,7 @@ def _timed(request: Request, decision: Decision, job: Callable[[Decision], T]) -
     name = device.name if device else NUMPY
     started, overheads = perf_counter(), machine.overheads.seconds
     runs = known.runs.get(name, 0)
-    is_timed = placement and placement.best.run > _LEAST_TIMED_SECONDS / (1 + 99 * request.is_guess)
+    is_timed = placement and (request.is_guess or placement.best.run > _LEAST_TIMED_SECONDS)
     if waits := is_timed and device and device.memory and runs.bit_count() == 1:
         device.synchronize()
         started = perf_counter()

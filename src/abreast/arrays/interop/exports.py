@@ -79,7 +79,8 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
 
 
 def _place_of(array: Array) -> Place:
-    homes = execution.read(array._owner._output).homes
+    buffer = execution.read(array._owner._output)
+    homes = buffer.homes if buffer.size else [array.device]
     return next((device for device in homes if id_of(device) != HOST), None)
 
 

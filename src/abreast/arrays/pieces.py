@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from abreast import config
 from abreast.arrays.jobs import Divisible, Job
 from abreast.arrays.layouts import Layout
 from abreast.arrays.planning.plans import Compute, Given, Plan, Read, Table, formulas
@@ -14,17 +13,17 @@ from abreast.capture.values import words_of
 from abreast.runtime import pools, registry
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument
-from abreast.runtime.splitting import Crew, share_out
+from abreast.runtime.splitting import LANES, Crew, share_out
 
 Windows = Mapping[Buffer, Sequence[Layout]]
 """For buffers that are read only through windows, where each position of the job reads."""
 
-_PIECE_BYTES = 2**25
+_PIECE_BYTES = 2**27
 _UNITS = 256
-_EQUAL_PIECES = 32
-_LEAST_UNIT = 2**18
+_EQUAL_PIECES = 8
+_LEAST_UNIT = 2**21
 """Unless a job has too few elements for every device to have some."""
-_LEAST_OVERLAPPED_BYTES = 2**27
+_LEAST_OVERLAPPED_BYTES = 2**28
 
 
 def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
@@ -39,7 +38,7 @@ def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
     if not pools.fit(device, sizes):
         return True
     is_long = homeward and memory.copiers > 1 and sum(sizes) >= _LEAST_OVERLAPPED_BYTES
-    return is_long and all(x.is_passing or x.nbytes < _PIECE_BYTES // 8 for x in inputs)
+    return is_long and all(x.is_passing or x.nbytes < _PIECE_BYTES // 32 for x in inputs)
 
 
 def are_too_wide(buffer: Buffer, layouts: Sequence[Layout], device: Device) -> bool:
@@ -66,22 +65,22 @@ def run(job: Job, algorithm: Divisible, windows: Windows) -> tuple[Buffer, ...]:
 
 
 def _crew(device: Device, cutter: _Cutter) -> Crew:
-    """Half its memory is left for what the pool rounds up, and for the algorithm's own use."""
+    """A quarter of its memory is left for what the pool rounds up, and for the algorithm's own use."""
     size = cutter.job.size
     if not device.memory:
         return Crew(device, 1, size)
-    lanes = min(device.memory.copiers, config.THREADS.get())
-    spare = max(pools.room(device) - cutter.bytes_for(1), 0) // 2
+    lanes = min(device.memory.copiers, LANES)
+    spare = max(pools.room(device) - cutter.bytes_for(1), 0) * 3 // 4
     budget = min(spare // lanes, _PIECE_BYTES) + cutter.bytes_for(1)
-    most = size
-    while most > 1 and cutter.bytes_for(most) > budget and spare:
-        most = -(-most // 2)
+    most = 1 << size.bit_length()
+    while most > 1 and cutter.bytes_for(min(most, size)) > budget and spare:
+        most //= 2
     return Crew(device, lanes, most)
 
 
 def _unit(size: int, crews: Sequence[Crew], pieces: int) -> int:
     """A power of two, so that pieces fall on the branches of a reduction's tree."""
-    unit = max(size // (pieces * len(crews)), min(_LEAST_UNIT, size // (4 * len(crews))), 1)
+    unit = max(size // (pieces * len(crews)), min(_LEAST_UNIT, size // (8 * len(crews))), 1)
     return 1 << min(unit, *[crew.most for crew in crews]).bit_length() - 1
 
 

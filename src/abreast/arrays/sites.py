@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import dis
+import functools
 import os
 import sys
 import types
 
 from abreast.span import Span
 
-_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_CODES = 4096
 
 
 class Site:
     """Compared by identity. Every run of one expression has the same site."""
 
-    __slots__ = ("__weakref__", "span")
+    def __init__(self, span: Span, code: types.CodeType, offset: int) -> None:
+        self.span, self._code, self._offset = span, code, offset
 
-    def __init__(self, span: Span) -> None:
-        self.span = span
+    @functools.cached_property
+    def is_in_a_loop(self) -> bool:
+        """Of its own function."""
+        jumps = (x for x in dis.get_instructions(self._code) if "JUMP_BACKWARD" in x.opname)
+        return any(jump.argval <= self._offset <= jump.offset for jump in jumps)
 
 
 class _Sites(dict[int, Site]):
@@ -31,7 +37,7 @@ class _Sites(dict[int, Site]):
     def __missing__(self, offset: int) -> Site:
         code, position = self._code, self._positions[offset // 2]
         span = Span(code.co_filename, code.co_name, position[0] or code.co_firstlineno)
-        site = self[offset] = self._by_position.setdefault(position, Site(span))
+        site = self[offset] = self._by_position.setdefault(position, Site(span, code, offset))
         return site
 
 
@@ -40,7 +46,7 @@ _by_code: dict[int, _Sites] = {}
 
 
 def calling_site(depth: int) -> Site:
-    """Of the nearest frame outside this package, looking from `depth` calls above this one."""
+    """Of the nearest frame outside abreast, looking from `depth` calls above this one."""
     frame = sys._getframe(depth)
     while (code := frame.f_code).co_filename.startswith(_OWN_FOLDER) and frame.f_back:
         frame = frame.f_back

@@ -7,6 +7,7 @@ travels.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 from abc import ABC, abstractmethod
@@ -38,6 +39,7 @@ class Slot(ABC):
     def wait(self) -> None: ...
 
 
+Scope = Callable[[], contextlib.AbstractContextManager[None]]
 Pieces = list[tuple[int, int]]
 """Offsets and sizes."""
 
@@ -45,8 +47,9 @@ Pieces = list[tuple[int, int]]
 class Staging:
     """No launch that uses the allocation may still be running. Slots are kept until the exit."""
 
-    def __init__(self, new_slot: Callable[[], Slot]) -> None:
-        self._new_slot = new_slot
+    def __init__(self, new_slot: Callable[[], Slot], scope: Scope = contextlib.nullcontext) -> None:
+        """Each thread uses its slots inside `scope`."""
+        self._new_slot, self._scope = new_slot, scope
         self._idle: list[tuple[Slot, Slot]] = []
 
     def upload(self, source: HostArray, allocation: Any, threads: int) -> None:
@@ -57,7 +60,7 @@ class Staging:
 
     def _copy(self, move: Callable[..., None], host: HostArray, allocation: Any, most: int) -> None:
         total = host.nbytes
-        threads = max(min(most, MAX_THREADS, 2 * total // LEAST_BYTES), 1)
+        threads = max(min(most, MAX_THREADS, total // SLOT_BYTES), 1)
         count = threads * max(-(-total // (threads * SLOT_BYTES)), 2)
         size = -(-total // (count * 4096)) * 4096
         pieces = [(offset, min(size, total - offset)) for offset in range(0, total, size)]
@@ -68,7 +71,8 @@ class Staging:
             except IndexError:
                 slots = self._new_slot(), self._new_slot()
             try:
-                move(slots, host.ctypes.data, allocation, own)
+                with self._scope():
+                    move(slots, host.ctypes.data, allocation, own)
             finally:
                 for slot in slots:
                     slot.wait()

@@ -152,7 +152,7 @@ class Buffer:
                 if self.nbytes >= machine.LEAST_TIMED_BYTES:  # The wait is the kernel's time.
                     device.synchronize()
                     started = perf_counter()
-                device.memory.download(lease.block, destination, _copiers())
+                device.memory.download(lease.block, destination, machine.cores())
             except DeviceError as error:
                 cause = f"the only copy of this array was on {device.name}: {error.cause}"
                 lost = DeviceError(cause, remedy=f"Compute it again. {error.remedy}")
@@ -215,7 +215,7 @@ class Buffer:
         pool.note_use(lease.block, self)
         if self.size and is_filled:
             host, started = self.host(), perf_counter()
-            device.memory.upload(host, lease.block, _copiers())
+            device.memory.upload(host, lease.block, machine.cores())
             self._note("upload", device, started)
         with _vacating:
             if not self.volatile:
@@ -234,7 +234,3 @@ class Buffer:
                 self._host, self._vacated = self.copy(), device
             del self._leases[device]
             return True
-
-
-def _copiers() -> int:
-    return 1 if machine.in_piece.get() else config.THREADS.get()

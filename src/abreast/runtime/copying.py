@@ -7,16 +7,16 @@ import itertools
 
 import numpy as np
 
-from abreast import config
 from abreast.backends.device import HostArray
 from abreast.backends.threads import in_parallel
+from abreast.runtime import machine
 
 _BYTES_PER_THREAD = 2**22
 
 
 def copy_into(destination: HostArray, source: HostArray) -> None:
     """They have one shape, and do not overlap."""
-    threads = min(destination.nbytes // _BYTES_PER_THREAD, config.THREADS.get())
+    threads = min(destination.nbytes // _BYTES_PER_THREAD, machine.cores())
     if threads < 2:
         np.copyto(destination, source, "unsafe")
         return

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from time import perf_counter
 
-from abreast import config
 from abreast.backends.device import Blas, Device
 from abreast.backends.matrices import Product
 from abreast.ir.nodes import Fault, Kernel
-from abreast.runtime import counters, registry, timeline
+from abreast.runtime import counters, machine, registry, timeline
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.compiler import program_for
 from abreast.runtime.residency import pinned
@@ -40,7 +39,7 @@ class Launcher:
             held, given = [], [arg.host() if type(arg) is Buffer else arg for arg in args]
         started = perf_counter()
         try:
-            failure = self._program.launch(blocks, given, config.THREADS.get())
+            failure = self._program.launch(blocks, given, machine.cores())
         finally:
             held.clear()  # Or a traceback would keep them.
         note_launch(device, started)

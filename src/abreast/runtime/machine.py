@@ -46,8 +46,8 @@ USUAL_GPU = Rates(1e13, 1e12, 2e10, 2e10, 20e-6, 0.6, 0.15)
 
 _learned: dict[str, dict[str, float]] = {}
 """By `_identity`, in this process."""
-in_piece = ContextVar("abreast.in_piece", default=False)
-"""Whether this thread is one of several that share a device's copies, and so has no helpers."""
+own_cores: ContextVar[int | None] = ContextVar("abreast.own_cores", default=None)
+"""How many this thread may use, while it shares a job with others."""
 
 
 class _Overheads(threading.local):
@@ -56,6 +56,10 @@ class _Overheads(threading.local):
 
 overheads = _Overheads()
 """The time that each thread has spent compiling and copying, for taking out of a job's."""
+
+
+def cores() -> int:
+    return own_cores.get() or config.THREADS.get()
 
 
 def rates_of(device: Device) -> Rates:
@@ -80,7 +84,7 @@ def note_copy(
     device: Device, way: Literal["upload", "download"], size: int, seconds: float
 ) -> None:
     overheads.seconds += seconds
-    if size >= LEAST_TIMED_BYTES and not in_piece.get():
+    if size >= LEAST_TIMED_BYTES and not own_cores.get():
         learn(device, way, size / seconds)
 
 
@@ -139,6 +143,6 @@ def _guess(device: Device) -> Rates:
 
 
 def usual_cpu() -> Rates:
-    cores = config.THREADS.get()
-    bandwidth = 2e10 * math.sqrt(cores)
-    return Rates(3e10 * cores, bandwidth, bandwidth / 2, bandwidth / 2, 10e-6, 0.05, 0.06)
+    threads = config.THREADS.get()
+    bandwidth = 2e10 * math.sqrt(threads)
+    return Rates(3e10 * threads, bandwidth, bandwidth / 2, bandwidth / 2, 10e-6, 0.05, 0.06)

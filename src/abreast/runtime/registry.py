@@ -90,6 +90,7 @@ def present(kinds: tuple[str, ...]) -> list[Device]:
     return [d for found in map(discover, kinds) if not isinstance(found, Missing) for d in found]
 
 
+@functools.cache
 def may_have_gpu(kind: str) -> bool:
     """Whether it is worth loading a driver to look, which can take a hundred megabytes."""
     if sys.platform != "linux":

@@ -16,6 +16,9 @@ from abreast.backends.threads import in_parallel
 from abreast.errors import AbreastError
 from abreast.runtime import machine
 
+LANES = 3
+"""So that one can upload while one runs and one downloads. More only contend for the GIL."""
+
 
 class Crew(NamedTuple):
     device: Device
@@ -28,11 +31,12 @@ def portion(left: int, unit: int, own: float, lanes: int, total: float) -> int:
     """How many of the elements left a lane should take, given its device's speed and all's.
 
     Half its share, so that the last pieces are small and mend any error. But none, if the other
-    devices would finish everything sooner than it would a unit.
+    devices would finish everything sooner than it would a unit. It is a power of two of units, so
+    that a pool has blocks of the sizes.
     """
     if own < total and unit * lanes / own > left / (total - own):
         return 0
-    return max(int(left * own / (2 * lanes * total)) // unit, 1) * unit
+    return unit << max(int(left * own / (2 * total)) // unit, 1).bit_length() - 1
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,7 +56,7 @@ def share_out(
     dealer = _Dealer(count, unit, _speeds_of(key), crews)
 
     def lane(crew: Crew, piece: tuple[int, int] | None) -> None:
-        token = machine.in_piece.set(crew.lanes > 1)
+        token = machine.own_cores.set(_cores_for(crew, crews))
         try:
             while piece:
                 started = perf_counter()
@@ -64,13 +68,21 @@ def share_out(
                 error.device = crew.device.name
             raise
         finally:
-            machine.in_piece.reset(token)
+            machine.own_cores.reset(token)
 
     # The CPU comes first, since only the calling thread can hear Ctrl-C.
     ordered = sorted(crews, key=lambda crew: bool(crew.device.memory))
     lanes = [crew for i in range(max(x.lanes for x in crews)) for crew in ordered if i < crew.lanes]
     firsts = [(crew, piece) for crew in lanes if (piece := dealer.take(crew, at_least=unit))]
     in_parallel([functools.partial(lane, *first) for first in firsts])
+
+
+def _cores_for(crew: Crew, crews: Sequence[Crew]) -> int:
+    """For a lane. No more than two of a device's are copying at a time, on the whole."""
+    cores, copying = machine.cores(), sum([min(x.lanes, 2) for x in crews if x.device.memory])
+    has_cpu = any(not x.device.memory for x in crews)
+    each = max(cores // (2 + has_cpu) // max(copying - 1, 1) // (1 + has_cpu), 1)
+    return each if crew.device.memory else max(cores - copying * each, cores // 2, 1)
 
 
 class _Dealer:
@@ -85,11 +97,15 @@ class _Dealer:
         with self._lock:
             speeds = [self._speeds.get(x) for x, lanes in self._working.items() if lanes]
             own, start, size = self._speeds.get(crew.device), self._next, self._unit
-            if own and all(speeds):
+            if len(speeds) == 1:
+                size = portion(self._count - start, size, 1, crew.lanes, 1)
+            elif own and all(speeds):
                 size = portion(
                     self._count - start, size, own, crew.lanes, sum(filter(None, speeds))
                 )
-            size = min(max(size, at_least), max(crew.most // self._unit, 1) * self._unit)
+            size = min(
+                max(size, at_least), self._unit << max(crew.most // self._unit, 1).bit_length() - 1
+            )
             self._next = min(start + size, self._count)
             if self._next == start:
                 self._working[crew.device] -= 1

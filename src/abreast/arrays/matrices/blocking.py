@@ -15,11 +15,9 @@ from abreast.arrays.on_host import packed
 from abreast.backends.device import Device, HostArray
 from abreast.runtime import copying, pools, registry
 from abreast.runtime.buffers import Buffer
-from abreast.runtime.splitting import Crew, share_out
+from abreast.runtime.splitting import LANES, Crew, share_out
 
-_LANES = 3
-"""One uploads, one multiplies and one downloads."""
-_UNITS = 32
+_UNITS = 16
 
 
 def product(left: Operand, right: Operand, device: Device) -> Buffer:
@@ -32,8 +30,8 @@ def product(left: Operand, right: Operand, device: Device) -> Buffer:
     devices, out = registry.members(device), pools.host_array(sizes[-1] // dtype.itemsize, dtype)
     room = min(pools.room(each) for each in devices) // dtype.itemsize
     columns = -(-n // -(-k * n * 2 // room))
-    rows = max(room * 3 // 8 // (_LANES * (k + columns)), 1)
-    crews = [Crew(x, _LANES, rows) if x.memory else Crew(x, 1, m) for x in devices]
+    rows = max(room * 3 // 8 // (LANES * (k + columns)), 1)
+    crews = [Crew(x, LANES, rows) if x.memory else Crew(x, 1, m) for x in devices]
     unit = max(min(m // (_UNITS * len(crews)), rows), 1)
     a, b, c = on_host(left), on_host(right), out.reshape(*batch, m, n)
     for index in np.ndindex(*batch):

@@ -18,6 +18,7 @@ from abreast.arrays.planning.cutting import fits_a_kernel
 from abreast.arrays.planning.plans import Compute, Formula, Loop, Source, work_of
 from abreast.arrays.planning.repeats import Repeat, has_duplicates, repeats
 from abreast.arrays.planning.tapes import Input, Item, Listing, Turns, last_uses
+from abreast.arrays.sites import Site
 from abreast.arrays.specs import Column, trace_own
 from abreast.capture.specs import IndexSpec, NumberSpec
 from abreast.capture.values import INT64, DType, words_of
@@ -110,7 +111,7 @@ def _finished_turn(items: list[Item], repeat: Repeat) -> tuple[list[Item], int] 
     missing = [model for position, model in enumerate(before) if position not in real]
     if not (real and all(map(_is_harmless, missing))):
         return None
-    if repeat.trips == 1 and _cost(missing) > _cost(real.values()):
+    if repeat.trips == 1 and not (_cost(missing) <= _cost(real.values()) and _recurs(before[0])):
         return None
     later: dict[Input, Input] = {}
     for position, item in real.items():
@@ -125,6 +126,11 @@ def _finished_turn(items: list[Item], repeat: Repeat) -> tuple[list[Item], int] 
         later.update(zip(model.outputs, item.outputs, strict=True))
         turn.append(item)
     return turn, len(real)
+
+
+def _recurs(item: Item) -> bool:
+    """Or else it may be only a helper's, which is called twice."""
+    return not isinstance(item.origin, Site) or item.origin.is_in_a_loop
 
 
 def _is_harmless(item: Item) -> bool:

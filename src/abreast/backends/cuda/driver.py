@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
+from collections.abc import Iterator
 from time import perf_counter, sleep
 from typing import Any
 
@@ -35,12 +37,16 @@ def checked(status: Any, *results: Any) -> Any:
     return results[0] if results else None
 
 
+class _PerThread(threading.local):
+    has_it = False
+
+
 class Context:
     """A device's primary context, which torch and CuPy share. It is created on first use."""
 
     def __init__(self, device: Any) -> None:
         self._device = device
-        self._process = os.getpid()
+        self._process, self._thread = os.getpid(), _PerThread()
 
     @functools.cached_property
     def _handle(self) -> Any:
@@ -61,10 +67,23 @@ class Context:
                 "CUDA cannot be used in a process that was forked after it started",
                 remedy='Start workers with multiprocessing\'s "spawn" method.',
             )
+        if self._thread.has_it:
+            return tuple(function(*args))
         checked(*cu.cuCtxPushCurrent(self._handle))
         try:
             return tuple(function(*args))
         finally:
+            cu.cuCtxPopCurrent()
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """For many calls in a row. Each push and pop would be another wait for the GIL."""
+        checked(*cu.cuCtxPushCurrent(self._handle))
+        had_it, self._thread.has_it = self._thread.has_it, True
+        try:
+            yield
+        finally:
+            self._thread.has_it = had_it
             cu.cuCtxPopCurrent()
 
     def call(self, function: Any, *args: object) -> Any:

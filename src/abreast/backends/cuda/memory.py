@@ -42,7 +42,7 @@ class CudaMemory(AddressedMemory):
     def __init__(self, context: Context, capacity: int, ordinal: int) -> None:
         self._context, self._ordinal = context, ordinal
         self.capacity, self.dlpack_device = capacity, (_DLPACK_CUDA, ordinal)
-        self._staging = staging.Staging(functools.partial(_Slot, context))
+        self._staging = staging.Staging(functools.partial(_Slot, context), context.current)
 
     def allocate(self, size: int) -> int | None:
         status, address = self._context.attempt(cu.cuMemAlloc, size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyopencl as cl
 from abreast.backends import staging
 from abreast.backends.device import HostArray, Memory
 from abreast.backends.opencl.driver import Context
-from abreast.errors import OutOfMemoryError
+from abreast.errors import DeviceError, OutOfMemoryError
 
 
 class _Slot(staging.Slot):
@@ -74,6 +75,10 @@ class OpenCLMemory(Memory):
         return self._context.hold(buffer)
 
     def release(self, allocation: Any) -> None:
+        """NVIDIA's driver can crash if work is still queued for a buffer that has been released."""
+        if not self._context.inherited:
+            with contextlib.suppress(DeviceError), self._context.queue() as queue:
+                queue.finish()
         self._context.drop(allocation)
 
     def upload(self, source: HostArray, allocation: Any, threads: int = 1) -> None:

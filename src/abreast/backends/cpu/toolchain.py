@@ -97,9 +97,7 @@ class Loaded:
     def __init__(self, binary: bytes) -> None:
         # An engine takes its machine for its own, so it cannot be given a shared one.
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
-        # Only llvmlite's own memory manager keeps the sections within reach of each other, while
-        # another thread maps gigabytes.
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
         self._engine.finalize_object()
 

@@ -65,7 +65,7 @@ def run(job: Job, algorithm: Divisible, windows: Windows) -> tuple[Buffer, ...]:
 
 
 def _crew(device: Device, cutter: _Cutter) -> Crew:
-    """A quarter of its memory is left for what the pool rounds up, and for the algorithm's own use."""
+    """A quarter of its memory is left for the pool's rounding, and for the algorithm's own use."""
     size = cutter.job.size
     if not device.memory:
         return Crew(device, 1, size)

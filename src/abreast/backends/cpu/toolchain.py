@@ -50,12 +50,13 @@ def host() -> Processor:
 
 
 def _machine(processor: Processor, effort: int) -> Any:
+    """In a process that has mapped gigabytes, code and its constants may be loaded far apart."""
     return llvm.Target.from_triple(processor.triple).create_target_machine(
         cpu=processor.name,
         features=processor.features,
         opt=effort,
-        reloc="pic",
-        codemodel="small",
+        reloc="static" if processor.triple.startswith("x86") else "default",
+        codemodel="jitdefault",
         jit=True,
     )
 

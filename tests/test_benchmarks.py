@@ -29,10 +29,7 @@ def benchmark(out, *options, prelude=""):
 
 
 def replacing(module, source):
-    return (
-        f"import types\nstand_in = types.ModuleType('stand_in')\nexec({source!r}, vars(stand_in))\n"
-        f"sys.modules['benchmarks.contestants.{module}'] = stand_in"
-    )
+    return f"from benchmarks.contestants import {module}\nexec({source!r}, vars({module}))"
 
 
 def suites(out):

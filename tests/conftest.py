@@ -31,7 +31,13 @@ DEVICES = ["reference", *(device.name for device in ab.devices())]
 WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
 SLOW_TO_COMPILE = [device.name for device in ab.devices() if device.uses_host_cores]
 """PoCL takes 0.4 s for the smallest kernel."""
-SAMPLED = {"tests/prelude/": 8, "tests/library/test_math.py": 8, "tests/arrays/": 5}
+SAMPLED = {
+    "tests/prelude/": 8,
+    "tests/library/test_math.py": 8,
+    "tests/arrays/": 7,
+    "tests/capture/": 3,
+    "tests/ir/": 2,
+}
 """Of the tests in these places, such a device runs one in so many."""
 
 
@@ -93,12 +99,15 @@ def nvrtc_compiles_every_kernel():
     if any(name.startswith("cuda") for name in DEVICES) or not _has_nvrtc():
         yield
         return
-    from abreast.backends.cuda.compiler import compile_kernel  # noqa: PLC0415
+    from abreast.backends.cuda import compiler  # noqa: PLC0415
 
     interpret = ReferenceDevice.build
+    hastily = ["--Ofast-compile=mid"] * (compiler.version() >= (13, 0))
+    options = [*compiler.FLAGS, "--gpu-architecture=sm_90", *hastily]
 
     def build(device, kernel):
-        assert compile_kernel(kernel, "sm_90").startswith(b"\x7fELF")
+        compiled = compiler.run_nvrtc(compiler.source_of(kernel), "kernel.cu", options, {}, [])
+        assert compiled.code.startswith(b"\x7fELF")
         return interpret(device, kernel)
 
     with pytest.MonkeyPatch.context() as patch:

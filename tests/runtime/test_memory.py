@@ -91,11 +91,11 @@ def test_the_least_recently_used_is_evicted(remote, counted, monkeypatch):
     assert [x.numpy()[0] for x in arrays] == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("size", [staging.LEAST_BYTES, 5 * staging.SLOT_BYTES + 3])
+@pytest.mark.parametrize("size", [staging.LEAST_BYTES, 4 * staging.SLOT_BYTES + 3])
 @pytest.mark.parametrize("name", [x.name for x in ab.devices() if x.memory])
 def test_large_copies_go_through_pinned_slots(name, size, monkeypatch):
     memory = registry.find(name).memory
-    monkeypatch.setattr(memory, "copiers", 4)
+    monkeypatch.setattr(memory, "is_staged", True)
     data = np.random.default_rng(0).integers(0, 256, size, np.uint8)
     with ab.on(name):
         assert np.array_equal((ab.asarray(data) + 1).numpy(), data + 1)
@@ -104,7 +104,7 @@ def test_large_copies_go_through_pinned_slots(name, size, monkeypatch):
 
 def test_a_long_job_from_the_host_and_back_overlaps_its_copies(remote, counted, monkeypatch):
     monkeypatch.setattr(pieces, "_LEAST_OVERLAPPED_BYTES", 0)
-    monkeypatch.setattr(registry.find(remote).memory, "copiers", 2)
+    monkeypatch.setattr(registry.find(remote).memory, "is_staged", True)
     assert np.array_equal(ab.fuse(lambda x: x + 1)(DATA), DATA + 1)
     assert counted.launches[remote] > 1
     assert counted.bytes_to_device == counted.bytes_to_host == DATA.nbytes

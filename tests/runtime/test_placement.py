@@ -9,6 +9,7 @@ from oracle import python
 
 import abreast as ab
 from abreast import config, simt
+from abreast.arrays import stores
 from abreast.backends.device import Missing
 from abreast.backends.reference import ReferenceDevice
 from abreast.runtime import machine, placement, registry
@@ -120,6 +121,46 @@ def test_a_kernel_finishes_elsewhere(gpu, monkeypatch):
     with warnings.catch_warnings(record=True, action="always") as caught:
         increment[1, 8](xs := np.zeros(8))
     assert xs.tolist() == [1] * 8 and len(caught) == 1
+
+
+@ab.kernel
+def increment_both(xs, ys):
+    xs[simt.grid(1)] += 1
+    ys[simt.grid(1)] += 1
+
+
+def test_a_kernel_is_never_applied_twice(gpu, monkeypatch):
+    monkeypatch.setattr(machine, "rates_of", lambda x: GPU.rates if x is gpu else Rates(*[1.0] * 7))
+    downloads = iter([gpu.memory.download, broken])
+    monkeypatch.setattr(gpu.memory, "download", lambda *args: next(downloads)(*args))
+    with pytest.raises(ab.DeviceError, match="on fire"):
+        increment_both[1, 8](xs := np.zeros(8), ys := np.zeros(8))
+    assert (xs.tolist(), ys.tolist()) == ([1] * 8, [0] * 8)
+
+
+def test_a_job_beyond_the_limit_does_not_set_the_gpu_aside(gpu, monkeypatch, counted):
+    monkeypatch.setattr(machine, "rates_of", lambda x: GPU.rates if x is gpu else Rates(*[1.0] * 7))
+    monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [2**12])
+    table = np.arange(2.0**10)
+    assert ab.tabulate(lambda i: table[i], 9).tolist() == list(range(9))
+    assert counted.launches == {"cpu": 1} and gpu not in registry.set_aside
+
+
+def test_one_slow_run_does_not_banish_a_gpu(gpu):
+    request = placement.Request("paused", 1e9, 10**6)
+    known = placement._experience_of(request.key)
+    known.corrections[gpu.name], known.bans[gpu.name] = 1e30, 1e-9
+    places = [placement.run(request, lambda decision: decision.device.name) for _ in range(2)]
+    assert places == ["cpu", gpu.name]
+
+
+def test_a_write_that_fails_to_compile_loses_nothing(gpu, monkeypatch):
+    with ab.on(gpu):
+        ab.evaluate(x := ab.arange(10_000, dtype=np.uint16))
+    with monkeypatch.context() as patch, ab.on("cpu"), pytest.raises(ab.DeviceError):
+        patch.setattr(stores, "_compiled", broken)
+        x[::2] = 0
+    assert x.tolist() == list(range(10_000))
 
 
 def test_an_array_that_dies_with_its_device_says_so(gpu, monkeypatch):

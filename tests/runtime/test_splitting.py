@@ -29,6 +29,7 @@ JOBS = {
     "map": lambda x: ab.exp(x) * x[::-1] + x[0],
     "lookup": lambda x: ab.map(lambda v: TABLE[int(v * 10)], x) * 1j,
     "stencil": relaxed,
+    "first and rest": lambda x: x.ravel()[1:] - x.ravel()[0],
     "reductions": two_reductions,
     "filter": lambda x: x[x > 0.5],
     "draws": lambda x: ab.random.default_rng(1).standard_normal(x.shape, np.float32) + x,

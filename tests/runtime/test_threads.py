@@ -9,7 +9,8 @@ import pytest
 
 import abreast as ab
 from abreast import config, simt
-from abreast.arrays import batching, jobs
+from abreast.arrays import batching, execution, jobs
+from abreast.runtime import registry
 
 DATA = np.arange(512.0)
 
@@ -69,3 +70,33 @@ def test_jobs_that_wait_together_are_one_launch(device, counted, monkeypatch, fa
     assert found == [None if k == failing else list(DATA[: k + 1] * k + 1j) for k in range(8)]
     assert failing or counted.launches == {device: 2}
     assert not batching._waiting
+
+
+def test_a_write_during_an_upload_is_kept(remote, monkeypatch):
+    x, memory = ab.asarray(DATA), registry.find(remote).memory
+    upload = memory.upload
+
+    def interrupted(*args):
+        upload(*args)
+        with ab.on("cpu"):
+            x[0] = -1
+
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "upload", interrupted)
+        assert float(x[1:].sum()) == DATA.sum()
+    assert float(x.min()) == -1
+
+
+def test_an_eviction_stalls_no_other_array(remote, monkeypatch):
+    ab.evaluate(x := ab.asarray(DATA) + 1)
+    device, seen = registry.find(remote), []
+    download = device.memory.download
+
+    def slow(*args):
+        with ThreadPoolExecutor(1) as pool:
+            seen.append(pool.submit(lambda: ab.asarray(DATA).numpy().sum()).result())
+        download(*args)
+
+    monkeypatch.setattr(device.memory, "download", slow)
+    assert execution.read(x._output).vacate(device)
+    assert seen == [DATA.sum()] and np.array_equal(x, DATA + 1)

@@ -85,11 +85,11 @@ def test_buffers_may_be_moved_at_any_line_of_a_job():
     def interfere(frame, event, _):
         files = ("buffers.py", "launching.py", "operands.py", "jobs.py", "residency.py")
         if frame.f_code.co_filename.endswith(files):
-            if not vacating._is_owned():
+            if not lock._is_owned():
                 moves.extend(buffer.vacate(device) for buffer in filter(None, pool.owners()))
             return interfere
 
-    vacating = sys.modules[Buffer.__module__]._vacating
+    lock = sys.modules[Buffer.__module__]._whereabouts
     host = np.zeros(8)
     with ab.on(device):
         sys.settrace(interfere)

@@ -29,7 +29,7 @@ from abreast.arrays.sites import Site
 from abreast.backends.device import Device
 from abreast.errors import OutOfMemoryError
 from abreast.ir.nodes import Fault
-from abreast.runtime import counters, placement, timeline
+from abreast.runtime import counters, placement, registry, timeline
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument
 from abreast.runtime.placement import Decision, Request
@@ -70,14 +70,17 @@ class Pass:
         Those are a few small ones, and any that are too far apart to be streamed together. Return
         whether there were some.
         """
-        if not ((device := self.first.device) and device.memory):
+        if not (devices := [x for x in registry.members(self.first.device) if x.memory]):
             return False
         sent = False
         for buffer, windows in self._windows_by_buffer().items():
             layouts = [layout for _, layout in windows]
             size = sum([layout.size for layout in layouts])
-            is_few = len(windows) <= _MAX_TRAVELLERS and buffer.travels_in_part(size)
-            if size and (is_few or pieces.are_too_wide(buffer, layouts, device)):
+            is_few = len(windows) <= _MAX_TRAVELLERS and self.first.device in devices
+            if size and (
+                (is_few and buffer.take_part_alone(size))
+                or any(pieces.are_too_wide(buffer, layouts, device) for device in devices)
+            ):
                 for node, layout in windows:
                     node.state = Ready((on_host.packed(layout.of(buffer.host())),))
                     node.since, sent = math.inf, True

@@ -37,7 +37,7 @@ def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
     ]
     if not pools.fit(device, sizes):
         return True
-    is_long = homeward and memory.copiers > 1 and sum(sizes) >= _LEAST_OVERLAPPED_BYTES
+    is_long = homeward and memory.is_staged and sum(sizes) >= _LEAST_OVERLAPPED_BYTES
     return is_long and all(x.is_passing or x.nbytes < _PIECE_BYTES // 32 for x in inputs)
 
 
@@ -45,8 +45,15 @@ def are_too_wide(buffer: Buffer, layouts: Sequence[Layout], device: Device) -> b
     """Whether even a short piece would need too much of an array, for the windows on it."""
     if pools.fit(device, [buffer.nbytes], spare=2):
         return False
-    low, high = _reach(layouts, 0, layouts[0].size // _UNITS + 1)
-    return not pools.fit(device, [(high - low) * buffer.dtype.itemsize], spare=4)
+    size = layouts[0].size
+    reaches = [_reach(layouts, *piece) for piece in _ends(size, size // _UNITS + 1)]
+    widest = max([high - low for low, high in reaches])
+    return not pools.fit(device, [widest * buffer.dtype.itemsize], spare=4)
+
+
+def _ends(size: int, count: int) -> list[tuple[int, int]]:
+    """The first and the last piece of so many elements. Windows are furthest apart at one."""
+    return [(0, count), (size - count, size)]
 
 
 def run(job: Job, algorithm: Divisible, windows: Windows) -> tuple[Buffer, ...]:
@@ -69,7 +76,7 @@ def _crew(device: Device, cutter: _Cutter) -> Crew:
     size = cutter.job.size
     if not device.memory:
         return Crew(device, 1, size)
-    lanes = min(device.memory.copiers, LANES)
+    lanes = LANES if device.memory.is_staged else 1
     spare = max(pools.room(device) - cutter.bytes_for(1), 0) * 3 // 4
     budget = min(spare // lanes, _PIECE_BYTES) + cutter.bytes_for(1)
     most = 1 << size.bit_length()
@@ -98,8 +105,8 @@ class _Cutter:
     def bytes_for(self, count: int) -> int:
         """About what a piece of so many elements takes."""
         made = sum([dtype.itemsize for dtype in self.job.dtypes]) * count * self._stores
-        given = [*self._arguments(0, count), *self.job.captured]
-        return made + sum([x.nbytes for x in given if isinstance(x, Buffer)])
+        ends = [[*self._arguments(*x), *self.job.captured] for x in _ends(self.job.size, count)]
+        return made + max([sum([x.nbytes for x in end if type(x) is Buffer]) for end in ends])
 
     def piece(self, device: Device, start: int, stop: int) -> Job:
         arguments = [*self._arguments(start, stop)]

@@ -84,27 +84,28 @@ def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, si
         _run(owner, algorithm, (places, value), (), site)
 
 
-def at_hand(array: Handle, layout: Layout) -> HostArray | None:
-    """All its owner's elements, if NumPy can write to a part of them with nothing in the way."""
+def at_hand(array: Handle, layout: Layout) -> Buffer | None:
+    """Its owner's, if NumPy can write to a part with nothing in the way, and then `keep_only`."""
     (node, position), device = array._owner._output, registry.chosen()
     if not isinstance(node.state, Ready) or node.shared or (device and device.memory):
         return None
     buffer = node.state.buffers[position]
     if buffer.volatile or buffer.homes or (node.readers and _readers(array._owner, layout)):
         return None
-    return buffer.host()
+    return buffer
 
 
 def write_few(array: Handle, value: Handle | HostArray) -> bool:
     """Store a few elements with no kernel, if that can be done. Return whether it was."""
     layout = array._extent
-    if layout.size > _FEW or (base := at_hand(array, layout)) is None:
+    if layout.size > _FEW or (buffer := at_hand(array, layout)) is None:
         return False
     if isinstance(value, Handle):
         if (elements := on_host(value._owner._output)) is None:
             return False
         value = value._extent.of(elements).copy()
-    layout.of(base)[...] = value
+    layout.of(buffer.host())[...] = value
+    buffer.keep_only(None)
     return True
 
 
@@ -115,7 +116,7 @@ def _stays_home(owner: Handle, layout: Layout) -> bool:
         return registry.is_team(device)
     if not pools.fit(device, [node.nbytes] * 3):
         return True
-    return on_host(owner._output) is not None and execution.read(owner._output).travels_in_part(
+    return on_host(owner._output) is not None and execution.read(owner._output).take_part_alone(
         layout.size
     )
 

@@ -53,15 +53,15 @@ class Memory(Allocator):
     """A device's own memory."""
 
     max_allocation: int = sys.maxsize
-    copiers: int = 1
-    """How many threads it takes to copy at full speed."""
+    is_staged: bool = False
+    """Whether large copies go through pinned memory, and can overlap with kernels."""
 
     @abstractmethod
-    def upload(self, source: HostArray, allocation: Any, threads: int = 1) -> None:
+    def upload(self, source: HostArray, allocation: Any, cores: int = 1) -> None:
         """Return once `source` may be changed again."""
 
     @abstractmethod
-    def download(self, allocation: Any, destination: HostArray, threads: int = 1) -> None:
+    def download(self, allocation: Any, destination: HostArray, cores: int = 1) -> None:
         """Copy what all the launches so far leave in the allocation."""
 
 

@@ -1,27 +1,26 @@
 """Large copies between the host and a device, through pinned memory.
 
 A driver moves ordinary memory at an eighth of the bus's speed, since one thread has to copy it to
-pinned memory first. Here several threads do, each with two slots: it fills one while the other
-travels.
+pinned memory first. Here several cores do: they fill one slot while the other travels.
 """
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import functools
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from abreast.backends.device import HostArray
-from abreast.backends.threads import in_parallel
 
-SLOT_BYTES = 2**22
+SLOT_BYTES = 2**25
 LEAST_BYTES = 2**21
 """Fewer are left to the driver."""
-MAX_THREADS = 12
-"""So many fill the bus."""
+_LEAST_PIECES = 4
+
+_turn = threading.RLock()
+"""One copy takes all that the host's memory can give, so the sooner it ends the better."""
 
 
 class Slot(ABC):
@@ -40,59 +39,55 @@ class Slot(ABC):
 
 
 Scope = Callable[[], contextlib.AbstractContextManager[None]]
-Pieces = list[tuple[int, int]]
-"""Offsets and sizes."""
 
 
 class Staging:
     """No launch that uses the allocation may still be running. Slots are kept until the exit."""
 
     def __init__(self, new_slot: Callable[[], Slot], scope: Scope = contextlib.nullcontext) -> None:
-        """Each thread uses its slots inside `scope`."""
+        """Slots are used inside `scope`."""
         self._new_slot, self._scope = new_slot, scope
         self._idle: list[tuple[Slot, Slot]] = []
+        """A second pair is needed only if a signal handler interrupts a copy to make another."""
 
-    def upload(self, source: HostArray, allocation: Any, threads: int) -> None:
-        self._copy(_upload, source, allocation, threads)
+    def upload(self, source: HostArray, allocation: Any, cores: int) -> None:
+        address = source.ctypes.data
+        with self._slots() as slots:
+            for turn, (offset, size) in enumerate(_pieces(source.nbytes)):
+                (slot := slots[turn % 2]).wait()
+                _move(slot.address, address + offset, size, cores)
+                slot.send(allocation, offset, size)
 
-    def download(self, allocation: Any, destination: HostArray, threads: int) -> None:
-        self._copy(_download, destination, allocation, threads)
+    def download(self, allocation: Any, destination: HostArray, cores: int) -> None:
+        address, pieces = destination.ctypes.data, _pieces(destination.nbytes)
+        with self._slots() as slots:
+            for slot, piece in zip(slots, pieces, strict=False):
+                slot.fetch(allocation, *piece)
+            for turn, (offset, size) in enumerate(pieces):
+                (slot := slots[turn % 2]).wait()
+                _move(address + offset, slot.address, size, cores)
+                if turn + 2 < len(pieces):
+                    slot.fetch(allocation, *pieces[turn + 2])
 
-    def _copy(self, move: Callable[..., None], host: HostArray, allocation: Any, most: int) -> None:
-        total = host.nbytes
-        threads = max(min(most, MAX_THREADS, total // SLOT_BYTES), 1)
-        count = threads * max(-(-total // (threads * SLOT_BYTES)), 2)
-        size = -(-total // (count * 4096)) * 4096
-        pieces = [(offset, min(size, total - offset)) for offset in range(0, total, size)]
-
-        def work(own: Pieces) -> None:
+    @contextlib.contextmanager
+    def _slots(self) -> Iterator[tuple[Slot, Slot]]:
+        with _turn, self._scope():
+            slots = self._idle.pop() if self._idle else (self._new_slot(), self._new_slot())
             try:
-                slots = self._idle.pop()
-            except IndexError:
-                slots = self._new_slot(), self._new_slot()
-            try:
-                with self._scope():
-                    move(slots, host.ctypes.data, allocation, own)
+                yield slots
             finally:
                 for slot in slots:
                     slot.wait()
                 self._idle.append(slots)
 
-        in_parallel([functools.partial(work, pieces[i::threads]) for i in range(threads)])
+
+def _pieces(total: int) -> list[tuple[int, int]]:
+    """Offsets and sizes. The first or the last overlaps with nothing, so none may be long."""
+    size = min(-(-total // (_LEAST_PIECES * 4096)) * 4096, SLOT_BYTES)
+    return [(offset, min(size, total - offset)) for offset in range(0, total, size)]
 
 
-def _upload(slots: tuple[Slot, Slot], address: int, allocation: Any, pieces: Pieces) -> None:
-    for turn, (offset, size) in enumerate(pieces):
-        (slot := slots[turn % 2]).wait()
-        ctypes.memmove(slot.address, address + offset, size)
-        slot.send(allocation, offset, size)
+def _move(destination: int, source: int, size: int, cores: int) -> None:
+    from abreast.backends.cpu.moving import move  # noqa: PLC0415 (it loads LLVM)
 
-
-def _download(slots: tuple[Slot, Slot], address: int, allocation: Any, pieces: Pieces) -> None:
-    for slot, piece in zip(slots, pieces, strict=False):
-        slot.fetch(allocation, *piece)
-    for turn, (offset, size) in enumerate(pieces):
-        (slot := slots[turn % 2]).wait()
-        ctypes.memmove(address + offset, slot.address, size)
-        if turn + 2 < len(pieces):
-            slot.fetch(allocation, *pieces[turn + 2])
+    move(destination, source, size, cores)

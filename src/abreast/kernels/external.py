@@ -24,6 +24,7 @@ from abreast.kernels.external_signature import In, InOut, Out, Signature
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.operands import Use
 from abreast.runtime import counters, disk_cache, launching, placement, registry, residency
+from abreast.runtime.buffers import Buffer
 from abreast.runtime.limits import check_threads
 from abreast.runtime.locks import fork_safe_lock
 from abreast.span import Span
@@ -143,13 +144,16 @@ class External(Picklable):
                 return
             pairs = zip(arguments, constant, strict=True)
             uses = [x._replace(at_risk=not safe) for x, safe in pairs if isinstance(x, Use)]
-            with operands.bound(uses, device) as buffers:
+
+            def start(buffers: list[Buffer]) -> None:
                 leases = residency.pinned(buffers, device)
                 blocks = (lease.block for lease in leases)
                 given = [next(blocks) if isinstance(x, Use) else x for x in arguments]
                 started = perf_counter()
                 program.launch(geometry.grid, geometry.block, given)
                 launching.note_launch(device, started)
+
+            operands.deliver(operands.launch(uses, device, start))
 
     def _place(self, uses: Sequence[Use]) -> Device:
         if (chosen := registry.chosen()) and not registry.is_team(chosen):

@@ -18,6 +18,7 @@ from abreast.ir.printer import show
 from abreast.kernels import operands
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.specialising import Options, Signature, Specialised, specialise
+from abreast.runtime.buffers import Buffer
 from abreast.runtime.compiler import lower
 from abreast.runtime.launching import Faulted
 
@@ -55,7 +56,7 @@ class Launch:
 
     def __call__(self, *args: object, **kwargs: object) -> None:
         with Recording():
-            self._placed(self._launch, args, kwargs)
+            operands.deliver(self._placed(self._launch, args, kwargs))
 
     def ir(self, *args: object, **kwargs: object) -> str:
         """Return the optimised IR for these arguments, on the device that would be used."""
@@ -75,15 +76,19 @@ class Launch:
         with Recording():
             return self._placed(listed, args, kwargs)
 
-    def _launch(self, specialised: Specialised, values: list[Any], device: Device) -> None:
-        if not self._geometry.blocks:
-            return
-        launcher, uses = specialised.launcher(device), specialised.uses(values)
+    def _launch(
+        self, specialised: Specialised, values: list[Any], device: Device
+    ) -> operands.Results:
+        if not (blocks := self._geometry.blocks):
+            return []
+        launcher = specialised.launcher(device)
+
+        def start(buffers: list[Buffer]) -> None:
+            given = iter(buffers)
+            launcher.launch(blocks, [x if isinstance(x, Real) else next(given) for x in values])
+
         try:
-            with operands.bound(uses, device) as buffers:
-                given = iter(buffers)
-                flat = [x if isinstance(x, Real) else next(given) for x in values]
-                launcher.launch(self._geometry.blocks, flat)
+            return operands.launch(specialised.uses(values), device, start)
         except Faulted as faulted:
             raise faulted.fault.build(faulted.details) from None
 

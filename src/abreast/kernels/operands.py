@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,6 +21,8 @@ from abreast.runtime.buffers import Buffer
 from abreast.runtime.placement import Request
 
 T = TypeVar("T")
+Results = list[tuple[Array | HostArray, Buffer]]
+"""The new elements of arrays that a kernel could not write to where they are."""
 
 
 class Use(NamedTuple):
@@ -87,9 +88,8 @@ def _passing(array: HostArray) -> Buffer:
     return buffer
 
 
-@contextlib.contextmanager
-def bound(uses: Sequence[Use], device: Device) -> Iterator[list[Buffer]]:
-    """Give a buffer for each use, to launch with. Then written arrays hold the new values."""
+def launch(uses: Sequence[Use], device: Device, start: Callable[[list[Buffer]], None]) -> Results:
+    """Call `start` with a buffer for each use. If the device fails, it can be done on another."""
     firsts, merged = same_as([use.array for use in uses]), dict[int, Use]()
     for first, use in zip(firsts, uses, strict=True):
         known = merged.get(first, use)
@@ -102,13 +102,26 @@ def bound(uses: Sequence[Use], device: Device) -> Iterator[list[Buffer]]:
     buffers = {first: _buffer(use, device) for first, use in merged.items()}
     written = [(use.array, buffers[first]) for first, use in merged.items() if use.written]
     with residency.writing([buffer for _, buffer in written], device):
-        yield [buffers[first] for first in firsts]
-    for array, buffer in written:
+        start([buffers[first] for first in firsts])
+        results = [(x, buffer) for x, buffer in written if not _is_in_place(x, buffer)]
+        if results and len(results) == len(written):
+            device.synchronize()  # Nothing has changed yet, so this is the time to find a failure.
+    return results
+
+
+def deliver(results: Results) -> None:
+    for array, buffer in results:
         if (memory := host_memory(array)) is not None:
             buffer.write_back(memory)
-        elif isinstance(array, Array) and buffer is not stored(array):
+        else:
+            assert isinstance(array, Array)
             result = Node(array.shape, (array.dtype,), Ready((buffer,)))
-            writing.write(array, Output(result), calling_site(1))
+            with writing.begin(array):
+                writing.write(array, Output(result), calling_site(1))
+
+
+def _is_in_place(array: Array | HostArray, buffer: Buffer) -> bool:
+    return isinstance(array, Array) and buffer is stored(array)
 
 
 def _check_writes(uses: Sequence[Use]) -> None:

@@ -16,8 +16,8 @@ from abreast.runtime.locks import fork_safe_lock
 
 _LEAST_PARTED_BYTES = 2**14
 
-_vacating = fork_safe_lock()
-"""Held while a buffer leaves a device, and by whatever needs to know where its copies are."""
+_whereabouts = fork_safe_lock()
+"""Held to change or to learn where any buffer's copies are, but never while one is made."""
 
 exposed: set[weakref.ref[Buffer]] = set()
 """Those that another library may change at any moment, so that whatever reads one cannot wait."""
@@ -32,6 +32,7 @@ class Buffer:
         "_host",
         "_leases",
         "_vacated",
+        "_writes",
         "credit",
         "dtype",
         "is_passing",
@@ -51,6 +52,8 @@ class Buffer:
         self.travelled = 0
         """The bytes of its parts that have gone to or from devices alone."""
         self._exposures = 0
+        self._writes = 0
+        """A copy that was begun before one of them is not kept."""
         self._host: HostArray | None = None
         self._vacated: Device | None = None
         """The device whose only copy `vacate` took, perhaps while a job was still filling it."""
@@ -100,7 +103,7 @@ class Buffer:
     def is_exposed(self) -> bool:
         return self._exposures > 0
 
-    def travels_in_part(self, count: int) -> bool:
+    def take_part_alone(self, count: int) -> bool:
         """Whether so many elements should go to or from a device alone. If so, they are counted.
 
         They do until the parts have cost as much as there and back for the whole would have.
@@ -113,9 +116,11 @@ class Buffer:
 
     def host(self) -> HostArray:
         if (host := self._host) is None:
-            host = self.copy()
-            if not self.volatile:
-                self._host = host
+            writes, host = self._writes, self.copy()
+            with _whereabouts:
+                if self._host is None and not self.volatile and writes == self._writes:
+                    self._host = host
+                return host if self._host is None else self._host
         return host
 
     def copy(self) -> HostArray:
@@ -123,11 +128,20 @@ class Buffer:
         self._read(copied := pools.host_array(self.size, self.dtype))
         return copied
 
-    def keep_only(self, device: Device) -> None:
-        """A kernel on `device` has written to it, so every other copy is stale."""
-        with _vacating:
-            lease = self._leases.get(device)
-            self._leases, self._host = ({device: lease}, None) if lease else ({}, self._host)
+    def keep_only(self, device: Device | None) -> None:
+        """It has been written to on a device, or else on the host, so every other copy is stale."""
+        with _whereabouts:
+            self._writes += 1
+            if device and (lease := self._leases.get(device)):
+                self._leases, self._host = {device: lease}, None
+            elif self._host is not None:
+                self._leases = {}
+
+    def distrust(self, device: Device) -> None:
+        """Drop the copy on a device that has failed, if there is another."""
+        with _whereabouts:
+            if self._host is not None or len(self._leases) > 1:
+                self._leases.pop(device, None)
 
     def write_back(self, destination: HostArray) -> None:
         """Put the elements into the user's array, of any layout."""
@@ -141,15 +155,15 @@ class Buffer:
             copying.copy_into(destination, self.host().reshape(destination.shape))
 
     def _read(self, destination: HostArray) -> None:
-        with _vacating:
+        with _whereabouts:
             host, copies = self._host, list(self._leases.items())
         if host is not None:
             copying.copy_into(destination, host)
-        elif self.size and copies:
+        elif self.size:
             (device, lease), started = copies[0], perf_counter()
             assert device.memory is not None
             try:
-                if self.nbytes >= machine.LEAST_TIMED_BYTES:  # The wait is the kernel's time.
+                if machine.is_timed(self.nbytes):  # The wait is the kernel's time.
                     device.synchronize()
                     started = perf_counter()
                 device.memory.download(lease.block, destination, machine.cores())
@@ -168,13 +182,13 @@ class Buffer:
     def snapshot(self) -> None:
         """Let go of the user's memory."""
         copy, anchor = self.copy(), self.anchor
-        with _vacating:
+        with _whereabouts:
             self._host, self.volatile, self.is_passing = copy, False, False
             self._leases = {} if anchor else self._leases
 
     def exchange(self, other: Buffer) -> None:
         """Swap memories with one that has the same elements. Neither is exposed."""
-        with _vacating:
+        with _whereabouts:
             self._host, other._host = other._host, self._host
             self._leases, other._leases = other._leases, self._leases
             self.volatile, other.volatile = other.volatile, self.volatile
@@ -186,7 +200,7 @@ class Buffer:
     def expose(self, device: Device | None) -> None:
         """Keep only the copy on a device, or else on the host, for another library to use."""
         held = self.lease(device) if device else self.host()
-        with _vacating:
+        with _whereabouts:
             self._leases = {device: self._leases[device]} if device else {}
             self._host, self._vacated = None if device else self._host, None
             self.volatile, self._exposures = True, self._exposures + 1
@@ -195,7 +209,7 @@ class Buffer:
 
     def conceal(self) -> None:
         """Undo one `expose`. After the last, the memory is abreast's alone again."""
-        with _vacating:
+        with _whereabouts:
             self._exposures -= 1
             if not self._exposures:
                 self.volatile = False
@@ -204,12 +218,12 @@ class Buffer:
     def lease(self, device: Device) -> pools.Pin:
         """The copy in a device's own memory, which stays there for as long as this is held."""
         pool = pools.pool_of(device)
-        with _vacating:
+        with _whereabouts:
             if lease := self._leases.get(device):
                 if not self.volatile:
                     pool.note_use(lease.block, self)
                 return lease.pin()
-            is_filled = self._host is not None or bool(self._leases)
+            is_filled, writes = self._host is not None or bool(self._leases), self._writes
         assert device.memory is not None
         lease = pool.lease(self.nbytes, config.MEMORY_LIMIT.get())
         pool.note_use(lease.block, self)
@@ -217,20 +231,25 @@ class Buffer:
             host, started = self.host(), perf_counter()
             device.memory.upload(host, lease.block, machine.cores())
             self._note("upload", device, started)
-        with _vacating:
-            if not self.volatile:
+        with _whereabouts:
+            if not self.volatile and writes == self._writes:
                 lease = self._leases.setdefault(device, lease)
-            if self._vacated is device:
-                self._host = self._vacated = None
+                if self._vacated is device:
+                    self._host = self._vacated = None
             return lease.pin()
 
     def vacate(self, device: Device) -> bool:
         """Move to the host, unless the copy on `device` is in use. Return whether it moved."""
-        with _vacating:
+        with _whereabouts:
             lease = self._leases.get(device)
             if lease is None or lease.is_pinned or self.volatile:
                 return False
+            before, is_only = (lease.uses, self._writes), self._host is None
+        host = self.copy() if is_only else None
+        with _whereabouts:
+            if self._leases.get(device) is not lease or before != (lease.uses, self._writes):
+                return False
             if self._host is None:
-                self._host, self._vacated = self.copy(), device
+                self._host, self._vacated = host, device
             del self._leases[device]
             return True

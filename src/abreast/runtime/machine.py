@@ -24,7 +24,7 @@ from abreast.backends.device import Device
 FORMAT = 1
 _WEIGHT = 0.3
 """Of a new measurement."""
-LEAST_TIMED_BYTES = 2**24
+_LEAST_TIMED_BYTES = 2**24
 
 
 class Rates(NamedTuple):
@@ -52,6 +52,8 @@ own_cores: ContextVar[int | None] = ContextVar("abreast.own_cores", default=None
 
 class _Overheads(threading.local):
     seconds = 0.0
+    are_wanted = False
+    """Whether a job on a device is being timed."""
 
 
 overheads = _Overheads()
@@ -80,11 +82,16 @@ def learn(device: Device, rate: Rate, measured: float, weight: float = _WEIGHT) 
     _rates.cache_clear()
 
 
+def is_timed(size: int) -> bool:
+    """Whether the time of a copy of so many bytes will be put to use."""
+    return size >= _LEAST_TIMED_BYTES or overheads.are_wanted
+
+
 def note_copy(
     device: Device, way: Literal["upload", "download"], size: int, seconds: float
 ) -> None:
     overheads.seconds += seconds
-    if size >= LEAST_TIMED_BYTES and not own_cores.get():
+    if size >= _LEAST_TIMED_BYTES and not own_cores.get():
         learn(device, way, size / seconds)
 
 

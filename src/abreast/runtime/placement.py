@@ -5,12 +5,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from time import perf_counter
 from typing import NamedTuple, TypeVar
 
+from abreast import config
 from abreast.backends.device import Device
 from abreast.errors import DeviceError, OutOfMemoryError
 from abreast.runtime import estimates, launching, machine, pools, registry
@@ -27,6 +29,8 @@ _TOO_SHORT_FOR_A_GPU = 60e-6
 _LEAST_TIMED_SECONDS = 200e-6
 _TRIFLING = 2**20
 _PATTERN_THREADS = 256
+_RETRIAL_SHARE = 20
+"""A GPU that proved slow may only have paused. Trying it again takes one part in so many."""
 
 
 class Request(NamedTuple):
@@ -53,6 +57,8 @@ class _Experience:
         self.runs: dict[str, int] = {}
         self.corrections: dict[str, float] = {}
         self.credits: dict[str, float] = {}
+        self.bans: dict[str, float] = {}
+        """For how many more seconds of running elsewhere a correction stands."""
 
 
 class Decision(NamedTuple):
@@ -67,7 +73,7 @@ def _experience_of(key: Hashable) -> _Experience:
     return _Experience()
 
 
-def decide(request: Request) -> Decision:
+def decide(request: Request, too_small: Container[Device] = ()) -> Decision:
     known, demand = _experience_of(request.key), _demand(request)
     at_home = all(HOST in each.homes for each in demand.inputs)
     plain = []
@@ -84,7 +90,7 @@ def decide(request: Request) -> Decision:
     if is_short and at_home and not plain:
         return Decision(cpu)
     while True:
-        devices = {x.name: x for x in (cpu, *_accelerators(request))}
+        devices = {x.name: x for x in (cpu, *_accelerators(request)) if x not in too_small}
         candidates = plain + [_candidate(device, request, known) for device in devices.values()]
         if kind := not is_short and _unseen_kind():
             unseen = Candidate(_UNSEEN, machine.USUAL_GPU, True, False, False)
@@ -102,15 +108,19 @@ def run(request: Request, job: Callable[[Decision], T]) -> T:
     """If a GPU fails, it is set aside and the job is run again without it."""
     if _is_trifling(request):
         return job(Decision(registry.find("cpu")))
+    too_small: list[Device] = []
     while True:
-        decision = decide(request)
+        decision = decide(request, too_small)
         try:
             return _timed(request, decision, job)
         except (DeviceError, OutOfMemoryError) as error:
             used = [x for x in registry.members(decision.device) if x.memory]
-            if not used:
+            if not (failed := [x for x in used if error.device in (x.name, None)]):
                 raise
-            for device in [x for x in used if x.name == error.device] or used:
+            if isinstance(error, OutOfMemoryError) and config.MEMORY_LIMIT.get():
+                too_small += failed
+                continue
+            for device in failed:
                 _put_aside(device, error)
 
 
@@ -172,23 +182,43 @@ def _is_trifling(request: Request) -> bool:
 def _timed(request: Request, decision: Decision, job: Callable[[Decision], T]) -> T:
     (device, placement), known = decision, _experience_of(request.key)
     name = device.name if device else NUMPY
-    started, overheads = perf_counter(), machine.overheads.seconds
     runs = known.runs.get(name, 0)
-    is_timed = placement and (request.is_guess or placement.best.run > _LEAST_TIMED_SECONDS)
-    if waits := is_timed and device and device.memory and runs.bit_count() == 1:
-        device.synchronize()
-        started = perf_counter()
-    result = job(decision)
-    if waits and device:
-        device.synchronize()
+    waited_for = device if runs.bit_count() == 1 and _is_worth_a_wait(request, decision) else None
+    with _alone_on(waited_for):
+        started, overheads = perf_counter(), machine.overheads.seconds
+        result = job(decision)
     seconds = perf_counter() - started - (machine.overheads.seconds - overheads)
     for member in registry.members(device):
         known.runs[member.name] = known.runs.get(member.name, 0) + 1
-    if device and not registry.is_team(device) and (waits or not device.memory):
+    if device and not registry.is_team(device) and (waited_for or not device.memory):
         _learn(request, device, known, seconds, is_first=not runs)
     if placement:
         _leave_credit(placement, known)
+        _lift_bans(placement, known, seconds)
     return result
+
+
+def _is_worth_a_wait(request: Request, decision: Decision) -> bool:
+    """Whether it runs on a GPU, and might be long there or elsewhere."""
+    if not (decision.placement and decision.device and decision.device.memory):
+        return False
+    best, rejected = decision.placement
+    return request.is_guess or any(x.run > _LEAST_TIMED_SECONDS for x in (best, *rejected))
+
+
+@contextlib.contextmanager
+def _alone_on(device: Device | None) -> Iterator[None]:
+    """Wait for a device before and after, so that the time between is one job's."""
+    if not device:
+        yield
+        return
+    device.synchronize()
+    machine.overheads.are_wanted = True
+    try:
+        yield
+        device.synchronize()
+    finally:
+        machine.overheads.are_wanted = False
 
 
 def _learn(
@@ -213,6 +243,18 @@ def _learn(
         expected = estimates.run_time(demand, machine.rates_of(device))
     before = known.corrections.get(device.name, seconds / expected)
     known.corrections[device.name] = (before * seconds / expected) ** 0.5
+    if device.memory and seconds > expected:
+        known.bans[device.name] = _RETRIAL_SHARE * seconds
+
+
+def _lift_bans(placement: Placement, known: _Experience, seconds: float) -> None:
+    for name, left in list(known.bans.items()):
+        if name not in placement.best.names:
+            known.bans[name] = left - seconds
+            if left <= seconds:
+                known.runs[name] = 1
+                known.corrections.pop(name, None)
+                known.bans.pop(name, None)
 
 
 def _leave_credit(placement: Placement, known: _Experience) -> None:

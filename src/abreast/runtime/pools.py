@@ -43,10 +43,10 @@ class NoRoom(OutOfMemoryError):
 class Lease:
     """A block of a pool, which goes back when the last reference to the lease dies."""
 
-    __slots__ = ("_pin", "_pool", "_size", "block")
+    __slots__ = ("_pin", "_pool", "_size", "block", "uses")
 
     def __init__(self, pool: Pool, block: Any, size: int) -> None:
-        self._pool, self.block, self._size = pool, block, size
+        self._pool, self.block, self._size, self.uses = pool, block, size, 0
         self._pin: weakref.ref[Pin] | None = None
 
     @property
@@ -57,6 +57,7 @@ class Lease:
         """Its users share one. They must not ask for it at the same moment."""
         pin = (self._pin and self._pin()) or Pin(self)
         self._pin = weakref.ref(pin)
+        self.uses += 1
         return pin
 
     def __del__(self) -> None:
@@ -69,7 +70,7 @@ class ForeignLease(Lease):
     __slots__ = ("_owner",)
 
     def __init__(self, block: Any, owner: object) -> None:
-        self.block, self._owner, self._pin = block, owner, None
+        self.block, self._owner, self._pin, self.uses = block, owner, None, 0
 
     def __del__(self) -> None:
         pass
@@ -163,10 +164,12 @@ class Pool:
         used = f"{self._live_bytes:,}" + (
             "" if limit is None else f" of a memory_limit of {limit:,}"
         )
-        return NoRoom(
+        error = NoRoom(
             f"{self._name} has no room for {size:,} bytes, with {used} in use",
             remedy="Drop arrays that are not needed any more, or work in pieces.",
         )
+        error.device = self._name
+        return error
 
 
 class _HostBlock:

@@ -9,11 +9,11 @@ from __future__ import annotations
 import contextlib
 import gc
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from time import monotonic, sleep
 
 from abreast.backends.device import Device
-from abreast.errors import OutOfMemoryError
+from abreast.errors import DeviceError, OutOfMemoryError
 from abreast.runtime import counters, pools
 from abreast.runtime.buffers import Buffer
 
@@ -54,13 +54,17 @@ def writing(written: Sequence[Buffer], device: Device) -> Iterator[None]:
     """For launches that change some buffers, after which every other copy of those is stale."""
     with pools.pool_of(device).turn if device.memory else contextlib.nullcontext():
         # Until the others are dropped, an eviction would take what was written for one of them.
-        pins = pinned(written, device) if device.memory else []
+        held = pinned(written, device) if device.memory else [x.host() for x in written]
+        settle: Callable[[Buffer, Device], None] = Buffer.keep_only
         try:
             yield
+        except DeviceError:
+            settle = Buffer.distrust
+            raise
         finally:
             for buffer in written:
-                buffer.keep_only(device)
-            pins.clear()
+                settle(buffer, device)
+            held.clear()
 
 
 def _make_room(device: Device, needed: Sequence[Buffer]) -> bool:

@@ -56,7 +56,7 @@ def share_out(
     dealer = _Dealer(count, unit, _speeds_of(key), crews)
 
     def lane(crew: Crew, piece: tuple[int, int] | None) -> None:
-        token = machine.own_cores.set(_cores_for(crew, crews))
+        token = machine.own_cores.set(_cores_for(crews))
         try:
             while piece:
                 started = perf_counter()
@@ -64,7 +64,7 @@ def share_out(
                 piece = dealer.after(crew, piece[1] - piece[0], perf_counter() - started)
         except BaseException as error:
             dealer.stop()
-            if isinstance(error, AbreastError):
+            if isinstance(error, AbreastError) and not error.device:
                 error.device = crew.device.name
             raise
         finally:
@@ -77,12 +77,9 @@ def share_out(
     in_parallel([functools.partial(lane, *first) for first in firsts])
 
 
-def _cores_for(crew: Crew, crews: Sequence[Crew]) -> int:
-    """For a lane. No more than two of a device's are copying at a time, on the whole."""
-    cores, copying = machine.cores(), sum([min(x.lanes, 2) for x in crews if x.device.memory])
-    has_cpu = any(not x.device.memory for x in crews)
-    each = max(cores // (2 + has_cpu) // max(copying - 1, 1) // (1 + has_cpu), 1)
-    return each if crew.device.memory else max(cores - copying * each, cores // 2, 1)
+def _cores_for(crews: Sequence[Crew]) -> int:
+    """For a lane. The CPU shares them with the copying, at which the other lanes take turns."""
+    return max(machine.cores() // len({bool(x.device.memory) for x in crews}), 1)
 
 
 class _Dealer:

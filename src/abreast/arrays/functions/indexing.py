@@ -54,8 +54,9 @@ def getitem(array: Array, key: Any) -> Any:
 def setitem(array: Array, key: Any, value: Any) -> None:
     if (position := position_at(array, key)) is not None and isinstance(value, _NUMBERS):
         with writing.begin(array):
-            if (base := writing.at_hand(array, Layout(position, (), ()))) is not None:
-                base[position] = value
+            if buffer := writing.at_hand(array, Layout(position, (), ())):
+                buffer.host()[position] = value
+                buffer.keep_only(None)
                 return
     if (parts := parsed(key)).is_basic:
         assign(Array.viewing(array, _layout_at(array, parts)), value)

@@ -12,6 +12,8 @@ from abreast.backends.device import Device, Failure, Program
 from abreast.backends.packing import slots
 from abreast.ir.nodes import Buffer, Kernel
 
+_workers = pool.Pool()
+
 
 class _Program(Program):
     def __init__(self, binary: bytes, kernel: Kernel) -> None:
@@ -25,7 +27,7 @@ class _Program(Program):
     def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
         pairs = zip(args, self._is_buffer, strict=True)
         packed = self._slots.pack(*[arg.ctypes.data if buffer else arg for arg, buffer in pairs])
-        return pool.run(self._entry, packed, blocks, cores)
+        return _workers.run(self._entry, packed, blocks, cores)
 
 
 class CpuDevice(Device):

@@ -77,18 +77,38 @@ class _Code:
 _code = functools.cache(_Code)
 
 
-class _Helpers:
+class Pool:
     """Native threads that Python never sees. They and their mailboxes last until the exit."""
 
     def __init__(self) -> None:
-        self.free = threading.Lock()
-        self.mailboxes = _calloc(_MAX_HELPERS, ctypes.sizeof(_Mailbox))
-        self._started = 0
+        self._forget_helpers()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_helpers)
 
-    def start(self, wanted: int) -> int:
+    def run(self, kernel: int, args: bytes, blocks: int, cores: int) -> Failure | None:
+        """Run the blocks of a kernel. A caller that finds the helpers busy works alone."""
+        job = _Job(kernel, args, blocks, grain=blocks // (_TURNS * cores) + 1)
+        native, free, wanted = _code().run, self._free, min(blocks, cores) - 1
+        # Only the main thread can handle signals, and `clock` counts the time of every core.
+        is_main = threading.current_thread() is threading.main_thread()
+        period = _SIGNAL_PERIOD * cores if is_main else 0
+        if wanted and free.acquire(blocking=False):
+            try:
+                native(ctypes.byref(job), self._mailboxes, self._start(wanted), period)
+            finally:
+                free.release()
+        else:
+            native(ctypes.byref(job), None, 0, period)
+        return Failure(job.fault - 1, job.details[:]) if job.fault else None
+
+    def _forget_helpers(self) -> None:
+        self._free, self._started = threading.Lock(), 0
+        self._mailboxes = _calloc(_MAX_HELPERS, ctypes.sizeof(_Mailbox))
+
+    def _start(self, wanted: int) -> int:
         """Return how many there are to use. If the system refuses a thread, fewer will do."""
         while self._started < min(wanted, _MAX_HELPERS):
-            address = self.mailboxes + self._started * ctypes.sizeof(_Mailbox)
+            address = self._mailboxes + self._started * ctypes.sizeof(_Mailbox)
             mailbox = _Mailbox.from_address(address)
             mailbox.alarm, mailbox.bell = _held_lock(), _held_lock()
             self._started += 1
@@ -101,28 +121,3 @@ def _held_lock() -> int:
     lock: int = _allocate_lock()
     _acquire_lock(lock, 0)
     return lock
-
-
-_helpers = _Helpers()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helpers.__init__)  # type: ignore[misc]
-
-
-def run(kernel: int, args: bytes, blocks: int, cores: int) -> Failure | None:
-    """Run the blocks of a kernel. A caller that finds the helpers busy works alone."""
-    job, native, free = (
-        _Job(kernel, args, blocks, grain=blocks // (_TURNS * cores) + 1),
-        _code().run,
-        _helpers.free,
-    )
-    wanted = min(blocks, cores) - 1
-    # Only the main thread can handle signals, and `clock` counts the time of every core.
-    period = _SIGNAL_PERIOD * cores if threading.current_thread() is threading.main_thread() else 0
-    if wanted and free.acquire(blocking=False):
-        try:
-            native(ctypes.byref(job), _helpers.mailboxes, _helpers.start(wanted), period)
-        finally:
-            free.release()
-    else:
-        native(ctypes.byref(job), None, 0, period)
-    return Failure(job.fault - 1, job.details[:]) if job.fault else None

@@ -37,7 +37,7 @@ class _Slot(staging.Slot):
 
 
 class CudaMemory(AddressedMemory):
-    copiers = staging.MAX_THREADS
+    is_staged = True
 
     def __init__(self, context: Context, capacity: int, ordinal: int) -> None:
         self._context, self._ordinal = context, ordinal
@@ -56,19 +56,19 @@ class CudaMemory(AddressedMemory):
         if not self._context.inherited:
             self._context.attempt(cu.cuMemFree, allocation)
 
-    def upload(self, source: HostArray, allocation: int, threads: int = 1) -> None:
+    def upload(self, source: HostArray, allocation: int, cores: int = 1) -> None:
         if source.nbytes < staging.LEAST_BYTES:
             self._context.call(cu.cuMemcpyHtoD, allocation, source.ctypes.data, source.nbytes)
         else:
             self._context.wait()
-            self._staging.upload(source, allocation, threads)
+            self._staging.upload(source, allocation, cores)
 
-    def download(self, allocation: int, destination: HostArray, threads: int = 1) -> None:
+    def download(self, allocation: int, destination: HostArray, cores: int = 1) -> None:
         self._context.wait()
         if (size := destination.nbytes) < staging.LEAST_BYTES:
             self._context.call(cu.cuMemcpyDtoH, destination.ctypes.data, allocation, size)
         else:
-            self._staging.download(allocation, destination, threads)
+            self._staging.download(allocation, destination, cores)
 
     def holds(self, address: int) -> bool:
         attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL

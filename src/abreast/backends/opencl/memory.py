@@ -52,7 +52,7 @@ class OpenCLMemory(Memory):
         self._context = context
         self.capacity = context.device.global_mem_size
         self.max_allocation = context.device.max_mem_alloc_size
-        self.copiers = 1 if context.device.type & cl.device_type.CPU else staging.MAX_THREADS
+        self.is_staged = not context.device.type & cl.device_type.CPU
         self._staging = staging.Staging(functools.partial(_Slot, context))
 
     def allocate(self, size: int) -> Any | None:
@@ -81,17 +81,17 @@ class OpenCLMemory(Memory):
                 queue.finish()
         self._context.drop(allocation)
 
-    def upload(self, source: HostArray, allocation: Any, threads: int = 1) -> None:
-        if self.copiers > 1 and source.nbytes >= staging.LEAST_BYTES:
+    def upload(self, source: HostArray, allocation: Any, cores: int = 1) -> None:
+        if self.is_staged and source.nbytes >= staging.LEAST_BYTES:
             self._context.wait()
-            self._staging.upload(source, allocation, threads)
+            self._staging.upload(source, allocation, cores)
         else:
             self._copy(allocation, source.view("B"))
 
-    def download(self, allocation: Any, destination: HostArray, threads: int = 1) -> None:
-        if self.copiers > 1 and destination.nbytes >= staging.LEAST_BYTES:
+    def download(self, allocation: Any, destination: HostArray, cores: int = 1) -> None:
+        if self.is_staged and destination.nbytes >= staging.LEAST_BYTES:
             self._context.wait()
-            self._staging.download(allocation, destination, threads)
+            self._staging.download(allocation, destination, cores)
         else:
             self._copy(destination.view("B"), allocation)
 

@@ -32,10 +32,10 @@ class _Memory(Memory):
     def release(self, allocation: _Allocation) -> None:
         pass
 
-    def upload(self, source: HostArray, allocation: _Allocation, threads: int = 1) -> None:
+    def upload(self, source: HostArray, allocation: _Allocation, cores: int = 1) -> None:
         allocation.bytes[: source.nbytes] = source.view(np.uint8)
 
-    def download(self, allocation: _Allocation, destination: HostArray, threads: int = 1) -> None:
+    def download(self, allocation: _Allocation, destination: HostArray, cores: int = 1) -> None:
         destination.view(np.uint8)[:] = allocation.bytes[: destination.nbytes]
 
 

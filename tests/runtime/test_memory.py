@@ -11,7 +11,7 @@ import abreast as ab
 from abreast import config
 from abreast.arrays import pieces
 from abreast.backends import staging
-from abreast.runtime import registry
+from abreast.runtime import copying, machine, registry
 
 DATA = np.ones(2**17)
 
@@ -105,6 +105,20 @@ def test_large_copies_go_through_pinned_slots(name, size, monkeypatch):
 def test_a_long_job_from_the_host_and_back_overlaps_its_copies(remote, counted, monkeypatch):
     monkeypatch.setattr(pieces, "_LEAST_OVERLAPPED_BYTES", 0)
     monkeypatch.setattr(registry.find(remote).memory, "is_staged", True)
+    monkeypatch.setattr(machine, "rates_of", lambda _: machine.USUAL_GPU._replace(additions=1.0))
     assert np.array_equal(ab.fuse(lambda x: x + 1)(DATA), DATA + 1)
     assert counted.launches[remote] > 1
     assert counted.bytes_to_device == counted.bytes_to_host == DATA.nbytes
+
+
+@pytest.mark.parametrize(
+    "part", [np.s_[1:, :], np.s_[:, 3:-2], np.s_[::-1, 1:], np.s_[:, ::2], np.s_[1]], ids=str
+)
+def test_large_copies_on_the_host_touch_only_their_elements(part, monkeypatch):
+    monkeypatch.setattr(copying, "_BYTES_PER_THREAD", 64)
+    monkeypatch.setattr(machine, "cores", lambda: 3)
+    source = np.random.default_rng(0).integers(1, 256, (301, 1031), np.uint8)
+    found, expected = np.zeros((2, *source.shape), np.uint8)
+    copying.copy_into(found[part], source[part])
+    expected[part] = source[part]
+    assert np.array_equal(found, expected)

@@ -16,11 +16,11 @@ from abreast.arrays import jobs
 from abreast.arrays.jobs import Job
 from abreast.arrays.planning.plans import Compute, Formula, Given, Read, Step, formulas
 from abreast.backends.device import HostArray
+from abreast.backends.locks import fork_safe_lock
 from abreast.capture.values import words_of
 from abreast.errors import AbreastError
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Faulted
-from abreast.runtime.locks import fork_safe_lock
 
 _MAX_SIZE = 2**14
 _MAX_JOBS = 256

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from abreast.arrays.jobs import Divisible, Job
 from abreast.arrays.layouts import Layout
-from abreast.arrays.planning.plans import Compute, Given, Plan, Read, Table, formulas
+from abreast.arrays.planning.plans import Compute, Given, Plan, Read, Table, formulas, work_of
 from abreast.backends.device import Device
 from abreast.capture.values import words_of
-from abreast.runtime import pools, registry
+from abreast.runtime import machine, pools, registry
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument
 from abreast.runtime.splitting import LANES, Crew, share_out
@@ -18,7 +18,7 @@ from abreast.runtime.splitting import LANES, Crew, share_out
 Windows = Mapping[Buffer, Sequence[Layout]]
 """For buffers that are read only through windows, where each position of the job reads."""
 
-_PIECE_BYTES = 2**27
+_PIECE_BYTES = 2**28
 _UNITS = 256
 _EQUAL_PIECES = 8
 _LEAST_UNIT = 2**21
@@ -27,9 +27,9 @@ _LEAST_OVERLAPPED_BYTES = 2**28
 
 
 def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
-    """Also if its copies are long, and can be overlapped."""
+    """Also if its copies and its kernel are both long, and so are worth overlapping."""
     device = job.device
-    if registry.is_team(device) or not (memory := device.memory):
+    if registry.is_team(device) or not device.memory:
         return registry.is_team(device)
     inputs = [x for x in (*job.arguments, *job.captured) if type(x) is Buffer]
     sizes = [x.nbytes for x in inputs] + [
@@ -37,8 +37,17 @@ def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
     ]
     if not pools.fit(device, sizes):
         return True
-    is_long = homeward and memory.is_staged and sum(sizes) >= _LEAST_OVERLAPPED_BYTES
-    return is_long and all(x.is_passing or x.nbytes < _PIECE_BYTES // 32 for x in inputs)
+    if not homeward or sum(sizes) < _LEAST_OVERLAPPED_BYTES:
+        return False
+    is_passing = all(x.is_passing or x.nbytes < _LEAST_OVERLAPPED_BYTES // 64 for x in inputs)
+    return is_passing and _lanes(job, device, sum(sizes)) > 1
+
+
+def _lanes(job: Job, device: Device, copied: int) -> int:
+    """Lanes contend for the GIL, which only a kernel that takes as long as its copies repays."""
+    rates = machine.rates_of(device)
+    is_heavy = job.size * work_of(job.plan).cost / rates.additions > copied / rates.upload
+    return LANES if is_heavy and device.memory and device.memory.is_staged else 1
 
 
 def are_too_wide(buffer: Buffer, layouts: Sequence[Layout], device: Device) -> bool:
@@ -76,7 +85,7 @@ def _crew(device: Device, cutter: _Cutter) -> Crew:
     size = cutter.job.size
     if not device.memory:
         return Crew(device, 1, size)
-    lanes = LANES if device.memory.is_staged else 1
+    lanes = _lanes(cutter.job, device, cutter.bytes_for(size))
     spare = max(pools.room(device) - cutter.bytes_for(1), 0) * 3 // 4
     budget = min(spare // lanes, _PIECE_BYTES) + cutter.bytes_for(1)
     most = 1 << size.bit_length()
@@ -87,6 +96,8 @@ def _crew(device: Device, cutter: _Cutter) -> Crew:
 
 def _unit(size: int, crews: Sequence[Crew], pieces: int) -> int:
     """A power of two, so that pieces fall on the branches of a reduction's tree."""
+    if sum([crew.lanes for crew in crews]) == 1:
+        return crews[0].most
     unit = max(size // (pieces * len(crews)), min(_LEAST_UNIT, size // (8 * len(crews))), 1)
     return 1 << min(unit, *[crew.most for crew in crews]).bit_length() - 1
 

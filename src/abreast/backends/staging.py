@@ -7,20 +7,17 @@ pinned memory first. Here several cores do: they fill one slot while the other t
 from __future__ import annotations
 
 import contextlib
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from abreast.backends.cpu import copying
 from abreast.backends.device import HostArray
 
 SLOT_BYTES = 2**25
 LEAST_BYTES = 2**21
 """Fewer are left to the driver."""
-_LEAST_PIECES = 4
-
-_turn = threading.RLock()
-"""One copy takes all that the host's memory can give, so the sooner it ends the better."""
+_PAGE_BYTES = 4096
 
 
 class Slot(ABC):
@@ -55,7 +52,7 @@ class Staging:
         with self._slots() as slots:
             for turn, (offset, size) in enumerate(_pieces(source.nbytes)):
                 (slot := slots[turn % 2]).wait()
-                _move(slot.address, address + offset, size, cores)
+                copying.copy(slot.address, address + offset, size, cores)
                 slot.send(allocation, offset, size)
 
     def download(self, allocation: Any, destination: HostArray, cores: int) -> None:
@@ -65,13 +62,13 @@ class Staging:
                 slot.fetch(allocation, *piece)
             for turn, (offset, size) in enumerate(pieces):
                 (slot := slots[turn % 2]).wait()
-                _move(address + offset, slot.address, size, cores)
+                copying.copy(address + offset, slot.address, size, cores)
                 if turn + 2 < len(pieces):
                     slot.fetch(allocation, *pieces[turn + 2])
 
     @contextlib.contextmanager
     def _slots(self) -> Iterator[tuple[Slot, Slot]]:
-        with _turn, self._scope():
+        with copying.turn, self._scope():
             slots = self._idle.pop() if self._idle else (self._new_slot(), self._new_slot())
             try:
                 yield slots
@@ -82,12 +79,6 @@ class Staging:
 
 
 def _pieces(total: int) -> list[tuple[int, int]]:
-    """Offsets and sizes. The first or the last overlaps with nothing, so none may be long."""
-    size = min(-(-total // (_LEAST_PIECES * 4096)) * 4096, SLOT_BYTES)
+    """Offsets and sizes, of two at least."""
+    size = min(-(-total // (2 * _PAGE_BYTES)) * _PAGE_BYTES, SLOT_BYTES)
     return [(offset, min(size, total - offset)) for offset in range(0, total, size)]
-
-
-def _move(destination: int, source: int, size: int, cores: int) -> None:
-    from abreast.backends.cpu.moving import move  # noqa: PLC0415 (it loads LLVM)
-
-    move(destination, source, size, cores)

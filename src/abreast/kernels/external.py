@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from abreast.arrays.array import Array
 from abreast.backends.device import Device, ExternalProgram, Missing, Source
+from abreast.backends.locks import fork_safe_lock
 from abreast.capture.pickling import Picklable, State
 from abreast.errors import AbreastError, ConfigError, DeviceError, TypingError, public
 from abreast.kernels import operands
@@ -26,7 +27,6 @@ from abreast.kernels.operands import Use
 from abreast.runtime import counters, disk_cache, launching, placement, registry, residency
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.limits import check_threads
-from abreast.runtime.locks import fork_safe_lock
 from abreast.span import Span
 
 __all__ = ["External", "In", "InOut", "Out", "external"]

@@ -10,9 +10,9 @@ import numpy as np
 
 from abreast import config
 from abreast.backends.device import Device, HostArray
+from abreast.backends.locks import fork_safe_lock
 from abreast.errors import DeviceError
 from abreast.runtime import copying, counters, machine, pools, timeline
-from abreast.runtime.locks import fork_safe_lock
 
 _LEAST_PARTED_BYTES = 2**14
 

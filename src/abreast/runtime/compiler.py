@@ -10,6 +10,7 @@ from time import perf_counter
 
 from abreast import config
 from abreast.backends.device import Device, Program
+from abreast.backends.locks import fork_safe_lock
 from abreast.ir.analyses.access import touched_buffers
 from abreast.ir.analyses.barriers import check_barriers
 from abreast.ir.nodes import Function, Kernel
@@ -22,7 +23,6 @@ from abreast.ir.printer import fingerprint
 from abreast.ir.verifier import verify
 from abreast.library.expansion import expand_library_ops
 from abreast.runtime import counters, disk_cache, machine, timeline
-from abreast.runtime.locks import fork_safe_lock
 
 Pass = Callable[[Function], Function]
 

@@ -17,9 +17,9 @@ import numpy as np
 
 from abreast import config
 from abreast.backends.device import Allocator, Device, HostArray
+from abreast.backends.locks import fork_safe_lock
 from abreast.errors import OutOfMemoryError
 from abreast.runtime import counters
-from abreast.runtime.locks import fork_safe_lock
 
 _SMALLEST = 256
 _IDLE_SHARE = 4

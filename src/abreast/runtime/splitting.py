@@ -1,6 +1,6 @@
 """Sharing a job out in pieces: among devices, by their speed, and among each one's *lanes*.
 
-A lane is a thread that uploads a piece, runs it and downloads it. With several, those overlap.
+A lane is a thread that uploads a piece, runs it and downloads it. With two, those overlap.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from abreast.backends.threads import in_parallel
 from abreast.errors import AbreastError
 from abreast.runtime import machine
 
-LANES = 3
-"""So that one can upload while one runs and one downloads. More only contend for the GIL."""
+LANES = 2
+"""So that one can copy while the other's kernel runs. Copies either way take turns."""
 
 
 class Crew(NamedTuple):

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from abreast.arrays.graph import Node
+from abreast.backends.locks import fork_safe_lock
 from abreast.errors import ConfigError
 from abreast.runtime import draining, pools, registry
-from abreast.runtime.locks import fork_safe_lock
 from abreast.runtime.settings import configure
 
 _moving = fork_safe_lock()

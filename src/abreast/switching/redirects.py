@@ -12,8 +12,8 @@ import linecache
 from types import CodeType, FunctionType
 from typing import Any
 
+from abreast.backends.locks import fork_safe_lock
 from abreast.errors import ConfigError
-from abreast.runtime.locks import fork_safe_lock
 from abreast.switching import names
 from abreast.switching.interfaces import Interface
 from abreast.switching.switchables import Switchable

@@ -106,10 +106,10 @@ class Loaded:
         return int(self._engine.get_function_address(symbol))
 
 
-def load_support(source: str) -> Loaded:
+def load_support(source: str, effort: int = 0) -> Loaded:
     """Hand-written code, which may call Python's own API. Threads may be inside it at the exit."""
     for name in set(re.findall(r"@(Py\w+)", source)):
         export(name, ctypes.pythonapi[name])
-    code = Loaded(compile_object(source, host(), effort=0))
+    code = Loaded(compile_object(source, host(), effort))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     return code

@@ -1,0 +1,37 @@
+"""`memcpy` on several cores. Python's threads would spend half their time waiting for the GIL."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from pathlib import Path
+
+from abreast.backends.cpu import pool, toolchain
+from abreast.backends.locks import fork_safe_lock
+
+_ROW_BYTES = 2**17
+_COPY = struct.Struct("PqPqqq")
+
+_copiers = pool.Pool()
+"""Of their own, since the CPU may be working beside the device that they feed."""
+turn = fork_safe_lock()
+"""One copy takes all that the memory can give, so it is better for the next to wait."""
+
+Rows = tuple[int, int]
+"""The address of the first, and the bytes from each to the next."""
+
+
+def copy(destination: int, source: int, size: int, cores: int) -> None:
+    copy_rows((destination, _ROW_BYTES), (source, _ROW_BYTES), _ROW_BYTES, size, cores)
+
+
+def copy_rows(destination: Rows, source: Rows, width: int, size: int, cores: int) -> None:
+    args = _COPY.pack(*destination, *source, width, size)
+    with turn:
+        _copiers.run(_kernel(), args, -(-size // width), cores)
+
+
+@functools.cache
+def _kernel() -> int:
+    source = Path(__file__).with_suffix(".ll").read_text()
+    return toolchain.load_support(source, effort=1).address("copy_row")

@@ -8,6 +8,7 @@ import numpy as np
 
 import abreast as ab
 from benchmarks import contestants, timing, workloads
+from benchmarks.everyday import EverydaySuite
 from benchmarks.managed import ManagedSuite
 from benchmarks.offloaded import OffloadSuite, SizesSuite
 from benchmarks.options import Options
@@ -185,6 +186,7 @@ SUITES = {
     for suite in (
         CPU,
         ARRAYS,
+        EverydaySuite(),
         StartupSuite(),
         OffloadSuite(),
         SizesSuite(),

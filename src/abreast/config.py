@@ -61,7 +61,8 @@ def _size(given: object) -> int | None:
     )
     if match:
         number, unit, binary = match.groups()
-        return int(float(number) * (1024 if binary else 1000) ** _UNITS[unit])
+        if size := int(float(number) * (1024 if binary else 1000) ** _UNITS[unit]):
+            return size
     if str(given) in ("none", "inf"):
         return None
     raise ValueError

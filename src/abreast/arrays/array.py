@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution, reading
+from abreast.arrays import backlog, execution, reading, small
 from abreast.arrays.dispatch import ON_NUMPY, Function, implementation
 from abreast.arrays.graph import Handle, Node, Output, holding
 from abreast.arrays.layouts import contiguous
@@ -49,6 +49,8 @@ _SEQUENCES = (list, tuple, range)
 def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Function:
     def method(self: Array, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
+        if small.allowed.get() and (plain := small.operands(operands)):
+            return python(*plain)
         if node := apply_plainly(ufunc, operands):
             return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
         kinds = _OPERANDS if self._is_scalar else _OPERANDS + _SEQUENCES
@@ -68,8 +70,13 @@ def _three_ways(ufunc: np.ufunc, python: Function) -> tuple[Function, ...]:
     return _operator(ufunc, python), _operator(ufunc, python, reflected=True), in_place
 
 
-def _method(original: object) -> Function:
+def _method(original: Any) -> Function:
     def method(self: Array, *args: Any, **kwargs: Any) -> Any:
+        if (
+            small.allowed.get()
+            and (made := small.result(original, (self, *args), kwargs)) is not None
+        ):
+            return made
         return implementation(original)(self, *args, **kwargs)
 
     name = getattr(original, "__name__", "")
@@ -107,8 +114,6 @@ class Array(Handle):
     __or__, __ror__, __ior__ = _three_ways(np.bitwise_or, operator.or_)
     __xor__, __rxor__, __ixor__ = _three_ways(np.bitwise_xor, operator.xor)
 
-    __getitem__, __setitem__ = _method(operator.getitem), _method(operator.setitem)
-
     all, any, sum, prod = map(_method, (np.all, np.any, np.sum, np.prod))
     min, max, argmin, argmax = map(_method, (np.min, np.max, np.argmin, np.argmax))
     mean, var, std, trace = map(_method, (np.mean, np.var, np.std, np.trace))
@@ -129,7 +134,18 @@ class Array(Handle):
     __dlpack_device__ = _method("dlpack_device")
     __cuda_array_interface__ = property(_method("cuda_array_interface"))
 
+    def __getitem__(self, key: Any) -> Any:
+        gathers = small.allowed.get() and isinstance(key, np.ndarray | Array) and key.shape
+        if gathers and (made := small.result(operator.getitem, (self, key), {})) is not None:
+            return made
+        return implementation(operator.getitem)(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        implementation(operator.setitem)(self, key, value)
+
     def __pow__(self, exponent: Any) -> Any:
+        if small.allowed.get() and (plain := small.operands((self, exponent))):
+            return operator.pow(*plain)
         return _square(self) if type(exponent) is int and exponent == 2 else _power(self, exponent)
 
     @property
@@ -180,12 +196,17 @@ class Array(Handle):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         """A read-only view, unless a copy or another dtype is asked for."""
-        view = reading.elements(self, keep=not copy)
-        return np.asarray(np.lib.stride_tricks.as_strided(view, writeable=False), dtype, copy=copy)
+        if copy:
+            return np.array(reading.elements(self), dtype)
+        # Under `fuse` the memory may be an argument's, and the view may outlive the call.
+        return np.asarray(reading.view_of(self, private=backlog.fusing.get()), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method == "__call__" and not options and (node := apply_plainly(ufunc, inputs)):
-            return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
+        if method == "__call__" and not options:
+            if small.allowed.get() and (plain := small.operands(inputs)):
+                return ufunc(*plain)
+            if node := apply_plainly(ufunc, inputs):
+                return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
         if _has_foreign(map(type, (*inputs, *options.get("out", ())))):
             return implementation(ON_NUMPY)(getattr(ufunc, method), *inputs, **options)
         return implementation(np.ufunc)(ufunc, method, *inputs, **options)
@@ -195,6 +216,8 @@ class Array(Handle):
     ) -> Any:
         if _has_foreign(types):
             return implementation(ON_NUMPY)(function, *args, **kwargs)
+        if small.allowed.get() and (made := small.result(function, args, kwargs)) is not None:
+            return made
         return implementation(function)(*args, **kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
@@ -233,6 +256,9 @@ class Array(Handle):
 
     def __round__(self, ndigits: Any = None) -> Any:
         return round(self._as_numpy(), ndigits)
+
+    def __trunc__(self) -> int:
+        return int(self)
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":

@@ -46,7 +46,13 @@ class Whole(NamedTuple):
 class _NegativeZero(float):
     """Unequal to 0.0, so that equal scalars can stand for each other."""
 
-    __hash__, __eq__, __ne__ = object.__hash__, object.__eq__, object.__ne__
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return other is self
+
+    def __ne__(self, other: object) -> bool:
+        return other is not self
 
 
 _NEGATIVE_ZERO = _NegativeZero(-0.0)
@@ -157,8 +163,10 @@ class Node:
     """The nodes that have captured it whole."""
     reads: Layout | None = None
     """The only part that it reads of the array that it captured, if that is known."""
-    fused = False
-    """Whether its elements have been computed inside another node's kernel."""
+    fused = 0
+    """How often its elements have been computed inside another node's kernel."""
+    peeks = 0
+    """How many parts of it have been read on their own."""
     repeated = 0
     """How many of its elements views have taken it upon themselves to compute."""
 
@@ -179,8 +187,14 @@ class Node:
         readers[reader.serial] = reader
 
     def pending_readers(self) -> list[Node]:
-        references = self.readers.valuerefs() if self.readers else ()
-        return [reader for ref in references if (reader := ref()) and reader.is_pending]
+        """The others are forgotten."""
+        pending = []
+        for reader in [ref() for ref in self.readers.valuerefs()] if self.readers else ():
+            if reader and reader.is_pending:
+                pending.append(reader)
+            elif reader and self.readers:
+                self.readers.pop(reader.serial, None)
+        return pending
 
     @property
     def is_needed(self) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -21,6 +20,7 @@ from abreast.library.elementwise import store_elements
 from abreast.library.tiling import Tiling, steps_per_block, tile
 from abreast.runtime import pools
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
 
 DTypes = tuple[DType, ...]
@@ -128,7 +128,7 @@ def in_order(parts: Mapping[int, Sequence[HostArray]]) -> tuple[Buffer, ...]:
     return tuple(joined)
 
 
-@functools.lru_cache(maxsize=512)
+@compiled_once
 def _storing(plan: Plan, dtypes: DTypes, device: Device) -> Tiled:
     work = work_of(plan)
     tiling = tile(device.vector_bytes, work, itemsizes(plan, dtypes), reducing=False)

@@ -96,7 +96,7 @@ class Pass:
                     request, functools.partial(self._try, items, homeward, request)
                 )
         for node in self.tape.nodes:
-            node.fused = True
+            node.fused += 1
         return buffers
 
     def request(self, items: list[Item], homeward: bool) -> Request:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from abreast.arrays import execution, intake, windows
 from abreast.arrays.graph import Handle, on_host, share
 from abreast.arrays.sites import calling_site
 from abreast.backends.device import HostArray
+
+_BYTES_FOR_A_LAUNCH = 2**20
+"""So many can be computed or fetched in the time that it takes to launch a kernel for a part."""
 
 
 def elements(array: Handle, keep: bool = False) -> HostArray:
@@ -14,10 +19,19 @@ def elements(array: Handle, keep: bool = False) -> HostArray:
     if 2 * layout.size < output.node.size:
         if (base := on_host(output)) is not None:
             return layout.of(base).copy() if keep else layout.of(base)
-        part = windows.window(output, layout, calling_site(1))
-        return execution.read(part, homeward=True).host().reshape(layout.shape)
+        output.node.peeks += 1
+        if output.node.peeks * _BYTES_FOR_A_LAUNCH < output.node.nbytes or output.node.peeks < 3:
+            part = windows.window(output, layout, calling_site(1))
+            return execution.read(part, homeward=True).host().reshape(layout.shape)
+        output.node.peeks = 0
     buffer = execution.read(share(output) if keep else output, homeward=True)
     return layout.of(buffer.copy() if keep and buffer.is_exposed else buffer.host())
+
+
+def view_of(array: Handle, private: bool = False) -> HostArray:
+    """Read-only, and no write to the array changes it."""
+    kept = copy_of(array) if private else elements(array, keep=True)
+    return np.lib.stride_tricks.as_strided(kept, writeable=False)
 
 
 def copy_of(array: Handle) -> HostArray:

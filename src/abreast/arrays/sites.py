@@ -10,7 +10,7 @@ import types
 
 from abreast.span import Span
 
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAX_CODES = 4096
 
 
@@ -48,7 +48,7 @@ _by_code: dict[int, _Sites] = {}
 def calling_site(depth: int) -> Site:
     """Of the nearest frame outside abreast, looking from `depth` calls above this one."""
     frame = sys._getframe(depth)
-    while (code := frame.f_code).co_filename.startswith(_OWN_FOLDER) and frame.f_back:
+    while (code := frame.f_code).co_filename.startswith(OWN_FOLDER) and frame.f_back:
         frame = frame.f_back
     if (sites := _by_code.get(id(code))) is None:
         if len(_by_code) >= _MAX_CODES:

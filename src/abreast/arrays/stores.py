@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -21,6 +20,7 @@ from abreast.library import windows
 from abreast.library.tiling import tile
 from abreast.runtime import residency
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument
 
 _INT32 = np.dtype(np.int32)
@@ -86,7 +86,7 @@ def _launch(
     kernel.launcher.launch(kernel.blocks(count, steps), [steps, job.size, *job.arguments, *args])
 
 
-@functools.lru_cache(maxsize=512)
+@compiled_once
 def _compiled(
     pattern: Callable[..., None],
     plan: Plan,

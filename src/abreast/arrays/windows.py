@@ -76,7 +76,11 @@ def gathered(output: Output, places: Output, site: Site) -> Output:
         recipe = Elementwise(Call(traced, (Whole(stored),)), (places,))
         return Output(record(shape, traced.dtypes, recipe, site))
 
-    return _moved(output, _movable(output.node, places.node.size), read, places, shape)
+    formula = _movable(output.node, places.node.size)
+    inputs = [x.node for each in formula.values() for x in each.operands if type(x) is Output]
+    if not (any(x.space for x in formula.values()) or {*inputs} - formula.keys()):
+        formula = {}  # A constant would not need the places, and their errors would be lost.
+    return _moved(output, formula, read, places, shape)
 
 
 def positions(layout: Layout, site: Site) -> Output:

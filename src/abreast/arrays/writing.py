@@ -21,7 +21,8 @@ from abreast.errors import ConfigError
 from abreast.runtime import copying, pools, registry, residency
 from abreast.runtime.buffers import Buffer
 
-_FEW = 2**12
+_MAX_BYSTANDERS = 32
+_FEW = 2**15
 """So many elements, if they are on the host, are stored sooner by NumPy than by a kernel."""
 
 
@@ -164,13 +165,11 @@ def _is_awaited(owner: Handle) -> bool:
 
 
 def _readers(owner: Handle, layout: Layout | None, harmless: Node | None = None) -> list[Node]:
-    """Those that have yet to read some of a part."""
-    return [
-        reader
-        for reader in owner._output.node.pending_readers()
-        if reader is not harmless
-        and not (layout and reader.reads and not layouts.overlap(layout, reader.reads))
-    ]
+    """Those that have yet to read some of a part; or all, if they are too many to ask each time."""
+    readers = [x for x in owner._output.node.pending_readers() if x is not harmless]
+    if not layout or len(readers) > _MAX_BYSTANDERS:
+        return readers
+    return [x for x in readers if not x.reads or layouts.overlap(layout, x.reads)]
 
 
 def _make_exclusive(

@@ -28,6 +28,7 @@ from abreast.ir.types import I64, Type
 from abreast.kernels.geometry import Extent
 from abreast.kernels.operands import Use
 from abreast.library.tiling import lanes_for
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
 from abreast.runtime.limits import check_block
 from abreast.span import Span
@@ -57,7 +58,7 @@ class Specialised:
         self.work = work_of(function)
         touched = touched_buffers(remove_dead_code(function), "global")
         self._touched, self._written = set(touched), written_buffers(function)
-        self._launchers: dict[Device, Launcher] = {}
+        self.launcher = compiled_once(self._launcher)
 
     def uses(self, values: Sequence[Any]) -> list[Use]:
         return [
@@ -66,10 +67,8 @@ class Specialised:
             if isinstance(param, ir.Buffer)
         ]
 
-    def launcher(self, device: Device) -> Launcher:
-        if device not in self._launchers:
-            self._launchers[device] = Launcher(self.kernel_for(device), device)
-        return self._launchers[device]
+    def _launcher(self, device: Device) -> Launcher:
+        return Launcher(self.kernel_for(device), device)
 
     def kernel_for(self, device: Device) -> ir.Kernel:
         kernel = ir.Kernel.of(self._function, math.prod(self._block), self._lanes(device))
@@ -99,7 +98,7 @@ def _fixed_positions(signature: Signature) -> set[int]:
     return set()
 
 
-@functools.lru_cache(maxsize=512)
+@compiled_once
 def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Specialised:
     tracer = _KernelTracer(signature, dict(fixed))
 

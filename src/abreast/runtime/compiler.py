@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from time import perf_counter
+from typing import Any, ParamSpec, TypeVar, cast
 
 from abreast import config
 from abreast.backends.device import Device, Program
@@ -24,7 +25,11 @@ from abreast.ir.verifier import verify
 from abreast.library.expansion import expand_library_ops
 from abreast.runtime import counters, disk_cache, machine, timeline
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Pass = Callable[[Function], Function]
+
+_KEPT = 512
 
 _programs: weakref.WeakValueDictionary[tuple[Device, str], Program] = weakref.WeakValueDictionary()
 _compiling = fork_safe_lock()
@@ -78,3 +83,16 @@ def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program
     if device.toolchain and program.binary:
         disk_cache.store(key, program.binary)
     return program
+
+
+def compiled_once(function: Callable[P, T]) -> Callable[P, T]:
+    """Cache a function that compiles. Of threads that miss together, only one does the work."""
+    remembered: Any = functools.lru_cache(_KEPT)(function)
+
+    @functools.lru_cache(_KEPT)
+    @functools.wraps(function)
+    def in_turn(*args: Any, **kwargs: Any) -> Any:
+        with _compiling:
+            return remembered(*args, **kwargs)
+
+    return cast(Callable[P, T], in_turn)

@@ -10,11 +10,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from abreast.arrays import intake
+from abreast.arrays import intake, layouts, reading
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.dispatch import IMPLEMENTATIONS, ON_NUMPY, Function
 from abreast.arrays.graph import holding
 from abreast.arrays.nesting import leaves, map_leaves
+from abreast.backends.device import HostArray
 from abreast.capture.reflection import IN_DEVICE_CODE
 from abreast.capture.values import is_element
 from abreast.errors import DTypeError
@@ -88,7 +89,10 @@ def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
     def plain(given: Any) -> Any:
         if isinstance(given, Array) and id(given) not in lent:
-            lent[id(given)] = given, given._as_numpy() if given._is_scalar else np.asarray(given)
+            lent[id(given)] = (
+                given,
+                given._as_numpy() if given._is_scalar else reading.view_of(given),
+            )
         return lent[id(given)][1] if isinstance(given, Array) else given
 
     args, kwargs = map_leaves(plain, (args, kwargs))
@@ -109,6 +113,9 @@ def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         viewed = [x for x in inputs if np.may_share_memory(x, result)]
         if any(id(x) not in originals for x in viewed):
             return result
+        for each in viewed:
+            if (view := _as_view(originals[id(each)], each, result)) is not None:
+                return view
         own = (
             not viewed
             and result.flags.writeable
@@ -122,6 +129,17 @@ def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 IMPLEMENTATIONS[ON_NUMPY] = on_numpy
+
+
+def _as_view(array: Array, elements: HostArray, part: HostArray) -> Array | None:
+    """NumPy's view of an array's elements, as one of the array, unless they had been rearranged."""
+    size, (offset, _, strides) = array.itemsize, array._extent
+    start, *steps = part.ctypes.data - elements.ctypes.data, *part.strides
+    is_in_place = elements.strides == tuple([stride * size for stride in strides])
+    if not is_in_place or part.dtype != array.dtype or any(x % size for x in (start, *steps)):
+        return None
+    layout = layouts.Layout(offset + start // size, part.shape, tuple([x // size for x in steps]))
+    return Array.viewing(array, layout, read_only=True)
 
 
 def _destinations(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

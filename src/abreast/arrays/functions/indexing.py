@@ -10,7 +10,7 @@ import numpy as np
 from abreast.arrays import backlog, layouts, windows, writing
 from abreast.arrays.array import Array
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.places import Key, flat_places, parsed, position_at
+from abreast.arrays.functions.places import Key, flat_places, parsed, position_at, row_at
 from abreast.arrays.functions.primitives import (
     assign,
     elements_for,
@@ -30,6 +30,8 @@ _NUMBERS = (int, float, np.generic)
 
 @implements(operator.getitem)
 def getitem(array: Array, key: Any) -> Any:
+    if (row := row_at(array, key)) is not None:
+        return Array.viewing(array, row)
     if (position := position_at(array, key)) is not None:
         return _element(array, position)
     if isinstance(key, str) and key in (array.dtype.names or ()):
@@ -58,6 +60,9 @@ def setitem(array: Array, key: Any, value: Any) -> None:
                 buffer.host()[position] = value
                 buffer.keep_only(None)
                 return
+    if (row := row_at(array, key)) is not None:
+        assign(Array.viewing(array, row), value)
+        return
     if (parts := parsed(key)).is_basic:
         assign(Array.viewing(array, _layout_at(array, parts)), value)
         return

@@ -58,6 +58,16 @@ def position_at(array: Array, key: Any) -> int | None:
     return position
 
 
+def row_at(array: Array, key: Any) -> Layout | None:
+    """The view that a key picks, if it is one of Python's integers and in range."""
+    if type(key) is not int:
+        return None
+    offset, shape, strides = array._extent
+    if len(shape) < 2 or 0 in shape or not -shape[0] <= key < shape[0]:
+        return None
+    return Layout(offset + key % shape[0] * strides[0], shape[1:], strides[1:])
+
+
 def parsed(key: Any) -> Key:
     items = key if isinstance(key, tuple) else (key,)
     if _BASIC.issuperset(map(type, items)):

@@ -87,7 +87,8 @@ def assign(target: Array, value: Any) -> None:
                 return
         elif not isinstance(value, np.ndarray):
             value = elements_for(target.dtype, value)
-        fitted_to(target.shape, value.shape)
+        if value.shape != target.shape:
+            fitted_to(target.shape, value.shape)
         if not writing.write_few(target, value):
             writing.write(
                 target, prepared(recording, value, target.dtype, target.shape), recording.site

@@ -21,6 +21,8 @@ Swap = Callable[[Any], Any]
 class Containers:
     def __init__(self) -> None:
         self._originals: dict[int, tuple[Any, Any]] = {}
+        self._contents: dict[int, Any] = {}
+        """What each copy held at first."""
 
     def copied(self, value: Any, swap: Swap, depth: int = 0) -> Any:
         if depth == MAX_DEPTH or (items := items_of(value)) is None:
@@ -30,6 +32,7 @@ class Containers:
         copy = rebuilt(value, [self.copied(item, swap, depth + 1) for item in items])
         if copy is not value and not isinstance(value, tuple):
             self._originals[id(copy)] = value, copy
+            self._contents[id(copy)] = copy.copy()
         return copy
 
     def restored(self, values: list[Any], swap: Swap) -> list[Any]:
@@ -46,7 +49,7 @@ class Containers:
         if isinstance(value, list | dict):
             original = seen[id(value)] = self._originals.get(id(value), (value,))[0]
             if original is not value or items_of(value) != ():
-                _refill(original, value, inner)
+                _refill(original, value, self._contents.get(id(value)), inner)
             return original
         if (swapped := swap(value)) is value and not isinstance(value, Array):
             seen[id(value)] = value
@@ -56,18 +59,22 @@ class Containers:
         return swapped
 
 
-def _refill(original: Any, model: Any, swap: Swap) -> None:
-    """It is not touched unless it has to change."""
+def _refill(original: Any, model: Any, before: Any, swap: Swap) -> None:
+    """Only what has changed in a copy is done to its original, which may have changed as well."""
     if isinstance(model, list):
         items = [*map(swap, model)]
-        if [*map(id, items)] != [*map(id, original)]:
+        kept = original if before is None else [*map(swap, before)]
+        if [*map(id, items[: len(kept)])] != [*map(id, kept)]:
             original[:] = items
+        else:
+            original += items[len(kept) :]
         return
     for key, old in [*model.items()]:
-        if (new := swap(old)) is not original.get(key, original):
+        is_untouched = before is not None and before.get(key, before) is old
+        if (new := swap(old)) is not original.get(key, original) and not is_untouched:
             original[key] = new
-    for key in original.keys() - model.keys():
-        del original[key]
+    for key in (before or {}).keys() - model.keys():
+        original.pop(key, None)
 
 
 def _attributes(value: Any, any_object: bool) -> dict[str, Any]:

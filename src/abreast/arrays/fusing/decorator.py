@@ -5,27 +5,36 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from abreast.arrays import backlog, passes
+from abreast.arrays import backlog, passes, small
 from abreast.arrays.array import Array
 from abreast.arrays.fusing import namespaces
+from abreast.arrays.fusing.hazards import hazards
 from abreast.arrays.fusing.loans import Loan, Unsuitable
+from abreast.arrays.fusing.surveying import inserts_axes, survey
 from abreast.arrays.nesting import leaves
 from abreast.arrays.reports import Log
 from abreast.capture.pickling import Picklable, State
 from abreast.capture.reflection import Wrapper
 from abreast.errors import ConfigError, public
-from abreast.runtime import counters
+from abreast.runtime import counters, registry
 
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
+
+
+class _Traits(NamedTuple):
+    makes_arrays: bool
+    least_size: int
+    """Of an argument that is worth making lazy."""
 
 
 class Fused(Wrapper, Picklable, Generic[P, R]):
@@ -38,26 +47,51 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         function: Callable[..., R] = self.__wrapped__
-        arrays = [x for x in leaves((args, kwargs)) if isinstance(x, np.ndarray | Array)]
-        lends = any(isinstance(x, Array) or namespaces.is_worth_it(x.size) for x in arrays)
-        if not (lends or namespaces.makes_arrays(function)):
+        arguments = (*args, *kwargs.values())
+        lends = self._is_worth_lending(arguments)
+        if not (lends or self._traits.makes_arrays):
             self._last_call = _TOO_SMALL
             return function(*args, **kwargs)
         try:
-            _check_suitable(function)
+            _check_suitable(function, arguments)
             loan = Loan(args, kwargs, lends)
         except Unsuitable as reason:
             counters.count("fallbacks")
             self._last_call = f"It ran on NumPy, because {reason}."
             return function(*args, **kwargs)
-        del arrays
         self._last_call = log = Log()
+        if self._traits.makes_arrays:
+            function = namespaces.rebound(function)
         with _set(passes.observer, log.note):
-            result: R = loan.repaid(functools.partial(self._run, namespaces.rebound(function)))
+            result: R = loan.repaid(functools.partial(self._run, function, not loan.stays_lazy))
         return result
 
-    def _run(self, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
-        with _set(backlog.fusing, True), _set(backlog.fastmath, self._fastmath):
+    @functools.cached_property
+    def _traits(self) -> _Traits:
+        """From its first call on, by when its helpers have been defined."""
+        found = survey(self.__wrapped__)
+        draws = "random" in found.names and any(x is sys.modules["abreast"] for x in found.objects)
+        draws = draws or any(type(x).__module__ == "abreast.random" for x in found.objects)
+        squares = any(map(inserts_axes, found.functions))
+        return _Traits(
+            draws or not namespaces.MAKERS.isdisjoint(found.names),
+            _LEAST_SQUARED if squares else small.LEAST_SIZE,
+        )
+
+    def _is_worth_lending(self, arguments: tuple[Any, ...]) -> bool:
+        least = 0 if registry.chosen() else self._traits.least_size
+        for given in arguments:
+            for x in (given,) if type(given) is np.ndarray else leaves(given):
+                if isinstance(x, Array) or (isinstance(x, np.ndarray) and x.size >= least):
+                    return True
+        return False
+
+    def _run(self, function: Callable[..., R], is_eager: bool, /, *args: Any, **kwargs: Any) -> R:
+        with (
+            _set(backlog.fusing, True),
+            _set(backlog.fastmath, self._fastmath),
+            _set(small.allowed, is_eager),
+        ):
             return function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -73,8 +107,9 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         return "\n".join(self._last_call.lines()) or "Its last call needed no kernel."
 
 
+_LEAST_SQUARED = 2**10
 _NOT_CALLED = "It has not been called yet."
-_TOO_SMALL = f"It ran on NumPy, because no argument has {namespaces.LEAST_SIZE:,} elements."
+_TOO_SMALL = f"It ran on NumPy, because no argument is an array of {small.LEAST_SIZE:,} elements."
 
 
 @contextlib.contextmanager
@@ -86,12 +121,12 @@ def _set(variable: ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
-def _check_suitable(function: Callable[..., Any]) -> None:
+def _check_suitable(function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
     if any(test(function) for test in tests):
         raise Unsuitable("its body runs after the call has returned")
-    if "shuffle" in namespaces.names_used(function):
-        raise Unsuitable("NumPy's `shuffle` is right only for NumPy's own arrays")
+    for hazard in hazards(function, arguments, survey(function, arguments)):
+        raise Unsuitable(hazard)
 
 
 @overload

@@ -41,7 +41,7 @@ class Loan:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], lends: bool) -> None:
         given, self._arguments = [*leaves((args, kwargs))], [*args, *kwargs.values()]
         self._names, self._containers = [*kwargs], Containers()
-        self._stays_lazy = any(isinstance(x, Array) for x in given)
+        self.stays_lazy = any(isinstance(x, Array) for x in given)
         self._callers = {id(x): x for x in self._arrays_in(self._arguments)}
         """The lazy arrays that were there before, which stay what they are."""
         arrays = {id(x): _checked(x) for x in given if isinstance(x, np.ndarray)}.values()
@@ -63,8 +63,8 @@ class Loan:
             )
         finally:
             owners = [lent.owner for lent in self._lent.values()]
-            owners += [] if self._stays_lazy else [x._owner for x in self._arrays_in(values)]
-            execution.run_together((owner._output.node for owner in owners), not self._stays_lazy)
+            owners += [] if self.stays_lazy else [x._owner for x in self._arrays_in(values)]
+            execution.run_together((owner._output.node for owner in owners), not self.stays_lazy)
             del owners
             try:
                 values = self._containers.restored(values, self._for_caller)
@@ -97,7 +97,7 @@ class Loan:
             same = (array for array, layout in lent.arguments if layout == value._extent)
             if (argument := next(same, None)) is not None:
                 return argument
-        elif self._stays_lazy:
+        elif self.stays_lazy:
             return value
         elif value._is_scalar:
             return value._as_numpy().copy()

@@ -7,28 +7,26 @@ threads and functions see no change.
 
 from __future__ import annotations
 
-import dis
 import functools
 import math
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from abreast.arrays import small
 from abreast.arrays.array import Array
 from abreast.arrays.backlog import fusing
 from abreast.arrays.dispatch import implementation
+from abreast.arrays.fusing.surveying import code_of, survey
 from abreast.arrays.nesting import leaves
 from abreast.capture.reflection import Wrapper
 from abreast.runtime import registry
 
-LEAST_SIZE = 2**15
-"""NumPy has finished with fewer elements before a kernel has been planned and launched."""
-
 
 def is_worth_it(size: float) -> bool:
-    return size >= LEAST_SIZE or registry.chosen() is not None
+    return size >= small.LEAST_SIZE or registry.chosen() is not None
 
 
 def _of_shape(shape: Any = (), *_: Any, **__: Any) -> Any:
@@ -101,7 +99,7 @@ class _AnyArray(type):
 _STAND_INS: dict[Any, Any] = {each: _creating(each) for each in _SIZES}
 _STAND_INS |= {each: _converting(each) for each in _CONVERTERS}
 _STAND_INS |= {np.isscalar: _isscalar, np.ndarray: _AnyArray("ndarray", (np.ndarray,), {})}
-_NAMES = frozenset(each.__name__ for each in _STAND_INS)
+MAKERS = frozenset(each.__name__ for each in _STAND_INS)
 
 
 class _NumPy(Wrapper):
@@ -132,15 +130,13 @@ class _Globals(dict[str, Any]):
         value = self._real[name]
         if type(value) is types.FunctionType and value.__globals__ is self._real:
             if value not in self._helpers:
-                self._helpers[value] = rebound(value, self)
+                self._helpers[value] = rebound(value, self) if _makes_arrays(value) else value
             return self._helpers[value]
         return _BY_IDENTITY.get(id(value), value)
 
 
 def rebound(function: Callable[..., Any], names: _Globals | None = None) -> Callable[..., Any]:
-    if not (isinstance(function, types.FunctionType) and makes_arrays(function)):
-        return function
-    if _changes_globals(function.__code__):
+    if not isinstance(function, types.FunctionType) or code_of(function.__code__).changes_globals:
         return function
     cells = tuple(map(_with_stand_in, function.__closure__ or ()))
     names = _Globals(function.__globals__) if names is None else names
@@ -156,37 +152,13 @@ def _with_stand_in(cell: types.CellType) -> types.CellType:
         return cell
 
 
-def makes_arrays(function: Callable[..., Any]) -> bool:
-    return not _NAMES.isdisjoint(names_used(function))
+def _makes_arrays(function: types.FunctionType) -> bool:
+    return not MAKERS.isdisjoint(survey(function).names)
 
 
-def names_used(function: Callable[..., Any]) -> set[str]:
-    """The globals and attributes that it names, and that the helpers in its module do."""
-    found: set[str] = set()
-    unvisited = [function] if isinstance(function, types.FunctionType) else []
-    while unvisited:
-        helper = unvisited.pop()
-        fresh, outside = _names_in(helper.__code__) - found, helper.__globals__
-        found |= fresh
-        named = [x for x in map(outside.get, fresh) if type(x) is types.FunctionType]
-        unvisited += [x for x in named if x.__globals__ is outside]
-    return found
-
-
-def _within(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _within(constant)
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_in(code: types.CodeType) -> frozenset[str]:
-    return frozenset(name for each in _within(code) for name in (*each.co_names, *each.co_freevars))
-
-
-@functools.lru_cache(maxsize=1024)
-def _changes_globals(code: types.CodeType) -> bool:
-    used = {x.opname for each in _within(code) for x in dis.get_instructions(each)}
-    looks = {"globals", "eval", "exec"} & _names_in(code)
-    return bool(looks or used & {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "LOAD_NAME"})
+def can_rebind(function: types.FunctionType, fused: Any) -> bool:
+    """Whether one that a fused function reaches is shown the other `numpy` too."""
+    is_named = function is fused or function.__globals__.get(function.__name__) is function
+    is_at_home = function.__globals__ is getattr(fused, "__globals__", None)
+    codes = [code_of(x.__code__) for x in (function, fused) if is_at_home]
+    return is_named and is_at_home and not any(code.changes_globals for code in codes)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 from abreast.arrays.kernels import compile_pattern
@@ -13,6 +12,7 @@ from abreast.capture.specs import IndexSpec, IntegerSpec, KnownSpec, TupleSpec
 from abreast.capture.values import DType
 from abreast.ir.types import MAX_SIZE
 from abreast.library.gemm import Contiguity, Lines, Sizes, Tile, multiply_lines, multiply_tiles
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
 
 _THREADS = 128
@@ -54,7 +54,7 @@ def _launch(
     launcher.launch(blocks, [batch, m, n, k, *left, *right.transposed, *out])
 
 
-@functools.lru_cache(maxsize=256)
+@compiled_once
 def _compiled(
     pattern: Callable[..., None],
     known: tuple[object, ...],

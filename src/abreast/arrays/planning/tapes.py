@@ -63,6 +63,8 @@ class Tape:
         """`stored` are taken to have run."""
         first, recipe = next(iter(roots.items()))
         self._device, self._stored = first.device, stored
+        self._repeats = min(first.fused, 1)
+        """A result that is stored at its second use takes along what led to it, but only once."""
         self.space: Shape = recipe.space if len(recipe.space) > 1 else ()
         self.nodes: dict[Node, Elementwise] = {}
         self.waiting: dict[Node, None] = {}
@@ -94,7 +96,7 @@ class Tape:
         """What will be stored anyway is not computed as well, nor is what is wanted again."""
         if node.device is not self._device or node.readers or node in self._stored:
             return False
-        return (not node.fused or _is_generated(node)) and self._admit(node, recipe)
+        return (node.fused <= self._repeats or _is_generated(node)) and self._admit(node, recipe)
 
     def _admit(self, node: Node, recipe: Elementwise) -> bool:
         """A kernel has one index space."""

@@ -32,6 +32,7 @@ from abreast.library.axis_reduction import (
 from abreast.library.scan import scan_column, scan_rows
 from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
 
 Pattern = Callable[..., None]
@@ -156,7 +157,7 @@ def _choose(tiling: Tiling, length: int, inner: int) -> tuple[Pattern | None, Ti
     return by_short_rows if length < SHORT_ROW else None, tiling
 
 
-@functools.lru_cache(maxsize=512)
+@compiled_once
 def _compiled(
     patterns: tuple[Pattern, ...],
     tiling: Tiling,

@@ -25,6 +25,7 @@ from abreast.errors import ConfigError, DTypeError, ShapeError, UnsupportedError
 from abreast.library import binning
 from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
 
 Finder = Callable[[Any], Any]
@@ -192,7 +193,7 @@ def _tiling(plan: Plan, device: Device) -> Tiling:
     return Tiling(256, 8 if 8 * work_of(plan).size <= _MAX_UNROLLED_SIZE else 1, 0, False)
 
 
-@functools.lru_cache(maxsize=256)
+@compiled_once
 def _counting(plan: Plan, dtype: DType, room: int, device: Device) -> tuple[Launcher, Tiling]:
     tiling = _tiling(plan, device)
     args: list[Spec] = [KnownSpec(tiling), KnownSpec(room), IndexSpec()]

@@ -20,6 +20,7 @@ from abreast.capture.values import INT64, DType
 from abreast.library.scan import copy_element, scan_elements
 from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
 
 
@@ -76,12 +77,12 @@ def grand_total(ends: Buffer) -> int:
     return int(ends.host()[-1])
 
 
-@functools.cache
+@compiled_once
 def _copying(device: Device) -> Launcher:
     return compile_pattern(copy_element, [Column(INT64), IndexSpec(), Column(INT64)], 1, device)
 
 
-@functools.lru_cache(maxsize=512)
+@compiled_once
 def _scanning(plan: Plan, combine: Traced, device: Device) -> jobs.Tiled:
     dtypes, work = combine.dtypes, work_of(plan).then(combine.work)
     tiling = shares.for_storing(shares.tiling_for(plan, dtypes, work, device))

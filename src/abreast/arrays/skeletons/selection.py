@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from abreast.arrays import execution, jobs
@@ -19,6 +17,7 @@ from abreast.capture.specs import IndexSpec, KnownSpec, Spec
 from abreast.capture.values import BOOL_, INT64, DType
 from abreast.library.compaction import compact_in_lockstep, compact_in_runs
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import compiled_once
 
 
 def selected(recording: Recording, elements: Columns, flags: Output) -> Columns:
@@ -65,7 +64,7 @@ def _compact(job: jobs.Job) -> tuple[Buffer, ...]:
     return outputs
 
 
-@functools.lru_cache(maxsize=512)
+@compiled_once
 def _compacting(plan: Plan, dtypes: tuple[DType, ...], device: Device) -> jobs.Tiled:
     work = work_of(plan)
     tiling = shares.tiling_for(plan, dtypes, work, device)

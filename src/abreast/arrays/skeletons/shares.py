@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 from abreast.arrays import jobs
@@ -18,6 +17,7 @@ from abreast.ir.analyses.work import Work
 from abreast.library.reduction import reduce_elements
 from abreast.library.tiling import Tiling, tile
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
 
 LONGEST_STORED_RUN = 8
@@ -75,7 +75,7 @@ def totals(job: jobs.Job, combine: Traced, tiling: Tiling, steps: int) -> tuple[
     return outputs
 
 
-@functools.lru_cache(maxsize=512)
+@compiled_once
 def reducer(plan: Plan, combine: Traced, tiling: Tiling, device: Device) -> Launcher:
     dtypes = combine.dtypes
     args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +15,7 @@ from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleS
 from abreast.capture.values import INT64, DType
 from abreast.library import part_sort
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
 
 _PART = np.dtype(np.uint16)
@@ -101,20 +101,20 @@ def _blocks() -> int:
     return min(_BLOCKS_PER_CORE * config.THREADS.get(), 1 << _PART_BITS - 3)
 
 
-@functools.lru_cache(maxsize=256)
+@compiled_once
 def _sampling(sorting: Sorting, word: DType) -> Launcher:
     args = KnownSpec(sorting.order), Function(sorting.key), IndexSpec(), columns(sorting.dtypes)
     return compile_pattern(part_sort.sample_words, [*args, Column(word)], 1, sorting.device)
 
 
-@functools.lru_cache(maxsize=256)
+@compiled_once
 def _sorting_parts(sorting: Sorting) -> Launcher:
     args: list[Spec] = [KnownSpec(LANES), KnownSpec(sorting.order), Function(sorting.key)]
     args += [Column(INT64), Column(INT64), IndexSpec(), *[columns(sorting.dtypes)] * 2]
     return compile_pattern(part_sort.sort_parts, args, LANES.threads, sorting.device)
 
 
-@functools.lru_cache(maxsize=256)
+@compiled_once
 def _sorting_lines(sorting: Sorting) -> Launcher:
     args: list[Spec] = [KnownSpec(LANES), KnownSpec(sorting.order), Function(sorting.key)]
     args += [*[IndexSpec()] * 4, *[columns(sorting.dtypes)] * 3]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ from abreast.library.ordering import Order
 from abreast.library.radix_sort import WIDEST_STAGED, Pass
 from abreast.library.tiling import Tiling
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
 
 Items = tuple[Buffer, ...]
@@ -101,7 +101,7 @@ def _tilings(sorting: Sorting, threads: int) -> tuple[Tiling, Tiling]:
     return counting, Tiling(threads, longest - 1 | 1, 0, False)
 
 
-@functools.lru_cache(maxsize=256)
+@compiled_once
 def _compiled(sorting: Sorting, digits: Digits) -> _Kernels:
     (order, key, dtypes, device), index = sorting, IndexSpec()
     work: list[Spec] = [*map(KnownSpec, (order, digits.bits, digits.digit, digits.row))]
@@ -121,7 +121,7 @@ def _compiled(sorting: Sorting, digits: Digits) -> _Kernels:
     return _Kernels(counting, compiled(radix_sort.count_digits, counting), total, move)
 
 
-@functools.cache
+@compiled_once
 def _totalling(threads: int, device: Device) -> Launcher:
     args = KnownSpec(threads), IndexSpec(), Column(INT64)
     return compile_pattern(radix_sort.total_rows, args, threads, device)

@@ -1,0 +1,95 @@
+"""Under `fuse` and `auto`, an operation on small arrays is NumPy's, and gives NumPy's array.
+
+Only shapes decide it, so a result's last bits do not depend on where its operands happen to be.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from abreast.arrays import reading
+from abreast.arrays.dispatch import table
+from abreast.arrays.graph import Handle
+from abreast.arrays.nesting import leaves, map_leaves
+from abreast.arrays.sites import OWN_FOLDER
+from abreast.runtime import registry
+
+LEAST_SIZE = 2**15
+"""NumPy has finished with fewer elements before a kernel has been planned and launched."""
+
+allowed = ContextVar("abreast.small", default=False)
+
+_ARRAYS = (Handle, np.ndarray)
+_ALWAYS_LAZY = {np.outer, np.broadcast_to, np.meshgrid, np.shape, np.ndim, np.size}
+_ALWAYS_LAZY |= {np.ndarray.fill, np.ndarray.sort, np.put, np.copyto, operator.imatmul}
+"""They make large arrays of small ones, need no elements, or write."""
+
+
+def operands(given: Sequence[Any]) -> list[Any] | None:
+    """For a method of `Array`. abreast's own functions rely on getting lazy arrays back."""
+    return None if sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER) else elements(given)
+
+
+def result(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Any:
+    """As `operands`, but it also calls one of NumPy's functions, and gives None if it did not.
+
+    It does not, in the end, if the function writes to a lazy array or makes a view of one.
+    """
+    if (
+        sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER)
+        or function in _ALWAYS_LAZY
+        or not callable(function)
+    ):
+        return None
+    arrays = [x for x in leaves((args, kwargs)) if isinstance(x, _ARRAYS)]
+    sizes = [math.prod(x.shape) for x in arrays if x.shape]
+    if not sizes or max(sizes) >= LEAST_SIZE or registry.chosen() or function not in table():
+        return None
+    lent = {id(x): _read_only(x) for x in arrays if isinstance(x, Handle)}
+    args, kwargs = map_leaves(lambda x: lent.get(id(x), x), (args, kwargs))
+    try:
+        made = function(*args, **kwargs)
+    except ValueError:
+        return None
+    pairs = itertools.product([x for x in leaves(made) if isinstance(x, np.ndarray)], lent.values())
+    return (
+        None if any(a is b or not a.size or np.may_share_memory(a, b) for a, b in pairs) else made
+    )
+
+
+def elements(given: Sequence[Any]) -> list[Any] | None:
+    """With NumPy's arrays for lazy ones, if they are small. They are only to be read, now.
+
+    Single numbers alone stay lazy, so that the reductions that they come from can share a pass.
+    """
+    shapes = [x.shape for x in given if isinstance(x, _ARRAYS)]
+    if not any(shapes) or _extent(shapes) >= LEAST_SIZE or registry.chosen():
+        return None
+    return [_elements(x) if isinstance(x, Handle) else x for x in given]
+
+
+def _extent(shapes: Sequence[tuple[int, ...]]) -> int:
+    """How many elements they have when they are broadcast together."""
+    if shapes.count(shapes[0]) == len(shapes):
+        return math.prod(shapes[0])
+    axes = range(1, max(map(len, shapes)) + 1)
+    return math.prod([max([x[-axis] for x in shapes if len(x) >= axis]) for axis in axes])
+
+
+def _elements(array: Handle) -> Any:
+    return reading.elements(array) if array.shape else reading.elements(array)[()]
+
+
+def _read_only(array: Handle) -> Any:
+    if not array.shape:
+        return _elements(array)
+    (view := _elements(array).view()).flags.writeable = False
+    return view

@@ -1,4 +1,4 @@
-"""Forecast many series by Holt's exponential smoothing. The loop over time runs in the kernel."""
+"""Forecast many series by Holt's smoothing. Once compiling pays, the loop runs in the kernel."""
 
 import numpy as np
 

@@ -170,3 +170,34 @@ def test_threads_fill_parts_of_one_array(device):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(fill, range(24)))
     assert_same_bits(out, np.arange(24.0)[:, None] + (np.arange(50) > 0))
+
+
+def test_an_index_into_a_constant_is_checked(device):
+    with pytest.raises(IndexError):
+        ab.ones(3)[ab.arange(9)].numpy()
+
+
+def test_rows_that_wait_to_be_read_keep_their_values():
+    x, rows = ab.zeros((100, 3)), []
+    for t in range(100):
+        x[t] = t
+        rows.append(x[t] + 1)
+    assert len(x._output.node.pending_readers()) <= 33
+    assert [row.tolist() for row in rows] == [[t + 1] * 3 for t in range(100)]
+
+
+def test_a_view_that_numpy_makes_sees_later_writes():
+    x = ab.asarray(np.eye(3))
+    diagonal = np.einsum("ii->i", x)
+    x += 1
+    assert diagonal.tolist() == [2] * 3
+
+
+@pytest.mark.parametrize("shape", [(70, 3), (9, 7, 2), (5, 1, 6, 1), (4, 9, 11)])
+def test_short_rows_long_rows_and_transposes(device, shape):
+    def formula(x):
+        return x[1:] * 3 - x[:-1] + x[0], (x.T * 2 + x.T).T - x[..., :1]
+
+    data = np.random.default_rng(0).integers(0, 99, shape)
+    for ours, numpys in zip(formula(ab.asarray(data)), formula(data), strict=True):
+        assert np.array_equal(ours, numpys)

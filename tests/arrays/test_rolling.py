@@ -190,3 +190,17 @@ def test_what_a_loop_keeps_does_not_hold_every_step(monkeypatch, keep):
     assert max(most, ab.stats().host_bytes - start) <= 10 * u.nbytes
     expected = {"sum": 2**17 * 1.5**60, "element": 2 * 1.5**60}.get(keep, 3 * (1.5**60 - 1))
     np.testing.assert_allclose(kept[-1], expected)
+
+
+def test_a_loop_tells_the_zeros_apart():
+    total = ab.zeros(5)
+    for zero in (0.0, -0.0, -0.0, 0.0):
+        total = total + ab.copysign(ab.ones(5), zero)
+    assert total.tolist() == [0] * 5
+
+
+def test_a_loop_that_is_read_twice_is_rolled_both_times(counted):
+    x = ab.asarray(np.arange(9.0))
+    for _ in range(50):
+        x = x * 0.5 + 1
+    assert float(x.min()) <= float(x.max()) and counted.launches.total() <= 3

@@ -49,7 +49,7 @@ _SEQUENCES = (list, tuple, range)
 def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Function:
     def method(self: Array, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
-        if small.allowed.get() and (plain := small.operands(operands)):
+        if small.allowed.get() and (plain := small.operands(operands, ufunc is np.matmul)):
             return python(*plain)
         if node := apply_plainly(ufunc, operands):
             return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
@@ -203,7 +203,7 @@ class Array(Handle):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options:
-            if small.allowed.get() and (plain := small.operands(inputs)):
+            if small.allowed.get() and (plain := small.operands(inputs, ufunc is np.matmul)):
                 return ufunc(*plain)
             if node := apply_plainly(ufunc, inputs):
                 return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)

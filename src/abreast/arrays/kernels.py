@@ -24,7 +24,7 @@ from abreast.ir import ops
 from abreast.ir.passes.contract import contract
 from abreast.ir.rewriter import Rewriter
 from abreast.ir.types import I32
-from abreast.library.elements import Source, at_indices
+from abreast.library.elements import Source, at_indices, at_indices_apart
 from abreast.runtime.launching import Launcher
 from abreast.runtime.limits import check_block
 
@@ -119,8 +119,10 @@ class _Producer:
         if not self.shape:
             return self.at(position, (), items)
         at = _native(lambda indices: self.at(position, indices, items))
-        lockstep = Known(self._elements.lockstep)
-        return self._tracer.run(at_indices, at, position, self.shape, lockstep)
+        plan, _, lockstep = self._elements
+        if plan.narrow and lockstep:
+            return self._tracer.run(at_indices_apart, at, position, self.shape)
+        return self._tracer.run(at_indices, at, position, self.shape, Known(lockstep))
 
     def at(self, position: Value, indices: Value, items: Value) -> Value:
         assert isinstance(indices, tuple) and isinstance(items, tuple)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import types
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,6 +41,12 @@ class Layout(NamedTuple):
             a == b or n == 1 for a, b, n in zip(self.strides, usual, self.shape, strict=True)
         )
 
+    @property
+    def is_transposed(self) -> bool:
+        """Whether its elements lie together along the first axis, and not along the last."""
+        strides, shape = self.strides, self.shape
+        return len(shape) > 1 and strides[0] == 1 < strides[-1] and min(shape[0], shape[-1]) > 1
+
     def covers(self, size: int) -> bool:
         """Whether it is all of a base of that size, in the same order."""
         return self.size == size and (size == 0 or self.is_contiguous)
@@ -65,6 +72,16 @@ class Layout(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def contiguous(shape: Shape) -> Layout:
     return Layout(0, shape, tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))]))
+
+
+def with_long_rows(layouts: Sequence[Layout]) -> Shape:
+    """Their shape, with axes of length 1 for those that the last stride could run on through."""
+    *others, row = layouts[0].shape
+    for axis in reversed(range(len(others))):
+        if any(x.strides[axis] != x.strides[-1] * row for x in layouts):
+            break
+        row, others[axis] = row * others[axis], 1
+    return *others, row
 
 
 def _pretended(layout: Layout, typestr: str) -> HostArray:

@@ -20,7 +20,7 @@ from abreast.arrays.graph import (
     Whole,
     captured_by,
 )
-from abreast.arrays.layouts import Layout
+from abreast.arrays.layouts import Layout, Shape, with_long_rows
 from abreast.arrays.planning.fusion import Fuser
 from abreast.arrays.planning.plans import Plan
 from abreast.arrays.planning.rolling import roll
@@ -36,6 +36,7 @@ from abreast.runtime.placement import Decision, Request
 
 _STORE = batching.Store()
 _MAX_TRAVELLERS = 8
+_SHORTEST_ROW = 8
 
 observer: ContextVar[Callable[[Pass, list[Item], Decision], None] | None]
 observer = ContextVar("abreast.observer", default=None)
@@ -167,10 +168,21 @@ class Pass:
         tape, fuser = self.tape, Fuser(_buffer_of)
         outputs = fuser.fuse(items, self.wanted)
         fastmath = self.first.fastmath and all(node.fastmath for node in tape.nodes)
-        plan = Plan(len(tape.space), tuple(fuser.steps), outputs, fastmath)
-        arguments, captured = [*tape.space, *fuser.arguments], [*self._captured()]
+        space = self._space()
+        narrow = bool(space) and space[-1] < _SHORTEST_ROW
+        plan = Plan(len(space), tuple(fuser.steps), outputs, fastmath, narrow=narrow)
+        arguments, captured = [*space, *fuser.arguments], [*self._captured()]
         dtypes = tuple([dtype for node in self.roots for dtype in node.dtypes])
         return jobs.Job(device, self.size, plan, arguments, captured, dtypes)
+
+    def _space(self) -> Shape:
+        """With the last axes as one long row, if only windows ask and all of them allow it."""
+        space = self.tape.space
+        if len(space) < 3 or any(recipe.space for recipe in self._collectives):
+            return space
+        layouts = [node.reads for node, recipe in self.tape.nodes.items() if len(recipe.space) > 1]
+        windows = [x for x in layouts if x and x.shape == space]
+        return with_long_rows(windows) if len(windows) == len(layouts) else space
 
     def _windows_by_buffer(self) -> dict[Buffer, list[tuple[Node, Layout]]]:
         """For the captured arrays that are read in no other way."""

@@ -24,6 +24,8 @@ from abreast.runtime import registry
 
 LEAST_SIZE = 2**15
 """NumPy has finished with fewer elements before a kernel has been planned and launched."""
+_LEAST_MATRIX = 2**20
+"""The same for one that multiplies a vector, which on the CPU is NumPy's work anyway."""
 
 allowed = ContextVar("abreast.small", default=False)
 
@@ -33,9 +35,13 @@ _ALWAYS_LAZY |= {np.ndarray.fill, np.ndarray.sort, np.put, np.copyto, operator.i
 """They make large arrays of small ones, need no elements, or write."""
 
 
-def operands(given: Sequence[Any]) -> list[Any] | None:
+def operands(given: Sequence[Any], multiplies: bool = False) -> list[Any] | None:
     """For a method of `Array`. abreast's own functions rely on getting lazy arrays back."""
-    return None if sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER) else elements(given)
+    if sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER):
+        return None
+    if multiplies and {getattr(x, "ndim", 0) for x in given} == {1, 2}:
+        return _on_host(given) if max([x.size for x in given]) < _LEAST_MATRIX else None
+    return elements(given)
 
 
 def result(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Any:
@@ -71,7 +77,11 @@ def elements(given: Sequence[Any]) -> list[Any] | None:
     Single numbers alone stay lazy, so that the reductions that they come from can share a pass.
     """
     shapes = [x.shape for x in given if isinstance(x, _ARRAYS)]
-    if not any(shapes) or _extent(shapes) >= LEAST_SIZE or registry.chosen():
+    return _on_host(given) if any(shapes) and _extent(shapes) < LEAST_SIZE else None
+
+
+def _on_host(given: Sequence[Any]) -> list[Any] | None:
+    if registry.chosen():
         return None
     return [_elements(x) if isinstance(x, Handle) else x for x in given]
 

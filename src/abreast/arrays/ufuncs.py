@@ -54,14 +54,18 @@ class Loop(NamedTuple):
 
 
 def apply_plainly(ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
-    """For arrays of one shape and Python's numbers. It returns None for anything else."""
+    """For arrays of one shape, not transposed, and Python's numbers. Otherwise it returns None."""
     shape: Shape = ()
     kinds: list[Any] = []
     for given in inputs:
         if isinstance(given, Handle):
             node, position = given._output if given._base is None else given._base._output
             own = (given._layout or node).shape
-            if not own or (shape and own != shape):
+            if (
+                not own
+                or (shape and own != shape)
+                or (given._layout and given._layout.is_transposed)
+            ):
                 return None
             shape = own
             kinds.append(node.dtypes[position])

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from abreast.capture.intrinsics import assume, thread_index
 from abreast.capture.prelude.generic import Generic
 
@@ -55,6 +57,22 @@ def at_indices(function: Generic, position: Generic, shape: Generic, lockstep: b
             assume(row >= 0)
             return function((*unravel(row, shape[:-1]), _within(column + lane, width)))
         row, column = row + 1, column - width
+
+
+def at_indices_apart(function: Generic, position: Generic, shape: Generic) -> Generic:
+    """As `at_indices` in lockstep, for rows so short that it is better to serve all lanes at once.
+
+    Vectors cannot divide integers. Each lane adds its number to the first's indices, and the
+    carries are small enough for floats to get them exactly.
+    """
+    carry = thread_index()
+    first = unravel(_within(position - carry, position + 1), shape)
+    indices: Generic = ()
+    for index, length in zip(first[:0:-1], shape[:0:-1], strict=True):
+        total = index + carry
+        carry = np.int64((np.float64(total) + 0.5) * (1.0 / np.float64(length)))
+        indices = _within(total - carry * length, length), *indices
+    return function((_within(first[0] + carry, shape[0]), *indices))
 
 
 def _within(index: Generic, length: Generic) -> Generic:

@@ -80,6 +80,8 @@ def _elementwise(
         return out[0]
     if dtype is not None:
         inputs = _for_dtype(ufunc, inputs, dtype, casting)
+    if not out and ufunc.nout == 1 and _are_transposed(inputs):
+        return _elementwise(ufunc, [x.T if np.ndim(x) else x for x in inputs]).T
     if not (node := ufuncs.apply_plainly(ufunc, inputs)):
         with Recording() as recording:
             if not (node := ufuncs.apply(recording, ufunc, inputs)):
@@ -99,6 +101,15 @@ def _elementwise(
             )
         results = tuple([y if x is None else x for x, y in zip(out, results, strict=True)])
     return results[0] if len(results) == 1 else results
+
+
+def _are_transposed(inputs: Sequence[Any]) -> bool:
+    """Then the result is too, as NumPy's would be, and memory is read in order."""
+    arrays = [x for x in inputs if not (np.isscalar(x) or getattr(x, "shape", None) == ())]
+    return bool(arrays) and all(
+        isinstance(x, Array) and x._extent.is_transposed and x.ndim == arrays[0].ndim
+        for x in arrays
+    )
 
 
 def _for_dtype(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[Any]:

@@ -18,7 +18,7 @@ from abreast.arrays.array import Array
 from abreast.arrays.fusing import namespaces
 from abreast.arrays.fusing.hazards import hazards
 from abreast.arrays.fusing.loans import Loan, Unsuitable
-from abreast.arrays.fusing.surveying import inserts_axes, survey
+from abreast.arrays.fusing.surveying import Survey, code_of, inserts_axes, survey
 from abreast.arrays.nesting import leaves
 from abreast.arrays.reports import Log
 from abreast.capture.pickling import Picklable, State
@@ -72,11 +72,7 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         found = survey(self.__wrapped__)
         draws = "random" in found.names and any(x is sys.modules["abreast"] for x in found.objects)
         draws = draws or any(type(x).__module__ == "abreast.random" for x in found.objects)
-        squares = any(map(inserts_axes, found.functions))
-        return _Traits(
-            draws or not namespaces.MAKERS.isdisjoint(found.names),
-            _LEAST_SQUARED if squares else small.LEAST_SIZE,
-        )
+        return _Traits(draws or not namespaces.MAKERS.isdisjoint(found.names), _least_size(found))
 
     def _is_worth_lending(self, arguments: tuple[Any, ...]) -> bool:
         least = 0 if registry.chosen() else self._traits.least_size
@@ -107,9 +103,18 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         return "\n".join(self._last_call.lines()) or "Its last call needed no kernel."
 
 
-_LEAST_SQUARED = 2**10
 _NOT_CALLED = "It has not been called yet."
-_TOO_SMALL = f"It ran on NumPy, because no argument is an array of {small.LEAST_SIZE:,} elements."
+_TOO_SMALL = "It ran on NumPy, because no argument is a large enough array."
+_LONG_FORMULA = 12
+
+
+def _least_size(found: Survey) -> int:
+    """A call has a fixed cost of about a millisecond, which more work on each element repays."""
+    codes = [code_of(function.__code__) for function in found.functions]
+    if any(map(inserts_axes, found.functions)):
+        return 2**10
+    is_formula = not any(code.subscripts for code in codes)
+    return 2**15 if is_formula and sum([x.operators for x in codes]) >= _LONG_FORMULA else 2**17
 
 
 @contextlib.contextmanager

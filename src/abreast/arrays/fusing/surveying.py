@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import collections
 import contextlib
 import dis
 import functools
@@ -27,6 +28,7 @@ class Code(NamedTuple):
     """Globals, attributes and free variables."""
     changes_globals: bool
     subscripts: bool
+    operators: int
 
 
 class Survey(NamedTuple):
@@ -95,9 +97,11 @@ def _is_the_users(filename: str) -> bool:
 def code_of(code: types.CodeType) -> Code:
     codes = [*_within(code)]
     names = frozenset(name for each in codes for name in (*each.co_names, *each.co_freevars))
-    used = {x.opname for each in codes for x in dis.get_instructions(each)}
-    changes_globals = bool({"globals", "eval", "exec"} & names or used & _WRITES_GLOBALS)
-    return Code(names, changes_globals, any(name.endswith("SUBSCR") for name in used))
+    used = collections.Counter(x.opname for each in codes for x in dis.get_instructions(each))
+    changes_globals = bool({"globals", "eval", "exec"} & names or used.keys() & _WRITES_GLOBALS)
+    return Code(
+        names, changes_globals, any(name.endswith("SUBSCR") for name in used), used["BINARY_OP"]
+    )
 
 
 def _within(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -75,6 +75,8 @@ class Plan(NamedTuple):
     fastmath: bool = False
     partial: bool = False
     """Whether it runs from a given position on, and is told where each table's part begins."""
+    narrow: bool = False
+    """Whether the last axis of the index space is much shorter than a vector."""
 
     @property
     def can_fail(self) -> bool:

@@ -1,0 +1,152 @@
+"""What `fuse` leaves to NumPy: small operations, and calls in which lazy arrays would mislead."""
+
+import math
+import types
+
+import numpy as np
+import pytest
+from oracle import assert_same_bits
+
+import abreast as ab
+
+X = np.random.default_rng(0).random((512, 256))
+STATE = {"x": None, "steps": 0}
+
+
+def agree(function):
+    ours, numpys = X.copy(), X.copy()
+    found, expected = ab.fuse(function)(ours), function(numpys)
+    assert type(found) is type(expected)
+    assert_same_bits(np.asarray(found), np.asarray(expected))
+    assert_same_bits(ours, numpys)
+
+
+def recurrence(x):
+    for t in range(1, len(x)):
+        x[t] = np.tanh(0.2 * x[t] + 0.8 * x[t - 1] ** 2)
+        x[t, ::2] += x[t - 1].max()
+
+
+def through_views(x):
+    row = x[3].reshape(16, 16).T
+    row.sort(axis=0)
+    np.clip(x[4], 0.2, 0.6, x[4])
+    np.negative(x[5], out=x[6], where=x[5] > 0.5)
+    row[0] *= 2
+    return np.concatenate([x[3][x[3] > 0.5], np.cumsum(x[7]), x[:9].sum(axis=0)])
+
+
+@pytest.mark.parametrize(
+    "function", [recurrence, lambda x: np.exp(x @ x[0]) @ x, lambda x: np.sin(x[:, 1]).std()]
+)
+def test_small_operations_have_numpys_bits_and_need_no_kernel(function, counted):
+    agree(function)
+    assert not counted.launches and not counted.fallbacks
+
+
+def test_small_views_still_write_to_their_arrays():
+    agree(through_views)
+
+
+def test_rows_of_a_lazy_array_do_not_each_take_a_kernel(counted):
+    def rows(x):
+        doubled = x * 2
+        return np.array([doubled[t] + 1 for t in range(len(x))])
+
+    agree(rows)
+    assert 0 < counted.launches.total() < 5
+
+
+def test_small_arguments_that_broadcast_to_many_are_fused(counted):
+    def differences(x):
+        return abs(x[:, None] - x).max()
+
+    assert ab.fuse(differences)(X[:8].ravel()) == np.ptp(X[:8]) and counted.launches
+
+
+def test_abreasts_draws_come_back_as_numpys():
+    mean = ab.fuse(lambda n: ab.random.default_rng(0).random(n).mean())(10**5)
+    assert type(mean) is np.float64 and math.isclose(mean, 0.5, rel_tol=0.01)
+
+
+class Model:
+    def doubled(self, x):
+        return x * 2 if isinstance(x, np.ndarray) else x
+
+    def mixed(self, x):
+        np.random.default_rng(0).shuffle(x)
+
+
+def by_two_names(x):
+    holder = types.SimpleNamespace(u=x)
+    return step, holder, x
+
+
+def step(holder, x):
+    x[:] = 1
+    holder.u += 10
+
+
+def counting(state):
+    STATE["steps"] += 1
+    return state["x"] * state["steps"]
+
+
+def with_a_global_container(x):
+    STATE.update(x=x, steps=0)
+    return counting, STATE
+
+
+def set_diagonal(x):
+    x.flat[::257] = 0
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: (lambda model, x: model.doubled(x), Model(), x),
+        lambda x: (lambda model, x: model.mixed(x), Model(), x),
+        lambda x: (set_diagonal, x),
+        by_two_names,
+        with_a_global_container,
+    ],
+)
+def test_a_hazard_sends_the_call_to_numpy(call, counted):
+    function, *arguments = call(numpys := X.copy())
+    expected = function(*arguments)
+    function, *arguments = call(ours := X.copy())
+    assert np.array_equal((fused := ab.fuse(function))(*arguments), expected)
+    assert np.array_equal(ours, numpys)
+    assert counted.fallbacks == 1 and "on NumPy, because" in ab.explain(fused)
+
+
+def test_pandas_is_given_no_lazy_array(counted):
+    pd = pytest.importorskip("pandas")
+    series = pd.Series(flat := X.ravel())
+    assert ab.fuse(lambda s, x: s[x > 0.5].sum())(series, flat) == series[flat > 0.5].sum()
+    assert ab.fuse(lambda x: pd.Series({"most": x.max()}))(flat).dtype == float
+    assert counted.fallbacks == 2 and not counted.launches
+    assert ab.fuse(lambda s: (np.asarray(s) * 2).max())(series) == 2 * X.max()
+    assert counted.launches
+
+
+def test_changes_to_a_container_by_others_are_kept():
+    listed, named = [X], {"x": X}
+
+    def interfering():
+        listed.append(1)
+        named["new"] = 2
+
+    def function(items, table, others):
+        others.pop()()
+        items.append(3)
+        table["most"] = table["x"].max()
+
+    ab.fuse(function)(listed, named, [interfering])
+    assert listed[1:] == [1, 3] and (named["new"], named["most"]) == (2, X.max())
+
+
+def test_a_copy_that_another_library_keeps_is_not_the_argument():
+    kept = ab.fuse(lambda x: np.ma.array(x.copy()))(x := X.copy())
+    x[:] = 0
+    assert np.array_equal(kept, X)

@@ -19,6 +19,8 @@ BLOCKS = [
 
 @pytest.mark.parametrize("block", BLOCKS)
 def test_a_block_runs(block, tmp_path):
+    if "dask" in block:
+        pytest.importorskip("distributed")
     (tmp_path / "block.py").write_text(block, "utf-8")
     assert python([tmp_path / "block.py"]).stderr == ""
 

@@ -87,7 +87,8 @@ def _crew(device: Device, cutter: _Cutter) -> Crew:
         return Crew(device, 1, size)
     lanes = _lanes(cutter.job, device, cutter.bytes_for(size))
     spare = max(pools.room(device) - cutter.bytes_for(1), 0) * 3 // 4
-    budget = min(spare // lanes, _PIECE_BYTES) + cutter.bytes_for(1)
+    budget = min(spare // lanes, _PIECE_BYTES, device.memory.max_allocation // 2)
+    budget += cutter.bytes_for(1)
     most = 1 << size.bit_length()
     while most > 1 and cutter.bytes_for(min(most, size)) > budget and spare:
         most //= 2

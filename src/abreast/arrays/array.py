@@ -49,7 +49,7 @@ _SEQUENCES = (list, tuple, range)
 def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Function:
     def method(self: Array, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
-        if small.allowed.get() and (plain := small.operands(operands, ufunc is np.matmul)):
+        if small.allowed.get() and (plain := small.operands(self, operands, ufunc is np.matmul)):
             return python(*plain)
         if node := apply_plainly(ufunc, operands):
             return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
@@ -144,7 +144,7 @@ class Array(Handle):
         implementation(operator.setitem)(self, key, value)
 
     def __pow__(self, exponent: Any) -> Any:
-        if small.allowed.get() and (plain := small.operands((self, exponent))):
+        if small.allowed.get() and (plain := small.operands(self, (self, exponent))):
             return operator.pow(*plain)
         return _square(self) if type(exponent) is int and exponent == 2 else _power(self, exponent)
 
@@ -203,7 +203,7 @@ class Array(Handle):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options:
-            if small.allowed.get() and (plain := small.operands(inputs, ufunc is np.matmul)):
+            if small.allowed.get() and (plain := small.operands(self, inputs, ufunc is np.matmul)):
                 return ufunc(*plain)
             if node := apply_plainly(ufunc, inputs):
                 return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)

@@ -35,9 +35,10 @@ _ALWAYS_LAZY |= {np.ndarray.fill, np.ndarray.sort, np.put, np.copyto, operator.i
 """They make large arrays of small ones, need no elements, or write."""
 
 
-def operands(given: Sequence[Any], multiplies: bool = False) -> list[Any] | None:
+def operands(array: Handle, given: Sequence[Any], multiplies: bool = False) -> list[Any] | None:
     """For a method of `Array`. abreast's own functions rely on getting lazy arrays back."""
-    if sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER):
+    is_large = (array._layout or array._output.node).size >= LEAST_SIZE and not multiplies
+    if is_large or sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER):
         return None
     if multiplies and {getattr(x, "ndim", 0) for x in given} == {1, 2}:
         return _on_host(given) if max([x.size for x in given]) < _LEAST_MATRIX else None

@@ -22,12 +22,13 @@ OPENCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),pocl)
 # The stamp files that say that abreast and some of its extras are installed.
 installed = $(addprefix $(VENV)/installed-,abreast $(1))
 
-.PHONY: help demo setup test bench lint clean
+.PHONY: help demo setup test fuzz bench lint clean
 .NOTPARALLEL:
 
 help:
 	@echo "make demo    race Python and NumPy on each device"
 	@echo "make test    run the tests; ARGS go to pytest"
+	@echo "make fuzz    try random programs with fresh seeds on every device; ROUNDS=10 for more"
 	@echo "make bench   measure abreast beside its peers; ARGS=--help lists the options"
 	@echo "make lint    check style, types and layering"
 	@echo "make clean   remove $(VENV)"
@@ -39,6 +40,18 @@ setup: $(call installed,test $(NVRTC) $(OPENCL))
 
 test: setup
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+ROUNDS ?= 1
+GENERATORS := tests/test_random_programs.py tests/kernels/test_random_barriers.py \
+	tests/offloading/test_random_sites.py tests/arrays/test_random_arrays.py
+
+fuzz: setup
+	@for round in $$(seq $(ROUNDS)); do \
+		seeds=$$($(BIN)/python -c 'import random; a = random.randrange(10**9); print(f"{a}:{a + 100}")'); \
+		echo "PROGRAM_SEEDS=$$seeds ARRAY_SEEDS=$$seeds"; \
+		PROGRAM_SEEDS=$$seeds ARRAY_SEEDS=$$seeds \
+			$(BIN)/python -m pytest -q -n auto $(GENERATORS) $(ARGS) || exit; \
+	done
 
 bench: $(call installed,bench $(CUDA) $(OPENCL))
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -7,6 +7,8 @@ import pytest
 from oracle import python
 
 import abreast as ab
+from abreast import config
+from abreast.runtime import disk_cache
 
 SCRIPT = """
 import math, sys
@@ -85,3 +87,16 @@ def test_a_cache_that_others_can_write_to_is_ignored(run, tmp_path):
     run()
     (tmp_path / "cache" / "kernels").chmod(0o777)
     assert run() == "[10, 12] 1"
+
+
+def test_the_least_recently_used_entries_make_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(config.CACHE_DIR, "_value", [tmp_path])
+    monkeypatch.setattr(disk_cache, "_MAX_BYTES", 2500)
+    used, unused, sweeping = (digit * 64 for digit in "120")
+    for key in (used, unused):
+        disk_cache.store(key, bytes(1000))
+    for entry in disk_cache.entries():
+        os.utime(entry, (0, 0))
+    disk_cache.load(used)
+    disk_cache.store(sweeping, bytes(1000))
+    assert [entry.stem for entry in disk_cache.entries()] == [sweeping, used]

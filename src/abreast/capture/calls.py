@@ -31,6 +31,11 @@ from abreast.capture.values import (
 )
 
 RECURSION = "a device function cannot call itself, since devices have no call stack"
+TOO_DEEP = (
+    "this function nests calls, loops and branches too deeply to compile",
+    "Split it, or flatten it into loops.",
+)
+_MAX_INLINED = 10_000
 _MAX_REENTRIES = 6
 """A function may be entered again by way of its arguments: `twice(lambda x: twice(f, x), x)`."""
 
@@ -44,6 +49,7 @@ class Tracer(Context):
     def __init__(self, checks: bool, negative_indices: bool = True) -> None:
         super().__init__(checks, negative_indices)
         self._active: Counter[ast.AST] = Counter()
+        self._inlined = 0
 
     def call(
         self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value] | None = None
@@ -119,6 +125,10 @@ class Tracer(Context):
         name = name or (node.name if isinstance(node, ast.FunctionDef) else "<lambda>")
         if self._active[node] > _MAX_REENTRIES and not closure.library:
             self.unsupported(RECURSION, "Write the recursion as a loop.")
+        self._inlined += not closure.library
+        if self._inlined > _MAX_INLINED:
+            cause = f"every call is inlined, and this function comes to over {_MAX_INLINED:,}"
+            self.unsupported(cause, "Make the repeated calls in a loop.")
         frame = Frame(closure.frame, scopes.local_names(node))
         body = Statements(self, closure.definition, name, frame, closure.library)
         for parameter, value in self._match(name, closure, args, kwargs).items():

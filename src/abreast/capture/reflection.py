@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from abreast.capture import prelude, scopes
-from abreast.capture.calls import RECURSION, is_plain_named_tuple
+from abreast.capture.calls import RECURSION, TOO_DEEP, is_plain_named_tuple
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.source import Definition, definition_of
 from abreast.capture.specs import (
@@ -122,17 +122,20 @@ class Reflector:
         return spec
 
     def _function(self, function: types.FunctionType) -> Spec:
-        if self._is_active(function):
-            return refused(UnsupportedError, RECURSION, "Write the recursion as a loop.")
+        if refusal := self._too_deep(function):
+            return refusal
         try:
             definition = definition_of(function.__code__)
+            reads = free_reads(definition)
+        except RecursionError:
+            return refused(UnsupportedError, *TOO_DEEP)
         except SourceError as error:
             if not self._active:
                 raise
             return refused(SourceError, error.cause, error.remedy)
 
         self._active.append(function)
-        captured = self.named(free_reads(definition), functools.partial(look_up, function))
+        captured = self.named(reads, functools.partial(look_up, function))
         defaults: Named = ()
         if function.__defaults__ or function.__kwdefaults__:
             values, reads = scopes.defaults(function), _inner_reads(definition)
@@ -257,8 +260,8 @@ class Reflector:
 
     def _method(self, function: types.FunctionType, receiver: object) -> Spec:
         call = (function, id(receiver))
-        if self._is_active(call):
-            return refused(UnsupportedError, RECURSION, "Write the recursion as a loop.")
+        if refusal := self._too_deep(call):
+            return refusal
         spec = self._function(function)
         if not isinstance(spec, FunctionSpec):
             return spec
@@ -267,6 +270,11 @@ class Reflector:
         attributes = self.named(reads, functools.partial(self.attribute, receiver))
         self._active.pop()
         return PartialSpec(spec, (NamespaceSpec(type(receiver).__name__, attributes),))
+
+    def _too_deep(self, call: object) -> Spec | None:
+        if call in self._active:
+            return refused(UnsupportedError, RECURSION, "Write the recursion as a loop.")
+        return refused(UnsupportedError, *TOO_DEEP) if self._is_active(call) else None
 
     def _is_active(self, call: object) -> bool:
         return call in self._active or len(self._active) > _MAX_NESTING

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from abreast.capture import merging, numbers, views
+from abreast.capture.calls import TOO_DEEP
 from abreast.capture.context import Context
 from abreast.capture.specs import FunctionSpec, FunctionTracer, Spec
 from abreast.capture.values import DType, Number, Struct, Value, describe, python_type, tuple_like
@@ -62,8 +63,8 @@ def trace(body: Callable[[FunctionTracer], Value], tracer: FunctionTracer | None
     try:
         block = tracer.block(write)
     except RecursionError:
-        cause = "this function nests calls, loops and branches too deeply to compile"
-        raise UnsupportedError(cause, None, "Split it, or flatten it into loops.") from None
+        cause, remedy = TOO_DEEP
+        raise UnsupportedError(cause, None, remedy) from None
     if block.exit is None:
         raise _certain_error(block)
     return Outcome(ir.Function(tuple(tracer.params), block, block.exit.target), results[0])

@@ -17,6 +17,9 @@ from pathlib import Path
 from abreast import config
 
 FORMAT = b"abreast kernel 1\n"
+_MAX_BYTES = 2**28
+_SWEEPING = "00"
+"""One key in 256 begins so. Processes need share no count to sweep that seldom."""
 _SUFFIX = ".kernel"
 _OWN_NAME = re.compile(r"[0-9a-f]{64}\.kernel(\.[0-9a-f]+)?")
 """The user chooses the folder, and may keep other things there."""
@@ -44,6 +47,8 @@ def load(key: str) -> bytes | None:
             entry = path.read_bytes()
             binary = entry[len(FORMAT) + hashlib.sha256().digest_size :]
             if entry == _entry(key, binary):
+                with contextlib.suppress(OSError):
+                    os.utime(path)
                 return binary
     return None
 
@@ -59,6 +64,20 @@ def store(key: str, binary: bytes) -> None:
                 unfinished.replace(path)
             finally:
                 unfinished.unlink(missing_ok=True)
+            if key.startswith(_SWEEPING):
+                _sweep()
+
+
+def _sweep() -> None:
+    """Remove the entries that have gone longest unused, down to the limit."""
+    found = []
+    for path in entries():
+        with contextlib.suppress(OSError):
+            found.append(((status := path.stat()).st_mtime, status.st_size, path))
+    total = 0
+    for _, size, path in sorted(found, reverse=True):
+        if (total := total + size) > _MAX_BYTES:
+            path.unlink(missing_ok=True)
 
 
 def _entry(key: str, binary: bytes) -> bytes:

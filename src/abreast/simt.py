@@ -135,11 +135,13 @@ def syncthreads() -> None:
 
 
 def _shared_array(shape: Generic, dtype: Generic) -> Generic:
+    """Return an unset array that the threads of a block share."""
     _only_in_a_kernel()
     return intrinsics.shared_array(shape, dtype)
 
 
 def _local_array(shape: Generic, dtype: Generic) -> Generic:
+    """Return an unset array of the thread's own."""
     _only_in_a_kernel()
     return intrinsics.local_array(shape, dtype)
 
@@ -152,20 +154,24 @@ local = _Namespace("local", array=_local_array)
 
 def _plainly(update: str) -> Generic:
     def function(ary: Generic, idx: Generic, val: Generic) -> Generic:
+        """Update `ary[idx]` with `val` in one step, and return what it was."""
         return intrinsics.atomic(update, ary, idx, val)
 
     return function
 
 
 def _subtract(ary: Generic, idx: Generic, val: Generic) -> Generic:
+    """Take `val` from `ary[idx]` in one step, and return what it was."""
     return intrinsics.atomic("add", ary, idx, -ary.dtype.type(val))
 
 
 def _compare_and_swap(ary: Generic, idx: Generic, old: Generic, val: Generic) -> Generic:
+    """Store `val` in `ary[idx]` if that has the bits of `old`, and return what it was."""
     return intrinsics.atomic("compare_exchange", ary, idx, old, val)
 
 
 def _swap_first(ary: Generic, old: Generic, val: Generic) -> Generic:
+    """As `cas`, for element 0."""
     return _compare_and_swap(ary, 0, old, val)
 
 
@@ -173,6 +179,7 @@ def _extreme(update: str, beats: Generic) -> Generic:
     """No device has these for floats. As in `min` and `max`, a NaN neither wins nor loses."""
 
     def function(ary: Generic, idx: Generic, val: Generic) -> Generic:
+        """Keep the more extreme of `ary[idx]` and `val` in one step, and return what it was."""
         if ary.dtype.kind != "f":
             return intrinsics.atomic(update, ary, idx, val)
         value, old = ary.dtype.type(val), ary[idx]

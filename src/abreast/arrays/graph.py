@@ -227,6 +227,7 @@ class Handle(DeviceArray):
 
     @classmethod
     def viewing(cls, array: Self, layout: Layout, read_only: bool = False) -> Self:
+        """Return a view of an array's owner, whose elements `layout` places."""
         view = cls.__new__(cls)
         view._base, view._layout = array._owner, layout
         view._site = calling_site(2)

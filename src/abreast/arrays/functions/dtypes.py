@@ -58,17 +58,22 @@ class __array_namespace_info__:
     """The Array API's account of the devices and dtypes that there are."""
 
     def capabilities(self) -> dict[str, Any]:
+        """Return which of the standard's optional features there are."""
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 64}
 
     def default_device(self) -> Device:
+        """Return the device that is chosen here, or the CPU under `auto`."""
         return registry.chosen() or registry.find("cpu")
 
     def devices(self) -> tuple[Device, ...]:
+        """Return the machine's devices, the CPU first."""
         return tuple(registry.devices())
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
+        """Return the dtypes that Python's numbers and indices take, on any device."""
         kinds = {"real floating": float, "complex floating": complex, "integral": int}
         return {name: np.dtype(kind) for name, kind in (kinds | {"indexing": int}).items()}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
+        """Return the dtypes by name: all of them, or those of a kind, as in `isdtype`."""
         return {x.name: x for x in PARTS if kind is None or np.isdtype(x, kind)}

@@ -2,7 +2,10 @@
 
 import functools
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -35,6 +38,8 @@ def test_version():
         (["demo"], {"ABREAST_DEVICE": "[/gpu]"}, "there is no device '[/gpu]'"),
         (["devices"], {"ABREAST_DEVICE": "gpu"}, "Choose one of: auto, cpu"),
         (["demo"], {"ABREAST_THREADS": "many"}, "ABREAST_THREADS cannot be 'many'"),
+        (["run", "-m", "this"], {"ABREAST_THREADS": 0}, "ABREAST_THREADS cannot be '0'"),
+        (["calibrate"], {"ABREAST_MEMORY_LIMIT": "lots"}, "ABREAST_MEMORY_LIMIT cannot be 'lots'"),
         (["cache", "purge"], {}, "'purge' is not 'clear'"),
         (["dance"], {}, "No such command"),
     ],
@@ -44,6 +49,61 @@ def test_a_mistake_gets_a_message_and_no_traceback(args, environment, message):
     assert done.returncode != 0
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_a_program_that_is_run_can_still_change_the_settings(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import os; os.environ['ABREAST_THREADS'] = '3'\n"
+        "from abreast import config; print(config.THREADS.get())"
+    )
+    assert abreast("run", script, ABREAST_THREADS=2).stdout == "3\n"
+
+
+def cache_into(output):
+    """The status and the errors of a command whose output is buffered, as it is by default."""
+    done = subprocess.run(
+        [sys.executable, "-m", "abreast", "cache"],
+        stdout=output,
+        stderr=subprocess.PIPE,
+        env=os.environ | {"PYTHONUNBUFFERED": ""},
+        text=True,
+    )
+    return done.returncode, done.stderr
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_gets_a_message():
+    with open("/dev/full", "w") as full:
+        assert cache_into(full) == (1, "Error: No space left on device\n")
+
+
+def test_a_closed_pipe_ends_a_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        assert cache_into(pipe) == (1, "")
+
+
+def test_help_cuts_no_summary_short():
+    assert "...\n" not in invoke("--help", COLUMNS="80").output.partition("Commands:")[2]
+
+
+def test_ctl_asks_for_a_missing_pid_except_to_give_help():
+    refused = invoke("ctl", "--json", "stats")
+    assert refused.exit_code == 2
+    assert "Give a PID before 'stats'" in refused.output
+    helped = invoke("ctl", "select", "--help")
+    assert helped.exit_code == 0
+    assert "--thread" in helped.output
+
+
+def test_explain_refuses_an_expression_that_is_too_deep(tmp_path):
+    script = tmp_path / "deep.py"
+    script.write_text(f"[x{' + x' * 2000} for x in xs]")
+    result = invoke("explain", str(script))
+    assert result.exit_code == 1
+    assert "nested too deeply" in result.output
 
 
 def test_devices_lists_every_device():
@@ -107,11 +167,18 @@ def small_demo(monkeypatch):
     monkeypatch.setattr(showcase, "WORKLOADS", [functools.partial(showcase.julia, 8, 8)])
 
 
-@pytest.mark.parametrize("tolerance", [0, 0.1])
-def test_demo_fails_if_a_result_differs(monkeypatch, tolerance):
+def test_demo_prints_json(small_demo):
+    (workload,) = json.loads(invoke("demo", "--json").output)
+    assert workload["title"] == "Julia set, 8 x 8"
+    agreements = {run["device"]: run["agrees"] for run in workload["runs"]}
+    assert agreements == {device.name: True for device in ab.devices()}
+
+
+@pytest.mark.parametrize(("tolerance", "options"), [(0, []), (0.1, []), (0.1, ["--json"])])
+def test_demo_fails_if_a_result_differs(monkeypatch, tolerance, options):
     liar = showcase.Workload("liar", "Python", lambda: [1.0], lambda: [2.0], tolerance)
     monkeypatch.setattr(showcase, "WORKLOADS", [lambda: liar])
-    result = invoke("demo")
+    result = invoke("demo", *options)
     assert result.exit_code == 1
     assert "liar on cpu" in result.output
     assert "All results agree" not in result.output

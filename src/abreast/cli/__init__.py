@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import click
 
 from abreast import __version__
 from abreast.cli import cache, calibrate, ctl, demo, devices, exec, run
+from abreast.cli.output import finish_output
 from abreast.errors import AbreastError, InternalError
 
 
@@ -19,6 +21,10 @@ class _Commands(click.Group):
             return super().main(*args, **options)
         except run.Handover as handover:
             program = handover.program
+        except OSError as error:
+            finish_output()
+            place = f"{error.filename}: " if error.filename else ""
+            sys.exit(f"Error: {place}{error.strerror or error}")
         return program()
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -23,11 +23,8 @@ def cache(action: str | None, clear: bool, as_json: bool) -> None:
     """
     clear = clear or action == "clear"
     folder = disk_cache.folder()
-    try:
-        removed = _remove(_sizes()) if clear else 0
-        sizes = _sizes()
-    except OSError as error:
-        raise click.ClickException(f"{error.filename}: {error.strerror}") from None
+    removed = _remove(_sizes()) if clear else 0
+    sizes = _sizes()
     total = sum(sizes.values())
     if as_json:
         state = {"folder": folder and str(folder), "entries": len(sizes), "bytes": total}

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from abreast.cli.output import json_option, open_console, print_json
+from abreast.cli.settings import check_settings
 from abreast.errors import ConfigError
 from abreast.runtime import estimates, machine, placement, registry
 
@@ -18,10 +19,11 @@ _JOBS = {"a + 1": 1, "Black-Scholes": 150, "1,000 operations": 1000}
 """And their additions for each float32."""
 
 
-@click.command()
+@click.command(short_help="Measure this machine, for the choice of device.")
 @json_option
 def calibrate(as_json: bool) -> None:
     """Measure this machine for `auto`, and show from what size a GPU wins."""
+    check_settings()
     measure = importlib.import_module("abreast.arrays.calibration").measure
     cpu, *others = registry.devices()
     gpus = placement.distinct_gpus(others)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -17,7 +17,16 @@ from abreast.switching.remote.protocol import refusal
 class _Group(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """A group reads no options after its first argument, so `--json` is moved to the front."""
+        words = [arg for arg in args if arg != "--json"]
+        if words and words[0] in self.commands:
+            self._answer_without_pid(ctx, words[0], words[1:])
         return super().parse_args(ctx, sorted(args, key=lambda arg: arg != "--json"))
+
+    def _answer_without_pid(self, ctx: click.Context, name: str, args: list[str]) -> NoReturn:
+        """Only a command's help needs no process."""
+        if asked := [arg for arg in args if arg in ctx.help_option_names]:
+            self.commands[name].make_context(name, asked, parent=ctx)
+        ctx.fail(f"Give a PID before {name!r}. `abreast ctl` lists the processes.")
 
 
 @click.group(cls=_Group, invoke_without_command=True)

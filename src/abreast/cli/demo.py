@@ -15,10 +15,10 @@ from rich.text import Text
 import abreast as ab
 from abreast.backends.device import Device
 from abreast.cli import showcase
-from abreast.cli.output import open_console
+from abreast.cli.output import json_option, open_console, print_json
 from abreast.cli.picture import draw_julia
+from abreast.cli.settings import check_settings
 from abreast.cli.showcase import Workload
-from abreast.runtime import registry
 
 _CALLS = 5
 _ENOUGH_SECONDS = 0.4
@@ -44,21 +44,41 @@ class _Comparison(NamedTuple):
 
 
 @click.command()
-def demo() -> None:
+@json_option
+def demo(as_json: bool) -> None:
     """Race Python and NumPy on each device, and check the results."""
-    registry.chosen()  # Raises for a bad ABREAST_DEVICE now, and not after all the work.
-    console, devices = open_console(), ab.devices()
+    check_settings()
+    devices = ab.devices()
+    (_race_for_a_program if as_json else _race_for_a_person)(devices)
+
+
+def _race_for_a_program(devices: Sequence[Device]) -> None:
+    comparisons = _race(devices)
+    print_json([c._asdict() | {"runs": [run._asdict() for run in c.runs]} for c in comparisons])
+    _check(comparisons)
+
+
+def _race_for_a_person(devices: Sequence[Device]) -> None:
+    console = open_console()
     for device in devices:
         console.print(Text(device.name, "bold"), device.description, sep=": ")
     console.print("Running. Plain Python takes a few seconds...", style="dim", end="\n\n")
-    comparisons = [_compare(make(), devices) for make in showcase.WORKLOADS]
+    comparisons = _race(devices)
     draw_julia(console)  # Any earlier, it would compile a kernel whose set-up is to be timed.
     console.print(_table(comparisons))
     console.print(_KEY, style="dim")
+    _check(comparisons)
+    console.print("All results agree.", style="bold green")
+
+
+def _race(devices: Sequence[Device]) -> list[_Comparison]:
+    return [_compare(make(), devices) for make in showcase.WORKLOADS]
+
+
+def _check(comparisons: Sequence[_Comparison]) -> None:
     wrong = [f"{c.title} on {run.device}" for c in comparisons for run in c.runs if not run.agrees]
     if wrong:
         raise click.ClickException(f"the results differ: {'; '.join(wrong)}")
-    console.print("All results agree.", style="bold green")
 
 
 def _compare(workload: Workload, devices: Sequence[Device]) -> _Comparison:

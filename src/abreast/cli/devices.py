@@ -7,6 +7,7 @@ from rich.text import Text
 
 from abreast.backends.device import Missing
 from abreast.cli.output import json_option, open_console, print_json
+from abreast.cli.settings import check_settings
 from abreast.runtime import registry
 
 
@@ -21,7 +22,7 @@ def devices(as_json: bool) -> None:
         print_json({"devices": listed, "missing": [kind._asdict() for kind in missing]})
     else:
         _print_lines(present, missing)
-    registry.chosen()  # Raises if ABREAST_DEVICE names none of them.
+    check_settings()  # Last, since the list helps to correct ABREAST_DEVICE.
 
 
 def _print_lines(present: dict[str, str], missing: list[Missing]) -> None:

@@ -14,8 +14,9 @@ from typing import Any
 import click
 
 from abreast.cli.output import json_option, open_console, print_json
+from abreast.cli.settings import check_settings
 from abreast.errors import ConfigError
-from abreast.runtime import registry, timeline
+from abreast.runtime import timeline
 
 
 class Handover(BaseException):
@@ -30,7 +31,10 @@ def _part(name: str) -> Any:
     return importlib.import_module(f"abreast.{name}")
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(
+    short_help="Run a Python program, with its comprehensions compiled.",
+    context_settings={"allow_interspersed_args": False},
+)
 @click.option("--report", is_flag=True, help="At the end, say where each comprehension ran.")
 @click.option("--control", is_flag=True, help="Let `abreast ctl` steer the program.")
 @click.option("--profile", metavar="FILE", help="Write a timeline of devices' work, for Perfetto.")
@@ -49,7 +53,7 @@ def run(
 
     It behaves as `python PROGRAM ARGS` does, and prints the same.
     """
-    registry.chosen()  # Raises if ABREAST_DEVICE names no device.
+    check_settings()
     launching = _part("offloading.launching")
     if report:
         atexit.register(_print_report, _part("offloading.reports"), os.getpid())
@@ -69,19 +73,22 @@ def _print_report(reports: Any, process: int) -> None:
         print(f"\nabreast's report:\n{reports.as_text(verdicts)}", file=sys.stderr)
 
 
-@click.command()
+@click.command(short_help="Say which comprehensions of a script can be compiled.")
 @json_option
 @click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def explain(as_json: bool, script: Path) -> None:
     """List a script's comprehensions, and what would keep any in Python. It is not run."""
+    reports = _part("offloading.reports")
     try:
         tree = _part("offloading.importing").read(script.read_bytes(), str(script)).tree
+        verdicts = reports.of_tree(tree, str(script), {})
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         cause = f"{script}{line} is not valid Python: {getattr(error, 'msg', error)}"
         raise ConfigError(cause, remedy="Correct it, so that `python` would run it.") from None
-    reports = _part("offloading.reports")
-    verdicts = reports.of_tree(tree, str(script), {})
+    except RecursionError:
+        cause = f"{script} has an expression that is nested too deeply to be explained"
+        raise ConfigError(cause, remedy="Split it into several statements.") from None
     if as_json:
         print_json([verdict._asdict() for verdict in verdicts])
     else:

@@ -35,7 +35,7 @@ class Setting(Generic[T]):
     def parse(self, given: object, source: str = "") -> T:
         try:
             return self._parse(given)
-        except (TypeError, ValueError):
+        except (OverflowError, TypeError, ValueError):
             cause = f"{source or self._name} cannot be {given!r}"
             raise ConfigError(cause, remedy=f"Give {self._expected}.") from None
 

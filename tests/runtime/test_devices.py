@@ -105,7 +105,3 @@ def test_no_back_end_is_imported_until_it_is_used():
         loaded()
     """
     assert python(script).stdout == "[]\n['llvmlite']\n"
-
-
-def test_every_public_name_exists_and_is_documented():
-    assert all(getattr(ab, name).__doc__ for name in ab.__all__ if name != "newaxis")

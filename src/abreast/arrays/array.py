@@ -339,7 +339,7 @@ class ArrayIterator:
 def mutable(output: Output) -> Array:
     """An array that can be written to even if it has no axes, as one from `asarray` can."""
     array = Array(output)
-    return array if array.shape else Array.viewing(array, contiguous(()))
+    return array if array.shape else Array._viewing(array, contiguous(()))
 
 
 def unpickled(data: HostArray) -> Array:

@@ -83,4 +83,4 @@ def _from_host(data: object, wanted: DType | None, copy: bool | None) -> Array:
         raise ConfigError(cause, remedy="Leave out copy=False.")
     memory, (layout,) = span
     owner = Array(holding(memory, volatile=not immutable))
-    return Array.viewing(owner, layout, read_only=not source.flags.writeable)
+    return Array._viewing(owner, layout, read_only=not source.flags.writeable)

@@ -220,18 +220,18 @@ class Handle(DeviceArray):
     """Where it was made, if it is a view."""
     _writing: threading.RLock | None = None
     """An owner has this lock from its first write on."""
-    read_only = False
+    _read_only = False
 
     def __init__(self, output: Output) -> None:
         self._output = output
 
     @classmethod
-    def viewing(cls, array: Self, layout: Layout, read_only: bool = False) -> Self:
+    def _viewing(cls, array: Self, layout: Layout, read_only: bool = False) -> Self:
         """Return a view of an array's owner, whose elements `layout` places."""
         view = cls.__new__(cls)
         view._base, view._layout = array._owner, layout
         view._site = calling_site(2)
-        view.read_only = read_only or array.read_only
+        view._read_only = read_only or array._read_only
         return view
 
     @property

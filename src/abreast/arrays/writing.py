@@ -28,7 +28,7 @@ _FEW = 2**15
 
 def begin(array: Handle) -> threading.RLock:
     """Every write starts here, and holds the lock, so that threads can fill parts of one array."""
-    if array.read_only:
+    if array._read_only:
         raise ConfigError("assignment destination is read-only", remedy="Write to a copy of it.")
     owner = array._owner
     lock: threading.RLock = owner._writing or vars(owner).setdefault("_writing", threading.RLock())

@@ -129,7 +129,7 @@ def _check_writes(uses: Sequence[Use]) -> None:
         if not use.written:
             continue
         array = use.array
-        if array.read_only if isinstance(array, Array) else not array.flags.writeable:
+        if array._read_only if isinstance(array, Array) else not array.flags.writeable:
             cause = f"the kernel writes to `{use.name}`, which is read-only"
             raise ConfigError(cause, remedy="Pass a copy, or an array that can be written.")
         if isinstance(array, Array):

@@ -10,7 +10,7 @@ import functools
 import gc
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,8 +60,9 @@ class Lease:
         self.uses += 1
         return pin
 
-    def __del__(self) -> None:
-        self._pool.give_back(self.block, self._size)
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():  # By then any module's globals may be gone.
+            self._pool.give_back(self.block, self._size)
 
 
 class ForeignLease(Lease):
@@ -72,7 +73,7 @@ class ForeignLease(Lease):
     def __init__(self, block: Any, owner: object) -> None:
         self.block, self._owner, self._pin, self.uses = block, owner, None, 0
 
-    def __del__(self) -> None:
+    def __del__(self, *_: object) -> None:
         pass
 
 
@@ -88,7 +89,6 @@ class Pin:
 class Pool:
     def __init__(self, name: str, memory: Allocator, counter: str) -> None:
         self._name, self._memory, self._counter = name, memory, counter
-        self._count = counters.count  # Held here, for leases that die while Python shuts down.
         self._lock = fork_safe_lock()
         self._idle: dict[Any, int] = {}
         """Blocks and their sizes, the longest idle first. A finaliser may change it at any time."""
@@ -136,7 +136,7 @@ class Pool:
 
     def _account(self, size: int) -> None:
         self._live_bytes += size
-        self._count(self._counter, size)
+        counters.count(self._counter, size)
 
     def _obtain(self, size: int, limit: int | None) -> Any | None:
         if limit is not None and self._live_bytes + size > limit:

@@ -55,4 +55,4 @@ def _lent(data: np.ndarray[Any, Any]) -> Array | None:
     if data.nbytes < _LEAST_BORROWED or data.dtype not in PARTS or not (span := span_of([data])):
         return None
     memory, (layout,) = span
-    return Array.viewing(Array(share(holding(memory))), layout, read_only=True)
+    return Array._viewing(Array(share(holding(memory))), layout, read_only=True)

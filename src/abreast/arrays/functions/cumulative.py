@@ -90,7 +90,7 @@ def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = 
         raise ConfigError(f"order must be non-negative but got {n}", remedy="Give 0 or more.")
     axis = axis_of(array, axis)
     if n == 0:  # One that cannot be written to may be borrowed, and so must not be kept.
-        return mapped(array.dtype.type, array) if array.read_only else array
+        return mapped(array.dtype.type, array) if array._read_only else array
     if prepend is not None or append is not None:
         parts = [as_array(part) for part in (prepend, array, append) if part is not None]
         edge = _one_thick(array, axis)

@@ -122,7 +122,7 @@ def _part(original: Function, array: Array) -> Any:
     if array._is_scalar:
         return part
     read_only: Any = array._is_volatile or _WhileAlive(array)
-    return Array.viewing(part, part._extent, read_only)
+    return Array._viewing(part, part._extent, read_only)
 
 
 @implements(np.real)

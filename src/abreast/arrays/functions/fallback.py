@@ -123,7 +123,7 @@ def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         )
         array = mutable(holding(result if own else intake.copied(result, result.dtype)))
         # A write could not reach the array that NumPy's result is a view of.
-        return Array.viewing(array, array._extent, read_only=True) if viewed else array
+        return Array._viewing(array, array._extent, read_only=True) if viewed else array
 
     return map_leaves(lazy, results)
 
@@ -139,7 +139,7 @@ def _as_view(array: Array, elements: HostArray, part: HostArray) -> Array | None
     if not is_in_place or part.dtype != array.dtype or any(x % size for x in (start, *steps)):
         return None
     layout = layouts.Layout(offset + start // size, part.shape, tuple([x // size for x in steps]))
-    return Array.viewing(array, layout, read_only=True)
+    return Array._viewing(array, layout, read_only=True)
 
 
 def _destinations(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -31,7 +31,7 @@ _NUMBERS = (int, float, np.generic)
 @implements(operator.getitem)
 def getitem(array: Array, key: Any) -> Any:
     if (row := row_at(array, key)) is not None:
-        return Array.viewing(array, row)
+        return Array._viewing(array, row)
     if (position := position_at(array, key)) is not None:
         return _element(array, position)
     if isinstance(key, str) and key in (array.dtype.names or ()):
@@ -61,10 +61,10 @@ def setitem(array: Array, key: Any, value: Any) -> None:
                 buffer.keep_only(None)
                 return
     if (row := row_at(array, key)) is not None:
-        assign(Array.viewing(array, row), value)
+        assign(Array._viewing(array, row), value)
         return
     if (parts := parsed(key)).is_basic:
-        assign(Array.viewing(array, _layout_at(array, parts)), value)
+        assign(Array._viewing(array, _layout_at(array, parts)), value)
         return
     with Recording() as recording, writing.begin(array):
         if not isinstance(value, Array | np.ndarray):
@@ -101,4 +101,4 @@ def _field(records: Array, name: str) -> Array:
     if records.dtype[name].shape:
         raise NeedsNumPy
     field = mapped(lambda record: record[name], records)
-    return Array.viewing(field, field._extent, read_only=True)
+    return Array._viewing(field, field._extent, read_only=True)

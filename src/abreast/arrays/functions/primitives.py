@@ -73,7 +73,7 @@ def rearranged(array: Array, function: Callable[[HostArray], Any]) -> Any:
         if (layout := layouts.of_phantom(result)) is None:
             return rearranged(copied(array), function)
         owner = Array(array._output) if array._is_scalar else array
-        views.append(Array.viewing(owner, layout, read_only=not result.flags.writeable))
+        views.append(Array._viewing(owner, layout, read_only=not result.flags.writeable))
     if array._is_scalar:
         array._output.node.shared = True
     return type(results)(views) if several else views[0]

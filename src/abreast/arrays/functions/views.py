@@ -22,7 +22,7 @@ def _viewing(original: Function, *aliases: object) -> Function:
         return rearranged(as_array(array), lambda phantom: original(phantom, *args, **kwargs))
 
     vars(function)["__signature__"] = inspect.signature(original)
-    doc = f"As `numpy.{original.__name__}`: a view, through which writes are shared."
+    doc = f"As NumPy's `{original.__name__}`: a view, through which writes are shared."
     return implements(original, *aliases)(named(function, original.__name__, doc))
 
 

@@ -74,7 +74,7 @@ class Loan:
 
     def _stand_ins(self) -> list[Any]:
         views = {
-            id(array): Array.viewing(lent.owner, layout, read_only=not array.flags.writeable)
+            id(array): Array._viewing(lent.owner, layout, read_only=not array.flags.writeable)
             for lent in self._lent.values()
             for array, layout in lent.arguments
         }
@@ -102,7 +102,7 @@ class Loan:
         elif value._is_scalar:
             return value._as_numpy().copy()
         elements = value._extent.of(lent.memory if lent else self._memory_of(value._owner))
-        elements.flags.writeable &= not value.read_only
+        elements.flags.writeable &= not value._read_only
         return elements
 
     def _memory_of(self, owner: Array) -> HostArray:

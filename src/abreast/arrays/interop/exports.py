@@ -116,7 +116,7 @@ def _lent(array: Array, place: Place) -> Region:
     owner, dtype, (offset, shape, strides) = array._owner, array.dtype, array._extent
     if owner._output.node.is_needed and not owner._is_volatile:
         owner._output = _copy(owner, place)
-    if not array.read_only:
+    if not array._read_only:
         writing.begin(array)  # So that `fuse` writes it back.
     loan = _Loan(execution.read(owner._output), place)
     interface = {
@@ -126,7 +126,7 @@ def _lent(array: Array, place: Place) -> Region:
         else tuple([s * dtype.itemsize for s in strides]),
         "typestr": dtype.str,
         "descr": dtype.descr,
-        "data": (loan.address + offset * dtype.itemsize, array.read_only),
+        "data": (loan.address + offset * dtype.itemsize, array._read_only),
     }
     return Region(interface, loan)
 

@@ -142,7 +142,7 @@ def test_mistakes_are_explained():
     with pytest.raises(ab.ConfigError, match="threads cannot be 0"):
         Plugin(threads=0)
     done = python("import sys; sys.modules['dask'] = None; import abreast.dask", check=False)
-    assert 'pip install ".[dask]"' in done.stderr
+    assert 'pip install "abreast[dask]"' in done.stderr
 
 
 def test_a_cluster_computes_and_weighs_its_chunks(client):

@@ -135,7 +135,7 @@ def test_without_a_driver_or_pyopencl(monkeypatch):
     monkeypatch.setattr(cl, "get_platforms", lambda: cl.Context([]))
     assert "no OpenCL driver is installed" in discovery.discover().reason
     monkeypatch.setitem(sys.modules, "abreast.backends.opencl.device", None)
-    assert ".[opencl]" in discovery.discover().remedy
+    assert "abreast[opencl]" in discovery.discover().remedy
 
 
 def test_an_array_over_the_drivers_limit(poorer):

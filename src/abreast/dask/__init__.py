@@ -6,7 +6,7 @@
 from importlib.util import find_spec
 
 if not (find_spec("dask") and find_spec("distributed")):
-    _INSTALL = 'In abreast\'s folder, run: pip install ".[dask]"'
+    _INSTALL = 'Run: pip install "abreast[dask]"'
     raise ModuleNotFoundError(f"abreast.dask needs Dask. {_INSTALL}", name="dask")
 
 from abreast.dask import chunks, sources, tasks

@@ -23,7 +23,7 @@ def discover() -> list[Device] | Missing:
             "cuda", f"the NVIDIA driver is for CUDA {version}", "Upgrade it to 525 or later."
         )
     extra = "cuda12" if version == _OLDEST_DRIVER else "cuda"
-    install = f'In abreast\'s folder, run: pip install ".[{extra}]"'
+    install = f'Run: pip install "abreast[{extra}]"'
     try:
         backend = importlib.import_module("abreast.backends.cuda.device")
         nvrtc_version, _ = backend.compiler.version()

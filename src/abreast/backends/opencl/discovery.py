@@ -17,7 +17,7 @@ def discover() -> list[Device] | Missing:
     try:
         backend = importlib.import_module("abreast.backends.opencl.device")
     except ImportError as error:
-        install = 'In abreast\'s folder, run: pip install ".[opencl]"'
+        install = 'Run: pip install "abreast[opencl]"'
         return Missing("opencl", f"pyopencl cannot be loaded ({error})", install)
     cl = backend.cl
     try:

@@ -10,10 +10,12 @@ import pytest
 from oracle import assert_same_bits
 
 import abreast as ab
+from abreast import simt
+from abreast.backends.cpu import device as cpu_device
 from abreast.backends.cpu import toolchain
 from abreast.backends.cpu.codegen import generate
 from abreast.backends.cpu.device import CpuDevice
-from abreast.runtime import registry
+from abreast.runtime import pools, registry
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -72,3 +74,18 @@ def test_a_processor_without_avx_or_fma_gives_the_same_bits(pretend):
         expected = workload()
     pretend(CpuDevice(toolchain.Processor(toolchain.host().triple, "x86-64", "+sse2")))
     assert_same_bits(workload(), expected)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_stores_past_the_cache_at_any_alignment(monkeypatch, start):
+    @ab.kernel
+    def double(out, xs):
+        i = simt.grid(1)
+        if i < len(out):
+            out[i] = 2 * xs[i]
+
+    monkeypatch.setattr(cpu_device, "_LEAST_STREAMED", 0)
+    out = pools.host_array(2**15, DATA.dtype)[start : start + len(DATA)]
+    with ab.on("cpu"):
+        double.forall(len(out))(out, DATA)
+    assert_same_bits(out, 2 * DATA)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from abreast.backends.cpu.lanes import Lanes
-from abreast.backends.cpu.writer import I32, Operand, Shape, element_name
+from abreast.backends.cpu.writer import I32, I64, Operand, Shape, element_name
 from abreast.ir.nodes import Buffer, Load, Store
 from abreast.ir.types import BOOL
 
@@ -24,6 +24,8 @@ class Accesses:
     def __init__(self, lanes: Lanes) -> None:
         self.out, self.lanes = lanes.out, lanes
         self.pointers: dict[Buffer, Operand] = {}
+        self.streaming: dict[Buffer, Operand] = {}
+        """For a buffer that is only written, whether it is too large for the cache to be of use."""
 
     def prefetch(self, load: Load) -> None:
         """Ask for what follows a contiguous load. That reads a fifth more a second than without."""
@@ -102,7 +104,16 @@ class Accesses:
                 None, f"masked.store.{run.shape.suffix}.p0", run, pointer, _UNALIGNED, flags
             )
 
-        self._whole_or_masked(mask, width, lambda: out.store(run, pointer), masked)
+        def whole() -> None:
+            is_large = self.streaming.get(store.buffer)
+            if not is_large or count * width * store.buffer.element.size % _CACHE_LINE:
+                out.store(run, pointer)
+                return
+            skew = out.binary("and", out.cast("ptrtoint", pointer, I64), _CACHE_LINE - 1)
+            streams = out.binary("and", out.binary("icmp eq", skew, 0), is_large)
+            out.usually(streams, lambda: out.stream(run, pointer), lambda: out.store(run, pointer))
+
+        self._whole_or_masked(mask, width, whole, masked)
 
     def _whole_or_masked(
         self,

@@ -3,6 +3,8 @@
 Where all active lanes go the same way, a jump is a branch. In a region where they can part, a jump
 only adds its lanes to those waiting at the label, and control moves on to whichever lanes are still
 owed a turn. No code runs with an empty mask, so scalar loads, stores and checks need no guard.
+
+After its own arguments it takes a flag: whether what it writes is too large to be worth caching.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ from abreast.backends.cpu.lanes import Lanes
 from abreast.backends.cpu.toolchain import Processor
 from abreast.backends.cpu.writer import I64, POINTER, Operand, Shape, Writer
 from abreast.ir import ops
-from abreast.ir.analyses.access import touched_buffers
+from abreast.ir.analyses.access import read_buffers, touched_buffers
 from abreast.ir.nodes import (
     Apply,
     Atomic,
@@ -65,6 +67,9 @@ class _Generator:
         out, function, finished = self.out, self.kernel.function, self.out.label()
         for position, param in enumerate(function.params):
             self.parameter(param, out.offset(_ARGS, "i64", position))
+        last = out.load(Shape("i8"), out.offset(_ARGS, "i64", len(function.params)))
+        outputs = {*touched_buffers(function, "global")} - read_buffers(function)
+        self.accesses.streaming = dict.fromkeys(outputs, out.binary("icmp ne", last, 0))
         for buffer in touched_buffers(function, "shared"):
             self.accesses.pointers[buffer] = out.slot(f"[{buffer.length} x {stored_as(buffer)}]")
         out.store(out.load(I64, self.field(pool.FUEL)), self.fuel)

@@ -10,8 +10,12 @@ from abreast.backends.cpu import host_math, pool, toolchain
 from abreast.backends.cpu.codegen import generate
 from abreast.backends.device import Device, Failure, Program
 from abreast.backends.packing import slots
-from abreast.ir.nodes import Buffer, Kernel
+from abreast.ir.analyses.access import written_buffers
+from abreast.ir.nodes import Buffer, Kernel, Var
+from abreast.ir.types import BOOL
 
+_LEAST_STREAMED = 2**25
+"""In bytes. Storing past the cache saves reading each line first: a quarter of a sum's time."""
 _workers = pool.Pool()
 
 
@@ -21,12 +25,16 @@ class _Program(Program):
         self.binary = binary
         self._code = toolchain.Loaded(binary)
         self._entry = self._code.address("kernel")
-        self._slots = slots(params)
+        self._slots = slots([*params, Var(BOOL)])
         self._is_buffer = [isinstance(param, Buffer) for param in params]
+        written = written_buffers(kernel.function)
+        self._written = [position for position, param in enumerate(params) if param in written]
 
     def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
         pairs = zip(args, self._is_buffer, strict=True)
-        packed = self._slots.pack(*[arg.ctypes.data if buffer else arg for arg, buffer in pairs])
+        given = [arg.ctypes.data if buffer else arg for arg, buffer in pairs]
+        streams = sum([args[position].nbytes for position in self._written]) >= _LEAST_STREAMED
+        packed = self._slots.pack(*given, streams)
         return _workers.run(self._entry, packed, blocks, cores)
 
 

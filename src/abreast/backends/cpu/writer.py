@@ -126,6 +126,10 @@ class Writer:
     def store(self, value: Operand, pointer: Operand) -> None:
         self.lines.append(f"  store {value}, {pointer}, align 1")
 
+    def stream(self, value: Operand, pointer: Operand) -> None:
+        """Store whole cache lines, past the cache."""
+        self.lines.append(f"  store {value}, {pointer}, align 64, !nontemporal !{{i32 1}}")
+
     def label(self) -> str:
         return f"b{next(self._numbers)}"
 

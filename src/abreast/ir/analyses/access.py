@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abreast.ir.nodes import Access, Atomic, Buffer, Function, Space, Store, walk
+from abreast.ir.nodes import Access, Atomic, Buffer, Function, Load, Space, Store, walk
 
 
 def touched_buffers(function: Function, space: Space) -> list[Buffer]:
@@ -12,6 +12,10 @@ def touched_buffers(function: Function, space: Space) -> list[Buffer]:
 
 def written_buffers(function: Function) -> set[Buffer]:
     return {s.buffer for s in walk(function.body) if isinstance(s, Store | Atomic)}
+
+
+def read_buffers(function: Function) -> set[Buffer]:
+    return {s.buffer for s in walk(function.body) if isinstance(s, Load | Atomic)}
 
 
 def bytes_in(function: Function, space: Space) -> int:

@@ -77,18 +77,23 @@ def _scan_in_lockstep(
     previous: int,
     outputs: Generic,
 ) -> None:
-    """For a CPU: elements are produced a vector at a time, and combined one by one."""
+    """For a CPU. Each vector is scanned one by one, and only then joined to all before it.
+
+    So the processor can work on the next meanwhile, and stores are of whole vectors.
+    """
     staged = [shared_array(tiling.threads, output.dtype) for output in outputs]
-    total = get(carries, max(previous, 0))
+    total, lane = get(carries, max(previous, 0)), thread_index()
     for base in range(start, stop, tiling.threads):
         stage(source, base, stop, staged)
+        length, own = min(tiling.threads, stop - base), get(staged, 0)
+        for k in range(1, length):
+            own = combine(own, get(staged, k))
+            put(staged, k, own)
         is_first = (base == start) & (previous < 0)
-        if is_first:
-            total = get(staged, 0)
-            put(outputs, base, total)
-        for k in range(int(is_first), min(tiling.threads, stop - base)):
-            total = combine(total, get(staged, k))
-            put(outputs, base + k, total)
+        if lane < length:
+            element = get(staged, lane)
+            put(outputs, base + lane, element if is_first else combine(total, element))
+        total = own if is_first else combine(total, own)
 
 
 def _scan_in_runs(

@@ -1,4 +1,4 @@
-"""The everyday programs, each at three sizes, with a decorator and without."""
+"""The everyday programs, each at several sizes, with a decorator and without."""
 
 import functools
 import math
@@ -24,7 +24,7 @@ class Program(NamedTuple):
     function: Callable
     inputs: Callable[[np.random.Generator, int], tuple]
     """For about so many elements."""
-    sizes: tuple[int, ...] = (3_000, 200_000, 5_000_000)
+    sizes: tuple[int, ...] = (3_000, 200_000, 1_000_000, 5_000_000)
     is_numpy: bool = True
 
 

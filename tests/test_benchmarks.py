@@ -122,3 +122,9 @@ def test_the_managed_suite_and_its_chart(tmp_path):
         (tmp_path / "sizes.png").unlink()
         python(["-m", "benchmarks.size_chart", tmp_path / "results.json"], PYTHONPATH=ROOT)
         assert (tmp_path / "sizes.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_everyday_suite(tmp_path):
+    options = ["--workload", "softmax", "--workload", "checksums"]
+    done = benchmark(tmp_path, "--suite", "everyday", *options)
+    assert done.returncode == 0 and done.stdout.count("the geometric mean is") == 2

@@ -83,7 +83,7 @@ def test_small_arrays_stay_on_numpy_unless_a_device_is_named(counted):
     with ab.on("auto"):
         nearest(X, X)
         assert not counted.launches and "on NumPy" in ab.explain(nearest)
-        nearest(big := np.ones(200_000), big)
+        nearest(big := np.ones(2**19), big)
     assert counted.launches
 
 

@@ -9,7 +9,7 @@ from oracle import assert_same_bits
 
 import abreast as ab
 
-X = np.random.default_rng(0).random((512, 256))
+X = np.random.default_rng(0).random((512, 1024))
 STATE = {"x": None, "steps": 0}
 
 
@@ -28,7 +28,7 @@ def recurrence(x):
 
 
 def through_views(x):
-    row = x[3].reshape(16, 16).T
+    row = x[3].reshape(32, 32).T
     row.sort(axis=0)
     np.clip(x[4], 0.2, 0.6, x[4])
     np.negative(x[5], out=x[6], where=x[5] > 0.5)
@@ -37,7 +37,7 @@ def through_views(x):
 
 
 @pytest.mark.parametrize(
-    "function", [recurrence, lambda x: np.exp(x @ x[0]) @ x, lambda x: np.sin(x[:, 1]).std()]
+    "function", [recurrence, lambda x: np.sqrt(x @ x[0]) @ x, lambda x: np.sin(x[:, 1]).std()]
 )
 def test_small_operations_have_numpys_bits_and_need_no_kernel(function, counted):
     agree(function)
@@ -61,7 +61,7 @@ def test_small_arguments_that_broadcast_to_many_are_fused(counted):
     def differences(x):
         return abs(x[:, None] - x).max()
 
-    assert ab.fuse(differences)(X[:8].ravel()) == np.ptp(X[:8]) and counted.launches
+    assert ab.fuse(differences)(X[:2].ravel()) == np.ptp(X[:2]) and counted.launches
 
 
 def test_abreasts_draws_come_back_as_numpys():
@@ -98,7 +98,7 @@ def with_a_global_container(x):
 
 
 def set_diagonal(x):
-    x.flat[::257] = 0
+    x.flat[::1025] = 0
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,8 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         self._last_call = log = Log()
         if self._traits.makes_arrays:
             function = namespaces.rebound(function)
-        with _set(passes.observer, log.note):
+        least_made = max(small.LEAST_SIZE, 0 if lends else self._traits.least_size)
+        with _set(passes.observer, log.note), _set(namespaces.least_size, least_made):
             result: R = loan.repaid(functools.partial(self._run, function, not loan.stays_lazy))
         return result
 
@@ -113,8 +114,8 @@ def _least_size(found: Survey) -> int:
     codes = [code_of(function.__code__) for function in found.functions]
     if any(map(inserts_axes, found.functions)):
         return 2**10
-    is_formula = not any(code.subscripts for code in codes)
-    return 2**15 if is_formula and sum([x.operators for x in codes]) >= _LONG_FORMULA else 2**17
+    is_long = any(x.loops for x in codes) or sum([x.operators for x in codes]) >= _LONG_FORMULA
+    return 2**15 if is_long and not any(x.subscripts for x in codes) else 2**19
 
 
 @contextlib.contextmanager

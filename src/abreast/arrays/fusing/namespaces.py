@@ -11,6 +11,7 @@ import functools
 import math
 import types
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -24,9 +25,12 @@ from abreast.arrays.nesting import leaves
 from abreast.capture.reflection import Wrapper
 from abreast.runtime import registry
 
+least_size = ContextVar("abreast.least_size", default=small.LEAST_SIZE)
+"""Of a new array that is worth making lazy."""
+
 
 def is_worth_it(size: float) -> bool:
-    return size >= small.LEAST_SIZE or registry.chosen() is not None
+    return size >= least_size.get() or registry.chosen() is not None
 
 
 def _of_shape(shape: Any = (), *_: Any, **__: Any) -> Any:

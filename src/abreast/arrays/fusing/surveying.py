@@ -28,6 +28,7 @@ class Code(NamedTuple):
     """Globals, attributes and free variables."""
     changes_globals: bool
     subscripts: bool
+    loops: bool
     operators: int
 
 
@@ -99,9 +100,8 @@ def code_of(code: types.CodeType) -> Code:
     names = frozenset(name for each in codes for name in (*each.co_names, *each.co_freevars))
     used = collections.Counter(x.opname for each in codes for x in dis.get_instructions(each))
     changes_globals = bool({"globals", "eval", "exec"} & names or used.keys() & _WRITES_GLOBALS)
-    return Code(
-        names, changes_globals, any(name.endswith("SUBSCR") for name in used), used["BINARY_OP"]
-    )
+    subscripts, loops = (any(x in name for name in used) for x in ("SUBSCR", "JUMP_BACKWARD"))
+    return Code(names, changes_globals, subscripts, loops, used["BINARY_OP"])
 
 
 def _within(code: types.CodeType) -> Iterator[types.CodeType]:

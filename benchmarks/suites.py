@@ -180,6 +180,16 @@ GPU_ARRAYS = Suite(
     rounds=15,
     ours="abreast-arrays",
 )
+OPENCL = Suite(
+    "opencl",
+    "The matrix product on OpenCL, data resident",
+    "abreast's own tuned kernel, against cuBLAS. The target is about half of an H200's peak.",
+    device="opencl",
+    peers=("CuPy",),
+    lines=(Line(workloads.MATMUL, 8192, target=0.66),),
+    rounds=5,
+    ours="abreast-opencl",
+)
 
 SUITES = {
     suite.name: suite
@@ -193,6 +203,7 @@ SUITES = {
         SwitchingSuite(),
         GPU,
         GPU_ARRAYS,
+        OPENCL,
         ManagedSuite(),
     )
 }

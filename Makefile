@@ -50,7 +50,7 @@ fuzz: setup
 		seeds=$$($(BIN)/python -c 'import random; a = random.randrange(10**9); print(f"{a}:{a + 100}")'); \
 		echo "PROGRAM_SEEDS=$$seeds ARRAY_SEEDS=$$seeds"; \
 		PROGRAM_SEEDS=$$seeds ARRAY_SEEDS=$$seeds \
-			$(BIN)/python -m pytest -q -n auto $(GENERATORS) $(ARGS) || exit; \
+			$(BIN)/python -m pytest -q -n auto --everywhere $(GENERATORS) $(ARGS) || exit; \
 	done
 
 bench: $(call installed,bench $(CUDA) $(OPENCL))

@@ -29,16 +29,11 @@ settings.load_profile("abreast")
 
 DEVICES = ["reference", *(device.name for device in ab.devices())]
 WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
-SLOW_TO_COMPILE = [device.name for device in ab.devices() if device.uses_host_cores]
-"""PoCL takes 0.4 s for the smallest kernel."""
-SAMPLED = {
-    "tests/prelude/": 8,
-    "tests/library/test_math.py": 8,
-    "tests/arrays/": 7,
-    "tests/capture/": 3,
-    "tests/ir/": 2,
-}
-"""Of the tests in these places, such a device runs one in so many."""
+_ON_POCL = {"tests/prelude/": 8, "tests/library/": 12, "tests/arrays/": 8, "tests/capture/": 3}
+_ON_POCL |= {"tests/ir/": 2, "tests/offloading/": 2, "tests/test_random_programs.py": 3}
+SAMPLED = {device.name: _ON_POCL for device in ab.devices() if device.uses_host_cores}
+SAMPLED["reference"] = {"tests/prelude/": 3, "tests/library/": 3}
+"""Of the tests in these places, a slow device runs one in so many. PoCL takes 0.4 s a kernel."""
 
 
 def pytest_addoption(parser):
@@ -50,7 +45,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--everywhere",
         action="store_true",
-        help="run all the exhaustive tests on OpenCL CPUs too, and not a sample",
+        help="run all the exhaustive tests on the slow devices too, and not a sample",
     )
 
 
@@ -77,10 +72,10 @@ def _wanted_devices(config):
 
 def _is_left_out_of_the_sample(item):
     """By a hash of the name, so that a test's fate does not depend on what else is collected."""
-    if _device_of(item) not in SLOW_TO_COMPILE:
+    if not (places := SAMPLED.get(_device_of(item))):
         return False
     name = item.nodeid.replace(_device_of(item), "")
-    one_in = next((n for start, n in SAMPLED.items() if name.startswith(start)), 1)
+    one_in = next((n for start, n in places.items() if name.startswith(start)), 1)
     return zlib.crc32(name.encode()) % one_in != 0
 
 

@@ -1,5 +1,6 @@
 """Fixtures that force each device in turn, and check that kernels really ran on it."""
 
+import gc
 import importlib.util
 import os
 import tempfile
@@ -56,6 +57,12 @@ def pytest_collection_modifyitems(config, items):
         dropped.update(item for item in items if _is_left_out_of_the_sample(item))
     config.hook.pytest_deselected(items=list(dropped))
     items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_collection_finish():
+    """Or every collection of garbage would go through all the tests and all that they import."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def _wanted_devices(config):

@@ -240,9 +240,10 @@ def test_code_that_needs_the_hosts_math_stays_on_the_cpu_unless_it_is_fast(remot
 
 def peak_of(function, *args):
     function(*args)
+    before = ab.stats().host_bytes
     tracemalloc.start()
     try:
-        return function(*args), tracemalloc.get_traced_memory()[1] + ab.stats().host_bytes
+        return function(*args), tracemalloc.get_traced_memory()[1] + ab.stats().host_bytes - before
     finally:
         tracemalloc.stop()
 

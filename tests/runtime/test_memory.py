@@ -11,9 +11,14 @@ import abreast as ab
 from abreast import config
 from abreast.arrays import pieces
 from abreast.backends import staging
-from abreast.runtime import copying, machine, registry
+from abreast.runtime import copying, machine, pools, registry
 
 DATA = np.ones(2**17)
+
+
+@pytest.fixture(autouse=True)
+def no_garbage_from_other_tests():
+    gc.collect()
 
 
 def test_an_array_is_uploaded_once_and_only_what_is_read_comes_back(remote, counted):
@@ -62,13 +67,12 @@ def test_a_dot_product_of_a_hundred_million_elements_allocates_no_array():
 
 def test_arrays_in_reference_cycles_make_room(remote, monkeypatch):
     limit = 3 * DATA.nbytes
-    gc.collect()
     monkeypatch.setattr(config.MEMORY_LIMIT, "get", lambda: limit)
     for k in range(20):
         cycle = [ab.tabulate(lambda i: i + k, DATA.size)]
         cycle.append(cycle)
         assert np.asarray(cycle[0])[0] == k
-        assert ab.stats().device_bytes <= limit
+        assert pools.pool_of(registry.find(remote)).live_bytes <= limit
 
 
 def test_running_out_of_memory_is_an_error_that_leaves_no_trace(device, counted):
@@ -79,7 +83,6 @@ def test_running_out_of_memory_is_an_error_that_leaves_no_trace(device, counted)
 
 
 def test_the_least_recently_used_is_evicted(remote, counted, monkeypatch):
-    gc.collect()
     monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [4 * DATA.nbytes])
     arrays = []
     for k in range(4):

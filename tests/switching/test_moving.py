@@ -40,7 +40,8 @@ def test_arrays_leave_and_new_work_goes_elsewhere(remote, here, monkeypatch):
 
         drained = {each.pop("device"): each for each in here("device", "cpu")["drained"]}
         assert drained[remote]["moved_bytes"] >= 2 * DATA.nbytes
-        assert drained[remote]["remaining_bytes"] == ab.stats().device_bytes == 0
+        assert drained[remote]["remaining_bytes"] == 0
+        assert pools.pool_of(registry.find(remote)).live_bytes == 0
         assert len(released) >= 3
         results = run(lambda: [x.tolist() for x in (uploaded, computed, lazy, computed + 4)])
     assert results == [list(DATA + k) for k in (0, 1, 4, 5)]

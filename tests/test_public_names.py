@@ -63,9 +63,10 @@ def test_exported_names_have_docstrings(module):
 
 
 @pytest.mark.parametrize("module", ["fft", "linalg"])
-def test_numpys_submodules_have_docstrings(module):
-    ours, names = vars(getattr(ab, module)), getattr(np, module).__all__
-    assert list(undocumented({name: ours[name] for name in names if name in ours})) == []
+def test_numpys_submodules_export_only_its_names_with_docstrings(module):
+    numpys = set(getattr(np, module).__all__)
+    assert exported(module).keys() == numpys & vars(getattr(ab, module)).keys()
+    assert list(undocumented(exported(module))) == []
 
 
 @pytest.mark.parametrize("kind", [External, Kernel, Launch, Native, Stats, Switchable])

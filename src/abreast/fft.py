@@ -8,6 +8,27 @@ from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.functions.delegated import delegated
 
+__all__ = [
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]
+
 fft = delegated(_numpy.fft)
 fft2 = delegated(_numpy.fft2)
 fftn = delegated(_numpy.fftn)

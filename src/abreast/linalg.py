@@ -5,6 +5,41 @@ from numpy import linalg as _numpy
 from abreast.arrays.functions import norms
 from abreast.arrays.functions.delegated import delegated
 
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "multi_dot",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "tensorinv",
+    "tensorsolve",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
+
 LinAlgError = _numpy.LinAlgError
 
 norm, matrix_norm, vector_norm = norms.norm, norms.matrix_norm, norms.vector_norm

@@ -30,8 +30,15 @@ settings.load_profile("abreast")
 
 DEVICES = ["reference", *(device.name for device in ab.devices())]
 WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
-_ON_POCL = {"tests/prelude/": 8, "tests/library/": 12, "tests/arrays/": 8, "tests/capture/": 3}
-_ON_POCL |= {"tests/ir/": 2, "tests/offloading/": 2, "tests/test_random_programs.py": 3}
+_ON_POCL = {
+    "tests/prelude/": 8,
+    "tests/library/": 12,
+    "tests/arrays/": 8,
+    "tests/capture/": 3,
+    "tests/ir/": 2,
+    "tests/offloading/": 2,
+    "tests/test_random_programs.py": 3,
+}
 SAMPLED = {device.name: _ON_POCL for device in ab.devices() if device.uses_host_cores}
 SAMPLED["reference"] = {"tests/prelude/": 3, "tests/library/": 3}
 """Of the tests in these places, a slow device runs one in so many. PoCL takes 0.4 s a kernel."""
@@ -140,6 +147,12 @@ def remote(request):
     """A device whose data has to travel."""
     with ab.on(request.param):
         yield request.param
+
+
+@pytest.fixture
+def no_garbage():
+    """Arrays of other tests, freed during this one, would lower its counts of bytes."""
+    gc.collect()
 
 
 class Counted:

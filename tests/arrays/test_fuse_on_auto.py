@@ -37,7 +37,7 @@ def through_views(x):
 
 
 @pytest.mark.parametrize(
-    "function", [recurrence, lambda x: np.sqrt(x @ x[0]) @ x, lambda x: np.sin(x[:, 1]).std()]
+    "function", [recurrence, lambda x: np.exp(x @ x[0]) @ x, lambda x: np.sin(x[:, 1]).std()]
 )
 def test_small_operations_have_numpys_bits_and_need_no_kernel(function, counted):
     agree(function)

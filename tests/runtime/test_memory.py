@@ -1,6 +1,5 @@
 """Data moves when it is needed, and memory returns when its array dies."""
 
-import gc
 import operator
 import tracemalloc
 
@@ -13,12 +12,9 @@ from abreast.arrays import pieces
 from abreast.backends import staging
 from abreast.runtime import copying, machine, pools, registry
 
+pytestmark = pytest.mark.usefixtures("no_garbage")
+
 DATA = np.ones(2**17)
-
-
-@pytest.fixture(autouse=True)
-def no_garbage_from_other_tests():
-    gc.collect()
 
 
 def test_an_array_is_uploaded_once_and_only_what_is_read_comes_back(remote, counted):

@@ -113,11 +113,12 @@ def test_work_larger_than_the_limit_is_streamed(remote, limit, counted, name):
     assert counted.launches[remote] > 2
 
 
+@pytest.mark.usefixtures("no_garbage")
 def test_a_mapped_file_is_not_loaded_whole(remote, limit, counted, tmp_path):
     np.save(tmp_path / "grid.npy", GRID)
     mapped = np.load(tmp_path / "grid.npy", mmap_mode="r")
     for x in (ab.asarray(mapped).max(), ab.fuse(np.max)(mapped)):
-        assert float(x) == GRID.max() and counted.host_bytes <= 0
+        assert float(x) == GRID.max() and counted.host_bytes == 0
 
 
 @ab.kernel

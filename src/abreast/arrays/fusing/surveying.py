@@ -100,7 +100,8 @@ def code_of(code: types.CodeType) -> Code:
     names = frozenset(name for each in codes for name in (*each.co_names, *each.co_freevars))
     used = collections.Counter(x.opname for each in codes for x in dis.get_instructions(each))
     changes_globals = bool({"globals", "eval", "exec"} & names or used.keys() & _WRITES_GLOBALS)
-    subscripts, loops = (any(x in name for name in used) for x in ("SUBSCR", "JUMP_BACKWARD"))
+    subscripts = any("SUBSCR" in name for name in used)
+    loops = any("JUMP_BACKWARD" in name for name in used)
     return Code(names, changes_globals, subscripts, loops, used["BINARY_OP"])
 
 

@@ -113,6 +113,14 @@ def test_work_larger_than_the_limit_is_streamed(remote, limit, counted, name):
     assert counted.launches[remote] > 2
 
 
+def test_long_sums_of_a_product_leave_room_for_their_operands(remote, counted, monkeypatch):
+    a = np.random.default_rng(0).integers(8, size=(128, 1024), dtype=np.int32)
+    b = np.ascontiguousarray(a.T)
+    monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [int(2.3 * a.nbytes)])
+    assert_same_bits(np.array(ab.asarray(a) @ ab.asarray(b)), a @ b)
+    assert counted.launches[remote]
+
+
 @pytest.mark.usefixtures("no_garbage")
 def test_a_mapped_file_is_not_loaded_whole(remote, limit, counted, tmp_path):
     np.save(tmp_path / "grid.npy", GRID)

@@ -13,7 +13,7 @@ import numpy as np
 from abreast.arrays.matrices import kernels, tuning
 from abreast.backends.device import Device, HostArray
 from abreast.backends.matrices import Product, Stack
-from abreast.runtime import launching
+from abreast.runtime import launching, pools
 from abreast.runtime.buffers import Buffer
 
 _THINNEST_TILED = 17
@@ -21,6 +21,8 @@ _BUSY_THREADS = 2**18
 _SUMS_IN_A_TILED_THREAD = 16
 _SHORTEST_PIECE = 128
 """Of one thread's part of a sum. A shorter one does not repay another launch."""
+_SHARES_OF_SPARE_ROOM = 8
+"""The pieces' results may take one, since other blocks of a product can be on the device too."""
 
 
 class Operand(NamedTuple):
@@ -114,6 +116,8 @@ def _by_kernels(product: Product, device: Device) -> None:
     size, team = product.m * product.n, 1 if _is_tiled(product) else kernels.team_for(product)
     threads = size // _SUMS_IN_A_TILED_THREAD if _is_tiled(product) else size * team
     pieces = min(_BUSY_THREADS // threads, product.k // (team * _SHORTEST_PIECE))
+    spare = pools.room(device) - sum([x.data.nbytes for x in product.stacks])
+    pieces = min(pieces, spare // (_SHARES_OF_SPARE_ROOM * size * product.out.data.dtype.itemsize))
     if pieces < 2 * product.batch:
         _by_one_kernel(product, device)
         return

@@ -75,7 +75,7 @@ class _Run:
     def __init__(self, options: Options, section: Section, gpu: str) -> None:
         self._options, self._section, self._gpu = options, section, gpu
         self._size = BLACK_SCHOLES.scaled(_SIZES[-1], options.scale)
-        self._side = MATMUL.scaled(_MATRIX_SIDE, options.scale)
+        self._side = MATMUL.scaled(_MATRIX_SIDE, options.scale_on(gpu))
 
     def by_size(self, workload, operands):
         if not self._options.wants(name := workload.name + BY_SIZE):

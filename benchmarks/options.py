@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from abreast.runtime import registry
+
 
 @dataclass(frozen=True)
 class Options:
@@ -12,6 +14,11 @@ class Options:
     rounds: int | None = None
     """None for each suite's own, as is `pause`."""
     pause: float | None = None
+
+    def scale_on(self, device: str) -> float:
+        """OpenCL on the CPU would take a minute for one product of a size that suits a GPU."""
+        is_emulated = device != "cpu" and registry.find(device).uses_host_cores
+        return self.scale / 64 if is_emulated else self.scale
 
     def wants(self, workload: str) -> bool:
         return not self.workloads or workload in self.workloads

@@ -61,7 +61,7 @@ class Suite:
         pause = self.pause if options.pause is None else options.pause
         for workload, full_size, target, check in self.lines:
             if options.wants(workload.name):
-                size = workload.scaled(full_size, options.scale)
+                size = workload.scaled(full_size, options.scale_on(self.device))
                 inputs = workload.inputs(size)
                 timings = timing.race(workload, inputs, entered, rounds, pause)
                 yield Race(workload.name, workload.describe(size), target, timings)

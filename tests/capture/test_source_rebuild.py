@@ -117,3 +117,9 @@ def test_anything_else_is_refused_with_a_remedy(body):
     with pytest.raises(SourceError, match="`f` has no source") as caught:
         definition_of(defined(f"def f(x):\n {body}").__code__)
     assert "in a file" in caught.value.remedy
+
+
+def test_conditions_that_would_be_written_out_exponentially_are_refused():
+    body = " and ".join(["((a or 1) if b else (c and 0 or a))"] * 40)
+    with pytest.raises(SourceError, match="too tangled"):
+        rebuilt(f"lambda a, b, c: {body}")

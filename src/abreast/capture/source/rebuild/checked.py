@@ -12,16 +12,28 @@ from abreast.capture.source.rebuild.reader import read_function
 from abreast.capture.source.rebuild.refusal import RebuildError
 from abreast.capture.source.recompile import parse, recompile
 
+_MAX_REPEATS = 20
+
 
 def rebuild(code: CodeType) -> Definition:
     """The definition of `code`, made without source. Raises `RebuildError`."""
     node = read_function(code)
+    _limit_repeats(node)
     _fill_lines(node, code.co_firstlineno)
     compiled = recompile(node, code)
     if compiled is None or not same_behaviour(compiled, code):
         raise RebuildError("no expression was found that compiles to it")
     lines = {part.lineno for part in ast.walk(node) if hasattr(part, "lineno")}
     return Definition(node, code.co_name, code.co_filename, dict.fromkeys(lines, _quote(node)))
+
+
+def _limit_repeats(function: FunctionNode) -> None:
+    """Conditions that do not fold share their parts, and each can double the size of the tree."""
+    distinct = set()
+    for count, node in enumerate(ast.walk(function)):
+        distinct.add(node)
+        if count > _MAX_REPEATS * len(distinct):
+            raise RebuildError("its conditions are too tangled")
 
 
 def _fill_lines(node: Any, line: int) -> None:

@@ -24,7 +24,7 @@ def expression_of(root: Test) -> ast.expr:
     """One expression that makes the same tests in the same order, and has the same result."""
     while _fold_one(root):
         pass
-    return _write_out(root)
+    return _write_out(root, {})
 
 
 def condition_of(root: Test) -> ast.expr:
@@ -82,15 +82,19 @@ def _fold_choice(test: Test, uses: Counter[Test]) -> bool:
     return True
 
 
-def _write_out(test: Test) -> ast.expr:
-    match test.outcomes:
-        case [Test() as orelse, Test() as body]:
-            return _choice(test.value, _write_out(body), _write_out(orelse))
-        case [Test() as right, None]:
-            return _joined(ast.Or(), test.value, _write_out(right))
-        case [None, Test() as right]:
-            return _joined(ast.And(), test.value, _write_out(right))
-    return test.value
+def _write_out(test: Test, written: dict[Test, ast.expr]) -> ast.expr:
+    """A test that several lead to is written once, and is a part of each."""
+    if test not in written:
+        match [outcome and _write_out(outcome, written) for outcome in test.outcomes]:
+            case [ast.expr() as orelse, ast.expr() as body]:
+                written[test] = _choice(test.value, body, orelse)
+            case [ast.expr() as right, None]:
+                written[test] = _joined(ast.Or(), test.value, right)
+            case [None, ast.expr() as right]:
+                written[test] = _joined(ast.And(), test.value, right)
+            case _:
+                written[test] = test.value
+    return written[test]
 
 
 def _choice(test: ast.expr, body: ast.expr, orelse: ast.expr) -> ast.expr:

@@ -28,7 +28,7 @@ installed = $(addprefix $(VENV)/installed-,abreast $(1))
 help:
 	@echo "make demo    race Python and NumPy on each device"
 	@echo "make test    run the tests; ARGS go to pytest"
-	@echo "make fuzz    try random programs with fresh seeds on every device; ROUNDS=10 for more"
+	@echo "make fuzz    try random programs with fresh seeds on every device; ROUNDS=10 or MINUTES=10 for more"
 	@echo "make bench   measure abreast beside its peers; ARGS=--help lists the options"
 	@echo "make lint    check style, types and layering"
 	@echo "make clean   remove $(VENV)"
@@ -41,12 +41,18 @@ setup: $(call installed,test $(NVRTC) $(OPENCL))
 test: setup
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
+# Rounds go on until there have been ROUNDS of them, and MINUTES have passed.
 ROUNDS ?= 1
+MINUTES ?= 0
 GENERATORS := tests/test_random_programs.py tests/kernels/test_random_barriers.py \
-	tests/offloading/test_random_sites.py tests/arrays/test_random_arrays.py
+	tests/offloading/test_random_sites.py tests/arrays/test_random_arrays.py \
+	tests/capture/test_source_random.py \
+	$(if $(filter Linux,$(shell uname -s)),tests/switching/test_control_random.py)
 
 fuzz: setup
-	@for round in $$(seq $(ROUNDS)); do \
+	@case "$(ROUNDS)$(MINUTES)" in *[!0-9]*) echo "ROUNDS and MINUTES are whole numbers." >&2; exit 2;; esac; \
+	round=0; end=$$(($$(date +%s) + 60 * $(MINUTES))); \
+	while [ $$((round += 1)) -le $(ROUNDS) ] || [ $$(date +%s) -lt $$end ]; do \
 		seeds=$$($(BIN)/python -c 'import random; a = random.randrange(10**9); print(f"{a}:{a + 100}")'); \
 		echo "PROGRAM_SEEDS=$$seeds ARRAY_SEEDS=$$seeds"; \
 		PROGRAM_SEEDS=$$seeds ARRAY_SEEDS=$$seeds \

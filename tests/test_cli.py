@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -95,12 +96,13 @@ def test_ctl_asks_for_a_missing_pid_except_to_give_help():
     assert "Give a PID before 'stats'" in refused.output
     helped = invoke("ctl", "select", "--help")
     assert helped.exit_code == 0
-    assert "--thread" in helped.output
+    assert "--thread" in helped.output and "--json" in helped.output
 
 
-def test_explain_refuses_an_expression_that_is_too_deep(tmp_path):
+@pytest.mark.parametrize("element", ["x" + " + x" * 2000, "-" * 20_000 + "x"], ids=["sum", "signs"])
+def test_explain_refuses_an_expression_that_is_too_deep(tmp_path, element):
     script = tmp_path / "deep.py"
-    script.write_text(f"[x{' + x' * 2000} for x in xs]")
+    script.write_text(f"[{element} for x in xs]")
     result = invoke("explain", str(script))
     assert result.exit_code == 1
     assert "nested too deeply" in result.output
@@ -167,8 +169,10 @@ def small_demo(monkeypatch):
     monkeypatch.setattr(showcase, "WORKLOADS", [functools.partial(showcase.julia, 8, 8)])
 
 
-def test_demo_prints_json(small_demo):
-    (workload,) = json.loads(invoke("demo", "--json").output)
+def test_demo_prints_json_apart_from_its_progress(small_demo):
+    result = invoke("demo", "--json")
+    assert result.stderr == "Running 1 of 1: Julia set, 8 x 8...\n"
+    (workload,) = json.loads(result.stdout)
     assert workload["title"] == "Julia set, 8 x 8"
     agreements = {run["device"]: run["agrees"] for run in workload["runs"]}
     assert agreements == {device.name: True for device in ab.devices()}
@@ -182,6 +186,17 @@ def test_demo_fails_if_a_result_differs(monkeypatch, tolerance, options):
     assert result.exit_code == 1
     assert "liar on cpu" in result.output
     assert "All results agree" not in result.output
+
+
+@pytest.mark.parametrize("columns", ["0", "²", "40"])
+def test_demo_loses_nothing_to_the_terminals_width(small_demo, columns):
+    output = invoke("demo", COLUMNS=columns).output
+    assert "All results agree." in output and "…" not in output
+
+
+def test_ctrl_c_has_the_usual_status(monkeypatch):
+    monkeypatch.setattr(showcase, "WORKLOADS", [lambda: signal.default_int_handler(0, None)])
+    assert invoke("demo").exit_code == 130
 
 
 def test_demo_draws_in_colour(small_demo):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from typing import Any
 
@@ -30,6 +31,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            ctx.exit(128 + signal.SIGINT)
         except InternalError:
             raise
         except AbreastError as error:
@@ -49,7 +53,12 @@ class _Commands(click.Group):
         run.run,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="The exit status is 1 if a command fails, 2 if it is misused, and 130 after Ctrl-C. "
+    "Once `run` or `exec` has started its program, the status is the program's.",
 )
 @click.version_option(__version__, message="abreast %(version)s")
 def main() -> None:
-    """Run ordinary Python on CPU vector units and GPUs."""
+    """Run ordinary Python on CPU vector units and GPUs.
+
+    Start with `abreast demo`. Each command has its own --help.
+    """

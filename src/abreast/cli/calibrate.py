@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from typing import Any
 
@@ -10,7 +9,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from abreast.cli.output import json_option, open_console, print_json
+from abreast.cli.output import json_option, open_console, print_json, print_progress
 from abreast.cli.settings import check_settings
 from abreast.errors import ConfigError
 from abreast.runtime import estimates, machine, placement, registry
@@ -22,13 +21,17 @@ _JOBS = {"a + 1": 1, "Black-Scholes": 150, "1,000 operations": 1000}
 @click.command(short_help="Measure this machine, for the choice of device.")
 @json_option
 def calibrate(as_json: bool) -> None:
-    """Measure this machine for `auto`, and show from what size a GPU wins."""
+    """Measure this machine for `auto`, and show from what size a GPU wins.
+
+    The figures are saved in the cache's folder, and later programs choose their devices by them.
+    """
+    from abreast.arrays.calibration import measure  # noqa: PLC0415 (slow to import)
+
     check_settings()
-    measure = importlib.import_module("abreast.arrays.calibration").measure
     cpu, *others = registry.devices()
     gpus = placement.distinct_gpus(others)
     for device in (cpu, *gpus):
-        click.echo(f"Measuring {device.name}...", err=True)
+        print_progress(f"Measuring {device.name}")
         for rate, value in measure(device).items():
             machine.learn(device, rate, value, weight=1)
     try:

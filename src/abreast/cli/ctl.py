@@ -14,7 +14,16 @@ from abreast.switching.remote import client
 from abreast.switching.remote.protocol import refusal
 
 
+class _Request(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The group takes `--json` wherever it stands, so each command's help lists it."""
+        shown = json_option(click.Command(self.name, params=[*self.params]))
+        shown.format_options(ctx, formatter)
+
+
 class _Group(click.Group):
+    command_class = _Request
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """A group reads no options after its first argument, so `--json` is moved to the front."""
         words = [arg for arg in args if arg != "--json"]
@@ -82,7 +91,8 @@ def list_() -> None:
 def select(name: str, implementation: str | None, thread: str | None) -> None:
     """Select an implementation of a switchable.
 
-    With --thread and no implementation, that thread follows the process again.
+    `list` shows the names. With --thread and no implementation, that thread follows the process
+    again.
     """
     if implementation is None and thread is None:
         raise click.UsageError("Missing argument 'IMPLEMENTATION'.")
@@ -118,7 +128,10 @@ def remove(name: str, implementation: str) -> None:
 @ctl.command()
 @click.argument("names", nargs=-1, required=True, metavar="NAME...")
 def device(names: tuple[str, ...]) -> None:
-    """Send new work to a device, and empty the one that is left."""
+    """Send new work to a device, and empty the one that is left.
+
+    NAME is one that `abreast devices` lists, or `auto`. Work is split among several.
+    """
     _send("device", devices=names)
 
 
@@ -132,7 +145,10 @@ def stats() -> None:
 @click.argument("name", metavar="MODULE:FUNCTION")
 @click.argument("target", metavar="OTHER:FUNCTION")
 def redirect(name: str, target: str) -> None:
-    """Send the calls of any Python function to another."""
+    """Send the calls of any Python function to another.
+
+    The process must have imported MODULE already. Its script is `__main__`.
+    """
     _send("redirect", name=name, target=target)
 
 
@@ -140,7 +156,11 @@ def redirect(name: str, target: str) -> None:
 @click.argument("symbol")
 @click.argument("target", metavar="LIBRARY:OTHER_SYMBOL")
 def relink(symbol: str, target: str) -> None:
-    """Send the calls of a native function to another."""
+    """Send the calls of a native function to another.
+
+    The two must have the same C signature. Under `abreast exec`, the program must have LIBRARY
+    loaded: see its --library.
+    """
     _send("relink", name=symbol, target=_from_here(target))
 
 

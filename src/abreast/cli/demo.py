@@ -15,7 +15,7 @@ from rich.text import Text
 import abreast as ab
 from abreast.backends.device import Device
 from abreast.cli import showcase
-from abreast.cli.output import json_option, open_console, print_json
+from abreast.cli.output import json_option, open_console, print_json, print_progress
 from abreast.cli.picture import draw_julia
 from abreast.cli.settings import check_settings
 from abreast.cli.showcase import Workload
@@ -46,7 +46,10 @@ class _Comparison(NamedTuple):
 @click.command()
 @json_option
 def demo(as_json: bool) -> None:
-    """Race Python and NumPy on each device, and check the results."""
+    """Race Python and NumPy on each device, and check the results.
+
+    It takes some seconds, most of them plain Python's. The exit status is 1 if a result differs.
+    """
     check_settings()
     devices = ab.devices()
     (_race_for_a_program if as_json else _race_for_a_person)(devices)
@@ -62,8 +65,8 @@ def _race_for_a_person(devices: Sequence[Device]) -> None:
     console = open_console()
     for device in devices:
         console.print(Text(device.name, "bold"), device.description, sep=": ")
-    console.print("Running. Plain Python takes a few seconds...", style="dim", end="\n\n")
     comparisons = _race(devices)
+    console.print()
     draw_julia(console)  # Any earlier, it would compile a kernel whose set-up is to be timed.
     console.print(_table(comparisons))
     console.print(_KEY, style="dim")
@@ -72,7 +75,12 @@ def _race_for_a_person(devices: Sequence[Device]) -> None:
 
 
 def _race(devices: Sequence[Device]) -> list[_Comparison]:
-    return [_compare(make(), devices) for make in showcase.WORKLOADS]
+    comparisons = []
+    for number, make in enumerate(showcase.WORKLOADS, start=1):
+        workload = make()
+        print_progress(f"Running {number} of {len(showcase.WORKLOADS)}: {workload.title}")
+        comparisons.append(_compare(workload, devices))
+    return comparisons
 
 
 def _check(comparisons: Sequence[_Comparison]) -> None:
@@ -115,9 +123,11 @@ def _agree(result: Any, expected: Any, tolerance: float) -> bool:
 
 
 def _table(comparisons: Sequence[_Comparison]) -> Table:
-    table = Table("workload", "run by", box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in ("workload", "run by"):
+        table.add_column(heading, overflow="fold")
     for heading in ("ms", "speed-up", "set-up, ms"):
-        table.add_column(heading, justify="right")
+        table.add_column(heading, justify="right", overflow="fold")
     for title, baseline, seconds, runs in comparisons:
         table.add_row(title, baseline, _milliseconds(seconds))
         for run in runs:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import shutil
 import sys
 
 import click
@@ -17,7 +18,13 @@ def open_console() -> Console:
     """A console that prints any text as it is: a path may have brackets, or be unencodable."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    return Console(markup=False, emoji=False, highlight=False)
+    width, height = shutil.get_terminal_size()  # rich would take COLUMNS=0 at its word.
+    return Console(width=width, height=height, markup=False, emoji=False, highlight=False)
+
+
+def print_progress(text: str) -> None:
+    """Apart from the results, so that a program can read those."""
+    click.echo(f"{text}...", err=True)
 
 
 def print_json(value: object) -> None:

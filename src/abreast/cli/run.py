@@ -1,15 +1,16 @@
 """`abreast run` and `abreast explain`."""
 
+# Each imports what it needs when it needs it, so that other commands start quickly.
+# ruff: noqa: PLC0415
+
 from __future__ import annotations
 
 import atexit
 import contextlib
-import importlib
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -24,11 +25,6 @@ class Handover(BaseException):
 
     def __init__(self, program: Callable[[], None]) -> None:
         self.program = program
-
-
-def _part(name: str) -> Any:
-    """Other commands should not pay for the import."""
-    return importlib.import_module(f"abreast.{name}")
 
 
 @click.command(
@@ -53,24 +49,31 @@ def run(
 
     It behaves as `python PROGRAM ARGS` does, and prints the same.
     """
+    from abreast.offloading import launching
+
     check_settings()
-    launching = _part("offloading.launching")
     if report:
-        atexit.register(_print_report, _part("offloading.reports"), os.getpid())
+        _report_at_exit()
     if profile is not None:
         (until_exit := contextlib.ExitStack()).enter_context(timeline.profile(profile))
         atexit.register(until_exit.close)
     if control:
-        _part("control").serve()
+        from abreast.control import serve
+
+        serve()
     start = launching.run_module if is_module else launching.run_script
     raise Handover(lambda: start(program, args))
 
 
-def _print_report(reports: Any, process: int) -> None:
-    if os.getpid() == process:
-        modules = _part("offloading.importing").translations
-        verdicts = [verdict for module in modules for verdict in reports.of_translation(module)]
-        print(f"\nabreast's report:\n{reports.as_text(verdicts)}", file=sys.stderr)
+def _report_at_exit() -> None:
+    from abreast.offloading import importing, reports
+
+    def print_report(process: int) -> None:
+        if os.getpid() == process:
+            verdicts = [x for each in importing.translations for x in reports.of_translation(each)]
+            print(f"\nabreast's report:\n{reports.as_text(verdicts)}", file=sys.stderr)
+
+    atexit.register(print_report, os.getpid())
 
 
 @click.command(short_help="Say which comprehensions of a script can be compiled.")
@@ -78,15 +81,16 @@ def _print_report(reports: Any, process: int) -> None:
 @click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def explain(as_json: bool, script: Path) -> None:
     """List a script's comprehensions, and what would keep any in Python. It is not run."""
-    reports = _part("offloading.reports")
+    from abreast.offloading import importing, reports
+
     try:
-        tree = _part("offloading.importing").read(script.read_bytes(), str(script)).tree
+        tree = importing.read(script.read_bytes(), str(script)).tree
         verdicts = reports.of_tree(tree, str(script), {})
     except (SyntaxError, ValueError) as error:
         line = f", line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         cause = f"{script}{line} is not valid Python: {getattr(error, 'msg', error)}"
         raise ConfigError(cause, remedy="Correct it, so that `python` would run it.") from None
-    except RecursionError:
+    except (RecursionError, MemoryError):  # The second is how the parser's own stack overflows.
         cause = f"{script} has an expression that is nested too deeply to be explained"
         raise ConfigError(cause, remedy="Split it into several statements.") from None
     if as_json:

@@ -84,7 +84,7 @@ def read(path: str) -> ElfFile | None:
         from elftools.common.exceptions import ELFError  # noqa: PLC0415 (an extra)
         from elftools.elf.elffile import ELFFile  # noqa: PLC0415
     except ImportError:
-        remedy = "Install abreast with its `relink` extra, or run: pip install pyelftools"
+        remedy = 'Run: pip install "abreast[relink]"'
         raise ConfigError("relinking needs pyelftools", remedy=remedy) from None
     if platform.machine() not in _MACHINES:
         cause = f"relinking does not know the processor {platform.machine()}"

@@ -20,8 +20,7 @@ class Library:
         try:
             self._opened = ctypes.CDLL(path, mode)
         except (OSError, ValueError) as error:
-            remedy = "Give the path of a shared library whose own dependencies can be found."
-            raise ConfigError(f"{path!r} cannot be loaded: {error}", remedy=remedy) from None
+            raise unloadable(path, str(error)) from None
         self.path = path
         weakref.finalize(self, _ctypes.dlclose, self._opened._handle).atexit = False
         self._keep_openmp()
@@ -41,6 +40,11 @@ class Library:
         file_first: Any = (ctypes.c_char_p * 4)()
         if ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), file_first):
             ctypes.CDLL(os.fsdecode(file_first[0]))
+
+
+def unloadable(library: str, reason: str) -> ConfigError:
+    remedy = "Give the path of a shared library whose own dependencies can be found."
+    return ConfigError(f"{library!r} cannot be loaded: {reason}", remedy=remedy)
 
 
 def no_such_function(library: str, symbol: str) -> ConfigError:

@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from abreast.backends.locks import fork_safe_lock
+from abreast.capture.source.instructions import nested_in
 from abreast.errors import ConfigError
 from abreast.switching import names
 from abreast.switching.interfaces import Interface
@@ -80,11 +81,8 @@ def _stub(code: CodeType, target: str) -> CodeType:
     )
     filename = f"<{target}>"
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
-    return _inner(_inner(compile(text, filename, "exec", dont_inherit=True)))
-
-
-def _inner(code: CodeType) -> CodeType:
-    return next(constant for constant in code.co_consts if isinstance(constant, CodeType))
+    (enclosing,) = nested_in(compile(text, filename, "exec", dont_inherit=True))
+    return next(nested_in(enclosing))
 
 
 def _plain(found: Any) -> Any:

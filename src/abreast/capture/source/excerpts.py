@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 
+from abreast.capture.source.instructions import nested_in
 from abreast.capture.source.lookup import untranslated
 from abreast.capture.source.search import find, statement_around
 from abreast.capture.source.texts import Excerpt, receive
@@ -70,5 +71,5 @@ def _named_by(function: FunctionType) -> Iterator[object]:
             continue
     codes = [function.__code__]
     for code in codes:
-        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        codes += nested_in(code)
         yield from map(function.__globals__.get, code.co_names)

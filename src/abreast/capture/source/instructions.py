@@ -59,6 +59,11 @@ _PAIRS = {
 }
 
 
+def nested_in(code: CodeType) -> Iterator[CodeType]:
+    """The code of the functions that it defines itself."""
+    return (constant for constant in code.co_consts if isinstance(constant, CodeType))
+
+
 def decode(code: CodeType) -> Iterator[tuple[dis.Instruction, list[Operation]]]:
     """Each instruction of `code`, with the operations (at least one) that it stands for."""
     previous = ""

@@ -9,11 +9,12 @@ import functools
 import re
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from types import CodeType
 from typing import Any
 
 from abreast.capture.source.definition import Def, FunctionNode, plain_def
+from abreast.capture.source.instructions import nested_in
 
 _FILENAME = "<abreast>"
 _STRICT_FILENAME = "<abreast, strictly>"
@@ -58,13 +59,13 @@ def recompile(node: FunctionNode, like: CodeType, imports: Collection[str] = ())
         compiled = compile(module, _FILENAME, "exec", flags, dont_inherit=True)
     except (SyntaxError, TypeError, ValueError):  # The last two mean a malformed tree.
         return None
-    (scope,) = _nested(compiled)
-    (function,) = _nested(scope)
+    (scope,) = nested_in(compiled)
+    (function,) = nested_in(scope)
     return function
 
 
 def rewritten_by_pytest(code: CodeType) -> bool:
-    return "@pytest_ar" in code.co_names or any(map(rewritten_by_pytest, _nested(code)))
+    return "@pytest_ar" in code.co_names or any(map(rewritten_by_pytest, nested_in(code)))
 
 
 def _enclose(node: FunctionNode, like: CodeType) -> ast.stmt:
@@ -121,10 +122,6 @@ def _rewrite_asserts(module: ast.Module) -> ast.Module:
         module = copy.deepcopy(module)
         rewrite.rewrite_asserts(module, b"")
     return module
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    return (constant for constant in code.co_consts if isinstance(constant, CodeType))
 
 
 def warns(source: bytes) -> bool:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from abreast.errors import ConfigError
-from abreast.switching.libraries import anchored
+from abreast.switching.libraries import anchored, unloadable
 from abreast.switching.relink import elf
 
 _LISTED = re.compile(r"^\t(?:(.+) => )?(.*/.*) \(0x[0-9a-f]+\)$", re.MULTILINE)
@@ -98,9 +98,7 @@ def _loadable(name: str, loaded: dict[str, str], remarks: list[str]) -> str:
     path = loaded.get(name, name)
     problems = [line for line in remarks if path in line or line.endswith("not found")]
     if problems or os.path.realpath(path) not in real:
-        reason = "; ".join(problems or remarks).removeprefix("ERROR: ld.so: ")
-        remedy = "Give the path of a shared library whose own dependencies can be found."
-        raise ConfigError(f"{name!r} cannot be loaded: {reason}", remedy=remedy)
+        raise unloadable(name, "; ".join(problems or remarks).removeprefix("ERROR: ld.so: "))
     return os.path.realpath(path)
 
 

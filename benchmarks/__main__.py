@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks import machine, report
+from benchmarks import floors, machine, report, vectors
+from benchmarks.ceilings import Ceilings
 from benchmarks.options import Options
 from benchmarks.results import Race, Section
 from benchmarks.suites import SUITES
@@ -39,16 +40,29 @@ def _choice(flag, names, what):
 @click.option("--rounds", type=click.IntRange(1), help="Timed calls for each contestant.")
 @click.option("--pause", type=click.FloatRange(0), help="Seconds to wait before each timed call.")
 @click.option(
+    "--vectors",
+    "width",
+    type=click.Choice(["native", "avx2"]),
+    default="native",
+    help="Hold abreast and its peers to these instructions on the CPU.",
+)
+@click.option("--no-floors", is_flag=True, help="Save the seconds that measuring ceilings takes.")
+@click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
     default=Path(__file__).parent / "results",
     help="The folder for results.md, results.json and results.png. [default: benchmarks/results]",
 )
-def main(suites, out, **chosen):
+def main(suites, width, no_floors, out, **chosen):
     """Time abreast beside the peers that are installed.
 
     The exit status is 1 if abreast fails or gives a wrong result, but not if it is slow.
     """
+    if width == "avx2" and not vectors.are_narrowed():
+        if "+avx2" not in vectors.processor()[1]:
+            raise click.UsageError("this processor has no AVX2")
+        vectors.restart_narrowed()
+    vectors.tell_abreast()
     for name, value in _PEER_SETTINGS.items():
         os.environ.setdefault(name, value)
     options = Options(**chosen)
@@ -57,23 +71,26 @@ def main(suites, out, **chosen):
     if not wanted:
         raise click.UsageError("those suites have none of those workloads")
     out.mkdir(parents=True, exist_ok=True)
-    setting, sections = machine.describe() | {"scale": f"{options.scale:g}"}, []
+    setting = machine.describe() | {"scale": f"{options.scale:g}", "vectors": width}
+    ceilings, sections = Ceilings(), []
     for suite in wanted:
         sections.append(section := Section(suite.name, suite.title, suite.method))
         for result in suite.run(options, section):
+            if isinstance(result, Race) and result.work and not no_floors:
+                result.floor = floors.floor(result.work, result.place, ceilings.rates)
             (section.races if isinstance(result, Race) else section.checks).append(result)
             click.echo(f"[{suite.name}] {report.headline(result)}", err=True)
-            _write(out, setting, sections)  # A run that is cut short keeps what it found.
-    _write(out, setting, sections)
+            _write(out, setting, ceilings, sections)  # A run that is cut short keeps what it found.
+    _write(out, setting, ceilings, sections)
     _draw(out / "results.png", sections)
-    click.echo(report.as_markdown(setting, sections))
+    click.echo(report.as_markdown(setting, ceilings, sections))
     click.echo(f"Written to {out}", err=True)
     sys.exit(0 if all(section.is_sound for section in sections) else 1)
 
 
-def _write(out, setting, sections):
-    (out / "results.md").write_text(report.as_markdown(setting, sections), encoding="utf-8")
-    (out / "results.json").write_text(report.as_json(setting, sections), encoding="utf-8")
+def _write(out, *run):
+    (out / "results.md").write_text(report.as_markdown(*run), encoding="utf-8")
+    (out / "results.json").write_text(report.as_json(*run), encoding="utf-8")
 
 
 def _draw(path, sections):

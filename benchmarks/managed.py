@@ -10,7 +10,7 @@ import numpy as np
 import abreast as ab
 from benchmarks import offloaded, timing
 from benchmarks.contestants import Contestant, round_trips, with_abreast, with_numpy
-from benchmarks.options import Options
+from benchmarks.options import Options, is_gpu
 from benchmarks.results import OURS, Race, Section, Timing, summarise
 from benchmarks.workloads import BLACK_SCHOLES, MANDELBROT, MATMUL, SEQUENCE, SUM_ARRAYS, TOTAL
 
@@ -76,6 +76,8 @@ class _Run:
         self._options, self._section, self._gpu = options, section, gpu
         self._size = BLACK_SCHOLES.scaled(_SIZES[-1], options.scale)
         self._side = MATMUL.scaled(_MATRIX_SIDE, options.scale_on(gpu))
+        self._forced, self._free = ("bus", "both") if is_gpu(gpu) else ("host", "host")
+        """The places for the floors of rows that force the GPU, and of those that do not."""
 
     def by_size(self, workload, operands):
         if not self._options.wants(name := workload.name + BY_SIZE):
@@ -90,7 +92,8 @@ class _Run:
                 timings += [_briefly(x, numpy[x].forms[workload.name], inputs) for x in numpy]
             else:
                 timings = self._race(workload, inputs, entered | numpy, rounds=15)
-            race = Race(name, workload.describe(size), 1 / _SLACK, timings)
+            work = workload.work(*inputs)
+            race = Race(name, workload.describe(size), 1 / _SLACK, timings, work, self._free)
             if best := race.fastest_peer:
                 race.target = best.median / (_SLACK * best.median + _SPARE_SECONDS)
             yield race
@@ -100,8 +103,9 @@ class _Run:
             return
         size, devices = workload.scaled(full_size, self._options.scale), ("cpu", self._gpu)
         entered = {OURS: _on(*devices), **{device: _on(device) for device in devices}}
-        timings = self._race(workload, workload.inputs(size), entered, rounds=5)
-        race = Race(name, workload.describe(size), 0.85, timings)
+        timings = self._race(workload, inputs := workload.inputs(size), entered, rounds=5)
+        work = workload.work(*inputs)
+        race = Race(name, workload.describe(size), 0.85, timings, work, self._free)
         if all(alone := [*map(race.best, devices)]):
             timings.append(Timing("summed", seconds=[1 / sum(1 / x.median for x in alone)]))
         yield race
@@ -114,7 +118,8 @@ class _Run:
         timings = self._race(TOTAL, inputs, {OURS: limited}, rounds=5)
         uploads = Timing("upload"), functools.partial(_upload_seconds, inputs, self._gpu)
         timing.interleave([uploads], self._options.rounds or 5, 0)
-        yield Race(name, TOTAL.describe(self._size), 0.7, [*timings, uploads[0]])
+        timings, work = [*timings, uploads[0]], TOTAL.work(*inputs)
+        yield Race(name, TOTAL.describe(self._size), 0.7, timings, work, self._forced)
 
     def blocked(self):
         """The data is three matrices, so a third of it is one."""
@@ -123,13 +128,15 @@ class _Run:
         side = self._side
         inputs = tuple(x.reshape(side, side) for x in self._inputs(2, side * side))
         entered = {OURS: _on(self._gpu, limit=inputs[0].nbytes), self._gpu: _on(self._gpu)}
-        yield Race(name, MATMUL.describe(side), 0.8, self._race(MATMUL, inputs, entered, rounds=3))
+        timings = self._race(MATMUL, inputs, entered, rounds=3)
+        yield Race(name, MATMUL.describe(side), 0.8, timings, MATMUL.work(*inputs), self._forced)
 
     def sum_against_peers(self):
         if self._options.wants(name := "sum_arrays_auto"):
             entered = {OURS: _on("auto"), **self._peers(_PEERS)}
             timings = self._race_peers(SUM_ARRAYS, 2, entered)
-            yield Race(name, SUM_ARRAYS.describe(self._size), 1.5, timings)
+            work = SUM_ARRAYS.work(self._size)
+            yield Race(name, SUM_ARRAYS.describe(self._size), 1.5, timings, work, self._free)
 
     def prices_against_peers(self):
         """The peers on the GPU are slow, so the first row's times for them serve in the second."""
@@ -143,7 +150,9 @@ class _Run:
                 entered = {OURS: _on(device), **self._peers(x for x in peers if x not in timed)}
                 ours, *others = self._race_peers(BLACK_SCHOLES, 3, entered)
                 theirs += others
-                yield Race(name, size, target, [ours, *theirs])
+                work = BLACK_SCHOLES.work(self._size)
+                place = self._free if device == "auto" else self._forced
+                yield Race(name, size, target, [ours, *theirs], work, place)
 
     def _inputs(self, count, size):
         """All rows share one set of arrays, which the workload keeps."""

@@ -15,6 +15,7 @@ import numpy as np
 
 import abreast as ab
 from benchmarks import timing
+from benchmarks.floors import Work
 from benchmarks.options import Options
 from benchmarks.results import OURS, Check, Race, Section, Timing
 
@@ -89,6 +90,8 @@ _INPUTS = {
     primes: int,
     floats: lambda n: _rng.random(n).tolist(),
 }
+_WORK = {cipher: lambda n: Work(n, n, 0), sequence: lambda n: Work(0, n, 0)}
+"""The others have no floor: no ceiling says how fast integers divide, or objects are made."""
 
 
 class OffloadSuite:
@@ -173,7 +176,8 @@ def _race(workload, full_size, target, entrants, options):
     entries = [*zip(timings, measures, strict=True)]
     # A run of seconds varies little, and needs no warming up.
     timing.interleave([*entries[:1], *entries[1 + (first > 1) :]], options.rounds or _ROUNDS, 0)
-    return Race(workload.__name__, f"{size:,}", target, timings)
+    work = _WORK[workload](size) if workload in _WORK else None
+    return Race(workload.__name__, f"{size:,}", target, timings, work)
 
 
 def _small(what, site, options):

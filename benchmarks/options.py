@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from abreast.runtime import registry
 
 
+def is_gpu(device: str) -> bool:
+    return device != "cpu" and not registry.find(device).uses_host_cores
+
+
 @dataclass(frozen=True)
 class Options:
     workloads: tuple[str, ...] = ()
@@ -17,7 +21,7 @@ class Options:
 
     def scale_on(self, device: str) -> float:
         """OpenCL on the CPU would take a minute for one product of a size that suits a GPU."""
-        is_emulated = device != "cpu" and registry.find(device).uses_host_cores
+        is_emulated = device != "cpu" and not is_gpu(device)
         return self.scale / 64 if is_emulated else self.scale
 
     def wants(self, workload: str) -> bool:

@@ -4,6 +4,8 @@ import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
+from benchmarks import floors
+from benchmarks.ceilings import Ceilings
 from benchmarks.results import OURS, Check, Race, Section
 
 _KEY = (
@@ -11,18 +13,25 @@ _KEY = (
     "warm-up. A peer that has several forms shows its fastest. The ratio is the fastest peer's "
     "time over abreast's, so below 1 is a loss. A dash means that the peer has no entry."
 )
+_UNITS = dict.fromkeys(("read", "copy", "upload", "download"), "GB/s")
+_UNITS |= dict.fromkeys(("float32", "float64"), "GFLOP/s")
 
 
-def as_json(setting: Mapping[str, str], sections: Sequence[Section]) -> str:
+def as_json(setting: Mapping[str, str], ceilings: Ceilings, sections: Sequence[Section]) -> str:
     def with_ratios(section):
-        races = [dataclasses.asdict(race) | {"ratio": race.ratio} for race in section.races]
+        races = [
+            dataclasses.asdict(r) | {"ratio": r.ratio, "share": r.share} for r in section.races
+        ]
         return dataclasses.asdict(section) | {"races": races}
 
-    return json.dumps({"setting": setting, "suites": list(map(with_ratios, sections))}, indent=1)
+    suites = list(map(with_ratios, sections))
+    return json.dumps({"setting": setting, "ceilings": ceilings.found, "suites": suites}, indent=1)
 
 
-def as_markdown(setting: Mapping[str, str], sections: Sequence[Section]) -> str:
+def as_markdown(setting: Mapping[str, str], ceilings: Ceilings, sections: Sequence[Section]) -> str:
     blocks = ["# Benchmark", _bullets(f"{name}: {text}" for name, text in setting.items()), _KEY]
+    if ceilings.found:
+        blocks += _ceilings(ceilings)
     for section in sections:
         blocks += _section(section)
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -32,7 +41,34 @@ def headline(result: Race | Check) -> str:
     if isinstance(result, Check):
         return f"{result.claim}: {_holds(result)} ({result.found})"
     times = ", ".join(f"{name} {_time(result, name)}" for name in _contestants([result]))
-    return f"{result.workload}: {times}; {_ratio(result)}, {_verdict(result)}"
+    share = f"; {percentage(result.share)} of the floor" if result.share else ""
+    return f"{result.workload}: {times}; {_ratio(result)}, {_verdict(result)}{share}"
+
+
+def milliseconds(seconds: float) -> str:
+    """To three digits, or the nearest whole one, with no exponent."""
+    rounded = float(f"{seconds * 1e3:.3g}")
+    return f"{seconds * 1e3:,.0f}" if rounded >= 100 else f"{rounded:.9f}".rstrip("0").rstrip(".")
+
+
+def percentage(share: float | None) -> str:
+    return "–" if share is None else "<1%" if share < 0.01 else f"{share:.0%}"
+
+
+def rate_cells(rates: Mapping[str, float]) -> dict[str, str]:
+    """By heading."""
+    return {
+        f"{name}, {unit}": f"{rates[name] / 1e9:,.1f}" if name in rates else "–"
+        for name, unit in _UNITS.items()
+    }
+
+
+def _ceilings(ceilings):
+    yield "## Ceilings"
+    yield f"A copy's rate counts the bytes read and the bytes written. {floors.KEY}"
+    rows = [[where, *rate_cells(rates).values()] for where, rates in ceilings.found.items()]
+    yield _table(["where", *rate_cells({})], rows)
+    yield _bullets(f"Not measured on the {x}: {why}" for x, why in ceilings.problems.items())
 
 
 def _section(section: Section) -> Iterator[str]:
@@ -40,10 +76,12 @@ def _section(section: Section) -> Iterator[str]:
     if section.races:
         names = _contestants(section.races)
         yield section.method
-        yield _table(
-            ["workload", "size", *names, "ratio", "target", "verdict"],
-            [_row(race, names) for race in section.races],
-        )
+        header = ["workload", "size", *names, "ratio", "target", "verdict"]
+        rows = [_row(race, names) for race in section.races]
+        if any(race.work for race in section.races):
+            header += ["floor", "share"]
+            rows = [row + _floor(race) for row, race in zip(rows, section.races, strict=True)]
+        yield _table(header, rows)
     if section.checks:
         rows = [[check.claim, check.found, _holds(check)] for check in section.checks]
         yield _table(["claim", "found", "holds"], rows)
@@ -69,10 +107,14 @@ def _row(race, names):
     return [race.workload, race.size, *times, _ratio(race), f"{race.target:.2g}×", _verdict(race)]
 
 
+def _floor(race):
+    floor = f"{milliseconds(race.floor.seconds)} ({race.floor.bound})" if race.floor else "–"
+    return [floor, percentage(race.share)]
+
+
 def _time(race, contestant):
     if best := race.best(contestant):
-        milliseconds = best.median * 1e3
-        return _with_form(f"{milliseconds:{'.3g' if milliseconds < 100 else '.0f'}}", best)
+        return _with_form(milliseconds(best.median), best)
     return "failed" if contestant in _contestants([race]) else "–"
 
 

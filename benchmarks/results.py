@@ -3,6 +3,8 @@
 import statistics
 from dataclasses import dataclass, field
 
+from benchmarks.floors import Floor, Place, Work
+
 OURS = "abreast"
 
 
@@ -26,6 +28,10 @@ class Race:
     size: str
     target: float
     timings: list[Timing]
+    work: Work | None = None
+    """None where a floor would have no meaning."""
+    place: Place = "host"
+    floor: Floor | None = None
 
     def best(self, contestant: str) -> Timing | None:
         return _fastest(each for each in self.timings if each.contestant == contestant)
@@ -39,6 +45,12 @@ class Race:
         """The fastest peer's time over ours."""
         ours, peer = self.best(OURS), self.fastest_peer
         return peer.median / ours.median if ours and peer else None
+
+    @property
+    def share(self) -> float | None:
+        """The floor over our time."""
+        ours = self.best(OURS)
+        return self.floor.seconds / ours.median if ours and self.floor else None
 
 
 @dataclass

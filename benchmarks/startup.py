@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks import timing, workloads
+from benchmarks import timing, vectors, workloads
 from benchmarks.options import Options
 from benchmarks.results import OURS, Check, Race, Section, Timing, summarise
 
@@ -32,6 +32,9 @@ class StartupSuite:
     workloads = ("first_call", "import", "second_process", "dot_memory")
 
     def run(self, options: Options, section: Section) -> Iterator[Race | Check]:
+        if vectors.are_narrowed():
+            section.skipped["the whole suite"] = "--vectors would load LLVM before the clock starts"
+            return
         peers = list(filter(options.admits, self.peers))
         section.skipped |= {peer: "not installed" for peer in peers if not find_spec(peer.lower())}
         entered = {OURS, *peers} - section.skipped.keys()

@@ -11,7 +11,7 @@ from benchmarks import contestants, timing, workloads
 from benchmarks.everyday import EverydaySuite
 from benchmarks.managed import ManagedSuite
 from benchmarks.offloaded import OffloadSuite, SizesSuite
-from benchmarks.options import Options
+from benchmarks.options import Options, is_gpu
 from benchmarks.results import OURS, Check, Race, Section, summarise
 from benchmarks.startup import StartupSuite
 from benchmarks.switching import SwitchingSuite
@@ -57,6 +57,7 @@ class Suite:
                 entered[peer] = contestants.load(peer, entry)
             except Exception as error:
                 section.skipped[peer] = summarise(error)
+        place = "gpu" if is_gpu(self.device) else "host"
         rounds = options.rounds or self.rounds
         pause = self.pause if options.pause is None else options.pause
         for workload, full_size, target, check in self.lines:
@@ -64,7 +65,8 @@ class Suite:
                 size = workload.scaled(full_size, options.scale_on(self.device))
                 inputs = workload.inputs(size)
                 timings = timing.race(workload, inputs, entered, rounds, pause)
-                yield Race(workload.name, workload.describe(size), target, timings)
+                work = workload.work(*inputs)
+                yield Race(workload.name, workload.describe(size), target, timings, work, place)
                 if check:
                     yield check(workload, inputs)
 

@@ -1,4 +1,4 @@
-"""What every contestant computes: its inputs, and the answer that it must give.
+"""What every contestant computes: its inputs, the answer that it must give, and the work in it.
 
 References are computed in float64. Long results are checked at their ends and at random positions
 between, which keeps the check cheap at any size.
@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+
+from benchmarks.floors import DIVISION, ERF, EXP, LOG, NORMAL_DRAW, SQUARE_ROOT, Work
 
 LATITUDE, LONGITUDE = 30.0, 90.0
 RATE, VOLATILITY = 0.02, 0.3
@@ -72,6 +74,8 @@ class Workload:
     inputs: Callable[[int], tuple]
     """The arguments for a size."""
     answer: Callable[..., Answer]
+    work: Callable[..., Work]
+    """Of the arguments, as `answer` is."""
     dimensions: int = 1
 
     def scaled(self, size: int, scale: float) -> int:
@@ -105,6 +109,16 @@ def _two_matrices(side):
 
 def _square(left: float, top: float, width: float) -> Callable[[int], tuple]:
     return lambda side: Grid(side, np.float32(left), np.float32(top), np.float32(width / side))
+
+
+def _each(read: float, written: float, operations: float) -> Callable[..., Work]:
+    """The bytes and operations for each element of the first argument, which may be a count."""
+
+    def work(first, *_):
+        count = first if isinstance(first, int) else first.size
+        return Work(read * count, written * count, operations * count)
+
+    return work
 
 
 def _positions(size):
@@ -163,9 +177,14 @@ def _product(a, b):
     return Answer(a.shape, np.float32, values, positions, rtol=1e-4)
 
 
-def _escape_times(constant: complex | None):
+def _product_work(a, b):
+    return Work(a.nbytes + b.nbytes, a.nbytes, 2 * len(a) ** 3)
+
+
+def _fractal(name: str, inputs: Callable[[int], tuple], constant: complex | None) -> Workload:
     """Orbits near the boundary are chaotic, so rounding changes the counts of a few pixels."""
 
+    @functools.lru_cache(maxsize=1)
     def answer(side, left, top, step):
         positions = _positions(side * side)
         rows, columns = np.divmod(positions, side)
@@ -178,7 +197,13 @@ def _escape_times(constant: complex | None):
             z = np.where(inside, z * z + c, z)
         return Answer((side, side), np.int32, counts, positions, outliers=0.02)
 
-    return answer
+    def work(side, *geometry):
+        """An iteration has 9 operations with its test. The sample's ends are not random."""
+        counts = answer(side, *geometry).values
+        iterations = (counts if side**2 <= _SAMPLES else counts[_END:-_END]).mean() * side**2
+        return Work(0, 4 * side**2, 9 * float(iterations))
+
+    return Workload(name, inputs, answer, work, dimensions=2)
 
 
 def _least_distance(lat, lon):
@@ -212,7 +237,8 @@ def _attractor(x, steps):
 
 
 def python_loop(steps: int, name: str = "python_loop") -> Workload:
-    return Workload(name, lambda size: (*_uniform((0, 1))(size), steps), _attractor)
+    work = _each(4, 4, 3 * steps)
+    return Workload(name, lambda size: (*_uniform((0, 1))(size), steps), _attractor, work)
 
 
 def payoff(z, exp, maximum):
@@ -241,6 +267,10 @@ def _relaxed_corner(grid):
     return Answer(grid.shape, np.float64, u[:side, :side].ravel(), positions, rtol=1e-12)
 
 
+def _sweeps_work(grid):
+    return Work(grid.nbytes, grid.nbytes, 4 * SWEEPS * (len(grid) - 2) ** 2, "float64")
+
+
 def sums(a, b):
     for _ in range(SMALL_OPERATIONS):
         total = a + b
@@ -256,42 +286,55 @@ _exact_price = functools.partial(
     call_price, log=np.log, exp=np.exp, sqrt=np.sqrt, erf=np.vectorize(math.erf)
 )
 
-SUM_ARRAYS = Workload("sum_arrays", _uniform((0, 1), (0, 1)), _elementwise(np.add, rtol=1e-7))
+SUM_ARRAYS = Workload(
+    "sum_arrays", _uniform((0, 1), (0, 1)), _elementwise(np.add, rtol=1e-7), _each(8, 4, 1)
+)
 DOT = Workload(
-    "dot", _uniform((0, 1), (0, 1)), _reduction(lambda a, b: (a * b).sum(), math.fsum, rtol=1e-3)
+    "dot",
+    _uniform((0, 1), (0, 1)),
+    _reduction(lambda a, b: (a * b).sum(), math.fsum, rtol=1e-3),
+    _each(8, 0, 2),
 )
 NEAREST = Workload(
-    "nearest", _uniform((-90, 90), (-180, 180)), _reduction(_least_distance, min, rtol=1e-5)
+    "nearest",
+    _uniform((-90, 90), (-180, 180)),
+    _reduction(_least_distance, min, rtol=1e-5),
+    _each(8, 0, 6),
 )
 BLACK_SCHOLES = Workload(
     "black_scholes",
     _uniform((5, 30), (1, 100), (0.25, 10)),
     _elementwise(_exact_price, rtol=1e-4, atol=1e-4),
+    _each(12, 4, 15 + 2 * DIVISION + SQUARE_ROOT + LOG + EXP + 2 * ERF),
 )
-MANDELBROT = Workload("mandelbrot", _square(-2, -1.5, 3), _escape_times(None), dimensions=2)
-JULIA = Workload(
-    "julia", _square(-1.5, -1.5, 3), _escape_times(complex(JULIA_RE, JULIA_IM)), dimensions=2
-)
+MANDELBROT = _fractal("mandelbrot", _square(-2, -1.5, 3), None)
+JULIA = _fractal("julia", _square(-1.5, -1.5, 3), complex(JULIA_RE, JULIA_IM))
 
 BLACK_SCHOLES_FASTMATH = replace(BLACK_SCHOLES, name="black_scholes_fastmath")
 RECORDING = replace(SUM_ARRAYS, name="recording")
 TOTAL = replace(
     DOT, name="total", answer=_reduction(lambda a, b: (a + b).sum(), math.fsum, rtol=1e-5)
 )
-SEQUENCE = Workload("sequence", lambda count: (count,), _low_bytes)
-MONTE_CARLO = Workload("monte_carlo", lambda draws: (draws,), _expected_payoff)
+SEQUENCE = Workload("sequence", lambda count: (count,), _low_bytes, _each(0, 1, 0))
+MONTE_CARLO = Workload(
+    "monte_carlo", lambda draws: (draws,), _expected_payoff, _each(0, 0, 6 + NORMAL_DRAW + EXP)
+)
 JACOBI = Workload(
-    "jacobi", lambda n: (np.random.default_rng(0).random((n, n)),), _relaxed_corner, dimensions=2
+    "jacobi",
+    lambda n: (np.random.default_rng(0).random((n, n)),),
+    _relaxed_corner,
+    _sweeps_work,
+    dimensions=2,
 )
 
 _signed = _uniform((LOW, HIGH))
 
-FILTER = Workload("filter", _signed, _exactly(lambda a: a.compress(a > THRESHOLD)))
-CUMSUM = Workload("cumsum", _signed, _prefix_sums)
-SORT = Workload("sort", _signed, _exactly(np.sort))
-HISTOGRAM = Workload("histogram", _signed, _counts)
+FILTER = Workload("filter", _signed, _exactly(lambda a: a.compress(a > THRESHOLD)), _each(4, 2, 1))
+CUMSUM = Workload("cumsum", _signed, _prefix_sums, _each(4, 4, 1))
+SORT = Workload("sort", _signed, _exactly(np.sort), lambda a: _each(4, 4, math.log2(a.size))(a))
+HISTOGRAM = Workload("histogram", _signed, _counts, _each(4, 0, 5))
 LAMBDA_KERNEL = Workload(
-    "lambda_kernel", _signed, _elementwise(lambda x: GAIN * x * (1 - x), rtol=1e-6)
+    "lambda_kernel", _signed, _elementwise(lambda x: GAIN * x * (1 - x), rtol=1e-6), _each(4, 4, 3)
 )
-TILED_MATMUL = Workload("tiled_matmul", _two_matrices, _product, dimensions=2)
+TILED_MATMUL = Workload("tiled_matmul", _two_matrices, _product, _product_work, dimensions=2)
 MATMUL = replace(TILED_MATMUL, name="matmul")

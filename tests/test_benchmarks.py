@@ -1,6 +1,7 @@
 """The benchmark at a tiny scale. What it reports is tested, and how long anything takes is not."""
 
 import json
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +11,11 @@ from oracle import python
 import abreast as ab
 
 ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT))
+
+from benchmarks import ceilings, vectors  # noqa: E402
+from benchmarks.floors import Floor, Work, floor  # noqa: E402
+
 TINY = ["--scale", "0.001", "--rounds", "1", "--pause", "0"]
 PEER = """
 import numpy as np
@@ -18,9 +24,15 @@ from benchmarks.contestants import Contestant
 def cpu():
     return Contestant({"dot": {"wrong": lambda a, b: np.float32(0), "broken": lambda a, b: 1 / 0}})
 """
+CEILINGS = """
+from benchmarks.ceilings import Ceilings
+Ceilings._measure = lambda self, where: self.found[where].update(read=1e9, copy=2e9, float32=4e9)
+"""
 
 
-def benchmark(out, *options, prelude=""):
+def benchmark(out, *options, prelude="", floors=False, charts=False):
+    prelude += "" if charts else "\nsys.modules['matplotlib'] = None"
+    options += () if floors else ("--no-floors",)
     source = f"{prelude}\nfrom benchmarks.__main__ import main\nmain()"
     script = f"import sys\nsys.path.insert(0, {str(ROOT)!r})\n{source}"
     done = python(["-X", "utf8", "-c", script], *TINY, "--out", out, *options, check=False)
@@ -38,7 +50,8 @@ def suites(out):
 
 
 def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
-    done = benchmark(tmp_path, "--suite", "cpu", "--peer", "numpy", "--peer", "written-in")
+    peers = ["--peer", "numpy", "--peer", "written-in", "--peer", "pocl"]
+    done = benchmark(tmp_path, "--suite", "cpu", *peers, prelude=CEILINGS, floors=True)
     assert "failed" not in done.stdout
     assert done.returncode == 0
     races = {race["workload"]: race for race in suites(tmp_path)["cpu"]["races"]}
@@ -51,9 +64,15 @@ def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
     assert (ours["contestant"], theirs["contestant"]) == ("abreast", "NumPy")
     assert races["dot"]["ratio"] == pytest.approx(theirs["seconds"][0] / ours["seconds"][0])
     assert races["julia"]["ratio"] is None
+    if any(device.uses_host_cores for device in ab.devices()):
+        assert races["tiled_matmul"]["timings"][1]["seconds"]
+    assert races["dot"]["floor"] == {"seconds": pytest.approx(8 * 20_000 / 1e9), "bound": "memory"}
+    assert races["dot"]["share"] == pytest.approx(8 * 20_000 / 1e9 / ours["seconds"][0])
+    assert races["julia"]["floor"]["bound"] == "arithmetic"
+    assert all(race["share"] for race in races.values())
     table = (tmp_path / "results.md").read_text(encoding="utf-8")
     assert table in done.stdout
-    assert all(text in table for text in [*races, "numpy 2.", "20,000", "no peer"])
+    assert all(text in table for text in [*races, "numpy 2.", "20,000", "no peer", "0.16 (memory)"])
 
 
 def test_the_array_code_is_right(tmp_path):
@@ -62,14 +81,33 @@ def test_the_array_code_is_right(tmp_path):
     assert len(suites(tmp_path)["arrays"]["races"]) == 6
 
 
-@pytest.mark.skipif(not any(d.uses_host_cores for d in ab.devices()), reason="needs PoCL")
-def test_the_matmul_in_opencl_c_is_right(tmp_path):
-    benchmark(tmp_path, "--suite", "cpu", "--workload", "tiled_matmul", "--peer", "pocl")
-    (race,) = suites(tmp_path)["cpu"]["races"]
-    assert [each["contestant"] for each in race["timings"] if each["seconds"]] == [
-        "abreast",
-        "PoCL",
+def test_floors_of_jobs_that_cross_the_bus():
+    host = {"read": 10, "copy": 20, "float32": 1}
+    gpu = {"read": 100, "copy": 100, "float32": 100, "upload": 2, "download": 1}
+    rates, work = {"host": host, "gpu": gpu}.get, Work(read=8, written=2, operations=12)
+    assert floor(work, "host", rates) == Floor(12, "arithmetic")
+    assert floor(work, "gpu", rates) == Floor(0.12, "arithmetic")
+    assert floor(work, "bus", rates) == Floor(4, "bus")
+    assert floor(work, "both", rates) == Floor(pytest.approx(3), "bus")
+    del gpu["upload"]
+    assert floor(work, "bus", rates) is None
+
+
+def test_the_hosts_ceilings_are_measured(monkeypatch):
+    monkeypatch.setattr(ceilings, "_HOST_ELEMENTS", 2**12)
+    monkeypatch.setattr(ceilings, "_STEPS", 16)
+    assert [name for name, rate in ceilings.host() if rate] == [
+        "read",
+        "copy",
+        "float32",
+        "float64",
     ]
+
+
+def test_a_ceiling_that_cannot_be_measured_is_noted():
+    failing = ceilings.Ceilings()
+    assert failing.rates("moon") == {}
+    assert "KeyError" in failing.problems["moon"]
 
 
 def test_fresh_processes(tmp_path):
@@ -79,18 +117,20 @@ def test_fresh_processes(tmp_path):
     assert [check["holds"] for check in startup["checks"]] == [True, True]
 
 
-def test_an_absent_peer_is_skipped_by_name(tmp_path):
-    options = ["--suite", "cpu", "--workload", "dot", "--peer", "numexpr"]
-    done = benchmark(tmp_path, *options, prelude="sys.modules['numexpr'] = None")
+@pytest.mark.skipif("+avx2" not in vectors.processor()[1], reason="needs AVX2")
+def test_narrowed_vectors(tmp_path):
+    done = benchmark(tmp_path, "--suite", "startup", "--vectors", "avx2")
     assert done.returncode == 0
-    assert "Skipped numexpr" in done.stdout
+    assert "haswell, 256-bit vectors" in done.stdout
 
 
 @pytest.mark.parametrize(("name", "status"), [("NumPy", 0), ("abreast", 1)])
-def test_a_failure_is_reported_and_not_timed(tmp_path, name, status):
-    options = ["--suite", "cpu", "--workload", "dot", "--peer", "numpy"]
-    done = benchmark(tmp_path, *options, prelude=replacing(f"with_{name.lower()}", PEER))
+def test_a_failure_or_an_absence_is_reported_and_not_timed(tmp_path, name, status):
+    options = ["--suite", "cpu", "--workload", "dot", "--peer", "numpy", "--peer", "numexpr"]
+    prelude = "sys.modules['numexpr'] = None\n" + replacing(f"with_{name.lower()}", PEER)
+    done = benchmark(tmp_path, *options, prelude=prelude)
     assert done.returncode == status
+    assert "Skipped numexpr" in done.stdout
     assert f"{name} (wrong) failed on dot: wrong result" in done.stdout
     assert f"{name} (broken) failed on dot: ZeroDivisionError" in done.stdout
     (race,) = suites(tmp_path)["cpu"]["races"]
@@ -113,7 +153,7 @@ def test_the_plain_python_suites(tmp_path):
 
 @pytest.mark.skipif(len(ab.devices()) == 1, reason="needs CUDA or OpenCL")
 def test_the_managed_suite_and_its_chart(tmp_path):
-    done = benchmark(tmp_path, "--suite", "managed", "--peer", "numpy")
+    done = benchmark(tmp_path, "--suite", "managed", "--peer", "numpy", charts=True)
     assert done.returncode == 0 and "failed" not in done.stdout
     races = suites(tmp_path)["managed"]["races"]
     assert len(races) == 19

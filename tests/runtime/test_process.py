@@ -88,6 +88,31 @@ def test_a_forked_child_has_a_pool_of_its_own():
 
 
 @posix
+def test_a_child_that_is_forked_while_another_thread_compiles_can_compile():
+    script = """
+        import os, signal, threading, time, abreast as ab
+        from llvmlite.binding import ffi
+        def work(f):
+            with ab.on("cpu"):
+                return ab.map(f, [3]).item()
+        def linger():
+            if threading.current_thread().name == "compiling" and not inside.is_set():
+                inside.set()
+                time.sleep(0.1)
+        inside = threading.Event()
+        work(lambda v: v)
+        ffi.register_lock_callback(linger, lambda: None)
+        threading.Thread(target=work, args=[lambda v: v * 5], name="compiling").start()
+        inside.wait()
+        if (pid := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(work(lambda v: v * 7))
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    """
+    assert python(script, ABREAST_CACHE_DIR=os.devnull).stdout == "21\n"
+
+
+@posix
 @pytest.mark.parametrize("name", [device.name for device in ab.devices()[1:]])
 def test_a_forked_child_is_told_that_it_has_no_gpu(name):
     script = """

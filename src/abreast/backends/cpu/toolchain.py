@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 import re
 from typing import Any, NamedTuple
 
@@ -14,6 +15,13 @@ from abreast.errors import InternalError
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+
+if hasattr(os, "register_at_fork"):
+    # A fork waits for any thread that is inside LLVM, or the child would find it locked for good.
+    _inside = llvm.ffi.lib._lock._lock
+    os.register_at_fork(
+        before=_inside.acquire, after_in_parent=_inside.release, after_in_child=_inside.release
+    )
 
 VERSION = f"llvmlite {llvmlite.__version__} LLVM {llvm.llvm_version_info}"
 
@@ -64,16 +72,24 @@ def _machine(processor: Processor, effort: int) -> Any:
 _compiler = functools.cache(_machine)
 
 
+@functools.cache
+def _pass_manager() -> Any:
+    """One for all modules, since llvmlite never frees one."""
+    manager = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(manager, f"add_{name}_pass")()
+    return manager
+
+
 def _optimised(source: str, machine: Any) -> Any:
     try:
         module = llvm.parse_assembly(source, llvm.create_context())
     except RuntimeError as error:
         raise InternalError(f"LLVM rejects the generated code: {error}") from None
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    manager = llvm.create_new_module_pass_manager()
-    for name in _PASSES:
-        getattr(manager, f"add_{name}_pass")()
-    manager.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    # A builder cannot serve twice: a run leaves callbacks in it that point into that run's stack.
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+    _pass_manager().run(module, builder)
     return module
 
 

@@ -2,9 +2,11 @@
 
 import array
 import collections
+import gc
 import math
 import struct
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -255,3 +257,15 @@ def test_memory_is_bounded_and_searches_stop_early(cpu, counted):
     assert data == bytes(range(256)) * 2**17 and peak < 1.5 * len(data)
     assert ab.offload(lambda: any(x * x > 10**12 for x in range(10**17)))()
     assert counted.fallbacks == 0
+
+
+def test_a_translation_is_freed_with_its_function():
+    def doubled(xs):
+        return [2 * x for x in xs]
+
+    doubled.__code__ = doubled.__code__.replace()
+    code = weakref.ref(ab.offload(doubled).__code__)
+    assert code() not in (None, doubled.__code__)
+    del doubled
+    gc.collect()
+    assert code() is None

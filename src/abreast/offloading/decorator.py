@@ -20,7 +20,7 @@ from abreast.offloading.translation import Original, Translation
 
 F = TypeVar("F")
 
-_translations: dict[tuple[int, bool], Translation | None] = {}
+_translations: dict[tuple[int, bool], types.CodeType | None] = {}
 """By the identity of the code, so that a nested function is translated only once."""
 
 
@@ -54,20 +54,21 @@ def offload(function: Any = None, /, *, fastmath: bool = False) -> Any:
     if not isinstance(function, types.FunctionType):
         cause = f"a {type(function).__name__} cannot be offloaded"
         raise ConfigError(cause, remedy="Write @ab.offload above a def.")
-    translation = translation_of(function.__code__, bool(fastmath))
-    return _copy(function, translation.code) if translation else function
+    code = _translated(function.__code__, bool(fastmath))
+    return _copy(function, code) if code else function
 
 
-def translation_of(code: types.CodeType, fastmath: bool) -> Translation | None:
-    """None if it has no source."""
+def _translated(code: types.CodeType, fastmath: bool) -> types.CodeType | None:
     code = untranslated(code)
     if (key := (id(code), fastmath)) not in _translations:
-        _translations[key] = _translate(code, fastmath)
+        translation = translate(code, fastmath)
+        _translations[key] = translation.planted() if translation else None
         weakref.finalize(code, _translations.pop, key).atexit = False
     return _translations[key]
 
 
-def _translate(code: types.CodeType, fastmath: bool) -> Translation | None:
+def translate(code: types.CodeType, fastmath: bool) -> Translation | None:
+    """None if it has no source."""
     try:
         definition = find(code)
         tree = rewritten(definition.node) if definition else None

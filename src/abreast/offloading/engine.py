@@ -135,4 +135,4 @@ def _definition(site: Site) -> Definition:
     else:
         node = ast.copy_location(ast.GeneratorExp(items.elt, items.generators), items)
     assert isinstance(node, ast.GeneratorExp)
-    return Definition(node, "<genexpr>", translation.code.co_filename, translation.original.lines)
+    return Definition(node, "<genexpr>", translation.filename, translation.original.lines)

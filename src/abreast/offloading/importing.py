@@ -38,7 +38,7 @@ def translate(source: bytes, path: str) -> types.CodeType:
         if is_clean:
             disk_cache.store(key, marshal.dumps(code))
     translations.append(Translation(code, functools.partial(read, source, path)))
-    return translations[-1].code
+    return translations[-1].planted()
 
 
 def _compile(source: bytes, path: str) -> tuple[types.CodeType, bool]:

@@ -25,7 +25,8 @@ class _Translating:
                 compiler = functools.partial(plain, symbol=symbol, **options)
                 lines = dict(enumerate(linecache.getlines(filename), start=1))
                 original = Original(source, lines, lambda: code)
-                return Translation(compile_quietly(tree, filename, compiler), lambda: original).code
+                compiled = compile_quietly(tree, filename, compiler)
+                return Translation(compiled, lambda: original).planted()
         return code
 
 

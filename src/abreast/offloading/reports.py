@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from abreast.capture.source.lookup import planted_in
 from abreast.errors import ConfigError
-from abreast.offloading.decorator import translation_of
+from abreast.offloading.decorator import translate
 from abreast.offloading.finding import Found, Obstacle, last_name, obstacle_in, survey
 from abreast.offloading.ledger import PYTHON, Ledger
 from abreast.offloading.site import Site
@@ -52,7 +52,7 @@ def of_function(inner: object) -> str:
         )
     code = inner.__code__
     site = planted_in(code)
-    translation = site.translation if isinstance(site, Site) else translation_of(code, False)
+    translation = site.translation if isinstance(site, Site) else translate(code, False)
     if translation is None:
         return f"{code.co_qualname} has no source, so it runs as plain Python."
     lines = [line for code in _within(code) for *_, line in code.co_lines() if line]
@@ -66,7 +66,7 @@ def as_text(verdicts: Iterable[Verdict]) -> str:
 
 def of_translation(translation: Translation) -> list[Verdict]:
     ledgers = {number: site.ledger for number, site in translation.sites.items()}
-    return of_tree(translation.original.tree, translation.code.co_filename, ledgers)
+    return of_tree(translation.original.tree, translation.filename, ledgers)
 
 
 def of_tree(tree: ast.AST, file: str, ledgers: Mapping[int, Ledger]) -> list[Verdict]:

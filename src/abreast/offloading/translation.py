@@ -22,13 +22,24 @@ class Original(NamedTuple):
 
 
 class Translation:
+    """It keeps no code that has its sites in it. A cycle through code is never collected."""
+
     def __init__(
         self, code: CodeType, read: Callable[[], Original], fastmath: bool = False
     ) -> None:
         """`code` is that of a rewritten tree. Its source is only `read` when a site needs it."""
-        self._read, self.fastmath = read, fastmath
-        self.sites: dict[int, Site] = {}
-        self._rewritten, self.code = code, self._planted(code)
+        self._rewritten, self._read, self.fastmath = code, read, fastmath
+        self.filename = code.co_filename
+        marks = filter(None, map(Traits.read, _constants(code)))
+        self.sites = {traits.number: Site(traits, self) for traits in marks}
+
+    def planted(self) -> CodeType:
+        """The code to run, which has a site in place of each mark."""
+
+        def site(constant: object) -> object:
+            return self.sites[traits.number] if (traits := Traits.read(constant)) else constant
+
+        return _with_constants(self._rewritten, site)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _copy, (self._rewritten, self.original.code(), self._syntax, self.fastmath)
@@ -48,25 +59,18 @@ class Translation:
         return survey(self.original.tree)
 
     def original_of(self, code: CodeType) -> CodeType:
-        return self._originals.get(code, code)
+        def mark(constant: object) -> object:
+            return constant.traits.written() if isinstance(constant, Site) else constant
+
+        return self._originals.get(_with_constants(code, mark), code)
 
     @functools.cached_property
     def _originals(self) -> dict[CodeType, CodeType]:
         """A function is loaded by an instruction that has its place in the source, in both."""
         root = self.original.code()
         by_place = {(None, None): root, **dict(_functions(root))}
-        pairs = [((None, None), self.code), *_functions(self.code)]
+        pairs = [((None, None), self._rewritten), *_functions(self._rewritten)]
         return {code: by_place[place] for place, code in pairs if place in by_place}
-
-    def _planted(self, code: CodeType) -> CodeType:
-        def planted(constant: object) -> object:
-            if isinstance(constant, CodeType):
-                return self._planted(constant)
-            if traits := Traits.read(constant):
-                return self.sites.setdefault(traits.number, Site(traits, self))
-            return constant
-
-        return code.replace(co_consts=tuple(map(planted, code.co_consts)))
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,6 +78,19 @@ def _copy(rewritten: CodeType, original: CodeType, syntax: bytes, fastmath: bool
     """Copies of one function share a translation, and so what its sites have learned."""
     tree, lines = pickle.loads(syntax)
     return Translation(rewritten, lambda: Original(tree, lines, lambda: original), fastmath)
+
+
+def _constants(code: CodeType) -> Iterator[object]:
+    for constant in code.co_consts:
+        yield from _constants(constant) if isinstance(constant, CodeType) else [constant]
+
+
+def _with_constants(code: CodeType, change: Callable[[object], object]) -> CodeType:
+    changed = [
+        _with_constants(constant, change) if isinstance(constant, CodeType) else change(constant)
+        for constant in code.co_consts
+    ]
+    return code.replace(co_consts=tuple(changed))
 
 
 def _functions(code: CodeType) -> Iterator[tuple[tuple[object, object], CodeType]]:

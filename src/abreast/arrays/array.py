@@ -135,12 +135,16 @@ class Array(Handle):
     __cuda_array_interface__ = property(_method("cuda_array_interface"))
 
     def __getitem__(self, key: Any) -> Any:
-        gathers = small.allowed.get() and isinstance(key, np.ndarray | Array) and key.shape
-        if gathers and (made := small.result(operator.getitem, (self, key), {})) is not None:
-            return made
+        if tally := small.allowed.get():
+            tally.steps += 1
+            gathers = isinstance(key, np.ndarray | Array) and key.shape
+            if gathers and (made := small.result(operator.getitem, (self, key), {})) is not None:
+                return made
         return implementation(operator.getitem)(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if tally := small.allowed.get():
+            tally.steps += 1
         implementation(operator.setitem)(self, key, value)
 
     def __pow__(self, exponent: Any) -> Any:

@@ -89,15 +89,18 @@ def note_stored(nbytes: int) -> None:
 
 
 def _note_stored_inputs(backlog: _Backlog, node: Node, recipe: Recipe, site: Site) -> None:
-    wholes = [x.output.node for x in captured_by(recipe) if isinstance(x, Whole)]
-    for whole in wholes:
-        if whole.readers is None:
-            note_stored(whole.nbytes)
-        whole.add_reader(node)
-        node.since = min(node.since, whole.since)
-    if isinstance(recipe, Collective):
-        note_stored(node.nbytes + sum([x.node.nbytes for x in recipe.operands]))
-    if isinstance(recipe, Collective) or any(whole.size > 2 * node.size for whole in wholes):
+    is_summary = type(recipe) is Collective
+    for given in captured_by(recipe):
+        if type(given) is Whole:
+            if (whole := given.output.node).readers is None:
+                backlog.now += whole.nbytes // _BYTES_PER_TICK
+            whole.add_reader(node)
+            node.since = min(node.since, whole.since)
+            is_summary = is_summary or whole.size > 2 * node.size
+    if type(recipe) is Collective:
+        operands = sum([x.node.nbytes for x in recipe.operands])
+        backlog.now += (node.nbytes + operands) // _BYTES_PER_TICK
+    if is_summary:
         earlier = backlog.summaries.setdefault(site, [])
         earlier.append(weakref.ref(node))
         oldest = earlier.pop(0)() if len(earlier) > _MAX_SUMMARIES else None

@@ -17,7 +17,7 @@ from abreast.arrays.graph import (
     Recipe,
 )
 from abreast.arrays.passes import Pass
-from abreast.arrays.planning.cutting import stages
+from abreast.arrays.planning.blueprints import blueprint_of
 from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
 from abreast.errors import public
@@ -68,7 +68,9 @@ def grouped(nodes: Iterable[Node], stores_too: bool) -> list[Group]:
     """The oldest first. Reductions from one site stay apart, as the turns of a loop must."""
     groups: list[Group] = []
     open_groups: dict[Hashable, Group] = {}
-    for node in sorted({node for node in nodes if node.is_pending}, key=by_age):
+    if len(pending := {node for node in nodes if node.is_pending}) == 1:
+        return [[*pending]]
+    for node in sorted(pending, key=by_age):
         recipe = node.state
         kind: Hashable = None
         if isinstance(recipe, Elementwise) and stores_too:
@@ -105,23 +107,25 @@ def _attempt(group: Group, read_next: Container[int]) -> list[Group]:
     if not roots:
         return []
     pending = Pass(roots)
-    if earlier := grouped(pending.tape.waiting, stores_too=False):
-        return earlier
-    failed = next((x.state for x in pending.tape.waiting if isinstance(x.state, Failed)), None)
+    waiting, failed = pending.tape.waiting, None
+    if waiting:
+        if earlier := grouped(waiting, stores_too=False):
+            return earlier
+        failed = next((x.state for x in waiting if isinstance(x.state, Failed)), None)
     if not failed:
+        blueprint = blueprint_of(pending.tape)
         if pending.send_parts_alone():
             return [group]
-        items = pending.items()
-        if cuts := stages(items, pending.wanted):
-            return [each for stage in cuts for each in grouped(stage, stores_too=True)]
+        if isinstance(blueprint, list):
+            return [each for stage in blueprint for each in grouped(stage, stores_too=True)]
         try:
-            buffers = iter(pending.launch(items, pending.first.serial in read_next))
+            buffers = iter(pending.launch(blueprint, pending.first.serial in read_next))
         except Faulted as faulted:
             site = pending.author_of(faulted.fault)
             failed = Failed(functools.partial(_late_error, faulted.with_traceback(None), site))
     if failed and len(roots) > 1:
         return [[node] for node in roots]
-    if failed and not pending.tape.waiting and len(_waiting) < _MAX_WAITING:
+    if failed and not waiting and len(_waiting) < _MAX_WAITING:
         _waiting[failed] = None
     for node, recipe in roots.items():
         outcome = failed or Ready(tuple([next(buffers) for _ in node.dtypes]))

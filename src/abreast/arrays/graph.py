@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -148,6 +149,7 @@ def inputs_of(recipe: Recipe) -> Iterator[Node]:
 
 
 _next_serial = itertools.count().__next__
+_itemsize = operator.attrgetter("itemsize")
 
 
 class Node:
@@ -159,7 +161,7 @@ class Node:
     """When the oldest work that it waits on was recorded, by the clock of `backlog`."""
     shared = False
     """Whether anything but its own `Array` has been given all its elements."""
-    readers: weakref.WeakValueDictionary[int, Node] | None = None
+    readers: set[weakref.ref[Node]] | None = None
     """The nodes that have captured it whole."""
     reads: Layout | None = None
     """The only part that it reads of the array that it captured, if that is known."""
@@ -179,21 +181,21 @@ class Node:
 
     @property
     def is_pending(self) -> bool:
-        return isinstance(self.state, Recipe)
+        return type(self.state) in (Elementwise, Collective)
 
     def add_reader(self, reader: Node) -> None:
         if (readers := self.readers) is None:
-            readers = vars(self).setdefault("readers", weakref.WeakValueDictionary())
-        readers[reader.serial] = reader
+            readers = vars(self).setdefault("readers", set())
+        readers.add(weakref.ref(reader, readers.discard))
 
     def pending_readers(self) -> list[Node]:
         """The others are forgotten."""
-        pending = []
-        for reader in [ref() for ref in self.readers.valuerefs()] if self.readers else ():
-            if reader and reader.is_pending:
+        pending, readers = [], self.readers or set()
+        for ref in readers.copy():
+            if (reader := ref()) and reader.is_pending:
                 pending.append(reader)
-            elif reader and self.readers:
-                self.readers.pop(reader.serial, None)
+            else:
+                readers.discard(ref)
         return pending
 
     @property
@@ -203,12 +205,16 @@ class Node:
 
     @property
     def nbytes(self) -> int:
-        return self.size * sum([dtype.itemsize for dtype in self.dtypes])
+        return self.size * sum(map(_itemsize, self.dtypes))
 
 
 def expression_of(node: Node, recipe: Recipe) -> Hashable:
     """The same for the nodes that one expression makes in each turn of a loop."""
     return node.site, recipe.call and recipe.call.traced
+
+
+Form = tuple[DType, Shape, Layout | None]
+"""What never changes about an array. It has a layout if it is a view."""
 
 
 class Handle(DeviceArray):
@@ -223,13 +229,15 @@ class Handle(DeviceArray):
     _read_only = False
 
     def __init__(self, output: Output) -> None:
-        self._output = output
+        self._output, (node, position) = output, output
+        self._form: Form = node.dtypes[position], node.shape, None
 
     @classmethod
     def _viewing(cls, array: Self, layout: Layout, read_only: bool = False) -> Self:
         """Return a view of an array's owner, whose elements `layout` places."""
         view = cls.__new__(cls)
         view._base, view._layout = array._owner, layout
+        view._form = array._form[0], layout.shape, layout
         view._site = calling_site(2)
         view._read_only = read_only or array._read_only
         return view
@@ -251,11 +259,11 @@ class Handle(DeviceArray):
 
     @property
     def shape(self) -> Shape:
-        return (self._layout or self._output.node).shape
+        return self._form[1]
 
     @property
     def dtype(self) -> DType:
-        return self._owner._output.dtype
+        return self._form[0]
 
 
 def share(output: Output) -> Output:

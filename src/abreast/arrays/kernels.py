@@ -24,7 +24,7 @@ from abreast.ir import ops
 from abreast.ir.passes.contract import contract
 from abreast.ir.rewriter import Rewriter
 from abreast.ir.types import I32
-from abreast.library.elements import Source, at_indices, at_indices_apart
+from abreast.library.elements import Source, at_indices, at_indices_apart, at_indices_in_lockstep
 from abreast.runtime.launching import Launcher
 from abreast.runtime.limits import check_block
 
@@ -92,8 +92,12 @@ class Elements(NamedTuple):
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         count = python_number(tracer.size("count"))
         producer = _Producer(tracer, self)
-        by_indices = producer.shape or (count,), _native(producer.at)
-        return Record(Source, (count, producer.streams, _native(producer.element), *by_indices))
+        plan, shape = self.plan, producer.shape or (count,)
+        by_rows = self.lockstep and not (plan.narrow or plan.partial)
+        by_indices = shape, _native(producer.at), _native(producer.locate)
+        flags = Known(by_rows), Known(plan.has_rows)
+        element = _native(producer.element)
+        return Record(Source, (count, producer.streams, element, *by_indices, *flags))
 
 
 class _Producer:
@@ -119,10 +123,14 @@ class _Producer:
         if not self.shape:
             return self.at(position, (), items)
         at = _native(lambda indices: self.at(position, indices, items))
+        return self.locate(at, position, self.shape)
+
+    def locate(self, function: Value, position: Value, shape: Value) -> Value:
+        assert isinstance(shape, tuple)
         plan, _, lockstep = self._elements
-        if plan.narrow and lockstep:
-            return self._tracer.run(at_indices_apart, at, position, self.shape)
-        return self._tracer.run(at_indices, at, position, self.shape, Known(lockstep))
+        together = at_indices_apart if plan.narrow else at_indices_in_lockstep
+        way = together if lockstep and len(shape) > 1 else at_indices
+        return self._tracer.run(way, function, position, shape)
 
     def at(self, position: Value, indices: Value, items: Value) -> Value:
         assert isinstance(indices, tuple) and isinstance(items, tuple)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from contextvars import ContextVar
 from time import perf_counter
 
@@ -21,24 +21,22 @@ from abreast.arrays.graph import (
     captured_by,
 )
 from abreast.arrays.layouts import Layout, Shape, with_long_rows
-from abreast.arrays.planning.fusion import Fuser
-from abreast.arrays.planning.plans import Plan
-from abreast.arrays.planning.rolling import roll
-from abreast.arrays.planning.tapes import Item, Tape, by_age
+from abreast.arrays.planning.blueprints import Blueprint
+from abreast.arrays.planning.plans import SHORTEST_ROW, Plan
+from abreast.arrays.planning.tapes import Tape, by_age
 from abreast.arrays.sites import Site
 from abreast.backends.device import Device
 from abreast.errors import OutOfMemoryError
 from abreast.ir.nodes import Fault
-from abreast.runtime import counters, placement, registry, timeline
+from abreast.runtime import counters, placement, pools, registry, timeline
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument
 from abreast.runtime.placement import Decision, Request
 
 _STORE = batching.Store()
 _MAX_TRAVELLERS = 8
-_SHORTEST_ROW = 8
 
-observer: ContextVar[Callable[[Pass, list[Item], Decision], None] | None]
+observer: ContextVar[Callable[[Pass, Blueprint, Decision], None] | None]
 observer = ContextVar("abreast.observer", default=None)
 """Is told of each pass, and where it runs."""
 
@@ -56,14 +54,12 @@ class Pass:
         self.roots, self.tape = roots, Tape(roots, stored)
         self.first = next(iter(roots))
         self._collectives = [x for x in roots.values() if isinstance(x, Collective)]
-        self.wanted = [x for recipe in self._collectives for x in recipe.operands]
-        if not self._collectives:
-            self.wanted = [Output(node, i) for node in roots for i in range(len(node.dtypes))]
-        self.size = self.wanted[0].node.size if self.wanted else 0
-        self._algorithm = self._joined_algorithm()
+        self.size = self.tape.wanted[0].node.size if self.tape.wanted else 0
+        self._algorithm = self._joined_algorithm() if self._collectives else _STORE
 
-    def items(self) -> list[Item]:
-        return roll(self.tape.items(), self.wanted)
+    @property
+    def only_stores(self) -> bool:
+        return all(recipe.verb == "assigns" for recipe in self._collectives)
 
     def send_parts_alone(self) -> bool:
         """Copy out, on the host, the windows that had better travel without their arrays.
@@ -71,7 +67,9 @@ class Pass:
         Those are a few small ones, and any that are too far apart to be streamed together. Return
         whether there were some.
         """
-        if not (devices := [x for x in registry.members(self.first.device) if x.memory]):
+        tables = [_buffer_of(x.output) for x in self.tape.slots if type(x) is Whole]
+        devices = [x for x in registry.members(self.first.device) if x.memory] if tables else []
+        if all(x.homes and pools.fit(y, [x.nbytes], spare=2) for x in tables for y in devices):
             return False
         sent = False
         for buffer, windows in self._windows_by_buffer().items():
@@ -87,42 +85,47 @@ class Pass:
                     node.since, sent = math.inf, True
         return sent
 
-    def launch(self, items: list[Item], homeward: bool) -> tuple[Buffer, ...]:
-        with timeline.Line(self.first.site.span if self.first.site else None):
-            if self.first.device:
-                buffers = self._run(items, homeward, Decision(self.first.device))
-            else:
-                request = self.request(items, homeward)
-                buffers = placement.run(
-                    request, functools.partial(self._try, items, homeward, request)
-                )
+    def launch(self, blueprint: Blueprint, homeward: bool) -> tuple[Buffer, ...]:
+        if timeline.profiles:
+            with timeline.Line(self.first.site.span if self.first.site else None):
+                return self._launch(blueprint, homeward)
+        return self._launch(blueprint, homeward)
+
+    def _launch(self, blueprint: Blueprint, homeward: bool) -> tuple[Buffer, ...]:
+        if self.first.device:
+            buffers = self._run(blueprint, homeward, Decision(self.first.device))
+        else:
+            request = self.request(blueprint, homeward)
+            attempt = functools.partial(self._try, blueprint, homeward, request)
+            buffers = placement.run(request, attempt)
         for node in self.tape.nodes:
             node.fused += 1
         return buffers
 
-    def request(self, items: list[Item], homeward: bool) -> Request:
+    def request(self, blueprint: Blueprint, homeward: bool) -> Request:
         """Inputs that have yet to be computed are left out."""
         nodes, algorithm, size = self.tape.nodes, self._algorithm, self.size
-        given = [*self.wanted, *[x for item in items for x in item.inputs]]
-        given += [x for recipe in self._collectives for x in captured_by(recipe)]
-        outputs = {x.output if type(x) is Whole else x for x in given}
-        ready = [x for x in outputs if type(x) is Output and type(x.node.state) is Ready]
-        inputs, output = [*map(_buffer_of, ready)], sum([node.nbytes for node in self.roots])
-        additions = size * sum([recipe.call.traced.work.cost for recipe in nodes.values()])
-        additions += sum([recipe.additions for recipe in self._collectives])
+        key: Hashable = blueprint.operations
+        additions, given = size * blueprint.cost, [*self.tape.values]
+        for recipe in self._collectives:
+            key, additions = (key, recipe.verb), additions + recipe.additions
+            wholes = [x.output for x in captured_by(recipe) if isinstance(x, Whole)]
+            given += [_buffer_of(x) for x in wholes if type(x.node.state) is Ready]
+        inputs = [*{x: None for x in given if type(x) is Buffer}]
+        output = sum([node.nbytes for node in self.roots])
         read = sum([min(x.size, size or x.size) * x.dtype.itemsize for x in inputs])
         divisible = isinstance(algorithm, jobs.Divisible)
-        is_plain = not self._collectives and not self.first.fastmath and on_host.can_compute(nodes)
+        is_plain = not (self._collectives or self.first.fastmath or placement.has_run_on_cpu(key))
         return Request(
-            (*[item.operation for item in items], *[x.verb for x in self._collectives]),
+            key,
             additions,
             read + output,
             inputs,
             output,
             homeward=homeward or (isinstance(algorithm, jobs.Divisible) and not algorithm.stores),
             divisible=divisible or self._divides_itself,
-            is_guess=any(recipe.call.traced.work.loops for recipe in nodes.values()),
-            numpy_calls=is_plain * len(nodes),
+            is_guess=blueprint.has_own_loops,
+            numpy_calls=len(nodes) if is_plain and on_host.can_compute(nodes) else 0,
         )
 
     def author_of(self, fault: Fault) -> Site | None:
@@ -132,29 +135,29 @@ class Pass:
         return next(authors, self.first).site
 
     def _try(
-        self, items: list[Item], homeward: bool, request: Request, decision: Decision
+        self, blueprint: Blueprint, homeward: bool, request: Request, decision: Decision
     ) -> tuple[Buffer, ...]:
         """A GPU may fail only when its results are fetched, and here the job can still move."""
-        buffers = self._run(items, homeward, decision)
+        buffers = self._run(blueprint, homeward, decision)
         for buffer in buffers if homeward else ():
             buffer.host()
         placement.bequeath(request, decision, buffers)
         return buffers
 
-    def _run(self, items: list[Item], homeward: bool, decision: Decision) -> tuple[Buffer, ...]:
+    def _run(self, blueprint: Blueprint, homeward: bool, decision: Decision) -> tuple[Buffer, ...]:
         if observe := observer.get():
-            observe(self, items, decision)
+            observe(self, blueprint, decision)
         if not decision.device:
             started = perf_counter()
-            buffers = on_host.compute(self.tape.nodes, self.wanted, _buffer_of)
+            buffers = on_host.compute(self.tape.nodes, self.tape.wanted, _buffer_of)
             counters.count_launch("cpu")
             timeline.note("kernel", "cpu", started)
             return buffers
-        job, algorithm = self._job(items, decision.device), self._algorithm
+        job, algorithm = self._job(blueprint, decision.device), self._algorithm
         if not (job.size and isinstance(algorithm, jobs.Divisible)):
             inputs = [x for x in (*job.arguments, *job.captured) if type(x) is Buffer]
             device = job.device if self._divides_itself else placement.one_of(job.device, inputs)
-            return algorithm(job._replace(device=device))
+            return algorithm(job if device is job.device else job._replace(device=device))
         if not pieces.is_needed(job, algorithm, homeward):
             try:
                 return algorithm(job)
@@ -164,14 +167,13 @@ class Pass:
         parts = self._windows_by_buffer().items()
         return pieces.run(job, algorithm, {x: [layout for _, layout in each] for x, each in parts})
 
-    def _job(self, items: list[Item], device: Device) -> jobs.Job:
-        tape, fuser = self.tape, Fuser(_buffer_of)
-        outputs = fuser.fuse(items, self.wanted)
+    def _job(self, blueprint: Blueprint, device: Device) -> jobs.Job:
+        tape, space = self.tape, self._space()
         fastmath = self.first.fastmath and all(node.fastmath for node in tape.nodes)
-        space = self._space()
-        narrow = bool(space) and space[-1] < _SHORTEST_ROW
-        plan = Plan(len(space), tuple(fuser.steps), outputs, fastmath, narrow=narrow)
-        arguments, captured = [*space, *fuser.arguments], [*self._captured()]
+        narrow = bool(space) and space[-1] < SHORTEST_ROW
+        plan = Plan(len(space), blueprint.steps, blueprint.outputs, fastmath, False, narrow)
+        arguments = [*space, *blueprint.arguments(tape.values)]
+        captured = [*self._captured()] if self._collectives else []
         dtypes = tuple([dtype for node in self.roots for dtype in node.dtypes])
         return jobs.Job(device, self.size, plan, arguments, captured, dtypes)
 
@@ -201,7 +203,7 @@ class Pass:
         return any(recipe.divides_itself for recipe in self._collectives)
 
     def _joined_algorithm(self) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
-        first, *others = [recipe.algorithm for recipe in self._collectives] or [_STORE]
+        first, *others = [recipe.algorithm for recipe in self._collectives]
         if others and isinstance(first, Joinable):
             return first.joined([x for x in (first, *others) if isinstance(x, Joinable)])
         return first

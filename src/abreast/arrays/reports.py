@@ -5,25 +5,19 @@ from __future__ import annotations
 import collections
 import linecache
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from abreast.arrays import execution
 from abreast.arrays.graph import Collective, Failed, Handle, Node, Ready, Recipe
 from abreast.arrays.layouts import Shape
 from abreast.arrays.passes import Pass
-from abreast.arrays.planning.cutting import stages
-from abreast.arrays.planning.tapes import Item, Turns
+from abreast.arrays.planning.blueprints import Blueprint, Outline, Rolled, blueprint_of
 from abreast.arrays.sites import Site
 from abreast.runtime import placement
 from abreast.runtime.placement import Decision
 
 _MAX_KINDS = 64
-
-
-class Rolled(NamedTuple):
-    trips: int
-    body: tuple[Site | Rolled | None, ...]
 
 
 class Kernel(NamedTuple):
@@ -33,7 +27,7 @@ class Kernel(NamedTuple):
     site: Site | None
     device: str
     forced: bool
-    body: tuple[Site | Rolled | None, ...]
+    body: Outline
 
 
 class Log:
@@ -44,7 +38,7 @@ class Log:
         self._decisions: dict[Kernel, Decision] = {}
         self._shapes: dict[Kernel, Shape] = {}
 
-    def note(self, each: Pass, items: Sequence[Item], decision: Decision) -> None:
+    def note(self, each: Pass, blueprint: Blueprint, decision: Decision) -> None:
         first, recipe = next(iter(each.roots.items()))
         verb = recipe.verb if isinstance(recipe, Collective) else "stores"
         kernel = Kernel(
@@ -52,12 +46,13 @@ class Log:
             first.site,
             decision.device.name if decision.device else placement.NUMPY,
             bool(first.device),
-            _outline(items),
+            blueprint.outline,
         )
         if kernel in self._runs or len(self._runs) < _MAX_KINDS:
             self._runs[kernel] += 1
             self._decisions[kernel] = decision
-            self._shapes.setdefault(kernel, (each.wanted[0].node if each.wanted else first).shape)
+            wanted = each.tape.wanted
+            self._shapes.setdefault(kernel, (wanted[0].node if wanted else first).shape)
 
     def lines(self) -> Iterator[str]:
         for number, (kernel, runs) in enumerate(self._runs.items(), 1):
@@ -102,20 +97,12 @@ def of_array(array: Handle) -> str:
 def _foresee(each: Pass, done: set[Node], log: Log) -> list[execution.Group]:
     if earlier := execution.grouped(each.tape.waiting.keys() - done, stores_too=False):
         return earlier
-    if cuts := stages(items := each.items(), each.wanted):
-        return cuts
+    if isinstance(blueprint := blueprint_of(each.tape), list):
+        return blueprint
     device = each.first.device
-    log.note(
-        each, items, Decision(device) if device else placement.decide(each.request(items, False))
-    )
+    decision = Decision(device) if device else placement.decide(each.request(blueprint, False))
+    log.note(each, blueprint, decision)
     return []
-
-
-def _outline(items: Sequence[Item]) -> tuple[Site | Rolled | None, ...]:
-    origins = (item.origin for item in items)
-    return tuple(
-        [Rolled(x.trips, _outline(x.first)) if isinstance(x, Turns) else x for x in origins]
-    )
 
 
 def _listed(body: Iterable[Site | Rolled | None], indent: str) -> Iterator[str]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from abreast.arrays import reading
 from abreast.arrays.dispatch import table
-from abreast.arrays.graph import Handle
+from abreast.arrays.graph import Elementwise, Handle
 from abreast.arrays.nesting import leaves, map_leaves
 from abreast.arrays.sites import OWN_FOLDER
 from abreast.runtime import registry
@@ -27,7 +27,17 @@ LEAST_SIZE = 2**15
 _LEAST_MATRIX = 2**20
 """The same for one that multiplies a vector, which on the CPU is NumPy's work anyway."""
 
-allowed = ContextVar("abreast.small", default=False)
+_LEAST_GATHERED_FROM = 2**19
+
+
+class Tally:
+    """Counts the steps of one call that touch a lazy array, and yet add nothing to a kernel."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+
+
+allowed: ContextVar[Tally | None] = ContextVar("abreast.small", default=None)
 
 _ARRAYS = (Handle, np.ndarray)
 _ALWAYS_LAZY = {np.outer, np.broadcast_to, np.meshgrid, np.shape, np.ndim, np.size}
@@ -41,8 +51,16 @@ def operands(array: Handle, given: Sequence[Any], multiplies: bool = False) -> l
     if is_large or sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER):
         return None
     if multiplies and {getattr(x, "ndim", 0) for x in given} == {1, 2}:
-        return _on_host(given) if max([x.size for x in given]) < _LEAST_MATRIX else None
+        matrix = max(given, key=operator.attrgetter("ndim"))
+        is_small = matrix.size < (LEAST_SIZE if is_formula(matrix) else _LEAST_MATRIX)
+        return _on_host(given) if is_small else None
     return elements(given)
+
+
+def is_formula(array: Any) -> bool:
+    """Whether its elements could be computed inside another kernel, and never be stored."""
+    node = array._owner._output.node if isinstance(array, Handle) else None
+    return bool(node and type(node.state) is Elementwise and not (node.readers or node.fused))
 
 
 def result(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Any:
@@ -58,6 +76,8 @@ def result(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -
         return None
     arrays = [x for x in leaves((args, kwargs)) if isinstance(x, _ARRAYS)]
     sizes = [math.prod(x.shape) for x in arrays if x.shape]
+    if function is operator.getitem and sizes and sizes[0] < _LEAST_GATHERED_FROM:
+        sizes = sizes[1:]
     if not sizes or max(sizes) >= LEAST_SIZE or registry.chosen() or function not in table():
         return None
     lent = {id(x): _read_only(x) for x in arrays if isinstance(x, Handle)}
@@ -84,6 +104,8 @@ def elements(given: Sequence[Any]) -> list[Any] | None:
 def _on_host(given: Sequence[Any]) -> list[Any] | None:
     if registry.chosen():
         return None
+    if tally := allowed.get():
+        tally.steps += 1
     return [_elements(x) if isinstance(x, Handle) else x for x in given]
 
 

@@ -17,13 +17,13 @@ from abreast.arrays import on_host
 from abreast.arrays.backlog import record
 from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar, distinct, holding
 from abreast.arrays.layouts import Shape
-from abreast.arrays.recording import Recording
+from abreast.arrays.recording import Recording, broadcast_shapes, checked_size
 from abreast.arrays.sites import calling_site
 from abreast.arrays.windows import value_of
 from abreast.capture.specs import KnownSpec, NumberSpec, PartialSpec, Spec
 from abreast.capture.tracing import trace_call
 from abreast.capture.values import PARTS, DType
-from abreast.errors import ConfigError, TypingError, UnsupportedError
+from abreast.errors import AbreastError, ConfigError, TypingError, UnsupportedError
 from abreast.library import special
 from abreast.runtime import registry
 
@@ -54,38 +54,46 @@ class Loop(NamedTuple):
 
 
 def apply_plainly(ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
-    """For arrays of one shape, not transposed, and Python's numbers. Otherwise it returns None."""
-    shape: Shape = ()
-    kinds: list[Any] = []
-    for given in inputs:
-        if isinstance(given, Handle):
-            node, position = given._output if given._base is None else given._base._output
-            own = (given._layout or node).shape
-            if (
-                not own
-                or (shape and own != shape)
-                or (given._layout and given._layout.is_transposed)
-            ):
-                return None
-            shape = own
-            kinds.append(node.dtypes[position])
-        elif type(given) is float or (type(given) is int and ufunc not in _COMPARISONS):
-            kinds.append(type(given))
-        else:
-            return None
-    if not shape or ufunc is np.power or not (loop := _loop(ufunc, *kinds)):
+    """For arrays that have axes and are not transposed, and Python's numbers. Or else None."""
+    forms: list[Any] = [x._form if isinstance(x, Handle) else type(x) for x in inputs]
+    if not (plain := _plain(ufunc, *forms)):
         return None
-    (call, dtypes), site = loop, calling_site(3)
+    (shape, call, ways), site = plain, calling_site(3)
     operands: list[Output | Scalar] = []
-    for given in inputs:
-        if not isinstance(given, Handle):
-            operands.append(_converted(given, dtypes[len(operands)]))
-        elif given._base is None:
+    for given, way in zip(inputs, ways, strict=False):
+        if way is None:
             given._output.node.shared = True
             operands.append(given._output)
+        elif way is shape:
+            operands.append(value_of(given, site, shape))
         else:
-            operands.append(value_of(given, site))
+            operands.append(_remembered(given, way) if given else _convert(given, way))
     return record(shape, call.traced.dtypes, Elementwise(call, (*operands,)), site)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plain(ufunc: np.ufunc, *forms: Any) -> tuple[Shape, Call, list[Any]] | None:
+    """The result's shape, the function, and the way in which each operand is taken.
+
+    That is None for an array as it is, the shape for a window on one, and the dtype for a number.
+    """
+    arrays = [form for form in forms if type(form) is tuple]
+    numbers = {form for form in forms if type(form) is not tuple}
+    if ufunc is np.power or not numbers <= ({float} if ufunc in _COMPARISONS else {float, int}):
+        return None
+    if not arrays or any(not own or (view and view.is_transposed) for _, own, view in arrays):
+        return None
+    if not (loop := _loop(ufunc, *[form[0] if type(form) is tuple else form for form in forms])):
+        return None
+    try:
+        shape = checked_size(broadcast_shapes([own for _, own, _ in arrays]))
+    except AbreastError:
+        return None
+    ways = [
+        dtype if type(form) is not tuple else None if form[1:] == (shape, None) else shape
+        for form, dtype in zip(forms, loop.dtypes, strict=True)
+    ]
+    return shape, loop.call, ways
 
 
 def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:

@@ -55,12 +55,12 @@ def value_of(array: Handle, site: Site, shape: Shape | None = None) -> Output:
 def window(output: Output, layout: Layout, site: Site) -> Output:
     if layout.covers(output.node.size):
         return reshaped(share(output), layout.shape, site)
+    if type(output.node.state) is Ready or not (formula := _movable(output.node, layout.size)):
+        return _strided(output, layout, site)
 
     def read(stored: Output) -> Output:
         return _strided(stored, layout, site)
 
-    if not (formula := _movable(output.node, layout.size)):
-        return read(output)
     is_indexed = any(recipe.space for recipe in formula.values())
     return _moved(
         output, formula, read, positions(layout, site) if is_indexed else None, layout.shape

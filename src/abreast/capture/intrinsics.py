@@ -59,6 +59,9 @@ is_known = _intrinsic("is_known")
 barrier = _intrinsic("barrier")
 """barrier() waits for the block's other threads. All of them must reach it."""
 
+rotate = _intrinsic("rotate")
+"""rotate(x, n) is the x of the lane n further on, in a vector whose lanes are all active."""
+
 shared_array = _intrinsic("shared_array")
 """shared_array(shape, dtype) is an array that the threads of one block share."""
 

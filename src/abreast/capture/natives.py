@@ -236,6 +236,12 @@ def _primitive(ctx: Context, op: Known, *operands: Value) -> Value:
     return Number((ctx.apply(op.value, *(numbers.number(ctx, x).value for x in operands)),))
 
 
+@_handles(intrinsics.rotate)
+def _rotate(ctx: Context, value: Value, distance: Value) -> Value:
+    lanes = numbers.number(ctx, distance).value
+    return merging.rebuild(value, (ctx.apply(ops.ROTATE, x, lanes) for x in merging.leaves(value)))
+
+
 @_handles(intrinsics.unchecked_cast)
 def _unchecked_cast(ctx: Context, value: Number, dtype: Value) -> Value:
     return Number((numbers.cast(ctx, value.value, PARTS[numbers.known_dtype(ctx, dtype)][0]),))

@@ -56,6 +56,10 @@ def choice(types: Sequence[Type]) -> Type | None:
     return same_type(types[1:])
 
 
+def first(types: Sequence[Type]) -> Type:
+    return types[0]
+
+
 def index(types: Sequence[Type]) -> Type:
     return I64
 
@@ -103,6 +107,8 @@ BITCAST = Op("bitcast", (NUMBERS,), None, np.ndarray.view, cost=0)
 
 THREAD_INDEX = Op("thread_index", (), index, cost=0)
 BLOCK_INDEX = Op("block_index", (), index, cost=0)
+ROTATE = Op("rotate", (ALL, _I64), first)
+"""The value that is held a constant number of lanes further on. Only a vector device has it."""
 
 FLOOR_DIVIDE = Op("floor_divide", (NUMBERS,) * 2, same_type, np.floor_divide, 25, primitive=False)
 REMAINDER = Op("remainder", (NUMBERS,) * 2, same_type, np.remainder, 25, primitive=False)

@@ -7,10 +7,13 @@ outer index, so a launch's outputs have the shape (lines, inner).
 
 from typing import NamedTuple
 
+import numpy as np
+
 from abreast.capture.intrinsics import assume, barrier, block_index, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
 from abreast.library.blocks import get, put, stage
-from abreast.library.elements import Source, produce
+from abreast.library.elements import Source, produce, produce_at, produce_in_row
+from abreast.library.lanes import reduce_lanes
 from abreast.library.reduction import partial_branch, reduce_share, whole_branch
 from abreast.library.tiling import Tiling
 
@@ -55,12 +58,59 @@ def reduce_rows(
         barrier()
 
 
+def reduce_rows_by_lanes(
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
+) -> None:
+    """For a commutative function, and rows of a few vectors: each lane keeps a total of its own."""
+    lanes, lane = tiling.threads, thread_index()
+    for line in own_tasks(cut):
+        total = produce_in_row(source, line, cut.length, lane)
+        for first in range(lanes, cut.length, lanes):
+            overlap = max(first + lanes - cut.length, 0)
+            element = produce_in_row(source, line, cut.length, first - overlap + lane)
+            if np.int32(lane) >= np.int32(overlap):
+                total = combine(total, element)
+        total = combine(initial, reduce_lanes(lanes, total, combine))
+        if lane == 0:
+            put(outputs, line, total)
+
+
+def reduce_short_rows(
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
+) -> None:
+    """Each thread takes a row. The source has no indices, or else the last runs along the rows."""
+
+    def reduce_line(line: int, row: Generic) -> None:
+        def element(k: int) -> Generic:
+            return produce_at(source, line * cut.length + k, (*row, k))
+
+        total = initial
+        for k in range(cut.length):
+            total = combine(total, element(k))
+        put(outputs, line, total)
+
+    assume(cut.length > 0)
+    for task in own_tasks(cut):
+        line = task * tiling.threads + thread_index()
+        if line < source.size // cut.length:
+            if source.has_rows:
+                source.locate(
+                    lambda row, line=line: reduce_line(line, row), line, source.shape[:-1]
+                )
+            else:
+                reduce_line(line, ())
+
+
 def by_columns(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: Generic) -> None:
-    """For many inner indices: the threads share a line, so a vector's accesses are contiguous."""
+    """For many inner indices: the threads share a line, so a vector's accesses are contiguous.
+
+    The last vector of a line overlaps the one before, so as to be whole.
+    """
     groups = (cut.inner - 1) // tiling.threads + 1
     assume(groups > 0)
     for task in own_tasks(cut):
-        line, column = task // groups, task % groups * tiling.threads + thread_index()
+        line, first = task // groups, task % groups * tiling.threads
+        column = max(min(first, cut.inner - tiling.threads), 0) + thread_index()
         if column < cut.inner:
             visit(cut, line, column, source, *rest)
 
@@ -118,9 +168,8 @@ def reduce_column(
     outputs: Generic,
 ) -> None:
     start, length = extent(cut, line)
-    first = start * cut.inner + column
-    total = produce(source, first, 1)[0]
+    total = produce_in_row(source, start, cut.inner, column)
     for k in range(1, min(cut.piece, cut.length)):
         if k < length:
-            total = combine(total, produce(source, first + k * cut.inner, 1)[0])
+            total = combine(total, produce_in_row(source, start + k, cut.inner, column))
     put(outputs, line * cut.inner + column, combine(initial, total) if cut.pieces == 1 else total)

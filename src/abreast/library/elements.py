@@ -20,6 +20,12 @@ class Source(NamedTuple):
     """Of the indices that they are computed from."""
     element_at: Generic = None
     """element_at(position, indices, items of the streams), for a pattern that has the indices."""
+    locate: Generic = None
+    """locate(function, position, shape) is `function(indices)`, for neighbouring positions."""
+    by_rows: bool = False
+    """Whether a vector had better go along one row at a time."""
+    has_rows: bool = False
+    """Whether the last axis of `shape` is the last of the pattern's own."""
 
 
 def produce(source: Source, first: Generic, run: int) -> Generic:
@@ -32,50 +38,60 @@ def produce_at(source: Source, position: Generic, indices: Generic) -> Generic:
     return source.element_at(position, indices, [stream[position] for stream in source.streams])
 
 
+def produce_in_row(source: Source, row: Generic, width: int, column: Generic) -> Generic:
+    position = row * width + column
+    if not source.has_rows:
+        return produce(source, position, 1)[0]
+    assume(row >= 0)
+    return produce_at(source, position, (*unravel(row, source.shape[:-1]), within(column, width)))
+
+
 def unravel(position: Generic, shape: Generic) -> Generic:
     indices: Generic = ()
     for length in reversed(shape[1:]):
         assume(length > 0)
-        position, indices = position // length, (_within(position % length, length), *indices)
-    return _within(position, shape[0]), *indices
+        position, indices = position // length, (within(position % length, length), *indices)
+    return within(position, shape[0]), *indices
 
 
-def at_indices(function: Generic, position: Generic, shape: Generic, lockstep: bool) -> Generic:
-    """`function(indices)` for the indices of a position.
+def at_indices(function: Generic, position: Generic, shape: Generic) -> Generic:
+    return function(unravel(position, shape))
+
+
+def at_indices_in_lockstep(function: Generic, position: Generic, shape: Generic) -> Generic:
+    """As `at_indices`.
 
     Lanes in lockstep hold neighbouring positions, so they are served one row at a time. Then the
     last index is linear and the others uniform, and no lane divides anything.
     """
-    if len(shape) == 1 or not lockstep:
-        return function(unravel(position, shape))
     lane, width = thread_index(), shape[-1]
-    start = _within(position - lane, position + 1)
+    start = within(position - lane, position + 1)
     assume(width > 0)
     row, column = start // width, start % width
     while True:
         if column + lane < width:
             assume(row >= 0)
-            return function((*unravel(row, shape[:-1]), _within(column + lane, width)))
+            return function((*unravel(row, shape[:-1]), within(column + lane, width)))
         row, column = row + 1, column - width
 
 
 def at_indices_apart(function: Generic, position: Generic, shape: Generic) -> Generic:
-    """As `at_indices` in lockstep, for rows so short that it is better to serve all lanes at once.
+    """As `at_indices_in_lockstep`, for rows so short that it is better to serve all lanes at once.
 
     Vectors cannot divide integers. Each lane adds its number to the first's indices, and the
     carries are small enough for floats to get them exactly.
     """
     carry = thread_index()
-    first = unravel(_within(position - carry, position + 1), shape)
+    first = unravel(within(position - carry, position + 1), shape)
     indices: Generic = ()
     for index, length in zip(first[:0:-1], shape[:0:-1], strict=True):
         total = index + carry
         carry = np.int64((np.float64(total) + 0.5) * (1.0 / np.float64(length)))
-        indices = _within(total - carry * length, length), *indices
-    return function((_within(first[0] + carry, shape[0]), *indices))
+        indices = within(total - carry * length, length), *indices
+    return function((within(first[0] + carry, shape[0]), *indices))
 
 
-def _within(index: Generic, length: Generic) -> Generic:
+def within(index: Generic, length: Generic) -> Generic:
     assume(index >= 0)
     assume(index < length)
     return index

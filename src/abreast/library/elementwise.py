@@ -2,7 +2,9 @@
 
 from abreast.capture.intrinsics import block_index, thread_index
 from abreast.capture.prelude.generic import Generic
-from abreast.library.elements import Source, produce
+from abreast.library.blocks import put
+from abreast.library.elements import Source, produce, produce_at
+from abreast.library.rows import each_element
 from abreast.library.tiling import Tiling
 
 
@@ -22,6 +24,12 @@ def store_elements(tiling: Tiling, steps: int, source: Source, outputs: Generic)
             for position in range(first, count):
                 store(position, 1)
 
+    def store_at(position: int, indices: Generic) -> None:
+        put(outputs, position, produce_at(source, position, indices))
+
+    if source.by_rows and len(source.shape) > 1:
+        each_element(tiling, steps, source, store_at, again=True)
+        return
     if tiling.levels == 0:
         take(block_index() * tiling.step + thread_index() * tiling.run)
         return

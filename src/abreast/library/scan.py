@@ -8,7 +8,8 @@ from abreast.capture.intrinsics import block_index, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
 from abreast.library.axis_reduction import Cut, extent, own_tasks
 from abreast.library.blocks import get, produce_padded, put, scan_threads, stage
-from abreast.library.elements import Source, produce
+from abreast.library.elements import Source, produce_in_row
+from abreast.library.lanes import scan_lanes
 from abreast.library.tiling import Tiling
 
 
@@ -48,13 +49,13 @@ def scan_column(
 ) -> None:
     start, length = extent(cut, line)
     first = start * cut.inner + column
-    total = produce(source, first, 1)[0]
+    total = produce_in_row(source, start, cut.inner, column)
     if _previous(cut, line) >= 0:
         total = combine(get(carries, (line - 1) * cut.inner + column), total)
     put(outputs, first, total)
     for k in range(1, min(cut.piece, cut.length)):
         if k < length:
-            total = combine(total, produce(source, first + k * cut.inner, 1)[0])
+            total = combine(total, produce_in_row(source, start + k, cut.inner, column))
             put(outputs, first + k * cut.inner, total)
 
 
@@ -77,7 +78,7 @@ def _scan_in_lockstep(
     previous: int,
     outputs: Generic,
 ) -> None:
-    """For a CPU. Each vector is scanned one by one, and only then joined to all before it.
+    """For a CPU. Each vector is scanned on its own, and only then joined to all before it.
 
     So the processor can work on the next meanwhile, and stores are of whole vectors.
     """
@@ -85,10 +86,13 @@ def _scan_in_lockstep(
     total, lane = get(carries, max(previous, 0)), thread_index()
     for base in range(start, stop, tiling.threads):
         stage(source, base, stop, staged)
-        length, own = min(tiling.threads, stop - base), get(staged, 0)
-        for k in range(1, length):
-            own = combine(own, get(staged, k))
-            put(staged, k, own)
+        length = min(tiling.threads, stop - base)
+        if length == tiling.threads:
+            put(staged, lane, scan_lanes(tiling.threads, get(staged, lane), combine))
+        else:
+            for k in range(1, length):
+                put(staged, k, combine(get(staged, k - 1), get(staged, k)))
+        own = get(staged, length - 1)
         is_first = (base == start) & (previous < 0)
         if lane < length:
             element = get(staged, lane)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from abreast.capture.intrinsics import atomic, block_index, thread_index
+from abreast.capture.intrinsics import atomic
 from abreast.capture.prelude.generic import Generic
-from abreast.library.elements import Source, at_indices, produce, produce_at
+from abreast.library.elements import Source, produce, produce_at
+from abreast.library.rows import each_element, each_position, each_row, each_vector
 from abreast.library.tiling import Tiling
 
 
@@ -37,14 +38,11 @@ def listed(elements: Generic, start: int, turn: Generic) -> Generic:
 def store_at_strides(
     tiling: Tiling, steps: int, source: Source, offset: int, strides: Generic, target: Generic
 ) -> None:
-    def visit(position: int) -> None:
-        def store(indices: Generic) -> None:
-            (element,) = produce_at(source, position, indices)
-            target[position_of(offset, strides, *indices)] = element
+    def store(position: int, indices: Generic) -> None:
+        (element,) = produce_at(source, position, indices)
+        target[position_of(offset, strides, *indices)] = element
 
-        at_indices(store, position, source.shape, tiling.lockstep)
-
-    _each_position(tiling, steps, source.size, visit)
+    each_element(tiling, steps, source, store, again=False)
 
 
 def replace_box(
@@ -59,20 +57,44 @@ def replace_box(
 ) -> None:
     """Copy an array, but for a box of the source's shape. The source may read the old array."""
 
-    def visit(position: int) -> None:
+    def in_the_box(indices: Generic) -> Generic:
+        """For the leading axes: whether they are in it, their position there, and their indices."""
+        inner = [index - starts[axis] for axis, index in enumerate(indices)]
+        inside, place = True, 0
+        for index, length in zip(inner, source.shape[: len(inner)], strict=True):
+            inside, place = inside & (index >= 0) & (index < length), place * length + index
+        return inside, place, tuple(inner)
+
+    def one(position: int) -> None:
         def store(indices: Generic) -> None:
-            inner = [index - start for index, start in zip(indices, starts, strict=True)]
-            inside, within = True, 0
-            for index, length in zip(inner, source.shape, strict=True):
-                inside, within = inside & (index >= 0) & (index < length), within * length + index
-            if inside:
-                new[position] = produce_at(source, within, tuple(inner))[0]
-            else:
-                new[position] = old[position]
+            inside, place, inner = in_the_box(indices)
+            new[position] = produce_at(source, place, inner)[0] if inside else old[position]
 
-        at_indices(store, position, shape, tiling.lockstep)
+        source.locate(store, position, shape)
 
-    _each_position(tiling, steps, size, visit)
+    def along(origin: int, row: Generic, first: int, last: int) -> None:
+        """The margins are copied first, in whole vectors, which may reach into the box."""
+        (inside, place, inner), lanes, width = in_the_box(row), tiling.threads, source.shape[-1]
+        low = min(max(starts[-1], first), last) if inside else last
+        high = min(max(starts[-1] + width, low), last)
+
+        def copy(column: int) -> None:
+            new[origin + column] = old[origin + column]
+
+        def store(column: int) -> None:
+            index = column - starts[-1]
+            new[origin + column] = produce_at(source, place * width + index, (*inner, index))[0]
+
+        if first < low:
+            each_vector(lanes, origin, first, min(max(low, first + lanes), last), copy, True)
+        if high < last:
+            each_vector(lanes, origin, max(min(high, last - lanes), first), last, copy, True)
+        each_vector(lanes, origin, low, high, store, True)
+
+    if source.by_rows:
+        each_row(tiling, steps, size, shape, along)
+    else:
+        each_position(tiling, steps, size, one)
 
 
 def scatter(tiling: Tiling, steps: int, source: Source, target: Generic) -> None:
@@ -82,7 +104,7 @@ def scatter(tiling: Tiling, steps: int, source: Source, target: Generic) -> None
         place, element = produce(source, position, 1)[0]
         target[place] = element
 
-    _each_position(tiling, steps, source.size, visit)
+    each_position(tiling, steps, source.size, visit)
 
 
 def scatter_in_stages(
@@ -99,11 +121,4 @@ def scatter_in_stages(
         elif claims[place] == position:
             target[place] = element
 
-    _each_position(tiling, steps, source.size, visit)
-
-
-def _each_position(tiling: Tiling, steps: int, count: int, visit: Generic) -> None:
-    start = block_index() * steps * tiling.threads
-    for base in range(start, min(start + steps * tiling.threads, count), tiling.threads):
-        if base + thread_index() < count:
-            visit(base + thread_index())
+    each_position(tiling, steps, source.size, visit)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from time import perf_counter
+from typing import Any
 
 from abreast.backends.device import Blas, Device
 from abreast.backends.matrices import Product
+from abreast.ir import nodes as ir
 from abreast.ir.nodes import Fault, Kernel
 from abreast.runtime import counters, machine, registry, timeline
 from abreast.runtime.buffers import Buffer
@@ -29,14 +31,18 @@ class Launcher:
     def __init__(self, kernel: Kernel, device: Device) -> None:
         self._device, self._faults = device, kernel.faults
         self._program = program_for(kernel, device)
+        self._buffers = [i for i, x in enumerate(kernel.function.params) if type(x) is ir.Buffer]
 
     def launch(self, blocks: int, args: Sequence[Argument]) -> None:
-        device = self._device
+        device, held = self._device, []
+        given: list[Any] = [*args]
         if device.memory:
-            pins = iter(held := pinned([arg for arg in args if type(arg) is Buffer], device))
-            given = [next(pins).block if type(arg) is Buffer else arg for arg in args]
+            held = pinned([given[i] for i in self._buffers], device)
+            for number, i in enumerate(self._buffers):
+                given[i] = held[number].block
         else:
-            held, given = [], [arg.host() if type(arg) is Buffer else arg for arg in args]
+            for i in self._buffers:
+                given[i] = given[i].host()
         started = perf_counter()
         try:
             failure = self._program.launch(blocks, given, machine.cores())

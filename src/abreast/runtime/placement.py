@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from time import perf_counter
@@ -29,6 +30,8 @@ _TOO_SHORT_FOR_A_GPU = 60e-6
 _LEAST_TIMED_SECONDS = 200e-6
 _TRIFLING = 2**20
 _PATTERN_THREADS = 256
+_WORTH_WEIGHING_SECONDS = 5e-3
+_LONGEST_HABIT = 31
 _RETRIAL_SHARE = 20
 """A GPU that proved slow may only have paused. Trying it again takes one part in so many."""
 
@@ -59,6 +62,7 @@ class _Experience:
         self.credits: dict[str, float] = {}
         self.bans: dict[str, float] = {}
         """For how many more seconds of running elsewhere a correction stands."""
+        self.habit: _Habit | None = None
 
 
 class Decision(NamedTuple):
@@ -66,6 +70,16 @@ class Decision(NamedTuple):
     """None is for NumPy."""
     placement: Placement | None = None
     """There is none if the user chose, or if nothing else could have won."""
+
+
+class _Habit:
+    """A short job's decision, which stands for as many more like jobs as it has stood already."""
+
+    def __init__(self, situation: Hashable, decision: Decision, earlier: _Habit | None) -> None:
+        self.situation, self.decision, self.age = situation, decision, 0
+        if earlier and (earlier.situation, earlier.decision.device) == (situation, decision.device):
+            self.age = min(2 * earlier.age + 1, _LONGEST_HABIT)
+        self.uses_left = self.age
 
 
 @functools.lru_cache(maxsize=2048)
@@ -108,11 +122,15 @@ def run(request: Request, job: Callable[[Decision], T]) -> T:
     """If a GPU fails, it is set aside and the job is run again without it."""
     if _is_trifling(request):
         return job(Decision(registry.find("cpu")))
-    too_small: list[Device] = []
+    known, too_small = _experience_of(request.key), list[Device]()
     while True:
-        decision = decide(request, too_small)
+        situation, habit = _situation(request), known.habit
+        is_usual = habit and habit.uses_left > 0 and habit.situation == situation and not too_small
+        decision = habit.decision if habit and is_usual else decide(request, too_small)
         try:
-            return _timed(request, decision, job)
+            if is_usual:
+                return _as_before(decision, known, job)
+            return _timed(request, decision, job, situation)
         except (DeviceError, OutOfMemoryError) as error:
             used = [x for x in registry.members(decision.device) if x.memory]
             if not (failed := [x for x in used if error.device in (x.name, None)]):
@@ -122,6 +140,10 @@ def run(request: Request, job: Callable[[Decision], T]) -> T:
                 continue
             for device in failed:
                 _put_aside(device, error)
+
+
+def has_run_on_cpu(key: Hashable) -> bool:
+    return "cpu" in _experience_of(key).runs
 
 
 def bequeath(request: Request, decision: Decision, results: Sequence[Buffer]) -> None:
@@ -175,11 +197,31 @@ def _is_trifling(request: Request) -> bool:
     """Whether weighing it would take a good part of its time."""
     if request.is_guess or request.additions + request.traffic > _TRIFLING:
         return False
-    is_compiled = not request.numpy_calls or "cpu" in _experience_of(request.key).runs
+    is_compiled = not request.numpy_calls or has_run_on_cpu(request.key)
     return is_compiled and all(x.on_host for x in request.inputs)
 
 
-def _timed(request: Request, decision: Decision, job: Callable[[Decision], T]) -> T:
+def _situation(request: Request) -> Hashable:
+    """What a decision rests on, but for credit and for the rates, which change slowly."""
+    places = [(x.on_host, *x.homes) for x in request.inputs]
+    settings = config.MEMORY_LIMIT.get(), config.THREADS.get(), len(registry.set_aside), os.getpid()
+    return request.additions, request.traffic, request.homeward, *places, settings
+
+
+def _as_before(decision: Decision, known: _Experience, job: Callable[[Decision], T]) -> T:
+    started, result = perf_counter(), job(decision)
+    seconds = perf_counter() - started
+    if habit := known.habit:
+        habit.uses_left = habit.uses_left - 1 if seconds < _WORTH_WEIGHING_SECONDS else 0
+    if decision.placement:
+        _leave_credit(decision.placement, known)
+        _lift_bans(decision.placement, known, seconds)
+    return result
+
+
+def _timed(
+    request: Request, decision: Decision, job: Callable[[Decision], T], situation: Hashable
+) -> T:
     (device, placement), known = decision, _experience_of(request.key)
     name = device.name if device else NUMPY
     runs = known.runs.get(name, 0)
@@ -195,6 +237,8 @@ def _timed(request: Request, decision: Decision, job: Callable[[Decision], T]) -
     if placement:
         _leave_credit(placement, known)
         _lift_bans(placement, known, seconds)
+    is_short = seconds < _WORTH_WEIGHING_SECONDS
+    known.habit = _Habit(situation, decision, known.habit) if is_short else None
     return result
 
 

@@ -154,11 +154,11 @@ class Pool:
         return size > 0
 
     def _trim(self, idle_bytes: int) -> None:
-        for block in list(self._idle):
-            if self._idle_bytes <= idle_bytes and len(self._idle) <= _MAX_IDLE_BLOCKS:
+        while self._idle_bytes > idle_bytes or len(self._idle) > _MAX_IDLE_BLOCKS:
+            if not (blocks := [*self._idle]):
                 return
-            if self._claim(block):
-                self._memory.release(block)
+            if self._claim(blocks[0]):
+                self._memory.release(blocks[0])
 
     def _exhausted(self, size: int, limit: int | None) -> NoRoom:
         used = f"{self._live_bytes:,}" + (
@@ -221,8 +221,9 @@ def host_array(size: int, dtype: np.dtype[Any]) -> HostArray:
 
 def room(device: Device) -> int:
     """The most bytes that a device may hold. Other programs may have left it fewer."""
-    capacity = device.memory.capacity if device.memory else sys.maxsize
-    return min(config.MEMORY_LIMIT.get() or capacity, capacity) if device.memory else capacity
+    if not device.memory:
+        return sys.maxsize
+    return min(config.MEMORY_LIMIT.get() or sys.maxsize, device.memory.capacity)
 
 
 def fit(device: Device, sizes: Sequence[int], spare: int = 1) -> bool:

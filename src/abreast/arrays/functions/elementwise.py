@@ -13,8 +13,12 @@ from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.fallback import NeedsNumPy, implements, named
 from abreast.arrays.functions.primitives import as_array, assign, copied, mapped
+from abreast.arrays.graph import Call, Elementwise, Output
+from abreast.arrays.recording import Recording
+from abreast.arrays.specs import trace_own
 from abreast.capture.reflection import IN_DEVICE_CODE
-from abreast.capture.values import PARTS
+from abreast.capture.specs import KnownSpec, NumberSpec
+from abreast.capture.values import PARTS, DType
 from abreast.errors import DTypeError, public
 from abreast.library import special
 
@@ -217,11 +221,18 @@ def _special(formula: Function, summary: str) -> Function:
     def of_number(x: Any) -> Any:
         return formula(np.float32 if isinstance(x, np.float32) else np.float64, x)
 
+    @functools.cache
+    def call_for(dtype: DType) -> Call:
+        kind = KnownSpec(np.float32 if dtype == np.float32 else np.float64)
+        return Call(trace_own(formula, (kind,), (NumberSpec(dtype),)))
+
     def function(x: Any, /, out: Any = None) -> Any:
         if (array := as_array(x)).dtype.kind not in "biuf":
             cause = f"{formula.__name__} does not take {array.dtype}"
             raise DTypeError(cause, remedy="Give real numbers, or use SciPy's.")
-        result = mapped(of_number, array)
+        with Recording() as recording:
+            recipe = Elementwise(call_for(array.dtype), (recording.array(array),))
+            result = Array(Output(recording.node(array.shape, recipe)))
         return result if out is None else np.positive(result, out=out)
 
     vars(function)[IN_DEVICE_CODE] = of_number

@@ -10,7 +10,7 @@ import numpy as np
 from abreast.arrays import backlog, layouts, windows, writing
 from abreast.arrays.array import Array
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.places import Key, flat_places, parsed, position_at, row_at
+from abreast.arrays.functions.places import Key, flat_places, parsed, position_at, view_at
 from abreast.arrays.functions.primitives import (
     assign,
     elements_for,
@@ -30,8 +30,8 @@ _NUMBERS = (int, float, np.generic)
 
 @implements(operator.getitem)
 def getitem(array: Array, key: Any) -> Any:
-    if (row := row_at(array, key)) is not None:
-        return Array._viewing(array, row)
+    if layout := view_at(array, key):
+        return Array._viewing(array, layout)
     if (position := position_at(array, key)) is not None:
         return _element(array, position)
     if isinstance(key, str) and key in (array.dtype.names or ()):
@@ -54,14 +54,14 @@ def getitem(array: Array, key: Any) -> Any:
 
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, value: Any) -> None:
-    if (position := position_at(array, key)) is not None and isinstance(value, _NUMBERS):
+    if isinstance(value, _NUMBERS) and (position := position_at(array, key)) is not None:
         with writing.begin(array):
             if buffer := writing.at_hand(array, Layout(position, (), ())):
                 buffer.host()[position] = value
                 buffer.keep_only(None)
                 return
-    if (row := row_at(array, key)) is not None:
-        assign(Array._viewing(array, row), value)
+    if layout := view_at(array, key):
+        assign(Array._viewing(array, layout), value)
         return
     if (parts := parsed(key)).is_basic:
         assign(Array._viewing(array, _layout_at(array, parts)), value)

@@ -7,6 +7,7 @@ it fuses into its consumer, and neighbouring lanes load neighbouring elements.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ from abreast.arrays.functions.creation import native, zeros
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.primitives import as_array, copied, elements_for, with_values
 from abreast.arrays.graph import Call, Elementwise, Output, Scalar, Whole
+from abreast.arrays.layouts import Layout
+from abreast.arrays.planning.plans import SHORTEST_ROW
 from abreast.arrays.recording import Recording
 from abreast.arrays.specs import Column, trace_own
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, TupleSpec
@@ -44,9 +47,19 @@ def _joined(parts: Sequence[Array], axis: int, dtype: DType) -> Array:
         groups = [parts[start : start + most] for start in range(0, len(parts), most)]
         return _joined([_joined(group, axis, dtype) for group in groups], axis, dtype)
     with Recording() as recording:
-        node = recording.node(shape, Elementwise(_reading(parts, axis, dtype), (), shape))
+        space = shape
+        if after and after[-1] < SHORTEST_ROW and all(_runs_on(part, axis) for part in parts):
+            parts = [part.reshape(*before, -1) for part in parts]
+            space = *before, math.prod(shape[axis:])
+        node = recording.node(shape, Elementwise(_reading(parts, axis, dtype), (), space))
         recording.settle(node, at_once=any(part._is_volatile for part in parts))
         return Array(Output(node))
+
+
+def _runs_on(part: Array, axis: int) -> bool:
+    """Whether its axes from one on can be taken as one long row."""
+    _, shape, strides = part._extent
+    return Layout(0, shape[axis:], strides[axis:]).is_contiguous
 
 
 def _reading(parts: Sequence[Array], axis: int, dtype: DType) -> Call:

@@ -58,14 +58,29 @@ def position_at(array: Array, key: Any) -> int | None:
     return position
 
 
-def row_at(array: Array, key: Any) -> Layout | None:
-    """The view that a key picks, if it is one of Python's integers and in range."""
-    if type(key) is not int:
-        return None
+def view_at(array: Array, key: Any) -> Layout | None:
+    """The view that slices, new axes and Python's integers pick, if it has axes and elements."""
     offset, shape, strides = array._extent
-    if len(shape) < 2 or 0 in shape or not -shape[0] <= key < shape[0]:
-        return None
-    return Layout(offset + key % shape[0] * strides[0], shape[1:], strides[1:])
+    lengths, steps, axis = [], [], 0
+    for item in key if type(key) is tuple else (key,):
+        if item is None:
+            lengths.append(1)
+            steps.append(0)
+            continue
+        if axis == len(shape):
+            return None
+        if type(item) is slice:
+            picked = range(shape[axis])[item]
+            lengths.append(len(picked))
+            steps.append(picked.step * strides[axis] if len(picked) > 1 else strides[axis])
+            offset += picked.start * strides[axis]
+        elif type(item) is int and -shape[axis] <= item < shape[axis]:
+            offset += item % shape[axis] * strides[axis]
+        else:
+            return None
+        axis += 1
+    shape, strides = (*lengths, *shape[axis:]), (*steps, *strides[axis:])
+    return Layout(offset, shape, strides) if shape and 0 not in shape else None
 
 
 def parsed(key: Any) -> Key:

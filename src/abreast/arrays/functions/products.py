@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from abreast.arrays import intake, jobs
+from abreast.arrays import intake, jobs, small
 from abreast.arrays.array import Array
 from abreast.arrays.creation import converted
 from abreast.arrays.dispatch import IMPLEMENTATIONS
@@ -42,6 +42,10 @@ def matmul(x1: Any, x2: Any, /) -> Any:
         _check(a, [-1], b, [-min(b.ndim, 2)])
         if a.ndim == b.ndim == 1:
             return _sum(_times(a, b), axis=None)
+        if a.size and b.size and (a.ndim, b.ndim) in ((2, 1), (1, 2)):
+            matrix, vector = (a, b) if a.ndim == 2 else (b.T, a)
+            if small.is_formula(matrix):
+                return _weighted_sums(as_array(matrix), as_array(vector))
         dtype, batch = (
             np.result_type(a.dtype, b.dtype),
             broadcast_shapes([a.shape[:-2], b.shape[:-2]]),
@@ -59,6 +63,13 @@ def matmul(x1: Any, x2: Any, /) -> Any:
         )
         recording.settle(node := recording.node(shape, recipe, (dtype,)))
         return Array(Output(node))
+
+
+def _weighted_sums(matrix: Array, vector: Array) -> Any:
+    """`matrix @ vector`, with the matrix computed on the way, in the order of its memory."""
+    if matrix._extent.is_transposed:
+        return _sum(matrix.T * vector[:, None], axis=0)
+    return _sum(matrix * vector, axis=1)
 
 
 def _in_place(a: Array, b: Any) -> Any:

@@ -7,8 +7,8 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable, Iterator, Mapping
+from time import perf_counter
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -18,23 +18,27 @@ from abreast.arrays.array import Array
 from abreast.arrays.fusing import namespaces
 from abreast.arrays.fusing.hazards import hazards
 from abreast.arrays.fusing.loans import Loan, Unsuitable
+from abreast.arrays.fusing.retreats import Account, Retreats, likeness
 from abreast.arrays.fusing.surveying import Survey, code_of, inserts_axes, survey
 from abreast.arrays.nesting import leaves
+from abreast.arrays.passes import Pass
+from abreast.arrays.planning.blueprints import Blueprint
 from abreast.arrays.reports import Log
 from abreast.capture.pickling import Picklable, State
 from abreast.capture.reflection import Wrapper
 from abreast.errors import ConfigError, public
 from abreast.runtime import counters, registry
+from abreast.runtime.placement import Decision
 
 P = ParamSpec("P")
 R = TypeVar("R")
-T = TypeVar("T")
 
 
 class _Traits(NamedTuple):
     makes_arrays: bool
     least_size: int
     """Of an argument that is worth making lazy."""
+    may_retreat: bool
 
 
 class Fused(Wrapper, Picklable, Generic[P, R]):
@@ -44,6 +48,7 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         functools.update_wrapper(self, function)
         self._fastmath = fastmath
         self._last_call: Log | str = _NOT_CALLED
+        self._retreats = Retreats()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         function: Callable[..., R] = self.__wrapped__
@@ -52,6 +57,12 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         if not (lends or self._traits.makes_arrays):
             self._last_call = _TOO_SMALL
             return function(*args, **kwargs)
+        key = likeness(arguments) if self._traits.may_retreat and not registry.chosen() else None
+        started = perf_counter()
+        if key in self._retreats:
+            self._last_call, result = _SMALL_STEPS, function(*args, **kwargs)
+            self._retreats.review(key, perf_counter() - started)
+            return result
         try:
             _check_suitable(function, arguments)
             loan = Loan(args, kwargs, lends)
@@ -59,12 +70,30 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
             counters.count("fallbacks")
             self._last_call = f"It ran on NumPy, because {reason}."
             return function(*args, **kwargs)
+        result = self._call_lazily(loan, lends, account := Account())
+        if key is not None and account.is_a_loss:
+            self._retreats.begin(key, perf_counter() - started)
+        return result
+
+    def _call_lazily(self, loan: Loan, lends: bool, account: Account) -> R:
+        function = self.__wrapped__
         self._last_call = log = Log()
         if self._traits.makes_arrays:
             function = namespaces.rebound(function)
+
+        def observe(each: Pass, blueprint: Blueprint, decision: Decision) -> None:
+            log.note(each, blueprint, decision)
+            account.note(each)
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            tally = None if loan.stays_lazy else account
+            fusing = {backlog.fusing: True, backlog.fastmath: self._fastmath, small.allowed: tally}
+            with _set(fusing):
+                return function(*args, **kwargs)
+
         least_made = max(small.LEAST_SIZE, 0 if lends else self._traits.least_size)
-        with _set(passes.observer, log.note), _set(namespaces.least_size, least_made):
-            result: R = loan.repaid(functools.partial(self._run, function, not loan.stays_lazy))
+        with _set({passes.observer: observe, namespaces.least_size: least_made}):
+            result: R = loan.repaid(run)
         return result
 
     @functools.cached_property
@@ -73,7 +102,9 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         found = survey(self.__wrapped__)
         draws = "random" in found.names and any(x is sys.modules["abreast"] for x in found.objects)
         draws = draws or any(type(x).__module__ == "abreast.random" for x in found.objects)
-        return _Traits(draws or not namespaces.MAKERS.isdisjoint(found.names), _least_size(found))
+        makes_arrays = draws or not namespaces.MAKERS.isdisjoint(found.names)
+        uses_abreast = draws or any(map(_is_abreasts, found.objects))
+        return _Traits(makes_arrays, _least_size(found), not (uses_abreast or self._fastmath))
 
     def _is_worth_lending(self, arguments: tuple[Any, ...]) -> bool:
         least = 0 if registry.chosen() else self._traits.least_size
@@ -83,19 +114,11 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
                     return True
         return False
 
-    def _run(self, function: Callable[..., R], is_eager: bool, /, *args: Any, **kwargs: Any) -> R:
-        with (
-            _set(backlog.fusing, True),
-            _set(backlog.fastmath, self._fastmath),
-            _set(small.allowed, is_eager),
-        ):
-            return function(*args, **kwargs)
-
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __getstate__(self) -> State:
-        return super().__getstate__() | {"_last_call": _NOT_CALLED}
+        return super().__getstate__() | {"_last_call": _NOT_CALLED, "_retreats": Retreats()}
 
     def explained(self) -> str:
         """Of its last call."""
@@ -106,7 +129,14 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
 
 _NOT_CALLED = "It has not been called yet."
 _TOO_SMALL = "It ran on NumPy, because no argument is a large enough array."
+_SMALL_STEPS = "It ran on NumPy, because an earlier call like it was mostly small steps."
 _LONG_FORMULA = 12
+
+
+def _is_abreasts(value: Any) -> bool:
+    """Through such an object, a call could give lazy arrays even if it was given none."""
+    name = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
+    return name.partition(".")[0] == "abreast"
 
 
 def _least_size(found: Survey) -> int:
@@ -119,12 +149,14 @@ def _least_size(found: Survey) -> int:
 
 
 @contextlib.contextmanager
-def _set(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
+def _set(values: Mapping[Any, object]) -> Iterator[None]:
+    """The keys are context variables."""
+    tokens = [variable.set(value) for variable, value in values.items()]
     try:
         yield
     finally:
-        variable.reset(token)
+        for token in tokens:
+            token.var.reset(token)
 
 
 def _check_suitable(function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:

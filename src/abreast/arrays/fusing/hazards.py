@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -38,7 +39,8 @@ def hazards(function: Any, arguments: Sequence[Any], found: Survey) -> Iterator[
 
 def _meets_pandas(given: Sequence[Any], found: Survey) -> bool:
     """A Series that is only converted or computed with does no harm."""
-    theirs = [x for x in (*given, *found.objects) if _package(x) == "pandas"]
+    candidates = (*given, *found.objects) if "pandas" in sys.modules else ()
+    theirs = [x for x in candidates if _package(x) == "pandas"]
     if any(type(x).__name__ != "Series" for x in theirs) or "pandas" in found.names:
         return True
     selects = "groupby" in found.names or any(

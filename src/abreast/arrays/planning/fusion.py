@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-import numpy as np
-
-from abreast.arrays.graph import Output, Scalar, Whole
+from abreast.arrays.graph import Output, Real, Scalar, Whole
 from abreast.arrays.planning.plans import Compute, Given, Read, Source, Step, Table
-from abreast.arrays.planning.tapes import Input, Item, Listing
+from abreast.arrays.planning.tapes import Input, Item, Listing, Slot
 from abreast.capture.specs import NumberSpec
-from abreast.capture.values import words_of
-from abreast.runtime.buffers import Buffer
-from abreast.runtime.launching import Argument
 
 
 class Fuser:
-    def __init__(self, buffer_of: Callable[[Output], Buffer]) -> None:
-        self._buffer_of = buffer_of
+    def __init__(self, slots: Mapping[Input, int]) -> None:
+        self._slots = slots
         self.steps: list[Step] = []
-        self.arguments: list[Argument] = []
+        self.arguments: list[Real | Slot | Listing] = []
         self._sources: dict[Input, Source] = {}
         self._computed: dict[Hashable, int] = {}
 
@@ -47,16 +42,13 @@ class Fuser:
         if isinstance(value, Scalar):
             return self._add(Given(NumberSpec(value.dtype)), value.parts), 0
         if (source := self._sources.get(value)) is None:
-            if isinstance(value, Listing):
-                words = np.array(value.words, words_of(value.dtype)[0].dtype)
-                buffer = Buffer.holding(words.view(value.dtype))
-            else:
-                buffer = self._buffer_of(value.output if isinstance(value, Whole) else value)
-            step = Read(buffer.dtype) if isinstance(value, Output) else Table(buffer.dtype)
-            source = self._sources[value] = self._add(step, [buffer]), 0
+            dtype = (value.output if isinstance(value, Whole) else value).dtype
+            step = Read(dtype) if isinstance(value, Output) else Table(dtype)
+            argument = value if isinstance(value, Listing) else Slot(self._slots[value])
+            source = self._sources[value] = self._add(step, [argument]), 0
         return source
 
-    def _add(self, step: Step, arguments: Iterable[Argument]) -> int:
+    def _add(self, step: Step, arguments: Iterable[Real | Slot | Listing]) -> int:
         self.steps.append(step)
         self.arguments += arguments
         return len(self.steps) - 1

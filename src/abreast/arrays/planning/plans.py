@@ -14,6 +14,9 @@ from abreast.capture.tracing import Traced
 from abreast.capture.values import DType
 from abreast.ir.analyses.work import ASSUMED_TRIPS, Work
 
+SHORTEST_ROW = 8
+"""Along which a vector can go."""
+
 Source = tuple[int, int]
 """A step, and which of its results."""
 
@@ -77,6 +80,8 @@ class Plan(NamedTuple):
     """Whether it runs from a given position on, and is told where each table's part begins."""
     narrow: bool = False
     """Whether the last axis of the index space is much shorter than a vector."""
+    has_rows: bool = False
+    """Whether that axis is also the last of the pattern that asks for the elements."""
 
     @property
     def can_fail(self) -> bool:

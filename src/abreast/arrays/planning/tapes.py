@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Container, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from abreast.arrays.graph import (
     Elementwise,
     Node,
     Output,
     Ready,
-    Real,
     Recipe,
     Scalar,
     Whole,
@@ -28,12 +28,18 @@ _MAX_REGENERATED = 64
 by_age = operator.attrgetter("serial")
 
 
+class Slot(NamedTuple):
+    """Stands for one of a tape's values."""
+
+    place: int
+
+
 class Listing:
     """The numbers of one type that change from turn to turn of a kernel's loops."""
 
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
-        self.words: list[Real] = []
+        self.words: list[Any] = []
 
 
 Input = Output | Scalar | Whole | Listing
@@ -69,18 +75,26 @@ class Tape:
         self.nodes: dict[Node, Elementwise] = {}
         self.waiting: dict[Node, None] = {}
         """The inputs that have no buffers: they have yet to run, or have failed."""
+        self.wanted: list[Output] = []
+        self.values: list[Any] = []
+        """The numbers and buffers that it takes from outside, once `structure` has found them."""
+        self.slots: dict[Input, int] = {}
+        """Where each input's values begin."""
         unvisited: list[Recipe] = []
         for node, recipe in roots.items():
-            if not isinstance(recipe, Elementwise) or self._admit(node, recipe):
-                unvisited.append(recipe)
+            if isinstance(recipe, Elementwise):
+                self.wanted += [Output(node, i) for i in range(len(node.dtypes))]
+                if not self._admit(node, recipe):
+                    self.waiting[node] = None
+                    continue
             else:
-                self.waiting[node] = None
+                self.wanted += recipe.operands
+            unvisited.append(recipe)
         self._gather(unvisited)
 
     def _gather(self, unvisited: list[Recipe]) -> None:
         nodes = self.nodes
-        while unvisited:
-            recipe = unvisited.pop()
+        for recipe in unvisited:
             for operand in recipe.operands:
                 if type(operand) is Output and (node := operand.node) not in nodes:
                     state = node.state
@@ -88,9 +102,9 @@ class Tape:
                         unvisited.append(state)
                     elif type(state) is not Ready:
                         self.waiting[node] = None
-            for whole in captured_by(recipe):
-                if type(whole) is Whole and type(whole.output.node.state) is not Ready:
-                    self.waiting[whole.output.node] = None
+            for x in recipe.call.captured if type(recipe) is Elementwise else captured_by(recipe):
+                if type(x) is Whole and type(x.output.node.state) is not Ready:
+                    self.waiting[x.output.node] = None
 
     def _fuses(self, node: Node, recipe: Elementwise) -> bool:
         """What will be stored anyway is not computed as well, nor is what is wanted again."""
@@ -107,17 +121,50 @@ class Tape:
         self.nodes[node] = recipe
         return True
 
-    def items(self) -> list[Item]:
-        items, nodes = [], self.nodes
-        for node in sorted(nodes, key=by_age):
+    def structure(self) -> Hashable:
+        """All that planning may depend on: the steps, and which of their inputs are the same."""
+        nodes, order = self.nodes, sorted(self.nodes, key=by_age)
+        steps: list[Any] = []
+        inputs: list[Output | Scalar | Whole] = []
+        for node in order:
             (traced, captured), operands, space = nodes[node]
+            steps += node.site, traced, len(space), node.dtypes
+            inputs += captured + operands
+        inputs += self.wanted
+        numbers: dict[Any, int] = dict(zip(zip(order, itertools.repeat(0)), itertools.count()))
+        for given in itertools.filterfalse(numbers.__contains__, inputs):
+            numbers[given] = len(numbers)
+            if type(given) is Output and given.node in nodes:
+                steps.append((numbers[given.node, 0], given.position))
+            else:
+                steps += type(given), self._take(given)
+        return *steps, *map(numbers.__getitem__, inputs)
+
+    def _take(self, given: Output | Scalar | Whole) -> DType:
+        self.slots[given] = len(self.values)
+        if isinstance(given, Scalar):
+            self.values += given.parts
+            return given.dtype
+        node, position = given.output if isinstance(given, Whole) else given
+        self.values.append(node.state.buffers[position] if isinstance(node.state, Ready) else None)
+        return node.dtypes[position]
+
+    def items(self) -> list[Item]:
+        """With slots for the parts of numbers."""
+        blanks: dict[Input, Input] = {
+            x: Scalar(x.dtype, tuple[Any, ...](map(Slot, range(start, start + len(x.parts)))))
+            for x, start in self.slots.items()
+            if isinstance(x, Scalar)
+        }
+        items = []
+        for node in sorted(self.nodes, key=by_age):
+            (traced, captured), operands, space = self.nodes[node]
             formula, site = _formula(traced, len(space)), node.site
+            inputs = tuple([blanks.get(x, x) for x in captured + operands])
             outputs: tuple[Output, ...] = (Output(node),)
             if len(node.dtypes) > 1:
                 outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
-            items.append(
-                Item((site, formula), formula, captured + operands, outputs, node.serial, site)
-            )
+            items.append(Item((site, formula), formula, inputs, outputs, node.serial, site))
         return items
 
 

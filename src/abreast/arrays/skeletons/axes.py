@@ -12,7 +12,7 @@ from abreast.arrays import jobs
 from abreast.arrays.graph import Real
 from abreast.arrays.kernels import Elements, Function, compile_pattern
 from abreast.arrays.layouts import Shape
-from abreast.arrays.planning.plans import Plan, work_of
+from abreast.arrays.planning.plans import SHORTEST_ROW, Plan, work_of
 from abreast.arrays.skeletons import shares
 from abreast.arrays.skeletons.whole_reductions import WholeReduction
 from abreast.arrays.specs import columns
@@ -27,6 +27,8 @@ from abreast.library.axis_reduction import (
     by_short_rows,
     reduce_column,
     reduce_rows,
+    reduce_rows_by_lanes,
+    reduce_short_rows,
     scattered,
 )
 from abreast.library.scan import scan_column, scan_rows
@@ -40,9 +42,11 @@ Pattern = Callable[..., None]
 _PIECE = 16
 """How many elements a thread combines alone: few enough for a cache to follow all their lines."""
 _NARROW_PIECE = 128
-"""The same, where one vector spans the inner axes, so that memory is read in order."""
+"""The same, where a vector or two span the inner axes, so that memory is read in order."""
 _FEWEST_LANES = 4
 _GPU_THREADS_FOR_A_ROW = 64
+_MOST_FOR_A_LANE = 64
+"""How many elements of a row a lane may combine one after another, for the sake of accuracy."""
 
 
 def checked_axis(axis: Any, shape: Shape) -> int:
@@ -71,20 +75,21 @@ def around(shape: Shape, start: int, stop: int) -> Around:
 
 
 def reduction(
-    combine: Traced, initial: Sequence[Real], axis: Around
+    combine: Traced, initial: Sequence[Real], axis: Around, commutes: bool
 ) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
     if math.prod(axis.kept) == 1:
         return WholeReduction(combine, initial)
-    return functools.partial(_reduce_axis, combine, initial, axis.length, axis.inner)
+    return functools.partial(_reduce_axis, combine, initial, axis, commutes)
 
 
 def _reduce_axis(
-    combine: Traced, initial: Sequence[Real], length: int, inner: int, job: jobs.Job
+    combine: Traced, initial: Sequence[Real], axis: Around, commutes: bool, job: jobs.Job
 ) -> tuple[Buffer, ...]:
     """Reduce elements of the shape (outer, length, inner), none of which is zero."""
-    job = shares.with_resident_inputs(job)
+    job, (_, length, inner) = shares.with_resident_inputs(job), axis
     while True:
-        stage = stage_for(job, combine, length, inner)
+        stage = _in_one_piece(job, combine, length, commutes) if inner == 1 else None
+        stage = stage or stage_for(job, combine, length, inner)
         outputs = stage.reduce(initial)
         if stage.cut.pieces == 1:
             return outputs
@@ -100,13 +105,14 @@ class Stage(NamedTuple):
     """How columns are dealt out to threads. With none, each block takes rows."""
     tiling: Tiling
     cut: Cut
+    row_reducer: Pattern = reduce_rows
 
     def reduce(self, initial: Sequence[Real]) -> tuple[Buffer, ...]:
         """The total of each piece."""
         job, cut, dtypes = self.job, self.cut, self.combine.dtypes
         outputs = job.empty(job.size // cut.length * cut.pieces, dtypes)
         start = TupleSpec(tuple(map(NumberSpec, dtypes)))
-        self._launch(reduce_rows, reduce_column, start, [*initial, *outputs])
+        self._launch(self.row_reducer, reduce_column, start, [*initial, *outputs])
         return outputs
 
     def scan(self, carries: Sequence[Buffer]) -> tuple[Buffer, ...]:
@@ -117,7 +123,7 @@ class Stage(NamedTuple):
         return outputs
 
     def _launch(self, row: Pattern, column: Pattern, start: Spec, rest: list[Argument]) -> None:
-        job, combine, walk, tiling, cut = self
+        job, combine, walk, tiling, cut, _ = self
         patterns = (walk, column) if walk else (row,)
         launcher = _compiled(patterns, tiling, job.plan, combine, start, job.device)
         args = [*cut, job.size, *job.arguments, *job.captured, *rest]
@@ -134,7 +140,7 @@ def stage_for(
         share = tiling.step * shares.fixed_steps(tiling, work)
     else:
         share = tiling.step if scans else tiling.step << tiling.levels
-    is_narrow = tiling.lockstep and inner <= tiling.threads
+    is_narrow = tiling.lockstep and inner <= 2 * tiling.threads
     piece = share if walk is None else _NARROW_PIECE if is_narrow else _PIECE
     pieces = -(-length // piece)
     tasks = lines = job.size // (length * inner) * pieces
@@ -143,7 +149,43 @@ def stage_for(
     elif walk:
         tasks = -(-lines * inner // tiling.threads)
     steps = max(share * tasks // job.size, 1) if tiling.lockstep else 1
+    job = _with_rows(job, inner) if inner > 1 else job
     return Stage(job, combine, walk, tiling, Cut(length, inner, piece, pieces, tasks, steps))
+
+
+def _in_one_piece(job: jobs.Job, combine: Traced, length: int, commutes: bool) -> Stage | None:
+    """For reducing rows that are too short to repay a tree."""
+    job, work = _with_rows(job, length), work_of(job.plan).then(combine.work)
+    tiling, plan = shares.tiling_for(job.plan, combine.dtypes, work, job.device), job.plan
+    pattern: Pattern = reduce_short_rows
+    tasks = job.size // length
+    if tiling.lockstep and commutes and SHORTEST_ROW <= length <= _MOST_FOR_A_LANE * tiling.threads:
+        pattern, tiling = reduce_rows_by_lanes, _no_wider(tiling, length)
+    elif length <= _PIECE and (plan.has_rows or not plan.rank):
+        narrow = plan.rank > 2 and _length_of(job, -2) < SHORTEST_ROW
+        job, tasks = job._replace(plan=plan._replace(narrow=narrow)), -(-tasks // tiling.threads)
+    else:
+        return None
+    steps = max(tiling.step * shares.fixed_steps(tiling, work) * tasks // job.size, 1)
+    cut = Cut(length, 1, length, 1, tasks, steps if tiling.lockstep else 1)
+    return Stage(job, combine, None, tiling, cut, pattern)
+
+
+def _with_rows(job: jobs.Job, width: int) -> jobs.Job:
+    if job.plan.rank and _length_of(job, -1) == width:
+        return job._replace(plan=job.plan._replace(has_rows=True))
+    return job
+
+
+def _length_of(job: jobs.Job, axis: int) -> int:
+    length = job.arguments[: job.plan.rank][axis]
+    assert isinstance(length, int)
+    return length
+
+
+def _no_wider(tiling: Tiling, length: int) -> Tiling:
+    fitting = max(1 << length.bit_length() - 1, _FEWEST_LANES)
+    return tiling._replace(threads=min(fitting, tiling.threads))
 
 
 def _choose(tiling: Tiling, length: int, inner: int) -> tuple[Pattern | None, Tiling]:
@@ -152,8 +194,7 @@ def _choose(tiling: Tiling, length: int, inner: int) -> tuple[Pattern | None, Ti
         by_rows = inner == 1 and length >= max(narrow.step // 2, _PIECE)
         return (None, narrow) if by_rows else (scattered, tiling._replace(run=1))
     if inner > 1:
-        fitting = max(1 << (inner - 1).bit_length(), _FEWEST_LANES)
-        return by_columns, tiling._replace(threads=min(fitting, tiling.threads))
+        return by_columns, _no_wider(tiling, inner)
     return by_short_rows if length < SHORT_ROW else None, tiling
 
 

@@ -28,6 +28,7 @@ class Fold(NamedTuple):
     identity: tuple[np.generic, ...]
     words: tuple[Real, ...]
     """The identity, as a kernel takes it."""
+    commutes: bool
 
 
 def fold(combine: Callable[[Any, Any], Any], *identity: np.generic) -> Fold:
@@ -35,7 +36,7 @@ def fold(combine: Callable[[Any, Any], Any], *identity: np.generic) -> Fold:
     dtypes = tuple([part.dtype for part in identity])
     side: Spec = TupleSpec(tuple(map(NumberSpec, dtypes))) if dtypes[1:] else NumberSpec(dtypes[0])
     traced = trace_call(Reflector().spec(combine), (side, side), dtypes)
-    return Fold(Call(traced), identity, _words(identity))
+    return Fold(Call(traced), identity, _words(identity), isinstance(combine, np.ufunc))
 
 
 def folded(
@@ -50,7 +51,8 @@ def folded(
     start = _words(initial) if initial and not earlier else how.words
     with Recording() as recording:
         operands = tuple([recording.array(array) for array in arrays])
-        recipe = Collective(reduction(how.call.traced, start, last), operands, how.call)
+        algorithm = reduction(how.call.traced, start, last, how.commutes)
+        recipe = Collective(algorithm, operands, how.call)
         results = arrays_of(recording.node(last.kept, recipe))
     return folded(how, results, earlier, initial) if earlier else results
 

@@ -17,7 +17,7 @@ from abreast.arrays.planning.plans import Given, Plan, work_of
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import operands
 from abreast.arrays.skeletons.folding import both_ends, folded
-from abreast.arrays.specs import Column
+from abreast.arrays.specs import Column, Trusting
 from abreast.backends.device import Device, HostArray
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
 from abreast.capture.values import DType
@@ -60,7 +60,9 @@ def histogram(
             edges, finder = _bins(sample, bins, range)
         if finder is None:
             return owning(np.zeros(0, np.float64 if density else _COUNT)), owning(edges)
-        counts = _counted(recording, Output(recording.map(finder, [numbers])), len(edges) - 1)
+        counts = _counted(
+            recording, Output(recording.map(finder, [numbers], Trusting)), len(edges) - 1
+        )
         if density:
             found = counts.numpy()
             with np.errstate(all="ignore"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -54,9 +55,8 @@ def reduce(
             return arranged(element, map(holding, filled))
         parts = [part for scalar in map(Scalar.of, starts, traced.dtypes) for part in scalar.parts]
         call = recording.call(traced, reflector)
-        node = recording.node(
-            along.kept, Collective(reduction(traced, parts, along), outputs, call)
-        )
+        algorithm = reduction(traced, parts, along, commutes=function is operator.add)
+        node = recording.node(along.kept, Collective(algorithm, outputs, call))
         recording.settle(node)
         return arranged(element, operands.converted(recording, node, results))
 

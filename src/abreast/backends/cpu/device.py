@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import platform
 from collections.abc import Sequence
 from typing import Any
 
 from abreast.backends.cpu import host_math, pool, toolchain
 from abreast.backends.cpu.codegen import generate
-from abreast.backends.device import Device, Failure, Program
+from abreast.backends.device import Device, Failure, HostArray, Program
 from abreast.backends.packing import slots
 from abreast.ir.analyses.access import written_buffers
 from abreast.ir.nodes import Buffer, Kernel, Var
@@ -19,6 +20,11 @@ _LEAST_STREAMED = 2**25
 _workers = pool.Pool()
 
 
+def _address_of(array: HostArray) -> int | None:
+    """NumPy's C interface has it first in the object. `array.ctypes` takes ten times as long."""
+    return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value
+
+
 class _Program(Program):
     def __init__(self, binary: bytes, kernel: Kernel) -> None:
         params = kernel.function.params
@@ -26,13 +32,14 @@ class _Program(Program):
         self._code = toolchain.Loaded(binary)
         self._entry = self._code.address("kernel")
         self._slots = slots([*params, Var(BOOL)])
-        self._is_buffer = [isinstance(param, Buffer) for param in params]
+        self._buffers = [i for i, param in enumerate(params) if isinstance(param, Buffer)]
         written = written_buffers(kernel.function)
         self._written = [position for position, param in enumerate(params) if param in written]
 
     def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
-        pairs = zip(args, self._is_buffer, strict=True)
-        given = [arg.ctypes.data if buffer else arg for arg, buffer in pairs]
+        given = [*args]
+        for position in self._buffers:
+            given[position] = _address_of(args[position])
         streams = sum([args[position].nbytes for position in self._written]) >= _LEAST_STREAMED
         packed = self._slots.pack(*given, streams)
         return _workers.run(self._entry, packed, blocks, cores)

@@ -66,6 +66,11 @@ class Instructions:
         if op in host_math.exported():
             return host_math.call(out, op, args)
         match op:
+            case ops.ROTATE:
+                distance, lanes = apply.args[1], a.shape.lanes
+                assert isinstance(distance, Const)
+                order = [(lane + distance.value) % lanes for lane in range(lanes)]
+                return out.shuffle(a, a, order) if lanes else a
             case ops.SELECT:
                 return out.select(*args)
             case ops.NEGATE if type.is_float:

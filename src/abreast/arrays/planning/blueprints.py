@@ -1,0 +1,83 @@
+"""What planning makes of a tape, kept for every later tape of the same structure.
+
+Planning is shown slots in the place of numbers, so no blueprint can depend on their values.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.arrays.graph import Node, Real
+from abreast.arrays.planning.cutting import stages
+from abreast.arrays.planning.fusion import Fuser
+from abreast.arrays.planning.rolling import roll
+from abreast.arrays.planning.tapes import Item, Listing, Slot, Tape, Turns
+from abreast.arrays.sites import Site
+from abreast.capture.values import words_of
+from abreast.runtime.buffers import Buffer
+from abreast.runtime.launching import Argument
+
+_LONG_TAPE = 128
+
+
+class Rolled(NamedTuple):
+    trips: int
+    body: Outline
+
+
+Outline = tuple[Site | Rolled | None, ...]
+"""Where the program wrote each step."""
+
+
+class Blueprint:
+    def __init__(self, tape: Tape, items: Sequence[Item]) -> None:
+        fuser, works = Fuser(tape.slots), [x.call.traced.work for x in tape.nodes.values()]
+        self.outputs = fuser.fuse(items, tape.wanted)
+        self.steps = tuple(fuser.steps)
+        self.operations = tuple([item.operation for item in items])
+        self.outline = _outline(items)
+        self.cost = sum([work.cost for work in works])
+        """Of one element, in additions, with each turn of a rolled loop counted."""
+        self.has_own_loops = any(work.loops for work in works)
+        self._arguments = fuser.arguments
+
+    def arguments(self, values: Sequence[Any]) -> list[Argument]:
+        """For the steps, from a tape's values."""
+        return [values[x.place] if type(x) is Slot else _made(x, values) for x in self._arguments]
+
+
+def blueprint_of(tape: Tape) -> Blueprint | list[list[Node]]:
+    """Or else the stages to run before what is left is fit for one kernel."""
+    kept = (_kept_of_long if len(tape.nodes) > _LONG_TAPE else _kept_of_short)(tape.structure())
+    if not kept:
+        items = roll(tape.items(), tape.wanted)
+        if cuts := stages(items, tape.wanted):
+            return cuts
+        kept.append(Blueprint(tape, items))
+    return kept[0]
+
+
+def _place_for(structure: Hashable) -> list[Blueprint]:
+    return []
+
+
+_kept_of_short = functools.lru_cache(maxsize=1024)(_place_for)
+_kept_of_long = functools.lru_cache(maxsize=8)(_place_for)
+
+
+def _made(argument: Real | Slot | Listing, values: Sequence[Any]) -> Argument:
+    if not isinstance(argument, Listing):
+        return values[argument.place] if isinstance(argument, Slot) else argument
+    words = [_made(word, values) for word in argument.words]
+    return Buffer.holding(np.array(words, words_of(argument.dtype)[0].dtype).view(argument.dtype))
+
+
+def _outline(items: Sequence[Item]) -> Outline:
+    origins = (item.origin for item in items)
+    return tuple(
+        [Rolled(x.trips, _outline(x.first)) if isinstance(x, Turns) else x for x in origins]
+    )

@@ -150,3 +150,34 @@ def test_a_copy_that_another_library_keeps_is_not_the_argument():
     kept = ab.fuse(lambda x: np.ma.array(x.copy()))(x := X.copy())
     x[:] = 0
     assert np.array_equal(kept, X)
+
+
+def test_a_loop_of_small_steps_is_then_left_to_numpy(numpy_may_run):
+    fused, expected = ab.fuse(recurrence), X.copy()
+    recurrence(expected)
+    for is_left in (False, True):
+        fused(found := X.copy())
+        assert_same_bits(found, expected)
+        assert ("mostly small steps" in ab.explain(fused)) == is_left
+    fused(np.vstack([X, X]))
+    assert "mostly small steps" not in ab.explain(fused)
+
+
+def test_a_call_whose_bits_are_not_numpys_is_never_left_to_it(numpy_may_run, counted):
+    @ab.fuse
+    def mixed(x):
+        recurrence(x)
+        return np.exp(x)
+
+    first = mixed(X.copy())
+    counted.reset()
+    assert_same_bits(mixed(X.copy()), first)
+    assert counted.launches
+
+
+@pytest.mark.parametrize("form", [lambda x: (2 * x) @ x[0], lambda x: (2 * x.T) @ x[:, 0]])
+def test_a_matrix_that_multiplies_a_vector_is_not_stored(form):
+    fused = ab.fuse(form)
+    np.testing.assert_allclose(fused(X), form(X), rtol=1e-13)
+    assert "reduces" in ab.explain(fused) and "(512, 1024), on" in ab.explain(fused)
+    assert "multiplies" not in ab.explain(fused)

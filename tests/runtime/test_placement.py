@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -221,3 +222,13 @@ def test_calibrate_measures_and_remembers(tmp_path):
     assert printed["rates"]["cpu"]["additions"] in [
         x["additions"] for x in stored["devices"].values()
     ]
+
+
+def test_a_short_job_is_weighed_ever_more_seldom(gpu, monkeypatch):
+    monkeypatch.setattr(placement, "perf_counter", lambda: 0.0)
+    request = placement.Request("habitual", 1e9, 10**6)
+    with mock.patch.object(placement, "decide", wraps=placement.decide) as decide:
+        places = {placement.run(request, lambda decision: decision.device) for _ in range(100)}
+        assert places == {gpu} and decide.call_count < 10
+        registry.set_aside.add(gpu)
+        assert placement.run(request, lambda decision: decision.device.name) == "cpu"

@@ -51,8 +51,9 @@ def operands(array: Handle, given: Sequence[Any], multiplies: bool = False) -> l
     if is_large or sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER):
         return None
     if multiplies and {getattr(x, "ndim", 0) for x in given} == {1, 2}:
-        matrix = max(given, key=operator.attrgetter("ndim"))
-        is_small = matrix.size < (LEAST_SIZE if is_formula(matrix) else _LEAST_MATRIX)
+        matrix, vector = sorted(given, key=operator.attrgetter("ndim"), reverse=True)
+        fuses = is_formula(matrix) or matrix.size >= LEAST_SIZE * max(vector.size, 1)
+        is_small = matrix.size < (LEAST_SIZE if fuses else _LEAST_MATRIX)
         return _on_host(given) if is_small else None
     return elements(given)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from abreast.capture.intrinsics import atomic, barrier, block_index, shared_array, thread_index
 from abreast.capture.prelude.generic import Generic
-from abreast.library.blocks import clear
+from abreast.library.blocks import clear, stage
 from abreast.library.elements import Source, produce
 from abreast.library.tiling import Tiling
 
@@ -38,9 +38,26 @@ def count_share(tiling: Tiling, room: int, steps: int, source: Source, bins: int
     counts = shared_array(room, np.uint32)
     clear(tiling.threads, counts, bins)
     barrier()
-    _visit_share(tiling, steps, source, lambda i: atomic("add", counts, i, 1))
+    if tiling.lockstep:
+        _count_in_lockstep(tiling, steps, source, counts)
+    else:
+        _visit_share(tiling, steps, source, lambda i: atomic("add", counts, i, 1))
     barrier()
     return counts
+
+
+def _count_in_lockstep(tiling: Tiling, steps: int, source: Source, counts: Generic) -> None:
+    """For a CPU. A vector of numbers is found at once, and counted one by one."""
+    staged, start = shared_array(tiling.threads, np.uint32), block_index() * steps * tiling.step
+    stop = min(start + steps * tiling.step, source.size)
+    for base in range(start, stop, tiling.threads):
+        stage(source, base, stop, [staged])
+        if stop - base >= tiling.threads:
+            for k in tuple(range(tiling.threads)):
+                counts[staged[k]] += 1
+        else:
+            for k in range(stop - base):
+                counts[staged[k]] += 1
 
 
 def _visit_share(tiling: Tiling, steps: int, source: Source, visit: Generic) -> None:

@@ -66,7 +66,7 @@ def _place_for(structure: Hashable) -> list[Blueprint]:
 
 
 _kept_of_short = functools.lru_cache(maxsize=1024)(_place_for)
-_kept_of_long = functools.lru_cache(maxsize=8)(_place_for)
+_kept_of_long = functools.lru_cache(maxsize=4)(_place_for)
 
 
 def _made(argument: Real | Slot | Listing, values: Sequence[Any]) -> Argument:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import functools
 import platform
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from abreast.backends.cpu import host_math, pool, toolchain
@@ -15,9 +18,22 @@ from abreast.ir.analyses.access import written_buffers
 from abreast.ir.nodes import Buffer, Kernel, Var
 from abreast.ir.types import BOOL
 
-_LEAST_STREAMED = 2**25
-"""In bytes. Storing past the cache saves reading each line first: a quarter of a sum's time."""
+_USUAL_CACHE_BYTES = 2**25
+_CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index3/size")
+
 _workers = pool.Pool()
+
+
+@functools.cache
+def _least_streamed() -> int:
+    """In bytes. Storing past the cache saves reading each line first: a quarter of a sum's time.
+
+    But what fits in the cache beside its input is likely to be read from there next.
+    """
+    with contextlib.suppress(OSError, ValueError):
+        size = 1024 * int(_CACHE_SIZE_FILE.read_text().strip().removesuffix("K"))
+        return max(size // 2, _USUAL_CACHE_BYTES)
+    return _USUAL_CACHE_BYTES
 
 
 def _address_of(array: HostArray) -> int | None:
@@ -40,7 +56,7 @@ class _Program(Program):
         given = [*args]
         for position in self._buffers:
             given[position] = _address_of(args[position])
-        streams = sum([args[position].nbytes for position in self._written]) >= _LEAST_STREAMED
+        streams = sum([args[position].nbytes for position in self._written]) >= _least_streamed()
         packed = self._slots.pack(*given, streams)
         return _workers.run(self._entry, packed, blocks, cores)
 

@@ -131,6 +131,7 @@ done:
 }
 
 ; Wait a short while for a mailbox to leave a state, since a sleep costs more than most waits.
+; It outlasts the Python between two launches, about half a millisecond.
 define internal void @spin(ptr %mailbox, i64 %while) {
 entry:
   br label %look
@@ -140,7 +141,7 @@ look:
   %more = add i64 %spins, 1
   %state = load atomic i64, ptr %mailbox monotonic, align 8
   %same = icmp eq i64 %state, %while
-  %patient = icmp ult i64 %more, 4096
+  %patient = icmp ult i64 %more, 16384
   %again = and i1 %same, %patient
   br i1 %again, label %look, label %done
 done:

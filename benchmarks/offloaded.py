@@ -84,7 +84,8 @@ def sequence_in_numpy(n):
 
 
 _rng = np.random.default_rng(0)
-_INPUTS = {
+USUAL_SIZES = {cipher: 44_000_000, sequence: 110_000_000, primes: 2_000_000, floats: 2_000_000}
+INPUTS = {
     cipher: _rng.bytes,
     sequence: int,
     primes: int,
@@ -105,20 +106,20 @@ class OffloadSuite:
     workloads = ("cipher", "sequence", "primes", "floats", "small_sites", "nothing_to_gain")
 
     def run(self, options: Options, section: Section) -> Iterator[Race | Check]:
-        for function, size, peer, target in (
-            (cipher, 44_000_000, cipher, 60),
-            (cipher, 44_000_000, cipher_in_numpy, 1),
-            (sequence, 110_000_000, sequence, 60),
-            (sequence, 110_000_000, sequence_in_numpy, 1),
-            (primes, 2_000_000, primes, 25),
-            (floats, 2_000_000, floats, 2.5),
+        for function, peer, target in (
+            (cipher, cipher, 60),
+            (cipher, cipher_in_numpy, 1),
+            (sequence, sequence, 60),
+            (sequence, sequence_in_numpy, 1),
+            (primes, primes, 25),
+            (floats, floats, 2.5),
         ):
             if options.wants(function.__name__):
                 entrants = {
                     OURS: ab.offload(function),
                     CPYTHON if peer is function else "NumPy": peer,
                 }
-                yield _race(function, size, target, entrants, options)
+                yield _race(function, USUAL_SIZES[function], target, entrants, options)
         if options.wants("small_sites"):
             yield from (_small(what, site, options) for what, site in _SMALL_SITES.items())
         if options.wants("nothing_to_gain"):
@@ -164,7 +165,7 @@ def _race(workload, full_size, target, entrants, options):
             raise RuntimeError("wrong result")
         return seconds
 
-    argument = _INPUTS[workload](size := max(round(full_size * options.scale), 16))
+    argument = INPUTS[workload](size := max(round(full_size * options.scale), 16))
     timings = [Timing(name) for name in entrants]
     start = time.perf_counter()
     answer = [*entrants.values()][1](argument)

@@ -51,6 +51,10 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:,.0f}" if rounded >= 100 else f"{rounded:.9f}".rstrip("0").rstrip(".")
 
 
+def times(ratio: float | None) -> str:
+    return "–" if ratio is None else f"{ratio:.{2 if ratio < 9.995 else 0}f}×"
+
+
 def percentage(share: float | None) -> str:
     return "–" if share is None else "<1%" if share < 0.01 else f"{share:.0%}"
 
@@ -73,9 +77,10 @@ def _ceilings(ceilings):
 
 def _section(section: Section) -> Iterator[str]:
     yield f"## {section.title}"
+    if section.races or section.checks:
+        yield section.method
     if section.races:
         names = _contestants(section.races)
-        yield section.method
         header = ["workload", "size", *names, "ratio", "target", "verdict"]
         rows = [_row(race, names) for race in section.races]
         if any(race.work for race in section.races):

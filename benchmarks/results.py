@@ -55,11 +55,13 @@ class Race:
 
 @dataclass
 class Check:
-    """A claim that holds or does not, whatever the clock says."""
+    """A claim that holds or does not."""
 
     claim: str
     found: str
     holds: bool
+    rests_on_the_clock: bool = False
+    """If so, its failing shows only that abreast was slow."""
 
 
 @dataclass
@@ -78,7 +80,7 @@ class Section:
     def is_sound(self) -> bool:
         """Whether all that abreast computed was right. It may still have been slow."""
         ours_ran = all(race.best(OURS) for race in self.races)
-        return ours_ran and all(check.holds for check in self.checks)
+        return ours_ran and all(check.holds or check.rests_on_the_clock for check in self.checks)
 
 
 def summarise(error: BaseException) -> str:

@@ -13,6 +13,7 @@ from benchmarks.managed import ManagedSuite
 from benchmarks.offloaded import OffloadSuite, SizesSuite
 from benchmarks.options import Options, is_gpu
 from benchmarks.results import OURS, Check, Race, Section, summarise
+from benchmarks.scaling import ScalingSuite
 from benchmarks.startup import StartupSuite
 from benchmarks.switching import SwitchingSuite
 from benchmarks.workloads import Workload
@@ -200,6 +201,7 @@ SUITES = {
         ARRAYS,
         EverydaySuite(),
         StartupSuite(),
+        ScalingSuite(CPU, ARRAYS),
         OffloadSuite(),
         SizesSuite(),
         SwitchingSuite(),

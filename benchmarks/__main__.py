@@ -99,7 +99,8 @@ def _draw(path, sections):
     if find_spec("matplotlib"):
         from benchmarks import chart, size_chart
 
-        chart.draw(sections, path)
+        panels = [(each.title, f"suite {each.name}", each.races) for each in sections]
+        chart.draw(panels, path, with_targets=True)
         size_chart.draw(path.with_suffix(".json"))
     else:
         click.echo("Skipped the chart: matplotlib is not installed", err=True)

@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 import abreast as ab
+from abreast import config
 
 _PACKAGES = {"numpy", "llvmlite", "numba", "numexpr", "scipy", "jax", "torch", "numba-cuda"}
 
@@ -13,6 +14,7 @@ _PACKAGES = {"numpy", "llvmlite", "numba", "numexpr", "scipy", "jax", "torch", "
 def describe() -> dict[str, str]:
     return {
         "processor": _processor(),
+        "cores": str(config.THREADS.get()),
         **{device.name: device.description for device in ab.devices()},
         "system": f"{platform.system()} {platform.machine()}, Python {platform.python_version()}",
         "versions": ", ".join([f"abreast {ab.__version__}", *_versions()]),

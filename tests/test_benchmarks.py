@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from oracle import python
 
 import abreast as ab
@@ -13,8 +14,11 @@ import abreast as ab
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT))
 
-from benchmarks import ceilings, vectors  # noqa: E402
+from benchmarks import ceilings, publish, scaling, vectors  # noqa: E402
+from benchmarks.__main__ import _PEER_SETTINGS, main  # noqa: E402
 from benchmarks.floors import Floor, Work, floor  # noqa: E402
+from benchmarks.options import Options  # noqa: E402
+from benchmarks.results import Section  # noqa: E402
 
 TINY = ["--scale", "0.001", "--rounds", "1", "--pause", "0"]
 PEER = """
@@ -49,6 +53,14 @@ def suites(out):
     return {suite["name"]: suite for suite in found}
 
 
+def published(out, *options):
+    """Given the same run twice, so that each row must replace its double."""
+    arguments = [out / "results.json", out / "results.json", *options]
+    done = CliRunner().invoke(publish.main, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.output
+
+
 def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
     peers = ["--peer", "numpy", "--peer", "written-in", "--peer", "pocl"]
     done = benchmark(tmp_path, "--suite", "cpu", *peers, prelude=CEILINGS, floors=True)
@@ -73,6 +85,8 @@ def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
     table = (tmp_path / "results.md").read_text(encoding="utf-8")
     assert table in done.stdout
     assert all(text in table for text in [*races, "numpy 2.", "20,000", "no peer", "0.16 (memory)"])
+    (row,) = [line for line in published(tmp_path).splitlines() if line.startswith("| dot |")]
+    assert "| 20,000 |" in row and " NumPy |" in row and "| 0.16 |" in row
 
 
 def test_the_array_code_is_right(tmp_path):
@@ -140,9 +154,10 @@ def test_a_failure_or_an_absence_is_reported_and_not_timed(tmp_path, name, statu
 
 
 def test_choosing_nothing_is_a_mistake(tmp_path):
-    done = benchmark(tmp_path, "--suite", "gpu", "--workload", "import")
-    assert done.returncode == 2
-    assert "none of those workloads" in done.stderr
+    options = ["--suite", "gpu", "--workload", "import", "--out", str(tmp_path)]
+    done = CliRunner().invoke(main, options, env=dict.fromkeys(_PEER_SETTINGS))
+    assert done.exit_code == 2
+    assert "none of those workloads" in done.output
 
 
 def test_the_plain_python_suites(tmp_path):
@@ -159,12 +174,27 @@ def test_the_managed_suite_and_its_chart(tmp_path):
     assert len(races) == 19
     assert all(race["ratio"] for race in races[:-3])
     if find_spec("matplotlib"):
+        from benchmarks import size_chart  # noqa: PLC0415
+
         (tmp_path / "sizes.png").unlink()
-        python(["-m", "benchmarks.size_chart", tmp_path / "results.json"], PYTHONPATH=ROOT)
-        assert (tmp_path / "sizes.png").read_bytes().startswith(b"\x89PNG")
+        CliRunner().invoke(size_chart.main, [str(tmp_path / "results.json")])
+        published(tmp_path, "--chart", tmp_path / "ratios.png")
+        for name in ("results.png", "sizes.png", "ratios.png"):
+            assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_everyday_suite(tmp_path):
-    options = ["--workload", "softmax", "--workload", "checksums"]
-    done = benchmark(tmp_path, "--suite", "everyday", *options)
+def test_the_everyday_and_scaling_suites(tmp_path):
+    options = ["--workload", "softmax", "--workload", "checksums", "--workload", "dot"]
+    done = benchmark(tmp_path, "--suite", "everyday", "--suite", "scaling", *options)
     assert done.returncode == 0 and done.stdout.count("the geometric mean is") == 2
+    assert "20,000 to 200,000 elements" in done.stdout or suites(tmp_path)["scaling"]["skipped"]
+    tables = published(tmp_path)
+    assert "| under `fuse` | 64 | 200 | 1,000 | 5,000 |" in tables
+    assert tables.count("the geometric mean is") == 2
+
+
+def test_compiling_is_timed_at_four_sizes(monkeypatch):
+    monkeypatch.setattr(scaling, "_COMPILED", {"sums": (2, "x += y", False)})
+    suite, options = scaling.ScalingSuite(), Options(("compiling",), rounds=1)
+    (check,) = suite.run(options, Section("", "", ""))
+    assert check.found.startswith("2, 4, 8, 16 steps")

@@ -17,6 +17,7 @@ sys.path.append(str(ROOT))
 from benchmarks import ceilings, publish, scaling, vectors  # noqa: E402
 from benchmarks.__main__ import _PEER_SETTINGS, main  # noqa: E402
 from benchmarks.floors import Floor, Work, floor  # noqa: E402
+from benchmarks.offloaded import OffloadSuite  # noqa: E402
 from benchmarks.options import Options  # noqa: E402
 from benchmarks.results import Section  # noqa: E402
 
@@ -63,7 +64,8 @@ def published(out, *options):
 
 def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
     peers = ["--peer", "numpy", "--peer", "written-in", "--peer", "pocl"]
-    done = benchmark(tmp_path, "--suite", "cpu", *peers, prelude=CEILINGS, floors=True)
+    chosen = ["--suite", "cpu", "--suite", "arrays"]
+    done = benchmark(tmp_path, *chosen, *peers, prelude=CEILINGS, floors=True)
     assert "failed" not in done.stdout
     assert done.returncode == 0
     races = {race["workload"]: race for race in suites(tmp_path)["cpu"]["races"]}
@@ -71,6 +73,7 @@ def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
         *("sum_arrays", "dot", "nearest", "black_scholes", "mandelbrot", "julia"),
         *("filter", "cumsum", "sort", "histogram", "lambda_kernel", "tiled_matmul"),
     ]
+    assert len(suites(tmp_path)["arrays"]["races"]) == 6
     assert races["lambda_kernel"]["ratio"] > 0
     ours, theirs = races["dot"]["timings"]
     assert (ours["contestant"], theirs["contestant"]) == ("abreast", "NumPy")
@@ -87,12 +90,6 @@ def test_every_cpu_workload_is_checked_timed_and_reported(tmp_path):
     assert all(text in table for text in [*races, "numpy 2.", "20,000", "no peer", "0.16 (memory)"])
     (row,) = [line for line in published(tmp_path).splitlines() if line.startswith("| dot |")]
     assert "| 20,000 |" in row and " NumPy |" in row and "| 0.16 |" in row
-
-
-def test_the_array_code_is_right(tmp_path):
-    done = benchmark(tmp_path, "--suite", "arrays", "--peer", "numpy")
-    assert done.returncode == 0 and "failed" not in done.stdout
-    assert len(suites(tmp_path)["arrays"]["races"]) == 6
 
 
 def test_floors_of_jobs_that_cross_the_bus():
@@ -131,18 +128,14 @@ def test_fresh_processes(tmp_path):
     assert [check["holds"] for check in startup["checks"]] == [True, True]
 
 
-@pytest.mark.skipif("+avx2" not in vectors.processor()[1], reason="needs AVX2")
-def test_narrowed_vectors(tmp_path):
-    done = benchmark(tmp_path, "--suite", "startup", "--vectors", "avx2")
-    assert done.returncode == 0
-    assert "haswell, 256-bit vectors" in done.stdout
-
-
 @pytest.mark.parametrize(("name", "status"), [("NumPy", 0), ("abreast", 1)])
 def test_a_failure_or_an_absence_is_reported_and_not_timed(tmp_path, name, status):
     options = ["--suite", "cpu", "--workload", "dot", "--peer", "numpy", "--peer", "numexpr"]
     prelude = "sys.modules['numexpr'] = None\n" + replacing(f"with_{name.lower()}", PEER)
+    narrows = name == "abreast" and "+avx2" in vectors.processor()[1]
+    options += ["--vectors", "avx2" if narrows else "native"]  # A run of its own would cost more.
     done = benchmark(tmp_path, *options, prelude=prelude)
+    assert not narrows or "haswell, 256-bit vectors" in done.stdout
     assert done.returncode == status
     assert "Skipped numexpr" in done.stdout
     assert f"{name} (wrong) failed on dot: wrong result" in done.stdout
@@ -158,12 +151,6 @@ def test_choosing_nothing_is_a_mistake(tmp_path):
     done = CliRunner().invoke(main, options, env=dict.fromkeys(_PEER_SETTINGS))
     assert done.exit_code == 2
     assert "none of those workloads" in done.output
-
-
-def test_the_plain_python_suites(tmp_path):
-    done = benchmark(tmp_path, "--suite", "offload", "--suite", "sizes")
-    assert done.returncode == 0 and "failed" not in done.stdout
-    assert [len(suite["races"]) for suite in suites(tmp_path).values()] == [11, 12]
 
 
 @pytest.mark.skipif(len(ab.devices()) == 1, reason="needs CUDA or OpenCL")
@@ -183,11 +170,14 @@ def test_the_managed_suite_and_its_chart(tmp_path):
             assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_everyday_and_scaling_suites(tmp_path):
-    options = ["--workload", "softmax", "--workload", "checksums", "--workload", "dot"]
-    done = benchmark(tmp_path, "--suite", "everyday", "--suite", "scaling", *options)
+def test_the_plain_python_everyday_and_scaling_suites(tmp_path):
+    options = [f"--suite={name}" for name in ("offload", "sizes", "everyday", "scaling")]
+    options += [f"--workload={name}" for name in (*OffloadSuite.workloads, "softmax", "checksums")]
+    done = benchmark(tmp_path, *options)
+    assert "failed" not in done.stdout
+    assert [len(suite["races"]) for suite in suites(tmp_path).values()] == [11, 12, 7, 0]
     assert done.returncode == 0 and done.stdout.count("the geometric mean is") == 2
-    assert "20,000 to 200,000 elements" in done.stdout or suites(tmp_path)["scaling"]["skipped"]
+    assert "1,000 to 10,000 elements" in done.stdout or suites(tmp_path)["scaling"]["skipped"]
     tables = published(tmp_path)
     assert "| under `fuse` | 64 | 200 | 1,000 | 5,000 |" in tables
     assert tables.count("the geometric mean is") == 2

@@ -38,6 +38,7 @@ class Lanes:
         self.full = Shape(f"i{self.count}").constant(-1)
         self.registers: dict[Value, Operand] = {}
         self._instructions = Instructions(out, processor)
+        self._has_mask_registers = processor.has("avx512f")
         self._definitions: dict[Value, Apply] = {}
 
     def shape(self, value: Value) -> Shape:
@@ -83,7 +84,13 @@ class Lanes:
         return self._instructions.compute(apply, args)
 
     def flags(self, mask: Operand) -> Operand:
-        return self.out.cast("bitcast", mask, Shape("i1", self.count))
+        """Without mask registers, LLVM would move the bits one by one."""
+        out, word = self.out, Shape("i64" if self.count > 32 else "i32")
+        if self._has_mask_registers:
+            return out.cast("bitcast", mask, Shape("i1", self.count))
+        bits = sequence(word.element, [1 << lane for lane in range(self.count)])
+        own = out.binary("and", out.splat(out.cast("zext", mask, word), self.count), bits)
+        return out.binary("icmp eq", own, bits)
 
     def mask(self, condition: Value) -> Operand:
         """The lanes in which a condition holds."""

@@ -12,6 +12,8 @@ from abreast.ir.types import Type
 
 Expression = tuple[ops.Op, tuple[Value, ...], Type]
 
+_NONE = None, (), None
+
 
 class Facts:
     def __init__(self) -> None:
@@ -43,7 +45,12 @@ class Facts:
         op, args, type = expression
         if any(arg.type.is_float for arg in args):
             return Interval.whole(type)
-        return interval_of(op, [self.interval(arg) for arg in args], type)
+        intervals = [self.interval(arg) for arg in args]
+        test, compared, _ = self.definitions.get(args[0], _NONE) if op is ops.SELECT else _NONE
+        if test in (ops.LESS, ops.LESS_EQUAL) and args[1:] in (compared, compared[::-1]):
+            pick = min if args[1:] == compared else max
+            return Interval(*map(pick, *intervals[1:]))
+        return interval_of(op, intervals, type)
 
     def define(self, value: Var, expression: Expression) -> None:
         self.definitions[value] = expression
@@ -63,7 +70,7 @@ class Facts:
 
     def learn(self, condition: Value, holds: bool) -> None:
         self.narrow(condition, ALWAYS if holds else NEVER)
-        op, args, _ = self.definitions.get(condition, (None, (), None))
+        op, args, _ = self.definitions.get(condition, _NONE)
         if op is ops.NOT:
             self.learn(args[0], not holds)
         elif op is (ops.AND if holds else ops.OR):

@@ -34,6 +34,8 @@ _PASSES = (
     "jump_threading",
     "simplify_cfg",
 )
+_HUGE = 2**19
+"""In characters. Combining instructions takes time that is quadratic in a long row of checks."""
 
 
 class Processor(NamedTuple):
@@ -73,11 +75,12 @@ _compiler = functools.cache(_machine)
 
 
 @functools.cache
-def _pass_manager() -> Any:
-    """One for all modules, since llvmlite never frees one."""
+def _pass_manager(is_huge: bool) -> Any:
+    """Shared among modules, since llvmlite never frees one."""
     manager = llvm.create_new_module_pass_manager()
     for name in _PASSES:
-        getattr(manager, f"add_{name}_pass")()
+        if not (is_huge and name == "instruction_combine"):
+            getattr(manager, f"add_{name}_pass")()
     return manager
 
 
@@ -89,7 +92,7 @@ def _optimised(source: str, machine: Any) -> Any:
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # A builder cannot serve twice: a run leaves callbacks in it that point into that run's stack.
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
-    _pass_manager().run(module, builder)
+    _pass_manager(len(source) > _HUGE).run(module, builder)
     return module
 
 

@@ -2,9 +2,17 @@
 
 import runpy
 
+import numpy as np
 import pytest
+from offloading.cases import compiles, stays
 
 import abreast as ab
+from abreast import simt
+from abreast.capture import limits
+
+
+def body(*lines):
+    return "\n    ".join(["def f(x):", *lines, "return x"])
 
 
 def chain(depth, call):
@@ -12,35 +20,96 @@ def chain(depth, call):
     return "\n".join(["def f0(x): return x + 1", *links, f"f = f{depth}"])
 
 
+def composed(depth):
+    step = "def then(g): return lambda x: g(x) + 1"
+    return f"{step}\nf = abs\nfor _ in range({depth}): f = then(f)"
+
+
 def branches(count):
-    cases = [f"    elif x < {i}: return x * {i}" for i in range(count)]
-    return "\n".join(["def f(x):", "    if x < 0: return 0", *cases, "    return x"])
+    return body("if x < 0: x = 0", *(f"elif x < {i}: x = {3 * i}" for i in range(count)))
+
+
+def choices(count):
+    return body("x = " + "".join(f"{3 * i} if x == {i} else " for i in range(count)) + "x")
+
+
+def alternatives(count):
+    return body("x = " + " or ".join(f"x // {count - i} * {i}" for i in range(count)))
 
 
 def terms(count):
-    return "def f(x): return " + " + ".join(f"x * {i}" for i in range(count))
+    return body("x = " + " + ".join(f"x * {i}" for i in range(count)))
+
+
+def nest(depth, head):
+    return body(*(" " * i + head.format(i) for i in range(depth)), " " * depth + "x += 1")
+
+
+def sums(depth):
+    return body(f"x = {'sum(' * depth}x / 2{' for _ in range(1))' * depth}")
 
 
 @pytest.fixture
 def function(request, tmp_path):
     (tmp_path / "large.py").write_text(request.param)
-    return runpy.run_path(str(tmp_path / "large.py"))["f"]
-
-
-@pytest.mark.parametrize(
-    "function", [chain(60, "g(x) * 1"), branches(100), terms(200)], indirect=True, ids=len
-)
-def test_within_the_limits(function):
     with ab.on("cpu"):
-        assert ab.map(function, [3, 500]).tolist() == [function(3), function(500)]
+        yield runpy.run_path(str(tmp_path / "large.py"))["f"]
 
 
 @pytest.mark.parametrize(
     "function",
-    [chain(200, "g(x) * 1"), chain(40, "g(g(x))"), branches(800), terms(700)],
+    [
+        chain(60, "g(x) * 1"),
+        composed(20),
+        branches(120),
+        choices(12),
+        alternatives(12),
+        body("x = int(" + " < ".join([*map(str, range(90)), "x", "900"]) + ")"),
+        terms(200),
+        nest(50, "if x > {}:"),
+        nest(19, "for _ in range(1):"),
+        body("if x < 0: x = 3 ** 10 ** 12 + pow(3, 10 ** 12) + (1 << 10 ** 15)"),
+    ],
     indirect=True,
     ids=len,
 )
-def test_past_the_limits(function):
-    with pytest.raises(ab.UnsupportedError, match=r"too deeply|over 10,000"):
+def test_within_the_limits(function):
+    assert ab.map(function, [3, 500]).tolist() == [function(3), function(500)]
+
+
+@pytest.mark.parametrize("function", [choices(12), alternatives(12)], indirect=True, ids=len)
+def test_a_long_chain_is_offloaded(function):
+    compiles(lambda: [function(x) for x in range(-2, 15)])
+
+
+@ab.kernel
+def apply(xs, function):
+    xs[simt.grid(1)] = function(xs[simt.grid(1)])
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (chain(200, "g(x) * 1"), "too deeply"),
+        (branches(600), "too deeply"),
+        (terms(700), "too deeply"),
+        (nest(90, "if x > {}:"), "too deeply"),
+        (chain(7, "g(g(x))"), "every call is inlined"),
+        (nest(8, "for _ in (1, 2, 3):"), "expressions"),
+        (sums(7), "expressions"),
+        (body("t = x, x", *["t = t, t"] * 40), "4,096 items"),
+        (body("t = x, x", *["t += t"] * 14), "4,096 items"),
+        (body("t = (x,) * 10**5"), "4,096 items"),
+    ],
+    indirect=["function"],
+    ids=len,
+)
+def test_past_the_limits(function, cause, monkeypatch):
+    if "deeply" not in cause:
+        monkeypatch.setattr(limits, "MAX_CALLS", 100)
+        monkeypatch.setattr(limits, "MAX_STEPS", 1000)
+    with pytest.raises(ab.UnsupportedError, match=cause):
         ab.map(function, [3])
+    with pytest.raises(ab.UnsupportedError, match=cause):
+        apply[1, 1](np.array([3]), function)
+    stays(lambda: [function(x) for x in (3, 500)])

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from abreast.capture import operators, prelude, scopes, sequences, ufuncs
+from abreast.capture import limits, operators, prelude, scopes, sequences, ufuncs
 from abreast.capture.context import Context
 from abreast.capture.natives import NATIVES
 from abreast.capture.source import definition_of
@@ -35,7 +35,6 @@ TOO_DEEP = (
     "this function nests calls, loops and branches too deeply to compile",
     "Split it, or flatten it into loops.",
 )
-_MAX_INLINED = 10_000
 _MAX_REENTRIES = 6
 """A function may be entered again by way of its arguments: `twice(lambda x: twice(f, x), x)`."""
 
@@ -48,7 +47,8 @@ _HARMLESS_METHODS = {"__repr__", "__str__", "__format__", "__getnewargs__", "__r
 class Tracer(Context):
     def __init__(self, checks: bool, negative_indices: bool = True) -> None:
         super().__init__(checks, negative_indices)
-        self._active: Counter[ast.AST] = Counter()
+        self._active: Counter[tuple[ast.AST, Frame | None]] = Counter()
+        """The calls in progress. Closures of one `def` are told apart by what they enclose."""
         self._inlined = 0
 
     def call(
@@ -121,25 +121,24 @@ class Tracer(Context):
     def _inline(
         self, closure: Closure, args: Sequence[Value], kwargs: Mapping[str, Value], name: str = ""
     ) -> Value:
-        node = closure.node
+        node, identity = closure.node, (closure.node, closure.frame)
         name = name or (node.name if isinstance(node, ast.FunctionDef) else "<lambda>")
-        if self._active[node] > _MAX_REENTRIES and not closure.library:
+        if self._active[identity] > _MAX_REENTRIES and not closure.library:
             self.unsupported(RECURSION, "Write the recursion as a loop.")
         self._inlined += not closure.library
-        if self._inlined > _MAX_INLINED:
-            cause = f"every call is inlined, and this function comes to over {_MAX_INLINED:,}"
-            self.unsupported(cause, "Make the repeated calls in a loop.")
+        if self._inlined > limits.MAX_CALLS:
+            self.unsupported(*limits.TOO_MANY_CALLS)
         frame = Frame(closure.frame, scopes.local_names(node))
         body = Statements(self, closure.definition, name, frame, closure.library)
         for parameter, value in self._match(name, closure, args, kwargs).items():
             body.bind(parameter, value)
-        self._active[node] += 1
+        self._active[identity] += 1
         try:
             result = (
                 body.run(node) if isinstance(node, ast.FunctionDef) else body.evaluate(node.body)
             )
         finally:
-            self._active[node] -= 1
+            self._active[identity] -= 1
             frame.finished = True
         if not closure.library:
             self.passed(node)
@@ -195,6 +194,8 @@ def _fold(function: object, args: Sequence[Value]) -> Value | None:
     """Python's own answer, for a pure function of known objects. Errors are left to the device."""
     known = [arg.value for arg in args if isinstance(arg, Known)]
     if function not in _PURE or len(known) < len(args) or not callable(function):
+        return None
+    if not limits.is_quick_to_fold(function, known):
         return None
     try:
         return operators.lift(function(*known))

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from abreast.capture import limits
 from abreast.capture.values import Known, Refused, Value
 from abreast.errors import TypingError, UnsupportedError
 from abreast.ir import nodes as ir
@@ -47,6 +48,7 @@ class Context(Builder, ABC):
         self.deferrals: list[Deferral] = []
         self.visited: set[ast.AST] = set()
         """The user's syntax that has been traced."""
+        self._steps = 0
         self.inspected: set[ir.Value] = set()
         """Values whose type the function has asked for, which leaves no trace in the IR."""
 
@@ -61,6 +63,20 @@ class Context(Builder, ABC):
 
     def passed(self, code: ast.AST) -> None:
         """The user's function or expression has been traced, as far as it will be."""
+
+    def visit(self, node: ast.AST) -> None:
+        """A statement or expression of the user's is about to be traced."""
+        self.visited.add(node)
+        self.spend(1)
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > limits.MAX_STEPS:
+            self.unsupported(*limits.TOO_LONG)
+
+    def limit_items(self, count: int) -> None:
+        if count > limits.MAX_ITEMS:
+            self.unsupported(*limits.TOO_MANY_ITEMS)
 
     def run(self, function: Callable[..., Any], *args: Value) -> Value:
         """Inline a function of abreast's own."""

@@ -13,6 +13,7 @@ from abreast.capture import (
     deferring,
     flow,
     indexing,
+    limits,
     merging,
     numbers,
     operators,
@@ -78,7 +79,7 @@ class Expressions:
         outer = self.ctx.span
         if not self.library:
             self.ctx.span = self.definition.span(node, self.name)
-            self.ctx.visited.add(node)
+            self.ctx.visit(node)
         try:
             yield
         finally:
@@ -122,13 +123,10 @@ class Expressions:
                 return python_bool(ctx.apply(ops.NOT, self.condition(operand)))
             case ast.UnaryOp(op, operand):
                 return ctx.operate(OPERATORS[type(op)], evaluate(operand))
-            case ast.BoolOp(op, [first, *rest]):
-                return self._short_circuit(op, evaluate(first), [*map(self._later, rest)])
-            case ast.IfExp(test, body, orelse):
-                chosen = flow.branch(
-                    ctx, self.condition(test), self._later(body), self._later(orelse)
-                )
-                return merging.checked(ctx, chosen)
+            case ast.BoolOp(op, operands):
+                return self._short_circuit(op, [*map(self._later, operands)])
+            case ast.IfExp():
+                return self._conditional(node)
             case ast.Slice(lower, upper, step):
                 return indexing.make_slice(
                     *(evaluate(n) if n else NONE for n in (lower, upper, step))
@@ -149,8 +147,8 @@ class Expressions:
 
         with self.at(node):
             if isinstance(node, ast.BoolOp):
-                first, *rest = (functools.partial(truth, operand) for operand in node.values)
-                return operators.truth(self.ctx, self._short_circuit(node.op, first(), rest))
+                operands = [functools.partial(truth, operand) for operand in node.values]
+                return operators.truth(self.ctx, self._short_circuit(node.op, operands))
             return operators.truth(self.ctx, self.evaluate(node))
 
     def binary(self, op: ast.operator, left: Value, right: Value) -> Value:
@@ -215,22 +213,47 @@ class Expressions:
             value = value.value
         return self.ctx.usable(value)
 
-    def _short_circuit(
-        self, op: ast.boolop, first: Value, rest: Sequence[Callable[[], Value]]
-    ) -> Value:
-        if not rest:
-            return first
-        arms = [lambda: self._short_circuit(op, rest[0](), rest[1:]), lambda: first]
-        then, otherwise = arms if isinstance(op, ast.And) else arms[::-1]
-        result = flow.branch(self.ctx, operators.truth(self.ctx, first), then, otherwise)
-        return merging.checked(self.ctx, result)
+    def _conditional(self, node: ast.expr) -> Value:
+        cases = []
+        while isinstance(node, ast.IfExp):
+            cases.append((functools.partial(self.condition, node.test), self._later(node.body)))
+            node = node.orelse
+        return merging.checked(self.ctx, flow.first(self.ctx, cases, self._later(node)))
+
+    def _short_circuit(self, op: ast.boolop, operands: Sequence[Callable[[], Value]]) -> Value:
+        ctx, (*early, last) = self.ctx, operands
+
+        def choose(value: Value, stop: Callable[[], Value], go_on: Callable[[], Value]) -> Value:
+            arms = (go_on, stop) if isinstance(op, ast.And) else (stop, go_on)
+            return flow.branch(ctx, operators.truth(ctx, value), *arms)
+
+        def nested(position: int) -> Value:
+            if position == len(early):
+                return last()
+            value = early[position]()
+            return choose(value, lambda: value, lambda: nested(position + 1))
+
+        def flat(join: flow.Join) -> Value:
+            for operand in early:
+                choose(value := operand(), functools.partial(join.leave, value), tuple)
+            return last()
+
+        is_long = len(early) > flow.MAX_NESTED_CASES
+        return merging.checked(ctx, flow.scope(ctx, flat) if is_long else nested(0))
 
     def _chain(
         self, left: Value, comparators: Sequence[ast.cmpop], rights: Sequence[ast.expr]
     ) -> Value:
-        right = self.evaluate(rights[0])
-        later = [lambda: self._chain(right, comparators[1:], rights[1:])] if rights[1:] else []
-        return self._short_circuit(ast.And(), self._compare(comparators[0], left, right), later)
+        operands = [left]
+
+        def compare(position: int) -> Value:
+            operands.append(self.evaluate(rights[position]))
+            return self._compare(comparators[position], *operands[-2:])
+
+        if len(rights) == 1:
+            return compare(0)
+        links = [functools.partial(compare, position) for position in range(len(rights))]
+        return self._short_circuit(ast.And(), links)
 
     def _compare(self, op: ast.cmpop, left: Value, right: Value) -> Value:
         ctx = self.ctx
@@ -251,6 +274,8 @@ class Expressions:
                 items += sequences.all_items(self.ctx, self.evaluate(node.value))
             else:
                 items.append(self.evaluate(node))
+        if not self.library:
+            self.ctx.limit_items(limits.count_items(items))
         return tuple(items)
 
     def _unpack(self, targets: Sequence[ast.expr], value: Value) -> Sequence[Value]:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from abreast.capture import merging
+from abreast.capture import limits, merging
 from abreast.capture.context import Context
 from abreast.capture.values import Either, Number, Value, python_type
 from abreast.ir import nodes as ir
@@ -19,6 +19,10 @@ from abreast.ir import ops
 from abreast.ir.builder import Leave
 from abreast.ir.types import F64
 
+Case = tuple[Callable[[], ir.Value], Callable[[], Value]]
+"""A test, and what to compute if it holds."""
+
+MAX_NESTED_CASES = 8
 _MAX_PEELED = 2
 
 
@@ -81,6 +85,22 @@ def branch(
     return join.close(arms, functools.partial(ir.If, condition))
 
 
+def first(ctx: Context, cases: Sequence[Case], otherwise: Callable[[], Value]) -> Value:
+    """The outcome of the first case whose test holds. A long chain is flat, so it has no limit."""
+
+    def nested(position: int) -> Value:
+        test, outcome = cases[position]
+        rest = functools.partial(nested, position + 1) if cases[position + 1 :] else otherwise
+        return branch(ctx, test(), outcome, rest)
+
+    def flat(join: Join) -> Value:
+        for test, outcome in cases:
+            branch(ctx, test(), lambda: join.leave(outcome()), tuple)  # noqa: B023 (called at once)
+        return otherwise()
+
+    return scope(ctx, flat) if len(cases) > MAX_NESTED_CASES else nested(0)
+
+
 def scope(ctx: Context, body: Callable[[Join], Value]) -> Value:
     """What `body` returns, or else what it hands to the join that it is given."""
     join = Join(ctx)
@@ -133,6 +153,7 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value]) -> NoRet
     """
     template, peeled = merging.generalise(state), 0
     while True:
+        ctx.spend(limits.STEPS_PER_LOOP)
         again, head = Join(ctx), ir.fresh(merging.leaves(template))
         entered = merging.rebuild(template, iter(head.params))
         body = ctx.block(lambda: again.jump(step(entered)))  # noqa: B023 (called at once)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from abreast.capture import flow, numbers, sequences, ufuncs
+from abreast.capture import flow, limits, numbers, sequences, ufuncs
 from abreast.capture.context import Context
 from abreast.capture.prelude import comparisons, python_arithmetic
 from abreast.capture.values import (
@@ -82,7 +82,8 @@ _OVERFLOWS = {
 
 
 def operate(ctx: Context, op: Operator, *args: Value) -> Value:
-    if all(isinstance(arg, Known) for arg in args):
+    known = [arg.value for arg in args if isinstance(arg, Known)]
+    if len(known) == len(args) and limits.is_quick_to_fold(op.python, known):
         return fold(ctx, op.python, args)
     if all(map(numbers.is_weak, args)):
         return _on_python_numbers(ctx, op, args)
@@ -92,8 +93,10 @@ def operate(ctx: Context, op: Operator, *args: Value) -> Value:
     joined = functools.partial(Record, list) if kinds == {list} else tuple
     match op.symbol, args:
         case "+", (tuple() as a, tuple() as b) if len(kinds) == 1:
+            ctx.limit_items(limits.count_items(a + b))
             return joined(a + b)
         case "*", (tuple() as a, Known(int(times))) | (Known(int(times)), tuple() as a):
+            ctx.limit_items(limits.count_items(a) * times)
             return joined(tuple(a) * times)
         case symbol, (tuple() as a, tuple() as b) if symbol in _COMPARISONS and len(kinds) == 1:
             return ctx.run(comparisons.tuples, Known(op.python), a, b)

@@ -108,6 +108,7 @@ class Liveness:
     def __init__(self, function: ast.FunctionDef) -> None:
         self.after: dict[ast.stmt, Names] = {}
         self.at_head: dict[ast.stmt, Names] = {}
+        self._heads: dict[ast.stmt, Names] = {}
         closures = (n for s in function.body for n in ast.walk(s) if isinstance(n, Function))
         self._always = frozenset(path[0] for closure in closures for path in free_paths(closure))
         self._block(function.body, frozenset(), self._Exits(frozenset(), frozenset()))
@@ -140,9 +141,11 @@ class Liveness:
         tested = names_read(loop.iter if isinstance(loop, ast.For) else loop.test)
         rebound = assigned(loop.target) if isinstance(loop, ast.For) else frozenset()
         head = self._block(loop.orelse, live, exits) | tested
-        # Twice is enough: whatever the second walk finds at the head, the first one put there.
-        for _ in range(2):
-            head |= self._block(loop.body, head, self._Exits(live, head)) - rebound
+        # An outer loop's second walk starts from the first one's answer, or nests would double.
+        head |= self._heads.get(loop, frozenset())
+        while more := self._block(loop.body, head, self._Exits(live, head)) - rebound - head:
+            head |= more
+        self._heads[loop] = head
         self.at_head[loop] = head | self._always
         return head
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-import functools
 import importlib
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from abreast.capture.values import (
     python_type,
 )
 from abreast.errors import UnsupportedError
+from abreast.ir import nodes as ir
 from abreast.ir import ops
 
 _IN_FLUX = Refused(
@@ -147,17 +148,24 @@ class Statements(Expressions):
         self.frame.variables.update(zip(names, state, strict=True))
 
     def _if(self, statement: ast.If) -> None:
-        condition = self.condition(statement.test)
         names = sorted(scopes.assigned(statement) & self._liveness.after[statement])
-        before = dict(self.frame.variables)
+        before = {name: self.frame.variables[name] for name in scopes.assigned(statement)}
+
+        def test(clause: ast.If) -> ir.Value:
+            self.frame.variables.update(before)
+            self.ctx.visited.add(clause)
+            return self.condition(clause.test)
 
         def arm(statements: Sequence[ast.stmt]) -> Value:
             self.frame.variables.update(before)
             self._block(statements)
             return self._state(names)
 
-        arms = (functools.partial(arm, block) for block in (statement.body, statement.orelse))
-        self._restore(names, flow.branch(self.ctx, condition, *arms))
+        clauses = [statement]
+        while len(rest := clauses[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+            clauses.append(rest[0])
+        cases = [(partial(test, clause), partial(arm, clause.body)) for clause in clauses]
+        self._restore(names, flow.first(self.ctx, cases, partial(arm, rest)))
 
     def _loop(self, loop: ast.For | ast.While) -> None:
         ctx, changed = self.ctx, scopes.assigned(loop)
@@ -166,7 +174,7 @@ class Statements(Expressions):
         iterable = self.evaluate(loop.iter) if isinstance(loop, ast.For) else NONE
 
         def whole(breaks: flow.Join) -> Value:
-            iterate = functools.partial(self._iteration, loop, _Exit(breaks, leaving), carried)
+            iterate = partial(self._iteration, loop, _Exit(breaks, leaving), carried)
             state = self._state(carried)
             self._suspend(carried)
             if isinstance(loop, ast.For):

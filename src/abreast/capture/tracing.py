@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from abreast.capture import merging, numbers, views
+from abreast.capture import limits, merging, numbers, views
 from abreast.capture.calls import TOO_DEEP
 from abreast.capture.context import Context
 from abreast.capture.specs import FunctionSpec, FunctionTracer, Spec
@@ -63,8 +63,10 @@ def trace(body: Callable[[FunctionTracer], Value], tracer: FunctionTracer | None
     try:
         block = tracer.block(write)
     except RecursionError:
+        block = None
+    if block is None or limits.is_too_deep(block):
         cause, remedy = TOO_DEEP
-        raise UnsupportedError(cause, None, remedy) from None
+        raise UnsupportedError(cause, None, remedy)
     if block.exit is None:
         raise _certain_error(block)
     return Outcome(ir.Function(tuple(tracer.params), block, block.exit.target), results[0])

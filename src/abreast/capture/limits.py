@@ -1,0 +1,56 @@
+"""How large and how deep a function may be. Past a limit it is refused, before it can take long."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+
+from abreast.capture.values import Value
+from abreast.ir import nodes as ir
+
+MAX_CALLS = 10_000
+MAX_STEPS = 100_000
+"""Statements and expressions of the user's, counted each time that they are traced."""
+STEPS_PER_LOOP = 25
+MAX_ITEMS = 4096
+"""In a tuple, with those of the tuples inside it."""
+MAX_DEPTH = 64
+"""Of the IR's regions. A pass takes up to 12 of Python's frames for each."""
+_MAX_BITS = 2**16
+
+TOO_MANY_CALLS = (
+    f"every call is inlined, and this function comes to over {MAX_CALLS:,}",
+    "Make the repeated calls in a loop.",
+)
+TOO_LONG = (
+    f"inlined and unrolled, this function comes to over {MAX_STEPS:,} expressions",
+    "Split it, or loop over arrays in place of tuples. In nested loops, start a float sum at 0.0.",
+)
+TOO_MANY_ITEMS = (
+    f"a tuple or list that a device function makes can have {MAX_ITEMS:,} items in all",
+    "Make an array outside the function, and capture that.",
+)
+
+
+def count_items(items: Sequence[Value]) -> int:
+    return len(items) + sum(count_items(item) for item in items if isinstance(item, tuple))
+
+
+def is_too_deep(block: ir.Block) -> bool:
+    level = [block]
+    for _ in range(MAX_DEPTH + 1):
+        regions = [s for each in level for s in each.statements if isinstance(s, ir.Region)]
+        if not (level := [inner for region in regions for inner in region.blocks()]):
+            return False
+    return True
+
+
+def is_quick_to_fold(function: object, args: Sequence[object]) -> bool:
+    """Python could spend hours on `2 ** 2 ** 40`, even in a branch that is never taken."""
+    match args:
+        case int(base), int(exponent) if function in (pow, operator.pow):
+            return abs(base) < 2 or base.bit_length() * exponent <= _MAX_BITS
+        case *_, int(last) if function in (operator.lshift, math.factorial, math.comb, math.perm):
+            return last <= _MAX_BITS
+    return all(arg.bit_length() <= _MAX_BITS for arg in args if isinstance(arg, int))

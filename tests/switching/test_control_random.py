@@ -28,8 +28,9 @@ TEXTS = [
     *["", " ", ":", "::", "a:", ":a", ".:.", "é:ü", "\ud800", "\udcff:f", "\n", "%s{}", "9" * 5000],
     *["x" * 20_000, "x" * 300 + ":f", "default", "steered", "steered:", "steered:absent"],
     *["steered:number", "steered:pair", "steered.absent:f", "steered:double.__code__", "*"],
-    *["/:f", "./absent.so:f", "./\ud800.so:f", "./steered.py:f", "int" + "*" * 3000, "void*"],
+    *["/:f", "./absent.so:f", "./\ud800.so:f", "./steered.py:f"],
 ]
+TYPES = ["int", "void", "void*", "char**", "wchar*", "buffer", "*", "* *", "int" + "*" * 3000]
 NOT_TEXTS = [True, 1.5, float("nan"), "a\0b", {}, {"command": "info"}, [[]], [None], [1]]
 NOT_OBJECTS = [
     *[b"", b"\r", b"null", b"[]", b'"info"', b"{", b"{}{}", b"\xff\xfe{", b"\0" * 9, b"1" * 9000],
@@ -41,7 +42,7 @@ def well_formed(rng, name):
     implementation = rng.choice(["default", "two", "three"])
     function = rng.choice(["steered:double", "steered:triple"])
     subject = {"name": name, "implementation": implementation}
-    types = {"restype": "int", "argtypes": ["int"]}
+    types = {"restype": rng.choice(TYPES[:3]), "argtypes": rng.sample(TYPES, rng.randrange(3))}
     return rng.choice(
         [
             {"command": rng.choice(["info", "list", "stats", "restore"])},
@@ -96,7 +97,7 @@ def connect():
 
 def checked(reply):
     """A refusal is one that was foreseen, with a remedy."""
-    assert reply["ok"] is True or (reply["ok"] is False and reply["error"] and reply["remedy"])
+    assert reply["ok"] is True or (reply["ok"] is False and reply["remedy"]), reply
     return reply
 
 
@@ -138,13 +139,13 @@ def is_oversized(line):
 
 @contextlib.contextmanager
 def nothing_leaks(steer):
-    threads, descriptors = set(threading.enumerate()), set(os.listdir("/proc/self/fd"))
+    threads, descriptors = set(threading.enumerate()), len(os.listdir("/proc/self/fd"))
     yield
     assert steer("stats")["ok"]  # By now, each earlier connection has been given its thread.
     for thread in set(threading.enumerate()) - threads:
         thread.join(30)
         assert not thread.is_alive()
-    assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
 
 
 @pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")

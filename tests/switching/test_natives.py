@@ -131,6 +131,12 @@ def test_device_code_refuses_a_native_function(library, combine):
     combine.remove("native")
 
 
+@pytest.mark.parametrize("name", ["char**", "void**", "int * *", "int" + "*" * 3000], ids=len)
+def test_a_pointer_to_a_pointer_takes_an_array_of_addresses(library, name):
+    (argtype,) = ab.native(library, "combine", "long", [name]).argtypes
+    assert argtype._dtype_ == np.uintp
+
+
 def test_mistakes(library, combine, cc):
     broken = cc("libbroken.so", "long absent(void); long combine(void) { return absent(); }")
     for number, (make, message) in enumerate(
@@ -142,6 +148,9 @@ def test_mistakes(library, combine, cc):
             (lambda: ab.native(library, "combine", "long", ["long"]), "does not fit"),
             (lambda: ab.native(library, "combine", "quad", []), "'quad' is not a C type"),
             (lambda: ab.native(library, "combine", float, []), "is not a C type"),
+            (lambda: ab.native(library, "combine", "long", ["wchar*"]), "is not a C type"),
+            (lambda: ab.native(library, "combine", "long", ["quad**"]), "is not a C type"),
+            (lambda: ab.native(library, "combine", "long", ["long"] * 2000), "at most 1,024"),
             (lambda: ab.native(library, "combine", "long", "long"), "argtypes cannot be"),
         ]
     ):

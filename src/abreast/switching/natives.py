@@ -27,6 +27,8 @@ _SPELLINGS = {
     **{f"{sign}int{n}_t": f"{sign}int{n}" for sign in ("", "u") for n in (8, 16, 32, 64)},
 }
 """The names of types that are not ctypes' own."""
+_MAX_ARGUMENTS = 1024
+"""As many as ctypes takes."""
 
 
 class Native:
@@ -85,6 +87,9 @@ def native(
         raise ConfigError(cause, remedy='Write ab.native("libs.so", "smooth", restype, argtypes).')
     if not isinstance(argtypes, list | tuple):
         raise ConfigError(f"argtypes cannot be {argtypes!r}", remedy="Give a list of types.")
+    if len(argtypes) > _MAX_ARGUMENTS:
+        cause = f"a native function can have at most {_MAX_ARGUMENTS:,} parameters"
+        raise ConfigError(cause, remedy="Pass them in an array.")
     if isinstance(restype, str) and restype.endswith("*") and restype not in _SPELLINGS:
         raise ConfigError(f"a result of type {restype!r} has no length", remedy='Write "void*".')
     is_void = isinstance(restype, str | None) and restype in (None, "void")  # A dtype can == None.
@@ -93,18 +98,25 @@ def native(
 
 
 def _c_type(given: Any) -> Any:
-    if isinstance(given, str):
-        name = _SPELLINGS.get(given, given)
-        if name.endswith("*"):
-            element = _c_type(name[:-1].strip())
-            return np.ctypeslib.ndpointer(element, flags="C_CONTIGUOUS")
-        if found := getattr(ctypes, f"c_{name}", None):
-            given = found
-    if hasattr(given, "from_param"):
-        return given
-    if isinstance(given, np.dtype) or (isinstance(given, type) and issubclass(given, np.generic)):
-        with contextlib.suppress(NotImplementedError, TypeError):
-            dtype: Any = np.dtype(given)
+    with contextlib.suppress(NotImplementedError, TypeError):  # NumPy and ctypes differ.
+        found = _type_named(given) if isinstance(given, str) else given
+        if hasattr(found, "from_param"):
+            return found
+        if isinstance(found, np.dtype) or issubclass(found, np.generic):
+            dtype: Any = np.dtype(found)
             return np.ctypeslib.as_ctypes_type(dtype)
     remedy = 'Give a type of ctypes or NumPy, or a name such as "double", "int32" or "float*".'
     raise ConfigError(f"{given!r} is not a C type", remedy=remedy)
+
+
+def _type_named(given: str) -> Any:
+    """A pointer takes an array, and so a pointer to a pointer takes an array of addresses."""
+    name = _SPELLINGS.get(given, given)
+    if not name.endswith("*"):
+        return getattr(ctypes, f"c_{name}", None)
+    base = name.rstrip("* ").strip()
+    if name.count("*") == 1:
+        return np.ctypeslib.ndpointer(_c_type(base), flags="C_CONTIGUOUS")
+    if base != "void":
+        _c_type(base)  # Only to refuse a name that is none.
+    return np.ctypeslib.ndpointer(np.uintp, flags="C_CONTIGUOUS")

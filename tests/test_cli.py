@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from oracle import python
 
 import abreast as ab
+from abreast import config
 from abreast.backends.device import Missing
 from abreast.cli import main, showcase
 from abreast.runtime import registry
@@ -38,18 +39,29 @@ def test_version():
     [
         (["demo"], {"ABREAST_DEVICE": "[/gpu]"}, "there is no device '[/gpu]'"),
         (["devices"], {"ABREAST_DEVICE": "gpu"}, "Choose one of: auto, cpu"),
-        (["demo"], {"ABREAST_THREADS": "many"}, "ABREAST_THREADS cannot be 'many'"),
         (["run", "-m", "this"], {"ABREAST_THREADS": 0}, "ABREAST_THREADS cannot be '0'"),
-        (["calibrate"], {"ABREAST_MEMORY_LIMIT": "lots"}, "ABREAST_MEMORY_LIMIT cannot be 'lots'"),
-        (["cache", "purge"], {}, "'purge' is not 'clear'"),
-        (["dance"], {}, "No such command"),
     ],
 )
 def test_a_mistake_gets_a_message_and_no_traceback(args, environment, message):
     done = abreast(*args, check=False, **environment)
-    assert done.returncode != 0
+    assert done.returncode == 1
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "environment", "status", "message"),
+    [
+        (["demo"], {"ABREAST_THREADS": "many"}, 1, "ABREAST_THREADS cannot be 'many'"),
+        (["calibrate"], {"ABREAST_MEMORY_LIMIT": "x"}, 1, "ABREAST_MEMORY_LIMIT cannot be 'x'"),
+        (["cache", "purge"], {}, 2, "'purge' is not 'clear'"),
+        (["dance"], {}, 2, "No such command"),
+    ],
+)
+def test_failure_and_misuse_have_their_own_statuses(args, environment, status, message):
+    result = invoke(*args, **environment)
+    assert result.exit_code == status
+    assert message in result.stderr
 
 
 def test_a_program_that_is_run_can_still_change_the_settings(tmp_path):
@@ -126,7 +138,9 @@ def test_devices_says_why_one_is_missing_and_what_to_run(monkeypatch):
 
 
 def cache(folder, *args):
-    return json.loads(abreast("cache", "--json", *args, ABREAST_CACHE_DIR=folder).stdout)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(config.CACHE_DIR, "_value", [])
+        return json.loads(invoke("cache", "--json", *args, ABREAST_CACHE_DIR=str(folder)).stdout)
 
 
 @pytest.mark.parametrize("clear", ["clear", "--clear"])

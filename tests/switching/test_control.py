@@ -141,6 +141,13 @@ def test_refusals_leave_the_selection(here, negate, module):
     assert (negate.implementations, negate(2)) == (("default", "abs"), 2)
 
 
+def test_a_selection_for_no_thread_loads_nothing(here, negate):
+    here("add", "negate", "positive", "operator:pos")
+    assert "no running thread" in here.refusal("select", "negate", "positive", "--thread", "nobody")
+    assert "operator:pos" in (row := here.text("select", "negate", "abs").splitlines()[-1])
+    assert "not loaded" in row
+
+
 def test_a_connection_outlives_malformed_requests(negate):
     requests = {
         b"select negate abs": "not a JSON object",

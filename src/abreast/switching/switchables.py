@@ -90,8 +90,9 @@ class Switchable(Wrapper, Picklable):
                 self._selections.threads.pop(threads.find(thread), None)
                 self._refresh()
         else:
+            found = threads.find(thread)  # First, so that a refusal has loaded nothing.
             with self._selecting(name) as implementation:
-                self._selections.threads[threads.find(thread)] = implementation
+                self._selections.threads[found] = implementation
 
     @public
     def using(self, name: str) -> contextlib.AbstractContextManager[None]:

@@ -87,11 +87,18 @@ def test_a_site_that_is_given_no_numbers_rests_but_wakes(counted):
 
 def test_a_site_that_only_looked_slow_goes_back_to_python(clock, counted):
     function, clock.per_item = fresh(squares), 1e-2
-    function(200)
+    function(20_000)
     clock.per_item = 1e-7
     assert counted.launches and [function(200) for _ in range(4)]
     counted.reset()
     assert function(200) == squares(200) and not counted.launches
+
+
+def test_a_pause_in_a_short_plain_call_compiles_nothing(clock, counted):
+    function = fresh(squares)
+    for clock.per_item in (1.0, 1e-7) * 3:
+        assert all(function(12) == 506 for _ in range(1000))
+    assert not counted.launches
 
 
 def test_a_search_that_keeps_ending_at_once_rests(clock):

@@ -14,6 +14,8 @@ COMPILE_SECONDS = 0.12
 """About what a first kernel costs, with the loading of the compiler."""
 LAUNCH_SECONDS = 200e-6
 """About what any compiled run costs, with room for doubt."""
+PLAIN_ITEM_SECONDS = 10e-6
+"""The most that an item with no loop or helper is believed to take. The rest was a pause."""
 _GLIMPSE_SECONDS = 1e-3
 """Less of a run than this says too little about the rest to compile for it."""
 
@@ -41,7 +43,9 @@ class Pace:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, slowest: float = math.inf) -> None:
+        self.slowest = slowest
+        """The most seconds that an item can take."""
         self.per_item: float | None = None
         """Seconds in Python for an item of the first iterable, when last measured."""
         self.lost = 0.0
@@ -84,11 +88,11 @@ class Ledger:
         return remaining > self.floor and self.lost + remaining > self.price
 
     def note_python(self, count: int, seconds: float, was_cut: bool = False) -> None:
-        self._streak = 0
+        self._note(PYTHON, seconds)
+        self._streak, seconds = 0, min(seconds, self.slowest * max(count, 1))
         self.surprises = self.surprises + 1 if was_cut and seconds < self.floor else 0
         self.per_item = seconds / count if count else self.per_item
         self.lost += seconds if seconds > self.floor else 0
-        self._note(PYTHON, seconds)
 
     def note_compiled(self, device: str, seconds: float, in_python: float = math.inf) -> None:
         """`in_python` is what the call would have taken there, if this one compiled nothing."""

@@ -85,7 +85,8 @@ class _Rewriter(ast.NodeTransformer):
         watched = _call(site, "end", [watched], node)
         if original is None:
             return watched
-        test = _call(site, "rests", [], node)
+        resting = ast.Compare(ast.Constant(True), [ast.In()], [_member(site, "rests", node)])
+        test: ast.expr = ast.copy_location(resting, node)
         if lead:
             test = ast.BoolOp(ast.Or(), [test, _call(site, "is_short", [lead], node)])
         return ast.copy_location(ast.IfExp(test, original, watched), node)
@@ -98,12 +99,16 @@ def _call(
     place: ast.expr,
     keywords: Sequence[ast.keyword] = (),
 ) -> ast.expr:
-    function = ast.Attribute(ast.Constant(site.written()), method, ast.Load())
+    return ast.copy_location(ast.Call(_member(site, method, place), args, [*keywords]), place)
+
+
+def _member(site: Traits, name: str, place: ast.expr) -> ast.expr:
+    member = ast.Attribute(ast.Constant(site.written()), name, ast.Load())
     # A traceback gives a method's call the line of its name, so that is put at the very start.
-    for part in (function, function.value):
+    for part in (member, member.value):
         part.lineno = part.end_lineno = place.lineno
         part.col_offset = part.end_col_offset = place.col_offset
-    return ast.copy_location(ast.Call(function, args, [*keywords]), place)
+    return member
 
 
 def _closure(items: ast.ListComp | ast.GeneratorExp) -> ast.expr:

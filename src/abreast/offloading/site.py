@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 import types
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from abreast import config
 from abreast.capture.source.lookup import Planted
 from abreast.errors import UnsupportedError
-from abreast.offloading.ledger import Ledger
+from abreast.offloading.ledger import PLAIN_ITEM_SECONDS, Ledger
 from abreast.offloading.rewriting import Traits
 from abreast.offloading.sources import (
     SEQUENCES,
@@ -37,7 +38,6 @@ _NOVICE_CALLS = 64
 """So many calls of an open-ended site are all timed."""
 _HOPELESS_CALLS, _LONGEST_REST = 32, 4096
 _default_device = config.DEVICE.get
-_NEVER = itertools.repeat(False).__next__
 
 
 class Site(Planted):
@@ -48,8 +48,10 @@ class Site(Planted):
     compose = staticmethod(compose)
 
     def __init__(self, traits: Traits, translation: Translation) -> None:
-        self.traits, self.translation, self.ledger = traits, translation, Ledger()
-        self.rests: Callable[[], bool] = _NEVER
+        self.traits, self.translation = traits, translation
+        self.ledger = Ledger(math.inf if traits.is_open_ended else PLAIN_ITEM_SECONDS)
+        self.rests: Iterable[bool] = ()
+        """`True in rests` uses up one call of a rest, and is quicker than calling a function."""
         self._limit = self._patience = self._misses = 0
         self._waiting: dict[int, Watch] = {}
         self._finished: dict[int, Watch] = {}
@@ -143,8 +145,7 @@ class Site(Planted):
     def _rest(self, vain_calls: int) -> None:
         """A site that keeps being considered in vain rests, and then costs next to nothing."""
         if vain_calls > _HOPELESS_CALLS:
-            calls = itertools.repeat(True, min(_HOPELESS_CALLS * vain_calls, _LONGEST_REST))
-            self.rests = itertools.chain(calls, itertools.repeat(False)).__next__
+            self.rests = itertools.repeat(True, min(_HOPELESS_CALLS * vain_calls, _LONGEST_REST))
 
 
 def _site_of(translation: Translation, number: int) -> Site:

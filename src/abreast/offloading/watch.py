@@ -95,7 +95,7 @@ class Watch:
         try:
             while pace.done < count and not switches:
                 yield itertools.islice(items, pace.advance(count))
-                rate = pace.rate(elapsed := perf_counter() - started)
+                rate = min(pace.rate(elapsed := perf_counter() - started), ledger.slowest)
                 remaining = rate * (count - pace.done)
                 switches = ledger.pays(elapsed, min(remaining, elapsed) if may_stop else remaining)
             attempted = perf_counter()

@@ -65,13 +65,16 @@ def test_several_processes_on_one_empty_cache(run, tmp_path):
     assert len(entries(tmp_path)) == 1
 
 
-def test_a_damaged_entry_is_a_miss_and_is_replaced(run, tmp_path):
+def test_a_damaged_entry_is_a_miss_and_is_replaced(run, tmp_path, monkeypatch):
     run()
     (entry,) = entries(tmp_path)
     whole = entry.read_bytes()
-    for damaged in (whole[:-9], b"", whole[:-9] + b"x" * 9, whole.replace(b"1\n", b"2\n", 1)):
+    monkeypatch.setattr(config.CACHE_DIR, "_value", [tmp_path / "cache"])
+    assert disk_cache.load(entry.stem)
+    for damaged in (b"", whole[:-9] + b"x" * 9, whole.replace(b"1\n", b"2\n", 1), whole[:-9]):
         entry.write_bytes(damaged)
-        assert run() == "[10, 12] 1"
+        assert disk_cache.load(entry.stem) is None
+    assert run() == "[10, 12] 1"
     assert run() == "[10, 12] 0"
 
 

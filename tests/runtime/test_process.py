@@ -56,16 +56,21 @@ def test_other_threads_run_while_a_kernel_does():
 def test_ctrl_c_stops_a_long_job_and_the_next_call_works(job):
     script = f"""
         import signal, abreast as ab
+        from abreast.backends.cpu.pool import Pool
         def spin(v):
             while v & 1:
                 v += 2
             return v
         ab.configure(device="cpu", threads=4)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        job = {job}
+        job, run = {job}, Pool.run
+        def interrupted(*args):
+            Pool.run = run
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            return run(*args)
         for _ in range(2):
             try:
-                signal.setitimer(signal.ITIMER_REAL, 1)
+                Pool.run = interrupted
                 job.numpy()
             except KeyboardInterrupt:
                 print("stopped", ab.reduce(max, range(10**6), 0).item())

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import linecache
+import os
+from types import FrameType
 from typing import NamedTuple
+
+OWN_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 class Span(NamedTuple):
@@ -30,3 +34,10 @@ class Span(NamedTuple):
         before = encoded[: self.column].decode(errors="ignore").lstrip()
         marked = encoded[self.column : self.end_column].decode(errors="ignore")
         return f"{quoted}\n    {' ' * len(before)}{'^' * max(len(marked), 1)}"
+
+
+def users_frame(frame: FrameType) -> FrameType:
+    """The nearest outside abreast, from this one outwards, or else the outermost."""
+    while frame.f_code.co_filename.startswith(OWN_FOLDER) and frame.f_back:
+        frame = frame.f_back
+    return frame

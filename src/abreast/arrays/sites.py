@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dis
 import functools
-import os
 import sys
 import types
 
-from abreast.span import Span
+from abreast.span import OWN_FOLDER, Span, users_frame
 
-OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+__all__ = ["OWN_FOLDER", "Site", "calling_site"]
+
 _MAX_CODES = 4096
 
 
@@ -47,10 +47,8 @@ _by_code: dict[int, _Sites] = {}
 
 def calling_site(depth: int) -> Site:
     """Of the nearest frame outside abreast, looking from `depth` calls above this one."""
-    frame = sys._getframe(depth)
-    while (code := frame.f_code).co_filename.startswith(OWN_FOLDER) and frame.f_back:
-        frame = frame.f_back
-    if (sites := _by_code.get(id(code))) is None:
+    frame = users_frame(sys._getframe(depth))
+    if (sites := _by_code.get(id(code := frame.f_code))) is None:
         if len(_by_code) >= _MAX_CODES:
             _by_code.clear()
         sites = _by_code[id(code)] = _Sites(code)

@@ -14,11 +14,9 @@ from time import perf_counter
 from typing import Any, Literal
 
 from abreast.errors import ConfigError, public
-from abreast.span import Span
+from abreast.span import Span, users_frame
 
 Kind = Literal["compile", "upload", "download", "kernel"]
-
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 profiles: list[list[dict[str, Any]]] = []
 """The events of each that is open."""
@@ -52,9 +50,7 @@ def note(kind: Kind, device: str, started: float, **details: object) -> None:
 
 
 def _running_line() -> Span:
-    frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_OWN_FOLDER) and frame.f_back:
-        frame = frame.f_back
+    frame = users_frame(sys._getframe(1))
     return Span(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno)
 
 

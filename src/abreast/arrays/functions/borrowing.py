@@ -31,7 +31,7 @@ def implements_in_place(original: Function, *aliases: object) -> Callable[[F], F
     return register
 
 
-def as_numpys(original: Function, *aliases: object) -> Callable[[Function], Function]:
+def as_numpys(original: Function, *aliases: object) -> Callable[[F], F]:
     """As `implements_in_place`, for a function that is made from a row of a table."""
     name, register = original.__name__, implements_in_place(original, *aliases)
     return lambda function: register(named(function, name, f"As `numpy.{name}`."))

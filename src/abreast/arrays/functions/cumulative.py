@@ -10,7 +10,7 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
-from abreast.arrays.functions.fallback import implements
+from abreast.arrays.functions.fallback import Inferred, implements
 from abreast.arrays.functions.joining import concatenate
 from abreast.arrays.functions.primitives import as_array, filled, mapped
 from abreast.arrays.functions.reductions import fold_by, widened, without_nans
@@ -29,7 +29,7 @@ def _accumulated(ufunc: np.ufunc, array: Array, axis: int, dtype: Any) -> Array:
     return scanned(how, array, axis)
 
 
-def _running(original: Function, ufunc: np.ufunc, skips_nans: bool = False) -> Function:
+def _running(original: Function, ufunc: np.ufunc, skips_nans: bool = False) -> Inferred:
     @as_numpys(original)
     def function(a: Any, axis: Any = None, dtype: Any = None) -> Array:
         array = numbers(a)
@@ -43,7 +43,7 @@ def _running(original: Function, ufunc: np.ufunc, skips_nans: bool = False) -> F
     return function
 
 
-def _cumulative(name: str, ufunc: np.ufunc) -> Function:
+def _cumulative(name: str, ufunc: np.ufunc) -> Inferred:
     def function(
         x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: bool = False
     ) -> Array:

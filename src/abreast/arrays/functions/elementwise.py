@@ -11,7 +11,7 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
-from abreast.arrays.functions.fallback import NeedsNumPy, implements, named
+from abreast.arrays.functions.fallback import Inferred, NeedsNumPy, implements, named
 from abreast.arrays.functions.primitives import as_array, assign, copied, mapped
 from abreast.arrays.graph import Call, Elementwise, Output
 from abreast.arrays.recording import Recording
@@ -149,7 +149,7 @@ def angle(z: Any, deg: bool = False) -> Any:
     return radians * (180 / np.pi) if deg else radians
 
 
-def _mirrored(original: Function, kinds: str) -> Function:
+def _mirrored(original: Function, kinds: str) -> Inferred:
     """A function of one array that device code has too."""
 
     def function(x: Any, /) -> Any:

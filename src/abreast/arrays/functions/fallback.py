@@ -22,6 +22,8 @@ from abreast.errors import DTypeError
 from abreast.runtime import counters
 
 F = TypeVar("F", bound=Function)
+Inferred = Any
+"""A function that another makes. Editors then look at it, where `Function` hides its signature."""
 
 _WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 _WRITERS |= {operator.setitem, np.ndarray.partition, np.ndarray.sort, np.ndarray.setfield}

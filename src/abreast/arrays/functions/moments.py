@@ -10,7 +10,7 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
-from abreast.arrays.functions.fallback import NeedsNumPy
+from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import filled, mapped
 from abreast.arrays.functions.reductions import can_be_nan, reduced, without_nans
 from abreast.arrays.functions.slices import Slices, axes_of, numbers, slices_of, working_dtype
@@ -23,7 +23,7 @@ from abreast.errors import ConfigError
 _FLOAT64 = np.dtype(np.float64)
 
 
-def _mean(original: Function, skips_nans: bool) -> Function:
+def _mean(original: Function, skips_nans: bool) -> Inferred:
     @as_numpys(original)
     def function(
         a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
@@ -35,7 +35,7 @@ def _mean(original: Function, skips_nans: bool) -> Function:
     return function
 
 
-def _spread(original: Function, skips_nans: bool, root: bool) -> Function:
+def _spread(original: Function, skips_nans: bool, root: bool) -> Inferred:
     @as_numpys(original)
     def function(
         a: Any,

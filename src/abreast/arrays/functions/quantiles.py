@@ -10,7 +10,7 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys
-from abreast.arrays.functions.fallback import NeedsNumPy
+from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import mapped
 from abreast.arrays.functions.searching import positions
 from abreast.arrays.functions.slices import Slices, axes_of, reals
@@ -39,7 +39,7 @@ def _picked(method: Function, skips_nans: bool, a: Any, q: Any, axis: Any, keepd
     return result
 
 
-def _median(original: Function, skips_nans: bool) -> Function:
+def _median(original: Function, skips_nans: bool) -> Inferred:
     @as_numpys(original)
     def function(
         a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
@@ -49,7 +49,7 @@ def _median(original: Function, skips_nans: bool) -> Function:
     return function
 
 
-def _quantile(original: Function, whole: int, skips_nans: bool) -> Function:
+def _quantile(original: Function, whole: int, skips_nans: bool) -> Inferred:
     @as_numpys(original)
     def function(
         a: Any,

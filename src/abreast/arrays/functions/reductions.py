@@ -10,7 +10,7 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
-from abreast.arrays.functions.fallback import NeedsNumPy
+from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import elements_for, mapped
 from abreast.arrays.functions.slices import Slices, numbers, slices_of, working_dtype
 from abreast.arrays.skeletons.folding import Fold, both_ends, fold, folded, limits
@@ -60,7 +60,7 @@ def can_be_nan(array: Array) -> bool:
     return array.dtype.kind in "fc"
 
 
-def _total(original: Function, ufunc: np.ufunc, skips_nans: bool = False) -> Function:
+def _total(original: Function, ufunc: np.ufunc, skips_nans: bool = False) -> Inferred:
     @as_numpys(original)
     def function(
         a: Any,
@@ -80,7 +80,7 @@ def _total(original: Function, ufunc: np.ufunc, skips_nans: bool = False) -> Fun
     return function
 
 
-def _extreme(original: Function, ufunc: np.ufunc, *aliases: object) -> Function:
+def _extreme(original: Function, ufunc: np.ufunc, *aliases: object) -> Inferred:
     @as_numpys(original, *aliases)
     def function(
         a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
@@ -103,7 +103,7 @@ def _check_has_extreme(slices: Slices, ufunc: np.ufunc) -> None:
         raise ShapeError(cause, remedy="Give `initial`, or check for an empty array first.")
 
 
-def _truth(original: Function, ufunc: np.ufunc) -> Function:
+def _truth(original: Function, ufunc: np.ufunc) -> Inferred:
     @as_numpys(original)
     def function(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Array:
         slices = slices_of(a, axis, keepdims, where)

@@ -12,7 +12,7 @@ from abreast.arrays import layouts, windows
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
-from abreast.arrays.functions.fallback import NeedsNumPy
+from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import mapped
 from abreast.arrays.functions.reductions import can_be_nan, reduced, without_nans
 from abreast.arrays.functions.slices import Slices, axes_of, numbers, reals, slices_of
@@ -50,7 +50,7 @@ def _locating(combine: Callable[[Any, Any], Any], dtype: DType) -> Fold:
     return fold(combine, limits(dtype)[combine is _first_least], np.int64(0))
 
 
-def _arg(original: Function, combine: Function, skips_nans: bool = False) -> Function:
+def _arg(original: Function, combine: Function, skips_nans: bool = False) -> Inferred:
     @as_numpys(original)
     def function(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
         array = numbers(a)

@@ -11,12 +11,12 @@ from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions import methods
-from abreast.arrays.functions.fallback import implements, named
+from abreast.arrays.functions.fallback import Inferred, implements, named
 from abreast.arrays.functions.primitives import as_array, rearranged, with_values
 from abreast.arrays.recording import Recording, broadcast_shapes
 
 
-def _viewing(original: Function, *aliases: object) -> Function:
+def _viewing(original: Function, *aliases: object) -> Inferred:
     def function(array: Any, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = with_values((args, kwargs))
         return rearranged(as_array(array), lambda phantom: original(phantom, *args, **kwargs))
@@ -47,7 +47,7 @@ sliding_window_view = _viewing(np.lib.stride_tricks.sliding_window_view)
 _viewing(np.linalg.diagonal)
 
 
-def _with_axes(original: Function, least: int) -> Function:
+def _with_axes(original: Function, least: int) -> Inferred:
     def widened(array: Array) -> Any:
         return array if array.ndim >= least else rearranged(array, original)
 

@@ -10,8 +10,7 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.functions.borrowing import implements_in_place
 from abreast.arrays.functions.fallback import NeedsNumPy
-from abreast.arrays.functions.primitives import generated
-from abreast.arrays.functions.slices import numbers
+from abreast.arrays.functions.primitives import generated, numbers
 
 _MAX_WEIGHTS = 512
 """Products are added one after another, which for more would be less accurate than NumPy."""

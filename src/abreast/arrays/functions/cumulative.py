@@ -12,9 +12,9 @@ from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import Inferred, implements
 from abreast.arrays.functions.joining import concatenate
-from abreast.arrays.functions.primitives import as_array, filled, mapped
+from abreast.arrays.functions.primitives import as_array, filled, mapped, numbers
 from abreast.arrays.functions.reductions import fold_by, widened, without_nans
-from abreast.arrays.functions.slices import Slices, axis_of, numbers, working_dtype
+from abreast.arrays.functions.slices import Slices, axis_of, working_dtype
 from abreast.arrays.functions.views import broadcast_to
 from abreast.arrays.skeletons.folding import scanned
 from abreast.errors import ConfigError

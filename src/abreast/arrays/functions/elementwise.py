@@ -12,7 +12,13 @@ from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy, implements, named
-from abreast.arrays.functions.primitives import as_array, assign, copied, mapped
+from abreast.arrays.functions.primitives import (
+    as_array,
+    assign,
+    copied,
+    mapped,
+    numbers,
+)
 from abreast.arrays.graph import Call, Elementwise, Output
 from abreast.arrays.recording import Recording
 from abreast.arrays.specs import trace_own
@@ -26,15 +32,9 @@ _PYTHON_NUMBERS = (int, float, complex)
 _MISSING = object()
 
 
-def _numeric(data: Any, kinds: str = "biufc") -> Array:
-    if (array := as_array(data)).dtype.kind not in kinds:
-        raise NeedsNumPy
-    return array
-
-
 def _operand(data: Any) -> Any:
     """A Python number stays one, to take the dtype of what it meets."""
-    return data if type(data) in _PYTHON_NUMBERS else _numeric(data)
+    return data if type(data) in _PYTHON_NUMBERS else numbers(data)
 
 
 def _promoted(*operands: Any) -> np.dtype[Any]:
@@ -53,13 +53,13 @@ def where(condition: Any, x: Any = _MISSING, y: Any = _MISSING, /) -> Any:
     zero = np.zeros((), _promoted(x, y))
     with np.errstate(over="ignore"):
         x, y = [z if isinstance(z, Array) else np.where(True, z, zero)[()] for z in (x, y)]
-    return asarray(mapped(np.where, _numeric(condition), x, y))
+    return asarray(mapped(np.where, numbers(condition), x, y))
 
 
 @implements(np.select)
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     """Return for each element the choice whose condition is the first to be true, or a default."""
-    conditions, choices = [_numeric(x, "b") for x in condlist], [*map(_operand, choicelist)]
+    conditions, choices = [numbers(x, "b") for x in condlist], [*map(_operand, choicelist)]
     if len(conditions) != len(choices) or not choices:
         raise NeedsNumPy
     result = _operand(default)
@@ -79,7 +79,7 @@ def clip(
         if a_min is not None or a_max is not None:
             raise NeedsNumPy
         a_min, a_max = min, max
-    array = _numeric(x, "iuf")
+    array = numbers(x, "iuf")
     if array.dtype.kind != "f":
         limits = np.iinfo(array.dtype)
         a_min = None if type(a_min) is int and a_min <= limits.min else a_min
@@ -97,7 +97,7 @@ def clip(
 @implements(np.round, np.around)
 def round(x: Any, /, decimals: int = 0) -> Any:
     """Round to some decimal places. A half goes to the even neighbour."""
-    array = _numeric(x, "iufc")
+    array = numbers(x, "iufc")
     if not np.issubdtype(type(decimals), np.integer):
         raise NeedsNumPy
     return mapped(np.round, array, int(decimals)) if decimals else mapped(_whole, array)
@@ -132,19 +132,19 @@ def _part(original: Function, array: Array) -> Any:
 @implements(np.real)
 def real(x: Any, /) -> Any:
     """Return the real parts. Those of a complex array are a copy, read-only while it is in use."""
-    return _part(np.real, array) if (array := _numeric(x)).dtype.kind == "c" else array
+    return _part(np.real, array) if (array := numbers(x)).dtype.kind == "c" else array
 
 
 @implements(np.imag)
 def imag(x: Any, /) -> Any:
     """Return the imaginary parts, as a copy that is read-only while the array is in use."""
-    return _part(np.imag, _numeric(x))
+    return _part(np.imag, numbers(x))
 
 
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Any:
     """Return the angles of complex numbers, in radians or in degrees."""
-    z = _numeric(z)
+    z = numbers(z)
     radians = np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real)
     return radians * (180 / np.pi) if deg else radians
 
@@ -153,7 +153,7 @@ def _mirrored(original: Function, kinds: str) -> Inferred:
     """A function of one array that device code has too."""
 
     def function(x: Any, /) -> Any:
-        return mapped(original, _numeric(x, kinds))
+        return mapped(original, numbers(x, kinds))
 
     doc = f"As `numpy.{original.__name__}`."
     return implements(original)(named(function, original.__name__, doc))
@@ -174,7 +174,7 @@ def nan_to_num(
         raise NeedsNumPy
     if not copy and not isinstance(x, Array):
         raise NeedsNumPy
-    result = mapped(functools.partial(np.nan_to_num, **replacements), _numeric(x))
+    result = mapped(functools.partial(np.nan_to_num, **replacements), numbers(x))
     if copy or x._is_scalar:
         return result
     assign(x, result)
@@ -199,7 +199,7 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     """Return whether two arrays have the same shape and equal elements."""
-    a, b = _numeric(a1), _numeric(a2)
+    a, b = numbers(a1), numbers(a2)
     if a.shape != b.shape:
         return False
     return bool(((a == b) | (a != a) & (b != b) if equal_nan else a == b).all())
@@ -210,7 +210,7 @@ def polyval(p: Any, x: Any) -> Any:
     """Evaluate a polynomial by Horner's rule. Its coefficients start at the highest power."""
     if isinstance(x, np.poly1d) or np.ndim(p) != 1:
         raise NeedsNumPy
-    x = _numeric(x)
+    x = numbers(x)
     total = np.zeros_like(x)
     for coefficient in np.asarray(p):
         total = total * x + coefficient

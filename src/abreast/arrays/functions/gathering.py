@@ -12,7 +12,13 @@ from abreast.arrays.array import Array
 from abreast.arrays.functions import views
 from abreast.arrays.functions.creation import arange
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.primitives import as_array, assign, copied, with_values
+from abreast.arrays.functions.primitives import (
+    as_array,
+    assign,
+    copied,
+    numbers,
+    with_values,
+)
 from abreast.arrays.layouts import Shape
 
 
@@ -54,16 +60,10 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
     return _repeated(array, (1,) * array.ndim, counts)
 
 
-def _indices(given: Any) -> Any:
-    if (indices := as_array(given)).dtype.kind not in "iu":
-        raise NeedsNumPy
-    return indices
-
-
 @implements(np.take)
 def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     """Return the elements at some indices along an axis, or in C order."""
-    (array, axis), indices = _flat_or_along(x, axis), _indices(indices)
+    (array, axis), indices = _flat_or_along(x, axis), numbers(indices, "iu")
     if mode not in ("raise", "wrap", "clip") or not (length := array.shape[axis]):
         raise NeedsNumPy
     if mode != "raise":
@@ -75,7 +75,7 @@ def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise
 @implements(np.take_along_axis)
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Any:
     """Return the elements at indices that differ from row to row, as those of `argsort` do."""
-    (array, axis), indices = _flat_or_along(x, axis), _indices(indices)
+    (array, axis), indices = _flat_or_along(x, axis), numbers(indices, "iu")
     if indices.ndim != array.ndim:
         raise NeedsNumPy
     key = [*np.meshgrid(*map(arange, array.shape), copy=False, sparse=True, indexing="ij")]

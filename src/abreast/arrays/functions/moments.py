@@ -11,9 +11,9 @@ from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
-from abreast.arrays.functions.primitives import filled, mapped
+from abreast.arrays.functions.primitives import filled, mapped, numbers
 from abreast.arrays.functions.reductions import can_be_nan, reduced, without_nans
-from abreast.arrays.functions.slices import Slices, axes_of, numbers, slices_of, working_dtype
+from abreast.arrays.functions.slices import Slices, axes_of, slices_of, working_dtype
 from abreast.arrays.functions.views import broadcast_to
 from abreast.arrays.skeletons.folding import Fold, fold, folded
 from abreast.capture.intrinsics import select

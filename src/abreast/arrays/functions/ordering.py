@@ -10,8 +10,8 @@ from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import NeedsNumPy
-from abreast.arrays.functions.primitives import with_values
-from abreast.arrays.functions.slices import axis_of, numbers, reals
+from abreast.arrays.functions.primitives import numbers, reals, with_values
+from abreast.arrays.functions.slices import axis_of
 from abreast.arrays.skeletons import histograms, sorting
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")

@@ -10,6 +10,7 @@ import numpy as np
 from abreast.arrays import layouts, windows, writing
 from abreast.arrays.array import Array, finished, mutable
 from abreast.arrays.creation import asarray, converted
+from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.graph import Output
 from abreast.arrays.layouts import Shape
 from abreast.arrays.nesting import map_leaves
@@ -24,6 +25,17 @@ from abreast.errors import ShapeError
 def as_array(data: Any) -> Array:
     """As `asarray`, but a scalar stays one."""
     return data if isinstance(data, Array) else asarray(data)
+
+
+def numbers(data: Any, kinds: str = "biufc") -> Array:
+    """As `as_array`, but a dtype of any other kind leaves the call to NumPy."""
+    if (array := as_array(data)).dtype.kind not in kinds:
+        raise NeedsNumPy
+    return array
+
+
+def reals(data: Any) -> Array:
+    return numbers(data, "biuf")
 
 
 def with_values(arguments: Any) -> Any:
@@ -43,6 +55,12 @@ def generated(function: Callable[..., Any], shape: Shape) -> Any:
         reflector = Reflector()
         node = recording.tabulate(reflector.spec(function), reflector, shape, Trusting)
         return finished(recording, node)
+
+
+def positions(shape: Shape) -> Array:
+    """Of each element, in C order."""
+    with Recording() as recording:
+        return Array(windows.positions(layouts.contiguous(shape), recording.site))
 
 
 def filled(element: np.generic, shape: Shape) -> Array:

@@ -11,9 +11,8 @@ from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
-from abreast.arrays.functions.primitives import mapped
-from abreast.arrays.functions.searching import positions
-from abreast.arrays.functions.slices import Slices, axes_of, reals
+from abreast.arrays.functions.primitives import mapped, positions, reals
+from abreast.arrays.functions.slices import Slices, axes_of
 from abreast.arrays.skeletons.sorting import sort
 from abreast.errors import ConfigError
 from abreast.library import quantiles

@@ -11,8 +11,8 @@ from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
-from abreast.arrays.functions.primitives import elements_for, mapped
-from abreast.arrays.functions.slices import Slices, numbers, slices_of, working_dtype
+from abreast.arrays.functions.primitives import elements_for, mapped, numbers
+from abreast.arrays.functions.slices import Slices, slices_of, working_dtype
 from abreast.arrays.skeletons.folding import Fold, both_ends, fold, folded, limits
 from abreast.capture.values import BOOL_, INT64, DType
 from abreast.errors import ShapeError

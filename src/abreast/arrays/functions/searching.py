@@ -8,28 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import layouts, windows
+from abreast.arrays import layouts
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
-from abreast.arrays.functions.primitives import mapped
+from abreast.arrays.functions.primitives import mapped, numbers, positions, reals
 from abreast.arrays.functions.reductions import can_be_nan, reduced, without_nans
-from abreast.arrays.functions.slices import Slices, axes_of, numbers, reals, slices_of
-from abreast.arrays.layouts import Shape
-from abreast.arrays.recording import Recording
+from abreast.arrays.functions.slices import Slices, axes_of, slices_of
 from abreast.arrays.skeletons.axes import around
 from abreast.arrays.skeletons.folding import Fold, fold, folded, limits
 from abreast.capture.intrinsics import select
 from abreast.capture.values import BOOL_, DType
 from abreast.errors import ConfigError, ShapeError
 from abreast.library import searching
-
-
-def positions(shape: Shape) -> Array:
-    """Of each element, in C order."""
-    with Recording() as recording:
-        return Array(windows.positions(layouts.contiguous(shape), recording.site))
 
 
 def _first_least(a: Any, b: Any) -> Any:

@@ -12,9 +12,16 @@ from abreast.arrays.array import Array
 from abreast.arrays.functions.borrowing import implements_in_place
 from abreast.arrays.functions.cumulative import cumsum
 from abreast.arrays.functions.fallback import NeedsNumPy
-from abreast.arrays.functions.primitives import copied, filled, generated, taken
-from abreast.arrays.functions.searching import flatnonzero, looked_up, positions
-from abreast.arrays.functions.slices import numbers, reals
+from abreast.arrays.functions.primitives import (
+    copied,
+    filled,
+    generated,
+    numbers,
+    positions,
+    reals,
+    taken,
+)
+from abreast.arrays.functions.searching import flatnonzero, looked_up
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons.sorting import sort
 from abreast.library.searching import is_among

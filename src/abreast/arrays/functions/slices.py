@@ -13,7 +13,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from abreast.arrays import intake
 from abreast.arrays.array import Array
 from abreast.arrays.functions.fallback import NeedsNumPy
-from abreast.arrays.functions.primitives import as_array, mapped, rearranged
+from abreast.arrays.functions.primitives import (
+    as_array,
+    mapped,
+    numbers,
+    rearranged,
+)
 from abreast.arrays.layouts import Shape
 from abreast.arrays.skeletons.folding import Axes
 from abreast.capture.intrinsics import select
@@ -73,18 +78,6 @@ def slices_of(data: Any, axis: Any, keepdims: Any, where: Any = True) -> Slices:
         return Slices(array, axes, bool(keepdims))
     moved = tuple(sorted(map(order.index, axes)))
     return Slices(array.transpose(order), moved, bool(keepdims), None, order)
-
-
-def numbers(data: Any) -> Array:
-    if (array := as_array(data)).dtype.names:
-        raise NeedsNumPy
-    return array
-
-
-def reals(data: Any) -> Array:
-    if (array := as_array(data)).dtype.kind not in "biuf":
-        raise NeedsNumPy
-    return array
 
 
 def axes_of(array: Array, axis: Any) -> Axes:

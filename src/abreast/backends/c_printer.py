@@ -17,7 +17,6 @@ from typing import NamedTuple
 from abreast.ir import ops
 from abreast.ir.analyses.access import touched_buffers, written_buffers
 from abreast.ir.nodes import (
-    MAX_DETAILS,
     Apply,
     Atomic,
     Barrier,
@@ -41,8 +40,6 @@ from abreast.ir.nodes import (
 from abreast.ir.types import BOOL, F32, U8, U32, UNSIGNED, Type
 
 ENTRY = "abreast_kernel"
-REPORT_WORDS = 1 + MAX_DETAILS
-"""The kernel's last parameter: zeroed words, for 1 + the number of a fault, and its details."""
 
 
 class Dialect(NamedTuple):

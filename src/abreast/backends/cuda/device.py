@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver as cu
 
-from abreast.backends.c_printer import ENTRY, REPORT_WORDS
+from abreast.backends import faults
+from abreast.backends.c_printer import ENTRY
 from abreast.backends.cuda import compiler, cublas
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
@@ -27,24 +28,17 @@ from abreast.backends.device import (
 )
 from abreast.backends.packing import SLOT, slots
 from abreast.errors import OutOfMemoryError
-from abreast.ir.nodes import Buffer, Kernel, faults_of
+from abreast.ir.nodes import Buffer, Kernel
 from abreast.ir.types import I64
-
-_CAN_FAIL, _CANNOT_FAIL = b"F", b"-"
-"""The first byte of a binary. Only a launch that can fail has to be waited for."""
 
 
 class _Program(Program):
     def __init__(self, binary: bytes, kernel: Kernel, context: Context, memory: CudaMemory) -> None:
-        self.binary, self._threads, self._context, self._memory = (
-            binary,
-            kernel.threads,
-            context,
-            memory,
-        )
+        self.binary, self._threads = binary, kernel.threads
+        self._context, self._memory = context, memory
         module = context.call(cu.cuModuleLoadData, binary[1:])
         self._function = context.call(cu.cuModuleGetFunction, module, ENTRY.encode())
-        self._report = self._allocate_report() if binary.startswith(_CAN_FAIL) else 0
+        self._report = self._allocate_report() if faults.can_fail(binary) else 0
         weakref.finalize(self, context.unload, module, self._report).atexit = False
         self._slots = slots([*kernel.function.params, Buffer(I64)])
         self._values = ctypes.create_string_buffer(self._slots.size)
@@ -54,7 +48,7 @@ class _Program(Program):
         self._launching = threading.RLock()
 
     def _allocate_report(self) -> int:
-        if (report := self._memory.allocate(SLOT * REPORT_WORDS)) is None:
+        if (report := self._memory.allocate(faults.REPORT_BYTES)) is None:
             raise OutOfMemoryError("the GPU has no memory left", remedy="Drop some arrays.")
         return report
 
@@ -62,15 +56,13 @@ class _Program(Program):
         call = self._context.call
         with self._launching:
             if self._report:
-                call(cu.cuMemsetD8Async, self._report, 0, SLOT * REPORT_WORDS, STREAM)
+                call(cu.cuMemsetD8Async, self._report, 0, faults.REPORT_BYTES, STREAM)
             self._slots.pack_into(self._values, 0, *args, self._report)
             grid = (blocks, 1, 1, self._threads, 1, 1)
             call(cu.cuLaunchKernel, self._function, *grid, 0, STREAM, self._pointers_address, 0)
             if not self._report:
                 return None
-            self._memory.download(self._report, report := np.empty(REPORT_WORDS, np.int64))
-        number, *details = report.tolist()
-        return Failure(number - 1, details) if number else None
+            return faults.read_report(self._memory, self._report)
 
 
 class CudaDevice(Device):
@@ -94,9 +86,7 @@ class CudaDevice(Device):
 
     def build(self, kernel: Kernel) -> Program:
         cubin = compiler.compile_kernel(kernel, self._architecture)
-        return self.restore(
-            (_CAN_FAIL if faults_of(kernel.function) else _CANNOT_FAIL) + cubin, kernel
-        )
+        return self.restore(faults.mark_for(kernel) + cubin, kernel)
 
     def listing(self, kernel: Kernel) -> str:
         return compiler.source_of(kernel)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from abreast.backends.c_printer import ENTRY, REPORT_WORDS
+from abreast.backends import faults
+from abreast.backends.c_printer import ENTRY
 from abreast.backends.device import Device, ExternalProgram, Failure, Program, Source
 from abreast.backends.opencl.dialect import source_of
 from abreast.backends.opencl.driver import Context, Rejected
@@ -19,11 +20,8 @@ from abreast.backends.opencl.features import REMEDIES, Feature, needs
 from abreast.backends.opencl.memory import OpenCLMemory
 from abreast.backends.packing import SLOT, slots
 from abreast.errors import DeviceError
-from abreast.ir.nodes import Kernel, Var, faults_of
+from abreast.ir.nodes import Kernel, Var
 
-_CAN_FAIL, _CANNOT_FAIL = b"F", b"-"
-"""The first byte of a binary. Only a launch that can fail has to be waited for."""
-_REPORT_BYTES = SLOT * REPORT_WORDS
 _SELF_CACHING = {"Portable Computing Language"}
 """Platforms for which the source stands in for a binary, and leads to the driver's own cache.
 
@@ -47,8 +45,8 @@ class _Program(Program):
         self._report = None
         with self._context.queue() as queue:
             self._kernel = self._context.hold(cl.Kernel(built, ENTRY))
-            if binary.startswith(_CAN_FAIL):
-                report = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, _REPORT_BYTES)
+            if faults.can_fail(binary):
+                report = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, faults.REPORT_BYTES)
                 self._report = self._context.hold(report)
         weakref.finalize(self, self._context.drop, self._kernel, self._report).atexit = False
         self._reporting = threading.RLock()
@@ -62,11 +60,9 @@ class _Program(Program):
             self._context.launch(self._kernel, (blocks,), (self._threads,), given)
             return None
         with self._context.queue() as queue, self._reporting:
-            cl.enqueue_fill_buffer(queue, self._report, np.int64(0), 0, _REPORT_BYTES)
+            cl.enqueue_fill_buffer(queue, self._report, np.int64(0), 0, faults.REPORT_BYTES)
             self._context.launch(self._kernel, (blocks,), (self._threads,), given)
-            self._memory.download(self._report, report := np.empty(REPORT_WORDS, np.int64))
-        number, *details = report.tolist()
-        return Failure(number - 1, details) if number else None
+            return faults.read_report(self._memory, self._report)
 
 
 class OpenCLDevice(Device):
@@ -96,8 +92,7 @@ class OpenCLDevice(Device):
         self._check(kernel)
         built = self._compile(source := self.listing(kernel))
         binary = source.encode() if self._caches_for_itself else self.context.binary_of(built)
-        mark = _CAN_FAIL if faults_of(kernel.function) else _CANNOT_FAIL
-        return _Program(mark + binary, built, kernel, self)
+        return _Program(faults.mark_for(kernel) + binary, built, kernel, self)
 
     def listing(self, kernel: Kernel) -> str:
         return source_of(kernel)

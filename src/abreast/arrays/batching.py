@@ -6,7 +6,6 @@ then goes with all that have gathered meanwhile.
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Hashable, Sequence
 
@@ -16,7 +15,7 @@ from abreast.arrays import jobs
 from abreast.arrays.jobs import Job
 from abreast.arrays.planning.plans import Compute, Formula, Given, Read, Step, formulas
 from abreast.backends.device import HostArray
-from abreast.backends.locks import fork_safe_lock
+from abreast.backends.locks import after_fork, fork_safe_lock
 from abreast.capture.values import words_of
 from abreast.errors import AbreastError
 from abreast.runtime.buffers import Buffer
@@ -37,8 +36,7 @@ class _Ticket:
 _lock = fork_safe_lock()
 _waiting: dict[Hashable, list[_Ticket]] = {}
 """For each kernel that is being launched."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_waiting.clear)
+after_fork(_waiting.clear)
 
 
 class Store(jobs.Divisible):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextvars
-import os
 import queue
 import threading
 from collections.abc import Callable, Sequence
+
+from abreast.backends.locks import after_fork
 
 _IDLE_SECONDS = 5.0
 """After which a helper ends."""
@@ -15,8 +16,7 @@ Outcomes = queue.SimpleQueue[BaseException | None]
 Inbox = queue.SimpleQueue[tuple[Callable[[], object], contextvars.Context, Outcomes]]
 
 _idle: dict[Inbox, None] = {}
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+after_fork(_idle.clear)
 
 
 def in_parallel(tasks: Sequence[Callable[[], object]]) -> None:

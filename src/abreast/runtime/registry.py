@@ -15,7 +15,7 @@ from contextvars import ContextVar
 
 from abreast import config
 from abreast.backends.device import Device, Missing, Program
-from abreast.backends.locks import fork_safe_lock
+from abreast.backends.locks import after_fork, fork_safe_lock
 from abreast.errors import InternalError, UnknownDeviceError, public
 from abreast.ir.nodes import Kernel
 
@@ -120,8 +120,7 @@ def _forget_accelerators() -> None:
             _discovered[kind] = Missing(kind, reason, 'Use multiprocessing\'s "spawn" method.')
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_accelerators)
+after_fork(_forget_accelerators)
 
 
 def find(name: str) -> Device:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from abreast.backends.cpu import toolchain
 from abreast.backends.device import Failure
+from abreast.backends.locks import after_fork
 from abreast.ir.nodes import MAX_DETAILS
 
 FUEL, REFUEL, DETAILS = 0, 1, 2
@@ -82,8 +83,7 @@ class Pool:
 
     def __init__(self) -> None:
         self._forget_helpers()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_helpers)
+        after_fork(self._forget_helpers)
 
     def run(self, kernel: int, args: bytes, blocks: int, cores: int) -> Failure | None:
         """Run the blocks of a kernel. A caller that finds the helpers busy works alone."""

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from abreast.arrays import intake
 from abreast.arrays.graph import Elementwise, Node, Output, Scalar, Whole
 from abreast.arrays.layouts import Layout
 from abreast.arrays.planning.tapes import by_age
 from abreast.backends.device import HostArray
 from abreast.capture.tracing import Traced
-from abreast.runtime import copying, pools
 from abreast.runtime.buffers import Buffer
 
 equivalents: weakref.WeakKeyDictionary[Traced, Callable[..., Any]] = weakref.WeakKeyDictionary()
@@ -25,10 +25,10 @@ def window_of(node: Node, recipe: Elementwise) -> tuple[Output, Layout] | None:
     captured = recipe.call.captured
     if not (node.reads and captured and isinstance(captured[0], Whole)):
         return None
-    is_one = node.reads.shape != node.shape
-    return captured[0].output, Layout(node.reads.offset, (), ()).broadcast(
-        node.shape
-    ) if is_one else node.reads
+    layout = node.reads
+    if layout.shape != node.shape:  # One element stands for all.
+        layout = Layout(layout.offset, (), ()).broadcast(node.shape)
+    return captured[0].output, layout
 
 
 def can_compute(nodes: Mapping[Node, Elementwise]) -> bool:
@@ -61,6 +61,4 @@ def compute(
 
 
 def packed(elements: HostArray) -> Buffer:
-    copy = pools.host_array(elements.size, elements.dtype)
-    copying.copy_into(copy.reshape(elements.shape), elements)
-    return Buffer.holding(copy)
+    return Buffer.holding(intake.copied(elements, elements.dtype))

@@ -14,15 +14,13 @@ from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import elements_for, mapped, numbers
 from abreast.arrays.functions.slices import Slices, slices_of, working_dtype
 from abreast.arrays.skeletons.folding import Fold, both_ends, fold, folded, limits
-from abreast.capture.values import BOOL_, INT64, DType
+from abreast.capture.values import BOOL_, INT64, UINT64, DType
 from abreast.errors import ShapeError
-
-_UINT64 = np.dtype(np.uint64)
 
 
 def widened(dtype: DType) -> DType:
     """In which NumPy adds and multiplies."""
-    return {"b": INT64, "i": INT64, "u": _UINT64}.get(dtype.kind, dtype)
+    return {"b": INT64, "i": INT64, "u": UINT64}.get(dtype.kind, dtype)
 
 
 @functools.cache

@@ -23,6 +23,7 @@ from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec, KnownSpec, PartialSpec, TupleSpec
 from abreast.capture.tracing import Traced, trace_call
 from abreast.library.ordering import Order, Place, digit, numbers_in, own_row, places
+from abreast.library.windows import itself, position_of
 from abreast.runtime.buffers import Buffer
 
 Key = Callable[[Any], Any]
@@ -88,7 +89,7 @@ def _sorted(
         parts.append(_ramp(recording, shape, along, shape[axis]))
 
     reflector = Reflector()
-    function, args = reflector.spec(_itself if key is None else key), (columns.element,)
+    function, args = reflector.spec(itself if key is None else key), (columns.element,)
     if any(dtype.names for dtype in trace_call(function, args).dtypes):
         function = PartialSpec(KnownSpec(numbers_in), (function,))
     traced = trace_call(function, args, trace_call(function, args).dtypes)
@@ -150,18 +151,10 @@ def _picked(items: Sequence[T], positions: Sequence[int]) -> tuple[T, ...]:
     return tuple([items[position] for position in positions])
 
 
-def _itself(element: Any) -> Any:
-    return element
-
-
-def _dot(indices: Any, strides: Any) -> Any:
-    return sum(index * stride for index, stride in zip(indices, strides, strict=True))
-
-
 def _ramp(recording: Recording, shape: Shape, strides: Sequence[int], limit: int) -> Output:
     """The array of each index's product with `strides`, which is less than `limit`."""
     kind, steps, reflector = np.uint32 if limit <= 2**32 else np.uint64, (*strides,), Reflector()
-    function = reflector.spec(lambda *indices: kind(_dot(indices, steps)))
+    function = reflector.spec(lambda *indices: kind(position_of(0, steps, *indices)))
     return Output(recording.tabulate(function, reflector, shape))
 
 

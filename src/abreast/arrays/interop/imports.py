@@ -68,7 +68,7 @@ def _array_in(region: Region, device: Device) -> Array:
     node = Node((length,), (dtype,), Ready((Buffer.leasing(lease, length, dtype, device),)))
     strides = tuple([stride // size for stride in region.strides])
     layout = Layout((region.address - start) // size, region.shape, strides)
-    return Array._viewing(Array(Output(node)), layout, read_only=region._read_only)
+    return Array._viewing(Array(Output(node)), layout, read_only=region.read_only)
 
 
 def _let_go(device: Device, owner: object) -> None:

@@ -58,7 +58,7 @@ class Region:
 
     def __init__(self, interface: Mapping[str, Any], owner: object) -> None:
         self.__array_interface__, self.owner = {**interface, "version": 3}, owner
-        self.address, self._read_only = interface["data"]
+        self.address, self.read_only = interface["data"]
         unread = np.asarray(self)
         self.shape, self.strides, self.dtype = unread.shape, unread.strides, unread.dtype
 

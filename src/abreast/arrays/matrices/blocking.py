@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from abreast.arrays.matrices.multiplying import Operand, multiply, on_host
+from abreast.arrays.matrices.multiplying import Operand, multiply
 from abreast.arrays.on_host import packed
 from abreast.backends.device import Device, HostArray
 from abreast.runtime import copying, pools, registry
@@ -33,7 +33,7 @@ def product(left: Operand, right: Operand, device: Device) -> Buffer:
     rows = max(room * 3 // 8 // (LANES * (k + columns)), 1)
     crews = [Crew(x, LANES, rows) if x.memory else Crew(x, 1, m) for x in devices]
     unit = max(min(m // (_UNITS * len(crews)), rows), 1)
-    a, b, c = on_host(left), on_host(right), out.reshape(*batch, m, n)
+    a, b, c = left.host(), right.host(), out.reshape(*batch, m, n)
     for index in np.ndindex(*batch):
         for start in range(0, n, columns):
             part = np.s_[:, start : start + columns]

@@ -33,6 +33,12 @@ class Operand(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
 
+    def host(self) -> HostArray:
+        buffer, offset, shape, strides = self
+        size = buffer.dtype.itemsize
+        steps = [stride * size for stride in strides]
+        return np.ndarray(shape, buffer.dtype, buffer.host(), offset * size, steps)
+
 
 class _Axis(NamedTuple):
     """One of the batch, with the stride of the left, the right and the result."""
@@ -47,7 +53,7 @@ def multiply(left: Operand, right: Operand, device: Device) -> Buffer:
     n = right.shape[-1]
     out = Buffer.empty(math.prod(batch) * m * n, left.buffer.dtype, device)
     if not device.memory:
-        first, second, started = on_host(left), on_host(right), perf_counter()
+        first, second, started = left.host(), right.host(), perf_counter()
         with np.errstate(all="ignore"):
             np.matmul(first, second, out=out.host().reshape(*batch, m, n))
         launching.note_launch(device, started)
@@ -62,14 +68,6 @@ def multiply(left: Operand, right: Operand, device: Device) -> Buffer:
         else:
             _by_kernels(product, device)
     return out
-
-
-def on_host(operand: Operand) -> HostArray:
-    buffer, offset, shape, strides = operand
-    size = buffer.dtype.itemsize
-    return np.ndarray(
-        shape, buffer.dtype, buffer.host(), offset * size, [s * size for s in strides]
-    )
 
 
 def _resident(buffer: Buffer) -> Buffer:

@@ -47,7 +47,7 @@ def histogram(
     of edges. A bin includes its left edge, and the last one its right edge too.
     """
     with Recording() as recording:
-        _refuse(weights)
+        _refuse_weights(weights)
         if isinstance(bins, str):
             remedy = "Give the edges that np.histogram_bin_edges finds."
             raise UnsupportedError(f"histogram has no rule {bins!r} for bins", remedy=remedy)
@@ -73,7 +73,7 @@ def histogram(
 def bincount(x: Any, /, weights: None = None, minlength: int = 0) -> Array:
     """Return how often each integer from 0 to the largest is in a 1-D array, as NumPy does."""
     with Recording() as recording:
-        _refuse(weights)
+        _refuse_weights(weights)
         if not isinstance(minlength, int | np.integer):
             raise DTypeError(f"minlength cannot be {minlength!r}", remedy="Give an integer.")
         if minlength < 0:
@@ -90,7 +90,7 @@ def bincount(x: Any, /, weights: None = None, minlength: int = 0) -> Array:
         return _counted(recording, recording.array(numbers), max(most + 1, int(minlength)))
 
 
-def _refuse(weights: object) -> None:
+def _refuse_weights(weights: object) -> None:
     if weights is not None:
         raise UnsupportedError(
             "weights are not supported, since their sums would depend on the order of threads",
@@ -144,7 +144,7 @@ def _edges(sample: HostArray, bins: Any, bounds: Any) -> HostArray:
     return np.array(edges, intake.device_dtype(edges.dtype))
 
 
-def _bin_count(edges: HostArray) -> Any:
+def _number_of_bins(edges: HostArray) -> Any:
     """In the type that the bins' numbers will have."""
     return (np.int32 if len(edges) < 2**30 else np.int64)(len(edges) - 1)
 
@@ -160,12 +160,14 @@ def _even(edges: HostArray, bounds: Any) -> Finder:
     if not slack < 0.5:
         return _searched(edges, edges.dtype)
     scaling = edges[0], scale, np.nextafter(edges.dtype.type(slack), 1)
-    return functools.partial(binning.even_bin, owning(edges), low, high, scaling, _bin_count(edges))
+    return functools.partial(
+        binning.even_bin, owning(edges), low, high, scaling, _number_of_bins(edges)
+    )
 
 
 def _searched(edges: HostArray, dtype: DType) -> Finder:
     common = owning(edges.astype(np.promote_types(edges.dtype, dtype)))
-    return functools.partial(binning.searched_bin, common, _bin_count(edges))
+    return functools.partial(binning.searched_bin, common, _number_of_bins(edges))
 
 
 def _counted(recording: Recording, numbers: Output, bins: int) -> Array:

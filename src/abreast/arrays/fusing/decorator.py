@@ -18,7 +18,7 @@ from abreast.arrays.array import Array
 from abreast.arrays.fusing import namespaces
 from abreast.arrays.fusing.hazards import hazards
 from abreast.arrays.fusing.loans import Loan, Unsuitable
-from abreast.arrays.fusing.retreats import Account, Retreats, likeness
+from abreast.arrays.fusing.retreats import Account, Retreats, is_predictable, likeness
 from abreast.arrays.fusing.surveying import Survey, code_of, inserts_axes, survey
 from abreast.arrays.nesting import leaves
 from abreast.arrays.passes import Pass
@@ -76,7 +76,7 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         return result
 
     def _call_lazily(self, loan: Loan, lends: bool, account: Account) -> R:
-        function = self.__wrapped__
+        function, callers_observer = self.__wrapped__, passes.observer.get()
         self._last_call = log = Log()
         if self._traits.makes_arrays:
             function = namespaces.rebound(function)
@@ -84,6 +84,8 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         def observe(each: Pass, blueprint: Blueprint, decision: Decision) -> None:
             log.note(each, blueprint, decision)
             account.note(each)
+            if callers_observer:
+                callers_observer(each, blueprint, decision)
 
         def run(*args: Any, **kwargs: Any) -> Any:
             tally = None if loan.stays_lazy else account
@@ -103,8 +105,8 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         draws = "random" in found.names and any(x is sys.modules["abreast"] for x in found.objects)
         draws = draws or any(type(x).__module__ == "abreast.random" for x in found.objects)
         makes_arrays = draws or not namespaces.MAKERS.isdisjoint(found.names)
-        uses_abreast = draws or any(map(_is_abreasts, found.objects))
-        return _Traits(makes_arrays, _least_size(found), not (uses_abreast or self._fastmath))
+        may_retreat = not (draws or self._fastmath) and is_predictable(found)
+        return _Traits(makes_arrays, _least_size(found), may_retreat)
 
     def _is_worth_lending(self, arguments: tuple[Any, ...]) -> bool:
         least = 0 if registry.chosen() else self._traits.least_size
@@ -131,12 +133,6 @@ _NOT_CALLED = "It has not been called yet."
 _TOO_SMALL = "It ran on NumPy, because no argument is a large enough array."
 _SMALL_STEPS = "It ran on NumPy, because an earlier call like it was mostly small steps."
 _LONG_FORMULA = 12
-
-
-def _is_abreasts(value: Any) -> bool:
-    """Through such an object, a call could give lazy arrays even if it was given none."""
-    name = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
-    return name.partition(".")[0] == "abreast"
 
 
 def _least_size(found: Survey) -> int:

@@ -1,17 +1,20 @@
 """Leaving a function to NumPy where its last call, with like arguments, was mostly small steps.
 
 Each step on a lazy array costs microseconds, and no kernel repays a Python loop over short rows.
-Only a call whose kernels all gave NumPy's own bits counts, so no result depends on a retreat.
+So that no result depends on a retreat, that call's kernels must all have given NumPy's own bits,
+and it must stand for the later ones: they have the same numbers, and there is no other branch.
 """
 
 from __future__ import annotations
 
+import types
 from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 from abreast.arrays import on_host
+from abreast.arrays.fusing.surveying import Survey, code_of
 from abreast.arrays.passes import Pass
 from abreast.arrays.small import Tally
 
@@ -20,6 +23,7 @@ _OPERATIONS_FOR_A_STEP = 2000
 
 _STEPS_FOR_A_CALL = 50
 _MAX_KEPT = 64
+_NUMBERS = (np.number, np.bool_)
 
 
 class Account(Tally):
@@ -31,9 +35,8 @@ class Account(Tally):
 
     def note(self, each: Pass) -> None:
         self._operations += each.size * max(len(each.tape.nodes), 1)
-        self._is_exact = (
-            self._is_exact and each.only_stores and on_host.can_compute(each.tape.nodes)
-        )
+        if each.first.fastmath or not (each.only_stores and on_host.can_compute(each.tape.nodes)):
+            self._is_exact = False
 
     @property
     def is_a_loss(self) -> bool:
@@ -55,16 +58,26 @@ class Retreats(dict[Hashable, float]):
             self.pop(key, None)
 
 
+def is_predictable(found: Survey) -> bool:
+    """Whether one call shows what others like it will do. A branch may turn on any element."""
+    branches = any(code_of(function.__code__).branches for function in found.functions)
+    return not (branches or any(map(_is_abreasts, found.objects)))
+
+
+def _is_abreasts(value: Any) -> bool:
+    """Through such an object, a call could give lazy arrays even if it was given none."""
+    name = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
+    return name.partition(".")[0] == "abreast"
+
+
 def likeness(arguments: Iterable[Any]) -> Hashable:
     """The same for calls that are likely to take the same steps, or None if there is no telling."""
     key: list[Any] = []
     for given in arguments:
         if (kind := type(given)) is np.ndarray:
             key.append((given.shape, given.dtype))
-        elif kind in (int, bool, str, type(None)):
-            key.append(given)
-        elif kind in (float, complex) or isinstance(given, np.generic):
-            key.append(kind)
+        elif kind in (int, float, complex, bool, str, type(None)) or isinstance(given, _NUMBERS):
+            key.append((kind, given))
         else:
             return None
     return tuple(key)

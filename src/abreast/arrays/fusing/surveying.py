@@ -29,6 +29,7 @@ class Code(NamedTuple):
     changes_globals: bool
     subscripts: bool
     loops: bool
+    branches: bool
     operators: int
 
 
@@ -102,7 +103,8 @@ def code_of(code: types.CodeType) -> Code:
     changes_globals = bool({"globals", "eval", "exec"} & names or used.keys() & _WRITES_GLOBALS)
     subscripts = any("SUBSCR" in name for name in used)
     loops = any("JUMP_BACKWARD" in name for name in used)
-    return Code(names, changes_globals, subscripts, loops, used["BINARY_OP"])
+    branches = any("_IF_" in name for name in used)
+    return Code(names, changes_globals, subscripts, loops, branches, used["BINARY_OP"])
 
 
 def _within(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -16,6 +16,7 @@ from abreast.arrays.layouts import Layout
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons.selection import selected
 
+_MAX_AXES = 64
 _BASIC = {int, slice, type(None), type(Ellipsis)}
 
 
@@ -59,8 +60,13 @@ def position_at(array: Array, key: Any) -> int | None:
 
 
 def view_at(array: Array, key: Any) -> Layout | None:
-    """The view that slices, new axes and Python's integers pick, if it has axes and elements."""
+    """The view that slices, new axes and Python's integers pick, if it has axes and elements.
+
+    A scalar has none: as in NumPy, what is picked from it is a copy.
+    """
     offset, shape, strides = array._extent
+    if not shape:
+        return None
     lengths, steps, axis = [], [], 0
     for item in key if type(key) is tuple else (key,):
         if item is None:
@@ -80,7 +86,7 @@ def view_at(array: Array, key: Any) -> Layout | None:
             return None
         axis += 1
     shape, strides = (*lengths, *shape[axis:]), (*steps, *strides[axis:])
-    return Layout(offset, shape, strides) if shape and 0 not in shape else None
+    return Layout(offset, shape, strides) if 0 < len(shape) <= _MAX_AXES and all(shape) else None
 
 
 def parsed(key: Any) -> Key:

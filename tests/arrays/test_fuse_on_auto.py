@@ -8,6 +8,7 @@ import pytest
 from oracle import assert_same_bits
 
 import abreast as ab
+from abreast.runtime import placement
 
 X = np.random.default_rng(0).random((512, 1024))
 STATE = {"x": None, "steps": 0}
@@ -175,9 +176,49 @@ def test_a_call_whose_bits_are_not_numpys_is_never_left_to_it(numpy_may_run, cou
     assert counted.launches
 
 
+def test_a_branch_that_was_not_taken_is_not_left_to_numpy(numpy_may_run):
+    fused = ab.fuse(lambda x: np.exp(x) if x[0, 0] else x)
+    first = fused(X)
+    fused(np.zeros_like(X))
+    assert_same_bits(fused(X), first)
+    assert "small steps" not in ab.explain(fused)
+
+
+def test_a_call_with_other_floats_is_not_left_to_numpy(numpy_may_run):
+    fused = ab.fuse(lambda x, share: np.exp(x[: int(share * len(x))]))
+    first = fused(X, 1.0)
+    fused(X, 0.01)
+    assert_same_bits(fused(X, 1.0), first)
+    assert "small steps" not in ab.explain(fused)
+
+
+def test_the_kernels_of_an_inner_fused_call_count(numpy_may_run):
+    inner = ab.fuse(lambda x: float(x.sum()))
+    outer = ab.fuse(lambda x: [inner(x) for _ in range(2)])
+    assert outer(X[:40]) == outer(X[:40])
+    assert "reduces" in ab.explain(outer)
+
+
 @pytest.mark.parametrize("form", [lambda x: (2 * x) @ x[0], lambda x: (2 * x.T) @ x[:, 0]])
 def test_a_matrix_that_multiplies_a_vector_is_not_stored(form):
     fused = ab.fuse(form)
     np.testing.assert_allclose(fused(X), form(X), rtol=1e-13)
     assert "reduces" in ab.explain(fused) and "(512, 1024), on" in ab.explain(fused)
     assert "multiplies" not in ab.explain(fused)
+
+
+def test_a_write_to_a_scalar_with_a_new_axis_leaves_the_scalar():
+    def overwrite(x):
+        most = x.max()
+        most[None][0] = -1
+        return most
+
+    agree(overwrite)
+    with pytest.raises(IndexError):
+        ab.zeros(3)[(None,) * 64]
+
+
+def test_a_habit_gives_numpy_no_job_that_it_cannot_do(numpy_may_run):
+    request = placement.Request(object(), 100, 100, is_guess=True, numpy_calls=1)
+    assert not any(placement.run(request, lambda decision: decision.device) for _ in range(2))
+    assert placement.run(request._replace(numpy_calls=0), lambda decision: decision.device)

@@ -205,7 +205,8 @@ def _situation(request: Request) -> Hashable:
     """What a decision rests on, but for credit and for the rates, which change slowly."""
     places = [(x.on_host, *x.homes) for x in request.inputs]
     settings = config.MEMORY_LIMIT.get(), config.THREADS.get(), len(registry.set_aside), os.getpid()
-    return request.additions, request.traffic, request.homeward, *places, settings
+    options = request.homeward, request.divisible, request.numpy_calls
+    return request.additions, request.traffic, options, *places, settings
 
 
 def _as_before(decision: Decision, known: _Experience, job: Callable[[Decision], T]) -> T:

@@ -7,6 +7,7 @@ import pytest
 from oracle import assert_same_bits
 
 import abreast as ab
+from abreast import config
 
 WIDTHS = (3, 8, 9, 15, 17, 31, 32, 33, 65, 101, 577)
 
@@ -77,3 +78,10 @@ def test_a_function_that_does_not_commute_keeps_its_order():
             first = np.broadcast_to(x[:, :1], x.shape)
             assert_same_bits(ab.scan(lambda a, b: a, x, axis=1).numpy(), first)
             assert_same_bits(ab.reduce(operator.add, x, 2, axis=1).numpy(), 2 + x.sum(axis=1))
+
+
+def test_a_computed_matrix_that_does_not_fit_still_multiplies_a_vector(monkeypatch):
+    monkeypatch.setattr(config.MEMORY_LIMIT, "get", lambda: 300_000)
+    x, weights = table(400, 200), np.ones(400, np.float32)
+    with ab.on("reference"):
+        assert_same_bits(((ab.asarray(x) * 2) @ weights).numpy(), (x * 2) @ weights)

@@ -1,6 +1,7 @@
 """Under `fuse` and `auto`, an operation on small arrays is NumPy's, and gives NumPy's array.
 
-Only shapes decide it, so a result's last bits do not depend on where its operands happen to be.
+Shapes decide it, so a result's last bits do not depend on where its operands happen to be. For a
+matrix times a vector, so does whether the matrix has been computed yet.
 """
 
 from __future__ import annotations
@@ -26,7 +27,6 @@ LEAST_SIZE = 2**15
 """NumPy has finished with fewer elements before a kernel has been planned and launched."""
 _LEAST_MATRIX = 2**20
 """The same for one that multiplies a vector, which on the CPU is NumPy's work anyway."""
-
 _LEAST_GATHERED_FROM = 2**19
 
 

@@ -62,6 +62,7 @@ def blueprint_of(tape: Tape) -> Blueprint | list[list[Node]]:
 
 
 def _place_for(structure: Hashable) -> list[Blueprint]:
+    """Empty until a tape of that structure has proved fit for one kernel."""
     return []
 
 

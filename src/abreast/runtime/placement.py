@@ -202,8 +202,8 @@ def _is_trifling(request: Request) -> bool:
 
 
 def _situation(request: Request) -> Hashable:
-    """What a decision rests on, but for credit and for the rates, which change slowly."""
-    places = [(x.on_host, *x.homes) for x in request.inputs]
+    """What a decision rests on, but for the rates and a kernel's credit, which change slowly."""
+    places = [(x.credit, x.on_host, *x.homes) for x in request.inputs]
     settings = config.MEMORY_LIMIT.get(), config.THREADS.get(), len(registry.set_aside), os.getpid()
     options = request.homeward, request.divisible, request.numpy_calls
     return request.additions, request.traffic, options, *places, settings

@@ -22,13 +22,14 @@ OPENCL := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),pocl)
 # The stamp files that say that abreast and some of its extras are installed.
 installed = $(addprefix $(VENV)/installed-,abreast $(1))
 
-.PHONY: help demo setup test fuzz bench lint clean
+.PHONY: help demo setup test fuzz soak bench lint clean
 .NOTPARALLEL:
 
 help:
 	@echo "make demo    race Python and NumPy on each device"
 	@echo "make test    run the tests; ARGS go to pytest"
 	@echo "make fuzz    try random programs with fresh seeds on every device; ROUNDS=10 or MINUTES=10 for more"
+	@echo "make soak    200 threads under a memory limit for ten minutes; ARGS=--help lists the options"
 	@echo "make bench   measure abreast beside its peers; ARGS=--help lists the options"
 	@echo "make lint    check style, types and layering"
 	@echo "make clean   remove $(VENV)"
@@ -58,6 +59,9 @@ fuzz: setup
 		PROGRAM_SEEDS=$$seeds ARRAY_SEEDS=$$seeds \
 			$(BIN)/python -m pytest -q -n auto --everywhere $(GENERATORS) $(ARGS) || exit; \
 	done
+
+soak: setup
+	$(BIN)/python tools/soak.py $(ARGS)
 
 bench: $(call installed,bench $(CUDA) $(OPENCL))
 	$(BIN)/python -m benchmarks $(ARGS)

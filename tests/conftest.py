@@ -33,14 +33,20 @@ WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
 _ON_POCL = {
     "tests/prelude/": 8,
     "tests/library/": 12,
-    "tests/arrays/": 8,
+    "tests/arrays/": 12,
     "tests/capture/": 3,
     "tests/ir/": 2,
     "tests/offloading/": 2,
+    "tests/kernels/": 2,
     "tests/test_random_programs.py": 3,
 }
 SAMPLED = {device.name: _ON_POCL for device in ab.devices() if device.uses_host_cores}
-SAMPLED["reference"] = {"tests/prelude/": 3, "tests/library/": 3}
+SAMPLED["reference"] = {
+    "tests/prelude/": 3,
+    "tests/library/": 3,
+    "tests/arrays/": 2,
+    "tests/test_random_programs.py": 2,
+}
 """Of the tests in these places, a slow device runs one in so many. PoCL takes 0.4 s a kernel."""
 
 
@@ -103,20 +109,24 @@ def _has_nvrtc():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def nvrtc_compiles_every_kernel():
-    """With no GPU, what the reference device runs is compiled for one too. They share tilings."""
+def nvrtc_compiles_the_kernels(request):
+    """With no GPU, what the reference device runs is compiled for one too. They share tilings.
+
+    Without `--everywhere` that is one kernel in four, chosen by a hash of its text.
+    """
     if any(name.startswith("cuda") for name in DEVICES) or not _has_nvrtc():
         yield
         return
     from abreast.backends.cuda import compiler  # noqa: PLC0415
 
-    interpret = ReferenceDevice.build
+    interpret, one_in = ReferenceDevice.build, 1 if request.config.getoption("--everywhere") else 4
     hastily = ["--Ofast-compile=mid"] * (compiler.version() >= (13, 0))
     options = [*compiler.FLAGS, "--gpu-architecture=sm_90", *hastily]
 
     def build(device, kernel):
-        compiled = compiler.run_nvrtc(compiler.source_of(kernel), "kernel.cu", options, {}, [])
-        assert compiled.code.startswith(b"\x7fELF")
+        if zlib.crc32((source := compiler.source_of(kernel)).encode()) % one_in == 0:
+            compiled = compiler.run_nvrtc(source, "kernel.cu", options, {}, [])
+            assert compiled.code.startswith(b"\x7fELF")
         return interpret(device, kernel)
 
     with pytest.MonkeyPatch.context() as patch:

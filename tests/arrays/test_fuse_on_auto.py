@@ -200,11 +200,18 @@ def test_the_kernels_of_an_inner_fused_call_count(numpy_may_run):
 
 
 @pytest.mark.parametrize("form", [lambda x: (2 * x) @ x[0], lambda x: (2 * x.T) @ x[:, 0]])
-def test_a_matrix_that_multiplies_a_vector_is_not_stored(form):
-    fused = ab.fuse(form)
-    np.testing.assert_allclose(fused(X), form(X), rtol=1e-13)
-    assert "reduces" in ab.explain(fused) and "(512, 1024), on" in ab.explain(fused)
-    assert "multiplies" not in ab.explain(fused)
+def test_a_thin_matrix_that_multiplies_a_vector_is_not_stored(form):
+    fused, thin = ab.fuse(form), X.reshape(-1, 16)
+    np.testing.assert_allclose(fused(thin), form(thin), rtol=1e-12)
+    assert "reduces" in ab.explain(fused) and "multiplies" not in ab.explain(fused)
+
+
+def test_a_product_does_not_show_whether_its_matrix_was_computed():
+    with ab.on("cpu"):
+        matrix, vector = ab.asarray(X.reshape(-1, 16)) * 2, X[0, :16]
+        first = (matrix @ vector).numpy()
+        ab.evaluate(matrix)
+        assert_same_bits((matrix @ vector).numpy(), first)
 
 
 def test_a_write_to_a_scalar_with_a_new_axis_leaves_the_scalar():

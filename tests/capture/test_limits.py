@@ -8,7 +8,7 @@ from offloading.cases import compiles, stays
 
 import abreast as ab
 from abreast import simt
-from abreast.capture import limits
+from abreast.capture import limits, reflection
 
 
 def body(*lines):
@@ -113,3 +113,13 @@ def test_past_the_limits(function, cause, monkeypatch):
     with pytest.raises(ab.UnsupportedError, match=cause):
         apply[1, 1](np.array([3]), function)
     stays(lambda: [function(x) for x in (3, 500)])
+
+
+def test_helpers_and_tuples_that_are_reached_by_countless_ways_are_refused(monkeypatch):
+    monkeypatch.setattr(reflection, "_MAX_VISITS", 200)
+    function, nested = abs, (1, 2.0)
+    for _ in range(40):
+        function, nested = (lambda f, g: lambda x: f(x) + g(x))(function, function), (nested,) * 2
+    for each in (function, lambda x: x + len(nested[1][1]) + nested[1][1][1][0][0]):
+        with pytest.raises(ab.UnsupportedError, match="counting each way"):
+            ab.map(each, [3])

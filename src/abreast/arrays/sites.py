@@ -7,9 +7,7 @@ import functools
 import sys
 import types
 
-from abreast.span import OWN_FOLDER, Span, users_frame
-
-__all__ = ["OWN_FOLDER", "Site", "calling_site"]
+from abreast.span import Span, users_frame
 
 _MAX_CODES = 4096
 

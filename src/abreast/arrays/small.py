@@ -18,15 +18,16 @@ import numpy as np
 
 from abreast.arrays import reading
 from abreast.arrays.dispatch import table
-from abreast.arrays.graph import Elementwise, Handle
+from abreast.arrays.graph import Handle
 from abreast.arrays.nesting import leaves, map_leaves
-from abreast.arrays.sites import OWN_FOLDER
 from abreast.runtime import registry
+from abreast.span import OWN_FOLDER
 
 LEAST_SIZE = 2**15
 """NumPy has finished with fewer elements before a kernel has been planned and launched."""
 _LEAST_MATRIX = 2**20
 """The same for one that multiplies a vector, which on the CPU is NumPy's work anyway."""
+_THIN = 32
 _LEAST_GATHERED_FROM = 2**19
 
 
@@ -51,17 +52,14 @@ def operands(array: Handle, given: Sequence[Any], multiplies: bool = False) -> l
     if is_large or sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER):
         return None
     if multiplies and {getattr(x, "ndim", 0) for x in given} == {1, 2}:
-        matrix, vector = sorted(given, key=operator.attrgetter("ndim"), reverse=True)
-        fuses = is_formula(matrix) or matrix.size >= LEAST_SIZE * max(vector.size, 1)
-        is_small = matrix.size < (LEAST_SIZE if fuses else _LEAST_MATRIX)
-        return _on_host(given) if is_small else None
+        matrix = max(given, key=operator.attrgetter("ndim"))
+        return _on_host(given) if matrix.size < _LEAST_MATRIX and not is_thin(matrix) else None
     return elements(given)
 
 
-def is_formula(array: Any) -> bool:
-    """Whether its elements could be computed inside another kernel, and never be stored."""
-    node = array._owner._output.node if isinstance(array, Handle) else None
-    return bool(node and type(node.state) is Elementwise and not (node.readers or node.fused))
+def is_thin(matrix: Any) -> bool:
+    """Whether its product with a vector is better done as sums, which fuse, than by BLAS."""
+    return bool(min(matrix.shape) <= _THIN and max(matrix.shape) >= LEAST_SIZE)
 
 
 def result(function: Callable[..., Any], args: Any, kwargs: Mapping[str, Any]) -> Any:

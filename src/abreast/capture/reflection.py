@@ -45,6 +45,13 @@ _MAX_TUPLE = 32
 """A longer tuple is passed as a table. A shorter one keeps each item's own type."""
 
 _MAX_NESTING = 64
+_MAX_VISITS = 10_000
+"""To functions and tuples. One that is reached by two ways counts twice, so this can explode."""
+
+_TOO_MANY = (
+    f"it reaches over {_MAX_VISITS:,} functions and tuples, counting each way to each",
+    "Use fewer layers of helpers, and capture arrays in the place of nested tuples.",
+)
 
 IN_DEVICE_CODE = "_in_device_code"
 """An attribute of a function of arrays, such as `ab.where`: what stands for it in device code."""
@@ -81,6 +88,7 @@ class Reflector:
         self.arguments: list[Argument] = []
         """A value for each parameter that the specs so far will declare."""
         self._active: list[object] = []
+        self._visits = 0
 
     def spec(self, value: object, reads: Reads = _NO_READS) -> Spec:
         kind = type(value)
@@ -253,6 +261,8 @@ class Reflector:
             return refused(UnsupportedError, cause, "Capture a plain tuple of its items.")
         if self._is_active(id(items)):
             return refused(UnsupportedError, "this list holds itself", "Use a flat one.")
+        if self._is_exhausted():
+            return refused(UnsupportedError, *_TOO_MANY)
         self._active.append(id(items))
         specs = tuple(map(self.spec, items))
         self._active.pop()
@@ -274,7 +284,13 @@ class Reflector:
     def _too_deep(self, call: object) -> Spec | None:
         if call in self._active:
             return refused(UnsupportedError, RECURSION, "Write the recursion as a loop.")
+        if self._is_exhausted():
+            return refused(UnsupportedError, *_TOO_MANY)
         return refused(UnsupportedError, *TOO_DEEP) if self._is_active(call) else None
+
+    def _is_exhausted(self) -> bool:
+        self._visits += 1
+        return self._visits > _MAX_VISITS
 
     def _is_active(self, call: object) -> bool:
         return call in self._active or len(self._active) > _MAX_NESTING

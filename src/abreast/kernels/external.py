@@ -24,7 +24,15 @@ from abreast.kernels.external_files import Define, Text, define_lines, text_of
 from abreast.kernels.external_signature import In, InOut, Out, Signature
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.operands import Use
-from abreast.runtime import counters, disk_cache, launching, placement, registry, residency
+from abreast.runtime import (
+    counters,
+    disk_cache,
+    launching,
+    placement,
+    registry,
+    residency,
+    timeline,
+)
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.limits import check_threads
 from abreast.span import Span
@@ -189,8 +197,9 @@ class External(Picklable):
         key = None if text.headers is None else hashlib.sha256(identity.encode()).hexdigest()
         if key and (entry := disk_cache.load(key)):
             return _Built(device.build_external(source, entry[count:]), entry[:count])
-        program = device.build_external(source)
+        started, program = perf_counter(), device.build_external(source)
         counters.count("compiles")
+        timeline.note("compile", device.name, started)
         self._signature.check_against(program.parameters, f"{self._name} of {path}")
         constant = bytes(parameter.is_constant for parameter in program.parameters)
         if key and program.binary:

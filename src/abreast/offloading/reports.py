@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -15,9 +14,9 @@ from abreast.offloading.finding import Found, Obstacle, last_name, obstacle_in, 
 from abreast.offloading.ledger import PYTHON, Ledger
 from abreast.offloading.site import Site
 from abreast.offloading.translation import Translation
+from abreast.span import OWN_FOLDER
 
 _WIDTH = 72
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 class Verdict(NamedTuple):
@@ -85,7 +84,7 @@ def _verdict(
     only_python = runs.keys() <= {PYTHON}
     if ledger.reason:
         reason, span = ledger.reason.cause, ledger.reason.span
-        span = None if span and span.filename.startswith(_OWN_FOLDER) else span
+        span = None if span and span.filename.startswith(OWN_FOLDER) else span
         place = span and f"{span.filename}:{span.line}".replace(f"{file}:", "line ")
     elif only_python and (obstacle := found.obstacle or _in_helpers(found.items, helpers)):
         reason, place = (

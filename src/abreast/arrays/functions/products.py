@@ -19,11 +19,10 @@ from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.primitives import as_array, filled
 from abreast.arrays.functions.ufunc_calls import call
 from abreast.arrays.functions.views import moveaxis
-from abreast.arrays.graph import Collective, Elementwise, Node, Output, Whole, inputs_of
+from abreast.arrays.graph import Collective, Output, Whole
 from abreast.arrays.layouts import Layout, Shape, contiguous
 from abreast.arrays.matrices.blocking import product
 from abreast.arrays.matrices.multiplying import Operand
-from abreast.arrays.planning.tapes import Tape
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.arrays.skeletons.reducing import reduce
 from abreast.backends.device import HostArray
@@ -38,10 +37,7 @@ Factor = Array | HostArray
 
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any, /) -> Any:
-    """As `numpy.matmul`. The last bits of a float result depend on the device's BLAS.
-
-    With a vector, they also depend on whether the matrix has been computed yet.
-    """
+    """As `numpy.matmul`. The last bits of a float result depend on the device's BLAS."""
     with Recording() as recording:
         a, b = _factors(x1, x2)
         _check(a, [-1], b, [-min(b.ndim, 2)])
@@ -49,10 +45,8 @@ def matmul(x1: Any, x2: Any, /) -> Any:
             return _sum(_times(a, b), axis=None)
         if a.size and b.size and (a.ndim, b.ndim) in ((2, 1), (1, 2)):
             matrix, vector = (a, b) if a.ndim == 2 else (b.T, a)
-            if small.is_formula(matrix):
-                terms, axis = _weighted(as_array(matrix), as_array(vector))
-                if _needs_no_streaming(terms._owner._output.node):
-                    return _sum(terms, axis)
+            if isinstance(matrix, Array) and small.is_thin(matrix) and _needs_no_blocks(matrix):
+                return _weighted_sums(matrix, as_array(vector))
         dtype, batch = (
             np.result_type(a.dtype, b.dtype),
             broadcast_shapes([a.shape[:-2], b.shape[:-2]]),
@@ -72,20 +66,16 @@ def matmul(x1: Any, x2: Any, /) -> Any:
         return Array(Output(node))
 
 
-def _weighted(matrix: Array, vector: Array) -> tuple[Array, int]:
-    """The terms of `matrix @ vector`, in the order of the matrix's memory, and the axis to sum."""
+def _weighted_sums(matrix: Array, vector: Array) -> Any:
+    """`matrix @ vector`, fused with its operands, in the order of the matrix's memory."""
     if matrix._extent.is_transposed:
-        return matrix.T * vector[:, None], 0
-    return matrix * vector, 1
+        return _sum(matrix.T * vector[:, None], axis=0)
+    return _sum(matrix * vector, axis=1)
 
 
-def _needs_no_streaming(terms: Node) -> bool:
-    """Whether what they read fits on their device. Unlike a sum, a product can go in blocks."""
-    if not (devices := [x for x in registry.members(terms.device) if x.memory]):
-        return True
-    fused = Tape({terms: recipe}).nodes if type(recipe := terms.state) is Elementwise else {}
-    read = {terms, *[x for each in fused.values() for x in inputs_of(each)]} - fused.keys()
-    return all(pools.fit(device, [x.nbytes for x in read], spare=2) for device in devices)
+def _needs_no_blocks(matrix: Array) -> bool:
+    """With room for the arrays that it may be made from. Unlike a sum, a product can stream."""
+    return all(pools.fit(x, [matrix.nbytes], spare=8) for x in registry.members(registry.chosen()))
 
 
 def _in_place(a: Array, b: Any) -> Any:

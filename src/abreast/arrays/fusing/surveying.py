@@ -14,8 +14,8 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from abreast.arrays.sites import OWN_FOLDER
 from abreast.capture.reflection import Wrapper
+from abreast.span import OWN_FOLDER
 
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), OWN_FOLDER)
 _WRITES_GLOBALS = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "LOAD_NAME"}

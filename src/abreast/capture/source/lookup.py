@@ -17,6 +17,8 @@ from abreast.span import Span
 # By identity: hashing a code object is slow, and equal ones can come from different files.
 _definitions: dict[int, Definition] = {}
 _lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # Or a child would wait for a thread that it does not have.
+    os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Planted(ABC):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType
 
 from abreast.capture.source.compare import same_behaviour
@@ -72,7 +73,7 @@ def _candidates(
     parent: ast.AST, name: str, line: int | None, owner: str | None
 ) -> Iterator[tuple[FunctionNode, str | None]]:
     """The functions called `name` that start on `line`, each with the class that it lies in."""
-    for node in ast.iter_child_nodes(parent):
+    for node in _children_near(parent, line):
         if line is not None and not _may_cover(node, line):
             continue
         scope = owner
@@ -81,6 +82,14 @@ def _candidates(
         if isinstance(node, FunctionNode) and _name(node) == name and line in (None, _start(node)):
             yield node, scope
         yield from _candidates(node, name, line, scope)
+
+
+def _children_near(parent: ast.AST, line: int | None) -> Iterable[ast.AST]:
+    """A module may have thousands of statements, and be searched for each."""
+    if line is None or not isinstance(parent, ast.Module):
+        return ast.iter_child_nodes(parent)
+    first = bisect.bisect_left(parent.body, line, key=lambda node: node.end_lineno or line)
+    return parent.body[first : bisect.bisect_right(parent.body, line, key=_start)]
 
 
 def _may_cover(node: ast.AST, line: int) -> bool:

@@ -1,0 +1,76 @@
+"""Run each parallel algorithm at awkward sizes, for a tool that watches addresses and races.
+
+    compute-sanitizer --tool memcheck python tools/algorithms.py
+    compute-sanitizer --tool racecheck python tools/algorithms.py
+
+Each result is compared with NumPy's too. The exit status is 1 if one differs.
+"""
+
+import sys
+from unittest import mock
+
+import click
+import numpy as np
+
+import abreast as ab
+from abreast.runtime import pools
+
+
+def stencil(x):
+    x[1:-1, 1:-1] = x[2:, 2:] + x[:-2, :-2]
+    x[:2] += 1
+    return x
+
+
+def scatter(x):
+    x[np.abs(x).astype(np.int64) % len(x)] = x * 2
+    return x
+
+
+OF_VECTORS = {
+    "map": lambda x: x * 2 + x[::-1],
+    "reduce": lambda x: np.stack([x.max(), x.sum(dtype=np.int64), x.argmin()]),
+    "scan": lambda x: np.cumsum(x, dtype=np.int64),
+    "filter": lambda x: x[x > 3],
+    "sort": np.sort,
+    "argsort": lambda x: np.argsort(x, stable=True),
+    "histogram": lambda x: np.histogram(x, 37, (-50, 90))[0],
+    "many bins": lambda x: np.bincount(np.abs(x).astype(np.int64) * 99),
+    "unique": np.unique,
+    "search": lambda x: np.searchsorted(np.sort(x), x),
+    "scatter": scatter,
+    "concatenate": lambda x: np.concatenate([x[1:], np.roll(x, 5)]),
+}
+OF_MATRICES = {
+    "sum of rows": lambda x: (x - x[:, :1]).sum(axis=1),
+    "sum of columns": lambda x: (x - x[0]).sum(axis=0),
+    "scan of rows": lambda x: np.cumsum(x, axis=1),
+    "scan of columns": lambda x: np.cumsum(x, axis=0),
+    "sort of rows": lambda x: np.sort(x, axis=1),
+    "stencil": stencil,
+    "product": lambda x: x.T[:200] @ x[:, :150],
+    "thin product": lambda x: x @ x[0],
+}
+VECTORS = [(1,), (33,), (1025,), (70_001,)]
+MATRICES = [(1301, 3), (67, 45), (5, 4099)]
+
+
+@click.command()
+@click.option("--device", default="cuda", show_default=True)
+def main(device):
+    rng, wrong = np.random.default_rng(0), 0
+    tables = (OF_VECTORS, VECTORS, (np.int8, np.float64)), (OF_MATRICES, MATRICES, (np.int32,))
+    # A pool rounds sizes up and hands blocks on, which would hide an access just past the end.
+    with ab.on(device), mock.patch.object(pools, "_size_class", lambda size: max(size, 1)):
+        for functions, shapes, dtypes in tables:
+            for name, function in functions.items():
+                inputs = [rng.integers(-99, 99, x).astype(y) for x in shapes for y in dtypes]
+                agree = [np.array_equal(function(ab.asarray(x)), function(x)) for x in inputs]
+                click.echo(f"{name}: {sum(agree)} of {len(agree)} agree")
+                wrong += agree.count(False)
+    click.echo(f"{sum(ab.stats().launches.values())} launches, {ab.stats().fallbacks} fallbacks")
+    sys.exit(1 if wrong else 0)
+
+
+if __name__ == "__main__":
+    main()

@@ -6,11 +6,13 @@ import random
 import runpy
 
 import numpy as np
+import pytest
 from offloading.cases import compare
 
 import abreast as ab
 
 SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:50").split(":")))
+DEVICES = [x.name for x in ab.devices()] if "PROGRAM_SEEDS" in os.environ else ["cpu"]
 EDGES = {
     int: [0, -1, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), 2**64, True],
     float: [0.0, -0.0, 1e-320, 1e308, math.inf, math.nan, 3],
@@ -82,7 +84,8 @@ def inputs(rng, is_awkward):
     return ints, floats
 
 
-def test_random_sites_agree_with_python_and_most_are_compiled(tmp_path):
+@pytest.mark.parametrize("device", DEVICES)
+def test_random_sites_agree_with_python_and_most_are_compiled(device, tmp_path):
     compiled = []
     for seed in SEEDS:
         rng, path = random.Random(seed), tmp_path / f"site_{seed}.py"
@@ -90,6 +93,6 @@ def test_random_sites_agree_with_python_and_most_are_compiled(tmp_path):
         function = runpy.run_path(str(path))["function"]
         for is_awkward in (False, True, True if seed % 4 else None):
             print(seed, text)
-            with ab.on("cpu"):
+            with ab.on(device):
                 compiled.append(compare(function, *inputs(rng, is_awkward)))
     assert np.mean(compiled[::3]) > 0.85 and np.mean(compiled) > 0.5

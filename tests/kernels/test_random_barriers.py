@@ -12,6 +12,7 @@ import abreast as ab
 
 BLOCKS, THREADS = 3, 40
 SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:8").split(":")))
+CRASHED_POCL_5 = 206976184
 
 
 def statements(rng, depth, in_loop):
@@ -75,7 +76,7 @@ def run_in_python(text, *args):
             threads = [thread for thread in threads if next(thread, False)]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, CRASHED_POCL_5])
 def test_a_random_kernel_agrees_with_python(device, seed, tmp_path):
     (path := tmp_path / "random_kernel.py").write_text(text := source(seed))
     scope = {"np": np, "simt": ab.simt, "sync": ab.simt.syncthreads}

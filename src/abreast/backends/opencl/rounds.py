@@ -56,6 +56,7 @@ class RoundsPrinter(Printer):
     """`busy` tells whether any thread waits. Its three flags are set, read and cleared in turn.
 
     `failed` ends the block, whose other threads might wait for ever for the one that has failed.
+    `resume` is volatile, or LLVM would thread the jumps through the barrier, and crash PoCL 5.
     """
 
     finish = "resume = -1; goto wait;"
@@ -65,7 +66,7 @@ class RoundsPrinter(Printer):
         barrier = f"{self.dialect.barrier};"
         self.line(f"{self.dialect.shared} i32 busy[3], failed[3];")
         self.line("busy[0] = busy[1] = failed[0] = failed[1] = failed[2] = 0;")
-        self.line(f"i32 resume = 0, turn = 0; {barrier}")
+        self.line(f"volatile i32 resume = 0; i32 turn = 0; {barrier}")
         self.line("for (;;) {")
         self.depth += 1
         start = len(self.lines)

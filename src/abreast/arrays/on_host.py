@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from abreast.arrays.layouts import Layout
 from abreast.arrays.planning.tapes import by_age
 from abreast.backends.device import HostArray
 from abreast.capture.tracing import Traced
+from abreast.runtime import pools
 from abreast.runtime.buffers import Buffer
 
 equivalents: weakref.WeakKeyDictionary[Traced, Callable[..., Any]] = weakref.WeakKeyDictionary()
@@ -41,6 +43,7 @@ def compute(
     order, values = sorted(nodes, key=by_age), dict[Node, Any]()
     last_user = {x.node: node for node in order for x in nodes[node].operands if type(x) is Output}
     last_user |= {x.node: x.node for x in wanted}
+    stored: dict[Node, HostArray] = {}
 
     def operand(given: Output | Scalar) -> Any:
         if isinstance(given, Scalar):
@@ -53,11 +56,21 @@ def compute(
             if window := window_of(node, recipe):
                 values[node] = window[1].of(read(window[0]).host()).reshape(-1)
                 continue
-            values[node] = equivalents[recipe.call.traced](*map(operand, recipe.operands))
+            function = equivalents[recipe.call.traced]
+            if last_user[node] is node and isinstance(function, np.ufunc):
+                stored[node] = pools.host_array(node.size, node.dtypes[0])
+                function = functools.partial(function, out=stored[node])
+            values[node] = function(*map(operand, recipe.operands))
             for given in recipe.operands:
                 if isinstance(given, Output) and last_user[given.node] is node:
                     values.pop(given.node, None)
-    return tuple([packed(np.broadcast_to(values[x.node], x.node.size)) for x in wanted])
+    results = [
+        Buffer.holding(stored[x.node])
+        if x.node in stored
+        else packed(np.broadcast_to(values[x.node], x.node.size))
+        for x in wanted
+    ]
+    return tuple(results)
 
 
 def packed(elements: HostArray) -> Buffer:

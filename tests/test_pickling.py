@@ -11,6 +11,8 @@ import pytest
 from oracle import python
 
 import abreast as ab
+from abreast.arrays.fusing.decorator import _Traits
+from abreast.offloading.site import Site
 
 SENDER = """
 import ctypes.util, math, pathlib, pickle, sys
@@ -116,6 +118,27 @@ def test_a_closure_needs_cloudpickle_and_is_not_copied_otherwise():
         pickle.dumps(scaled)
     assert copy.deepcopy(scaled) is scaled
     assert pickle.loads(cloudpickle.dumps(scaled))(ab.asarray([1, 2])).tolist() == [3, 6]
+
+
+@pytest.mark.parametrize("was_called", [False, True])
+def test_a_fused_function_stored_without_retreats_runs(was_called):
+    stored = ab.fuse(lambda x: (x * 2).sum())
+    if was_called:
+        stored._traits = _Traits(False, 2**19)
+    assert "_retreats" not in stored.__getstate__()
+    assert pickle.loads(cloudpickle.dumps(stored))(np.ones(2**19)) == 2**20
+
+
+def test_stored_code_may_ask_a_site_whether_it_rests():
+    @ab.offload
+    def doubled(items):
+        return [2 * x for x in items]
+
+    (site,) = {x for x in doubled.__code__.co_consts if isinstance(x, Site)}
+    assert site.rests() is False
+    for _ in range(33):
+        assert doubled(iter("a")) == ["aa"]
+    assert site.rests() is True
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs libm")

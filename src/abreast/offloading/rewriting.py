@@ -7,7 +7,7 @@
 Everything is still evaluated once, in its own order, scope and frame, and no name is added. The
 lambda is never called: it is there for its closure. `site` is a constant, which is text until the
 code is loaded. An innermost site also keeps its original beside it, which runs instead while the
-site `rests`, or if an iterable that has a name `is_short`.
+site is `resting`, or if an iterable that has a name `is_short`.
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ class _Rewriter(ast.NodeTransformer):
         watched = _call(site, "end", [watched], node)
         if original is None:
             return watched
-        resting = ast.Compare(ast.Constant(True), [ast.In()], [_member(site, "rests", node)])
+        resting = ast.Compare(ast.Constant(True), [ast.In()], [_member(site, "resting", node)])
         test: ast.expr = ast.copy_location(resting, node)
         if lead:
             test = ast.BoolOp(ast.Or(), [test, _call(site, "is_short", [lead], node)])

@@ -43,15 +43,15 @@ _default_device = config.DEVICE.get
 class Site(Planted):
     __slots__ = (
         *("_finished", "_limit", "_misses", "_patience", "_waiting"),
-        *("ledger", "rests", "traits", "translation"),
+        *("ledger", "resting", "traits", "translation"),
     )
     compose = staticmethod(compose)
 
     def __init__(self, traits: Traits, translation: Translation) -> None:
         self.traits, self.translation = traits, translation
         self.ledger = Ledger(math.inf if traits.is_open_ended else PLAIN_ITEM_SECONDS)
-        self.rests: Iterable[bool] = ()
-        """`True in rests` uses up one call of a rest, and is quicker than calling a function."""
+        self.resting: Iterable[bool] = ()
+        """`True in resting` uses up one call of a rest, and is quicker than calling a function."""
         self._limit = self._patience = self._misses = 0
         self._waiting: dict[int, Watch] = {}
         self._finished: dict[int, Watch] = {}
@@ -63,6 +63,10 @@ class Site(Planted):
     def __reduce__(self) -> tuple[Any, ...]:
         """For code that is pickled by value, as cloudpickle does."""
         return _site_of, (self.translation, self.traits.number)
+
+    def rests(self) -> bool:
+        """Code in a pickle may call this, where code translated here looks into `resting`."""
+        return True in self.resting
 
     def is_short(self, lead: Any) -> bool:
         """Whether a call needs no thought. `lead` is its sequence, or the end of its range."""
@@ -145,7 +149,7 @@ class Site(Planted):
     def _rest(self, vain_calls: int) -> None:
         """A site that keeps being considered in vain rests, and then costs next to nothing."""
         if vain_calls > _HOPELESS_CALLS:
-            self.rests = itertools.repeat(True, min(_HOPELESS_CALLS * vain_calls, _LONGEST_REST))
+            self.resting = itertools.repeat(True, min(_HOPELESS_CALLS * vain_calls, _LONGEST_REST))
 
 
 def _site_of(translation: Translation, number: int) -> Site:

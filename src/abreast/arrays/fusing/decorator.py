@@ -38,7 +38,8 @@ class _Traits(NamedTuple):
     makes_arrays: bool
     least_size: int
     """Of an argument that is worth making lazy."""
-    may_retreat: bool
+    may_retreat: bool = False
+    """Not every pickle has it."""
 
 
 class Fused(Wrapper, Picklable, Generic[P, R]):
@@ -48,7 +49,6 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         functools.update_wrapper(self, function)
         self._fastmath = fastmath
         self._last_call: Log | str = _NOT_CALLED
-        self._retreats = Retreats()
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         function: Callable[..., R] = self.__wrapped__
@@ -99,6 +99,11 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         return result
 
     @functools.cached_property
+    def _retreats(self) -> Retreats:
+        """They rest on one process's timings, so a pickle has none."""
+        return Retreats()
+
+    @functools.cached_property
     def _traits(self) -> _Traits:
         """From its first call on, by when its helpers have been defined."""
         found = survey(self.__wrapped__)
@@ -120,7 +125,9 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         return self if instance is None else types.MethodType(self, instance)
 
     def __getstate__(self) -> State:
-        return super().__getstate__() | {"_last_call": _NOT_CALLED, "_retreats": Retreats()}
+        state = super().__getstate__() | {"_last_call": _NOT_CALLED}
+        state.pop("_retreats", None)
+        return state
 
     def explained(self) -> str:
         """Of its last call."""

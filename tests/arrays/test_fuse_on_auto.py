@@ -192,6 +192,15 @@ def test_a_call_with_other_floats_is_not_left_to_numpy(numpy_may_run):
     assert "small steps" not in ab.explain(fused)
 
 
+def test_a_call_with_other_keywords_is_not_like_an_earlier_one(numpy_may_run):
+    fused = ab.fuse(lambda x, first=0, second=0: recurrence(x))
+    fused(X.copy(), first=1)
+    fused(X.copy(), second=1)
+    assert "small steps" not in ab.explain(fused)
+    fused(X.copy(), first=1)
+    assert "small steps" in ab.explain(fused)
+
+
 def test_the_kernels_of_an_inner_fused_call_count(numpy_may_run):
     inner = ab.fuse(lambda x: float(x.sum()))
     outer = ab.fuse(lambda x: [inner(x) for _ in range(2)])

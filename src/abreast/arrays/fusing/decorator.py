@@ -57,7 +57,8 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         if not (lends or self._traits.makes_arrays):
             self._last_call = _TOO_SMALL
             return function(*args, **kwargs)
-        key = likeness(arguments) if self._traits.may_retreat and not registry.chosen() else None
+        may_retreat = self._traits.may_retreat and not registry.chosen()
+        key = likeness((*arguments, *kwargs)) if may_retreat else None
         started = perf_counter()
         if key in self._retreats:
             self._last_call, result = _SMALL_STEPS, function(*args, **kwargs)

@@ -93,13 +93,12 @@ def _note_stored_inputs(backlog: _Backlog, node: Node, recipe: Recipe, site: Sit
     for given in captured_by(recipe):
         if type(given) is Whole:
             if (whole := given.output.node).readers is None:
-                backlog.now += whole.nbytes // _BYTES_PER_TICK
+                note_stored(whole.nbytes)
             whole.add_reader(node)
             node.since = min(node.since, whole.since)
             is_summary = is_summary or whole.size > 2 * node.size
     if type(recipe) is Collective:
-        operands = sum([x.node.nbytes for x in recipe.operands])
-        backlog.now += (node.nbytes + operands) // _BYTES_PER_TICK
+        note_stored(node.nbytes + sum([x.node.nbytes for x in recipe.operands]))
     if is_summary:
         earlier = backlog.summaries.setdefault(site, [])
         earlier.append(weakref.ref(node))

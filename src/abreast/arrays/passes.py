@@ -86,18 +86,13 @@ class Pass:
         return sent
 
     def launch(self, blueprint: Blueprint, homeward: bool) -> tuple[Buffer, ...]:
-        if timeline.profiles:
-            with timeline.Line(self.first.site.span if self.first.site else None):
-                return self._launch(blueprint, homeward)
-        return self._launch(blueprint, homeward)
-
-    def _launch(self, blueprint: Blueprint, homeward: bool) -> tuple[Buffer, ...]:
-        if self.first.device:
-            buffers = self._run(blueprint, homeward, Decision(self.first.device))
-        else:
-            request = self.request(blueprint, homeward)
-            attempt = functools.partial(self._try, blueprint, homeward, request)
-            buffers = placement.run(request, attempt)
+        with timeline.Line(self.first.site.span if self.first.site else None):
+            if self.first.device:
+                buffers = self._run(blueprint, homeward, Decision(self.first.device))
+            else:
+                request = self.request(blueprint, homeward)
+                attempt = functools.partial(self._try, blueprint, homeward, request)
+                buffers = placement.run(request, attempt)
         for node in self.tape.nodes:
             node.fused += 1
         return buffers
@@ -171,7 +166,7 @@ class Pass:
         tape, space = self.tape, self._space()
         fastmath = self.first.fastmath and all(node.fastmath for node in tape.nodes)
         narrow = bool(space) and space[-1] < SHORTEST_ROW
-        plan = Plan(len(space), blueprint.steps, blueprint.outputs, fastmath, False, narrow)
+        plan = Plan(len(space), blueprint.steps, blueprint.outputs, fastmath, narrow=narrow)
         arguments = [*space, *blueprint.arguments(tape.values)]
         captured = [*self._captured()] if self._collectives else []
         dtypes = tuple([dtype for node in self.roots for dtype in node.dtypes])

@@ -1,7 +1,6 @@
 """Under `fuse` and `auto`, an operation on small arrays is NumPy's, and gives NumPy's array.
 
-Shapes decide it, so a result's last bits do not depend on where its operands happen to be. For a
-matrix times a vector, so does whether the matrix has been computed yet.
+Shapes decide it, so a result's last bits do not depend on where its operands happen to be.
 """
 
 from __future__ import annotations

@@ -67,7 +67,7 @@ def apply_plainly(ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
         elif way is shape:
             operands.append(value_of(given, site, shape))
         else:
-            operands.append(_remembered(given, way) if given else _convert(given, way))
+            operands.append(_converted(given, way))
     return record(shape, call.traced.dtypes, Elementwise(call, (*operands,)), site)
 
 

@@ -55,7 +55,7 @@ def value_of(array: Handle, site: Site, shape: Shape | None = None) -> Output:
 def window(output: Output, layout: Layout, site: Site) -> Output:
     if layout.covers(output.node.size):
         return reshaped(share(output), layout.shape, site)
-    if type(output.node.state) is Ready or not (formula := _movable(output.node, layout.size)):
+    if not (formula := _movable(output.node, layout.size)):
         return _strided(output, layout, site)
 
     def read(stored: Output) -> Output:

@@ -57,8 +57,6 @@ def zeros(dtypes: Sequence[DType]) -> list[Real]:
 def resident(arguments: Sequence[Argument]) -> list[Argument]:
     """With stand-ins for the user's memory, which travel once for all of a job's launches."""
     borrowed = [x for x in arguments if type(x) is Buffer and x.volatile and not x.anchor]
-    if not borrowed:
-        return [*arguments]
     stand_ins: dict[Argument, Buffer] = {x: Buffer.holding(x.host()) for x in borrowed}
     return [stand_ins.get(x, x) for x in arguments]
 

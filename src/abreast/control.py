@@ -5,8 +5,8 @@ from __future__ import annotations
 import atexit
 from pathlib import Path
 
-from abreast.backends.locks import fork_safe_lock
 from abreast.errors import public
+from abreast.locks import fork_safe_lock
 from abreast.switching.remote.python_commands import PythonCommands
 from abreast.switching.remote.server import Server
 

@@ -7,10 +7,12 @@ import functools
 import importlib
 import pkgutil
 
+from abreast.capture.source.recompile import parse
+
 
 @functools.cache
 def _homes() -> dict[str, str]:
-    imports = ast.parse(pkgutil.get_data("abreast", "names.py") or "").body
+    imports = parse((pkgutil.get_data("abreast", "names.py") or b"").decode()).body
     return {
         alias.name: statement.module
         for statement in imports

@@ -20,13 +20,13 @@ from abreast.arrays.graph import Elementwise
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording
 from abreast.backends.device import HostArray
-from abreast.backends.locks import fork_safe_lock
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec
 from abreast.capture.tracing import trace_call
 from abreast.errors import ConfigError, DTypeError, ShapeError
 from abreast.library import distributions
 from abreast.library.philox import WORD, philox
+from abreast.locks import fork_safe_lock
 
 __all__ = ["Generator", "default_rng", "philox"]
 

@@ -1,6 +1,9 @@
 """Many threads at once: under a tight limit, and sharing launches."""
 
+import ast
 import gc
+import runpy
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -100,3 +103,23 @@ def test_an_eviction_stalls_no_other_array(remote, monkeypatch):
     monkeypatch.setattr(device.memory, "download", slow)
     assert execution.read(x._output).vacate(device)
     assert seen == [DATA.sum()] and np.array_equal(x, DATA + 1)
+
+
+def test_source_is_read_although_another_parse_begins_meanwhile(tmp_path, counted):
+    """A finaliser lets another thread in. Here it parses for itself, to be on time."""
+
+    def intrude(phase, info):
+        if sys._getframe(1).f_code is ast.parse.__code__ and len(intrusions) < 3:
+            intrusions.append(ast.parse("1"))
+
+    intrusions, path = [], tmp_path / "long.py"
+    path.write_text("def f(n): return [x * x for x in range(n)]\n" + "[[[[0]]]]\n" * 4000)
+    function = runpy.run_path(str(path))["f"]
+    gc.callbacks.append(intrude)
+    try:
+        offloaded = ab.offload(function)
+    finally:
+        gc.callbacks.remove(intrude)
+    with ab.on("cpu"):
+        assert intrusions and offloaded(4) == [0, 1, 4, 9]
+    assert counted.launches["cpu"]

@@ -15,9 +15,9 @@ from abreast.arrays import jobs
 from abreast.arrays.jobs import Job
 from abreast.arrays.planning.plans import Compute, Formula, Given, Read, Step, formulas
 from abreast.backends.device import HostArray
-from abreast.backends.locks import after_fork, fork_safe_lock
 from abreast.capture.values import words_of
 from abreast.errors import AbreastError
+from abreast.locks import after_fork, fork_safe_lock
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Faulted
 

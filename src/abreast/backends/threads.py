@@ -7,7 +7,7 @@ import queue
 import threading
 from collections.abc import Callable, Sequence
 
-from abreast.backends.locks import after_fork
+from abreast.locks import after_fork
 
 _IDLE_SECONDS = 5.0
 """After which a helper ends."""

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from abreast.arrays.array import Array
 from abreast.backends.device import Device, ExternalProgram, Missing, Source
-from abreast.backends.locks import fork_safe_lock
 from abreast.capture.pickling import Picklable, State
 from abreast.errors import AbreastError, ConfigError, DeviceError, TypingError, public
 from abreast.kernels import operands
@@ -24,6 +23,7 @@ from abreast.kernels.external_files import Define, Text, define_lines, text_of
 from abreast.kernels.external_signature import In, InOut, Out, Signature
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.operands import Use
+from abreast.locks import fork_safe_lock
 from abreast.runtime import (
     counters,
     disk_cache,

@@ -7,7 +7,7 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from abreast.backends.device import Device
 from abreast.capture.exact import ExactTracer, FastTracer
 from abreast.capture.reflection import look_up
 from abreast.capture.source import Definition
+from abreast.capture.source.recompile import parse
 from abreast.errors import AbreastError, UnsupportedError
 from abreast.offloading.consumers import Elements, counterpart, decline
 from abreast.offloading.pieces import Job, Piece, joined
@@ -129,7 +130,8 @@ def _definition(site: Site) -> Definition:
     items = translation.found[site.traits.number].items
     if isinstance(items, ast.Call):
         names = ", ".join(f"x{i}" for i in range(len(items.args) - 1))
-        node = ast.parse(f"(function({names}) for {names} in _)", mode="eval").body
+        (statement,) = parse(f"(function({names}) for {names} in _)").body
+        node = cast(ast.Expr, statement).value
         for part in ast.walk(node):
             ast.copy_location(part, items)
     else:

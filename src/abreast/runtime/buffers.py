@@ -10,8 +10,8 @@ import numpy as np
 
 from abreast import config
 from abreast.backends.device import Device, HostArray
-from abreast.backends.locks import fork_safe_lock
 from abreast.errors import DeviceError
+from abreast.locks import fork_safe_lock
 from abreast.runtime import copying, counters, machine, pools, timeline
 
 _LEAST_PARTED_BYTES = 2**14

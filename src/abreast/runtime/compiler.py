@@ -11,7 +11,6 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from abreast import config
 from abreast.backends.device import Device, Program
-from abreast.backends.locks import fork_safe_lock
 from abreast.ir.analyses.access import touched_buffers
 from abreast.ir.analyses.barriers import check_barriers
 from abreast.ir.nodes import Function, Kernel
@@ -23,6 +22,7 @@ from abreast.ir.passes.simplify import simplify
 from abreast.ir.printer import fingerprint
 from abreast.ir.verifier import verify
 from abreast.library.expansion import expand_library_ops
+from abreast.locks import fork_safe_lock
 from abreast.runtime import counters, disk_cache, machine, timeline
 
 P = ParamSpec("P")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from abreast.backends.locks import fork_safe_lock
+from abreast.locks import fork_safe_lock
 
 
 class Stats(NamedTuple):

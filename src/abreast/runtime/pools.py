@@ -17,8 +17,8 @@ import numpy as np
 
 from abreast import config
 from abreast.backends.device import Allocator, Device, HostArray
-from abreast.backends.locks import fork_safe_lock
 from abreast.errors import OutOfMemoryError
+from abreast.locks import fork_safe_lock
 from abreast.runtime import counters
 
 _SMALLEST = 256

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from abreast.arrays.graph import Node
-from abreast.backends.locks import fork_safe_lock
 from abreast.errors import ConfigError
+from abreast.locks import fork_safe_lock
 from abreast.runtime import draining, pools, registry
 from abreast.runtime.settings import configure
 

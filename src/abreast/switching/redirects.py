@@ -12,9 +12,9 @@ import linecache
 from types import CodeType, FunctionType
 from typing import Any
 
-from abreast.backends.locks import fork_safe_lock
 from abreast.capture.source.instructions import nested_in
 from abreast.errors import ConfigError
+from abreast.locks import fork_safe_lock
 from abreast.switching import names
 from abreast.switching.interfaces import Interface
 from abreast.switching.switchables import Switchable

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from abreast.capture.reflection import Wrapper
+from abreast.capture.source.recompile import parse
 from abreast.span import OWN_FOLDER
 
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), OWN_FOLDER)
@@ -99,12 +100,18 @@ def _is_the_users(filename: str) -> bool:
 def code_of(code: types.CodeType) -> Code:
     codes = [*_within(code)]
     names = frozenset(name for each in codes for name in (*each.co_names, *each.co_freevars))
-    used = collections.Counter(x.opname for each in codes for x in dis.get_instructions(each))
+    used = collections.Counter(_kind(x) for each in codes for x in dis.get_instructions(each))
     changes_globals = bool({"globals", "eval", "exec"} & names or used.keys() & _WRITES_GLOBALS)
     subscripts = any("SUBSCR" in name for name in used)
     loops = any("JUMP_BACKWARD" in name for name in used)
     branches = any("_IF_" in name for name in used)
     return Code(names, changes_globals, subscripts, loops, branches, used["BINARY_OP"])
+
+
+def _kind(instruction: dis.Instruction) -> str:
+    """From Python 3.12 a slice has instructions of its own, and from 3.14 `[]` is an operator."""
+    name = instruction.opname
+    return "SUBSCR" if name.endswith("_SLICE") or instruction.argrepr == "[]" else name
 
 
 def _within(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -119,7 +126,7 @@ def inserts_axes(function: types.FunctionType) -> bool:
     if {"newaxis", "outer"} & code_of(function.__code__).names:
         return True
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function.__code__)))
+        tree = parse(textwrap.dedent(inspect.getsource(function.__code__)))
     except (OSError, SyntaxError):
         return False
     keys = [node.slice for node in ast.walk(tree) if isinstance(node, ast.Subscript)]

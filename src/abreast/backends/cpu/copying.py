@@ -7,7 +7,7 @@ import struct
 from pathlib import Path
 
 from abreast.backends.cpu import pool, toolchain
-from abreast.backends.locks import fork_safe_lock
+from abreast.locks import fork_safe_lock
 
 _ROW_BYTES = 2**17
 _COPY = struct.Struct("PqPqqq")

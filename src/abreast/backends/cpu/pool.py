@@ -11,8 +11,8 @@ from pathlib import Path
 
 from abreast.backends.cpu import toolchain
 from abreast.backends.device import Failure
-from abreast.backends.locks import after_fork
 from abreast.ir.nodes import MAX_DETAILS
+from abreast.locks import after_fork
 
 FUEL, REFUEL, DETAILS = 0, 1, 2
 """The fields of a worker that kernels use, in words."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from abc import ABC, abstractmethod
 from types import CodeType
@@ -12,13 +11,12 @@ from abreast.capture.source.definition import Definition
 from abreast.capture.source.instructions import CO_ASYNC, CO_OPTIMIZED
 from abreast.capture.source.search import find
 from abreast.errors import SourceError
+from abreast.locks import fork_safe_lock
 from abreast.span import Span
 
 # By identity: hashing a code object is slow, and equal ones can come from different files.
 _definitions: dict[int, Definition] = {}
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # Or a child would wait for a thread that it does not have.
-    os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+_lock = fork_safe_lock()
 
 
 class Planted(ABC):

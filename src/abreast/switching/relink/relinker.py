@@ -11,8 +11,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from abreast.backends.locks import fork_safe_lock
 from abreast.errors import ConfigError
+from abreast.locks import fork_safe_lock
 from abreast.switching.relink.memory import Layout
 from abreast.switching.relink.processes import Process
 

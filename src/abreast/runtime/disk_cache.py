@@ -15,6 +15,7 @@ import stat
 from pathlib import Path
 
 from abreast import config
+from abreast.runtime.files import write_atomically
 
 FORMAT = b"abreast kernel 1\n"
 _MAX_BYTES = 2**28
@@ -58,12 +59,7 @@ def store(key: str, binary: bytes) -> None:
         if found := folder():
             found.mkdir(mode=0o700, parents=True, exist_ok=True)
         if path := _path(key):
-            unfinished = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
-            try:
-                unfinished.write_bytes(_entry(key, binary))
-                unfinished.replace(path)
-            finally:
-                unfinished.unlink(missing_ok=True)
+            write_atomically(path, _entry(key, binary))
             if key.startswith(_SWEEPING):
                 _sweep()
 

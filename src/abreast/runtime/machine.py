@@ -20,6 +20,7 @@ from typing import Literal, NamedTuple
 
 from abreast import config
 from abreast.backends.device import Device
+from abreast.runtime.files import write_atomically
 
 FORMAT = 1
 _WEIGHT = 0.3
@@ -107,12 +108,8 @@ def save() -> None:
         known = _remembered(file)
         devices = known | {name: known.get(name, {}) | rates for name, rates in _learned.items()}
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        unfinished = file.with_name(f"{file.name}.{os.urandom(8).hex()}")
-        try:
-            unfinished.write_text(json.dumps({"format": FORMAT, "devices": devices}, indent=1))
-            unfinished.replace(file)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        text = json.dumps({"format": FORMAT, "devices": devices}, indent=1)
+        write_atomically(file, text.encode())
 
 
 def _save_at_exit(process: int) -> None:

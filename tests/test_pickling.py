@@ -152,3 +152,7 @@ def test_a_native_implementation_is_loaded_again():
     assert (twin(2.5, whole), whole[0]) == (0.5, 2)
     twin.select("default")
     assert switched.selected == "c"
+
+
+def test_an_arrays_method_is_pickled_by_its_name():
+    assert pickle.loads(pickle.dumps(ab.arange(5).sum))() == 10

@@ -263,3 +263,13 @@ def test_fastmath_fuses_a_multiplication_and_an_addition():
 
     tenth = np.array([0.1])
     assert (ab.fuse(function)(tenth), ab.fuse(fastmath=True)(function)(tenth)) == (0, 2.0**-54)
+
+
+@pytest.mark.parametrize("key", [None, (), ..., True])
+def test_a_scalar_takes_no_assignment(key):
+    @ab.fuse
+    def assigns(x):
+        x.sum()[key] = 3
+
+    with pytest.raises(TypeError, match="does not support item assignment"):
+        assigns(X)

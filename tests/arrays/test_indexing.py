@@ -201,3 +201,9 @@ def test_short_rows_long_rows_and_transposes(device, shape):
     data = np.random.default_rng(0).integers(0, 99, shape)
     for ours, numpys in zip(formula(ab.asarray(data)), formula(data), strict=True):
         assert np.array_equal(ours, numpys)
+
+
+@pytest.mark.parametrize("step", [2**62, 2**70, -(2**63), -(2**70)])
+def test_a_slice_of_one_element_may_have_any_step(step):
+    check(S[..., ::step], S[..., ::step])
+    assert_same_bits(ab.asarray(CUBE).T[::step, ...].tolist(), CUBE.T[::step].tolist())

@@ -79,8 +79,9 @@ def _method(original: Any) -> Function:
             return made
         return implementation(original)(self, *args, **kwargs)
 
-    name = getattr(original, "__name__", "")
-    method.__doc__ = f"As `numpy.ndarray.{name}`."
+    if hasattr(np.ndarray, name := getattr(original, "__name__", "")):
+        method.__name__, method.__qualname__ = name, f"Array.{name}"
+        method.__doc__ = f"As `numpy.ndarray.{name}`."
     return method
 
 

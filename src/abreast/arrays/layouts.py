@@ -20,6 +20,8 @@ Shape = tuple[int, ...]
 
 _ORIGIN = 2**62
 """Where phantoms pretend to lie. No real array is near it."""
+_VAST_STRIDE = 2**40
+"""A slice of one element may have any step, and in bytes that could overflow."""
 _OVERLAP_EFFORT: Any = 100_000
 
 
@@ -101,7 +103,9 @@ def of_phantom(view: HostArray) -> Layout | None:
     if not view.size:
         return contiguous(view.shape)
     offset = view.__array_interface__["data"][0] - _ORIGIN
-    return Layout(offset, view.shape, view.strides) if offset >= 0 else None
+    pairs = zip(view.strides, view.shape, strict=True)
+    strides = [stride if n > 1 or abs(stride) < _VAST_STRIDE else 0 for stride, n in pairs]
+    return Layout(offset, view.shape, tuple(strides)) if offset >= 0 else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -59,9 +59,14 @@ def _cumulative(name: str, ufunc: np.ufunc) -> Inferred:
         joined: Array = concatenate([initial, totals], axis)
         return joined
 
-    function.__name__ = name
-    # NumPy 2.0 lacks them.
-    return as_numpys(getattr(np, name))(function) if hasattr(np, name) else function
+    def in_numpy_2_0(x: Any, /, *, include_initial: bool = False, **options: Any) -> Any:
+        """It lacks the two, and devices cannot hold all that it could be given."""
+        axis = options.pop("axis", None)
+        totals = ufunc.accumulate(np.atleast_1d(x), axis, **options)
+        return np.insert(totals, 0, ufunc.identity, axis) if include_initial else totals
+
+    in_numpy_2_0.__name__ = name
+    return as_numpys(getattr(np, name, in_numpy_2_0))(function)
 
 
 def _register_accumulate(ufunc: np.ufunc) -> None:

@@ -16,7 +16,7 @@ os.environ["ABREAST_CACHE_DIR"] = _cache.name
 os.environ["POCL_CACHE_DIR"] = os.path.join(_cache.name, "pocl")
 
 import abreast as ab  # noqa: E402
-from abreast.arrays import on_host  # noqa: E402
+from abreast.arrays import uncompiled  # noqa: E402
 from abreast.backends.reference import ReferenceDevice  # noqa: E402
 
 settings.register_profile(
@@ -138,7 +138,7 @@ def nvrtc_compiles_the_kernels(request):
 def everything_is_compiled(request, monkeypatch):
     """Under `auto`, NumPy would do small jobs of plain arithmetic."""
     if "numpy_may_run" not in request.fixturenames:
-        monkeypatch.setattr(on_host, "can_compute", lambda nodes: False)
+        monkeypatch.setattr(uncompiled, "can_compute", lambda nodes: False)
 
 
 @pytest.fixture

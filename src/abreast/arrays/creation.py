@@ -9,10 +9,10 @@ import numpy as np
 
 from abreast.arrays import backlog, intake, windows
 from abreast.arrays.array import Array, mutable
+from abreast.arrays.footprints import footprint_of
 from abreast.arrays.graph import Output, holding, share
 from abreast.arrays.interop.imports import from_cuda
 from abreast.arrays.recording import Recording
-from abreast.arrays.spans import span_of
 from abreast.arrays.specs import Trusting
 from abreast.capture.values import DType
 from abreast.errors import ConfigError
@@ -78,9 +78,9 @@ def _from_host(data: object, wanted: DType | None, copy: bool | None) -> Array:
     if copy is not False:
         backlog.note_stored(source.nbytes)
         return mutable(holding(intake.copied(source, dtype)))
-    if source.dtype != dtype or not (span := span_of([source])):
+    if source.dtype != dtype or not (footprint := footprint_of([source])):
         cause = f"this data cannot be used without a copy: it is not aligned {dtype}"
         raise ConfigError(cause, remedy="Leave out copy=False.")
-    memory, (layout,) = span
+    memory, (layout,) = footprint
     owner = Array(holding(memory, volatile=not immutable))
     return Array._viewing(owner, layout, read_only=not source.flags.writeable)

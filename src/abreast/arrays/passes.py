@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Hashable, Iterator
 from contextvars import ContextVar
 from time import perf_counter
 
-from abreast.arrays import batching, jobs, on_host, pieces
+from abreast.arrays import batching, jobs, pieces, uncompiled
 from abreast.arrays.graph import (
     Collective,
     Joinable,
@@ -81,7 +81,7 @@ class Pass:
                 or any(pieces.are_too_wide(buffer, layouts, device) for device in devices)
             ):
                 for node, layout in windows:
-                    node.state = Ready((on_host.packed(layout.of(buffer.host())),))
+                    node.state = Ready((uncompiled.packed(layout.of(buffer.host())),))
                     node.since, sent = math.inf, True
         return sent
 
@@ -120,7 +120,7 @@ class Pass:
             homeward=homeward or (isinstance(algorithm, jobs.Divisible) and not algorithm.stores),
             divisible=divisible or self._divides_itself,
             is_guess=blueprint.has_own_loops,
-            numpy_calls=len(nodes) if is_plain and on_host.can_compute(nodes) else 0,
+            numpy_calls=len(nodes) if is_plain and uncompiled.can_compute(nodes) else 0,
         )
 
     def author_of(self, fault: Fault) -> Site | None:
@@ -144,7 +144,7 @@ class Pass:
             observe(self, blueprint, decision)
         if not decision.device:
             started = perf_counter()
-            buffers = on_host.compute(self.tape.nodes, self.tape.wanted, _buffer_of)
+            buffers = uncompiled.compute(self.tape.nodes, self.tape.wanted, _buffer_of)
             counters.count_launch("cpu")
             timeline.note("kernel", "cpu", started)
             return buffers
@@ -187,7 +187,7 @@ class Pass:
         for node, recipe in self.tape.nodes.items():
             if not recipe.call.captured:
                 continue
-            if window := on_host.window_of(node, recipe):
+            if window := uncompiled.window_of(node, recipe):
                 windows[_buffer_of(window[0])].append((node, window[1]))
             else:
                 others |= {_buffer_of(x.output) for x in recipe.call.captured if type(x) is Whole}

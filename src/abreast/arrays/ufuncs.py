@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import on_host
+from abreast.arrays import uncompiled
 from abreast.arrays.backlog import record
 from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar, distinct, holding
 from abreast.arrays.layouts import Shape
@@ -194,7 +194,7 @@ def _loop(ufunc: np.ufunc, *kinds: Kind) -> Loop | None:
     except (UnsupportedError, TypingError):
         return None
     if ufunc in _EXACT and dtypes[0].kind != "c":
-        on_host.equivalents[traced] = ufunc
+        uncompiled.equivalents[traced] = ufunc
     return Loop(Call(traced), dtypes[: ufunc.nin])
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from abreast.arrays import on_host
+from abreast.arrays import uncompiled
 from abreast.arrays.backlog import record
 from abreast.arrays.graph import (
     Call,
@@ -108,7 +108,7 @@ def copied(value: Output | Scalar, shape: Shape, site: Site) -> Output:
 def _identity(dtype: DType) -> Call:
     traced = trace_own(itself, (), (NumberSpec(dtype),))
     if not dtype.names:
-        on_host.equivalents[traced] = itself
+        uncompiled.equivalents[traced] = itself
     return Call(traced)
 
 

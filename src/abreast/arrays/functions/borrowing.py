@@ -10,10 +10,10 @@ import numpy as np
 
 from abreast.arrays.array import Array, evaluate
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
+from abreast.arrays.footprints import footprint_of
 from abreast.arrays.functions.fallback import F, implements, named
 from abreast.arrays.graph import holding, share
 from abreast.arrays.nesting import leaves
-from abreast.arrays.spans import span_of
 from abreast.capture.values import PARTS
 
 _LEAST_BORROWED = 2**18
@@ -52,7 +52,11 @@ def _borrowing(function: F) -> F:
 
 
 def _lent(data: np.ndarray[Any, Any]) -> Array | None:
-    if data.nbytes < _LEAST_BORROWED or data.dtype not in PARTS or not (span := span_of([data])):
+    if (
+        data.nbytes < _LEAST_BORROWED
+        or data.dtype not in PARTS
+        or not (footprint := footprint_of([data]))
+    ):
         return None
-    memory, (layout,) = span
+    memory, (layout,) = footprint
     return Array._viewing(Array(share(holding(memory))), layout, read_only=True)

@@ -11,11 +11,11 @@ from numpy.lib.array_utils import byte_bounds
 
 from abreast.arrays import execution, intake, layouts
 from abreast.arrays.array import Array
+from abreast.arrays.footprints import footprint_of
 from abreast.arrays.fusing.containers import Containers
 from abreast.arrays.graph import holding
 from abreast.arrays.layouts import Layout
 from abreast.arrays.nesting import leaves
-from abreast.arrays.spans import span_of
 from abreast.backends.device import HostArray
 from abreast.capture.values import is_element
 from abreast.runtime import copying
@@ -168,14 +168,16 @@ def _by_allocation(arrays: Iterable[HostArray]) -> list[list[HostArray]]:
 
 def _lend(arrays: list[HostArray]) -> Iterator[_Lent]:
     """Arrays that may share elements become views of one."""
-    span = span_of(arrays)
-    is_thin = span and span[0].size > _MAX_SPREAD * sum(array.size for array in arrays)
+    footprint = footprint_of(arrays)
+    is_thin = footprint and footprint[0].size > _MAX_SPREAD * sum(array.size for array in arrays)
     pairs = (
-        [(a, b) for i, a in enumerate(arrays) for b in arrays[:i]] if is_thin or not span else []
+        [(a, b) for i, a in enumerate(arrays) for b in arrays[:i]]
+        if is_thin or not footprint
+        else []
     )
     share = any(layouts.share_memory(*pair) for pair in pairs)
-    if span and (share or not is_thin):
-        memory, parts = span
+    if footprint and (share or not is_thin):
+        memory, parts = footprint
         output = holding(np.asarray(memory))
         output.node.shared = not memory.flags.writeable
         yield _Lent(Array(output), memory.reshape(-1), [*zip(arrays, parts, strict=True)])

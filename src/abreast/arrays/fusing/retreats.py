@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import on_host
+from abreast.arrays import uncompiled
 from abreast.arrays.fusing.surveying import Survey, code_of
 from abreast.arrays.passes import Pass
 from abreast.arrays.small import Tally
@@ -35,7 +35,9 @@ class Account(Tally):
 
     def note(self, each: Pass) -> None:
         self._operations += each.size * max(len(each.tape.nodes), 1)
-        if each.first.fastmath or not (each.only_stores and on_host.can_compute(each.tape.nodes)):
+        if each.first.fastmath or not (
+            each.only_stores and uncompiled.can_compute(each.tape.nodes)
+        ):
             self._is_exact = False
 
     @property

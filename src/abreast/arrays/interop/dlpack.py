@@ -9,8 +9,8 @@ import numpy as np
 from abreast.arrays import execution
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
+from abreast.arrays.footprints import footprint_of
 from abreast.arrays.interop import imports
-from abreast.arrays.spans import span_of
 from abreast.backends.device import Device
 from abreast.errors import ConfigError, public
 from abreast.runtime import registry
@@ -47,7 +47,7 @@ def _taken(x: Any, copy: bool | None) -> Array:
         return array
     if (kind := x.__dlpack_device__()[0]) in _ON_HOST:
         data = np.from_dlpack(x)
-        return asarray(data, copy=False if copy is False or span_of([data]) else None)
+        return asarray(data, copy=False if copy is False or footprint_of([data]) else None)
     if copy is False:
         raise BufferError(f"abreast cannot use the memory of a device of DLPack's kind {kind}")
     return asarray(np.from_dlpack(x, device="cpu"))

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from abreast.arrays.matrices.multiplying import Operand, multiply
-from abreast.arrays.on_host import packed
+from abreast.arrays.uncompiled import packed
 from abreast.backends.device import Device, HostArray
 from abreast.runtime import copying, pools, registry
 from abreast.runtime.buffers import Buffer

@@ -13,7 +13,7 @@ from abreast.arrays.layouts import Layout, contiguous
 from abreast.backends.device import HostArray
 
 
-def span_of(arrays: Sequence[HostArray]) -> tuple[HostArray, list[Layout]] | None:
+def footprint_of(arrays: Sequence[HostArray]) -> tuple[HostArray, list[Layout]] | None:
     """They are parts of one allocation. Return None if devices cannot use them where they lie."""
     first, size = arrays[0], arrays[0].itemsize
     dtype = intake.device_dtype(first.dtype)

@@ -40,6 +40,7 @@ from abreast.arrays import sites
 JOBS_PER_TURN = 8
 ARRAYS_THAT_FIT = 12
 LARGE_CACHE = 256
+M_TRIM_THRESHOLD = -1
 ALLOWED = {"resident": (8 * 2**20, 6000), "heap": (2 * 2**20, 2000), "objects": (20_000, 2)}
 """For noise, and for each kernel. llvmlite loses 1.5 KB with each, which can pin a page."""
 
@@ -186,6 +187,15 @@ def empty_bounded_caches() -> None:
     sites._by_code.clear()
 
 
+def give_back_free_memory() -> None:
+    """glibc has up to eight heaps a core, and `malloc_trim` shortens only the first.
+
+    Left alone, each of the others stays as long as it ever was, up to 64 MB of it free. As each
+    meets a larger job by chance, that would look like a leak.
+    """
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**17)
+
+
 def measure() -> Sample:
     empty_bounded_caches()
     gc.collect()
@@ -298,6 +308,7 @@ class Soak:
 def main(
     minutes: float, devices: str | None, threads: int, size: int, patience: float, seed: int
 ) -> None:
+    give_back_free_memory()
     names = devices.split(",") if devices else [device.name for device in ab.devices()]
     data, samples, began = np.arange(float(size)), [], time.monotonic()
     with tempfile.TemporaryDirectory(prefix="abreast-soak-") as folder:

@@ -123,3 +123,24 @@ def test_source_is_read_although_another_parse_begins_meanwhile(tmp_path, counte
     with ab.on("cpu"):
         assert intrusions and offloaded(4) == [0, 1, 4, 9]
     assert counted.launches["cpu"]
+
+
+def test_one_helper_compiles_for_all_threads_and_a_finaliser_may_compile_there(monkeypatch):
+    cpu, builders, nested = registry.find("cpu"), set(), []
+    build = cpu.build
+
+    def noted(kernel):
+        builders.add(threading.current_thread())
+        if not nested:
+            nested.append(None)
+            nested.append(ab.map(lambda x: x - 29_100, [29_107]).item())
+        return build(kernel)
+
+    def work(k):
+        with ab.on("cpu"):
+            return ab.map(eval(f"lambda x: x + {29_000 + k}"), [1]).item()
+
+    monkeypatch.setattr(cpu, "build", noted)
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(work, range(6))) == list(range(29_001, 29_007))
+    assert nested == [None, 7] and [thread.name for thread in builders] == ["abreast"]

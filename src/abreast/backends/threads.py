@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import queue
 import threading
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from abreast.locks import after_fork
+
+T = TypeVar("T")
 
 _IDLE_SECONDS = 5.0
 """After which a helper ends."""
@@ -23,12 +27,16 @@ def in_parallel(tasks: Sequence[Callable[[], object]]) -> None:
     """The first runs on this thread. All have ended when this returns, or raises what one did."""
     outcomes: Outcomes = queue.SimpleQueue()
     errors: list[BaseException] = []
-    running = 0
+    running, own = 0, [tasks[0]]
     try:
         for task in tasks[1:]:
-            _helper().put((task, contextvars.copy_context(), outcomes))
-            running += 1
-        tasks[0]()
+            if helper := _helper():
+                helper.put((task, contextvars.copy_context(), outcomes))
+                running += 1
+            else:
+                own.append(task)
+        for task in own:
+            task()
     except BaseException as error:
         errors.append(error)
     while running:
@@ -42,13 +50,22 @@ def in_parallel(tasks: Sequence[Callable[[], object]]) -> None:
         raise errors.pop()
 
 
-def _helper() -> Inbox:
-    try:
+def on_a_helper(task: Callable[[], T]) -> T:
+    """The helper that worked last is taken first, so calls that take turns all get the same."""
+    results: list[T] = []
+    in_parallel([lambda: None, lambda: results.append(task())])
+    return results[0]
+
+
+def _helper() -> Inbox | None:
+    """None if no thread can be started, as Python 3.12 starts none once the main one has ended."""
+    with contextlib.suppress(KeyError):
         return _idle.popitem()[0]
-    except KeyError:
-        inbox: Inbox = queue.SimpleQueue()
+    inbox: Inbox = queue.SimpleQueue()
+    with contextlib.suppress(RuntimeError):
         threading.Thread(target=_serve, args=[inbox], name="abreast", daemon=True).start()
         return inbox
+    return None
 
 
 def _serve(inbox: Inbox) -> None:

@@ -29,10 +29,11 @@ def launched(function, dtype, *inputs):
     return out
 
 
-@pytest.fixture(autouse=True)
-def cpu():
-    with ab.on("cpu"):
-        yield
+@pytest.fixture(autouse=True, params=[x.name for x in ab.devices() if not x.uses_host_cores])
+def device(request):
+    """The reference device and PoCL are too slow for these sizes."""
+    with ab.on(request.param):
+        yield request.param
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def cpu():
         (lambda x: x * 0.7, [[np.float32(1)]]),
     ],
 )
-def test_numpys_arithmetic_on_reversed_read_only_arrays(function, inputs):
+def test_numpys_arithmetic_on_reversed_read_only_arrays(function, inputs, device):
     inputs = [np.tile(each, 6001)[::-1] for each in inputs]
     for each in inputs:
         each.flags.writeable = False
@@ -55,7 +56,7 @@ def test_numpys_arithmetic_on_reversed_read_only_arrays(function, inputs):
         expected = function(*inputs)
     assert_same_bits(ab.fuse(function)(*inputs), expected)
     assert_same_bits(launched(function, expected.dtype, *inputs), expected)
-    assert ab.stats().launches["cpu"] >= before.launches["cpu"] + 2
+    assert ab.stats().launches[device] >= before.launches[device] + 2
     first, last = inputs[0][:60], inputs[-1][:60]
     if len(inputs) == 2:
         compare(lambda: [function(x, y) for x, y in zip(first, last)])
@@ -104,9 +105,11 @@ def test_a_full_disk_is_no_error_and_leaves_no_file(tmp_path, monkeypatch, count
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
-def test_ctrl_c_fork_and_exit():
+def test_ctrl_c_fork_and_exit(device):
+    if device.startswith("opencl"):
+        pytest.skip("an OpenCL kernel cannot be stopped")
     script = """
-        import os, signal, threading, time, numpy as np, abreast as ab
+        import os, signal, sys, threading, time, numpy as np, abreast as ab
         from abreast import simt
         @ab.offload
         def offloaded(n): return sum(v & 1 for v in range(n))
@@ -119,15 +122,16 @@ def test_ctrl_c_fork_and_exit():
         def launched(n):
             count[4, 64](out := np.zeros(1, int), n)
             return out[0]
-        ab.configure(device="cpu", threads=3)
+        ab.configure(device=sys.argv[1], threads=3)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         for odd in (offloaded, fused, launched):
             odd(10**6)
             try:
-                signal.setitimer(signal.ITIMER_REAL, 0.05)
+                signal.setitimer(signal.ITIMER_REAL, 0.05 if sys.argv[1] == "cpu" else 2)
                 odd(10**15)
             except KeyboardInterrupt:
                 if (pid := os.fork()) == 0:
+                    ab.configure(device="cpu")
                     os._exit(odd(10**6) // 10**4)
                 print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), odd(10))
         for odd in (offloaded, fused, launched):
@@ -135,5 +139,5 @@ def test_ctrl_c_fork_and_exit():
         time.sleep(0.05)
         print(ab.stats().fallbacks)
     """
-    done = python(script, PYTHONWARNINGS="ignore:This process:DeprecationWarning")
+    done = python(script, device, PYTHONWARNINGS="ignore:This process:DeprecationWarning")
     assert (done.stdout, done.stderr) == ("50 5\n" * 3 + "0\n", "")

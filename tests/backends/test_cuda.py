@@ -44,3 +44,79 @@ def test_a_reduction_loads_sixteen_bytes_at_a_time(ptx):
 def test_a_check_never_traps(ptx):
     ab.map(lambda i: DATA[i], [1]).numpy()
     assert "atom" in ptx[0] and "trap" not in ptx[0]
+
+
+def halving(x):
+    while x > 1:
+        x /= 2
+    return x
+
+
+def bounded(x):
+    n = 0
+    while x < 4 and n < len(DATA) // 2:
+        x, n = x * x, n + 1
+    return x
+
+
+def breaking(x):
+    n = 0
+    while True:
+        x, n = x / 2, n + 1
+        if n >= len(DATA) or x > 4:
+            return x
+
+
+def stalling(x):
+    n = 0
+    while n < len(DATA):
+        x /= 2
+        if x < 1:
+            n += 1
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "polls"),
+    [
+        (halving, True),
+        (bounded, False),
+        (breaking, False),
+        (stalling, True),
+        (lambda x: sum(x * v for v in DATA), False),
+        (lambda x: sum(x * DATA[i * i % 7] for i in range(len(DATA))), True),
+        (lambda x: sum(x * DATA[i * i % 7] for i in range(20)), False),
+    ],
+)
+def test_which_loops_ask_whether_to_stop(ptx, function, polls, monkeypatch):
+    sources, run = [], compiler.run_nvrtc
+    monkeypatch.setattr(compiler, "run_nvrtc", lambda *args: sources.append(args[0]) or run(*args))
+    assert ab.map(function, DATA[:1]).item() == function(DATA[0])
+    assert ("report) return;" in sources[0]) == polls
+
+
+def stepping(n):
+    i, total = np.int16(-5), 0
+    while i <= n and total >= -99:
+        i, total = i + np.int16(3), total * 3 % 1_000_003 + int(i)
+    return total + int(i)
+
+
+def nested(n):
+    return sum(k * sum(j % 7 for j in range(n - k)) for k in range(n % 3 + 1))
+
+
+def uncounted(n):
+    total = 0
+    while n:
+        n -= 1
+        if n % 5 == 1:
+            continue
+        total += n * n
+    return total
+
+
+@pytest.mark.parametrize("function", [stepping, nested, uncounted])
+def test_a_loop_that_runs_in_stretches_misses_no_lap(device, function):
+    lengths = [0, 1, 1023, 1024, 1025, 2048, 3067, 3070]
+    assert ab.map(function, lengths).tolist() == [function(n) for n in lengths]

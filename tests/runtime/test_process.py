@@ -101,13 +101,13 @@ def test_a_child_that_is_forked_while_another_thread_compiles_can_compile():
             with ab.on("cpu"):
                 return ab.map(f, [3]).item()
         def linger():
-            if threading.current_thread().name == "compiling" and not inside.is_set():
+            if threading.current_thread() is not threading.main_thread() and not inside.is_set():
                 inside.set()
                 time.sleep(0.1)
         inside = threading.Event()
         work(lambda v: v)
         ffi.register_lock_callback(linger, lambda: None)
-        threading.Thread(target=work, args=[lambda v: v * 5], name="compiling").start()
+        threading.Thread(target=work, args=[lambda v: v * 5]).start()
         inside.wait()
         if (pid := os.fork()) == 0:
             signal.alarm(60)
@@ -150,3 +150,37 @@ def test_exit_is_silent_with_work_unfinished(device):
         time.sleep(0.5)
     """
     assert python(script, device).stderr == ""
+
+
+def test_a_thread_that_outlives_the_main_one_can_compile():
+    script = """
+        import threading, abreast as ab
+        def late():
+            threading.main_thread().join()
+            with ab.on("cpu"):
+                print(ab.map(lambda v: v * 11, [3]).item())
+        ab.map
+        threading.Thread(target=late).start()
+    """
+    assert python(script, ABREAST_CACHE_DIR=os.devnull).stdout == "33\n"
+
+
+@pytest.mark.parametrize("name", [x.name for x in ab.devices() if x.name.startswith("cuda")])
+def test_ctrl_c_stops_a_loop_on_cuda(name):
+    script = """
+        import signal, sys, numpy as np, abreast as ab
+        def spin(v):
+            while v & 1:
+                v += 2
+            return v
+        ab.configure(device=sys.argv[1])
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for count in (1, 10**7, 10**7):
+            assert ab.map(spin, np.full(count, 4)).sum() == 4 * count
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.5)
+                ab.map(spin, np.ones(count, int)).sum().item()
+            except KeyboardInterrupt:
+                print("stopped", ab.reduce(max, range(10**6), 0).item())
+    """
+    assert python(script, name).stdout == "stopped 999999\n" * 3

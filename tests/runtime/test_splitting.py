@@ -6,6 +6,7 @@ from oracle import assert_same_bits
 
 import abreast as ab
 from abreast import config, simt
+from abreast.arrays import pieces
 from abreast.runtime import pools, registry
 from abreast.runtime.splitting import portion
 
@@ -152,3 +153,12 @@ def test_parts_travel_alone_and_the_parent_reads_whole(remote, counted):
     counted.reset()
     assert float(ab.asarray(GRID)[:, 3].max()) == GRID[:, 3].max()
     assert counted.bytes_to_device == GRID[:, 3].nbytes
+
+
+def test_a_vast_reduction_runs_in_pieces_to_the_same_bits(remote, counted, monkeypatch):
+    with ab.on("cpu"):
+        expected = ab.sqrt(ab.arange(5000)).sum().item()
+    monkeypatch.setattr(pieces, "_VAST", 4096)
+    monkeypatch.setattr(pieces, "_LONGEST_PIECE", 512)
+    assert ab.sqrt(ab.arange(5000)).sum().item() == expected
+    assert counted.launches[remote] > 10

@@ -24,6 +24,8 @@ _EQUAL_PIECES = 8
 _LEAST_UNIT = 2**21
 """Unless a job has too few elements for every device to have some."""
 _LEAST_OVERLAPPED_BYTES = 2**28
+_VAST, _LONGEST_PIECE = 2**38, 2**34
+"""In elements. Ctrl-C is heard between pieces, and no array in a GPU's memory is vast."""
 
 
 def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
@@ -35,7 +37,7 @@ def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
     sizes = [x.nbytes for x in inputs] + [
         job.size * x.itemsize for x in job.dtypes if algorithm.stores
     ]
-    if not pools.fit(device, sizes):
+    if job.size > _VAST or not pools.fit(device, sizes):
         return True
     if not homeward or sum(sizes) < _LEAST_OVERLAPPED_BYTES:
         return False
@@ -89,7 +91,7 @@ def _crew(device: Device, cutter: _Cutter) -> Crew:
     spare = max(pools.room(device) - cutter.bytes_for(1), 0) * 3 // 4
     budget = min(spare // lanes, _PIECE_BYTES, device.memory.max_allocation // 2)
     budget += cutter.bytes_for(1)
-    most = 1 << size.bit_length()
+    most = min(1 << size.bit_length(), _LONGEST_PIECE)
     while most > 1 and cutter.bytes_for(min(most, size)) > budget and spare:
         most //= 2
     return Crew(device, lanes, most)

@@ -242,25 +242,29 @@ class Printer:
         match region:
             case If(condition, then, otherwise, done):
                 self.nested(f"if ({self.value(condition)}) {{", then, done)
-                self.nested("} else {", otherwise, done)
+                self.nested(self.otherwise(region), otherwise, done)
             case Scope(body, done):
                 self.nested("{", body, done)
-            case Loop(initial, head, body):
+            case Loop(initial, head):
                 self.declare(head)
                 self.deliver(head, initial)
-                self.line(self.loop_heading(region))
-                self.depth += 1
-                self.receive(head)
-                self.nested("{", body, head)
-                self.line("}")
-                self.place(head)
-                self.depth -= 1
+                self.loop(region)
         self.line("}")
         self.place(region.done)
         self.receive(region.done)
 
-    def loop_heading(self, loop: Loop) -> str:
-        return "for (;;) {"
+    def otherwise(self, branch: If) -> str:
+        return "} else {"
+
+    def loop(self, loop: Loop, heading: str = "for (;;) {") -> None:
+        """All but the closing brace."""
+        self.line(heading)
+        self.depth += 1
+        self.receive(loop.head)
+        self.nested("{", loop.body, loop.head)
+        self.line("}")
+        self.place(loop.head)
+        self.depth -= 1
 
     def expression(self, apply: Apply) -> str:
         op, dialect, args = apply.op, self.dialect, [self.value(arg) for arg in apply.args]

@@ -9,21 +9,21 @@ import numpy as np
 
 from abreast.backends.device import Failure, Memory
 from abreast.backends.packing import SLOT
-from abreast.ir.nodes import MAX_DETAILS, Kernel, faults_of
+from abreast.ir.nodes import MAX_DETAILS
 
 _REPORT_WORDS = 1 + MAX_DETAILS
 REPORT_BYTES = SLOT * _REPORT_WORDS
 
-_CAN_FAIL, _CANNOT_FAIL = b"F", b"-"
+_WATCHED, _UNWATCHED = b"F", b"-"
 
 
-def mark_for(kernel: Kernel) -> bytes:
-    """The first byte of its binary. Only a launch that can fail has to be waited for."""
-    return _CAN_FAIL if faults_of(kernel.function) else _CANNOT_FAIL
+def mark(is_watched: bool) -> bytes:
+    """The first byte of a kernel's binary. Only a watched one has a report, and is waited for."""
+    return _WATCHED if is_watched else _UNWATCHED
 
 
-def can_fail(binary: bytes) -> bool:
-    return binary.startswith(_CAN_FAIL)
+def is_watched(binary: bytes) -> bool:
+    return binary.startswith(_WATCHED)
 
 
 def read_report(memory: Memory, report: object) -> Failure | None:

@@ -107,9 +107,11 @@ def scope(ctx: Context, body: Callable[[Join], Value]) -> Value:
     return join.close([ctx.block(lambda: join.jump(body(join)))], ir.Scope)
 
 
-def loop(ctx: Context, state: Value, step: Callable[[Value, Join], Value]) -> Value:
+def loop(
+    ctx: Context, state: Value, step: Callable[[Value, Join], Value], is_open: bool = False
+) -> Value:
     """Repeat `state = step(state, exit)` until `step` leaves by `exit`."""
-    return scope(ctx, lambda exit: _repeat(ctx, state, lambda state: step(state, exit)))
+    return scope(ctx, lambda exit: _repeat(ctx, state, lambda state: step(state, exit), is_open))
 
 
 def leave_unless(ctx: Context, condition: ir.Value, exit: Join, value: Value) -> None:
@@ -145,7 +147,7 @@ def by_type(
     return function(args)
 
 
-def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value]) -> NoReturn:
+def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value], is_open: bool) -> NoReturn:
     """Trace the body until the state that it leaves has the types with which it was entered.
 
     Where the first iteration computes in other types than the rest, as after `x = 0.1` with
@@ -168,7 +170,7 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value]) -> NoRet
             break
     initial = tuple(merging.leaves_as(ctx, state, template))
     (body,) = again.connect([body], head, template)
-    ctx.region(ir.Loop(initial, head, body, ir.Label(), ctx.span))
+    ctx.region(ir.Loop(initial, head, body, ir.Label(), ctx.span, is_open))
     raise Leave(None)
 
 

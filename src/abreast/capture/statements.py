@@ -180,7 +180,8 @@ class Statements(Expressions):
             if isinstance(loop, ast.For):
                 state = sequences.fold(ctx, iterable, state, lambda x, s: iterate(s, item=x))
             else:
-                state = flow.loop(ctx, state, lambda s, exit: iterate(s, exit=exit))
+                is_open = not self.library
+                state = flow.loop(ctx, state, lambda s, exit: iterate(s, exit=exit), is_open)
             self._restore(carried, state)
             self._block(loop.orelse)
             return self._state(leaving)

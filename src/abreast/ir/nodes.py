@@ -242,6 +242,8 @@ class Loop(Region):
     body: Block
     done: Label
     span: Span | None = None
+    is_open: bool = False
+    """Whether it is a `while` of the user's. Every other loop is known to end."""
 
     def blocks(self) -> tuple[Block, ...]:
         return (self.body,)

@@ -123,8 +123,8 @@ class _Printer:
                 line("scope:")
                 self.block(body, indent + "  ")
             case Loop(initial, head, body):
-                params = self.declare(head.params)
-                line(f"loop {self.label(head)}({params}) = ({self.list(initial)}):")
+                kind, params = "open " * statement.is_open + "loop", self.declare(head.params)
+                line(f"{kind} {self.label(head)}({params}) = ({self.list(initial)}):")
                 self.block(body, indent + "  ")
         if isinstance(statement, If | Scope | Loop):
             line(f"{self.label(statement.done)}({self.declare(statement.done.params)}):")

@@ -108,7 +108,7 @@ class Rewriter:
             case Loop(initial, head, body):
                 initial, new_head = self.each(initial), self.label(head)
                 self.bind(head.params, new_head.params)
-                region = Loop(initial, new_head, self.block(body), done, span)
+                region = Loop(initial, new_head, self.block(body), done, span, region.is_open)
         return self.out.region(region)
 
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from cuda.bindings import nvrtc
 
 from abreast.backends.c_printer import Dialect, Printer
+from abreast.backends.cuda.polling import PollingPrinter, is_watched
 from abreast.errors import InternalError
-from abreast.ir.analyses.barriers import first_barrier
-from abreast.ir.nodes import Kernel, Loop, faults_of
+from abreast.ir.nodes import Kernel
 
 CUDA = Dialect(
     preamble="""\
@@ -59,17 +59,6 @@ template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) 
 FLAGS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")
 
 
-class _Printer(Printer):
-    def loop_heading(self, loop: Loop) -> str:
-        """A thread that fails returns, and a loop of barriers might wait for it for ever.
-
-        So now and then the loop reads the report. A barrier does not wait for those that have left.
-        """
-        if not (first_barrier([loop]) and faults_of(self.kernel.function)):
-            return super().loop_heading(loop)
-        return "for (u8 lap = 1;; lap++) { if (!lap && *(volatile i64*)report) return;"
-
-
 class Rejected(Exception):
     """NVRTC has refused a program. The message is its log."""
 
@@ -86,7 +75,7 @@ def version() -> tuple[int, int]:
 
 
 def source_of(kernel: Kernel) -> str:
-    return _Printer(kernel, CUDA).text()
+    return (PollingPrinter if is_watched(kernel) else Printer)(kernel, CUDA).text()
 
 
 def compile_kernel(kernel: Kernel, architecture: str, assembly: bool = False) -> bytes:

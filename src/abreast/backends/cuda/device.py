@@ -14,10 +14,11 @@ from cuda.bindings import driver as cu
 
 from abreast.backends import faults
 from abreast.backends.c_printer import ENTRY
-from abreast.backends.cuda import compiler, cublas
+from abreast.backends.cuda import compiler, cublas, polling
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
 from abreast.backends.cuda.memory import CudaMemory
+from abreast.backends.cuda.reports import Report
 from abreast.backends.device import (
     Blas,
     Device,
@@ -27,7 +28,6 @@ from abreast.backends.device import (
     Source,
 )
 from abreast.backends.packing import SLOT, slots
-from abreast.errors import OutOfMemoryError
 from abreast.ir.nodes import Buffer, Kernel
 from abreast.ir.types import I64
 
@@ -35,11 +35,12 @@ from abreast.ir.types import I64
 class _Program(Program):
     def __init__(self, binary: bytes, kernel: Kernel, context: Context, memory: CudaMemory) -> None:
         self.binary, self._threads = binary, kernel.threads
-        self._context, self._memory = context, memory
+        self._context = context
         module = context.call(cu.cuModuleLoadData, binary[1:])
         self._function = context.call(cu.cuModuleGetFunction, module, ENTRY.encode())
-        self._report = self._allocate_report() if faults.can_fail(binary) else 0
-        weakref.finalize(self, context.unload, module, self._report).atexit = False
+        self._report = Report(context, memory) if faults.is_watched(binary) else None
+        self._report_address = self._report.address if self._report else 0
+        weakref.finalize(self, context.unload, module, self._report_address).atexit = False
         self._slots = slots([*kernel.function.params, Buffer(I64)])
         self._values = ctypes.create_string_buffer(self._slots.size)
         start = ctypes.addressof(self._values)
@@ -47,22 +48,17 @@ class _Program(Program):
         self._pointers_address = self._pointers.ctypes.data
         self._launching = threading.RLock()
 
-    def _allocate_report(self) -> int:
-        if (report := self._memory.allocate(faults.REPORT_BYTES)) is None:
-            raise OutOfMemoryError("the GPU has no memory left", remedy="Drop some arrays.")
-        return report
-
     def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
-        call = self._context.call
         with self._launching:
             if self._report:
-                call(cu.cuMemsetD8Async, self._report, 0, faults.REPORT_BYTES, STREAM)
-            self._slots.pack_into(self._values, 0, *args, self._report)
-            grid = (blocks, 1, 1, self._threads, 1, 1)
-            call(cu.cuLaunchKernel, self._function, *grid, 0, STREAM, self._pointers_address, 0)
-            if not self._report:
-                return None
-            return faults.read_report(self._memory, self._report)
+                return self._report.watch(functools.partial(self._start, blocks, args))
+            self._start(blocks, args)
+            return None
+
+    def _start(self, blocks: int, args: Sequence[Any]) -> None:
+        self._slots.pack_into(self._values, 0, *args, self._report_address)
+        grid, call = (blocks, 1, 1, self._threads, 1, 1), self._context.call
+        call(cu.cuLaunchKernel, self._function, *grid, 0, STREAM, self._pointers_address, 0)
 
 
 class CudaDevice(Device):
@@ -86,7 +82,7 @@ class CudaDevice(Device):
 
     def build(self, kernel: Kernel) -> Program:
         cubin = compiler.compile_kernel(kernel, self._architecture)
-        return self.restore(faults.mark_for(kernel) + cubin, kernel)
+        return self.restore(faults.mark(polling.is_watched(kernel)) + cubin, kernel)
 
     def listing(self, kernel: Kernel) -> str:
         return compiler.source_of(kernel)

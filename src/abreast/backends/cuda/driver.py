@@ -56,6 +56,10 @@ class Context:
     def _mark(self) -> Any:
         return self.call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
 
+    @functools.cached_property
+    def _bypass(self) -> Any:
+        return self.call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+
     @property
     def inherited(self) -> bool:
         return os.getpid() != self._process
@@ -88,6 +92,11 @@ class Context:
 
     def call(self, function: Any, *args: object) -> Any:
         return checked(*self.attempt(function, *args))
+
+    def write_at_once(self, address: int, data: bytes) -> None:
+        """Ahead of all that is queued, and even while a kernel runs."""
+        self.call(cu.cuMemcpyHtoDAsync, address, data, len(data), self._bypass)
+        self.call(cu.cuStreamSynchronize, self._bypass)
 
     def unload(self, module: Any, report: int = 0) -> None:
         """For finalisers, which have nobody to raise to."""

@@ -20,7 +20,7 @@ from abreast.backends.opencl.features import REMEDIES, Feature, needs
 from abreast.backends.opencl.memory import OpenCLMemory
 from abreast.backends.packing import SLOT, slots
 from abreast.errors import DeviceError
-from abreast.ir.nodes import Kernel, Var
+from abreast.ir.nodes import Kernel, Var, faults_of
 
 _SELF_CACHING = {"Portable Computing Language"}
 """Platforms for which the source stands in for a binary, and leads to the driver's own cache.
@@ -45,7 +45,7 @@ class _Program(Program):
         self._report = None
         with self._context.queue() as queue:
             self._kernel = self._context.hold(cl.Kernel(built, ENTRY))
-            if faults.can_fail(binary):
+            if faults.is_watched(binary):
                 report = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, faults.REPORT_BYTES)
                 self._report = self._context.hold(report)
         weakref.finalize(self, self._context.drop, self._kernel, self._report).atexit = False
@@ -92,7 +92,8 @@ class OpenCLDevice(Device):
         self._check(kernel)
         built = self._compile(source := self.listing(kernel))
         binary = source.encode() if self._caches_for_itself else self.context.binary_of(built)
-        return _Program(faults.mark_for(kernel) + binary, built, kernel, self)
+        mark = faults.mark(is_watched=bool(faults_of(kernel.function)))
+        return _Program(mark + binary, built, kernel, self)
 
     def listing(self, kernel: Kernel) -> str:
         return source_of(kernel)

@@ -105,7 +105,7 @@ class _Sweeper:
                 )
             case Scope(body, done, span):
                 return Scope(self.block(body), self.label(done), span)
-            case Loop(initial, head, body, done, span):
-                initial = self.needed(head, initial)
-                return Loop(initial, self.label(head), self.block(body), self.label(done), span)
+            case Loop(initial, head, body, done, span, is_open):
+                initial, head = self.needed(head, initial), self.label(head)
+                return Loop(initial, head, self.block(body), self.label(done), span, is_open)
         return statement

@@ -170,7 +170,8 @@ class _Simplifier(Rewriter):
             if param in counters:
                 self.facts.bound(head.params[i], counted(self.facts.interval(initial[i])))
         self.hidden.update(head.params)
-        return self.finish(Loop(initial, head, self.block(loop.body), done, loop.span))
+        body = self.block(loop.body)
+        return self.finish(Loop(initial, head, body, done, loop.span, loop.is_open))
 
     def finish(self, region: If | Scope | Loop) -> Sequence[Value]:
         """Emit a region. A result that every jump gives the same outer value is that value."""

@@ -1,0 +1,85 @@
+"""A watched kernel's loops read its report now and then, and give up if it holds anything.
+
+So Ctrl-C stops them, and no loop of barriers waits for ever for a thread that has failed. A barrier
+itself does not wait for those that have left.
+
+A test in every lap would make a tight loop up to three times as slow. So an innermost loop runs in
+*stretches*, between which it polls. If it has a counter, a stretch is the same loop with a nearer
+limit, which NVRTC can unroll as it would the whole.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import takewhile
+
+from abreast.backends.c_printer import Dialect, Printer
+from abreast.ir.analyses.trips import Bound, bounds_of, is_short, may_never_end
+from abreast.ir.nodes import Apply, If, Kernel, Loop, Statement, Var, faults_of, results, walk
+
+_STRETCH, _OUTER_STRETCH = 1024, 128
+_MAX_UNROLLED = 64
+"""In statements."""
+_IS_STOPPED = "*(volatile i64*)report"
+
+
+def is_watched(kernel: Kernel) -> bool:
+    """Whether a launch is waited for: to hear of a failed check, or to stop it at Ctrl-C."""
+    return bool(faults_of(kernel.function)) or may_never_end(kernel.function)
+
+
+class PollingPrinter(Printer):
+    def __init__(self, kernel: Kernel, dialect: Dialect) -> None:
+        super().__init__(kernel, dialect)
+        self._nearer: dict[Statement, Apply] = {}
+        self._pauses: dict[Statement, str] = {}
+
+    def body(self) -> None:
+        self.line("u32 laps = 0;")
+        super().body()
+
+    def loop(self, loop: Loop, heading: str = "for (;;) {") -> None:
+        parts = [*walk(loop.body)]
+        if is_short(loop):
+            super().loop(loop)
+        elif any(isinstance(part, Loop) and not is_short(part) for part in parts):
+            poll = f"if (++laps % {_OUTER_STRETCH} == 0 && {_IS_STOPPED}) return;"
+            super().loop(loop, f"{heading} {poll}")
+        else:
+            self.line(heading)
+            self.depth += 1
+            if bound := _bound_at_top(loop):
+                self._shorten(bound)
+                super().loop(loop)
+            else:
+                self.line(f"#pragma unroll {4 if len(parts) <= _MAX_UNROLLED else 1}")
+                super().loop(loop, f"for (int lap = 0; lap < {_STRETCH}; lap++) {{")
+            self.line("}")
+            self.line(f"if ({_IS_STOPPED}) return;")
+            self.depth -= 1
+
+    def _shorten(self, bound: Bound) -> None:
+        counter, limit = bound.comparison.args
+        start, end, nearer = f"to_{self.value(counter)}", self.value(limit), Var(limit.type)
+        is_far = f"{start} < {end} && (u64){end} - (u64){start} > {_STRETCH}"
+        self.define(nearer, f"{is_far} ? {start} + {_STRETCH} : {end}")
+        self._nearer[bound.comparison] = replace(bound.comparison, args=(counter, nearer))
+        failed = f"!{self.name(bound.comparison.result)}"
+        self._pauses[bound.exit] = f"if ({failed} && {self.name(nearer)} != {end}) break;"
+
+    def statement(self, statement: Statement) -> None:
+        super().statement(self._nearer.get(statement, statement))
+
+    def otherwise(self, branch: If) -> str:
+        return f"{super().otherwise(branch)} {self._pauses.get(branch, '')}".rstrip()
+
+
+def _bound_at_top(loop: Loop) -> Bound | None:
+    """One like that of `while i < n`: nothing happens before it, so a lap can be begun again."""
+    statements = loop.body.statements
+    before = {v for x in takewhile(lambda x: isinstance(x, Apply), statements) for v in results(x)}
+    for bound in bounds_of(loop):
+        is_plain = bound.comparison.args[0] in loop.head.params and bound.limit not in before
+        if is_plain and bound.exit is statements[len(before)]:
+            return bound
+    return None

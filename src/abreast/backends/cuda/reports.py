@@ -1,0 +1,40 @@
+"""A watched kernel's report: it tells the host of a failed check, or the kernel to stop."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+
+from cuda.bindings import driver as cu
+
+from abreast.backends import faults
+from abreast.backends.cuda.driver import STREAM, Context
+from abreast.backends.cuda.memory import CudaMemory
+from abreast.backends.device import Failure
+from abreast.errors import DeviceError, OutOfMemoryError
+
+_CLEAR, _STOP = bytes(faults.REPORT_BYTES), b"\xff"
+
+
+class Report:
+    def __init__(self, context: Context, memory: CudaMemory) -> None:
+        if (address := memory.allocate(faults.REPORT_BYTES)) is None:
+            raise OutOfMemoryError("the GPU has no memory left", remedy="Drop some arrays.")
+        self.address, self._context, self._memory = address, context, memory
+        context.write_at_once(address, _CLEAR)
+        self._is_clear = True
+
+    def watch(self, launch: Callable[[], None]) -> Failure | None:
+        """Launch the kernel and wait for it. If the wait is interrupted, so is the kernel."""
+        if not self._is_clear:
+            self._context.call(cu.cuMemsetD8Async, self.address, 0, faults.REPORT_BYTES, STREAM)
+        self._is_clear = False
+        try:
+            launch()
+            failure = faults.read_report(self._memory, self.address)
+        except BaseException:
+            with contextlib.suppress(DeviceError):
+                self._context.write_at_once(self.address, _STOP)
+            raise
+        self._is_clear = failure is None
+        return failure

@@ -1,0 +1,86 @@
+"""How long a loop can run, as far as a test of its counter shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from abreast.ir import ops
+from abreast.ir.nodes import Apply, Const, Function, If, Jump, Loop, Region, Value, results, walk
+
+_FEW_TRIPS = 256
+
+
+class Bound(NamedTuple):
+    """A counter rises in each iteration, and the loop is left once it has passed a fixed limit."""
+
+    first: Value
+    limit: Value
+    comparison: Apply
+    exit: If
+    """One of the body's own statements, which every iteration reaches."""
+
+
+def is_short(loop: Loop) -> bool:
+    return any(
+        isinstance(first, Const)
+        and isinstance(limit, Const)
+        and limit.value - first.value <= _FEW_TRIPS
+        for first, limit, *_ in bounds_of(loop)
+    )
+
+
+def may_never_end(function: Function) -> bool:
+    loops = [part for part in walk(function.body) if isinstance(part, Loop) and part.is_open]
+    return not all(any(bounds_of(loop)) for loop in loops)
+
+
+def bounds_of(loop: Loop) -> Iterator[Bound]:
+    """From tests such as `while i < n and ...`, and `if i >= n or ...: break`."""
+    made: dict[Value, Apply] = {x.result: x for x in walk(loop.body) if isinstance(x, Apply)}
+    starts, varying = _counters(loop, made), _varying(loop)
+
+    def comparisons(condition: Value, joiner: ops.Op) -> Iterator[Apply]:
+        if (apply := made.get(condition)) and apply.op is joiner:
+            yield from (each for arg in apply.args for each in comparisons(arg, joiner))
+        elif apply and apply.op in (ops.LESS, ops.LESS_EQUAL):
+            yield apply
+
+    for branch in loop.body.statements:
+        if isinstance(branch, Region) and loop.head in branch.escapes():
+            return
+        if not isinstance(branch, If):
+            continue
+        for arm, joiner, order in (branch.otherwise, ops.AND, 1), (branch.then, ops.OR, -1):
+            if branch.done not in arm.targets:
+                for comparison in comparisons(branch.condition, joiner):
+                    counter, limit = comparison.args[::order]
+                    if counter in starts and limit not in varying:
+                        yield Bound(starts[counter], limit, comparison, branch)
+
+
+def _counters(loop: Loop, made: Mapping[Value, Apply]) -> dict[Value, Value]:
+    """The first value of each parameter that always rises, under its name and its next value's."""
+    repeats = [x for x in walk(loop.body) if isinstance(x, Jump) and x.target is loop.head]
+
+    def rises(before: Value, after: Value) -> bool:
+        match made.get(after):
+            case Apply(_, ops.ADD, (operand, Const(int(step)))):
+                return step > 0 and operand is before
+        return False
+
+    return {
+        name: loop.initial[i]
+        for i, param in enumerate(loop.head.params)
+        if all(rises(param, jump.values[i]) for jump in repeats)
+        for name in (param, *[jump.values[i] for jump in repeats])
+    }
+
+
+def _varying(loop: Loop) -> set[Value]:
+    found: set[Value] = {*loop.head.params}
+    for part in walk(loop.body):
+        is_fixed = isinstance(part, Apply) and found.isdisjoint(part.args)
+        if not (is_fixed or isinstance(part, Jump)):
+            found.update(results(part), part.head.params if isinstance(part, Loop) else ())
+    return found

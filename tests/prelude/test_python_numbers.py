@@ -170,6 +170,13 @@ def test_sum_rounds_as_this_python_does(device):
     agrees(sums, np.arange(len(items) + 1))
 
 
+def test_an_int_is_compared_exactly_with_a_large_literal(device):
+    def results(n):
+        return int(n) < 1e18, 1e16 == int(n), float(n) >= 10**16 + 1, int(n) > -math.inf
+
+    agrees(results, np.array([0, 10**16, 10**16 + 1, 10**18 - 1, 10**18]))
+
+
 def test_min_max_any_and_all(device):
     def results(a, b, c):
         keyed = min(a, b, c, key=abs), max((a, b, c), key=lambda x: -x)

@@ -82,6 +82,9 @@ class Context(Builder, ABC):
         """Inline a function of abreast's own."""
         return self.call(Known(function), args)
 
+    def cut_short(self, condition: ir.Value) -> None:
+        """Where `condition` holds, a range has lost the items past its first 2 ** 63 - 1."""
+
     def need_constant(self, value: ir.Value) -> None:
         """A tracer that can specialise on what `value` is computed from starts again here."""
 

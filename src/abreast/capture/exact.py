@@ -211,6 +211,9 @@ class ExactTracer(FunctionTracer):
         self.require(self._is_below(result, math.inf), ArithmeticError, "")
         return result
 
+    def cut_short(self, condition: ir.Value) -> None:
+        self.forbid(condition, OverflowError, "")
+
     def _check_complex(self, args: Args, numpy: bool = False) -> None:
         if any(numbers.dtype_of(arg).kind == "c" for arg in args) and (
             numpy or not (_COMPLEX_IS_KNOWN and all(map(numbers.is_weak, args)))

@@ -243,8 +243,9 @@ def _rotate(ctx: Context, value: Value, distance: Value) -> Value:
 
 
 @_handles(intrinsics.unchecked_cast)
-def _unchecked_cast(ctx: Context, value: Number, dtype: Value) -> Value:
-    return Number((numbers.cast(ctx, value.value, PARTS[numbers.known_dtype(ctx, dtype)][0]),))
+def _unchecked_cast(ctx: Context, value: Value, dtype: Value) -> Value:
+    type = PARTS[numbers.known_dtype(ctx, dtype)][0]
+    return Number((numbers.cast(ctx, numbers.number(ctx, value).value, type),))
 
 
 @_handles(intrinsics.compose)

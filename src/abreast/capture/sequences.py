@@ -80,7 +80,9 @@ def make_range(ctx: Context, start: ir.Value, stop: ir.Value, step: ir.Value) ->
         )
         length = apply(ops.ADD, numbers.cast(ctx, apply(ops.FLOOR_DIVIDE, last, size), I64), ir.ONE)
     if start != ir.ZERO or step != ir.ONE:
-        length = apply(ops.SELECT, apply(ops.LESS, length, ir.ZERO), ir.Const(I64.max, I64), length)
+        has_wrapped = apply(ops.LESS, length, ir.ZERO)
+        ctx.cut_short(apply(ops.AND, has_wrapped, apply(ops.LESS, low, high)))
+        length = apply(ops.SELECT, has_wrapped, ir.Const(I64.max, I64), length)
     length = apply(ops.SELECT, apply(ops.LESS, low, high), length, ir.ZERO)
 
     def item(i: ir.Value) -> Value:

@@ -4,7 +4,9 @@ import array
 import collections
 import gc
 import math
+import platform
 import struct
+import sys
 import tracemalloc
 import weakref
 
@@ -128,7 +130,6 @@ BODIES = [
     ],
     lambda: [math.sin(x) + math.exp(x) * math.log(abs(x), 3) + abs(x) ** 1.5 for x in FLOATS],
     lambda: [math.atan2(x, 2) + math.erf(x) + math.degrees(x) + x**2 for x in np.array(FLOATS)],
-    lambda: [escapes(complex(x, 0.3)) for x in FLOATS],
     lambda: [math.hypot(x, i, 0) + math.dist((i, x), POINTS[i]) for i, x in PAIRS],
     lambda: [mix(x) / 2**64 for x in DATA],
     lambda: [(n * n) % 1_000_003 for n in (5_000_000_000,)],
@@ -190,6 +191,16 @@ def test_a_site_compiles_whole_and_in_pieces(cpu, monkeypatch, site):
     compiles(site)
     monkeypatch.setattr(pieces, "PIECE", 50)
     compiles(site)
+
+
+def test_pythons_complex_numbers_are_compiled_where_their_rounding_is_known(cpu):
+    was_compiled = compare(lambda: [escapes(complex(x, 0.3)) for x in FLOATS])
+    assert was_compiled == (sys.version_info < (3, 14) and platform.machine() == "x86_64")
+
+
+def test_a_range_that_is_too_long_for_a_device_is_left_to_python(cpu):
+    stays(lambda: [len(range(x, 2**63 - 1)) for x in (5, -7)])
+    compiles(lambda: [len(range(x, -(2**63))) + len(range(x, 9)) for x in (5, -7)])
 
 
 @pytest.mark.parametrize("site", LEFT_TO_PYTHON, ids=line)

@@ -1,6 +1,7 @@
 """Data moves when it is needed, and memory returns when its array dies."""
 
 import operator
+import sys
 import tracemalloc
 
 import numpy as np
@@ -47,7 +48,8 @@ def test_memory_is_freed_when_its_array_is_unreferenced(device, counted):
 def test_host_memory_is_reused():
     with ab.on("cpu"):
         addresses = {ab.map(abs, DATA).numpy().ctypes.data for _ in range(10)}
-    assert len(addresses) == 1
+    copies = sys.version_info >= (3, 14)  # It cannot tell that the array is about to die.
+    assert len(addresses) == 1 + copies
 
 
 def test_a_dot_product_of_a_hundred_million_elements_allocates_no_array():

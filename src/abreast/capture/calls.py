@@ -42,6 +42,7 @@ _PURE = {abs, bool, complex, divmod, float, int, max, min, pow, round, np.dtype,
 _PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)}
 _ALLOCATORS = {"array", "empty", "full", "ones", "zeros"}
 _HARMLESS_METHODS = {"__repr__", "__str__", "__format__", "__getnewargs__", "__replace__"}
+_HARMLESS_METHODS |= {"__annotate_func__"}  # From Python 3.14.
 
 
 class Tracer(Context):

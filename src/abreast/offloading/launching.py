@@ -57,7 +57,9 @@ def _run(argv: list[str], folder: str, start: Callable[[types.ModuleType], None]
         sys.path[0] = folder
     gc.freeze()  # Or the program's collections would pay for all that abreast has imported.
     main = types.ModuleType("__main__")
-    vars(main).update(__annotations__={}, __builtins__=builtins)
+    vars(main).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):
+        vars(main).update(__annotations__={})
     sys.modules["__main__"] = main
     importing.install()
     try:

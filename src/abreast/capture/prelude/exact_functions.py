@@ -31,8 +31,13 @@ def continue_sum(items: Generic, total: Generic, error: Generic) -> Generic:
 
 
 def _add(total: Generic, error: Generic, item: Generic) -> Generic:
-    """From Python 3.12, floats that are added to a float keep their rounding errors."""
+    """From Python 3.12, floats that are added to a float keep their rounding errors.
+
+    From 3.14 ints do too, and so do complex numbers, which are left to Python.
+    """
     inexact = type(total) is float or type(total) is complex
+    if _COMPENSATES_MORE and type(total) is float and isinstance(item, int):
+        item = float(item)
     if _COMPENSATES_MORE and inexact and not type(total) is type(item) is float:
         refuse("this sum has floats among other numbers", "")
     if _COMPENSATES and type(total) is float:

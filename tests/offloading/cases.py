@@ -12,6 +12,8 @@ import abreast as ab
 def exactly(value):
     """Equal for values of the same types and bits."""
     match value:
+        case np.ndarray() if value.dtype == object:
+            return np.ndarray, value.shape, exactly(value.tolist())
         case np.ndarray() | np.generic():
             return type(value), value.dtype.str, value.shape, value.tobytes()
         case float():

@@ -41,10 +41,22 @@ from abreast.ir.types import BOOL, F32, U8, U32, UNSIGNED, Type
 
 ENTRY = "abreast_kernel"
 
+HIDING = """\
+{qualifier} u32 hidden_u32(u32 x) {{ asm("" : "+r"(x)); return x; }}
+{qualifier} f32 hidden_f32(f32 x) {{ asm("" : "+f"(x)); return x; }}
+{qualifier} f64 hidden_f64(f64 x) {{ asm("" : "+d"(x)); return x; }}
+"""
+"""NVIDIA's compilers have two rewrites that change results. A hidden value stops them, for free.
+
+They take `x < y ? x : y` for a minimum, which picks the other of two zeros. And they negate in 16
+bits where they can, which some releases then widen as if -32768 had become 32768.
+"""
+
 
 class Dialect(NamedTuple):
     preamble: str
-    """Defines the IR's type names, `high_product`, and `claim`, which sets a word if it is zero."""
+    """Defines the IR's type names, `high_product`, `claim`, which sets a word if it is zero, and
+    `hidden_u32`, `hidden_f32` and `hidden_f64`, which are there for the reasons of `HIDING`."""
     entry: str
     pointer: str
     aligned: str
@@ -93,6 +105,17 @@ _FUNCTIONS |= {ops.RINT: "rint", ops.ABS: "fabs"}
 
 def _stored(type: Type) -> Type:
     return U8 if type is BOOL else type
+
+
+def _may_order_zeros(apply: Apply) -> bool:
+    is_ordering = apply.op in (ops.LESS, ops.LESS_EQUAL) and apply.args[0].type.is_float
+    return is_ordering and not any(isinstance(x, Const) and x.value for x in apply.args)
+
+
+def _may_negate_in_16_bits(apply: Apply) -> bool:
+    """Or else what it is computed from may, once that is narrowed to the bits that are used."""
+    narrows = apply.op is ops.CAST and apply.args[0].type.is_integer
+    return apply.result.type.bits == 16 and (narrows or apply.op in (*_WRAPPING, ops.QUOTIENT))
 
 
 class Printer:
@@ -279,5 +302,9 @@ class Printer:
             return f"!{args[0]}"
         if op in _WRAPPING and type.is_integer:
             args = [f"({UNSIGNED[max(type.bits, U32.bits)]}){arg}" for arg in args]
+        if _may_order_zeros(apply):
+            first = isinstance(apply.args[0], Const)
+            args[first] = f"hidden_{type}({args[first]})"
         template = _SIGNED_QUOTIENT if op is ops.QUOTIENT and type.is_signed else _OPERATORS[op]
-        return template.format(*args, last_bit=type.bits - 1)
+        text = template.format(*args, last_bit=type.bits - 1)
+        return f"hidden_u32((u32)({text}))" if _may_negate_in_16_bits(apply) else text

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
 
-from abreast.backends.c_printer import Dialect, Printer
+from abreast.backends.c_printer import HIDING, Dialect, Printer
 from abreast.backends.cuda.polling import PollingPrinter, is_watched
 from abreast.errors import InternalError
 from abreast.ir.nodes import Kernel
@@ -43,7 +43,8 @@ __device__ i64 atomic_add(i64* at, i64 x) { return atomicAdd((u64*)at, (u64)x); 
 template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) {
     return reinterpret<T>(atomicCAS((WORD*)at, reinterpret<WORD>(expected), reinterpret<WORD>(x)));
 }
-""",
+"""
+    + HIDING.format(qualifier="__device__"),
     entry='extern "C" __global__ void __launch_bounds__({threads})',
     pointer="{element}* __restrict__",
     aligned="{name} = ({element}*)__builtin_assume_aligned({name}, 16);",

@@ -2,10 +2,20 @@
 
 from __future__ import annotations
 
-from abreast.backends.c_printer import Dialect, Printer
+from abreast.backends.c_printer import HIDING, Dialect, Printer
 from abreast.backends.opencl.rounds import RoundsPrinter, needs_rounds
 from abreast.ir.nodes import Atomic, Kernel, Space, Update, walk
 from abreast.ir.types import UNSIGNED, Type
+
+_HIDING = f"""\
+#ifdef __NV_CL_C_VERSION
+{HIDING.format(qualifier="inline")}#else
+#define hidden_u32
+#define hidden_f32(x) ((x) + 0.0f)
+#define hidden_f64(x) ((x) + 0.0)
+#endif
+"""
+"""PoCL's LLVM mixes up zeros too. A float is hidden only to be compared, so it may lose a sign."""
 
 OPENCL = Dialect(
     preamble="""\
@@ -37,7 +47,8 @@ typedef double f64;
 // Only the word's low half is claimed, because 64-bit atomics are optional.
 #define claim(word, value) \\
     (!*(volatile __global u32*)word && !atomic_cmpxchg((volatile __global u32*)word, 0U, value##U))
-""",
+"""
+    + _HIDING,
     entry="__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void",
     pointer="__global {element}* restrict",
     aligned="",

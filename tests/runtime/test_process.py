@@ -95,7 +95,7 @@ def test_a_forked_child_has_a_pool_of_its_own():
 @posix
 def test_a_child_that_is_forked_while_another_thread_compiles_can_compile():
     script = """
-        import os, signal, threading, time, abreast as ab
+        import gc, os, signal, threading, time, abreast as ab
         from llvmlite.binding import ffi
         def work(f):
             with ab.on("cpu"):
@@ -111,7 +111,7 @@ def test_a_child_that_is_forked_while_another_thread_compiles_can_compile():
         inside.wait()
         if (pid := os.fork()) == 0:
             signal.alarm(60)
-            os._exit(work(lambda v: v * 7))
+            os._exit(work(lambda v: v * 7) * gc.isenabled())
         print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     """
     assert python(script, ABREAST_CACHE_DIR=os.devnull).stdout == "21\n"

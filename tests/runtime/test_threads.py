@@ -3,7 +3,6 @@
 import ast
 import gc
 import runpy
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -105,42 +104,41 @@ def test_an_eviction_stalls_no_other_array(remote, monkeypatch):
     assert seen == [DATA.sum()] and np.array_equal(x, DATA + 1)
 
 
-def test_source_is_read_although_another_parse_begins_meanwhile(tmp_path, counted):
+def test_source_is_read_although_a_collection_would_parse_meanwhile(tmp_path, counted):
     """A finaliser lets another thread in. Here it parses for itself, to be on time."""
-
-    def intrude(phase, info):
-        if sys._getframe(1).f_code is ast.parse.__code__ and len(intrusions) < 3:
-            intrusions.append(ast.parse("1"))
-
-    intrusions, path = [], tmp_path / "long.py"
+    path = tmp_path / "long.py"
     path.write_text("def f(n): return [x * x for x in range(n)]\n" + "[[[[0]]]]\n" * 4000)
     function = runpy.run_path(str(path))["f"]
-    gc.callbacks.append(intrude)
+    gc.callbacks.append(lambda phase, info: ast.parse("1"))
     try:
         offloaded = ab.offload(function)
     finally:
-        gc.callbacks.remove(intrude)
+        gc.callbacks.pop()
     with ab.on("cpu"):
-        assert intrusions and offloaded(4) == [0, 1, 4, 9]
-    assert counted.launches["cpu"]
+        assert offloaded(4) == [0, 1, 4, 9]
+    assert counted.launches["cpu"] and gc.isenabled()
 
 
-def test_one_helper_compiles_for_all_threads_and_a_finaliser_may_compile_there(monkeypatch):
-    cpu, builders, nested = registry.find("cpu"), set(), []
+@pytest.mark.parametrize("collects", [True, False])
+def test_one_helper_compiles_for_all_threads_and_runs_no_finaliser(monkeypatch, collects):
+    cpu, builders, first = registry.find("cpu"), set(), 29_000 + 10 * collects
     build = cpu.build
 
     def noted(kernel):
-        builders.add(threading.current_thread())
-        if not nested:
-            nested.append(None)
-            nested.append(ab.map(lambda x: x - 29_100, [29_107]).item())
+        builders.add((threading.current_thread(), gc.isenabled()))
         return build(kernel)
 
     def work(k):
         with ab.on("cpu"):
-            return ab.map(eval(f"lambda x: x + {29_000 + k}"), [1]).item()
+            return ab.map(eval(f"lambda x: x + {k}"), [0]).item()
 
     monkeypatch.setattr(cpu, "build", noted)
-    with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(work, range(6))) == list(range(29_001, 29_007))
-    assert nested == [None, 7] and [thread.name for thread in builders] == ["abreast"]
+    if not collects:
+        gc.disable()
+    try:
+        with ThreadPoolExecutor(6) as pool:
+            assert list(pool.map(work, numbers := range(first, first + 6))) == list(numbers)
+        assert gc.isenabled() == collects
+    finally:
+        gc.enable()
+    assert [(thread.name, is_on) for thread, is_on in builders] == [("abreast", False)]

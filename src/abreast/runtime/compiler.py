@@ -6,8 +6,6 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
-from contextvars import ContextVar
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, ParamSpec, TypeVar, cast
@@ -15,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from abreast import config
 from abreast.backends.device import Device, Program
 from abreast.backends.threads import on_a_helper
+from abreast.garbage import collector_paused
 from abreast.ir.analyses.access import touched_buffers
 from abreast.ir.analyses.barriers import check_barriers
 from abreast.ir.nodes import Function, Kernel
@@ -37,8 +36,6 @@ _KEPT = 512
 
 _programs: weakref.WeakValueDictionary[tuple[Device, str], Program] = weakref.WeakValueDictionary()
 _compiling = fork_safe_lock()
-_is_deputy = ContextVar("abreast.is_deputy", default=False)
-"""Whether this thread is building for one that holds `_compiling`."""
 
 
 def lower(kernel: Kernel, device: Device) -> Kernel:
@@ -71,7 +68,7 @@ def _thread_passes(kernel: Kernel, device: Device) -> Iterator[Pass]:
 def program_for(kernel: Kernel, device: Device) -> Program:
     """Kernels of the same structure share a program, whichever functions they were traced from."""
     structure, started = fingerprint(kernel), perf_counter()
-    with _turn():
+    with _compiling:
         program = _programs.get((device, structure)) or _restore_or_build(kernel, structure, device)
         _programs[device, structure] = program
     machine.overheads.seconds += perf_counter() - started
@@ -95,23 +92,12 @@ def _built(kernel: Kernel, device: Device) -> Program:
     """Threads other than the main one leave it to a helper, which keeps the process small.
 
     Compilers lose a few bytes among their megabytes of scratch, and each thread has its own heap.
+    No finaliser may run on the helper, since it could need a lock that the waiting thread holds.
     """
-
-    def as_deputy() -> Program:
-        token = _is_deputy.set(True)
-        try:
-            return device.build(kernel)
-        finally:
-            _is_deputy.reset(token)
-
-    if _is_deputy.get() or threading.current_thread() is threading.main_thread():
+    if threading.current_thread() is threading.main_thread():
         return device.build(kernel)
-    return on_a_helper(as_deputy)
-
-
-def _turn() -> AbstractContextManager[object]:
-    """A finaliser may compile, on a deputy as on any thread."""
-    return nullcontext() if _is_deputy.get() else _compiling
+    with collector_paused():
+        return on_a_helper(functools.partial(device.build, kernel))
 
 
 def compiled_once(function: Callable[P, T]) -> Callable[P, T]:
@@ -121,7 +107,7 @@ def compiled_once(function: Callable[P, T]) -> Callable[P, T]:
     @functools.lru_cache(_KEPT)
     @functools.wraps(function)
     def in_turn(*args: Any, **kwargs: Any) -> Any:
-        with _turn():
+        with _compiling:
             return remembered(*args, **kwargs)
 
     return cast(Callable[P, T], in_turn)

@@ -15,28 +15,22 @@ from typing import Any
 
 from abreast.capture.source.definition import Def, FunctionNode, plain_def
 from abreast.capture.source.instructions import nested_in
-from abreast.locks import fork_safe_lock
+from abreast.garbage import collector_paused
 
 _FILENAME = "<abreast>"
 _STRICT_FILENAME = "<abreast, strictly>"
 _PLACE: dict[str, Any] = {"lineno": 1, "col_offset": 0}
-_parsing = fork_safe_lock()
 
 
 def parse(text: str) -> ast.Module:
     """Parse `text` without repeating the warnings that the user had when it was first compiled.
 
-    Some releases of CPython count the depth of all trees in one place, so a parse fails if another
-    begins while a finaliser has interrupted it. Ours take turns, and try again after anyone else's.
+    Some releases of CPython count the depth of all trees in one place. So a parse fails if another
+    begins meanwhile, which one can only during a collection.
     """
     _treat_warnings()
-    with _parsing:
-        while True:
-            try:
-                return ast.parse(text, _FILENAME)
-            except SystemError as error:
-                if "recursion depth mismatch" not in str(error):
-                    raise
+    with collector_paused():
+        return ast.parse(text, _FILENAME)
 
 
 def compile_quietly(

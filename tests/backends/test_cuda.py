@@ -86,6 +86,7 @@ def stalling(x):
         (lambda x: sum(x * v for v in DATA), False),
         (lambda x: sum(x * DATA[i * i % 7] for i in range(len(DATA))), True),
         (lambda x: sum(x * DATA[i * i % 7] for i in range(20)), False),
+        (lambda x: sum(DATA[i * j % 7] for i in range(70) for j in range(70)), True),
     ],
 )
 def test_which_loops_ask_whether_to_stop(ptx, function, polls, monkeypatch):
@@ -95,10 +96,16 @@ def test_which_loops_ask_whether_to_stop(ptx, function, polls, monkeypatch):
     assert ("report) return;" in sources[0]) == polls
 
 
+def test_kernels_that_take_indices_from_shared_memory_do_not_stop(ptx):
+    ab.filter(lambda x: halving(x) > 0, DATA).numpy()
+    *_, counting, compacting = ptx
+    assert "ld.volatile" in counting and "ld.volatile" not in compacting
+
+
 def stepping(n):
-    i, total = np.int16(-5), 0
+    i, total = np.int32(-5), 0
     while i <= n and total >= -99:
-        i, total = i + np.int16(3), total * 3 % 1_000_003 + int(i)
+        i, total = i + np.int32(3), total * 3 % 1_000_003 + int(i)
     return total + int(i)
 
 

@@ -51,7 +51,11 @@ class _Rebasing(Rewriter):
 
 
 def compile_pattern(
-    pattern: Callable[..., None], args: Sequence[Spec], threads: int, device: Device
+    pattern: Callable[..., None],
+    args: Sequence[Spec],
+    threads: int,
+    device: Device,
+    may_stop: bool = True,
 ) -> Launcher:
     """On a CPU, `threads` is the number of lanes, and 1 gives scalar code. Callers cache this."""
 
@@ -64,7 +68,7 @@ def compile_pattern(
         function = _Rebasing(tracer.bases).function(function)
     if any(isinstance(arg, Elements) and arg.plan.fastmath for arg in args):
         function = contract(function)
-    kernel = ir.Kernel.of(function, threads)
+    kernel = ir.Kernel.of(function, threads, may_stop=may_stop)
     if not device.vector_bytes:  # A CPU's limits are only there to keep users' kernels portable.
         check_block(kernel, device)
     return Launcher(kernel, device)

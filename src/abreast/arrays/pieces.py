@@ -25,7 +25,9 @@ _LEAST_UNIT = 2**21
 """Unless a job has too few elements for every device to have some."""
 _LEAST_OVERLAPPED_BYTES = 2**28
 _VAST, _LONGEST_PIECE = 2**38, 2**34
-"""In elements. Ctrl-C is heard between pieces, and no array in a GPU's memory is vast."""
+"""In elements. A vast job is cut up so that Ctrl-C is heard between its pieces."""
+_FEW_BYTES = 2**24
+"""That is unless its arrays have more, since each piece may upload them again."""
 
 
 def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
@@ -37,7 +39,7 @@ def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
     sizes = [x.nbytes for x in inputs] + [
         job.size * x.itemsize for x in job.dtypes if algorithm.stores
     ]
-    if job.size > _VAST or not pools.fit(device, sizes):
+    if (job.size > _VAST and sum(sizes) < _FEW_BYTES) or not pools.fit(device, sizes):
         return True
     if not homeward or sum(sizes) < _LEAST_OVERLAPPED_BYTES:
         return False

@@ -163,7 +163,7 @@ class Device(ABC):
         return show(kernel.function)
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
-        """Load a program's `binary`. Of the kernel, only the parameters and threads are read."""
+        """Load a program's `binary`. Of the kernel's function, only the parameters are read."""
         raise NotImplementedError
 
     def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:

@@ -275,10 +275,13 @@ class Kernel:
     """A device reports a fault by its position here, which no pass changes."""
     lanes: int
     """How many threads a vector device runs in lockstep: a power of two, at most 64."""
+    may_stop: bool = True
+    """Whether some threads may give up at Ctrl-C while the rest of their block goes on. Not if that
+    takes an unchecked index from shared memory."""
 
     @staticmethod
-    def of(function: Function, threads: int, lanes: int = 0) -> Kernel:
-        return Kernel(function, threads, faults_of(function), lanes or threads)
+    def of(function: Function, threads: int, lanes: int = 0, may_stop: bool = True) -> Kernel:
+        return Kernel(function, threads, faults_of(function), lanes or threads, may_stop)
 
 
 def fresh(like: Iterable[Value]) -> Label:

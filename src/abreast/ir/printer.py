@@ -40,9 +40,8 @@ def fingerprint(kernel: Kernel) -> str:
     Names, source places and the wording of faults are left out: none reaches machine code.
     """
     text = _Printer(kernel.function, annotated=False).text()
-    return hashlib.sha256(
-        f"{kernel.threads} threads {kernel.lanes} lanes\n{text}".encode()
-    ).hexdigest()
+    heading = f"{kernel.threads} threads {kernel.lanes} lanes {kernel.may_stop}"
+    return hashlib.sha256(f"{heading}\n{text}".encode()).hexdigest()
 
 
 class _Printer:

@@ -53,8 +53,8 @@ class Signature(NamedTuple):
 
 
 class Specialised:
-    def __init__(self, function: ir.Function, block: Extent) -> None:
-        self._function, self._block = function, block
+    def __init__(self, function: ir.Function, block: Extent, checks: bool) -> None:
+        self._function, self._block, self._checks = function, block, checks
         self.work = work_of(function)
         touched = touched_buffers(remove_dead_code(function), "global")
         self._touched, self._written = set(touched), written_buffers(function)
@@ -71,7 +71,8 @@ class Specialised:
         return Launcher(self.kernel_for(device), device)
 
     def kernel_for(self, device: Device) -> ir.Kernel:
-        kernel = ir.Kernel.of(self._function, math.prod(self._block), self._lanes(device))
+        threads, lanes = math.prod(self._block), self._lanes(device)
+        kernel = ir.Kernel.of(self._function, threads, lanes, may_stop=self._checks)
         check_block(kernel, device)
         return kernel
 
@@ -120,9 +121,8 @@ def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Spe
 
     function = trace(body, tracer).function
     deferring.check(tracer, function)
-    return Specialised(
-        contract(function) if signature.options.fastmath else function, signature.block
-    )
+    fastmath, checks = signature.options
+    return Specialised(contract(function) if fastmath else function, signature.block, checks)
 
 
 def _end_of(call: Spec) -> Span:

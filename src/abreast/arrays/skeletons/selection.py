@@ -71,4 +71,5 @@ def _compacting(plan: Plan, dtypes: tuple[DType, ...], device: Device) -> jobs.T
     source = Elements(plan, (*dtypes, BOOL_), tiling.lockstep)
     args: list[Spec] = [KnownSpec(tiling), IndexSpec(), source, Column(INT64), columns(dtypes)]
     pattern = compact_in_lockstep if tiling.lockstep else compact_in_runs
-    return jobs.Tiled(compile_pattern(pattern, args, tiling.threads, device), tiling, work)
+    launcher = compile_pattern(pattern, args, tiling.threads, device, may_stop=False)
+    return jobs.Tiled(launcher, tiling, work)

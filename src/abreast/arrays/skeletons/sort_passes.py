@@ -109,7 +109,8 @@ def _compiled(sorting: Sorting, digits: Digits) -> _Kernels:
 
     def compiled(pattern: Callable[..., None], tiling: Tiling, *rest: Spec) -> Launcher:
         args: list[Spec] = [KnownSpec(tiling), TupleSpec(tuple(work), Pass), *rest]
-        return compile_pattern(pattern, args, tiling.threads, device)
+        may_stop = pattern is not radix_sort.move_by_tiles
+        return compile_pattern(pattern, args, tiling.threads, device, may_stop)
 
     if device.vector_bytes:
         counting, total = LANES, _totalling(1, device)

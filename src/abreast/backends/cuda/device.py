@@ -38,7 +38,8 @@ class _Program(Program):
         self._context = context
         module = context.call(cu.cuModuleLoadData, binary[1:])
         self._function = context.call(cu.cuModuleGetFunction, module, ENTRY.encode())
-        self._report = Report(context, memory) if faults.is_watched(binary) else None
+        is_watched = faults.is_watched(binary)
+        self._report = Report(context, memory, kernel.may_stop) if is_watched else None
         self._report_address = self._report.address if self._report else 0
         weakref.finalize(self, context.unload, module, self._report_address).atexit = False
         self._slots = slots([*kernel.function.params, Buffer(I64)])

@@ -14,10 +14,13 @@ from dataclasses import replace
 from itertools import takewhile
 
 from abreast.backends.c_printer import Dialect, Printer
-from abreast.ir.analyses.trips import Bound, bounds_of, is_short, may_never_end
+from abreast.ir.analyses.barriers import first_barrier
+from abreast.ir.analyses.trips import Bound, bounds_of, may_never_end, most_trips
 from abreast.ir.nodes import Apply, If, Kernel, Loop, Statement, Var, faults_of, results, walk
 
 _STRETCH, _OUTER_STRETCH = 1024, 128
+_FEW_TRIPS, _FEW_INNER_TRIPS = 4096, 64
+"""A loop with so few needs no poll, and one around so few is as good as innermost."""
 _MAX_UNROLLED = 64
 """In statements."""
 _IS_STOPPED = "*(volatile i64*)report"
@@ -25,7 +28,8 @@ _IS_STOPPED = "*(volatile i64*)report"
 
 def is_watched(kernel: Kernel) -> bool:
     """Whether a launch is waited for: to hear of a failed check, or to stop it at Ctrl-C."""
-    return bool(faults_of(kernel.function)) or may_never_end(kernel.function)
+    function = kernel.function
+    return bool(faults_of(function)) or (kernel.may_stop and may_never_end(function))
 
 
 class PollingPrinter(Printer):
@@ -40,9 +44,10 @@ class PollingPrinter(Printer):
 
     def loop(self, loop: Loop, heading: str = "for (;;) {") -> None:
         parts = [*walk(loop.body)]
-        if is_short(loop):
+        inner = [most_trips(part) for part in parts if isinstance(part, Loop)]
+        if most_trips(loop) <= _FEW_TRIPS or not (self.kernel.may_stop or first_barrier([loop])):
             super().loop(loop)
-        elif any(isinstance(part, Loop) and not is_short(part) for part in parts):
+        elif max(inner, default=0) > _FEW_INNER_TRIPS:
             poll = f"if (++laps % {_OUTER_STRETCH} == 0 && {_IS_STOPPED}) return;"
             super().loop(loop, f"{heading} {poll}")
         else:

@@ -5,10 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
-from cuda.bindings import driver as cu
-
 from abreast.backends import faults
-from abreast.backends.cuda.driver import STREAM, Context
+from abreast.backends.cuda.driver import Context
 from abreast.backends.cuda.memory import CudaMemory
 from abreast.backends.device import Failure
 from abreast.errors import DeviceError, OutOfMemoryError
@@ -17,24 +15,26 @@ _CLEAR, _STOP = bytes(faults.REPORT_BYTES), b"\xff"
 
 
 class Report:
-    def __init__(self, context: Context, memory: CudaMemory) -> None:
+    def __init__(self, context: Context, memory: CudaMemory, may_stop: bool) -> None:
         if (address := memory.allocate(faults.REPORT_BYTES)) is None:
             raise OutOfMemoryError("the GPU has no memory left", remedy="Drop some arrays.")
         self.address, self._context, self._memory = address, context, memory
         context.write_at_once(address, _CLEAR)
-        self._is_clear = True
+        self._is_clear, self._may_stop = True, may_stop
 
     def watch(self, launch: Callable[[], None]) -> Failure | None:
         """Launch the kernel and wait for it. If the wait is interrupted, so is the kernel."""
-        if not self._is_clear:
-            self._context.call(cu.cuMemsetD8Async, self.address, 0, faults.REPORT_BYTES, STREAM)
+        if not self._is_clear:  # If this were queued, it could wipe out a later request to stop.
+            self._context.wait()
+            self._context.write_at_once(self.address, _CLEAR)
         self._is_clear = False
         try:
             launch()
             failure = faults.read_report(self._memory, self.address)
         except BaseException:
-            with contextlib.suppress(DeviceError):
-                self._context.write_at_once(self.address, _STOP)
+            if self._may_stop:
+                with contextlib.suppress(DeviceError):
+                    self._context.write_at_once(self.address, _STOP)
             raise
         self._is_clear = failure is None
         return failure

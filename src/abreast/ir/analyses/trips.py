@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from abreast.ir import ops
-from abreast.ir.nodes import Apply, Const, Function, If, Jump, Loop, Region, Value, results, walk
-
-_FEW_TRIPS = 256
+from abreast.ir.nodes import (
+    Apply,
+    Block,
+    Const,
+    Function,
+    If,
+    Jump,
+    Loop,
+    Region,
+    Value,
+    results,
+    walk,
+)
 
 
 class Bound(NamedTuple):
@@ -21,13 +32,23 @@ class Bound(NamedTuple):
     """One of the body's own statements, which every iteration reaches."""
 
 
-def is_short(loop: Loop) -> bool:
-    return any(
-        isinstance(first, Const)
-        and isinstance(limit, Const)
-        and limit.value - first.value <= _FEW_TRIPS
+def most_trips(loop: Loop) -> float:
+    """About how often its innermost body can run: infinite, unless the bounds are constants."""
+    spans = [
+        max(limit.value - first.value, 1)
         for first, limit, *_ in bounds_of(loop)
-    )
+        if isinstance(first, Const) and isinstance(limit, Const)
+    ]
+    return min(spans, default=math.inf) * max(map(most_trips, _loops_in(loop.body)), default=1)
+
+
+def _loops_in(block: Block) -> Iterator[Loop]:
+    """Only the outermost."""
+    for statement in block.statements:
+        if isinstance(statement, Loop):
+            yield statement
+        elif isinstance(statement, Region):
+            yield from (loop for inner in statement.blocks() for loop in _loops_in(inner))
 
 
 def may_never_end(function: Function) -> bool:
@@ -60,7 +81,10 @@ def bounds_of(loop: Loop) -> Iterator[Bound]:
 
 
 def _counters(loop: Loop, made: Mapping[Value, Apply]) -> dict[Value, Value]:
-    """The first value of each parameter that always rises, under its name and its next value's."""
+    """The first value of each parameter that always rises, under its name and its next value's.
+
+    A narrow one may well wrap before it reaches its limit.
+    """
     repeats = [x for x in walk(loop.body) if isinstance(x, Jump) and x.target is loop.head]
 
     def rises(before: Value, after: Value) -> bool:
@@ -72,7 +96,7 @@ def _counters(loop: Loop, made: Mapping[Value, Apply]) -> dict[Value, Value]:
     return {
         name: loop.initial[i]
         for i, param in enumerate(loop.head.params)
-        if all(rises(param, jump.values[i]) for jump in repeats)
+        if param.type.bits >= 32 and all(rises(param, jump.values[i]) for jump in repeats)
         for name in (param, *[jump.values[i] for jump in repeats])
     }
 

@@ -54,8 +54,6 @@ def getitem(array: Array, key: Any) -> Any:
 
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, value: Any) -> None:
-    if not array.shape and array._is_scalar and backlog.fusing.get():
-        operator.setitem(array._as_numpy(), key, value)  # It raises, as in the plain function.
     if isinstance(value, _NUMBERS) and (position := position_at(array, key)) is not None:
         with writing.begin(array):
             if buffer := writing.at_hand(array, Layout(position, (), ())):

@@ -14,6 +14,11 @@ from abreast.arrays.fusing.surveying import Survey, code_of
 from abreast.arrays.nesting import MAX_DEPTH, items_of, leaves
 
 _NEED_MEMORY = {"shuffle", "flat", "nditer", "resize", "as_strided", "setflags", "ctypes"}
+_NEED_MEMORY |= {"shares_memory", "may_share_memory", "byte_bounds"}
+_FIXED = {"real", "imag", "shape", "dtype", "strides"}
+"""Attributes that can be assigned to only in NumPy."""
+_LATE_ERRORS = {"IndexError", "LookupError", "FloatingPointError"}
+_STRICT = {"raise", "call"}
 _TELL_TYPES = {"ndarray", "isscalar"}
 
 
@@ -22,9 +27,18 @@ def hazards(function: Any, arguments: Sequence[Any], found: Survey) -> Iterator[
     given = [*leaves(tuple(arguments))]
     for name in sorted(_NEED_MEMORY & found.names):
         yield f"`{name}` is right only for NumPy's own arrays"
+    if not _STRICT.isdisjoint(np.geterr().values()):
+        yield "NumPy has been told to stop at floating-point errors"
     for each in found.functions:
-        if _TELL_TYPES & code_of(each.__code__).names and not can_rebind(each, function):
+        code = code_of(each.__code__)
+        if _TELL_TYPES & code.names and not can_rebind(each, function):
             yield f"{each.__name__} would see that its arrays are not NumPy's"
+        if {"errstate", "seterr"} & code.names and _STRICT & code.strings:
+            yield f"{each.__name__} tells NumPy to stop at floating-point errors"
+        if code.catches and _LATE_ERRORS & code.names:
+            yield f"{each.__name__} catches an error that a lazy array would raise too late"
+        for name in sorted(_FIXED & code.assigned):
+            yield f"{each.__name__} assigns to `.{name}`"
     if _meets_pandas(given, found):
         yield "pandas misreads lazy arrays: fuse a function of the columns' `to_numpy()`"
     arrays = [x for x in given if isinstance(x, np.ndarray)]

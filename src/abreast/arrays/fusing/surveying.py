@@ -8,6 +8,7 @@ import contextlib
 import dis
 import functools
 import inspect
+import itertools
 import sysconfig
 import textwrap
 import types
@@ -27,7 +28,11 @@ class Code(NamedTuple):
 
     names: frozenset[str]
     """Globals, attributes and free variables."""
+    assigned: frozenset[str]
+    """Attributes, other than those of `self`."""
+    strings: frozenset[str]
     changes_globals: bool
+    catches: bool
     subscripts: bool
     loops: bool
     branches: bool
@@ -100,12 +105,22 @@ def _is_the_users(filename: str) -> bool:
 def code_of(code: types.CodeType) -> Code:
     codes = [*_within(code)]
     names = frozenset(name for each in codes for name in (*each.co_names, *each.co_freevars))
-    used = collections.Counter(_kind(x) for each in codes for x in dis.get_instructions(each))
+    instructions = [x for each in codes for x in dis.get_instructions(each)]
+    assigned = frozenset(
+        x.argval
+        for owner, x in itertools.pairwise(instructions)
+        if x.opname == "STORE_ATTR" and not owner.argrepr.endswith("self")
+    )
+    strings = frozenset(x for each in codes for x in each.co_consts if type(x) is str)
+    used = collections.Counter(map(_kind, instructions))
     changes_globals = bool({"globals", "eval", "exec"} & names or used.keys() & _WRITES_GLOBALS)
     subscripts = any("SUBSCR" in name for name in used)
     loops = any("JUMP_BACKWARD" in name for name in used)
     branches = any("_IF_" in name for name in used)
-    return Code(names, changes_globals, subscripts, loops, branches, used["BINARY_OP"])
+    catches, operators = "CHECK_EXC_MATCH" in used, used["BINARY_OP"]
+    return Code(
+        names, assigned, strings, changes_globals, catches, subscripts, loops, branches, operators
+    )
 
 
 def _kind(instruction: dis.Instruction) -> str:

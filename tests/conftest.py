@@ -31,21 +31,24 @@ settings.load_profile("abreast")
 DEVICES = ["reference", *(device.name for device in ab.devices())]
 WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
 _ON_POCL = {
-    "tests/prelude/": 8,
-    "tests/library/": 12,
-    "tests/arrays/": 12,
-    "tests/capture/": 3,
-    "tests/ir/": 2,
-    "tests/offloading/": 2,
-    "tests/kernels/": 2,
-    "tests/test_random_programs.py": 3,
+    "tests/prelude/": 12,
+    "tests/library/": 16,
+    "tests/arrays/": 18,
+    "tests/backends/test_rewrites.py": 4,
+    "tests/capture/": 5,
+    "tests/ir/": 3,
+    "tests/offloading/": 3,
+    "tests/kernels/": 4,
+    "tests/runtime/": 3,
+    "tests/test_random_programs.py": 6,
 }
 SAMPLED = {device.name: _ON_POCL for device in ab.devices() if device.uses_host_cores}
 SAMPLED["reference"] = {
-    "tests/prelude/": 3,
-    "tests/library/": 3,
-    "tests/arrays/": 2,
-    "tests/test_random_programs.py": 2,
+    "tests/prelude/": 5,
+    "tests/library/": 5,
+    "tests/arrays/": 3,
+    "tests/backends/test_rewrites.py": 4,
+    "tests/test_random_programs.py": 3,
 }
 """Of the tests in these places, a slow device runs one in so many. PoCL takes 0.4 s a kernel."""
 

@@ -102,3 +102,9 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
             raise
 
     return entry
+
+
+def a_kind_of(value: object) -> str:
+    """Such as "an int", for a message."""
+    name = type(value).__name__
+    return f"an {name}" if name.lower().startswith(("a", "e", "i", "o", "nd")) else f"a {name}"

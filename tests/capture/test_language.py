@@ -357,3 +357,10 @@ def test_objects_are_taken_for_what_they_are(device):
     ):
         with pytest.raises(ab.UnsupportedError):
             ab.map(function, [1])
+
+
+def test_a_named_tuple_is_copied_with_other_fields(device):
+    pair = collections.namedtuple("pair", "low high")
+    agrees(lambda x: tuple(pair(x, 2 * x)._replace(low=x / 2)), np.arange(3))
+    with pytest.raises(ab.TypingError, match="low, high"):
+        ab.map(lambda x: pair(x, x)._replace(middle=x), [1])

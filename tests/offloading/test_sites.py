@@ -198,6 +198,11 @@ def test_pythons_complex_numbers_are_compiled_where_their_rounding_is_known(cpu)
     assert was_compiled == (sys.version_info < (3, 14) and platform.machine() == "x86_64")
 
 
+def test_a_float_may_be_spelled_as_a_string(cpu):
+    compiles(lambda: [min(x, float("inf")) + float("0.1") for x in FLOATS])
+    stays(lambda: [x + float("many") for x in FLOATS])
+
+
 def test_a_range_that_is_too_long_for_a_device_is_left_to_python(cpu):
     stays(lambda: [len(range(x, 2**63 - 1)) for x in (5, -7)])
     compiles(lambda: [len(range(x, -(2**63))) + len(range(x, 9)) for x in (5, -7)])

@@ -20,7 +20,7 @@ from abreast.arrays.structures import spec_of
 from abreast.arrays.ufuncs import apply_plainly
 from abreast.backends.device import HostArray
 from abreast.capture.specs import Spec, TupleSpec
-from abreast.errors import ConfigError, public
+from abreast.errors import ConfigError, a_kind_of, public
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -127,6 +127,7 @@ class Array(Handle):
     flatten, fill = _method(np.ndarray.flatten), _method(np.ndarray.fill)
     clip, sort = _method(np.ndarray.clip), _method(np.ndarray.sort)
     conj = conjugate = _operator(np.conjugate, np.conjugate)
+    conj.__name__ = "conjugate"
 
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
@@ -395,5 +396,5 @@ def _flattened(given: Iterable[object]) -> Iterator[Array]:
         elif isinstance(each, tuple | list):
             yield from _flattened(each)
         elif not isinstance(each, np.ndarray | np.generic):
-            cause = f"a {type(each).__name__} cannot be evaluated"
+            cause = f"{a_kind_of(each)} cannot be evaluated"
             raise ConfigError(cause, remedy="Give arrays, such as those that ab.map returns.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import types
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,9 @@ def as_numpy(data: object, dtype: DType | None = None) -> HostArray:
     if callable(data):
         remedy = "Give the function first, and then the arrays."
         raise DTypeError("a function is given in the place of an array", remedy=remedy)
+    if isinstance(data, types.GeneratorType):
+        remedy = "Give it to fromiter, or make a list of it."
+        raise DTypeError("a generator is given in the place of an array", remedy=remedy)
     if isinstance(data, bytes):
         return np.frombuffer(data, np.uint8)
     if not isinstance(data, list | tuple | int | float | complex):

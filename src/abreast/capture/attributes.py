@@ -42,6 +42,8 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             )
         case Record() if name in getattr(value.kind, "_fields", ()):
             return value[int(value.kind._fields.index(name))]
+        case Record() if name == "_replace" and _has_plain_replace(value.kind):
+            return Native(functools.partial(_replaced, ctx, value))
         case _ if views.has_field(value, name) and not _shadows_field(value, name):
             return views.field(ctx, value, name)
         case Struct() | View(shape=()):
@@ -64,6 +66,19 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             "Write it out with operators and loops.",
         )
     return found
+
+
+def _has_plain_replace(kind: type) -> bool:
+    return getattr(getattr(kind, "_replace", None), "__module__", "") == "collections"
+
+
+def _replaced(
+    ctx: Context, record: Record, args: Sequence[Value], changes: Mapping[str, Value]
+) -> Value:
+    fields = record.kind._fields
+    if args or not changes.keys() <= {*fields}:
+        ctx.mistyped(f"_replace() takes only the keywords {', '.join(fields)}")
+    return Record(record.kind, map(changes.get, fields, record))
 
 
 def _shadows_field(value: Value, name: str) -> bool:

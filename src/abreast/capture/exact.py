@@ -178,6 +178,8 @@ class ExactTracer(FunctionTracer):
         call = functools.partial(super().call_known, function)
         if function in _TRANSPARENT or (type(function) is type and is_plain_named_tuple(function)):
             return call(args, kwargs)
+        if function is float and [*map(python_type, args)] == [str]:
+            return call(args, kwargs)
         if function is pow and len(args) == 2 and not kwargs:
             return self.call(Known(operator.pow), args)
         if function in self.of_floats:

@@ -23,7 +23,8 @@ def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 def _intrinsic(name: str) -> Callable[..., Any]:
     def function(*args: object) -> NoReturn:
-        raise UnsupportedError(f"`{name}` can only be called in device code")
+        remedy = "Call it inside a kernel, which is launched as `kernel[blocks, threads](...)`."
+        raise UnsupportedError(f"this needs `{name}`, which only device code has", remedy=remedy)
 
     function.__name__ = function.__qualname__ = name
     return function

@@ -15,7 +15,7 @@ from abreast.arrays.array import Array
 from abreast.arrays.intake import in_native_order
 from abreast.backends.device import Parameter
 from abreast.capture.values import fields_of
-from abreast.errors import ConfigError, TypingError
+from abreast.errors import ConfigError, TypingError, a_kind_of
 from abreast.kernels.operands import Use
 from abreast.span import Span
 
@@ -161,7 +161,7 @@ class Signature:
 
     def _mismatch(self, declared: Declared, value: Any, remedy: str) -> TypingError:
         is_array = isinstance(value, Array | np.ndarray)
-        given = f"an array of {value.dtype}" if is_array else f"a {type(value).__name__}"
+        given = f"an array of {value.dtype}" if is_array else a_kind_of(value)
         return TypingError(f"{declared} is given {given}", self._span, remedy)
 
 

@@ -13,7 +13,7 @@ from abreast.arrays.recording import Recording
 from abreast.backends.device import Device
 from abreast.capture.pickling import Picklable
 from abreast.capture.reflection import Reflector, Wrapper
-from abreast.errors import ConfigError
+from abreast.errors import ConfigError, a_kind_of
 from abreast.ir.printer import show
 from abreast.kernels import operands
 from abreast.kernels.geometry import Geometry
@@ -137,5 +137,5 @@ def kernel(
     with Recording():
         if not isinstance(function, types.FunctionType):
             remedy = "Write @ab.kernel above a def. It takes no signature."
-            raise ConfigError(f"a {type(function).__name__} cannot be made a kernel", remedy=remedy)
+            raise ConfigError(f"{a_kind_of(function)} cannot be made a kernel", remedy=remedy)
         return Kernel(function, Options(bool(fastmath), bool(checks)))

@@ -14,7 +14,7 @@ from abreast.capture.source.excerpts import Sources
 from abreast.capture.source.lookup import untranslated
 from abreast.capture.source.recompile import recompile, refiled
 from abreast.capture.source.search import find
-from abreast.errors import ConfigError, public
+from abreast.errors import ConfigError, a_kind_of, public
 from abreast.offloading.rewriting import rewritten
 from abreast.offloading.translation import Original, Translation
 
@@ -52,7 +52,7 @@ def offload(function: Any = None, /, *, fastmath: bool = False) -> Any:
         inner.__code__ = offloaded.__code__
         return function
     if not isinstance(function, types.FunctionType):
-        cause = f"a {type(function).__name__} cannot be offloaded"
+        cause = f"{a_kind_of(function)} cannot be offloaded"
         raise ConfigError(cause, remedy="Write @ab.offload above a def.")
     code = _translated(function.__code__, bool(fastmath))
     return _copy(function, code) if code else function

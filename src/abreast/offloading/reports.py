@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from abreast.capture.source.lookup import planted_in
-from abreast.errors import ConfigError
+from abreast.errors import ConfigError, a_kind_of
 from abreast.offloading.decorator import translate
 from abreast.offloading.finding import Found, Obstacle, last_name, obstacle_in, survey
 from abreast.offloading.ledger import PYTHON, Ledger
@@ -45,7 +45,7 @@ class Verdict(NamedTuple):
 
 def of_function(inner: object) -> str:
     if not isinstance(inner, types.FunctionType):
-        cause = f"a {type(inner).__name__} cannot be explained"
+        cause = f"{a_kind_of(inner)} cannot be explained"
         raise ConfigError(
             cause, remedy="Give an ab.Array, or a function under `fuse` or `offload`."
         )

@@ -59,14 +59,22 @@ def _cumulative(name: str, ufunc: np.ufunc) -> Inferred:
         joined: Array = concatenate([initial, totals], axis)
         return joined
 
-    def in_numpy_2_0(x: Any, /, *, include_initial: bool = False, **options: Any) -> Any:
-        """It lacks the two, and devices cannot hold all that it could be given."""
-        axis = options.pop("axis", None)
-        totals = ufunc.accumulate(np.atleast_1d(x), axis, **options)
-        return np.insert(totals, 0, ufunc.identity, axis) if include_initial else totals
+    def stand_in(
+        x: Any,
+        /,
+        *,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: bool = False,
+    ) -> Any:
+        """For the calls that are left to NumPy, which has this function only from 2.1."""
+        totals = ufunc.accumulate(np.atleast_1d(x), axis, dtype)
+        totals = np.insert(totals, 0, ufunc.identity, axis) if include_initial else totals
+        return totals if out is None else np.positive(totals, out=out, casting="unsafe")
 
-    in_numpy_2_0.__name__ = name
-    return as_numpys(getattr(np, name, in_numpy_2_0))(function)
+    stand_in.__name__ = name
+    return as_numpys(getattr(np, name, stand_in))(function)
 
 
 def _register_accumulate(ufunc: np.ufunc) -> None:

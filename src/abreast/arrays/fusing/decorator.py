@@ -26,7 +26,7 @@ from abreast.arrays.planning.blueprints import Blueprint
 from abreast.arrays.reports import Log
 from abreast.capture.pickling import Picklable, State
 from abreast.capture.reflection import Wrapper
-from abreast.errors import ConfigError, public
+from abreast.errors import ConfigError, a_kind_of, public
 from abreast.runtime import counters, registry
 from abreast.runtime.placement import Decision
 
@@ -186,6 +186,6 @@ def fuse(function: Callable[P, R] | None = None, /, *, fastmath: bool = False) -
     if function is None:
         return functools.partial(fuse, fastmath=fastmath)
     if not callable(function):
-        cause = f"a {type(function).__name__} cannot be fused"
+        cause = f"{a_kind_of(function)} cannot be fused"
         raise ConfigError(cause, remedy="Write @ab.fuse above a def.")
     return Fused(function, bool(fastmath))

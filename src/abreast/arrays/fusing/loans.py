@@ -18,6 +18,7 @@ from abreast.arrays.layouts import Layout
 from abreast.arrays.nesting import leaves
 from abreast.backends.device import HostArray
 from abreast.capture.values import is_element
+from abreast.errors import a_kind_of
 from abreast.runtime import copying
 from abreast.runtime.buffers import Buffer
 
@@ -148,7 +149,7 @@ def _changes(lent: _Lent, everything: list[_Lent]) -> Iterator[tuple[HostArray, 
 
 def _checked(array: HostArray) -> HostArray:
     if type(array) not in (np.ndarray, np.memmap):
-        raise Unsuitable(f"an argument is a {type(array).__name__}")
+        raise Unsuitable(f"an argument is {a_kind_of(array)}")
     if not is_element(intake.in_native_order(array.dtype)):
         raise Unsuitable(f"an argument has the dtype {array.dtype}")
     return array

@@ -12,7 +12,7 @@ from abreast.arrays.creation import asarray
 from abreast.arrays.footprints import footprint_of
 from abreast.arrays.interop import imports
 from abreast.backends.device import Device
-from abreast.errors import ConfigError, public
+from abreast.errors import ConfigError, a_kind_of, public
 from abreast.runtime import registry
 
 _ON_HOST = (1, 3, 11)
@@ -29,7 +29,7 @@ def from_dlpack(
     change the result. With `copy=False` operations stay lazy, and see any write before they run.
     """
     if not hasattr(x, "__dlpack__"):
-        raise AttributeError(f"a {type(x).__name__} has no __dlpack__. Use ab.asarray for it.")
+        raise AttributeError(f"{a_kind_of(x)} has no __dlpack__. Use ab.asarray for it.")
     array = x if isinstance(x, Array) else _taken(x, copy)
     if device is not None and registry.resolve(device) not in (registry.AUTO, array.device.name):
         if copy is False:

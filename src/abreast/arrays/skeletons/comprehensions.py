@@ -26,7 +26,7 @@ from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec, KnownSpec, PartialSpec
 from abreast.capture.tracing import trace_call
 from abreast.capture.values import INT64, DType
-from abreast.errors import ConfigError, OutOfMemoryError
+from abreast.errors import ConfigError, OutOfMemoryError, a_kind_of
 from abreast.ir.types import MAX_SIZE
 from abreast.library import positions
 
@@ -40,7 +40,7 @@ def fromiter(generator: Iterable[Any], /, dtype: Any = None) -> Any:
     """
     with Recording() as recording:
         if not isinstance(generator, types.GeneratorType):
-            cause = f"fromiter needs a generator expression, not a {type(generator).__name__}"
+            cause = f"fromiter needs a generator expression, not {a_kind_of(generator)}"
             raise ConfigError(cause, remedy="Write `f(x) for x in xs`, or use ab.asarray.")
         wanted = None if dtype is None else intake.device_dtype(dtype)
         outputs, element, _ = record(recording, generator, wanted)

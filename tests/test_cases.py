@@ -124,6 +124,7 @@ def test_ctrl_c_fork_and_exit(device):
             return out[0]
         ab.configure(device=sys.argv[1], threads=3)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda _: signal.alarm(1)  # It was lost in a finaliser.
         for odd in (offloaded, fused, launched):
             odd(10**6)
             try:

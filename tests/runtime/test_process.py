@@ -175,6 +175,7 @@ def test_ctrl_c_stops_a_loop_on_cuda(name):
             return v
         ab.configure(device=sys.argv[1])
         signal.signal(signal.SIGALRM, signal.default_int_handler)
+        sys.unraisablehook = lambda _: signal.alarm(1)  # It was lost in a finaliser.
         for count in (1, 10**7, 10**7):
             assert ab.map(spin, np.full(count, 4)).sum() == 4 * count
             try:

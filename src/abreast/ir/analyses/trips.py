@@ -61,12 +61,6 @@ def bounds_of(loop: Loop) -> Iterator[Bound]:
     made: dict[Value, Apply] = {x.result: x for x in walk(loop.body) if isinstance(x, Apply)}
     starts, varying = _counters(loop, made), _varying(loop)
 
-    def comparisons(condition: Value, joiner: ops.Op) -> Iterator[Apply]:
-        if (apply := made.get(condition)) and apply.op is joiner:
-            yield from (each for arg in apply.args for each in comparisons(arg, joiner))
-        elif apply and apply.op in (ops.LESS, ops.LESS_EQUAL):
-            yield apply
-
     for branch in loop.body.statements:
         if isinstance(branch, Region) and loop.head in branch.escapes():
             return
@@ -74,10 +68,20 @@ def bounds_of(loop: Loop) -> Iterator[Bound]:
             continue
         for arm, joiner, order in (branch.otherwise, ops.AND, 1), (branch.then, ops.OR, -1):
             if branch.done not in arm.targets:
-                for comparison in comparisons(branch.condition, joiner):
+                for comparison in _comparisons(branch.condition, joiner, made):
                     counter, limit = comparison.args[::order]
                     if counter in starts and limit not in varying:
                         yield Bound(starts[counter], limit, comparison, branch)
+
+
+def _comparisons(condition: Value, joiner: ops.Op, made: Mapping[Value, Apply]) -> Iterator[Apply]:
+    """Those that are joined to make a condition, each once."""
+    unvisited, unseen = [condition], {**made}
+    while unvisited:
+        if (apply := unseen.pop(unvisited.pop(), None)) and apply.op is joiner:
+            unvisited += apply.args
+        elif apply and apply.op in (ops.LESS, ops.LESS_EQUAL):
+            yield apply
 
 
 def _counters(loop: Loop, made: Mapping[Value, Apply]) -> dict[Value, Value]:

@@ -203,6 +203,11 @@ def test_a_float_may_be_spelled_as_a_string(cpu):
     stays(lambda: [x + float("many") for x in FLOATS])
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_inverting_a_constant_bool_is_left_to_python_which_may_warn(cpu):
+    stays(lambda: [~(0.1 == 3 and x < 2) for x in INTS])
+
+
 def test_a_range_that_is_too_long_for_a_device_is_left_to_python(cpu):
     stays(lambda: [len(range(x, 2**63 - 1)) for x in (5, -7)])
     compiles(lambda: [len(range(x, -(2**63))) + len(range(x, 9)) for x in (5, -7)])

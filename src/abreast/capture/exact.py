@@ -156,12 +156,12 @@ class ExactTracer(FunctionTracer):
     def _operate(self, op: operators.Operator, args: Args) -> Value:
         if any(map(sequences.is_array, args)):
             self.unsupported("arithmetic on whole rows is left to NumPy", "")
+        if op.symbol == "~" and python_type(args[0]) is bool:
+            self.unsupported("Python warns of `~` on a bool", "")
         if not all(map(numbers.is_number, args)) or all(isinstance(x, Known) for x in args):
             return super().operate(op, *args)
         typed = [numbers.dtype_of(arg) for arg in args if not numbers.is_weak(arg)]
         self._check_complex(args)
-        if op.symbol == "~" and python_type(args[0]) is bool:
-            self.unsupported("Python warns of `~` on a bool", "")
         if op.symbol == "**":
             self._check_power(*args)
         with self._plainly():

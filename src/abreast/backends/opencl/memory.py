@@ -42,9 +42,7 @@ class _Slot(staging.Slot):
                 copy.wait()
 
     def _start(self, destination: Any, source: Any, **offset: int) -> None:
-        with self._context.queue() as queue:
-            self._copy = cl.enqueue_copy(queue, destination, source, is_blocking=False, **offset)
-            queue.flush()
+        self._copy = self._context.copy(destination, source, is_blocking=False, **offset)
 
 
 class OpenCLMemory(Memory):
@@ -97,5 +95,4 @@ class OpenCLMemory(Memory):
 
     def _copy(self, destination: Any, source: Any) -> None:
         self._context.wait()
-        with self._context.queue() as queue:
-            cl.enqueue_copy(queue, destination, source, is_blocking=True)
+        self._context.copy(destination, source, is_blocking=True)

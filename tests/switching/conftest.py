@@ -71,7 +71,8 @@ class Program(subprocess.Popen):
     def __init__(self, command, **options):
         pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
         # The child may have another working folder, and abreast need not be installed.
-        source = {"PYTHONPATH": str(Path(ab.__file__).parents[1])}
+        paths = [str(Path(ab.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+        source = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         options["env"] = options.get("env", os.environ) | source
         super().__init__([*map(str, command)], text=True, bufsize=1, **pipes, **options)
         self.ctl = Ctl(self.pid)

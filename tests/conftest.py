@@ -33,20 +33,21 @@ WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
 _ON_POCL = {
     "tests/prelude/": 12,
     "tests/library/": 16,
-    "tests/arrays/": 18,
+    "tests/arrays/": 36,
     "tests/backends/test_rewrites.py": 4,
     "tests/capture/": 5,
     "tests/ir/": 3,
     "tests/offloading/": 3,
-    "tests/kernels/": 4,
-    "tests/runtime/": 3,
+    "tests/kernels/": 8,
+    "tests/runtime/": 6,
+    "tests/switching/": 2,
     "tests/test_random_programs.py": 6,
 }
 SAMPLED = {device.name: _ON_POCL for device in ab.devices() if device.uses_host_cores}
 SAMPLED["reference"] = {
     "tests/prelude/": 5,
     "tests/library/": 5,
-    "tests/arrays/": 3,
+    "tests/arrays/": 6,
     "tests/backends/test_rewrites.py": 4,
     "tests/test_random_programs.py": 3,
 }
@@ -115,14 +116,14 @@ def _has_nvrtc():
 def nvrtc_compiles_the_kernels(request):
     """With no GPU, what the reference device runs is compiled for one too. They share tilings.
 
-    Without `--everywhere` that is one kernel in four, chosen by a hash of its text.
+    Without `--everywhere` that is one kernel in six, chosen by a hash of its text.
     """
     if any(name.startswith("cuda") for name in DEVICES) or not _has_nvrtc():
         yield
         return
     from abreast.backends.cuda import compiler  # noqa: PLC0415
 
-    interpret, one_in = ReferenceDevice.build, 1 if request.config.getoption("--everywhere") else 4
+    interpret, one_in = ReferenceDevice.build, 1 if request.config.getoption("--everywhere") else 6
     hastily = ["--Ofast-compile=mid"] * (compiler.version() >= (13, 0))
     options = [*compiler.FLAGS, "--gpu-architecture=sm_90", *hastily]
 

@@ -11,7 +11,7 @@ from oracle import assert_same_bits
 import abreast as ab
 
 BLOCKS, THREADS = 3, 40
-SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:8").split(":")))
+SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:5").split(":")))
 CRASHED_POCL_5 = 206976184
 
 

@@ -15,7 +15,7 @@ from itertools import takewhile
 
 from abreast.backends.c_printer import Dialect, Printer
 from abreast.ir.analyses.barriers import first_barrier
-from abreast.ir.analyses.trips import Bound, bounds_of, may_never_end, most_trips
+from abreast.ir.analyses.trips import Bound, bounds_of, inner_trips, may_never_end, most_trips
 from abreast.ir.nodes import Apply, If, Kernel, Loop, Statement, Var, faults_of, results, walk
 
 _STRETCH, _OUTER_STRETCH = 1024, 128
@@ -43,11 +43,9 @@ class PollingPrinter(Printer):
         super().body()
 
     def loop(self, loop: Loop, heading: str = "for (;;) {") -> None:
-        parts = [*walk(loop.body)]
-        inner = [most_trips(part) for part in parts if isinstance(part, Loop)]
         if most_trips(loop) <= _FEW_TRIPS or not (self.kernel.may_stop or first_barrier([loop])):
             super().loop(loop)
-        elif max(inner, default=0) > _FEW_INNER_TRIPS:
+        elif inner_trips(loop) > _FEW_INNER_TRIPS:
             poll = f"if (++laps % {_OUTER_STRETCH} == 0 && {_IS_STOPPED}) return;"
             super().loop(loop, f"{heading} {poll}")
         else:
@@ -57,7 +55,8 @@ class PollingPrinter(Printer):
                 self._shorten(bound)
                 super().loop(loop)
             else:
-                self.line(f"#pragma unroll {4 if len(parts) <= _MAX_UNROLLED else 1}")
+                is_small = len([*walk(loop.body)]) <= _MAX_UNROLLED
+                self.line(f"#pragma unroll {4 if is_small else 1}")
                 super().loop(loop, f"for (int lap = 0; lap < {_STRETCH}; lap++) {{")
             self.line("}")
             self.line(f"if ({_IS_STOPPED}) return;")

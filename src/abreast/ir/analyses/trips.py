@@ -39,7 +39,12 @@ def most_trips(loop: Loop) -> float:
         for first, limit, *_ in bounds_of(loop)
         if isinstance(first, Const) and isinstance(limit, Const)
     ]
-    return min(spans, default=math.inf) * max(map(most_trips, _loops_in(loop.body)), default=1)
+    return min(spans, default=math.inf) * inner_trips(loop)
+
+
+def inner_trips(loop: Loop) -> float:
+    """The same, for one of its iterations."""
+    return max(map(most_trips, _loops_in(loop.body)), default=1)
 
 
 def _loops_in(block: Block) -> Iterator[Loop]:

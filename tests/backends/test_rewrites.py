@@ -1,6 +1,7 @@
 """Expressions that a vendor's compiler is tempted to rewrite into something almost the same."""
 
 import itertools
+import runpy
 
 import numpy as np
 import pytest
@@ -10,8 +11,7 @@ from oracle import agrees, edges, pairs
 def function_of(tmp_path, expressions):
     path = tmp_path / "expressions.py"
     path.write_text(f"def f(x, y): return {', '.join(expressions)}")
-    exec(compile(path.read_text(), path, "exec"), names := {"np": np})
-    return names["f"]
+    return runpy.run_path(str(path), {"np": np})["f"]
 
 
 @pytest.mark.parametrize("kind", ["float32", "float64"])

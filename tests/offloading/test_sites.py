@@ -193,7 +193,11 @@ def test_a_site_compiles_whole_and_in_pieces(cpu, monkeypatch, site):
     compiles(site)
 
 
-def test_pythons_complex_numbers_are_compiled_where_their_rounding_is_known(cpu):
+@pytest.mark.parametrize("piece", [pieces.PIECE, 50])
+def test_pythons_complex_numbers_are_compiled_where_their_rounding_is_known(
+    cpu, monkeypatch, piece
+):
+    monkeypatch.setattr(pieces, "PIECE", piece)
     was_compiled = compare(lambda: [escapes(complex(x, 0.3)) for x in FLOATS])
     assert was_compiled == (sys.version_info < (3, 14) and platform.machine() == "x86_64")
 

@@ -12,7 +12,7 @@ import abreast as ab
 from abreast import simt
 from abreast.backends.device import Missing
 from abreast.backends.opencl import discovery
-from abreast.runtime import placement, registry
+from abreast.runtime import placement, pools, registry
 from abreast.runtime.buffers import Buffer
 
 cl = pytest.importorskip("pyopencl", reason="needs the opencl extra")
@@ -144,6 +144,24 @@ def test_an_array_over_the_drivers_limit(poorer):
         with pytest.raises(MemoryError, match="allows 1,048,576"):
             ab.scan(max, range(2**18)).numpy()
         assert ab.tabulate(lambda i: i, 2**18).tolist() == [*range(2**18)]
+
+
+def test_a_driver_that_has_no_room_at_the_first_use(poorer, counted, monkeypatch):
+    pool, fill = pools.pool_of(poorer()), cl.enqueue_fill_buffer
+    full = cl._cl._ErrorRecord("full", cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, "fill")
+
+    def within_a_megabyte(queue, buffer, *args):
+        if pool.live_bytes + buffer.size > 2**20:
+            raise cl.MemoryError(full)
+        return fill(queue, buffer, *args)
+
+    monkeypatch.setattr(cl, "enqueue_fill_buffer", within_a_megabyte)
+    with ab.on("opencl"):
+        arrays = [ab.full(2**16, float(k)) for k in range(3)]
+        for array in arrays:
+            ab.evaluate(array)
+    assert counted.evictions == 1
+    assert [set(array.tolist()) for array in arrays] == [{0}, {1}, {2}]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs fork")

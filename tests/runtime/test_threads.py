@@ -22,6 +22,21 @@ def add(xs, k):
     xs[simt.grid(1)] += k
 
 
+def test_allocating_while_other_threads_copy(remote):
+    memory = registry.find(remote).memory
+
+    def work(k):
+        block, back = memory.allocate(DATA.nbytes), np.empty_like(DATA)
+        for _ in range(8):
+            memory.upload(DATA + k, block)
+        memory.download(block, back)
+        memory.release(block)
+        return back[0]
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(work, range(600))) == list(range(600))
+
+
 def test_two_hundred_threads_under_a_tight_limit(remote, counted, monkeypatch):
     gc.collect()
     monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [6 * DATA.nbytes])

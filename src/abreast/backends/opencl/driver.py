@@ -113,13 +113,6 @@ class Context:
             self._last_launch = self.hold(event)
             queue.flush()
 
-    def copy(self, destination: Any, source: Any, **options: Any) -> Any:
-        """NVIDIA's driver has crashed with several threads copying and launching at once."""
-        with self.queue() as queue, self._lock:
-            event = cl.enqueue_copy(queue, destination, source, **options)
-            queue.flush()
-            return event
-
     def wait(self) -> None:
         """By polling, because a wait inside the driver would be deaf to Ctrl-C."""
         if (event := self._last_launch) is None:

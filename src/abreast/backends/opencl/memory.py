@@ -6,6 +6,7 @@ import contextlib
 import functools
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from abreast.backends import staging
@@ -42,7 +43,9 @@ class _Slot(staging.Slot):
                 copy.wait()
 
     def _start(self, destination: Any, source: Any, **offset: int) -> None:
-        self._copy = self._context.copy(destination, source, is_blocking=False, **offset)
+        with self._context.queue() as queue:
+            self._copy = cl.enqueue_copy(queue, destination, source, is_blocking=False, **offset)
+            queue.flush()
 
 
 class OpenCLMemory(Memory):
@@ -63,9 +66,9 @@ class OpenCLMemory(Memory):
         with self._context.queue() as queue:
             try:
                 buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size)
-                # Or a driver would find out only at the first use that there is no room.
-                undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
-                cl.enqueue_migrate_mem_objects(queue, [buffer], undefined)
+                # A driver finds out only at the first use that there is no room. Migrating is the
+                # call meant for this, but it crashes NVIDIA's driver when threads share the queue.
+                cl.enqueue_fill_buffer(queue, buffer, np.uint8(0), 0, 1)
             except cl.Error as error:
                 if error.what.is_out_of_memory():
                     return None
@@ -73,7 +76,7 @@ class OpenCLMemory(Memory):
         return self._context.hold(buffer)
 
     def release(self, allocation: Any) -> None:
-        """NVIDIA's driver can crash if work is still queued for a buffer that has been released."""
+        """A driver frees a buffer only after its queued work, and the pool counts on the room."""
         if not self._context.inherited:
             with contextlib.suppress(DeviceError), self._context.queue() as queue:
                 queue.finish()
@@ -95,4 +98,5 @@ class OpenCLMemory(Memory):
 
     def _copy(self, destination: Any, source: Any) -> None:
         self._context.wait()
-        self._context.copy(destination, source, is_blocking=True)
+        with self._context.queue() as queue:
+            cl.enqueue_copy(queue, destination, source, is_blocking=True)

@@ -1,8 +1,11 @@
 """Many threads at once: under a tight limit, and sharing launches."""
 
 import ast
+import contextlib
 import gc
+import itertools
 import runpy
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +13,7 @@ import numpy as np
 import pytest
 
 import abreast as ab
-from abreast import config, simt
+from abreast import config, garbage, simt
 from abreast.arrays import batching, execution, jobs
 from abreast.runtime import registry
 
@@ -131,16 +134,16 @@ def test_source_is_read_although_a_collection_would_parse_meanwhile(tmp_path, co
         gc.callbacks.pop()
     with ab.on("cpu"):
         assert offloaded(4) == [0, 1, 4, 9]
-    assert counted.launches["cpu"] and gc.isenabled()
+    assert counted.launches["cpu"] and gc.get_threshold()[0]
 
 
-@pytest.mark.parametrize("collects", [True, False])
-def test_one_helper_compiles_for_all_threads_and_runs_no_finaliser(monkeypatch, collects):
-    cpu, builders, first = registry.find("cpu"), set(), 29_000 + 10 * collects
+def test_one_helper_compiles_for_all_threads_and_runs_no_finaliser(monkeypatch):
+    cpu, builders, thresholds = registry.find("cpu"), set(), gc.get_threshold()
     build = cpu.build
 
     def noted(kernel):
-        builders.add((threading.current_thread(), gc.isenabled()))
+        builders.add((threading.current_thread(), gc.get_threshold()[0]))
+        gc.disable()
         return build(kernel)
 
     def work(k):
@@ -148,12 +151,28 @@ def test_one_helper_compiles_for_all_threads_and_runs_no_finaliser(monkeypatch, 
             return ab.map(eval(f"lambda x: x + {k}"), [0]).item()
 
     monkeypatch.setattr(cpu, "build", noted)
-    if not collects:
-        gc.disable()
     try:
         with ThreadPoolExecutor(6) as pool:
-            assert list(pool.map(work, numbers := range(first, first + 6))) == list(numbers)
-        assert gc.isenabled() == collects
+            assert list(pool.map(work, numbers := range(29_000, 29_006))) == list(numbers)
+        assert gc.get_threshold() == thresholds and not gc.isenabled()
     finally:
         gc.enable()
-    assert [(thread.name, is_on) for thread, is_on in builders] == [("abreast", False)]
+    assert [(thread.name, threshold) for thread, threshold in builders] == [("abreast", 0)]
+
+
+@pytest.mark.parametrize("calls", range(8))
+def test_ctrl_c_at_any_step_of_a_pause_leaves_the_collector_on(calls):
+    thresholds, countdown = gc.get_threshold(), itertools.count(calls, -1)
+
+    def interrupt(frame, event, _):
+        if event == "call" and not next(countdown):
+            raise KeyboardInterrupt
+
+    with contextlib.suppress(KeyboardInterrupt):
+        sys.setprofile(interrupt)
+        try:
+            with garbage.collector_paused():
+                pass
+        finally:
+            sys.setprofile(None)
+    assert gc.get_threshold() == thresholds

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib._bootstrap
 import os
+import sys
 import threading
 from collections.abc import Callable
 
@@ -18,3 +20,20 @@ def fork_safe_lock() -> threading.RLock:
     lock = threading.RLock()
     after_fork(lock._at_fork_reinit)  # type: ignore[attr-defined]
     return lock
+
+
+def _forget_stranded_imports() -> None:
+    """abreast imports its parts at their first use, and so any thread may be in the middle of one.
+
+    A child would wait for that thread for ever. It starts the import again, as after a failure.
+    """
+    references = getattr(importlib._bootstrap, "_module_locks", {})
+    owners = {name: getattr(lock(), "owner", None) for name, lock in [*references.items()]}
+    gone = {owner for name, owner in owners.items() if name.startswith("abreast.")}
+    for name, owner in owners.items():
+        if owner in gone - {None, threading.get_ident()}:
+            del references[name]
+            sys.modules.pop(name, None)
+
+
+after_fork(_forget_stranded_imports)

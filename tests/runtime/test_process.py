@@ -111,10 +111,34 @@ def test_a_child_that_is_forked_while_another_thread_compiles_can_compile():
         inside.wait()
         if (pid := os.fork()) == 0:
             signal.alarm(60)
-            os._exit(work(lambda v: v * 7) * gc.isenabled())
+            os._exit(work(lambda v: v * 7) * (gc.get_threshold()[0] > 0))
         print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
     """
     assert python(script, ABREAST_CACHE_DIR=os.devnull).stdout == "21\n"
+
+
+@posix
+def test_a_child_that_is_forked_while_another_thread_imports_our_parts_can_use_them():
+    script = """
+        import os, signal, sys, threading, abreast as ab
+        def work():
+            with ab.on("cpu"):
+                return ab.map(lambda v: v * 7, [3]).item()
+        def linger(event, args):
+            if event == "import" and args[0] == "abreast.arrays.graph" and not inside.is_set():
+                inside.set()
+                forked.wait()
+        inside, forked = threading.Event(), threading.Event()
+        sys.addaudithook(linger)
+        threading.Thread(target=work).start()
+        inside.wait()
+        if (pid := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(work())
+        forked.set()
+        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    """
+    assert python(script).stdout == "21\n"
 
 
 @posix

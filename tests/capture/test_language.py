@@ -364,3 +364,64 @@ def test_a_named_tuple_is_copied_with_other_fields(device):
     agrees(lambda x: tuple(pair(x, 2 * x)._replace(low=x / 2)), np.arange(3))
     with pytest.raises(ab.TypingError, match="low, high"):
         ab.map(lambda x: pair(x, x)._replace(middle=x), [1])
+
+
+Span = collections.namedtuple("Span", "low high")
+OVERRIDES = {
+    "low": {"low": property(lambda self: self[0] / 100)},
+    "high": {"high": Span.low},
+    "_make": {"_make": classmethod(lambda cls, items: cls(*[2 * x for x in items]))},
+    "__getitem__": {"__getitem__": functools.partialmethod(lambda self, i: 7)},
+}
+
+
+@pytest.mark.parametrize("name", OVERRIDES)
+def test_a_named_tuple_that_overrides_its_items_is_not_read_by_position(name):
+    kind = type("Odd", (Span,), OVERRIDES[name])
+    odd, out = kind(5, 6), np.zeros(1)
+    odds = [odd] * 40
+
+    def read(span, i):
+        return span._replace(high=i).low + span.high + span[0]
+
+    @ab.kernel
+    def store(span, out):
+        out[0] = read(span, 1)
+
+    def sites():
+        captured = [read(odd, i) for i in range(9)]
+        return captured, [read(kind(i, 1), i) for i in range(9)], [read(x, 1) for x in odds]
+
+    with ab.on("cpu"):
+        assert ab.offload(sites)() == sites()
+        assert ab.fuse(lambda span: span.low + span.high)(kind(out + 5, out + 6)) == (
+            odd.low + odd.high
+        )
+    for call in (
+        lambda: ab.tabulate(lambda i: read(odd, i), 3),
+        lambda: ab.tabulate(lambda i: kind(i, i), 3),
+        lambda: ab.filter(lambda span: span.low > 1, kind(INTS, INTS)),
+        lambda: ab.reduce(lambda a, b: b, (INTS, INTS), odd),
+        lambda: store[1, 1](odd, out),
+    ):
+        with pytest.raises(ab.UnsupportedError, match=f"Odd .* overrides `{name}`"):
+            call()
+
+
+def test_arrays_in_a_named_tuple_keep_its_fields_but_not_its_operators():
+    kind = type(
+        "Odd", (Span,), {"__lt__": lambda a, b: a.high < b.high, "__bool__": lambda a: False}
+    )
+    spans = kind(INTS, -INTS)
+    assert_same_bits(ab.filter(lambda span: span.low > 1, spans).high, -INTS[INTS > 1])
+    for call in (lambda: ab.reduce(min, spans, kind(0, 0)), lambda: ab.filter(None, spans)):
+        with pytest.raises(ab.UnsupportedError, match="since it overrides"):
+            call()
+
+
+def test_a_partial_that_overrides_its_call_is_called():
+    class Doubling(functools.partial):
+        def __call__(self, x):
+            return 2 * self.func(x)
+
+    agrees(Doubling(abs), INTS)

@@ -15,6 +15,7 @@ def items_of(value: Any) -> Collection[Any] | None:
     if not (is_tuple or type(value) in (list, dict)):
         return None
     items = value.values() if type(value) is dict else value
+    items = tuple.__getitem__(value, slice(None)) if is_tuple else items
     return () if _PLAIN.issuperset(map(type, items)) else items
 
 
@@ -24,7 +25,11 @@ def rebuilt(container: Any, items: list[Any]) -> Any:
         return container
     if type(container) is dict:
         return dict(zip(container, items, strict=True))
-    return getattr(container, "_make", type(container))(items)
+    if type(container) in (tuple, list):
+        return type(container)(items)
+    named = tuple.__new__(type(container), items)  # Its own `_make` might change the items again.
+    getattr(named, "__dict__", {}).update(getattr(container, "__dict__", {}))
+    return named
 
 
 def leaves(value: Any, depth: int = 0) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from abreast.capture import limits, operators, prelude, scopes, sequences, ufuncs
+from abreast.capture import limits, named_tuples, operators, prelude, scopes, sequences, ufuncs
 from abreast.capture.context import Context
 from abreast.capture.natives import NATIVES
 from abreast.capture.source import definition_of
@@ -41,8 +41,6 @@ _MAX_REENTRIES = 6
 _PURE = {abs, bool, complex, divmod, float, int, max, min, pow, round, np.dtype, np.finfo, np.iinfo}
 _PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)}
 _ALLOCATORS = {"array", "empty", "full", "ones", "zeros"}
-_HARMLESS_METHODS = {"__repr__", "__str__", "__format__", "__getnewargs__", "__replace__"}
-_HARMLESS_METHODS |= {"__annotate_func__"}  # From Python 3.14.
 
 
 class Tracer(Context):
@@ -91,7 +89,8 @@ class Tracer(Context):
             return sequences.broadcast(
                 self, functools.partial(ufuncs.apply_ufunc, self, function), args
             )
-        if isinstance(function, type) and is_plain_named_tuple(function):
+        if isinstance(function, type) and named_tuples.is_named_tuple(function):
+            operators.require_plain(self, function)
             return self._construct(function, args, kwargs)
         if written := prelude.written_as(function):
             return self._inline(_library_closure(written), args, kwargs, name)
@@ -173,19 +172,6 @@ class Tracer(Context):
         if missing := [p for p in scopes.parameters(closure.node) if p not in bound]:
             self.mistyped(f"{name}() is missing the argument `{missing[0]}`", remedy)
         return bound
-
-
-@functools.lru_cache(maxsize=256)
-def is_plain_named_tuple(kind: type) -> bool:
-    """One that overrides an operator, or how it is made, would not act as its items do."""
-    if not (issubclass(kind, tuple) and hasattr(kind, "_fields")):
-        return False
-    for base in kind.__mro__[:-2]:
-        made_here = {"__new__"} if "_fields" in vars(base) else set()
-        special = {n for n, x in vars(base).items() if n.startswith("__") and callable(x)}
-        if special - made_here - _HARMLESS_METHODS:
-            return False
-    return True
 
 
 _signature = functools.cache(inspect.signature)

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from abreast.capture import flow, intrinsics, numbers, operators, sequences
-from abreast.capture.calls import is_plain_named_tuple
+from abreast.capture.named_tuples import is_plain_named_tuple
 from abreast.capture.prelude import (
     builtin_functions,
     comparisons,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from abreast.capture import flow, limits, numbers, sequences, ufuncs
+from abreast.capture import flow, limits, named_tuples, numbers, sequences, ufuncs
 from abreast.capture.context import Context
 from abreast.capture.prelude import comparisons, python_arithmetic
 from abreast.capture.values import (
@@ -89,6 +89,7 @@ def operate(ctx: Context, op: Operator, *args: Value) -> Value:
         return _on_python_numbers(ctx, op, args)
     if all(numbers.is_number(arg) or sequences.is_array(arg) for arg in args):
         return sequences.broadcast(ctx, functools.partial(ufuncs.apply_ufunc, ctx, op.ufunc), args)
+    require_plain(ctx, *map(python_type, args))
     kinds = {list if python_type(arg) is list else tuple for arg in args if isinstance(arg, tuple)}
     joined = functools.partial(Record, list) if kinds == {list} else tuple
     match op.symbol, args:
@@ -124,8 +125,13 @@ def lift(known: object) -> Value:
         return numbers.constant(known.item(), known.dtype)
     if isinstance(known, tuple):
         items = map(lift, known)
-        return Record(type(known), items) if hasattr(known, "_fields") else tuple(items)
+        return Record(kind, items) if (kind := named_tuples.record_of(known)) else tuple(items)
     return Known(known)
+
+
+def require_plain(ctx: Context, *kinds: type) -> None:
+    for cause in filter(None, map(named_tuples.why_not_plain, kinds)):
+        ctx.unsupported(cause, named_tuples.REMEDY)
 
 
 def truth(ctx: Context, value: Value) -> ir.Value:
@@ -138,6 +144,7 @@ def truth(ctx: Context, value: Value) -> ir.Value:
             holds = flow.by_type(ctx, lambda args: python_number(truth(ctx, *args)), [value])
             return numbers.number(ctx, holds).value
         case tuple():
+            require_plain(ctx, python_type(value))
             return ir.TRUE if value else ir.FALSE
         case Closure() | Native():
             return ir.TRUE

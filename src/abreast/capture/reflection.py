@@ -17,7 +17,8 @@ from typing import Any
 import numpy as np
 
 from abreast.capture import prelude, scopes
-from abreast.capture.calls import RECURSION, TOO_DEEP, is_plain_named_tuple
+from abreast.capture.calls import RECURSION, TOO_DEEP
+from abreast.capture.named_tuples import is_plain_named_tuple, why_not_plain
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.source import Definition, definition_of
 from abreast.capture.specs import (
@@ -60,6 +61,11 @@ _NUMBERS: dict[type, Spec] = {kind: NumberSpec(dtype, True) for kind, dtype in W
 _NUMBERS |= {t: NumberSpec(np.dtype(t)) for t in np.sctypeDict.values() if np.dtype(t) in PARTS}
 _CONSTANT = {type(None), str, np.ufunc, types.BuiltinFunctionType}
 _NO_READS: Reads = {}
+_FOREIGN_WRAPPERS: dict[type, tuple[str, str]] = {
+    np.vectorize: ("np.vectorize", "pyfunc"),
+    type(functools.cache(abs)): ("functools.cache or lru_cache", "__wrapped__"),
+}
+"""What each is called, and the attribute that holds its function."""
 
 
 class DeviceArray:
@@ -170,7 +176,7 @@ class Reflector:
                 return self.range(value)
             case enum.IntEnum() | enum.IntFlag() if not reads:
                 return self.spec(int(value))
-            case functools.partial():
+            case functools.partial() if type(value).__call__ is functools.partial.__call__:
                 function, keywords = self.spec(value.func), dict.fromkeys(value.keywords, _NO_READS)
                 args = tuple(map(self.spec, value.args))
                 return PartialSpec(function, args, self.named(keywords, value.keywords.__getitem__))
@@ -180,6 +186,11 @@ class Reflector:
                 return self._method(function, value.__self__)
             case Wrapper():
                 return self.spec(value.__wrapped__)
+            case _ if type(value) in _FOREIGN_WRAPPERS and not reads:
+                wrapper, inner = _FOREIGN_WRAPPERS[type(value)]
+                cause = f"{getattr(value, '__name__', 'this function')} is wrapped in {wrapper}"
+                remedy = f"Pass the plain function, which is its `.{inner}`."
+                return refused(UnsupportedError, f"{cause}, which devices cannot run", remedy)
             case _ if type(value).__module__ == "abreast.simt":
                 return KnownSpec(value)
             case _ if (counterpart := self._from_numba(value)) is not None:
@@ -235,7 +246,7 @@ class Reflector:
         if type(value) in (list, tuple) and (columns := as_columns(value)):
             kind: type = type(value[0])
             mark = len(self.arguments)
-            if (kind is tuple or is_plain_named_tuple(kind)) and not self._is_active(id(value[0])):
+            if not self._is_active(id(value[0])):
                 self._active.append(id(value[0]))
                 specs = [spec for column in columns if (spec := self.sequence(column))]
                 self._active.pop()
@@ -258,7 +269,8 @@ class Reflector:
         kind = type(items)
         if kind not in (tuple, list) and not is_plain_named_tuple(kind):
             cause = f"{kind.__name__} may not act as a {kind.__mro__[-2].__name__} does"
-            return refused(UnsupportedError, cause, "Capture a plain tuple of its items.")
+            remedy = "Capture a plain tuple of its items."
+            return refused(UnsupportedError, why_not_plain(kind) or cause, remedy)
         if self._is_active(id(items)):
             return refused(UnsupportedError, "this list holds itself", "Use a flat one.")
         if self._is_exhausted():

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.capture.named_tuples import is_plain_named_tuple
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.values import PARTS, DType, words_of
 
@@ -56,8 +57,9 @@ def as_table(container: Any, promote: bool = True) -> Table | None:
 
 
 def as_columns(rows: Any) -> tuple[list[Any], ...] | None:
-    """A list for each place in some short tuples, if they have one class and one length."""
-    if not (rows and isinstance(rows[0], tuple) and 0 < len(rows[0]) <= _MAX_COLUMNS):
+    """A list for each place in some short, plain tuples, if they have one class and one length."""
+    is_plain = rows and (type(rows[0]) is tuple or is_plain_named_tuple(type(rows[0])))
+    if not (is_plain and 0 < len(rows[0]) <= _MAX_COLUMNS):
         return None
     if len(set(map(type, rows))) > 1 or len(set(map(len, rows))) > 1:
         return None

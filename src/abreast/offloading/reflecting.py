@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.capture.calls import is_plain_named_tuple
+from abreast.capture.named_tuples import is_plain_named_tuple
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reads, Reflector, Wrapper, refused
 from abreast.capture.specs import (

@@ -9,6 +9,7 @@ from abreast.arrays.array import Array
 from abreast.arrays.graph import Node, Output
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import comprehensions
+from abreast.capture.named_tuples import record_of
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
 from abreast.capture.values import INT64, DType
 
@@ -25,8 +26,7 @@ def _as_python_gives(element: Spec, data: object) -> Spec:
     if isinstance(data, range):
         return NumberSpec(INT64, weak=True)
     if isinstance(data, tuple) and isinstance(element, TupleSpec):
-        record = type(data) if hasattr(data, "_fields") else None
-        return TupleSpec(tuple(map(_as_python_gives, element.items, data)), record)
+        return TupleSpec(tuple(map(_as_python_gives, element.items, data)), record_of(data))
     return element
 
 

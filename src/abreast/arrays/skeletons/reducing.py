@@ -18,6 +18,7 @@ from abreast.arrays.skeletons import operands
 from abreast.arrays.skeletons.axes import Around, around, checked_axis, reduction
 from abreast.arrays.skeletons.combiners import combiner
 from abreast.arrays.structures import leaves
+from abreast.capture.named_tuples import record_of
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
@@ -101,7 +102,7 @@ def _named_like(initial: Any, element: Spec) -> Spec:
     if len(initial) != len(element.items):
         cause = f"`initial` has {len(initial)} items, but an element has {len(element.items)}"
         raise ShapeError(cause, remedy="Nest the tuples of both in the same way.")
-    record = type(initial) if hasattr(initial, "_fields") else element.record
+    record = record_of(initial) or element.record
     return TupleSpec(tuple(map(_named_like, initial, element.items)), record)
 
 

@@ -30,6 +30,21 @@ def invoke(*args, charset="utf-8", **environment):
     return CliRunner(charset).invoke(main, args, env=environment, catch_exceptions=False)
 
 
+@pytest.mark.parametrize(("name", "text"), [("prog.py", "print(1)"), ("tool", "\nimport os")])
+def test_a_profile_does_not_overwrite_a_program(tmp_path, name, text):
+    (script := tmp_path / name).write_text(text)
+    result = invoke("run", "--profile", str(script), "100")
+    assert result.exit_code == 1 and "is Python source" in result.output
+    assert script.read_text() == text
+
+
+def test_a_profile_replaces_an_earlier_one_whatever_its_name(tmp_path):
+    for _ in range(2):
+        with ab.profile(tmp_path / "odd.py"):
+            pass
+    assert "traceEvents" in json.loads((tmp_path / "odd.py").read_text())
+
+
 def test_version():
     assert abreast("--version").stdout == f"abreast {ab.__version__}\n"
 

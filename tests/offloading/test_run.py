@@ -155,9 +155,11 @@ def test_explain_runs_nothing_and_mistakes_are_messages(folder):
     found = [(each["line"], each["reason"], each["reason_at"]) for each in verdicts]
     assert found == [(3, "log() calls print()", "line 2"), (4, None, None)]
     (folder / "broken.py").write_text("\nx = (")
-    for args, message in [(("explain", "broken.py"), "line 2"), (("run", "none.py"), "can't open")]:
+    absent = ("run", "--profile", "trace.json", "none.py")
+    for args, message in [(("explain", "broken.py"), "line 2"), (absent, "can't open")]:
         done = abreast(*args)
         assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
+    assert not (folder / "trace.json").exists()
 
 
 def test_notebook_cells():

@@ -52,10 +52,12 @@ def run(
     from abreast.offloading import launching
 
     check_settings()
+    file = None if profile is None else timeline.checked_file(profile)
     if report:
         _report_at_exit()
-    if profile is not None:
-        (until_exit := contextlib.ExitStack()).enter_context(timeline.profile(profile))
+    if file:
+        until_exit = contextlib.ExitStack()
+        until_exit.enter_context(timeline.profiling(file, launching.has_started))
         atexit.register(until_exit.close)
     if control:
         from abreast.control import serve

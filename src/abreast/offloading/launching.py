@@ -19,6 +19,12 @@ from abreast.offloading import importing
 from abreast.runtime import registry
 
 _interrupted: list[bool] = []
+_started: list[bool] = []
+
+
+def has_started() -> bool:
+    """Asked at exit: whether the program was found and compiled."""
+    return any(_started)
 
 
 def run_script(path: str, args: Sequence[str]) -> NoReturn:
@@ -34,9 +40,10 @@ def run_script(path: str, args: Sequence[str]) -> NoReturn:
         sys.exit(2)
 
     def start(main: types.ModuleType) -> None:
+        code = importing.translate(source, whole)
         loader = importlib.machinery.SourceFileLoader("__main__", whole)
         vars(main).update(__loader__=loader, __file__=whole, __cached__=None)
-        exec(importing.translate(source, whole), vars(main))
+        exec(code, vars(main))
 
     _run([path, *args], os.path.dirname(os.path.realpath(whole)), start)
 
@@ -70,6 +77,8 @@ def _run(argv: list[str], folder: str, start: Callable[[types.ModuleType], None]
         failure = error
     else:
         sys.exit()
+    finally:
+        _started.append(vars(main).get("__loader__") is not None)  # It is set just before it runs.
     _report(failure)
 
 

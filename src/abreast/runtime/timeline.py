@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from time import perf_counter
@@ -21,6 +22,7 @@ Kind = Literal["compile", "upload", "download", "kernel"]
 profiles: list[list[dict[str, Any]]] = []
 """The events of each that is open."""
 _written_at: ContextVar[Span | None] = ContextVar("abreast.written_at", default=None)
+_PYTHON = re.compile(rb"^(#!.*python|import \w|from [\w.]+ import |(def|class) \w+[(:])", re.M)
 
 
 class Line:
@@ -60,17 +62,38 @@ def profile(path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[N
 
     Each launch is waited for meanwhile, so that its time is its own.
     """
+    return profiling(checked_file(path))
+
+
+def checked_file(path: str | os.PathLike[str]) -> Path:
+    """One that a timeline can be written to. It is left as it was."""
     file = Path(path).absolute()
     try:
+        if _is_python(file):
+            cause = f"the profile would overwrite {file}, which is Python source"
+            raise ConfigError(cause, remedy="Give the profile its own file, such as trace.json.")
+        is_new = not os.path.lexists(file)
         file.open("a").close()
+        if is_new:
+            file.unlink(missing_ok=True)
     except OSError as error:
         cause = f"the profile cannot be written to {file}: {error.strerror}"
         raise ConfigError(cause, remedy="Give a file in a folder that can be written.") from None
-    return _profiling(file)
+    return file
+
+
+def _is_python(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        start = opened.read(2**16)
+    if not start or start.startswith(b'{"traceEvents"'):
+        return False
+    return file.resolve().suffix.lower() in (".py", ".pyw") or bool(_PYTHON.search(start))
 
 
 @contextlib.contextmanager
-def _profiling(file: Path) -> Iterator[None]:
+def profiling(file: Path, is_wanted: Callable[[], bool] = lambda: True) -> Iterator[None]:
     events: list[dict[str, Any]] = []
     profiles.append(events)
     process = os.getpid()
@@ -78,7 +101,7 @@ def _profiling(file: Path) -> Iterator[None]:
         yield
     finally:
         profiles[:] = [other for other in profiles if other is not events]
-        if os.getpid() == process:
+        if os.getpid() == process and is_wanted():
             file.write_text(json.dumps({"traceEvents": _by_device(events)}), encoding="utf-8")
 
 

@@ -104,3 +104,13 @@ def test_a_pause_in_a_short_plain_call_compiles_nothing(clock, counted):
 def test_a_search_that_keeps_ending_at_once_rests(clock):
     function = fresh(lambda: any(x > 3 for x in range(10**9)))
     assert all(function() for _ in range(3000)) and clock.items < 1000
+
+
+def test_a_call_that_is_interrupted_while_compiled_is_not_called_short(clock, monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("abreast.offloading.engine.compute", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        (function := fresh(squares))(10**9)
+    assert "interrupted" in ab.explain(function) and "too short" not in ab.explain(function)

@@ -107,6 +107,10 @@ class Ledger:
         self.price = max(2 * self.price, 32 * seconds, 2 * (self.lost + expected), LAUNCH_SECONDS)
         self.reason = reason
 
+    def note_interruption(self, seconds: float) -> None:
+        """Its time says nothing of Python's pace, or of whether the site compiles."""
+        self._note("interrupted after it left Python", seconds)
+
     def _note(self, place: str, seconds: float) -> None:
         self.calls[place] += 1
         self.seconds[place] = self.seconds.get(place, 0) + seconds

@@ -53,7 +53,7 @@ class Watch:
         self.site, self.source, self.count = site, source, count
         self.outside, self.forced = outside, forced
         self.consumer: Consumer | None = None
-        self.is_done = False
+        self.is_done = self._is_attempting = False
         self.result: Any = None
 
     def over(self, iterable: Iterable[Any], plan: Plan, then: Callable[[], None]) -> Iterator[Any]:
@@ -98,15 +98,18 @@ class Watch:
                 rate = min(pace.rate(elapsed := perf_counter() - started), ledger.slowest)
                 remaining = rate * (count - pace.done)
                 switches = ledger.pays(elapsed, min(remaining, elapsed) if may_stop else remaining)
-            attempted = perf_counter()
+            attempted, self._is_attempting = perf_counter(), switches
             if switches and self._attempt(rate * count):
                 then()
                 return
+            self._is_attempting = False
             started += perf_counter() - attempted
             pace.done = count
             yield items
         finally:
-            if not self.is_done:
+            if self._is_attempting and not self.is_done:
+                ledger.note_interruption(perf_counter() - started)
+            elif not self.is_done:
                 ledger.note_python(pace.done, perf_counter() - started, pace.done < count)
 
     def _attempt(self, expected: float) -> bool:

@@ -9,6 +9,8 @@ from abreast.arrays import reports
 from abreast.arrays.array import Array
 from abreast.arrays.fusing.decorator import Fused
 from abreast.errors import public
+from abreast.kernels.external import External
+from abreast.kernels.kernel import Kernel
 from abreast.offloading.reports import of_function
 
 
@@ -22,5 +24,16 @@ def explain(function: Any) -> str:
     if isinstance(function, Array):
         return reports.of_array(function)
     inner = getattr(function, "fget", None) or getattr(function, "__func__", function)
-    inner = inspect.unwrap(inner, stop=lambda each: isinstance(each, Fused))
+    inner = inspect.unwrap(inner, stop=lambda each: isinstance(each, Fused | Kernel | External))
+    if isinstance(inner, Kernel | External):
+        return _of_kernel(inner)
     return inner.explained() if isinstance(inner, Fused) else of_function(inner)
+
+
+def _of_kernel(kernel: Any) -> str:
+    launch = f"{kernel.__name__}[blocks, threads]"
+    listings = f"{launch}.ir(...) and .code(...) show what it compiles to for some arguments.\n"
+    return (
+        f"{kernel.__name__} is a kernel, so each {launch}(...) is one launch of it.\n"
+        f"{listings * isinstance(kernel, Kernel)}ab.profile shows where and how long they run."
+    )

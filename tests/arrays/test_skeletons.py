@@ -1,6 +1,7 @@
 """`map`, `tabulate`, `map_rows` and `fromiter`, against NumPy and Python."""
 
 import array
+import functools
 import operator
 
 import numpy as np
@@ -133,6 +134,12 @@ def started():
         (lambda: ab.tabulate(abs, -1), ValueError, "not a shape"),
         (lambda: ab.tabulate(abs, 2.5), ValueError, "not a shape"),
         (lambda: ab.tabulate(abs, 2**60), MemoryError, "too large"),
+        (lambda: ab.tabulate(lambda *i: 1, (1,) * 65), ValueError, "65 dimensions"),
+        (lambda: ab.random.default_rng(1).random((1,) * 65), ValueError, "65 dimensions"),
+        (lambda: ab.map(lambda p: p[0] + p[1], [(1, 2), (3, 4)]), TypeError, "use ab.map_rows"),
+        (lambda: ab.map(sum, zip(XS, XS)), TypeError, r"ab.map\(f, x, y\)"),
+        (lambda: ab.map(np.vectorize(abs), XS), ab.UnsupportedError, "wrapped in np.vectorize"),
+        (lambda: ab.map(functools.cache(abs), XS), ab.UnsupportedError, "in functools.cache"),
         (lambda: ab.map_rows(len, XS), ValueError, "needs a matrix"),
         (lambda: ab.fromiter([1, 2]), ValueError, "generator expression"),
         (lambda: ab.fromiter(started()), ab.UnsupportedError, "not been started"),
@@ -146,3 +153,9 @@ def test_bad_input_is_refused_at_the_users_line(call, error, cause):
         call()
     assert (caught.value.span.filename, caught.value.span.function) == (__file__, "<lambda>")
     assert caught.value.remedy
+
+
+def test_what_the_host_cannot_hold_raises_the_public_error():
+    with pytest.raises(MemoryError) as caught, ab.on("cpu"):
+        ab.zeros(2**56).numpy()
+    assert caught.type is ab.OutOfMemoryError

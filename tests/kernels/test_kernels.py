@@ -306,3 +306,18 @@ def test_a_mistake_in_a_call_has_its_remedy(mistake, advice):
 def test_a_mistake_in_a_kernel_has_its_remedy(function, advice):
     with pytest.raises(ab.CompileError, match=advice):
         ab.kernel(function)[1, 1](XS)
+
+
+def test_a_kernel_in_a_class_says_that_it_binds_no_self():
+    class Model:
+        @ab.kernel
+        def clear(self, xs):
+            xs[0] = 0
+
+    with pytest.raises(ab.TypingError, match="kernels do not bind `self`"):
+        Model().clear[1, 1](np.ones(1))
+
+
+def test_explain_says_how_to_see_a_kernel_or_a_plain_function():
+    assert "increment[blocks, threads].ir(" in ab.explain(increment)
+    assert "ab.map" in ab.explain(lambda x: x)

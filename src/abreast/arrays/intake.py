@@ -53,6 +53,9 @@ def as_numpy(data: object, dtype: DType | None = None) -> HostArray:
     if isinstance(data, types.GeneratorType):
         remedy = "Give it to fromiter, or make a list of it."
         raise DTypeError("a generator is given in the place of an array", remedy=remedy)
+    if isinstance(data, zip):
+        remedy = "Give the arrays themselves: ab.map(f, x, y), or (x, y) to reduce, scan or filter."
+        raise DTypeError("a zip is given in the place of an array", remedy=remedy)
     if isinstance(data, bytes):
         return np.frombuffer(data, np.uint8)
     if not isinstance(data, list | tuple | int | float | complex):

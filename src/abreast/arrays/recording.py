@@ -46,6 +46,7 @@ from abreast.ir import nodes as ir
 from abreast.ir.types import I64, MAX_SIZE, U64
 from abreast.runtime.buffers import Buffer
 
+_MAX_DIMENSIONS = 64
 _MAX_SNAPSHOT = 2**18
 """Up to so many bytes are copied to keep a result lazy. Beyond, it is cheaper to run at once."""
 
@@ -193,6 +194,9 @@ class Recording:
 
 
 def checked_size(shape: Shape) -> Shape:
+    if len(shape) > _MAX_DIMENSIONS:
+        cause = f"an array cannot have {len(shape)} dimensions"
+        raise ShapeError(cause, remedy=f"Keep it to {_MAX_DIMENSIONS}, as in NumPy.")
     if max((math.prod(shape), *shape)) > MAX_SIZE:
         cause = f"an array of shape {shape} is too large"
         raise OutOfMemoryError(cause, remedy="Keep it to 2**56 elements.")

@@ -88,6 +88,10 @@ class Context(Builder, ABC):
     def need_constant(self, value: ir.Value) -> None:
         """A tracer that can specialise on what `value` is computed from starts again here."""
 
+    def is_parameter(self, value: ir.Value) -> bool:
+        """Whether the function that is being written is given it, and does not compute it."""
+        return False
+
     def unsupported(self, cause: str, remedy: str) -> NoReturn:
         raise UnsupportedError(cause, self.span, remedy)
 

@@ -12,6 +12,7 @@ from abreast.capture import deferring, flow, numbers
 from abreast.capture.context import Context
 from abreast.capture.values import (
     Known,
+    Number,
     Series,
     Stream,
     Value,
@@ -62,6 +63,12 @@ def as_series(ctx: Context, value: Value) -> Series:
             ctx.unsupported(
                 f"a {describe(value)} cannot be used as a sequence here",
                 "Use an array, a range or a tuple of numbers.",
+            )
+        case Number(parts=(part, *_), weak=False) if not ctx.launch and ctx.is_parameter(part):
+            ctx.mistyped(
+                f"{describe(value)} is not a sequence",
+                "A skeleton passes single numbers, even from a matrix or a list of tuples. "
+                "For its rows, use ab.map_rows(function, matrix).",
             )
     ctx.mistyped(f"{describe(value)} is not a sequence")
 

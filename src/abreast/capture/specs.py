@@ -49,6 +49,9 @@ class FunctionTracer(Tracer):
         self.params.append(param := ir.Var(type, name))
         return param
 
+    def is_parameter(self, value: ir.Value) -> bool:
+        return value in self.params
+
     def size(self, name: str = "size") -> ir.Value:
         return self.bounded(0, MAX_SIZE, name)
 

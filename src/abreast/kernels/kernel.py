@@ -13,7 +13,7 @@ from abreast.arrays.recording import Recording
 from abreast.backends.device import Device
 from abreast.capture.pickling import Picklable
 from abreast.capture.reflection import Reflector, Wrapper
-from abreast.errors import ConfigError, a_kind_of
+from abreast.errors import ConfigError, TypingError, a_kind_of
 from abreast.ir.printer import show
 from abreast.kernels import operands
 from abreast.kernels.geometry import Geometry
@@ -106,13 +106,25 @@ class Launch:
         signature = Signature(
             call, operands.same_as(arrays), geometry.block, rank, self._kernel._options
         )
-        specialised = specialise(signature, values)
+        try:
+            specialised = specialise(signature, values)
+        except TypingError:
+            _refuse_method(self._kernel.__wrapped__.__code__, len(args) + len(kwargs))
+            raise
         threads, bound = (
             geometry.blocks * geometry.threads,
             functools.partial(job, specialised, values),
         )
         return operands.placed(
             (specialised, job.__qualname__), arrays, specialised.work, threads, bound
+        )
+
+
+def _refuse_method(code: types.CodeType, given: int) -> None:
+    if code.co_varnames[:1] == ("self",) and given < code.co_argcount:
+        raise TypingError(
+            f"{code.co_qualname} is written as a method, but kernels do not bind `self`",
+            remedy="Take `self` out of its parameters, and pass what it needs as arguments.",
         )
 
 

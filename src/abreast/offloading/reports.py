@@ -56,6 +56,12 @@ def of_function(inner: object) -> str:
         return f"{code.co_qualname} has no source, so it runs as plain Python."
     lines = [line for code in _within(code) for *_, line in code.co_lines() if line]
     own = [x for x in of_translation(translation) if min(lines) <= x.line <= max(lines)]
+    if not own:
+        return (
+            f"{code.co_qualname} has no comprehensions to offload, so Python runs its calls.\n"
+            "If it takes arrays, put it under ab.fuse and explain it after a call. If it takes "
+            "numbers, explain the array that ab.map makes with it."
+        )
     return as_text(own)
 
 

@@ -215,7 +215,12 @@ def host_array(size: int, dtype: np.dtype[Any]) -> HostArray:
         lease = _host.lease(nbytes)
     except NoRoom:
         gc.collect()
-        lease = _host.lease(nbytes)
+        try:
+            lease = _host.lease(nbytes)
+        except NoRoom as full:
+            error = OutOfMemoryError(full.cause, remedy=full.remedy)
+            error.device = full.device
+            raise error from None
     return np.asarray(_HostArrayOwner(lease, nbytes)).view(dtype)
 
 

@@ -8,12 +8,12 @@ from oracle import python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PYTHON = re.compile(r"^```python\n(.*?)^```$", re.M | re.S)
+OTHER = re.compile(r"^ *```(sh|text)\n.*?^ *```$", re.M | re.S)
 BLOCKS = [
     pytest.param(block, id=f"{page.stem}-{number}")
     for page in PAGES
-    for number, block in enumerate(
-        re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
-    )
+    for number, block in enumerate(PYTHON.findall(page.read_text("utf-8")))
 ]
 
 
@@ -23,6 +23,12 @@ def test_a_block_runs(block, tmp_path):
         pytest.importorskip("distributed")
     (tmp_path / "block.py").write_text(block, "utf-8")
     assert python([tmp_path / "block.py"]).stderr == ""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_block_is_run_or_says_that_it_is_no_python(page):
+    rest = OTHER.sub("", PYTHON.sub("", page.read_text("utf-8")))
+    assert re.findall(r"(?:```|~~~).*", rest) == [], "Fence it as python, sh or text."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cuda.bindings import nvrtc
 
 from abreast.backends.c_printer import HIDING, Dialect, Printer
-from abreast.backends.cuda.polling import PollingPrinter, is_watched
+from abreast.backends.cuda.polling import PollingPrinter, needs_report
 from abreast.errors import InternalError
 from abreast.ir.nodes import Kernel
 
@@ -76,7 +76,7 @@ def version() -> tuple[int, int]:
 
 
 def source_of(kernel: Kernel) -> str:
-    return (PollingPrinter if is_watched(kernel) else Printer)(kernel, CUDA).text()
+    return (PollingPrinter if needs_report(kernel) else Printer)(kernel, CUDA).text()
 
 
 def compile_kernel(kernel: Kernel, architecture: str, assembly: bool = False) -> bytes:

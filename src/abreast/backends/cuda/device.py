@@ -83,7 +83,7 @@ class CudaDevice(Device):
 
     def build(self, kernel: Kernel) -> Program:
         cubin = compiler.compile_kernel(kernel, self._architecture)
-        return self.restore(faults.mark(polling.is_watched(kernel)) + cubin, kernel)
+        return self.restore(faults.mark(polling.needs_report(kernel)) + cubin, kernel)
 
     def listing(self, kernel: Kernel) -> str:
         return compiler.source_of(kernel)

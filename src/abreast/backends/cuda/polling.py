@@ -26,7 +26,7 @@ _MAX_UNROLLED = 64
 _IS_STOPPED = "*(volatile i64*)report"
 
 
-def is_watched(kernel: Kernel) -> bool:
+def needs_report(kernel: Kernel) -> bool:
     """Whether a launch is waited for: to hear of a failed check, or to stop it at Ctrl-C."""
     function = kernel.function
     return bool(faults_of(function)) or (kernel.may_stop and may_never_end(function))

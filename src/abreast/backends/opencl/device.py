@@ -42,12 +42,12 @@ class _Program(Program):
             position: slice(SLOT * slot, SLOT * slot + scalar.type.size)
             for slot, (position, scalar) in enumerate(scalars.items())
         }
-        self._report = None
+        self._is_watched = faults.is_watched(binary)
         with self._context.queue() as queue:
             self._kernel = self._context.hold(cl.Kernel(built, ENTRY))
-            if faults.is_watched(binary):
-                report = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, faults.REPORT_BYTES)
-                self._report = self._context.hold(report)
+            # Even if it is not used, since most releases of pyopencl take no null pointer.
+            report = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, faults.REPORT_BYTES)
+            self._report = self._context.hold(report)
         weakref.finalize(self, self._context.drop, self._kernel, self._report).atexit = False
         self._reporting = threading.RLock()
 
@@ -56,7 +56,7 @@ class _Program(Program):
         given = [*args, self._report]
         for position, part in self._scalars.items():
             given[position] = packed[part]
-        if self._report is None:
+        if not self._is_watched:
             self._context.launch(self._kernel, (blocks,), (self._threads,), given)
             return None
         with self._context.queue() as queue, self._reporting:

@@ -27,6 +27,14 @@ def test_an_index_out_of_range_raises_and_the_next_call_works(device, size, inde
     assert ab.map(lambda i: TABLE[i], [0, -1]).tolist() == [7, 9]
 
 
+def test_repr_shows_an_error_and_leaves_it_for_the_next_read():
+    """A pool's worker that fails to pickle its result reports the `repr`, or else dies."""
+    broken = ab.tabulate(lambda i: 10 // i, 3)
+    assert repr(broken).startswith("<Array that raises ZeroDivisionError")
+    with pytest.raises(ZeroDivisionError):
+        broken.numpy()
+
+
 def test_a_linear_index_is_checked_at_both_ends(device):
     data = np.arange(1000)
     for shift in (1, -1001):

@@ -263,36 +263,3 @@ def test_fastmath_fuses_a_multiplication_and_an_addition():
 
     tenth = np.array([0.1])
     assert (ab.fuse(function)(tenth), ab.fuse(fastmath=True)(function)(tenth)) == (0, 2.0**-54)
-
-
-def sets_a_part(x):
-    z = np.zeros(x.shape, complex)
-    z.imag = x
-    return z
-
-
-def catches_an_index(x):
-    try:
-        return x[(x * 99).astype(int)]
-    except IndexError:
-        return None
-
-
-def is_strict(x):
-    with np.errstate(all="raise"):
-        return np.log(x - 0.5)
-
-
-@pytest.mark.parametrize(
-    "function", [sets_a_part, catches_an_index, lambda x: np.shares_memory(x[:1, :2], x)]
-)
-def test_what_only_numpys_arrays_do_is_left_to_them(function, counted):
-    agree(function)
-    assert counted.fallbacks == 1
-
-
-def test_floating_point_errors_are_raised_on_request():
-    with pytest.raises(FloatingPointError):
-        ab.fuse(is_strict)(X)
-    with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
-        ab.fuse(lambda x: np.log(x - 0.5))(X)

@@ -125,9 +125,8 @@ class Array(Handle):
     reshape, transpose = _method(np.ndarray.reshape), _method(np.ndarray.transpose)
     astype, copy = _method(np.ndarray.astype), _method(np.ndarray.copy)
     flatten, fill = _method(np.ndarray.flatten), _method(np.ndarray.fill)
+    conj = conjugate = _method(np.ndarray.conjugate)
     clip, sort = _method(np.ndarray.clip), _method(np.ndarray.sort)
-    conj = conjugate = _operator(np.conjugate, np.conjugate)
-    conj.__name__ = "conjugate"
 
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
@@ -297,7 +296,14 @@ class Array(Handle):
         return str(reading.elements(self))
 
     def __repr__(self) -> str:
-        return "Array" + repr(reading.elements(self)).removeprefix("array")
+        """It does not raise, since it is how `multiprocessing` and debuggers report errors."""
+        try:
+            elements = reading.elements(self)
+        except Exception as error:
+            return f"<Array that raises {type(error).__name__}: {error}>"
+        if backlog.fusing.get():
+            return repr(self._as_numpy())
+        return "Array" + repr(elements).removeprefix("array")
 
 
 def _left_to_numpy(name: str) -> property:

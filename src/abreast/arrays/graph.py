@@ -227,6 +227,9 @@ class Handle(DeviceArray):
     _writing: threading.RLock | None = None
     """An owner has this lock from its first write on."""
     _read_only = False
+    _mirrors: weakref.WeakValueDictionary[int, Handle] | None = None
+    """Of an owner. Each write sets their `_outdated_by` to it."""
+    _outdated_by: Self | None = None
 
     def __init__(self, output: Output) -> None:
         self._output, (node, position) = output, output

@@ -6,8 +6,10 @@ in place, after whatever still had to read that part, or else to a copy.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -26,13 +28,24 @@ _FEW = 2**15
 """So many elements, if they are on the host, are stored sooner by NumPy than by a kernel."""
 
 
-def begin(array: Handle) -> threading.RLock:
+def begin(array: Handle) -> contextlib.AbstractContextManager[object]:
     """Every write starts here, and holds the lock, so that threads can fill parts of one array."""
     if array._read_only:
         raise ConfigError("assignment destination is read-only", remedy="Write to a copy of it.")
     owner = array._owner
     lock: threading.RLock = owner._writing or vars(owner).setdefault("_writing", threading.RLock())
-    return lock
+    return _outdating_mirrors(owner, lock) if owner._mirrors else lock
+
+
+@contextlib.contextmanager
+def _outdating_mirrors(owner: Handle, lock: threading.RLock) -> Iterator[None]:
+    """Only after the write, which may itself read them."""
+    with lock:
+        try:
+            yield
+        finally:
+            for mirror in (owner._mirrors or {}).values():
+                mirror._outdated_by = owner
 
 
 def write(array: Handle, value: Output, site: Site, harmless: Node | None = None) -> None:

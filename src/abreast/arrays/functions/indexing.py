@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -21,9 +22,11 @@ from abreast.arrays.functions.primitives import (
 )
 from abreast.arrays.graph import holding, on_host
 from abreast.arrays.layouts import Layout
+from abreast.arrays.mirrors import mirrored
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons.selection import selected
 from abreast.capture.intrinsics import select
+from abreast.capture.values import DType
 
 _NUMBERS = (int, float, np.generic)
 
@@ -54,6 +57,8 @@ def getitem(array: Array, key: Any) -> Any:
 
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, value: Any) -> None:
+    if type(value) is Array and value._is_scalar and _may_not_fit(value.dtype, array.dtype):
+        value = value._as_numpy()
     if isinstance(value, _NUMBERS) and (position := position_at(array, key)) is not None:
         with writing.begin(array):
             if buffer := writing.at_hand(array, Layout(position, (), ())):
@@ -80,6 +85,11 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         writing.scatter(array._owner, places, elements, may_conflict, recording.site)
 
 
+def _may_not_fit(given: DType, dtype: DType) -> bool:
+    """NumPy raises if a scalar does not, though it lets an array wrap."""
+    return dtype.kind in "iu" and not np.can_cast(given, dtype)
+
+
 def _layout_at(array: Array, parts: Key) -> Layout:
     layout = layouts.of_phantom(layouts.phantom(array._extent)[parts.keeping_axes()])
     assert layout is not None
@@ -100,5 +110,5 @@ def _field(records: Array, name: str) -> Array:
     """A copy, which cannot be written to since that would not reach the records."""
     if records.dtype[name].shape:
         raise NeedsNumPy
-    field = mapped(lambda record: record[name], records)
+    field = mirrored(functools.partial(mapped, lambda record: record[name]), records)
     return Array._viewing(field, field._extent, read_only=True)

@@ -79,6 +79,11 @@ def clip(array: Array, min: Any = None, max: Any = None, out: Any = None) -> Any
     return np.clip(array, min, max, out=out)
 
 
+@implements(np.ndarray.conjugate)
+def conjugate(array: Array, /, *out: Any) -> Any:
+    return np.conjugate(array, *out) if out or array.dtype.kind == "c" else array
+
+
 @implements(np.ndarray.sort)
 def sort(array: Array, /, *args: Any, **kwargs: Any) -> None:
     assign(array, np.sort(array, *args, **kwargs))

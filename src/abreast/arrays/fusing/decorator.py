@@ -16,10 +16,11 @@ import numpy as np
 from abreast.arrays import backlog, passes, small
 from abreast.arrays.array import Array
 from abreast.arrays.fusing import namespaces
+from abreast.arrays.fusing.bytecode import code_of, inserts_axes
 from abreast.arrays.fusing.hazards import hazards
 from abreast.arrays.fusing.loans import Loan, Unsuitable
 from abreast.arrays.fusing.retreats import Account, Retreats, is_predictable, likeness
-from abreast.arrays.fusing.surveying import Survey, code_of, inserts_axes, survey
+from abreast.arrays.fusing.surveying import Survey, survey
 from abreast.arrays.nesting import leaves
 from abreast.arrays.passes import Pass
 from abreast.arrays.planning.blueprints import Blueprint
@@ -65,22 +66,23 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
             self._retreats.review(key, perf_counter() - started)
             return result
         try:
-            _check_suitable(function, arguments)
+            _check_suitable(function, arguments, found := survey(function, arguments))
             loan = Loan(args, kwargs, lends)
         except Unsuitable as reason:
             counters.count("fallbacks")
             self._last_call = f"It ran on NumPy, because {reason}."
             return function(*args, **kwargs)
-        result = self._call_lazily(loan, lends, account := Account())
+        function = namespaces.rebound(function, found)
+        result = self._call_lazily(function, loan, lends, account := Account())
         if key is not None and account.is_a_loss:
             self._retreats.begin(key, perf_counter() - started)
         return result
 
-    def _call_lazily(self, loan: Loan, lends: bool, account: Account) -> R:
-        function, callers_observer = self.__wrapped__, passes.observer.get()
+    def _call_lazily(
+        self, function: Callable[..., R], loan: Loan, lends: bool, account: Account
+    ) -> R:
+        callers_observer = passes.observer.get()
         self._last_call = log = Log()
-        if self._traits.makes_arrays:
-            function = namespaces.rebound(function)
 
         def observe(each: Pass, blueprint: Blueprint, decision: Decision) -> None:
             log.note(each, blueprint, decision)
@@ -91,8 +93,13 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         def run(*args: Any, **kwargs: Any) -> Any:
             tally = None if loan.stays_lazy else account
             fusing = {backlog.fusing: True, backlog.fastmath: self._fastmath, small.allowed: tally}
-            with _set(fusing):
-                return function(*args, **kwargs)
+            try:
+                with _set(fusing):
+                    return function(*args, **kwargs)
+            except ValueError as error:
+                if "read-only" in str(error):
+                    error.add_note(_READ_ONLY)
+                raise
 
         least_made = max(small.LEAST_SIZE, 0 if lends else self._traits.least_size)
         with _set({passes.observer: observe, namespaces.least_size: least_made}):
@@ -140,6 +147,10 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
 _NOT_CALLED = "It has not been called yet."
 _TOO_SMALL = "It ran on NumPy, because no argument is a large enough array."
 _SMALL_STEPS = "It ran on NumPy, because an earlier call like it was mostly small steps."
+_READ_ONLY = (
+    "Under @fuse, other libraries and some of NumPy's views are given read-only copies. "
+    "If this write works without the decorator, move it out of the fused function."
+)
 _LONG_FORMULA = 12
 
 
@@ -163,11 +174,11 @@ def _set(values: Mapping[Any, object]) -> Iterator[None]:
             token.var.reset(token)
 
 
-def _check_suitable(function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+def _check_suitable(function: Any, arguments: tuple[Any, ...], found: Survey) -> None:
     tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
     if any(test(function) for test in tests):
         raise Unsuitable("its body runs after the call has returned")
-    for hazard in hazards(function, arguments, survey(function, arguments)):
+    for hazard in hazards(arguments, found):
         raise Unsuitable(hazard)
 
 

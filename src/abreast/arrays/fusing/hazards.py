@@ -9,46 +9,99 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays.fusing.namespaces import can_rebind
-from abreast.arrays.fusing.surveying import Survey, code_of
+from abreast.arrays.fusing.bytecode import code_of
+from abreast.arrays.fusing.surveying import MAX_OBJECTS, Survey
 from abreast.arrays.nesting import MAX_DEPTH, items_of, leaves
+from abreast.backends.device import HostArray
 
 _NEED_MEMORY = {"shuffle", "flat", "nditer", "resize", "as_strided", "setflags", "ctypes"}
 _NEED_MEMORY |= {"shares_memory", "may_share_memory", "byte_bounds"}
-_FIXED = {"real", "imag", "shape", "dtype", "strides"}
+_NEED_MEMORY |= {"blas", "lapack", "get_blas_funcs", "get_lapack_funcs"}
+_FIXED = {"real", "imag", "shape", "dtype", "strides", "writeable"}
 """Attributes that can be assigned to only in NumPy."""
-_LATE_ERRORS = {"IndexError", "LookupError", "FloatingPointError"}
+_LATE_ERRORS = {kind.__name__ for kind in (*IndexError.__mro__[:-1], ValueError)}
+"""What catches a bad index, or a negative power of an integer."""
 _STRICT = {"raise", "call"}
-_TELL_TYPES = {"ndarray", "isscalar"}
+_NUMBERS = {"int", "float", "complex", "Number", "Complex", "Real", "Integral", "generic", "number"}
+_NUMBERS |= {"integer", "inexact", "floating", "complexfloating", "bool_"}
+_NUMBERS |= {kind.__name__ for kind in np.sctypeDict.values() if issubclass(kind, np.number)}
+_FLATTEN = {"ravel", "reshape", "flatten", "tobytes"}
 
 
-def hazards(function: Any, arguments: Sequence[Any], found: Survey) -> Iterator[str]:
+def hazards(arguments: Sequence[Any], found: Survey) -> Iterator[str]:
     """Each is a reason to leave the whole call to NumPy."""
     given = [*leaves(tuple(arguments))]
-    for name in sorted(_NEED_MEMORY & found.names):
-        yield f"`{name}` is right only for NumPy's own arrays"
-    if not _STRICT.isdisjoint(np.geterr().values()):
-        yield "NumPy has been told to stop at floating-point errors"
-    for each in found.functions:
-        code = code_of(each.__code__)
-        if _TELL_TYPES & code.names and not can_rebind(each, function):
-            yield f"{each.__name__} would see that its arrays are not NumPy's"
-        if {"errstate", "seterr"} & code.names and _STRICT & code.strings:
-            yield f"{each.__name__} tells NumPy to stop at floating-point errors"
-        if code.catches and _LATE_ERRORS & code.names:
-            yield f"{each.__name__} catches an error that a lazy array would raise too late"
-        for name in sorted(_FIXED & code.assigned):
-            yield f"{each.__name__} assigns to `.{name}`"
+    arrays = [x for x in given if isinstance(x, np.ndarray)]
+    if len(found.objects) >= MAX_OBJECTS:
+        yield "it reaches too many objects for all of them to be checked"
+    yield from _of_memory(arrays, found)
+    yield from _of_errors(found)
+    yield from _of_types(found)
     if _meets_pandas(given, found):
         yield "pandas misreads lazy arrays: fuse a function of the columns' `to_numpy()`"
-    arrays = [x for x in given if isinstance(x, np.ndarray)]
     containers = {id(x) for x in _holding_arrays(arguments)}
     for other in found.objects:
-        is_array = type(other) is np.ndarray
+        is_array = type(other) in (np.ndarray, np.memmap)
         if id(other) in containers or (
             is_array and any(np.may_share_memory(other, x) for x in arrays)
         ):
             yield "it also reaches an argument by another name"
+
+
+def _of_memory(arrays: Sequence[HostArray], found: Survey) -> Iterator[str]:
+    """A lazy array has no address, is in C order, and has copies for some of NumPy's views."""
+    codes = [code_of(each.__code__) for each in found.functions]
+    for name in sorted(_NEED_MEMORY & found.names):
+        yield f"`{name}` is right only for NumPy's own arrays"
+    if any(type(x).__name__ == "fortran" for x in found.objects):
+        yield "a Fortran routine may write to its arguments"
+    for each, code in zip(found.functions, codes, strict=True):
+        for name in sorted(_FIXED & code.assigned):
+            yield f"{each.__name__} assigns to `.{name}`"
+    strings = {string for code in codes for string in code.strings}
+    flattens = not _FLATTEN.isdisjoint(found.names)
+    if flattens and {"K", "A"} & strings:
+        yield "it may flatten an array in the order of its memory"
+    if any(code.writes for code in codes):
+        if "view" in found.names or any(x.dtype.names for x in arrays):
+            yield "it writes to arrays, and uses records or `view`"
+        if flattens and ("F" in strings or any(map(_is_transposed, arrays))):
+            yield "it writes to arrays, and flattens one that may not be in C order"
+
+
+def _is_transposed(array: HostArray) -> bool:
+    steps = [abs(step) for step in array.squeeze().strides if step]
+    return steps != sorted(steps, reverse=True)
+
+
+def _of_errors(found: Survey) -> Iterator[str]:
+    decorators = [x for x in found.objects if type(x) is np.errstate]
+    for modes in (np.geterr, *[decorator(np.geterr) for decorator in decorators]):
+        if not _STRICT.isdisjoint(modes().values()):
+            yield "NumPy has been told to stop at floating-point errors"
+    for each in found.functions:
+        code = code_of(each.__code__)
+        if {"errstate", "seterr"} & code.names:
+            strings = code.strings | {x for x in found.objects if type(x) is str}
+            if _STRICT & strings or not {"ignore", "warn"} & strings:
+                yield f"{each.__name__} may tell NumPy to stop at floating-point errors"
+        if {"simplefilter", "filterwarnings"} & code.names and "error" in code.strings:
+            yield f"{each.__name__} turns warnings into errors"
+        if code.catches_all or (code.catches and _LATE_ERRORS & code.names):
+            yield f"{each.__name__} catches an error that a lazy array would raise too late"
+
+
+def _of_types(found: Survey) -> Iterator[str]:
+    """A function with a view of its globals has an `isinstance` that knows lazy arrays."""
+    if any(type(x) is types.FunctionType and "dispatch" in vars(x) for x in found.objects):
+        yield "`singledispatch` would see that its arrays are not NumPy's"
+    for each in found.functions:
+        code, is_indirect = code_of(each.__code__), each in found.indirect
+        tests = code.matches_classes or (is_indirect and "isinstance" in code.names)
+        if (tests and {"ndarray", *_NUMBERS} & code.names) or (
+            is_indirect and {"ndarray", "isscalar"} & code.names
+        ):
+            yield f"{each.__name__} would see that its arrays are not NumPy's"
 
 
 def _meets_pandas(given: Sequence[Any], found: Survey) -> bool:

@@ -1,4 +1,4 @@
-"""Showing a fused function a `numpy` whose new arrays are lazy.
+"""Showing a fused function a `numpy` whose new arrays are lazy, and lazy arrays as NumPy's.
 
 NumPy asks its arguments how to compute, but `np.zeros(n)` has none to ask. So the function, and
 those that it names in its module, run with a view of their globals. Nothing is patched, and other
@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import types
+import typing
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -20,7 +21,7 @@ from abreast.arrays import small
 from abreast.arrays.array import Array
 from abreast.arrays.backlog import fusing
 from abreast.arrays.dispatch import implementation
-from abreast.arrays.fusing.surveying import code_of, survey
+from abreast.arrays.fusing.surveying import Survey, survey
 from abreast.arrays.nesting import leaves
 from abreast.capture.reflection import Wrapper
 from abreast.runtime import registry
@@ -82,28 +83,49 @@ def _converting(original: Callable[..., Any]) -> Callable[..., Any]:
     return convert
 
 
+def _specimen(value: Any) -> Any:
+    """Something of the type that NumPy would have in the place of a value."""
+    if not isinstance(value, Array):
+        return value
+    return np.zeros((), value.dtype)[() if value._is_scalar else ...]
+
+
 def _isscalar(element: Any) -> bool:
-    return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
+    return np.isscalar(_specimen(element))
 
 
-class _AnyArray(type):
-    """The class of a class that acts as `np.ndarray`, and takes lazy arrays for its instances."""
+def _isinstance(value: Any, kinds: Any, /) -> bool:
+    if isinstance(value, Array) and Array in leaves(typing.get_args(kinds) or kinds):
+        return True
+    return isinstance(_specimen(value), kinds)
 
-    def __instancecheck__(cls, instance: object) -> bool:
-        return (
-            not instance._is_scalar
-            if isinstance(instance, Array)
-            else isinstance(instance, np.ndarray)
-        )
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        return np.ndarray(*args, **kwargs)
+class _Type:
+    """Acts as `type`."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        kind = type(*map(_specimen, args), **kwargs)
+        return self if kind is type else kind
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(type, name)
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, type)
+
+    def __subclasscheck__(self, kind: type) -> bool:
+        return issubclass(kind, type)
+
+    def __getitem__(self, kind: Any) -> Any:
+        return types.GenericAlias(type, kind)
 
 
 _STAND_INS: dict[Any, Any] = {each: _creating(each) for each in _SIZES}
 _STAND_INS |= {each: _converting(each) for each in _CONVERTERS}
-_STAND_INS |= {np.isscalar: _isscalar, np.ndarray: _AnyArray("ndarray", (np.ndarray,), {})}
 MAKERS = frozenset(each.__name__ for each in _STAND_INS)
+_STAND_INS[np.isscalar] = _isscalar
+_BUILTINS = {"isinstance": _isinstance, "type": _Type()}
+_REPLACED = MAKERS | {"isscalar", *_BUILTINS}
 
 
 class _NumPy(Wrapper):
@@ -131,16 +153,23 @@ class _Globals(dict[str, Any]):
         return name in self._real
 
     def __missing__(self, name: str) -> Any:
+        if name in _BUILTINS and name not in self._real:
+            return _BUILTINS[name]
         value = self._real[name]
         if type(value) is types.FunctionType and value.__globals__ is self._real:
             if value not in self._helpers:
-                self._helpers[value] = rebound(value, self) if _makes_arrays(value) else value
+                self._helpers[value] = rebound(value, survey(value), self)
             return self._helpers[value]
         return _BY_IDENTITY.get(id(value), value)
 
 
-def rebound(function: Callable[..., Any], names: _Globals | None = None) -> Callable[..., Any]:
-    if not isinstance(function, types.FunctionType) or code_of(function.__code__).changes_globals:
+def rebound(
+    function: Callable[..., Any], found: Survey, names: _Globals | None = None
+) -> Callable[..., Any]:
+    """The function itself, if it would see no difference or cannot be given a view."""
+    if not isinstance(function, types.FunctionType) or function in found.indirect:
+        return function
+    if _REPLACED.isdisjoint(found.names):
         return function
     cells = tuple(map(_with_stand_in, function.__closure__ or ()))
     names = _Globals(function.__globals__) if names is None else names
@@ -154,15 +183,3 @@ def _with_stand_in(cell: types.CellType) -> types.CellType:
         return types.CellType(_BY_IDENTITY[id(cell.cell_contents)])
     except (KeyError, ValueError):
         return cell
-
-
-def _makes_arrays(function: types.FunctionType) -> bool:
-    return not MAKERS.isdisjoint(survey(function).names)
-
-
-def can_rebind(function: types.FunctionType, fused: Any) -> bool:
-    """Whether one that a fused function reaches is shown the other `numpy` too."""
-    is_named = function is fused or function.__globals__.get(function.__name__) is function
-    is_at_home = function.__globals__ is getattr(fused, "__globals__", None)
-    codes = [code_of(x.__code__) for x in (function, fused) if is_at_home]
-    return is_named and is_at_home and not any(code.changes_globals for code in codes)

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays import uncompiled
-from abreast.arrays.fusing.surveying import Survey, code_of
+from abreast.arrays.fusing.bytecode import code_of
+from abreast.arrays.fusing.surveying import Survey
 from abreast.arrays.passes import Pass
 from abreast.arrays.small import Tally
 

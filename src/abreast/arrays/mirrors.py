@@ -1,0 +1,37 @@
+"""Copies that stand for views of NumPy's which no layout describes, such as `z.real`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+
+from abreast.arrays import backlog
+from abreast.arrays.array import Array
+from abreast.arrays.graph import Output
+
+
+class _Mirror(Array):
+    """An owner that is made again from its original, if that has been written to since."""
+
+    def __init__(self, derive: Callable[[Array], Array], original: Array) -> None:
+        self._derive, self._part = derive, original._extent
+        super().__init__(derive(original)._output)
+
+    @property
+    def _output(self) -> Output:
+        if (original := self._outdated_by) is not None:
+            self._output = self._derive(Array._viewing(original, self._part))._output
+        return self._latest
+
+    @_output.setter
+    def _output(self, output: Output) -> None:
+        self._latest, self._outdated_by = output, None
+
+
+def mirrored(derive: Callable[[Array], Array], original: Array) -> Array:
+    """Return `derive(original)`, to be viewed. Under `fuse` it shows later writes."""
+    if original._is_scalar or not backlog.fusing.get():
+        return derive(original)
+    mirror = _Mirror(derive, original)
+    vars(original._owner).setdefault("_mirrors", weakref.WeakValueDictionary())[id(mirror)] = mirror
+    return mirror

@@ -1,0 +1,268 @@
+"""Under `fuse`, a lazy array passes for NumPy's, or else the call is left to NumPy."""
+
+import contextlib
+import dataclasses
+import functools
+import numbers
+import types
+import warnings
+
+import numpy as np
+import pytest
+from scipy.linalg.blas import dscal
+
+import abreast as ab
+
+X = np.random.default_rng(0).random((6, 8))
+STRICT, MODE = {"all": "raise"}, "raise"
+
+
+def outcome(function, make):
+    """What a call returns or raises, and what it leaves in its array."""
+    x = X.copy()
+    try:
+        result = function(*make(x))
+    except (ArithmeticError, LookupError, ValueError, RuntimeWarning) as error:
+        result = type(error)
+    return type(result), np.asarray(result).tolist(), x.tolist()
+
+
+def agree(function, make):
+    with ab.on("cpu"):
+        assert outcome(ab.fuse(function), make) == outcome(function, make)
+
+
+def alone(x):
+    return (x,)
+
+
+def sets_a_part(x):
+    z = np.zeros(x.shape, complex)
+    z.imag = x
+    return z
+
+
+def gather(x):
+    return x[(x * 99).astype(int)]
+
+
+def catches_an_index(x):
+    try:
+        return gather(x)
+    except IndexError:
+        return None
+
+
+def catches_any_error(x):
+    try:
+        return gather(x)
+    except Exception:
+        return None
+
+
+def catches_everything(x):
+    try:
+        return gather(x)
+    except:  # noqa: E722
+        return None
+
+
+def suppresses(x):
+    with contextlib.suppress(ValueError):
+        return 2 ** ((x > 0) - 2)
+
+
+def is_strict(x):
+    with np.errstate(all="raise"):
+        return np.log(x - 0.5)
+
+
+def is_strict_by_options(x):
+    with np.errstate(**STRICT):
+        return np.log(x - 0.5)
+
+
+def is_strict_in_part(x):
+    with np.errstate(invalid=MODE, divide="ignore"):
+        return np.log(x - 0.5)
+
+
+def fails_at_a_warning(x):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return np.log(x - 0.5)
+
+
+def matches(x):
+    match x.max():
+        case float():
+            return "a float"
+
+
+@functools.singledispatch
+def dispatched(_):
+    return "unknown"
+
+
+dispatched.register(np.ndarray, lambda _: "an array")
+
+
+def writes_through_a_view(x):
+    bits = x.view(np.int64)
+    x += 1
+    return bits
+
+
+def writes_in_fortrans_order(x):
+    made = np.zeros_like(x.T)
+    made.ravel("F")[::2] = 1
+    return made
+
+
+def writes_to_a_flattened_copy(x):
+    (made := np.zeros_like(x)).ravel()[::2] = 1
+    return made
+
+
+def swaps_fields(records):
+    records["a"][records["b"] > 0.5] = 2
+
+
+def relax(x, callback):
+    x += 1
+    return callback()
+
+
+def kind_of(x):
+    return "an array" if isinstance(x, np.ndarray) else "a float" * isinstance(x, float)
+
+
+def applies(x, function):
+    return function(x * 2), function(x.max())
+
+
+TABLE = {"kind": functools.partial(kind_of)}
+
+
+@dataclasses.dataclass(slots=True)
+class Monitor:
+    u: np.ndarray
+
+    def __call__(self):
+        return self.peak
+
+    @property
+    def peak(self):
+        return self.u.max()
+
+
+def chain(length):
+    return functools.reduce(lambda rest, _: types.SimpleNamespace(max=rest), range(length), None)
+
+
+@pytest.mark.parametrize(
+    ("function", "make"),
+    [
+        (sets_a_part, alone),
+        (lambda x: np.shares_memory(x[:1, :2], x), alone),
+        (lambda x: dscal(5.0, x[0]), alone),
+        (catches_an_index, alone),
+        (catches_any_error, alone),
+        (catches_everything, alone),
+        (suppresses, alone),
+        (is_strict, alone),
+        (is_strict_by_options, alone),
+        (is_strict_in_part, alone),
+        (np.errstate(invalid="raise")(lambda x: np.log(x - 0.5)), alone),
+        (fails_at_a_warning, alone),
+        (matches, alone),
+        (lambda x: dispatched(x * 2), alone),
+        (applies, lambda x: (x, kind_of)),
+        (lambda x: TABLE["kind"](x * 2), alone),
+        (writes_through_a_view, alone),
+        (writes_in_fortrans_order, alone),
+        (writes_to_a_flattened_copy, lambda x: (x.T,)),
+        (lambda x: (x - x[0]).ravel("K"), lambda x: (x.T,)),
+        (swaps_fields, lambda x: (x.view([("a", float), ("b", float)]),)),
+        (relax, lambda x: (x, lambda: x.fill(x[0, 0]))),
+        (relax, lambda x: (x, x.max)),
+        (relax, lambda x: (x, functools.partial(np.max, x))),
+        (relax, lambda x: (x, Monitor(x))),
+        (relax, lambda x: (x, Monitor(x).__call__)),
+        (lambda x, calls: relax(x, calls[0]), lambda x: (x, [x.max])),
+        (lambda x, _: x.max(), lambda x: (x, chain(5000))),
+    ],
+)
+def test_what_only_numpys_arrays_do_is_left_to_them(function, make, counted):
+    agree(function, make)
+    assert counted.fallbacks == 1 and not counted.launches
+
+
+def test_a_strict_caller_gets_floating_point_errors():
+    with np.errstate(invalid="raise"):
+        agree(lambda x: np.log(x - 0.5), alone)
+
+
+def asks_for_types(x):
+    kinds = (float, int, np.floating, np.ndarray, numbers.Real, int | float, (list, np.generic))
+    values = (x * 2, x.max(), (x > 0).sum(), 1, type(x), type(int) is type)
+    answers = [isinstance(value, kind) for value in values for kind in (*kinds, type)]
+    return str(
+        [answers, [type(value).__name__ for value in values], kind_of(x.max()), x.min(), x[0] * 2]
+    )
+
+
+def keeps_parts(x):
+    z = x + 1j
+    real, imag = z.real, z[1:].imag
+    z *= 2
+    z[2] = real[1] * imag[0]
+    return real[1:] + imag
+
+
+def keeps_a_field(x):
+    records = np.zeros(x.shape, [("a", float), ("b", int)])
+    field = records["a"]
+    records[2] = (1.5, 2)
+    return field * x
+
+
+def writes_to_a_conjugate(x):
+    conjugate = x.conj()
+    conjugate *= 2
+
+
+def stores(x, number):
+    counts = np.zeros(3, np.int8)
+    counts[1] = (x * 0 + number).max()
+    return counts
+
+
+def is_lenient(x):
+    with np.errstate(divide="ignore"), contextlib.suppress(KeyError):
+        return 1 / (x * 0)
+
+
+@pytest.mark.parametrize(
+    ("function", "make"),
+    [
+        (asks_for_types, alone),
+        (keeps_parts, alone),
+        (keeps_a_field, alone),
+        (writes_to_a_conjugate, alone),
+        (stores, lambda x: (x, 100)),
+        (stores, lambda x: (x, 300)),
+        (stores, lambda x: (x, np.nan)),
+        (is_lenient, alone),
+        (applies, lambda x: (x[0, :1], np.max)),
+        (relax, lambda x: (x, Monitor(X))),
+    ],
+)
+def test_a_lazy_array_passes_for_numpys(function, make, counted):
+    agree(function, make)
+    assert counted.launches and not counted.fallbacks
+
+
+def test_a_write_that_another_library_is_refused_names_the_decorator():
+    with ab.on("cpu"), pytest.raises(ValueError, match="without the decorator"):
+        ab.fuse(lambda x: np.einsum("ii->i", x[:2, :2]).fill(0))(X.copy())

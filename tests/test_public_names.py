@@ -18,7 +18,6 @@ from abreast.switching.switchables import Switchable
 
 INDEX = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
 MODULES = ["ab", "control", "dask", "random", "simt"]
-NUMPYS_ATTRIBUTES = {*dir(np.ndarray), *dir(np.float64), *dir(np.int64)}
 
 
 def exported(module_name):
@@ -29,13 +28,12 @@ def exported(module_name):
 
 
 def methods(kind):
-    """Those that abreast defines. An array's are NumPy's to document, where it has them."""
     return {
         name: member
         for base in reversed(kind.__mro__)
         if base.__module__.startswith("abreast.")
         for name, member in vars(base).items()
-        if not name.startswith("_") and not (kind is ab.Array and name in NUMPYS_ATTRIBUTES)
+        if not name.startswith("_")
         if inspect.isfunction(member) or isinstance(member, property | classmethod | staticmethod)
     }
 

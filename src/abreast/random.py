@@ -18,7 +18,7 @@ from abreast.arrays import intake
 from abreast.arrays.array import Array, finished
 from abreast.arrays.graph import Elementwise
 from abreast.arrays.layouts import Shape
-from abreast.arrays.recording import Recording
+from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.backends.device import HostArray
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec
@@ -164,7 +164,7 @@ def _shape(size: Any, *parameters: Any) -> Shape:
     shapes = [parameter.shape for parameter in parameters]
     wanted = () if size is None else _lengths(size)
     try:
-        shape = np.broadcast_shapes(wanted, *shapes) if any(shapes) else wanted
+        shape = broadcast_shapes([wanted, *shapes])
     except ValueError:
         shape = None
     if shape is None or (size is not None and shape != wanted):

@@ -117,3 +117,9 @@ def test_an_error_in_an_element_is_raised_when_the_result_is_read(device):
 def test_a_bad_axis_is_refused(axis, error):
     with pytest.raises(error, match=r"axis(.|\n)*test_axes.py"):
         ab.reduce(operator.add, np.ones((2, 2)), 0, axis)
+
+
+def test_all_sixty_four_axes_broadcast():
+    column, row = np.arange(3).reshape(3, *[1] * 63), np.arange(2)
+    assert (ab.asarray(column) + row).tolist() == (column + row).tolist()
+    assert ab.random.default_rng(0).normal(column, 0).tolist() == column.tolist()

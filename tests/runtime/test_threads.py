@@ -84,11 +84,12 @@ def test_jobs_that_wait_together_are_one_launch(device, counted, monkeypatch, fa
             except IndexError:
                 return None
 
+    work(0)  # Threads that trace a function at the same moment each get a kernel of their own.
     monkeypatch.setattr(jobs, "store", slow_at_first)
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(work, range(8)))
     assert found == [None if k == failing else list(DATA[: k + 1] * k + 1j) for k in range(8)]
-    assert failing or counted.launches == {device: 2}
+    assert failing or counted.launches == {device: 1 + 2}
     assert not batching._waiting
 
 

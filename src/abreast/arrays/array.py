@@ -42,11 +42,12 @@ def _references_to_a_temporary() -> int:
 _TEMPORARY = _references_to_a_temporary()
 
 
+Method = Callable[..., "Array"]
 _OPERANDS = (Handle, np.generic, int, float, complex)
 _SEQUENCES = (list, tuple, range)
 
 
-def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Function:
+def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Method:
     def method(self: Array, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
         if small.allowed.get() and (plain := small.operands(self, operands, ufunc is np.matmul)):
@@ -61,7 +62,7 @@ def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Fun
     return method
 
 
-def _three_ways(ufunc: np.ufunc, python: Function) -> tuple[Function, ...]:
+def _three_ways(ufunc: np.ufunc, python: Function) -> tuple[Method, ...]:
     def in_place(self: Array, other: Any) -> Any:
         if self._is_scalar:
             return python(self, other)
@@ -98,7 +99,7 @@ class Array(Handle):
     __abs__, __invert__ = _operator(np.absolute, abs), _operator(np.invert, operator.invert)
     __lt__, __le__ = _operator(np.less, operator.lt), _operator(np.less_equal, operator.le)
     __gt__, __ge__ = _operator(np.greater, operator.gt), _operator(np.greater_equal, operator.ge)
-    __eq__, __ne__ = _operator(np.equal, operator.eq), _operator(np.not_equal, operator.ne)
+    __eq__, __ne__ = _operator(np.equal, operator.eq), _operator(np.not_equal, operator.ne)  # type: ignore[assignment]
     __add__, __radd__, __iadd__ = _three_ways(np.add, operator.add)
     __sub__, __rsub__, __isub__ = _three_ways(np.subtract, operator.sub)
     __mul__, __rmul__, __imul__ = _three_ways(np.multiply, operator.mul)
@@ -128,9 +129,10 @@ class Array(Handle):
     conj = conjugate = _method(np.ndarray.conjugate)
     clip, sort = _method(np.ndarray.clip), _method(np.ndarray.sort)
 
-    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    T = property(_method(np.transpose), doc="A view with the axes reversed.")
+    mT = property(_method(np.matrix_transpose), doc="A view with the last two axes swapped.")
     real, imag = property(_method(np.real)), property(_method(np.imag))
-    device = property(_method("device"))
+    device = property(_method("device"), doc="Where the elements are, or must be computed.")
 
     __dlpack_device__ = _method("dlpack_device")
     __cuda_array_interface__ = property(_method("cuda_array_interface"))
@@ -155,18 +157,22 @@ class Array(Handle):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def itemsize(self) -> int:
+        """The bytes in one element."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes in all the elements."""
         return self.size * self.dtype.itemsize
 
     @property
@@ -307,7 +313,8 @@ class Array(Handle):
 
 
 def _left_to_numpy(name: str) -> property:
-    return property(lambda array: implementation(getattr)(array, name))
+    doc = f"NumPy's `{name}` of the elements, which are computed for it."
+    return property(lambda array: implementation(getattr)(array, name), doc=doc)
 
 
 for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64)} - {*dir(Array)}:

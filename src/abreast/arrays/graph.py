@@ -262,10 +262,12 @@ class Handle(DeviceArray):
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self._form[1]
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._form[0]
 
 

@@ -11,11 +11,12 @@ _PLAIN = frozenset({bool, int, float, complex, str, type(None)})
 
 def items_of(value: Any) -> Collection[Any] | None:
     """Of a container. They are left out if they are all plain numbers and text."""
-    is_tuple = type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make"))
-    if not (is_tuple or type(value) in (list, dict)):
+    if type(value) in (tuple, list, dict):
+        items = value.values() if type(value) is dict else value
+    elif isinstance(value, tuple) and hasattr(value, "_make"):
+        items = [*tuple.__iter__(value)]
+    else:
         return None
-    items = value.values() if type(value) is dict else value
-    items = tuple.__getitem__(value, slice(None)) if is_tuple else items
     return () if _PLAIN.issuperset(map(type, items)) else items
 
 

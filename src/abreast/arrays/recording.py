@@ -6,6 +6,7 @@ or runs at once.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -220,11 +221,12 @@ def _scalar(number: Any) -> Scalar:
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     if len(shapes := [*dict.fromkeys(filter(None, shapes))] or [()]) == 1:
         return shapes[0]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
+    axes = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    lengths = [{*axis} - {1} or {1} for axis in axes]  # NumPy's function takes only 32 axes.
+    if any(len(each) > 1 for each in lengths):
         listed = " and ".join(str(shape) for shape in shapes)
         raise ShapeError(
             f"arrays of shapes {listed} cannot be broadcast together",
             remedy="Counting from the last axis, their lengths must be equal or 1.",
-        ) from None
+        )
+    return tuple([length for (length,) in reversed(lengths)])

@@ -13,7 +13,7 @@ from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import mapped
 from abreast.arrays.graph import Output, on_host
 from abreast.arrays.layouts import Layout
-from abreast.arrays.recording import Recording
+from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.arrays.skeletons.selection import selected
 
 _MAX_AXES = 64
@@ -125,7 +125,7 @@ def flat_places(recording: Recording, array: Array, key: Key) -> Output:
     assert view is not None
     offsets = [_offsets(recording, index, view, axes) for axes, index in picks]
     try:
-        picked = np.broadcast_shapes(*[each.shape for each in offsets])
+        picked = broadcast_shapes([each.shape for each in offsets])
     except ValueError:
         raise NeedsNumPy from None
     rest = [axis for axis in range(len(view.shape)) if not any(axis in x for x, _ in picks)]

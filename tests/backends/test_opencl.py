@@ -164,6 +164,30 @@ def test_a_driver_that_has_no_room_at_the_first_use(poorer, counted, monkeypatch
     assert [set(array.tolist()) for array in arrays] == [{0}, {1}, {2}]
 
 
+def test_a_daemon_thread_stops_outside_the_driver_after_the_last_exit_handler():
+    script = """
+        import atexit, threading, time, abreast as ab
+        from abreast.runtime import registry
+        def square():
+            with ab.on("opencl"):
+                return ab.map(lambda v: v * v, [3]).item()
+        def forever():
+            while True:
+                with registry.find("opencl").context.queue():
+                    started.set()
+                    print("in", end=" ", flush=True)
+                    time.sleep(0.2)
+                    print("out", end=" ", flush=True)
+        atexit.register(lambda: print(square(), end=" ", flush=True))
+        started = threading.Event()
+        threading.Thread(target=forever, daemon=True).start()
+        started.wait()
+    """
+    done = python(script)
+    assert "9" in done.stdout and done.stdout.count("in") == done.stdout.count("out")
+    assert done.stderr == ""
+
+
 @pytest.mark.skipif(os.name != "posix", reason="needs fork")
 def test_a_forked_child_is_refused_and_its_exit_leaves_the_parent_whole():
     script = """

@@ -13,6 +13,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from abreast.backends.opencl.exiting import gate
 from abreast.errors import DeviceError, OutOfMemoryError
 
 _LONGEST_NAP_SECONDS = 0.001
@@ -53,7 +54,8 @@ class Context:
                 remedy='Start workers with multiprocessing\'s "spawn" method.',
             )
         try:
-            yield self._queue or self._start()
+            with gate:
+                yield self._queue or self._start()
         except cl.MemoryError as error:
             raise OutOfMemoryError(
                 f"{self.name} has no memory left ({error})", remedy="Drop some arrays."
@@ -118,15 +120,18 @@ class Context:
         if (event := self._last_launch) is None:
             return
         started, self._abandoned = perf_counter(), True
-        with self.queue():
-            while (status := event.command_execution_status) > cl.command_execution_status.COMPLETE:
-                sleep(min((perf_counter() - started) / 8, _LONGEST_NAP_SECONDS))
+        while (status := self._status_of(event)) > cl.command_execution_status.COMPLETE:
+            sleep(min((perf_counter() - started) / 8, _LONGEST_NAP_SECONDS))
         self._abandoned = False
         if status < 0:
             raise DeviceError(
                 f"a kernel has failed on {self.name}, with OpenCL status {status}",
                 remedy="Look for an index out of range in a kernel that has no checks.",
             )
+
+    def _status_of(self, event: Any) -> int:
+        with self.queue():
+            return int(event.command_execution_status)
 
     def _drain(self) -> None:
         """A driver's threads can crash if it is unloaded under them. Ctrl-C still means now."""

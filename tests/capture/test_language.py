@@ -419,6 +419,11 @@ def test_arrays_in_a_named_tuple_keep_its_fields_but_not_its_operators():
             call()
 
 
+def test_a_named_tuple_may_have_special_methods_that_only_other_libraries_call():
+    span = type("Shape", (Span,), {"__geo_interface__": property(lambda self: {})})(5, 6)
+    agrees(lambda x: x * span.high, INTS)
+
+
 def test_a_partial_that_overrides_its_call_is_called():
     class Doubling(functools.partial):
         def __call__(self, x):

@@ -6,13 +6,17 @@ import collections
 import functools
 from collections.abc import Iterable
 
+import numpy as np
+
 from abreast.errors import UnsupportedError
 
 _Model = collections.namedtuple("_Model", "field")
-_HARMLESS = {
-    *("__repr__", "__str__", "__format__", "__getnewargs__", "__replace__", "__annotate_func__"),
-    *("__dict__", "__weakref__", "__class_getitem__", "__init_subclass__"),
-}
+_SPECIAL = {name for kind in (tuple, float, np.ndarray) for name in dir(kind) if name[:2] == "__"}
+_SPECIAL |= {"__getattr__", "__call__", "__reversed__"}
+_SPECIAL -= {"__repr__", "__str__", "__format__", "__getnewargs__", "__reduce__", "__reduce_ex__"}
+_SPECIAL -= {"__getstate__", "__setstate__", "__copy__", "__deepcopy__", "__dir__", "__sizeof__"}
+_SPECIAL -= {"__class_getitem__", "__init_subclass__"}
+"""The methods that Python or NumPy may call for something in device code."""
 _ACCESS = {
     *("_make", "__getattribute__", "__getitem__"),
     *("__contains__", "__iter__", "__len__", "__reversed__"),
@@ -53,8 +57,7 @@ def _cause(kind: type, overridden: Iterable[str]) -> str | None:
 def _overridden(kind: type) -> frozenset[str]:
     bases = [base for base in reversed(kind.__mro__) if base not in (tuple, object)]
     own = {name: x for base in bases for name, x in vars(base).items()}
-    names = {name for name, x in own.items() if name.startswith("__") and _is_method(x)}
-    names -= _HARMLESS
+    names = {name for name in _SPECIAL & own.keys() if _is_method(own[name])}
     if "_tuple_new" in getattr(kind.__new__, "__globals__", ()):  # As `namedtuple` wrote it.
         names.discard("__new__")
     if type(kind).__call__ is not type.__call__:

@@ -1,13 +1,17 @@
 """Under `fuse`, a lazy array passes for NumPy's, or else the call is left to NumPy."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
+import json
 import numbers
 import types
 import warnings
+import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.linalg.blas import dscal
 
@@ -64,6 +68,30 @@ def catches_everything(x):
     try:
         return gather(x)
     except:  # noqa: E722
+        return None
+
+
+def catches_the_rest(x):
+    try:
+        return gather(x)
+    except KeyError:
+        return 0
+    except:  # noqa: E722
+        return None
+
+
+def catches_a_group(x):
+    try:
+        y = gather(x)
+    except* LookupError:
+        y = None
+    return y
+
+
+def catches_by_a_constant(x, errors=(KeyError, IndexError)):
+    try:
+        return gather(x)
+    except errors:
         return None
 
 
@@ -142,6 +170,17 @@ def applies(x, function):
 
 
 TABLE = {"kind": functools.partial(kind_of)}
+SEQUENCES, EITHER, NAMES = (np.ndarray, list), np.ndarray | list, {np.ndarray: "an array"}
+
+
+class Pair(collections.namedtuple("Pair", "x y")):
+    def kind(self):
+        return isinstance(self.x, np.ndarray)
+
+
+class Scale:
+    def __mul__(self, x):
+        return isinstance(x, np.ndarray)
 
 
 @dataclasses.dataclass(slots=True)
@@ -175,7 +214,16 @@ def chain(length):
         (is_strict_in_part, alone),
         (np.errstate(invalid="raise")(lambda x: np.log(x - 0.5)), alone),
         (fails_at_a_warning, alone),
-        (matches, alone),
+        (catches_the_rest, alone),
+        (catches_a_group, alone),
+        (catches_by_a_constant, alone),
+        (lambda x: type(x) is np.ndarray, alone),
+        (lambda x: x.__class__ in (list, np.ndarray), alone),
+        (lambda x: isinstance(x, SEQUENCES), alone),
+        (lambda x: isinstance(x, EITHER), alone),
+        (lambda x: NAMES.get(type(x)), alone),
+        (lambda pair: pair.kind(), lambda x: (Pair(x, 1),)),
+        (lambda x, scale: scale * x, lambda x: (x, Scale())),
         (lambda x: dispatched(x * 2), alone),
         (applies, lambda x: (x, kind_of)),
         (lambda x: TABLE["kind"](x * 2), alone),
@@ -203,13 +251,73 @@ def test_a_strict_caller_gets_floating_point_errors():
         agree(lambda x: np.log(x - 0.5), alone)
 
 
-def asks_for_types(x):
+def asks_for_types(x, single):
     kinds = (float, int, np.floating, np.ndarray, numbers.Real, int | float, (list, np.generic))
-    values = (x * 2, x.max(), (x > 0).sum(), 1, type(x), type(int) is type)
-    answers = [isinstance(value, kind) for value in values for kind in (*kinds, type)]
-    return str(
-        [answers, [type(value).__name__ for value in values], kind_of(x.max()), x.min(), x[0] * 2]
-    )
+    scalars = (x.max(), np.sum(x > 0), np.minimum.reduce(x, None), (x * 2)[1, 1], single * 2)
+    answers = [isinstance(value, kind) for value in (x * 2, *scalars, 1) for kind in kinds]
+    names = [type(value).__name__ for value in (*scalars, x[0] @ x[1])]
+    return str([answers, names, kind_of(x.max()), json.dumps(x.min()), x[0] * 2])
+
+
+def is_a_float(value):
+    return type(value) is np.float64
+
+
+def is_a(value, kind):
+    return isinstance(value, kind)
+
+
+def rectified(x):
+    return np.maximum(np.asarray(x), 0.5)
+
+
+GAINS = {rectified: 2}
+
+
+def compares_a_helper(x, activation):
+    return x * activation(x) * GAINS[rectified] * (activation is rectified)
+
+
+def keeps_copies_of_a_part(x):
+    z = x + 1j
+    copies = [z.real.ravel(), np.ascontiguousarray(z.real), z[:, :3].real.reshape(-1)]
+    copies += [z.real.astype(float, "C", copy=False), x[:, ::2].astype(float, "C", copy=False)]
+    view = z.real.reshape(-1)
+    z *= 2
+    x += 1
+    return np.concatenate([each.ravel() for each in (*copies, view)])
+
+
+def stores_by_arrays(x):
+    counts = np.zeros(x.shape, np.int8)
+    counts[x > 0.5] = (x > 0).sum() * 100
+    counts[[1, 2]] = (x > 0).sum() * 7
+    counts[x < 0.2] = np.int64(300)
+    return counts
+
+
+class Settings:
+    __slots__ = ("values",)
+
+    def __init__(self, **values):
+        self.values = {key: float(x) if isinstance(x, str) else x for key, x in values.items()}
+
+    def __getattr__(self, name):
+        return self.values[name]
+
+
+OPTIONS = {"A": 2, "start": pd.Timestamp("2020-01-01"), "observers": [weakref.proxy(Scale())]}
+
+
+def only_looks_hazardous(x, kind):
+    if x.ndim != 2:
+        raise ValueError
+    try:
+        gain = Settings(K="1.5").K * OPTIONS["A"]
+    except KeyError:
+        gain = 1
+    with np.errstate(divide="ignore"):
+        return (x * gain * (kind == "call")).reshape(-1)
 
 
 def keeps_parts(x):
@@ -246,7 +354,15 @@ def is_lenient(x):
 @pytest.mark.parametrize(
     ("function", "make"),
     [
-        (asks_for_types, alone),
+        (asks_for_types, lambda x: (x, np.array(1.5))),
+        (matches, alone),
+        (lambda x, test: test(x.max()), lambda x: (x, is_a_float)),
+        (lambda x, test: x * test(x, np.ndarray), lambda x: (x, is_a)),
+        (compares_a_helper, lambda x: (x, rectified)),
+        (keeps_copies_of_a_part, alone),
+        (stores_by_arrays, alone),
+        (lambda x, settings: x * settings.rate, lambda x: (x, Settings(rate=2))),
+        (only_looks_hazardous, lambda x: (x, "call")),
         (keeps_parts, alone),
         (keeps_a_field, alone),
         (writes_to_a_conjugate, alone),

@@ -56,7 +56,7 @@ def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Met
             return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
         kinds = _OPERANDS if self._is_scalar else _OPERANDS + _SEQUENCES
         if all(type(other) is np.ndarray or isinstance(other, kinds) for other in others):
-            return implementation(np.ufunc)(ufunc, "__call__", *operands)
+            return small.with_scalars_read(implementation(np.ufunc)(ufunc, "__call__", *operands))
         return implementation(ON_NUMPY)(python, *operands)
 
     return method
@@ -78,7 +78,7 @@ def _method(original: Any) -> Function:
             and (made := small.result(original, (self, *args), kwargs)) is not None
         ):
             return made
-        return implementation(original)(self, *args, **kwargs)
+        return small.with_scalars_read(implementation(original)(self, *args, **kwargs))
 
     if hasattr(np.ndarray, name := getattr(original, "__name__", "")):
         method.__name__, method.__qualname__ = name, f"Array.{name}"
@@ -143,6 +143,8 @@ class Array(Handle):
             gathers = isinstance(key, np.ndarray | Array) and key.shape
             if gathers and (made := small.result(operator.getitem, (self, key), {})) is not None:
                 return made
+            if tally.reads_scalars:
+                return small.with_scalars_read(implementation(operator.getitem)(self, key))
         return implementation(operator.getitem)(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -174,11 +176,6 @@ class Array(Handle):
     def nbytes(self) -> int:
         """The bytes in all the elements."""
         return self.size * self.dtype.itemsize
-
-    @property
-    def _is_scalar(self) -> bool:
-        """Whether NumPy would have a scalar in its place, which no write can change."""
-        return self._base is None and not self._output.node.shape
 
     def numpy(self) -> HostArray:
         """Return the elements as a writable NumPy array of the caller's own."""
@@ -220,7 +217,7 @@ class Array(Handle):
                 return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
         if _has_foreign(map(type, (*inputs, *options.get("out", ())))):
             return implementation(ON_NUMPY)(getattr(ufunc, method), *inputs, **options)
-        return implementation(np.ufunc)(ufunc, method, *inputs, **options)
+        return small.with_scalars_read(implementation(np.ufunc)(ufunc, method, *inputs, **options))
 
     def __array_function__(
         self, function: Function, types: Collection[type], args: Any, kwargs: Any
@@ -229,7 +226,7 @@ class Array(Handle):
             return implementation(ON_NUMPY)(function, *args, **kwargs)
         if small.allowed.get() and (made := small.result(function, args, kwargs)) is not None:
             return made
-        return implementation(function)(*args, **kwargs)
+        return small.with_scalars_read(implementation(function)(*args, **kwargs))
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *API_VERSIONS):

@@ -255,6 +255,11 @@ class Handle(DeviceArray):
         return self._layout or contiguous(self._output.node.shape)
 
     @property
+    def _is_scalar(self) -> bool:
+        """Whether NumPy would have a scalar in its place, which no write can change."""
+        return self._base is None and not self._output.node.shape
+
+    @property
     def _is_volatile(self) -> bool:
         """Whether its memory is shared with something outside, which must see every write."""
         node, position = self._owner._output

@@ -18,6 +18,8 @@ from abreast.backends.device import HostArray
 
 Shape = tuple[int, ...]
 
+MAX_AXES = 64
+"""As in NumPy."""
 _ORIGIN = 2**62
 """Where phantoms pretend to lie. No real array is near it."""
 _VAST_STRIDE = 2**40

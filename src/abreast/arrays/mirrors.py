@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from abreast.arrays import backlog
 from abreast.arrays.array import Array
-from abreast.arrays.graph import Output
+from abreast.arrays.graph import Output, share
 
 
 class _Mirror(Array):
@@ -35,3 +35,11 @@ def mirrored(derive: Callable[[Array], Array], original: Array) -> Array:
     mirror = _Mirror(derive, original)
     vars(original._owner).setdefault("_mirrors", weakref.WeakValueDictionary())[id(mirror)] = mirror
     return mirror
+
+
+def as_if_copied(array: Array, only_if_sliced: bool = False) -> Array:
+    """For where NumPy, whose view has gaps, makes a copy: a mirror's elements as they are now."""
+    mirror = array._owner
+    if type(mirror) is not _Mirror or (only_if_sliced and mirror._part.is_contiguous):
+        return array
+    return Array._viewing(Array(share(mirror._output)), array._extent, array._read_only)

@@ -28,7 +28,7 @@ from abreast.arrays.graph import (
     on_host,
     share,
 )
-from abreast.arrays.layouts import Shape
+from abreast.arrays.layouts import MAX_AXES, Shape
 from abreast.arrays.sites import calling_site
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.reflection import Reflector
@@ -47,7 +47,6 @@ from abreast.ir import nodes as ir
 from abreast.ir.types import I64, MAX_SIZE, U64
 from abreast.runtime.buffers import Buffer
 
-_MAX_DIMENSIONS = 64
 _MAX_SNAPSHOT = 2**18
 """Up to so many bytes are copied to keep a result lazy. Beyond, it is cheaper to run at once."""
 
@@ -195,9 +194,9 @@ class Recording:
 
 
 def checked_size(shape: Shape) -> Shape:
-    if len(shape) > _MAX_DIMENSIONS:
+    if len(shape) > MAX_AXES:
         cause = f"an array cannot have {len(shape)} dimensions"
-        raise ShapeError(cause, remedy=f"Keep it to {_MAX_DIMENSIONS}, as in NumPy.")
+        raise ShapeError(cause, remedy=f"Keep it to {MAX_AXES}, as in NumPy.")
     if max((math.prod(shape), *shape)) > MAX_SIZE:
         cause = f"an array of shape {shape} is too large"
         raise OutOfMemoryError(cause, remedy="Keep it to 2**56 elements.")

@@ -33,8 +33,10 @@ _LEAST_GATHERED_FROM = 2**19
 class Tally:
     """Counts the steps of one call that touch a lazy array, and yet add nothing to a kernel."""
 
-    def __init__(self) -> None:
+    def __init__(self, reads_scalars: bool) -> None:
         self.steps = 0
+        self.reads_scalars = reads_scalars
+        """Whether single numbers must be NumPy's own, because the program tests their types."""
 
 
 allowed: ContextVar[Tally | None] = ContextVar("abreast.small", default=None)
@@ -96,7 +98,19 @@ def elements(given: Sequence[Any]) -> list[Any] | None:
     Single numbers alone stay lazy, so that the reductions that they come from can share a pass.
     """
     shapes = [x.shape for x in given if isinstance(x, _ARRAYS)]
-    return _on_host(given) if any(shapes) and _extent(shapes) < LEAST_SIZE else None
+    if any(shapes):
+        return _on_host(given) if _extent(shapes) < LEAST_SIZE else None
+    return _read(given) if (tally := allowed.get()) and tally.reads_scalars else None
+
+
+def with_scalars_read(made: Any) -> Any:
+    """For what a method of `Array` returns. They are read only if the call needs that."""
+    tally = allowed.get()
+    if not (tally and tally.reads_scalars):
+        return made
+    if sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER):
+        return made
+    return map_leaves(lambda x: _elements(x) if isinstance(x, Handle) and x._is_scalar else x, made)
 
 
 def _on_host(given: Sequence[Any]) -> list[Any] | None:
@@ -104,6 +118,10 @@ def _on_host(given: Sequence[Any]) -> list[Any] | None:
         return None
     if tally := allowed.get():
         tally.steps += 1
+    return _read(given)
+
+
+def _read(given: Sequence[Any]) -> list[Any]:
     return [_elements(x) if isinstance(x, Handle) else x for x in given]
 
 

@@ -21,12 +21,10 @@ from abreast.arrays.functions.primitives import (
     generated,
     with_values,
 )
-from abreast.arrays.layouts import Shape
+from abreast.arrays.layouts import MAX_AXES, Shape
 from abreast.capture.intrinsics import select
 from abreast.capture.values import DType
 from abreast.runtime import registry
-
-_MAX_AXES = 64
 
 
 def made_on(device: Any) -> contextlib.AbstractContextManager[None]:
@@ -43,7 +41,7 @@ def native(given: Any) -> DType:
 def _shape(given: Any) -> Shape:
     lengths = tuple(given) if np.iterable(given) else (given,)
     shape = tuple(map(operator.index, lengths))
-    if bool in map(type, lengths) or min(shape, default=0) < 0 or len(shape) > _MAX_AXES:
+    if bool in map(type, lengths) or min(shape, default=0) < 0 or len(shape) > MAX_AXES:
         raise NeedsNumPy
     return shape
 

@@ -57,7 +57,7 @@ def getitem(array: Array, key: Any) -> Any:
 
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, value: Any) -> None:
-    if type(value) is Array and value._is_scalar and _may_not_fit(value.dtype, array.dtype):
+    if type(value) is Array and value._is_scalar and _is_checked(value.dtype, array.dtype, key):
         value = value._as_numpy()
     if isinstance(value, _NUMBERS) and (position := position_at(array, key)) is not None:
         with writing.begin(array):
@@ -72,7 +72,9 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         assign(Array._viewing(array, _layout_at(array, parts)), value)
         return
     with Recording() as recording, writing.begin(array):
-        if not isinstance(value, Array | np.ndarray):
+        if isinstance(value, np.number):
+            value = np.asarray(value)
+        elif not isinstance(value, Array | np.ndarray):
             value = elements_for(array.dtype, value)
         if not value.shape and (mask := parts.mask_of(array)) is not None:
             chosen = Array(prepared(recording, value, array.dtype, array.shape))
@@ -85,9 +87,9 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         writing.scatter(array._owner, places, elements, may_conflict, recording.site)
 
 
-def _may_not_fit(given: DType, dtype: DType) -> bool:
-    """NumPy raises if a scalar does not, though it lets an array wrap."""
-    return dtype.kind in "iu" and not np.can_cast(given, dtype)
+def _is_checked(given: DType, dtype: DType, key: Any) -> bool:
+    """NumPy raises if its scalar does not fit, but only where no array selects the places."""
+    return dtype.kind in "iu" and not np.can_cast(given, dtype) and parsed(key).is_basic
 
 
 def _layout_at(array: Array, parts: Key) -> Layout:

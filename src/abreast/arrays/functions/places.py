@@ -12,11 +12,10 @@ from abreast.arrays.array import Array
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import mapped
 from abreast.arrays.graph import Output, on_host
-from abreast.arrays.layouts import Layout
+from abreast.arrays.layouts import MAX_AXES, Layout
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.arrays.skeletons.selection import selected
 
-_MAX_AXES = 64
 _BASIC = {int, slice, type(None), type(Ellipsis)}
 
 
@@ -86,7 +85,7 @@ def view_at(array: Array, key: Any) -> Layout | None:
             return None
         axis += 1
     shape, strides = (*lengths, *shape[axis:]), (*steps, *strides[axis:])
-    return Layout(offset, shape, strides) if 0 < len(shape) <= _MAX_AXES and all(shape) else None
+    return Layout(offset, shape, strides) if 0 < len(shape) <= MAX_AXES and all(shape) else None
 
 
 def parsed(key: Any) -> Key:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from abreast.arrays.array import Array
@@ -83,4 +83,9 @@ def _attributes(value: Any, any_object: bool) -> dict[str, Any]:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     is_open = any_object or isinstance(value, types.SimpleNamespace)
-    return dict(getattr(value, "__dict__", {})) if is_open else {}
+    return dict(own_attributes(value)) if is_open else {}
+
+
+def own_attributes(value: Any) -> Mapping[str, Any]:
+    """One that has no `__dict__` is not asked for it, since its `__getattr__` might raise."""
+    return getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}

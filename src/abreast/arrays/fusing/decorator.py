@@ -17,7 +17,7 @@ from abreast.arrays import backlog, passes, small
 from abreast.arrays.array import Array
 from abreast.arrays.fusing import namespaces
 from abreast.arrays.fusing.bytecode import code_of, inserts_axes
-from abreast.arrays.fusing.hazards import hazards
+from abreast.arrays.fusing.hazards import hazards, tests_numbers
 from abreast.arrays.fusing.loans import Loan, Unsuitable
 from abreast.arrays.fusing.retreats import Account, Retreats, is_predictable, likeness
 from abreast.arrays.fusing.surveying import Survey, survey
@@ -65,15 +65,16 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
             self._last_call, result = _SMALL_STEPS, function(*args, **kwargs)
             self._retreats.review(key, perf_counter() - started)
             return result
+        found = survey(function, arguments, special_methods=True)
         try:
-            _check_suitable(function, arguments, found := survey(function, arguments))
+            _check_suitable(function, arguments, found)
             loan = Loan(args, kwargs, lends)
         except Unsuitable as reason:
             counters.count("fallbacks")
             self._last_call = f"It ran on NumPy, because {reason}."
             return function(*args, **kwargs)
-        function = namespaces.rebound(function, found)
-        result = self._call_lazily(function, loan, lends, account := Account())
+        function, account = namespaces.rebound(function, found), Account(tests_numbers(found))
+        result = self._call_lazily(function, loan, lends, account)
         if key is not None and account.is_a_loss:
             self._retreats.begin(key, perf_counter() - started)
         return result

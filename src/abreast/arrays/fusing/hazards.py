@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -21,10 +22,13 @@ _FIXED = {"real", "imag", "shape", "dtype", "strides", "writeable"}
 """Attributes that can be assigned to only in NumPy."""
 _LATE_ERRORS = {kind.__name__ for kind in (*IndexError.__mro__[:-1], ValueError)}
 """What catches a bad index, or a negative power of an integer."""
+_NAMED_TO_CATCH = {"IndexError", "LookupError"}
 _STRICT = {"raise", "call"}
-_NUMBERS = {"int", "float", "complex", "Number", "Complex", "Real", "Integral", "generic", "number"}
-_NUMBERS |= {"integer", "inexact", "floating", "complexfloating", "bool_"}
+_NUMBERS = {"float", "complex", "Number", "Complex", "Real", "Rational", "Integral", "isscalar"}
+_NUMBERS |= {"generic", "number", "inexact", "floating", "complexfloating", "bool_"}
+_NUMBERS |= {"integer", "signedinteger", "unsignedinteger"}
 _NUMBERS |= {kind.__name__ for kind in np.sctypeDict.values() if issubclass(kind, np.number)}
+"""What tells NumPy's scalars from lazy ones. Neither is an `int` or a `bool`."""
 _FLATTEN = {"ravel", "reshape", "flatten", "tobytes"}
 
 
@@ -46,6 +50,17 @@ def hazards(arguments: Sequence[Any], found: Survey) -> Iterator[str]:
             is_array and any(np.may_share_memory(other, x) for x in arrays)
         ):
             yield "it also reaches an argument by another name"
+
+
+def tests_numbers(found: Survey) -> bool:
+    """Whether it could see that a scalar is lazy."""
+    tests = any(code_of(each.__code__).tests_types for each in found.functions)
+    return tests and not _NUMBERS.isdisjoint(found.names | _classes(found))
+
+
+def _classes(found: Survey) -> set[str]:
+    """The names of those that it reaches, as through a tuple of them."""
+    return {x.__name__ for x in found.objects if issubclass(type(x), type)}
 
 
 def _of_memory(arrays: Sequence[HostArray], found: Survey) -> Iterator[str]:
@@ -83,23 +98,26 @@ def _of_errors(found: Survey) -> Iterator[str]:
         code = code_of(each.__code__)
         if {"errstate", "seterr"} & code.names:
             strings = code.strings | {x for x in found.objects if type(x) is str}
-            if _STRICT & strings or not {"ignore", "warn"} & strings:
+            if "raise" in strings or "call" in code.strings or not {"ignore", "warn"} & strings:
                 yield f"{each.__name__} may tell NumPy to stop at floating-point errors"
         if {"simplefilter", "filterwarnings"} & code.names and "error" in code.strings:
             yield f"{each.__name__} turns warnings into errors"
-        if code.catches_all or (code.catches and _LATE_ERRORS & code.names):
+        if _LATE_ERRORS & code.caught or (
+            code.catches and (_NAMED_TO_CATCH & code.names or _LATE_ERRORS & _classes(found))
+        ):
             yield f"{each.__name__} catches an error that a lazy array would raise too late"
 
 
 def _of_types(found: Survey) -> Iterator[str]:
-    """A function with a view of its globals has an `isinstance` that knows lazy arrays."""
+    """Only a view of a function's globals has an `ndarray` of which lazy arrays are instances."""
     if any(type(x) is types.FunctionType and "dispatch" in vars(x) for x in found.objects):
         yield "`singledispatch` would see that its arrays are not NumPy's"
     for each in found.functions:
-        code, is_indirect = code_of(each.__code__), each in found.indirect
-        tests = code.matches_classes or (is_indirect and "isinstance" in code.names)
-        if (tests and {"ndarray", *_NUMBERS} & code.names) or (
-            is_indirect and {"ndarray", "isscalar"} & code.names
+        code = code_of(each.__code__)
+        if (
+            ("ndarray" in code.compared and code.tests_types)
+            or (id(each) in found.indirect and "ndarray" in code.names)
+            or (id(np.ndarray) in found.indirect and code.tests_types)
         ):
             yield f"{each.__name__} would see that its arrays are not NumPy's"
 
@@ -107,7 +125,7 @@ def _of_types(found: Survey) -> Iterator[str]:
 def _meets_pandas(given: Sequence[Any], found: Survey) -> bool:
     """A Series that is only converted or computed with does no harm."""
     candidates = (*given, *found.objects) if "pandas" in sys.modules else ()
-    theirs = [x for x in candidates if _package(x) == "pandas"]
+    theirs = [x for x in candidates if _package(x) == "pandas" and not _is_a_time(x)]
     if any(type(x).__name__ != "Series" for x in theirs) or "pandas" in found.names:
         return True
     selects = "groupby" in found.names or any(
@@ -116,10 +134,15 @@ def _meets_pandas(given: Sequence[Any], found: Survey) -> bool:
     return bool(theirs) and selects
 
 
+def _is_a_time(value: Any) -> bool:
+    return issubclass(type(value), datetime.datetime)
+
+
 def _package(value: Any) -> str:
-    if isinstance(value, types.ModuleType):
+    if type(value) is types.ModuleType:
         return value.__name__.partition(".")[0]
-    return str((value if isinstance(value, type) else type(value)).__module__).partition(".")[0]
+    kind = value if issubclass(type(value), type) else type(value)
+    return str(kind.__module__).partition(".")[0]
 
 
 def _holding_arrays(values: Any, depth: int = 0) -> Iterator[Any]:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import functools
 import math
 import types
-import typing
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -21,6 +20,7 @@ from abreast.arrays import small
 from abreast.arrays.array import Array
 from abreast.arrays.backlog import fusing
 from abreast.arrays.dispatch import implementation
+from abreast.arrays.fusing.bytecode import code_of
 from abreast.arrays.fusing.surveying import Survey, survey
 from abreast.arrays.nesting import leaves
 from abreast.capture.reflection import Wrapper
@@ -83,49 +83,27 @@ def _converting(original: Callable[..., Any]) -> Callable[..., Any]:
     return convert
 
 
-def _specimen(value: Any) -> Any:
-    """Something of the type that NumPy would have in the place of a value."""
-    if not isinstance(value, Array):
-        return value
-    return np.zeros((), value.dtype)[() if value._is_scalar else ...]
-
-
 def _isscalar(element: Any) -> bool:
-    return np.isscalar(_specimen(element))
+    return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
 
 
-def _isinstance(value: Any, kinds: Any, /) -> bool:
-    if isinstance(value, Array) and Array in leaves(typing.get_args(kinds) or kinds):
-        return True
-    return isinstance(_specimen(value), kinds)
+class _AnyArray(type):
+    """The class of a class that acts as `np.ndarray`, and takes lazy arrays for its instances."""
 
+    def __instancecheck__(cls, instance: object) -> bool:
+        if isinstance(instance, Array):
+            return not instance._is_scalar
+        return isinstance(instance, np.ndarray)
 
-class _Type:
-    """Acts as `type`."""
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        kind = type(*map(_specimen, args), **kwargs)
-        return self if kind is type else kind
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(type, name)
-
-    def __instancecheck__(self, value: object) -> bool:
-        return isinstance(value, type)
-
-    def __subclasscheck__(self, kind: type) -> bool:
-        return issubclass(kind, type)
-
-    def __getitem__(self, kind: Any) -> Any:
-        return types.GenericAlias(type, kind)
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return np.ndarray(*args, **kwargs)
 
 
 _STAND_INS: dict[Any, Any] = {each: _creating(each) for each in _SIZES}
 _STAND_INS |= {each: _converting(each) for each in _CONVERTERS}
 MAKERS = frozenset(each.__name__ for each in _STAND_INS)
-_STAND_INS[np.isscalar] = _isscalar
-_BUILTINS = {"isinstance": _isinstance, "type": _Type()}
-_REPLACED = MAKERS | {"isscalar", *_BUILTINS}
+_STAND_INS |= {np.isscalar: _isscalar, np.ndarray: _AnyArray("ndarray", (np.ndarray,), {})}
+_REPLACED = frozenset(each.__name__ for each in _STAND_INS)
 
 
 class _NumPy(Wrapper):
@@ -142,21 +120,22 @@ _BY_IDENTITY = {id(old): new for old, new in _STAND_INS.items()} | {id(np): _Num
 class _Globals(dict[str, Any]):
     """CPython reads names through `__missing__`, but would write them past it."""
 
-    def __init__(self, real: dict[str, Any]) -> None:
+    def __init__(self, real: dict[str, Any], found: Survey) -> None:
         super().__init__(
             {name: real[name] for name in ("__builtins__", "__name__") if name in real}
         )
         self._real = real
+        self._compared = {name for x in found.functions for name in code_of(x.__code__).compared}
         self._helpers: dict[types.FunctionType, Callable[..., Any]] = {}
 
     def __contains__(self, name: object) -> bool:
         return name in self._real
 
     def __missing__(self, name: str) -> Any:
-        if name in _BUILTINS and name not in self._real:
-            return _BUILTINS[name]
         value = self._real[name]
         if type(value) is types.FunctionType and value.__globals__ is self._real:
+            if name in self._compared:
+                return value
             if value not in self._helpers:
                 self._helpers[value] = rebound(value, survey(value), self)
             return self._helpers[value]
@@ -167,13 +146,14 @@ def rebound(
     function: Callable[..., Any], found: Survey, names: _Globals | None = None
 ) -> Callable[..., Any]:
     """The function itself, if it would see no difference or cannot be given a view."""
-    if not isinstance(function, types.FunctionType) or function in found.indirect:
+    if not isinstance(function, types.FunctionType) or id(function) in found.indirect:
         return function
     if _REPLACED.isdisjoint(found.names):
         return function
     cells = tuple(map(_with_stand_in, function.__closure__ or ()))
-    names = _Globals(function.__globals__) if names is None else names
-    copy = types.FunctionType(function.__code__, names, None, function.__defaults__, cells)
+    names = _Globals(function.__globals__, found) if names is None else names
+    code, defaults = function.__code__, function.__defaults__
+    copy = types.FunctionType(code, names, function.__name__, defaults, cells)
     copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
     return copy
 

@@ -30,8 +30,8 @@ _NUMBERS = (np.number, np.bool_)
 class Account(Tally):
     """Of one call."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, reads_scalars: bool) -> None:
+        super().__init__(reads_scalars)
         self._operations, self._is_exact = 0, True
 
     def note(self, each: Pass) -> None:
@@ -69,7 +69,7 @@ def is_predictable(found: Survey) -> bool:
 
 def _is_abreasts(value: Any) -> bool:
     """Through such an object, a call could give lazy arrays even if it was given none."""
-    name = value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__
+    name = value.__name__ if type(value) is types.ModuleType else type(value).__module__
     return name.partition(".")[0] == "abreast"
 
 

@@ -8,71 +8,106 @@ import inspect
 import itertools
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast.arrays.fusing.bytecode import code_of
-from abreast.arrays.nesting import leaves
+from abreast.arrays.fusing.containers import own_attributes
+from abreast.arrays.nesting import MAX_DEPTH, items_of
 from abreast.capture.reflection import Wrapper
 from abreast.span import OWN_FOLDER
 
 _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), OWN_FOLDER)
+_CONTAINERS = (list, tuple, dict)
+_FORWARDERS = (
+    *(types.FunctionType, types.MethodType, types.BuiltinMethodType, types.UnionType),
+    *(staticmethod, classmethod, property, functools.partial, functools.cached_property),
+)
 _MAX_ITEMS = 64
-"""A larger container is taken for data, since every call would pay for looking into it."""
+"""With more, at any depth, a container is taken for data: every call would pay for reading it."""
 MAX_OBJECTS = 4000
-_IMPLIED = ("__call__", "__getitem__", "__setitem__", "__wrapped__")
-_CONSTRUCTORS = ("__init__", "__post_init__")
-"""They run without being named."""
+_CALLS = frozenset({"__call__", "__wrapped__"})
+_OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or")
+_SPECIAL = _CALLS | {"__getitem__", "__setitem__"}
+_SPECIAL |= {f"__{way}{name}__" for way in ("", "r", "i") for name in _OPERATORS}
+_CONSTRUCTORS = {"__init__", "__post_init__"}
 
 
 class Survey(NamedTuple):
     functions: list[types.FunctionType]
     """Itself, and those of the user's that it reaches, directly or not."""
-    indirect: set[types.FunctionType]
-    """Those that it may reach otherwise than as globals of its module, which `namespaces` views."""
+    indirect: set[int]
+    """The ids of what it may reach otherwise than by the globals that `namespaces` views."""
     names: set[str]
     objects: list[Any]
     """All else that it reaches, but for the arrays and containers that it is given."""
 
 
-def survey(function: Any, arguments: Iterable[Any] = ()) -> Survey:
-    """Any name may be an attribute of any object, so this errs towards finding too much."""
+def survey(function: Any, arguments: Iterable[Any] = (), special_methods: bool = False) -> Survey:
+    """Any name may be an attribute of any object, so this errs towards finding too much.
+
+    Constructors and operators run without being named, so there is no telling whether they will.
+    """
     found = Survey([], set(), set(), [])
     home = getattr(function, "__globals__", None)
-    given = [x for each in arguments for x in itertools.islice(leaves(each), _MAX_ITEMS)]
-    unvisited = [*[(x, False) for x in given if not isinstance(x, np.ndarray)], (function, True)]
-    holders: list[Any] = []
+    given = [x for each in arguments for x in itertools.islice(_given(each), _MAX_ITEMS)]
+    unvisited = [*[(x, False) for x in given], (function, True)]
+    spaces: list[_Space] = []
     seen: set[tuple[int, bool]] = set()
     while unvisited and len(found.objects) < MAX_OBJECTS:
-        value, is_global = unvisited.pop()
+        value, is_viewed = unvisited.pop()
         is_function = type(value) is types.FunctionType
         is_at_home = is_function and value.__globals__ is home
-        is_viewed = is_global and is_at_home and not code_of(value.__code__).changes_globals
+        if is_function and is_viewed:
+            is_viewed = is_at_home and not code_of(value.__code__).changes_globals
         if (id(value), is_viewed) in seen or (seen and value is function):
             continue
         seen.add((id(value), is_viewed))
+        if not is_viewed:
+            found.indirect.add(id(value))
         if is_at_home or (is_function and _is_the_users(value.__code__.co_filename)):
             if value not in found.functions:
                 found.functions.append(value)
-            if not is_viewed:
-                found.indirect.add(value)
             found.names.update(names := code_of(value.__code__).names)
-            outside = value.__globals__
-            unvisited += [(outside[name], is_viewed) for name in names if name in outside]
-            reached = [*_captured(value), *[x for it in holders for x in _attributes(it, names)]]
-        elif isinstance(value, Wrapper):
+            unvisited += _globals_of(value, is_viewed)
+            reached = [*_captured(value), *_attributes(spaces, names)]
+        elif issubclass(type(value), Wrapper):
             reached = [value.__wrapped__]
         else:
             found.objects.append(value)
             reached = [*_held_by(value)]
-            if not is_function and _has_attributes(value):
-                holders.append(value)
-                implied = _IMPLIED + _CONSTRUCTORS * isinstance(value, type)
-                reached += _attributes(value, [*found.names, *implied])
-        unvisited += [(x, False) for x in reached if not isinstance(x, int | float)]
+            if not is_function and (own := _spaces_of(value)):
+                spaces += own
+                reached += _attributes(own, found.names | _unnamed(value, special_methods))
+        unvisited += [(x, False) for x in reached if type(x) not in (int, float)]
     return found
+
+
+def _given(argument: Any, depth: int = 0) -> Iterator[Any]:
+    """What it holds besides arrays, with the class of each named tuple."""
+    if depth == MAX_DEPTH or (items := items_of(argument)) is None:
+        yield from [] if isinstance(argument, np.ndarray) else [argument]
+        return
+    if type(argument) not in _CONTAINERS:
+        yield type(argument)
+    for item in itertools.islice(items, _MAX_ITEMS):
+        yield from _given(item, depth + 1)
+
+
+def _globals_of(function: types.FunctionType, is_viewed: bool) -> Iterator[tuple[Any, bool]]:
+    """A view gives a helper that is compared as it is, since its copy would not be the same."""
+    code = code_of(function.__code__)
+    for name in function.__globals__.keys() & code.names:
+        value = function.__globals__[name]
+        yield value, is_viewed and not (type(value) is types.FunctionType and name in code.compared)
+
+
+def _unnamed(value: Any, special_methods: bool) -> Set[str]:
+    if not special_methods:
+        return _CALLS
+    return _SPECIAL | _CONSTRUCTORS if issubclass(type(value), type) else _SPECIAL
 
 
 def _captured(function: types.FunctionType) -> Iterator[Any]:
@@ -84,9 +119,11 @@ def _captured(function: types.FunctionType) -> Iterator[Any]:
 
 def _held_by(value: Any) -> Iterable[Any]:
     """The items of a container, or what a callable passes its calls on to and adds to them."""
+    if issubclass(type(value), _CONTAINERS):
+        return _contents(value)
+    if not issubclass(type(value), _FORWARDERS):  # A proxy might raise if it were matched.
+        return ()
     match value:
-        case list() | tuple() | dict() if len(value) <= _MAX_ITEMS:
-            return value.values() if isinstance(value, dict) else value
         case types.MethodType():
             return value.__func__, value.__self__
         case types.BuiltinMethodType():
@@ -99,9 +136,23 @@ def _held_by(value: Any) -> Iterable[Any]:
             return (value.func,)
         case property():
             return value.fget, value.fset
-        case types.FunctionType() if _wraps_the_users(value):
-            return vars(value)["__wrapped__"], *_captured(value)
-    return ()
+        case types.UnionType():
+            return value.__args__
+    return (vars(value)["__wrapped__"], *_captured(value)) if _wraps_the_users(value) else ()
+
+
+def _contents(container: Any) -> list[Any]:
+    contents, unopened = list[Any](), [container]
+    while unopened:
+        each = unopened.pop()
+        if len(contents) + len(each) > _MAX_ITEMS:
+            return []
+        items = [*each]
+        if isinstance(each, dict):
+            items = [*each.values(), *[key for key in items if type(key) is not str]]
+        contents += items
+        unopened += [x for x in items if type(x) in _CONTAINERS]
+    return contents
 
 
 def _wraps_the_users(function: types.FunctionType) -> bool:
@@ -109,22 +160,36 @@ def _wraps_the_users(function: types.FunctionType) -> bool:
     return type(inner) is types.FunctionType and _is_the_users(inner.__code__.co_filename)
 
 
-def _has_attributes(value: Any) -> bool:
-    if isinstance(value, types.ModuleType):
-        return _is_the_users(vars(value).get("__file__") or _LIBRARIES[0])
+class _Space(NamedTuple):
+    attributes: Mapping[str, Any]
+    instance: Any = None
+    """Whose slots they describe."""
+
+
+def _spaces_of(value: Any) -> list[_Space]:
+    """Where its attributes are, unless it has none of the user's."""
     kind = type(value)
-    has_room = kind.__dictoffset__ != 0 or bool(getattr(kind, "__slots__", ()))
-    return has_room and not kind.__module__.startswith("abreast")
+    if issubclass(kind, types.ModuleType):
+        is_the_users = _is_the_users(vars(value).get("__file__") or _LIBRARIES[0])
+        return [_Space(vars(value))] if is_the_users else []
+    if issubclass(kind, type):
+        return [_Space(vars(base)) for base in value.__mro__[:-1]]
+    has_room = kind.__dictoffset__ != 0 or hasattr(kind, "__slots__")
+    if not has_room or kind.__module__.startswith("abreast"):
+        return []
+    return [_Space(own_attributes(value)), *[_Space(vars(x), value) for x in kind.__mro__[:-1]]]
 
 
-def _attributes(holder: Any, names: Iterable[str]) -> Iterator[Any]:
+def _attributes(spaces: Iterable[_Space], names: Set[str]) -> Iterator[Any]:
     """No property is run."""
-    kind = holder if isinstance(holder, type) else type(holder)
-    spaces = [getattr(holder, "__dict__", {}), *map(vars, kind.__mro__[:-1])]
-    for found in [space[name] for space in spaces for name in names if name in space]:
-        with contextlib.suppress(AttributeError):
-            is_slot = type(found) is types.MemberDescriptorType and kind is not holder
-            yield found.__get__(holder) if is_slot else found
+    for attributes, instance in spaces:
+        for name in attributes.keys() & names:
+            found = attributes[name]
+            if instance is None or type(found) is not types.MemberDescriptorType:
+                yield found
+            else:
+                with contextlib.suppress(AttributeError):
+                    yield found.__get__(instance)
 
 
 def _is_the_users(filename: str) -> bool:

@@ -55,7 +55,8 @@ def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Met
         if node := apply_plainly(ufunc, operands):
             return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
         kinds = _OPERANDS if self._is_scalar else _OPERANDS + _SEQUENCES
-        if all(type(other) is np.ndarray or isinstance(other, kinds) for other in others):
+        are_arrays = all(type(other) is np.ndarray or isinstance(other, kinds) for other in others)
+        if are_arrays and not self.dtype.names:  # No ufunc compares records, though `==` does.
             return small.with_scalars_read(implementation(np.ufunc)(ufunc, "__call__", *operands))
         return implementation(ON_NUMPY)(python, *operands)
 
@@ -324,7 +325,8 @@ _square, _power = _operator(np.square, np.square), _operator(np.power, operator.
 def _has_foreign(kinds: Iterable[type]) -> bool:
     """Whether some operand, such as a masked array or a Series, has its own say in the result."""
     return any(
-        hasattr(kind, "__array_ufunc__") and kind not in (Array, np.ndarray) for kind in kinds
+        hasattr(kind, "__array_ufunc__") and not (kind is np.ndarray or issubclass(kind, Array))
+        for kind in kinds
     )
 
 

@@ -16,6 +16,7 @@ class _Mirror(Array):
     def __init__(self, derive: Callable[[Array], Array], original: Array) -> None:
         self._derive, self._part = derive, original._extent
         super().__init__(derive(original)._output)
+        vars(original._owner).setdefault("_mirrors", weakref.WeakValueDictionary())[id(self)] = self
 
     @property
     def _output(self) -> Output:
@@ -28,13 +29,19 @@ class _Mirror(Array):
         self._latest, self._outdated_by = output, None
 
 
+class Record(_Mirror):
+    """One element of an array of records. NumPy's is a scalar, and yet a view of its place."""
+
+    def __init__(self, derive: Callable[[Array], Array], place: Array) -> None:
+        super().__init__(derive, place)
+        self._place = place
+
+
 def mirrored(derive: Callable[[Array], Array], original: Array) -> Array:
     """Return `derive(original)`, to be viewed. Under `fuse` it shows later writes."""
     if original._is_scalar or not backlog.fusing.get():
         return derive(original)
-    mirror = _Mirror(derive, original)
-    vars(original._owner).setdefault("_mirrors", weakref.WeakValueDictionary())[id(mirror)] = mirror
-    return mirror
+    return _Mirror(derive, original)
 
 
 def as_if_copied(array: Array, only_if_sliced: bool = False) -> Array:

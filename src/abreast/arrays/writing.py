@@ -44,8 +44,9 @@ def _outdating_mirrors(owner: Handle, lock: threading.RLock) -> Iterator[None]:
         try:
             yield
         finally:
-            for mirror in (owner._mirrors or {}).values():
-                mirror._outdated_by = owner
+            for reference in owner._mirrors.valuerefs() if owner._mirrors else ():
+                if (mirror := reference()) is not None:
+                    mirror._outdated_by = owner
 
 
 def write(array: Handle, value: Output, site: Site, harmless: Node | None = None) -> None:

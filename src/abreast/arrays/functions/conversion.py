@@ -47,7 +47,7 @@ def array(
 
 
 def _gathered(data: Any, dtype: Any) -> Any:
-    if not isinstance(data, list | tuple) or Array not in map(type, leaves(data)):
+    if not isinstance(data, list | tuple) or not any(isinstance(x, Array) for x in leaves(data)):
         return asarray(data, dtype)
     if dtype is not None and dtype.names:
         raise NeedsNumPy

@@ -22,7 +22,7 @@ from abreast.arrays.functions.primitives import (
 )
 from abreast.arrays.graph import holding, on_host
 from abreast.arrays.layouts import Layout
-from abreast.arrays.mirrors import mirrored
+from abreast.arrays.mirrors import Record, mirrored
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons.selection import selected
 from abreast.capture.intrinsics import select
@@ -57,7 +57,11 @@ def getitem(array: Array, key: Any) -> Any:
 
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, value: Any) -> None:
-    if type(value) is Array and value._is_scalar and _is_checked(value.dtype, array.dtype, key):
+    if type(array) is Record and isinstance(key, str | int | list):
+        array._place[(array.dtype.names or ())[key] if isinstance(key, int) else key] = value
+        return
+    is_lazy_scalar = type(value) is Array and value._is_scalar
+    if is_lazy_scalar and _may_not_fit(value.dtype, array.dtype) and not _has_arrays(key):
         value = value._as_numpy()
     if isinstance(value, _NUMBERS) and (position := position_at(array, key)) is not None:
         with writing.begin(array):
@@ -72,7 +76,7 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         assign(Array._viewing(array, _layout_at(array, parts)), value)
         return
     with Recording() as recording, writing.begin(array):
-        if isinstance(value, np.number):
+        if isinstance(value, np.number) and _has_arrays(key):
             value = np.asarray(value)
         elif not isinstance(value, Array | np.ndarray):
             value = elements_for(array.dtype, value)
@@ -87,9 +91,14 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         writing.scatter(array._owner, places, elements, may_conflict, recording.site)
 
 
-def _is_checked(given: DType, dtype: DType, key: Any) -> bool:
-    """NumPy raises if its scalar does not fit, but only where no array selects the places."""
-    return dtype.kind in "iu" and not np.can_cast(given, dtype) and parsed(key).is_basic
+def _may_not_fit(given: DType, dtype: DType) -> bool:
+    return dtype.kind in "iu" and not np.can_cast(given, dtype)
+
+
+def _has_arrays(key: Any) -> bool:
+    """Then NumPy lets its own scalar wrap. With any other key, it raises if that does not fit."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return any(isinstance(x, list | tuple | range) or getattr(x, "shape", ()) for x in parts)
 
 
 def _layout_at(array: Array, parts: Key) -> Layout:
@@ -100,10 +109,18 @@ def _layout_at(array: Array, parts: Key) -> Layout:
 
 def _element(array: Array, position: int) -> Any:
     """A copy, as NumPy's scalar is. Under `fuse` it is that scalar, if that is at hand."""
+    if array.dtype.names:
+        place = Array._viewing(array, Layout(position, (), ()))
+        return Record(lambda place: _copy_of(place, position), place)
+    if backlog.fusing.get() and (base := on_host(array._owner._output)) is not None:
+        return base[position]
+    return _copy_of(array, position)
+
+
+def _copy_of(array: Array, position: int) -> Array:
     output = array._owner._output
     if (base := on_host(output)) is not None:
-        is_plain = backlog.fusing.get() and not base.dtype.names
-        return base[position] if is_plain else Array(holding(np.array(base[position])))
+        return Array(holding(base[position, ...].copy()))
     with Recording() as recording:
         return Array(windows.window(output, Layout(position, (), ()), recording.site))
 
@@ -113,4 +130,6 @@ def _field(records: Array, name: str) -> Array:
     if records.dtype[name].shape:
         raise NeedsNumPy
     field = mirrored(functools.partial(mapped, lambda record: record[name]), records)
+    if records._is_scalar and not field.dtype.names:
+        return field
     return Array._viewing(field, field._extent, read_only=True)

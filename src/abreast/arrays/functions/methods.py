@@ -68,10 +68,7 @@ def astype(
         raise NeedsNumPy
     if copy or wanted != array.dtype:
         return copied(array, wanted)
-    if order not in ("C", "F"):
-        return array
-    is_in_order = (array.T if order == "F" else array)._extent.is_contiguous
-    return as_if_copied(array) if is_in_order else copied(array)
+    return as_if_copied(array) if order in ("C", "F") else array
 
 
 @implements(np.ndarray.fill)

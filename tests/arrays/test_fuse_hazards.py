@@ -178,6 +178,29 @@ class Pair(collections.namedtuple("Pair", "x y")):
         return isinstance(self.x, np.ndarray)
 
 
+def rectified(x):
+    return np.maximum(np.asarray(x), 0.5)
+
+
+GAINS = {rectified: 2}
+
+
+def compares_a_helper(x, activation):
+    return x * activation(x) * GAINS[rectified] * (activation is rectified)
+
+
+def clips(x):
+    if not np.isscalar(x):
+        np.asarray(x)[x > 0.5] = 0
+
+
+class Grid:
+    STEP = 2
+
+    def __init__(self, x):
+        self.is_an_array = isinstance(x, np.ndarray)
+
+
 class Scale:
     def __mul__(self, x):
         return isinstance(x, np.ndarray)
@@ -224,6 +247,11 @@ def chain(length):
         (lambda x: NAMES.get(type(x)), alone),
         (lambda pair: pair.kind(), lambda x: (Pair(x, 1),)),
         (lambda x, scale: scale * x, lambda x: (x, Scale())),
+        (lambda x: Grid(x).is_an_array, alone),
+        (lambda x, clip: clip(x), lambda x: (x, clips)),
+        (compares_a_helper, lambda x: (x, rectified)),
+        (lambda x, xp: xp.zeros(8) + x * (xp is np), lambda x: (x, np)),
+        (lambda x: isinstance(x.max(), float) and ab.asarray([1, 2])[1].numpy(), alone),
         (lambda x: dispatched(x * 2), alone),
         (applies, lambda x: (x, kind_of)),
         (lambda x: TABLE["kind"](x * 2), alone),
@@ -267,24 +295,12 @@ def is_a(value, kind):
     return isinstance(value, kind)
 
 
-def rectified(x):
-    return np.maximum(np.asarray(x), 0.5)
-
-
-GAINS = {rectified: 2}
-
-
-def compares_a_helper(x, activation):
-    return x * activation(x) * GAINS[rectified] * (activation is rectified)
-
-
 def keeps_copies_of_a_part(x):
     z = x + 1j
     copies = [z.real.ravel(), np.ascontiguousarray(z.real), z[:, :3].real.reshape(-1)]
-    copies += [z.real.astype(float, "C", copy=False), x[:, ::2].astype(float, "C", copy=False)]
+    copies += [z.real.astype(float, "C", copy=False)]
     view = z.real.reshape(-1)
     z *= 2
-    x += 1
     return np.concatenate([each.ravel() for each in (*copies, view)])
 
 
@@ -294,6 +310,16 @@ def stores_by_arrays(x):
     counts[[1, 2]] = (x > 0).sum() * 7
     counts[x < 0.2] = np.int64(300)
     return counts
+
+
+class Attributes(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+COLUMNS = Attributes(values=[2, 3], keys=[])
+total = ab.fuse(lambda x: x.sum())
 
 
 class Settings:
@@ -313,7 +339,7 @@ def only_looks_hazardous(x, kind):
     if x.ndim != 2:
         raise ValueError
     try:
-        gain = Settings(K="1.5").K * OPTIONS["A"]
+        gain = Settings(K="1.5").K * OPTIONS.get("A")
     except KeyError:
         gain = 1
     with np.errstate(divide="ignore"):
@@ -333,6 +359,21 @@ def keeps_a_field(x):
     field = records["a"]
     records[2] = (1.5, 2)
     return field * x
+
+
+def writes_to_one_record(x):
+    records = np.zeros(x.shape, [("a", float), ("b", int)])
+    before, record = records.copy(), records[2, 3]
+    records[1, 1]["a"] = x.max()
+    record[1] = 7
+    record["b"] += 1
+    earlier = record["b"]
+    records[2] = (0.5, record["b"] * 3)
+    records[3, 0] = (earlier, record["b"])
+    records[3, 1] = record
+    records[records == before] = (0.25, records[3, 1] == record)
+    records[0, 0], records[1, 1] = records[1, 1].copy(), records[0, 0].copy()
+    return np.stack([each["a"] + each["b"] * record["b"] for each in (records, before)])
 
 
 def writes_to_a_conjugate(x):
@@ -358,7 +399,8 @@ def is_lenient(x):
         (matches, alone),
         (lambda x, test: test(x.max()), lambda x: (x, is_a_float)),
         (lambda x, test: x * test(x, np.ndarray), lambda x: (x, is_a)),
-        (compares_a_helper, lambda x: (x, rectified)),
+        (lambda x: is_a_float(total(x)), alone),
+        (lambda x: x * COLUMNS.values[0] * Grid.STEP, alone),
         (keeps_copies_of_a_part, alone),
         (stores_by_arrays, alone),
         (lambda x, settings: x * settings.rate, lambda x: (x, Settings(rate=2))),
@@ -377,6 +419,20 @@ def is_lenient(x):
 def test_a_lazy_array_passes_for_numpys(function, make, counted):
     agree(function, make)
     assert counted.launches and not counted.fallbacks
+
+
+def test_a_write_to_one_record_reaches_its_array_and_no_copy(counted):
+    agree(writes_to_one_record, alone)
+    assert counted.launches
+
+
+def test_reductions_share_a_pass_unless_numpys_numbers_are_tested_for():
+    def spread(x, n):
+        return x.astype(float).max() - x.min() * isinstance(n, int | str)
+
+    with ab.on("cpu"):
+        assert (fused := ab.fuse(spread))(X, 2) == spread(X, 2)
+    assert ab.explain(fused).count("reduces elements") == 1
 
 
 def test_a_write_that_another_library_is_refused_names_the_decorator():

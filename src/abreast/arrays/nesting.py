@@ -13,7 +13,7 @@ def items_of(value: Any) -> Collection[Any] | None:
     """Of a container. They are left out if they are all plain numbers and text."""
     if type(value) in (tuple, list, dict):
         items = value.values() if type(value) is dict else value
-    elif isinstance(value, tuple) and hasattr(value, "_make"):
+    elif issubclass(type(value), tuple) and hasattr(value, "_make"):
         items = [*tuple.__iter__(value)]
     else:
         return None

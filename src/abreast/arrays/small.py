@@ -11,7 +11,7 @@ import operator
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from abreast.arrays.graph import Handle
 from abreast.arrays.nesting import leaves, map_leaves
 from abreast.runtime import registry
 from abreast.span import OWN_FOLDER
+
+T = TypeVar("T")
 
 LEAST_SIZE = 2**15
 """NumPy has finished with fewer elements before a kernel has been planned and launched."""
@@ -103,14 +105,19 @@ def elements(given: Sequence[Any]) -> list[Any] | None:
     return _read(given) if (tally := allowed.get()) and tally.reads_scalars else None
 
 
-def with_scalars_read(made: Any) -> Any:
-    """For what a method of `Array` returns. They are read only if the call needs that."""
+def with_scalars_read(made: T) -> T:
+    """For what the program is about to be given. They are read only if the call needs that."""
     tally = allowed.get()
     if not (tally and tally.reads_scalars):
         return made
     if sys._getframe(2).f_code.co_filename.startswith(OWN_FOLDER):
         return made
-    return map_leaves(lambda x: _elements(x) if isinstance(x, Handle) and x._is_scalar else x, made)
+    read: T = map_leaves(lambda x: _elements(x) if _is_a_lazy_number(x) else x, made)
+    return read
+
+
+def _is_a_lazy_number(value: Any) -> bool:
+    return isinstance(value, Handle) and value._is_scalar and not value.dtype.names
 
 
 def _on_host(given: Sequence[Any]) -> list[Any] | None:

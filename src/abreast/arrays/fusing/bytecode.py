@@ -10,19 +10,23 @@ import inspect
 import itertools
 import textwrap
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from abreast.capture.source.recompile import parse
 
 _WRITES_GLOBALS = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "LOAD_NAME"}
 _WRITERS = {"out", "fill", "put", "putmask", "place", "copyto", "at", "sort", "partition"}
-_TYPE_TESTS = {"isinstance", "isscalar", "type", "__class__"}
+FLATTENERS = frozenset({"ravel", "reshape", "flatten", "tobytes"})
+_TYPE_TESTS = {"isinstance", "type", "__class__"}
 _COMPARISONS = {"IS_OP", "COMPARE_OP", "CONTAINS_OP", "SUBSCR"}
 """A subscript compares its key with those of a dict."""
 _HANDLERS = {"CHECK_EXC_MATCH", "CHECK_EG_MATCH"}
-_SPELLING = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "BUILD_TUPLE", "BUILD_LIST", "BUILD_SET"}
-"""All that it takes to write `(np.ndarray, list)`."""
+_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD"}
+_NAMING = {"LOAD_GLOBAL", "LOAD_DEREF", *_ATTRIBUTES}
+_LISTING = {"BUILD_TUPLE", "BUILD_LIST", "BUILD_SET"}
+
+Instructions = Sequence[dis.Instruction]
 
 
 class Code(NamedTuple):
@@ -30,12 +34,18 @@ class Code(NamedTuple):
     """Globals, attributes and free variables."""
     assigned: frozenset[str]
     """Attributes, other than those of `self`."""
+    called: frozenset[str]
+    """Globals."""
     compared: frozenset[str]
-    """The names on the right of a comparison, or in a subscript."""
+    """What is on the right of a comparison, or in a subscript: `np` and `.ndarray`, for example."""
     caught: frozenset[str]
     """The names of errors. A bare `except` counts as `BaseException`."""
+    tested: frozenset[str] | None
+    """The names of the classes that it may test for, or None if they could be any."""
     strings: frozenset[str]
     """The constants that are not just compared."""
+    orders: frozenset[str]
+    """The strings that it gives to one of `FLATTENERS`."""
     changes_globals: bool
     writes: bool
     """Whether it may change an array."""
@@ -57,6 +67,7 @@ def code_of(code: types.CodeType) -> Code:
     keywords = {x for x in itertools.chain(*constants) if type(x) is str}
     used = collections.Counter(map(_kind, instructions))
     caught = names if "suppress" in names else _spelled_before(_HANDLERS, instructions)
+    compared = _spelled_before(_COMPARISONS, instructions)
     return Code(
         names,
         assigned=frozenset(
@@ -64,15 +75,18 @@ def code_of(code: types.CodeType) -> Code:
             for owner, x in pairs
             if x.opname == "STORE_ATTR" and not owner.argrepr.endswith("self")
         ),
-        compared=_spelled_before(_COMPARISONS, instructions),
-        caught=caught.union(["BaseException"] * any(map(_has_bare_except, codes))),
-        strings=frozenset(
+        called=frozenset(
             x.argval
-            for x, user in pairs
-            if x.opname == "LOAD_CONST"
-            and type(x.argval) is str
-            and _kind(user) not in _COMPARISONS
+            for x, following in pairs
+            if x.opname == "LOAD_GLOBAL"
+            and "NULL" in x.argrepr
+            and following.opname not in _ATTRIBUTES
         ),
+        compared=compared,
+        caught=caught.union(["BaseException"] * any(map(_has_bare_except, codes))),
+        tested=None if "MATCH_CLASS" in used else _tested(instructions, compared),
+        strings=_strings([x for x, user in pairs if _kind(user) not in _COMPARISONS]),
+        orders=_strings([x for call in _calls_of(FLATTENERS, instructions) for x in call]),
         changes_globals=bool({"globals", "eval", "exec"} & names or used.keys() & _WRITES_GLOBALS),
         writes=any(map(_writes, instructions)) or not _WRITERS.isdisjoint(names | keywords),
         catches=bool(used.keys() & _HANDLERS or "suppress" in names),
@@ -88,17 +102,41 @@ def _instructions(code: types.CodeType) -> list[dis.Instruction]:
     return [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
 
 
-def _spelled_before(kinds: set[str], instructions: list[dis.Instruction]) -> frozenset[str]:
-    """The names in the last operand of some kinds of instruction."""
+def _strings(instructions: Instructions) -> frozenset[str]:
+    constants = [x.argval for x in instructions if x.opname == "LOAD_CONST"]
+    return frozenset(x for x in constants if type(x) is str)
+
+
+def _spelled_before(kinds: Set[str], instructions: Instructions) -> frozenset[str]:
+    """The last operand of some kinds of instruction, where it is a name or a list of names."""
     found: set[str] = set()
-    operand: set[str] = set()
+    operand: list[str] = []
     for x in instructions:
-        if x.opname in _SPELLING:
-            operand |= {x.argval} if type(x.argval) is str else set()
-        else:
-            found |= operand if _kind(x) in kinds else set()
-            operand = set()
+        if x.opname in _ATTRIBUTES:
+            operand[-1:] = [f".{x.argval}"]
+        elif x.opname in _NAMING:
+            operand.append(x.argval)
+        elif x.opname not in _LISTING:
+            found.update(operand if _kind(x) in kinds else ())
+            operand.clear()
     return frozenset(found)
+
+
+def _calls_of(names: Set[str], instructions: Instructions) -> Iterator[Instructions]:
+    """For each, the instructions that compute its arguments. A branch among them cuts it short."""
+    for start, callee in enumerate(instructions, 1):
+        if callee.opname in _NAMING and callee.argval in names:
+            effects = (dis.stack_effect(x.opcode, x.arg, jump=False) for x in instructions[start:])
+            depths = itertools.takewhile(lambda depth: depth > 0, itertools.accumulate(effects))
+            yield instructions[start : start + len([*depths])]
+
+
+def _tested(instructions: Instructions, compared: Set[str]) -> frozenset[str] | None:
+    calls = [*_calls_of({"isinstance"}, instructions)]
+    if not all(call and "FAST" not in call[-1].opname for call in calls):
+        return None
+    given = [x.argval for call in calls for x in call if x.opname in _NAMING]
+    return frozenset([*given, *[name.lstrip(".") for name in compared]])
 
 
 def _has_bare_except(code: types.CodeType) -> bool:

@@ -87,5 +87,6 @@ def _attributes(value: Any, any_object: bool) -> dict[str, Any]:
 
 
 def own_attributes(value: Any) -> Mapping[str, Any]:
-    """One that has no `__dict__` is not asked for it, since its `__getattr__` might raise."""
-    return getattr(value, "__dict__", {}) if type(value).__dictoffset__ else {}
+    """Without asking its `__getattr__`, or the methods of a `__dict__` that has its own."""
+    own = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None
+    return own if type(own) is dict else dict(dict.items(own) if isinstance(own, dict) else ())

@@ -40,7 +40,8 @@ class _Traits(NamedTuple):
     least_size: int
     """Of an argument that is worth making lazy."""
     may_retreat: bool = False
-    """Not every pickle has it."""
+    """Not every pickle has this, or what follows."""
+    needs_view: bool = False
 
 
 class Fused(Wrapper, Picklable, Generic[P, R]):
@@ -66,18 +67,19 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
             self._retreats.review(key, perf_counter() - started)
             return result
         found = survey(function, arguments, special_methods=True)
+        has_view = self._traits.needs_view or self._traits.makes_arrays
         try:
-            _check_suitable(function, arguments, found)
+            _check_suitable(function, arguments, found, has_view)
             loan = Loan(args, kwargs, lends)
         except Unsuitable as reason:
             counters.count("fallbacks")
             self._last_call = f"It ran on NumPy, because {reason}."
             return function(*args, **kwargs)
-        function, account = namespaces.rebound(function, found), Account(tests_numbers(found))
-        result = self._call_lazily(function, loan, lends, account)
+        function = namespaces.rebound(function) if has_view else function
+        result = self._call_lazily(function, loan, lends, account := Account(tests_numbers(found)))
         if key is not None and account.is_a_loss:
             self._retreats.begin(key, perf_counter() - started)
-        return result
+        return small.with_scalars_read(result)
 
     def _call_lazily(
         self, function: Callable[..., R], loan: Loan, lends: bool, account: Account
@@ -120,7 +122,7 @@ class Fused(Wrapper, Picklable, Generic[P, R]):
         draws = draws or any(type(x).__module__ == "abreast.random" for x in found.objects)
         makes_arrays = draws or not namespaces.MAKERS.isdisjoint(found.names)
         may_retreat = not (draws or self._fastmath) and is_predictable(found)
-        return _Traits(makes_arrays, _least_size(found), may_retreat)
+        return _Traits(makes_arrays, _least_size(found), may_retreat, namespaces.needs_view(found))
 
     def _is_worth_lending(self, arguments: tuple[Any, ...]) -> bool:
         least = 0 if registry.chosen() else self._traits.least_size
@@ -175,10 +177,14 @@ def _set(values: Mapping[Any, object]) -> Iterator[None]:
             token.var.reset(token)
 
 
-def _check_suitable(function: Any, arguments: tuple[Any, ...], found: Survey) -> None:
+def _check_suitable(
+    function: Any, arguments: tuple[Any, ...], found: Survey, has_view: bool
+) -> None:
     tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
     if any(test(function) for test in tests):
         raise Unsuitable("its body runs after the call has returned")
+    if has_view and namespaces.is_seen_through(found):
+        raise Unsuitable("it compares `numpy` or a helper, and would be shown another in its place")
     for hazard in hazards(arguments, found):
         raise Unsuitable(hazard)
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays.fusing.bytecode import code_of
-from abreast.arrays.fusing.surveying import MAX_OBJECTS, Survey
+from abreast.arrays.fusing.bytecode import FLATTENERS, code_of
+from abreast.arrays.fusing.surveying import MAX_OBJECTS, Survey, uses_abreast
 from abreast.arrays.nesting import MAX_DEPTH, items_of, leaves
 from abreast.backends.device import HostArray
 
@@ -24,12 +24,11 @@ _LATE_ERRORS = {kind.__name__ for kind in (*IndexError.__mro__[:-1], ValueError)
 """What catches a bad index, or a negative power of an integer."""
 _NAMED_TO_CATCH = {"IndexError", "LookupError"}
 _STRICT = {"raise", "call"}
-_NUMBERS = {"float", "complex", "Number", "Complex", "Real", "Rational", "Integral", "isscalar"}
+_NUMBERS = {"float", "complex", "Number", "Complex", "Real", "Rational", "Integral"}
 _NUMBERS |= {"generic", "number", "inexact", "floating", "complexfloating", "bool_"}
 _NUMBERS |= {"integer", "signedinteger", "unsignedinteger"}
 _NUMBERS |= {kind.__name__ for kind in np.sctypeDict.values() if issubclass(kind, np.number)}
 """What tells NumPy's scalars from lazy ones. Neither is an `int` or a `bool`."""
-_FLATTEN = {"ravel", "reshape", "flatten", "tobytes"}
 
 
 def hazards(arguments: Sequence[Any], found: Survey) -> Iterator[str]:
@@ -54,8 +53,9 @@ def hazards(arguments: Sequence[Any], found: Survey) -> Iterator[str]:
 
 def tests_numbers(found: Survey) -> bool:
     """Whether it could see that a scalar is lazy."""
-    tests = any(code_of(each.__code__).tests_types for each in found.functions)
-    return tests and not _NUMBERS.isdisjoint(found.names | _classes(found))
+    codes = [code_of(each.__code__) for each in found.functions]
+    tests = [found.names if x.tested is None else x.tested for x in codes if x.tests_types]
+    return bool(tests) and not _NUMBERS.isdisjoint(_classes(found).union(*tests))
 
 
 def _classes(found: Survey) -> set[str]:
@@ -73,14 +73,13 @@ def _of_memory(arrays: Sequence[HostArray], found: Survey) -> Iterator[str]:
     for each, code in zip(found.functions, codes, strict=True):
         for name in sorted(_FIXED & code.assigned):
             yield f"{each.__name__} assigns to `.{name}`"
-    strings = {string for code in codes for string in code.strings}
-    flattens = not _FLATTEN.isdisjoint(found.names)
-    if flattens and {"K", "A"} & strings:
+    if any({"K", "A"} & code.orders for code in codes):
         yield "it may flatten an array in the order of its memory"
     if any(code.writes for code in codes):
         if "view" in found.names or any(x.dtype.names for x in arrays):
             yield "it writes to arrays, and uses records or `view`"
-        if flattens and ("F" in strings or any(map(_is_transposed, arrays))):
+        has_fortran = any("F" in code.strings for code in codes) or any(map(_is_transposed, arrays))
+        if has_fortran and FLATTENERS & found.names:
             yield "it writes to arrays, and flattens one that may not be in C order"
 
 
@@ -112,11 +111,13 @@ def _of_types(found: Survey) -> Iterator[str]:
     """Only a view of a function's globals has an `ndarray` of which lazy arrays are instances."""
     if any(type(x) is types.FunctionType and "dispatch" in vars(x) for x in found.objects):
         yield "`singledispatch` would see that its arrays are not NumPy's"
+    if tests_numbers(found) and uses_abreast(found):
+        yield "it tests for NumPy's numbers, and has abreast's as well"
     for each in found.functions:
         code = code_of(each.__code__)
         if (
-            ("ndarray" in code.compared and code.tests_types)
-            or (id(each) in found.indirect and "ndarray" in code.names)
+            ({"ndarray", ".ndarray"} & code.compared and {"type", "__class__"} & code.names)
+            or (id(each) in found.indirect and {"ndarray", "isscalar"} & code.names)
             or (id(np.ndarray) in found.indirect and code.tests_types)
         ):
             yield f"{each.__name__} would see that its arrays are not NumPy's"

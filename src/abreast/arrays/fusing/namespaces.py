@@ -120,12 +120,11 @@ _BY_IDENTITY = {id(old): new for old, new in _STAND_INS.items()} | {id(np): _Num
 class _Globals(dict[str, Any]):
     """CPython reads names through `__missing__`, but would write them past it."""
 
-    def __init__(self, real: dict[str, Any], found: Survey) -> None:
+    def __init__(self, real: dict[str, Any]) -> None:
         super().__init__(
             {name: real[name] for name in ("__builtins__", "__name__") if name in real}
         )
         self._real = real
-        self._compared = {name for x in found.functions for name in code_of(x.__code__).compared}
         self._helpers: dict[types.FunctionType, Callable[..., Any]] = {}
 
     def __contains__(self, name: object) -> bool:
@@ -134,24 +133,34 @@ class _Globals(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         value = self._real[name]
         if type(value) is types.FunctionType and value.__globals__ is self._real:
-            if name in self._compared:
-                return value
             if value not in self._helpers:
-                self._helpers[value] = rebound(value, survey(value), self)
+                self._helpers[value] = rebound(value, self) if needs_view(survey(value)) else value
             return self._helpers[value]
         return _BY_IDENTITY.get(id(value), value)
 
 
-def rebound(
-    function: Callable[..., Any], found: Survey, names: _Globals | None = None
-) -> Callable[..., Any]:
-    """The function itself, if it would see no difference or cannot be given a view."""
-    if not isinstance(function, types.FunctionType) or id(function) in found.indirect:
-        return function
-    if _REPLACED.isdisjoint(found.names):
+def needs_view(found: Survey) -> bool:
+    return not _REPLACED.isdisjoint(found.names)
+
+
+def is_seen_through(found: Survey) -> bool:
+    """Whether a view would replace something that is compared, as in `xp is np`."""
+    compared = [
+        each.__globals__[name]
+        for each in found.functions
+        for name in code_of(each.__code__).compared & each.__globals__.keys()
+    ]
+    helpers = [x for x in compared if type(x) is types.FunctionType]
+    is_replaced = any(id(x) in _BY_IDENTITY and x is not np.ndarray for x in compared)
+    return is_replaced or any(needs_view(survey(x)) for x in helpers)
+
+
+def rebound(function: Callable[..., Any], names: _Globals | None = None) -> Callable[..., Any]:
+    """The function itself, if it cannot be given a view."""
+    if not isinstance(function, types.FunctionType) or code_of(function.__code__).changes_globals:
         return function
     cells = tuple(map(_with_stand_in, function.__closure__ or ()))
-    names = _Globals(function.__globals__, found) if names is None else names
+    names = _Globals(function.__globals__) if names is None else names
     code, defaults = function.__code__, function.__defaults__
     copy = types.FunctionType(code, names, function.__name__, defaults, cells)
     copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__

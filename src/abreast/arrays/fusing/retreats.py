@@ -7,7 +7,6 @@ and it must stand for the later ones: they have the same numbers, and there is n
 
 from __future__ import annotations
 
-import types
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 
 from abreast.arrays import uncompiled
 from abreast.arrays.fusing.bytecode import code_of
-from abreast.arrays.fusing.surveying import Survey
+from abreast.arrays.fusing.surveying import Survey, uses_abreast
 from abreast.arrays.passes import Pass
 from abreast.arrays.small import Tally
 
@@ -64,13 +63,7 @@ class Retreats(dict[Hashable, float]):
 def is_predictable(found: Survey) -> bool:
     """Whether one call shows what others like it will do. A branch may turn on any element."""
     branches = any(code_of(function.__code__).branches for function in found.functions)
-    return not (branches or any(map(_is_abreasts, found.objects)))
-
-
-def _is_abreasts(value: Any) -> bool:
-    """Through such an object, a call could give lazy arrays even if it was given none."""
-    name = value.__name__ if type(value) is types.ModuleType else type(value).__module__
-    return name.partition(".")[0] == "abreast"
+    return not (branches or uses_abreast(found))
 
 
 def likeness(arguments: Iterable[Any]) -> Hashable:

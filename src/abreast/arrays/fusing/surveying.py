@@ -54,6 +54,7 @@ def survey(function: Any, arguments: Iterable[Any] = (), special_methods: bool =
     home = getattr(function, "__globals__", None)
     given = [x for each in arguments for x in itertools.islice(_given(each), _MAX_ITEMS)]
     unvisited = [*[(x, False) for x in given], (function, True)]
+    implied = _SPECIAL if special_methods else _CALLS
     spaces: list[_Space] = []
     seen: set[tuple[int, bool]] = set()
     while unvisited and len(found.objects) < MAX_OBJECTS:
@@ -80,9 +81,19 @@ def survey(function: Any, arguments: Iterable[Any] = (), special_methods: bool =
             reached = [*_held_by(value)]
             if not is_function and (own := _spaces_of(value)):
                 spaces += own
-                reached += _attributes(own, found.names | _unnamed(value, special_methods))
+                may_be_made = special_methods and not is_viewed and issubclass(type(value), type)
+                unnamed = implied | _CONSTRUCTORS if may_be_made else implied
+                reached += _attributes(own, found.names | unnamed)
         unvisited += [(x, False) for x in reached if type(x) not in (int, float)]
     return found
+
+
+def uses_abreast(found: Survey) -> bool:
+    """Whether it could have lazy arrays even if it was given none."""
+    names = (
+        x.__name__ if type(x) is types.ModuleType else type(x).__module__ for x in found.objects
+    )
+    return any(name.partition(".")[0] == "abreast" for name in names)
 
 
 def _given(argument: Any, depth: int = 0) -> Iterator[Any]:
@@ -97,17 +108,11 @@ def _given(argument: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def _globals_of(function: types.FunctionType, is_viewed: bool) -> Iterator[tuple[Any, bool]]:
-    """A view gives a helper that is compared as it is, since its copy would not be the same."""
+    """A class that is called counts as indirect, as its constructor is."""
     code = code_of(function.__code__)
     for name in function.__globals__.keys() & code.names:
         value = function.__globals__[name]
-        yield value, is_viewed and not (type(value) is types.FunctionType and name in code.compared)
-
-
-def _unnamed(value: Any, special_methods: bool) -> Set[str]:
-    if not special_methods:
-        return _CALLS
-    return _SPECIAL | _CONSTRUCTORS if issubclass(type(value), type) else _SPECIAL
+        yield value, is_viewed and not (name in code.called and issubclass(type(value), type))
 
 
 def _captured(function: types.FunctionType) -> Iterator[Any]:
@@ -142,14 +147,16 @@ def _held_by(value: Any) -> Iterable[Any]:
 
 
 def _contents(container: Any) -> list[Any]:
+    """No method of a subclass is run."""
     contents, unopened = list[Any](), [container]
     while unopened:
         each = unopened.pop()
-        if len(contents) + len(each) > _MAX_ITEMS:
+        base: Any = next(kind for kind in _CONTAINERS if issubclass(type(each), kind))
+        if len(contents) + base.__len__(each) > _MAX_ITEMS:
             return []
-        items = [*each]
-        if isinstance(each, dict):
-            items = [*each.values(), *[key for key in items if type(key) is not str]]
+        items = [*base.__iter__(each)]
+        if base is dict:
+            items = [*dict.values(each), *[key for key in items if type(key) is not str]]
         contents += items
         unopened += [x for x in items if type(x) in _CONTAINERS]
     return contents

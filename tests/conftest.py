@@ -31,9 +31,9 @@ settings.load_profile("abreast")
 DEVICES = ["reference", *(device.name for device in ab.devices())]
 WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
 _ON_POCL = {
-    "tests/prelude/": 12,
-    "tests/library/": 16,
-    "tests/arrays/": 36,
+    "tests/prelude/": 24,
+    "tests/library/": 32,
+    "tests/arrays/": 72,
     "tests/backends/test_rewrites.py": 4,
     "tests/capture/": 5,
     "tests/ir/": 3,
@@ -46,8 +46,9 @@ _ON_POCL = {
 SAMPLED = {device.name: _ON_POCL for device in ab.devices() if device.uses_host_cores}
 SAMPLED["reference"] = {
     "tests/prelude/": 5,
-    "tests/library/": 5,
-    "tests/arrays/": 6,
+    "tests/library/": 10,
+    "tests/arrays/": 12,
+    "tests/runtime/test_splitting.py": 3,
     "tests/backends/test_rewrites.py": 4,
     "tests/test_random_programs.py": 3,
 }

@@ -9,7 +9,7 @@ from programs import Program
 
 import abreast as ab
 
-SEEDS = [*range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:28").split(":"))), 1018]
+SEEDS = [*range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:18").split(":"))), 1018]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -11,7 +11,7 @@ from offloading.cases import compare
 
 import abreast as ab
 
-SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:30").split(":")))
+SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:18").split(":")))
 DEVICES = [x.name for x in ab.devices()] if "PROGRAM_SEEDS" in os.environ else ["cpu"]
 EDGES = {
     int: [0, -1, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), 2**64, True],

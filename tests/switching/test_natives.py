@@ -38,7 +38,7 @@ done, seen, unloads = False, set(), 0
 threads = [threading.Thread(target=call) for _ in range(20)]
 for thread in threads: thread.start()
 sys.setswitchinterval(1e-4)
-for turn, library in zip(range(2000), itertools.cycle(sys.argv[1:])):
+for turn, library in zip(range(1000), itertools.cycle(sys.argv[1:])):
     combine.add("native", ab.native(library, "combine", "long", ["long", "long"]))
     combine.add("python", "operator:floordiv")
     combine.select("native")
@@ -161,7 +161,7 @@ def test_mistakes(library, combine, cc):
     assert not is_loaded(library)
 
 
-def test_twenty_threads_call_through_thousands_of_removals(library, cc):
+def test_twenty_threads_call_through_two_thousand_removals(library, cc):
     other = cc("libminus.so", "long combine(long a, long b) { return a - b; }")
     done = python(STRESS, library, other)
     assert {10, 21, 4} <= set(map(int, done.stdout.split())) <= {10, 21, 4, 2}

@@ -196,6 +196,29 @@ def test_a_loop_that_only_returns_can_end(device):
     assert_same_bits(left, -(-np.arange(50) % 3))
 
 
+@pytest.mark.parametrize("name", [device.name for device in ab.devices()])
+def test_an_endless_loop_that_is_never_entered_adds_no_barrier(name):
+    @ab.kernel(checks=False)
+    def shifted(xs, out, spins):
+        t, cells = cuda.threadIdx.x, cuda.shared.array(40, np.int64)
+        x = cells[t] = xs[t]
+        cuda.syncthreads()
+        if x % 2:
+            while spins:
+                x += 1
+            x += 5
+        x += cells[(t + 1) % 40]
+        cuda.syncthreads()
+        cells[t] = x
+        cuda.syncthreads()
+        out[t] = cells[(t + 2) % 40]
+
+    xs, out = np.arange(40) * 7, np.zeros(40, int)
+    with ab.on(name):
+        shifted[1, 40](xs, out, np.False_)
+    assert_same_bits(out, np.roll(xs + xs % 2 * 5 + np.roll(xs, -1), -2))
+
+
 def test_a_thread_that_returns_after_others_continue_stays_gone(device):
     @ab.kernel
     def count(out, stop):

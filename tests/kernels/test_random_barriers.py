@@ -12,7 +12,7 @@ import abreast as ab
 
 BLOCKS, THREADS = 3, 40
 SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:5").split(":")))
-CRASHED_POCL_5 = 206976184
+CRASHED_POCL_5, HUNG_POCL_3 = 206976184, 786492567
 
 
 def statements(rng, depth, in_loop):
@@ -87,3 +87,9 @@ def test_a_random_kernel_agrees_with_python(device, seed, tmp_path):
     run_in_python(text, *inputs, expected)
     ab.kernel(scope["function"])[BLOCKS, THREADS](*inputs, actual)
     assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("name", [device.name for device in ab.devices()])
+def test_a_loop_whose_exits_llvm_makes_invariant(name, tmp_path):
+    with ab.on(name):
+        test_a_random_kernel_agrees_with_python(name, HUNG_POCL_3, tmp_path)

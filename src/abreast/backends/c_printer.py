@@ -128,7 +128,7 @@ class Printer:
         self.numbers = itertools.count()
         self.names: dict[Var | Buffer | Label, str] = {}
         self.jumped_to: set[Label] = set()
-        self.variables: dict[Type, list[str]] = defaultdict(list)
+        self.variables: dict[Type | str, list[str]] = defaultdict(list)
 
     def text(self) -> str:
         function, dialect = self.kernel.function, self.dialect

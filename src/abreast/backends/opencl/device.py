@@ -22,7 +22,8 @@ from abreast.backends.packing import SLOT, slots
 from abreast.errors import DeviceError
 from abreast.ir.nodes import Kernel, Var, faults_of
 
-_SELF_CACHING = {"Portable Computing Language"}
+_POCL = "Portable Computing Language"
+_SELF_CACHING = {_POCL}
 """Platforms for which the source stands in for a binary, and leads to the driver's own cache.
 
 Asked for a binary, PoCL compiles a second version, for blocks of any size, that is never run. With
@@ -84,6 +85,7 @@ class OpenCLDevice(Device):
         self.description = f"{model}, {self.memory.capacity / 2**30:.0f} GiB, {platform.name}"
         if self.lacks:
             self.description += f", without {' or '.join(self.lacks)}"
+        self._is_pocl = platform.name == _POCL
         self._caches_for_itself = platform.name in _SELF_CACHING
         versions = platform.version, handle.version, handle.driver_version
         self.toolchain = f"{platform.name} {model} {versions} {self._flags}"
@@ -96,7 +98,7 @@ class OpenCLDevice(Device):
         return _Program(mark + binary, built, kernel, self)
 
     def listing(self, kernel: Kernel) -> str:
-        return source_of(kernel)
+        return source_of(kernel, is_for_pocl=self._is_pocl)
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         code = binary[1:].decode() if self._caches_for_itself else binary[1:]

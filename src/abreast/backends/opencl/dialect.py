@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 from abreast.backends.c_printer import HIDING, Dialect, Printer
-from abreast.backends.opencl.rounds import RoundsPrinter, needs_rounds
+from abreast.backends.opencl.rounds import (
+    PoclPrinter,
+    RoundsPrinter,
+    may_mislead_pocl,
+    needs_rounds,
+)
 from abreast.ir.nodes import Atomic, Kernel, Space, Update, walk
 from abreast.ir.types import UNSIGNED, Type
 
@@ -78,12 +83,14 @@ _FLOAT_ADD = """\
     return as_{type}(seen);"""
 
 
-def source_of(kernel: Kernel) -> str:
+def source_of(kernel: Kernel, is_for_pocl: bool) -> str:
     """With only the atomics that it uses, since C has no templates and a device may lack some."""
     atomics = (s for s in walk(kernel.function.body) if isinstance(s, Atomic))
     used = dict.fromkeys((s.update, s.result.type, s.buffer.space) for s in atomics)
     preamble = "\n".join([OPENCL.preamble, *(_define_atomic(*each) for each in used)])
     printer = RoundsPrinter if needs_rounds(kernel) else Printer
+    if is_for_pocl and (printer is RoundsPrinter or may_mislead_pocl(kernel)):
+        printer = PoclPrinter
     return printer(kernel, OPENCL._replace(preamble=preamble)).text()
 
 

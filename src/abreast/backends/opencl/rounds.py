@@ -9,10 +9,25 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from abreast.backends.c_printer import Printer
+from abreast.backends.c_printer import Dialect, Printer
 from abreast.ir.analyses.barriers import first_barrier
+from abreast.ir.analyses.trips import may_never_end
 from abreast.ir.analyses.uniformity import Uniformity
-from abreast.ir.nodes import Barrier, Block, Check, If, Kernel, Loop, Region, Scope, Statement, walk
+from abreast.ir.nodes import (
+    Barrier,
+    Block,
+    Check,
+    If,
+    Jump,
+    Kernel,
+    Loop,
+    Region,
+    Scope,
+    Statement,
+    Value,
+    Var,
+    walk,
+)
 
 
 def needs_rounds(kernel: Kernel) -> bool:
@@ -46,6 +61,19 @@ def needs_rounds(kernel: Kernel) -> bool:
         return statement.escapes() == {loop.done} and not any(arm.statements for arm in arms)
 
     return not all(map(is_plain, statements[: waits[-1] + 1]))
+
+
+def may_mislead_pocl(kernel: Kernel) -> bool:
+    """Whether it has barriers, and a loop of which LLVM might make a version with no exit."""
+    body = kernel.function.body
+    loops = [x for x in walk(body) if isinstance(x, Loop) and not first_barrier([x])]
+    is_at_risk = may_never_end(kernel.function) or any(_exits(loop) > 1 for loop in loops)
+    return is_at_risk and first_barrier(body.statements) is not None
+
+
+def _exits(loop: Loop) -> int:
+    outside = {loop.done, *loop.escapes()}
+    return sum(isinstance(x, Jump) and x.target in outside for x in walk(loop.body))
 
 
 def _can_fail(statement: Statement) -> bool:
@@ -95,3 +123,34 @@ class RoundsPrinter(Printer):
             body = Block((Barrier(), *region.body.statements), region.body.exit)
             region = replace(region, body=body)
         super().region(region)
+
+
+class PoclPrinter(RoundsPrinter):
+    """Variables that outlive a round are volatile, or PoCL 3 would copy them all at every round."""
+
+    def __init__(self, kernel: Kernel, dialect: Dialect) -> None:
+        super().__init__(kernel, dialect)
+        self._defined_after: dict[Var, int] = {}
+        """So many barriers. Each variable is here until it is found to be used after another."""
+
+    def loop(self, loop: Loop, heading: str = "for (;;) {") -> None:
+        """Each has an exit that is never taken, and that no optimiser can remove.
+
+        LLVM can make a version of a loop that has none. Though it never runs, PoCL then takes the
+        barrier for one that may be missed, and adds another where only some threads come.
+        """
+        super().loop(loop, f"{heading} if (resume < 0) goto wait;")
+
+    def define(self, variable: Var, expression: str) -> None:
+        super().define(variable, expression)
+        self._defined_after[variable] = self._barriers
+
+    def value(self, value: Value) -> str:
+        text = super().value(value)
+        if isinstance(value, Var) and self._defined_after.get(value) not in (None, self._barriers):
+            del self._defined_after[value]
+            self.variables[f"volatile {value.type}"].append(text)
+            self.variables[value.type].remove(text)
+            if not self.variables[value.type]:
+                del self.variables[value.type]
+        return text

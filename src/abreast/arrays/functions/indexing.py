@@ -108,7 +108,7 @@ def _layout_at(array: Array, parts: Key) -> Layout:
 
 
 def _element(array: Array, position: int) -> Any:
-    """A copy, as NumPy's scalar is. Under `fuse` it is that scalar, if that is at hand."""
+    """A copy, unless it is a record. Under `fuse` it is NumPy's scalar, if that is at hand."""
     if array.dtype.names:
         place = Array._viewing(array, Layout(position, (), ()))
         return Record(lambda place: _copy_of(place, position), place)

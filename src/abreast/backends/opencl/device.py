@@ -23,8 +23,7 @@ from abreast.errors import DeviceError
 from abreast.ir.nodes import Kernel, Var, faults_of
 
 _POCL = "Portable Computing Language"
-_SELF_CACHING = {_POCL}
-"""Platforms for which the source stands in for a binary, and leads to the driver's own cache.
+"""On this platform the source stands in for a binary, and leads to the driver's own cache.
 
 Asked for a binary, PoCL compiles a second version, for blocks of any size, that is never run. With
 barriers, that takes five times as long as the first.
@@ -86,14 +85,13 @@ class OpenCLDevice(Device):
         if self.lacks:
             self.description += f", without {' or '.join(self.lacks)}"
         self._is_pocl = platform.name == _POCL
-        self._caches_for_itself = platform.name in _SELF_CACHING
         versions = platform.version, handle.version, handle.driver_version
         self.toolchain = f"{platform.name} {model} {versions} {self._flags}"
 
     def build(self, kernel: Kernel) -> Program:
         self._check(kernel)
         built = self._compile(source := self.listing(kernel))
-        binary = source.encode() if self._caches_for_itself else self.context.binary_of(built)
+        binary = source.encode() if self._is_pocl else self.context.binary_of(built)
         mark = faults.mark(is_watched=bool(faults_of(kernel.function)))
         return _Program(mark + binary, built, kernel, self)
 
@@ -101,11 +99,11 @@ class OpenCLDevice(Device):
         return source_of(kernel, is_for_pocl=self._is_pocl)
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
-        code = binary[1:].decode() if self._caches_for_itself else binary[1:]
+        code = binary[1:].decode() if self._is_pocl else binary[1:]
         return _Program(binary, self._compile(code), kernel, self)
 
     def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:
-        return OpenCLExternal(source, binary, self.context, not self._caches_for_itself)
+        return OpenCLExternal(source, binary, self.context, not self._is_pocl)
 
     def synchronize(self) -> None:
         if not self.context.inherited:

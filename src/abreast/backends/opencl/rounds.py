@@ -66,9 +66,10 @@ def needs_rounds(kernel: Kernel) -> bool:
 def may_mislead_pocl(kernel: Kernel) -> bool:
     """Whether it has barriers, and a loop of which LLVM might make a version with no exit."""
     body = kernel.function.body
+    if not first_barrier(body.statements):
+        return False
     loops = [x for x in walk(body) if isinstance(x, Loop) and not first_barrier([x])]
-    is_at_risk = may_never_end(kernel.function) or any(_exits(loop) > 1 for loop in loops)
-    return is_at_risk and first_barrier(body.statements) is not None
+    return may_never_end(kernel.function) or any(_exits(loop) > 1 for loop in loops)
 
 
 def _exits(loop: Loop) -> int:

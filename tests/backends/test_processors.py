@@ -3,11 +3,14 @@
 import math
 import operator
 import platform
+import re
+import runpy
+from random import Random
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
-from oracle import assert_same_bits
+from oracle import agrees, assert_same_bits
 
 import abreast as ab
 from abreast import simt
@@ -89,3 +92,24 @@ def test_stores_past_the_cache_at_any_alignment(monkeypatch, start):
     with ab.on("cpu"):
         double.forall(len(out))(out, DATA)
     assert_same_bits(out, 2 * DATA)
+
+
+@pytest.mark.parametrize("kind", ["int64", "uint64"])
+def test_constant_divisors_of_64_bits_divide_whole_vectors(kind, pretend, tmp_path):
+    class Checker(CpuDevice):
+        def build(self, kernel):
+            assert not re.search(r"[su]div <", generate(kernel, toolchain.host()))
+            return super().build(kernel)
+
+    info, random = np.iinfo(kind), Random(6)
+    sizes = [3, 7, 10, 2**32 - 1, 2**32 + 1, info.max // 2 + 2, info.max]
+    sizes += [random.getrandbits(bits) | 3 for bits in (20, 50, 63)]
+    divisors = [*sizes, -3, -1001, -info.max] if info.min else sizes
+    ends = [info.min, 0, info.max, *(random.randint(info.min, info.max) for _ in range(9))]
+    near = {end // d * d + step for end in ends for d in divisors for step in (-1, 0, 1, d - 1)}
+    xs = np.array([x for x in {*ends, *near} if info.min <= x <= info.max], kind)
+    results = ", ".join(f"x // {d}, x % {d}" for d in divisors)
+    (tmp_path / "divide.py").write_text(f"def divide(x): return {results}")
+    pretend(device := Checker(toolchain.host()))
+    device.toolchain = None
+    agrees(runpy.run_path(str(tmp_path / "divide.py"))["divide"], xs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from abreast.backends.cpu import host_math
+from abreast.backends.cpu import host_math, reciprocals
 from abreast.backends.cpu.toolchain import Processor
 from abreast.backends.cpu.writer import I1, Operand, Shape, Writer, element_name
 from abreast.ir import ops
@@ -79,9 +79,12 @@ class Instructions:
                 return out.binary("sub", a.shape.zero(), a)
             case ops.NOT:
                 return out.binary("xor", a, -1)
-            case ops.QUOTIENT if a.shape.lanes and not isinstance(apply.args[1], Const):
-                return self._vector_quotient(type, *args)
             case ops.QUOTIENT:
+                if a.shape.lanes:
+                    if not isinstance(divisor := apply.args[1], Const):
+                        return self._vector_quotient(type, *args)
+                    if reciprocals.needs_reciprocal(divisor):
+                        return reciprocals.quotient(out, a, divisor)
                 return self._quotient(type, *args)
             case ops.BITCAST:
                 return out.cast("bitcast", a, a.shape.of(element_name(apply.result.type)))

@@ -115,6 +115,21 @@ def test_past_the_limits(function, cause, monkeypatch):
     stays(lambda: [function(x) for x in (3, 500)])
 
 
+@pytest.mark.parametrize("function", [body("print(x)", *["x += 1"] * 400)], indirect=True, ids=len)
+def test_a_function_that_is_too_long_as_written_is_not_traced(function, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_STEPS", 1000)
+    with pytest.raises(ab.UnsupportedError, match="expressions"):
+        ab.map(function, [3])
+
+
+@pytest.mark.parametrize("function", [body(*["x = x * 3 % 1001"] * 4)], indirect=True, ids=len)
+def test_offloading_counts_the_librarys_operations(function, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_OFFLOADED_OPS", 200)
+    offloaded = ab.offload(lambda: [function(x) for x in range(3)])
+    assert offloaded() == ab.tabulate(function, 3).tolist() == [0, 81, 162]
+    assert "slow to compile" in ab.explain(offloaded)
+
+
 def test_helpers_and_tuples_that_are_reached_by_countless_ways_are_refused(monkeypatch):
     monkeypatch.setattr(reflection, "_MAX_VISITS", 200)
     function, nested = abs, (1, 2.0)

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.capture import flow, intrinsics, numbers, operators, sequences
+from abreast.capture import flow, intrinsics, limits, numbers, operators, sequences
 from abreast.capture.named_tuples import is_plain_named_tuple
 from abreast.capture.prelude import (
     builtin_functions,
@@ -98,6 +98,7 @@ class ExactTracer(FunctionTracer):
     keeps_types = True
     approximates = False
     of_floats, of_numpy = _OF_FLOATS, _OF_NUMPY
+    _applied = 0
 
     @contextlib.contextmanager
     def _plainly(self) -> Iterator[None]:
@@ -115,6 +116,9 @@ class ExactTracer(FunctionTracer):
             return super().run(function, *args)
 
     def apply(self, op: ops.Op, *args: ir.Value, type: Type | None = None) -> ir.Value:
+        self._applied += 1
+        if self._applied > limits.MAX_OFFLOADED_OPS:
+            self.unsupported(limits.TOO_MANY_OPS, "")
         if op in ops.HOST_MATH and not self.approximates:
             if args[0].type is not F64:
                 self.unsupported("NumPy has its own approximations for float32", "")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ast
+import functools
 import math
 import operator
 from collections.abc import Sequence
 
+from abreast.capture import scopes
 from abreast.capture.values import Value
 from abreast.ir import nodes as ir
 
@@ -13,6 +16,8 @@ MAX_CALLS = 10_000
 MAX_STEPS = 100_000
 """Statements and expressions of the user's, counted each time that they are traced."""
 STEPS_PER_LOOP = 25
+MAX_OFFLOADED_OPS = 50_000
+"""With those of the library's functions. A program that never asked must not wait for minutes."""
 MAX_ITEMS = 4096
 """In a tuple, with those of the tuples inside it."""
 MAX_DEPTH = 64
@@ -27,6 +32,7 @@ TOO_LONG = (
     f"inlined and unrolled, this function comes to over {MAX_STEPS:,} expressions",
     "Split it, or loop over arrays in place of tuples. In nested loops, start a float sum at 0.0.",
 )
+TOO_MANY_OPS = f"it comes to over {MAX_OFFLOADED_OPS:,} operations, and would be slow to compile"
 TOO_MANY_ITEMS = (
     f"a tuple or list that a device function makes can have {MAX_ITEMS:,} items in all",
     "Make an array outside the function, and capture that.",
@@ -35,6 +41,13 @@ TOO_MANY_ITEMS = (
 
 def count_items(items: Sequence[Value]) -> int:
     return len(items) + sum(count_items(item) for item in items if isinstance(item, tuple))
+
+
+@functools.lru_cache(maxsize=4096)
+def count_steps(function: scopes.Function) -> int:
+    """As it is written. Tracing would come to the limit too, but up to fifty times more slowly."""
+    nodes = (node for part in scopes.body_of(function) for node in ast.walk(part))
+    return sum(isinstance(node, ast.stmt | ast.expr) for node in nodes)
 
 
 def is_too_deep(block: ir.Block) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays import backlog, execution, reading, small
+from abreast.arrays.attributes import Attributes, add_the_rest, dispatched
 from abreast.arrays.dispatch import ON_NUMPY, Function, implementation
 from abreast.arrays.graph import Handle, Node, Output, holding
 from abreast.arrays.layouts import contiguous
@@ -72,22 +73,7 @@ def _three_ways(ufunc: np.ufunc, python: Function) -> tuple[Method, ...]:
     return _operator(ufunc, python), _operator(ufunc, python, reflected=True), in_place
 
 
-def _method(original: Any) -> Function:
-    def method(self: Array, *args: Any, **kwargs: Any) -> Any:
-        if (
-            small.allowed.get()
-            and (made := small.result(original, (self, *args), kwargs)) is not None
-        ):
-            return made
-        return small.with_scalars_read(implementation(original)(self, *args, **kwargs))
-
-    if hasattr(np.ndarray, name := getattr(original, "__name__", "")):
-        method.__name__, method.__qualname__ = name, f"Array.{name}"
-        method.__doc__ = f"As `numpy.ndarray.{name}`."
-    return method
-
-
-class Array(Handle):
+class Array(Attributes):
     """An n-dimensional array, which is computed when it is first read and lives on any device.
 
     It has NumPy's operators, indexing and methods, and NumPy's functions leave it lazy.
@@ -110,33 +96,17 @@ class Array(Handle):
     __divmod__, __rdivmod__ = _three_ways(np.divmod, divmod)[:2]
     __rpow__, __ipow__ = _three_ways(np.power, operator.pow)[1:]
     __matmul__, __rmatmul__ = _three_ways(np.matmul, operator.matmul)[:2]
-    __imatmul__ = _method(operator.imatmul)
+    __imatmul__ = dispatched(operator.imatmul)
     __lshift__, __rlshift__, __ilshift__ = _three_ways(np.left_shift, operator.lshift)
     __rshift__, __rrshift__, __irshift__ = _three_ways(np.right_shift, operator.rshift)
     __and__, __rand__, __iand__ = _three_ways(np.bitwise_and, operator.and_)
     __or__, __ror__, __ior__ = _three_ways(np.bitwise_or, operator.or_)
     __xor__, __rxor__, __ixor__ = _three_ways(np.bitwise_xor, operator.xor)
 
-    all, any, sum, prod = map(_method, (np.all, np.any, np.sum, np.prod))
-    min, max, argmin, argmax = map(_method, (np.min, np.max, np.argmin, np.argmax))
-    mean, var, std, trace = map(_method, (np.mean, np.var, np.std, np.trace))
-    cumsum, cumprod, round, dot = map(_method, (np.cumsum, np.cumprod, np.round, np.dot))
-    argsort, nonzero, searchsorted = map(_method, (np.argsort, np.nonzero, np.searchsorted))
-    take, put, repeat, diagonal = map(_method, (np.take, np.put, np.repeat, np.diagonal))
-    ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
-    reshape, transpose = _method(np.ndarray.reshape), _method(np.ndarray.transpose)
-    astype, copy = _method(np.ndarray.astype), _method(np.ndarray.copy)
-    flatten, fill = _method(np.ndarray.flatten), _method(np.ndarray.fill)
-    conj = conjugate = _method(np.ndarray.conjugate)
-    clip, sort = _method(np.ndarray.clip), _method(np.ndarray.sort)
+    device = property(dispatched("device"), doc="Where the elements are, or must be computed.")
 
-    T = property(_method(np.transpose), doc="A view with the axes reversed.")
-    mT = property(_method(np.matrix_transpose), doc="A view with the last two axes swapped.")
-    real, imag = property(_method(np.real)), property(_method(np.imag))
-    device = property(_method("device"), doc="Where the elements are, or must be computed.")
-
-    __dlpack_device__ = _method("dlpack_device")
-    __cuda_array_interface__ = property(_method("cuda_array_interface"))
+    __dlpack_device__ = dispatched("dlpack_device")
+    __cuda_array_interface__ = property(dispatched("cuda_array_interface"))
 
     def __getitem__(self, key: Any) -> Any:
         if tally := small.allowed.get():
@@ -310,15 +280,7 @@ class Array(Handle):
         return "Array" + repr(elements).removeprefix("array")
 
 
-def _left_to_numpy(name: str) -> property:
-    doc = f"NumPy's `{name}` of the elements, which are computed for it."
-    return property(lambda array: implementation(getattr)(array, name), doc=doc)
-
-
-for _name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64)} - {*dir(Array)}:
-    if not _name.startswith("_"):  # With `__getattr__` instead, every attribute would be slower.
-        setattr(Array, _name, _left_to_numpy(_name))
-
+add_the_rest(Array)
 _square, _power = _operator(np.square, np.square), _operator(np.power, operator.pow)
 
 

@@ -259,7 +259,7 @@ def meshgrid(
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
     shapes = [[-1 if other == axis else 1 for other in sorted(axes)] for axis in axes]
-    grids = [asarray(x).reshape(shape) for x, shape in zip(arrays, shapes, strict=True)]
+    grids: list[Any] = [asarray(x).reshape(shape) for x, shape in zip(arrays, shapes, strict=True)]
     if not sparse:
         grids = [*np.broadcast_arrays(*grids)]
     return tuple(map(copied, grids) if copy else grids)

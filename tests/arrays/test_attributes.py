@@ -1,0 +1,47 @@
+"""What `Array` declares for editors is what it takes, and means what NumPy's does."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import abreast as ab
+from abreast.arrays.attributes import Attributes
+
+DATA = np.array([[3.0, 0.0, 1.0], [2.0, 5.0, 4.0]])
+METHODS = [name for name, value in vars(Attributes).items() if inspect.isfunction(value)]
+REQUIRED = {
+    "astype": [np.int32],
+    "clip": [1.0],
+    "dot": [np.ones(3)],
+    "fill": [7.0],
+    "put": [[1], [9.0]],
+    "repeat": [2],
+    "reshape": [3, 2],
+    "searchsorted": [2.5],
+    "swapaxes": [0, 1],
+    "take": [[2, 0]],
+}
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS if not name.startswith("_")])
+def test_a_method_takes_its_declared_defaults(name, numpy_may_run):
+    data = np.sort(DATA, None) if name == "searchsorted" else DATA
+    numpys, ours, args = data.copy(), ab.asarray(data.copy()), REQUIRED.get(name, [])
+    signature = inspect.signature(getattr(ours, name))
+    given = signature.bind(*args).arguments
+    defaults = {
+        each.name: each.default
+        for each in signature.parameters.values()
+        if each.default is not each.empty and each.name not in given
+    }
+    result, expected = getattr(ours, name)(*args, **defaults), getattr(numpys, name)(*args)
+    if signature.return_annotation == "Array":
+        assert isinstance(result, ab.Array)
+    np.testing.assert_equal(np.asarray(result), np.asarray(expected))
+    np.testing.assert_equal(ours.numpy(), numpys)
+
+
+def test_the_attributes_that_are_left_to_numpy_exist():
+    declared = inspect.get_annotations(Attributes)
+    assert "tobytes" in declared and declared.keys() <= set(dir(ab.Array))

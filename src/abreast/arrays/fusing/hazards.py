@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.fusing.bytecode import FLATTENERS, code_of
-from abreast.arrays.fusing.surveying import MAX_OBJECTS, Survey, uses_abreast
+from abreast.arrays.fusing.surveying import MAX_OBJECTS, Survey, package_of, uses_abreast
 from abreast.arrays.nesting import MAX_DEPTH, items_of, leaves
 from abreast.backends.device import HostArray
 
@@ -126,7 +126,7 @@ def _of_types(found: Survey) -> Iterator[str]:
 def _meets_pandas(given: Sequence[Any], found: Survey) -> bool:
     """A Series that is only converted or computed with does no harm."""
     candidates = (*given, *found.objects) if "pandas" in sys.modules else ()
-    theirs = [x for x in candidates if _package(x) == "pandas" and not _is_a_time(x)]
+    theirs = [x for x in candidates if package_of(x) == "pandas" and not _is_a_time(x)]
     if any(type(x).__name__ != "Series" for x in theirs) or "pandas" in found.names:
         return True
     selects = "groupby" in found.names or any(
@@ -137,13 +137,6 @@ def _meets_pandas(given: Sequence[Any], found: Survey) -> bool:
 
 def _is_a_time(value: Any) -> bool:
     return issubclass(type(value), datetime.datetime)
-
-
-def _package(value: Any) -> str:
-    if type(value) is types.ModuleType:
-        return value.__name__.partition(".")[0]
-    kind = value if issubclass(type(value), type) else type(value)
-    return str(kind.__module__).partition(".")[0]
 
 
 def _holding_arrays(values: Any, depth: int = 0) -> Iterator[Any]:

@@ -90,10 +90,14 @@ def survey(function: Any, arguments: Iterable[Any] = (), special_methods: bool =
 
 def uses_abreast(found: Survey) -> bool:
     """Whether it could have lazy arrays even if it was given none."""
-    names = (
-        x.__name__ if type(x) is types.ModuleType else type(x).__module__ for x in found.objects
-    )
-    return any(name.partition(".")[0] == "abreast" for name in names)
+    return "abreast" in map(package_of, found.objects)
+
+
+def package_of(value: Any) -> str:
+    if type(value) is types.ModuleType:
+        return value.__name__.partition(".")[0]
+    kind = value if issubclass(type(value), type) else type(value)
+    return str(kind.__module__).partition(".")[0]
 
 
 def _given(argument: Any, depth: int = 0) -> Iterator[Any]:

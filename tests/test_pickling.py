@@ -1,4 +1,4 @@
-"""Decorated functions, sent by cloudpickle to a process that has none of their files."""
+"""Decorated functions, sent to a process that has none of their files, and stored pickles."""
 
 import copy
 import ctypes.util
@@ -127,6 +127,23 @@ def test_a_fused_function_stored_without_retreats_runs(was_called):
         stored._traits = _Traits(False, 2**19)
     assert "_retreats" not in stored.__getstate__()
     assert pickle.loads(cloudpickle.dumps(stored))(np.ones(2**19)) == 2**20
+
+
+def test_a_stored_array_loads():
+    stored = b"cabreast.arrays.array\nunpickled\n(cnumpy\narange\n(I3\ntRtR."
+    assert repr(pickle.loads(stored)) == "Array([0, 1, 2])"
+
+
+def test_a_stored_generator_goes_on():
+    stored = (
+        b"ccopyreg\n_reconstructor\n(cabreast.random\nGenerator\ncbuiltins\nobject\nNtR"
+        b"(dV_seed\ncnumpy.random\nSeedSequence\n(I5\ntRs"
+        b"V_key\n(I16823399\nI2940995229\ntsV_call\nI4464650224815488353\nsb."
+    )
+    loaded, original = pickle.loads(stored), ab.random.default_rng(5)
+    original.random(2)
+    for ours, expected in [(loaded, original), (*loaded.spawn(1), *original.spawn(1))]:
+        assert ours.random(2).tolist() == expected.random(2).tolist()
 
 
 def test_stored_code_may_ask_a_site_whether_it_rests():

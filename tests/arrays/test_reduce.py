@@ -1,6 +1,7 @@
 """`reduce`: in order, counted once, and with one tree on every device."""
 
 import functools
+import itertools
 import math
 import operator
 
@@ -102,6 +103,31 @@ def test_min_of_integers_may_start_from_infinity(device):
 def test_initial_values_of_every_kind(device, function, values, initial):
     expected = functools.reduce(function, values, initial)
     assert_same_bits(ab.reduce(function, values, initial), expected)
+
+
+MASK, PRIME, LARGE = 2**64 - 1, 2**61 - 1, [2**53 + 1, 2**55 + 3, 5]
+
+
+@pytest.mark.parametrize(
+    ("function", "values"),
+    [
+        (operator.add, lambda: (x & MASK for x in LARGE)),
+        (lambda a, b: (int(a) + int(b)) % PRIME, lambda: np.array(LARGE, np.uint64)),
+        (lambda a, b: (a + b) & MASK, lambda: (x for x in LARGE)),
+        (lambda a, b: np.int64(a) + np.int64(b), lambda: np.array(LARGE, np.uint64)),
+    ],
+)
+def test_signed_and_unsigned_integers_do_not_meet_in_floats(device, function, values):
+    expected = [*map(int, itertools.accumulate(values(), function))]
+    assert repr(ab.scan(function, values()).tolist()) == repr(expected)
+    assert repr(ab.reduce(function, values(), 0).item()) == repr(expected[-1])
+
+
+def test_a_python_int_that_does_not_fit_the_working_type_raises(device):
+    with pytest.raises(OverflowError):
+        ab.reduce(max, (x & MASK for x in [-1, 5]), np.int64(0)).item()
+    with pytest.raises(OverflowError):
+        ab.scan(operator.add, (x & MASK for x in [-1])).tolist()
 
 
 def test_tuples_may_be_named_nested_and_of_mixed_types(device):

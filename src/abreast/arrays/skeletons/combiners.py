@@ -10,7 +10,7 @@ import numpy as np
 from abreast.arrays.structures import Leaves, leaves, spec_of, with_leaves
 from abreast.capture.specs import NumberSpec, Spec
 from abreast.capture.tracing import Traced, trace_call
-from abreast.capture.values import PYTHON_TYPES, DType
+from abreast.capture.values import INT64, PYTHON_TYPES, UINT64, DType
 from abreast.errors import TypingError
 
 
@@ -50,17 +50,24 @@ def _dtypes(numbers: Leaves) -> tuple[DType, ...]:
 
 
 def _joined(a: NumberSpec, b: NumberSpec) -> NumberSpec:
-    """Python numbers stay what they are among themselves, so that their integers never wrap."""
+    """Python numbers stay what they are among themselves, so that their integers never wrap.
+
+    NumPy would round signed integers and `uint64` to floats. Instead `a`, the function's result,
+    decides, unless it is a Python int: then it can be checked to fit the other's type.
+    """
     if a.dtype.names or b.dtype.names:
         if a.dtype != b.dtype:
             cause = f"{a.dtype} and {b.dtype} cannot be combined"
             raise TypingError(cause, remedy="Start from, and return, a record like the elements.")
         return a
-    return NumberSpec(np.promote_types(a.dtype, b.dtype), a.weak and b.weak)
+    dtype = np.promote_types(a.dtype, b.dtype)
+    if dtype.kind == "f" and {a.dtype.kind, b.dtype.kind} == {"i", "u"}:
+        dtype = UINT64 if (b if a.weak else a).dtype == UINT64 else INT64
+    return NumberSpec(dtype, a.weak and b.weak)
 
 
 def _holding(number: NumberSpec, first: NumberSpec) -> NumberSpec:
     """A Python number needs room only for its kind, as in NumPy."""
     if not first.weak or number.dtype.names:
-        return _joined(number, first)
+        return _joined(number._replace(weak=False), first)
     return number._replace(dtype=np.result_type(number.dtype, PYTHON_TYPES[first.dtype.kind]()))

@@ -55,6 +55,7 @@ def reduce(
             filled = (np.full(along.kept, *pair) for pair in zip(starts, results, strict=True))
             return arranged(element, map(holding, filled))
         parts = [part for scalar in map(Scalar.of, starts, traced.dtypes) for part in scalar.parts]
+        outputs = operands.fitted(recording, outputs, element, traced.dtypes)
         call = recording.call(traced, reflector)
         algorithm = reduction(traced, parts, along, commutes=function is operator.add)
         node = recording.node(along.kept, Collective(algorithm, outputs, call))

@@ -42,6 +42,7 @@ def scan(function: Callable[[Any, Any], Any], array: Any, axis: int | None = Non
             outputs = (Output(recording.map(_without_later_nans, given)),)
         reflector = Reflector()
         traced, results = combiner(reflector.spec(function), leaves(element), element)
+        outputs = operands.fitted(recording, outputs, element, traced.dtypes)
         algorithm = scanning(traced, around(shape, axis, axis + 1))
         call = recording.call(traced, reflector)
         node = recording.node(shape, Collective(algorithm, outputs, call, verb="scans"))

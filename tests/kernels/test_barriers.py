@@ -6,6 +6,7 @@ from oracle import assert_same_bits
 
 import abreast as ab
 from abreast import simt as cuda
+from abreast.backends.opencl import rounds
 
 rng = np.random.default_rng(6)
 TILE = 8
@@ -217,6 +218,27 @@ def test_an_endless_loop_that_is_never_entered_adds_no_barrier(name):
     with ab.on(name):
         shifted[1, 40](xs, out, np.False_)
     assert_same_bits(out, np.roll(xs + xs % 2 * 5 + np.roll(xs, -1), -2))
+
+
+@pytest.mark.parametrize("name", [device.name for device in ab.devices()])
+def test_a_loop_of_barriers_that_could_be_endless_needs_no_rounds(name, monkeypatch):
+    @ab.kernel(checks=False)
+    def total(xs, out, spins):
+        t, cells, width = cuda.threadIdx.x, cuda.shared.array(64, np.int64), 32
+        cells[t] = xs[t]
+        cuda.syncthreads()
+        while (width > 0) | spins:
+            if t < width:
+                cells[t] += cells[t + width]
+            cuda.syncthreads()
+            width //= 2
+        out[t] = cells[0]
+
+    monkeypatch.setattr(rounds.RoundsPrinter, "body", lambda _: pytest.fail("it runs in rounds"))
+    xs, out = np.arange(64) * 7, np.zeros(64, int)
+    with ab.on(name):
+        total[1, 64](xs, out, np.False_)
+    assert_same_bits(out, np.full(64, xs.sum()))
 
 
 def test_a_thread_that_returns_after_others_continue_stays_gone(device):

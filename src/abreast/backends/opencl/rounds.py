@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from abreast.backends.c_printer import Dialect, Printer
 from abreast.ir.analyses.barriers import first_barrier
-from abreast.ir.analyses.trips import may_never_end
+from abreast.ir.analyses.trips import is_unbounded
 from abreast.ir.analyses.uniformity import Uniformity
 from abreast.ir.nodes import (
     Barrier,
@@ -64,12 +64,12 @@ def needs_rounds(kernel: Kernel) -> bool:
 
 
 def may_mislead_pocl(kernel: Kernel) -> bool:
-    """Whether it has barriers, and a loop of which LLVM might make a version with no exit."""
+    """Whether, between barriers, it has a loop of which LLVM might make a version with no exit."""
     body = kernel.function.body
     if not first_barrier(body.statements):
         return False
     loops = [x for x in walk(body) if isinstance(x, Loop) and not first_barrier([x])]
-    return may_never_end(kernel.function) or any(_exits(loop) > 1 for loop in loops)
+    return any(is_unbounded(loop) or _exits(loop) > 1 for loop in loops)
 
 
 def _exits(loop: Loop) -> int:

@@ -57,8 +57,11 @@ def _loops_in(block: Block) -> Iterator[Loop]:
 
 
 def may_never_end(function: Function) -> bool:
-    loops = [part for part in walk(function.body) if isinstance(part, Loop) and part.is_open]
-    return not all(any(bounds_of(loop)) for loop in loops)
+    return any(is_unbounded(part) for part in walk(function.body) if isinstance(part, Loop))
+
+
+def is_unbounded(loop: Loop) -> bool:
+    return loop.is_open and not any(bounds_of(loop))
 
 
 def bounds_of(loop: Loop) -> Iterator[Bound]:

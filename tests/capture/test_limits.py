@@ -116,10 +116,16 @@ def test_past_the_limits(function, cause, monkeypatch):
 
 
 @pytest.mark.parametrize("function", [body("print(x)", *["x += 1"] * 400)], indirect=True, ids=len)
-def test_a_function_that_is_too_long_as_written_is_not_traced(function, monkeypatch):
+def test_too_long_a_row_of_statements_is_not_traced(function, monkeypatch):
     monkeypatch.setattr(limits, "MAX_STEPS", 1000)
     with pytest.raises(ab.UnsupportedError, match="expressions"):
         ab.map(function, [3])
+
+
+@pytest.mark.parametrize("function", [body("if 0:", *[" x += 1"] * 400)], indirect=True, ids=len)
+def test_a_dead_branch_does_not_count(function, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_STEPS", 1000)
+    assert ab.map(function, [3]).tolist() == [3]
 
 
 @pytest.mark.parametrize("function", [body(*["x = x * 3 % 1001"] * 4)], indirect=True, ids=len)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ MAX_ITEMS = 4096
 MAX_DEPTH = 64
 """Of the IR's regions. A pass takes up to 12 of Python's frames for each."""
 _MAX_BITS = 2**16
+_STRAIGHT = (ast.Assign, ast.AugAssign, ast.Expr)
 
 TOO_MANY_CALLS = (
     f"every call is inlined, and this function comes to over {MAX_CALLS:,}",
@@ -44,10 +46,10 @@ def count_items(items: Sequence[Value]) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def count_steps(function: scopes.Function) -> int:
-    """As it is written. Tracing would come to the limit too, but up to fifty times more slowly."""
-    nodes = (node for part in scopes.body_of(function) for node in ast.walk(part))
-    return sum(isinstance(node, ast.stmt | ast.expr) for node in nodes)
+def opening_steps(function: scopes.Function) -> int:
+    """In the assignments that it starts with. Counting is up to fifty times as fast as tracing."""
+    opening = itertools.takewhile(lambda x: isinstance(x, _STRAIGHT), scopes.body_of(function))
+    return sum(isinstance(x, ast.stmt | ast.expr) for each in opening for x in ast.walk(each))
 
 
 def is_too_deep(block: ir.Block) -> bool:

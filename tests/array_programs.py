@@ -123,11 +123,12 @@ class _Writer:
 
 
 def program(seed):
+    """Its last result needs a kernel, even if all the others are copies."""
     writer = _Writer(seed)
     writer.block(0, 7)
     results = ARRAYS + [name for name, _ in writer.kept]
     writer.rng.shuffle(results)
-    return "\n".join([*writer.lines, f"late += [{', '.join(results)}]"])
+    return "\n".join([*writer.lines, f"late += [a + 1, {', '.join(results)}]"])
 
 
 def outcome(text, wrap, total, evaluate):

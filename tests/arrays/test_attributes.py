@@ -1,6 +1,7 @@
 """What `Array` declares for editors is what it takes, and means what NumPy's does."""
 
 import inspect
+import typing
 
 import numpy as np
 import pytest
@@ -33,10 +34,10 @@ def test_a_method_takes_its_declared_defaults(name, numpy_may_run):
     defaults = {
         each.name: each.default
         for each in signature.parameters.values()
-        if each.default is not each.empty and each.name not in given
+        if each.default not in (each.empty, ...) and each.name not in given
     }
     result, expected = getattr(ours, name)(*args, **defaults), getattr(numpys, name)(*args)
-    if signature.return_annotation == "Array":
+    if typing.get_type_hints(getattr(ours, name))["return"] is typing.Self:
         assert isinstance(result, ab.Array)
     np.testing.assert_equal(np.asarray(result), np.asarray(expected))
     np.testing.assert_equal(ours.numpy(), numpys)
@@ -45,3 +46,25 @@ def test_a_method_takes_its_declared_defaults(name, numpy_may_run):
 def test_the_attributes_that_are_left_to_numpy_exist():
     declared = inspect.get_annotations(Attributes)
     assert "tobytes" in declared and declared.keys() <= set(dir(ab.Array))
+
+
+def test_setflags_forbids_writes_and_allows_them_again():
+    array = ab.arange(4)
+    array.setflags(write=False)
+    for target in (array, array[1:]):
+        with pytest.raises(ValueError, match="read-only"):
+            target[0] = 9
+    array.setflags(write=True)
+    array[0] = 9
+    assert array.tolist() == [9, 1, 2, 3]
+
+
+def test_resizing_in_place_is_refused():
+    with pytest.raises(ab.ConfigError, match=r"np\.resize"):
+        ab.arange(6).resize((2, 3))
+
+
+@pytest.mark.parametrize("data", [[1, 2], np.arange(6), 3])
+def test_the_class_points_to_asarray(data):
+    with pytest.raises(ab.ConfigError, match="asarray"):
+        ab.Array(data)

@@ -22,6 +22,7 @@ from abreast.capture.reflection import DeviceArray
 from abreast.capture.tables import words_in
 from abreast.capture.tracing import Traced
 from abreast.capture.values import DType
+from abreast.errors import ConfigError
 from abreast.runtime.buffers import Buffer
 
 Real = bool | int | float
@@ -232,8 +233,11 @@ class Handle(DeviceArray):
     _outdated_by: Self | None = None
 
     def __init__(self, output: Output) -> None:
-        self._output, (node, position) = output, output
-        self._form: Form = node.dtypes[position], node.shape, None
+        try:
+            self._output, (node, position) = output, output
+            self._form: Form = node.dtypes[position], node.shape, None
+        except (AttributeError, TypeError, ValueError):
+            raise ConfigError("ab.Array is not for calling", remedy="Use ab.asarray.") from None
 
     @classmethod
     def _viewing(cls, array: Self, layout: Layout, read_only: bool = False) -> Self:

@@ -46,6 +46,7 @@ allowed: ContextVar[Tally | None] = ContextVar("abreast.small", default=None)
 _ARRAYS = (Handle, np.ndarray)
 _ALWAYS_LAZY = {np.outer, np.broadcast_to, np.meshgrid, np.shape, np.ndim, np.size}
 _ALWAYS_LAZY |= {np.ndarray.fill, np.ndarray.sort, np.put, np.copyto, operator.imatmul}
+_ALWAYS_LAZY |= {np.ndarray.setflags, np.ndarray.resize}
 """They make large arrays of small ones, need no elements, or write."""
 
 

@@ -84,6 +84,7 @@ class Wrapper:
     """Something of abreast's own around a function, which device code sees as that function."""
 
     __wrapped__: Any
+    __name__: str
 
 
 Argument = bool | int | float | np.ndarray[Any, Any] | DeviceArray

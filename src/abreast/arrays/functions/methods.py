@@ -93,6 +93,20 @@ def sort(array: Array, /, *args: Any, **kwargs: Any) -> None:
     assign(array, np.sort(array, *args, **kwargs))
 
 
+@implements(np.ndarray.setflags)
+def setflags(array: Array, write: Any = None, align: Any = None, uic: Any = None) -> None:
+    """A view stays read-only, since it may be a copy whose writes would be lost."""
+    if write is not None and (not write or array._base is None):
+        array._read_only = not write
+
+
+@implements(np.ndarray.resize)
+def resize(array: Array, /, *shape: Any, refcheck: bool = True) -> None:
+    if shape not in (array.shape, (array.shape,), (), (None,)):
+        cause = "an ab.Array cannot be resized in place"
+        raise ConfigError(cause, remedy="Use reshape, or np.resize(array, shape).")
+
+
 def device(array: Array) -> Device:
     """Where the elements are, or where they must be computed. Otherwise it is the CPU."""
     output = array._owner._output

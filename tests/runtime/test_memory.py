@@ -11,7 +11,7 @@ import abreast as ab
 from abreast import config
 from abreast.arrays import pieces
 from abreast.backends import staging
-from abreast.runtime import copying, machine, pools, registry
+from abreast.runtime import copying, draining, machine, pools, registry
 
 pytestmark = pytest.mark.usefixtures("no_garbage")
 
@@ -81,6 +81,8 @@ def test_running_out_of_memory_is_an_error_that_leaves_no_trace(device, counted)
 
 
 def test_the_least_recently_used_is_evicted(remote, counted, monkeypatch):
+    draining.drain(registry.find(remote))  # Caches, such as that of a histogram's edges, go first.
+    counted.reset()
     monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [4 * DATA.nbytes])
     arrays = []
     for k in range(4):

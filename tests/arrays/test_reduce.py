@@ -123,7 +123,39 @@ def test_signed_and_unsigned_integers_do_not_meet_in_floats(device, function, va
     assert repr(ab.reduce(function, values(), 0).item()) == repr(expected[-1])
 
 
-def test_a_python_int_that_does_not_fit_the_working_type_raises(device):
+def magnitude(a, b):
+    return np.uint64(max(abs(a), abs(b)))
+
+
+def last_digits(a, b):
+    return np.int64((a % 1000 + b % 1000) % 1000)
+
+
+@pytest.mark.parametrize(
+    ("function", "values", "initial"),
+    [
+        (magnitude, np.int64([3, -5, -7, 2]), 0),
+        (magnitude, np.int8([3, -5, -7, 2]), 0),
+        (magnitude, np.uint64([3, 5, 7]), np.int64(-1)),
+        (magnitude, np.uint64([]), np.int64(-1)),
+        (last_digits, np.uint64([7, 2**63 + 5]), 0),
+        (lambda a, b: max(int(a), int(b)), np.uint64([3, 5, 7]), np.int64(-1)),
+        (lambda a, b: np.uint64(a) * np.uint64(b), np.int64([2**62, 3]), 1),
+    ],
+)
+def test_integers_of_either_sign_keep_their_values(device, function, values, initial):
+    expected = functools.reduce(function, values, initial)
+    assert ab.reduce(function, values, initial).item() == expected
+    assert ab.scan(function, values).tolist() == [*itertools.accumulate(values, function)]
+
+
+def test_an_integer_that_does_not_fit_the_working_type_raises(device):
+    with pytest.raises(OverflowError):
+        ab.reduce(magnitude, np.uint64([2**63]), np.int64(-1)).item()
+    with pytest.raises(OverflowError):
+        ab.reduce(magnitude, np.int64([-1]), np.uint64(2**63)).item()
+    with pytest.raises(OverflowError):
+        ab.reduce(lambda a, b: np.uint64(a) ^ np.uint64(b), np.int64([-1, 1]), 0).item()
     with pytest.raises(OverflowError):
         ab.reduce(max, (x & MASK for x in [-1, 5]), np.int64(0)).item()
     with pytest.raises(OverflowError):

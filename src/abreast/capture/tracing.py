@@ -78,8 +78,12 @@ def trace_call(
     args: tuple[Spec, ...],
     into: tuple[DType, ...] = (),
     kind: type[FunctionTracer] = FunctionTracer,
+    wraps: bool = True,
 ) -> Traced:
-    """A user's function, specialised. Its results are converted to the dtypes `into`, if given."""
+    """A user's function, specialised. Its results are converted to the dtypes `into`, if given.
+
+    Unless it `wraps`, an integer that does not fit raises, as a Python int always does.
+    """
     captured = 0
 
     def body(tracer: FunctionTracer) -> Value:
@@ -91,11 +95,16 @@ def trace_call(
         result = _as_elements(tracer, tracer.call(callee, [arg.declare(tracer) for arg in args]))
         if not into:
             return result
-        pairs = zip(flatten(result), into, strict=True)
+        results = flatten(result) if wraps else map(_as_python_int, flatten(result), into)
+        pairs = zip(results, into, strict=True)
         return tuple(views.convert(tracer, number, dtype) for number, dtype in pairs)
 
     traced, result = trace(body, kind(checks=True))
     return Traced(traced, captured, result)
+
+
+def _as_python_int(number: Number | Struct, into: DType) -> Number | Struct:
+    return Number(number.parts, weak=True) if {number.dtype.kind, into.kind} <= {*"iu"} else number
 
 
 def _as_elements(ctx: Context, result: Value) -> Value:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.arrays.graph import Output
+from abreast.arrays.skeletons import signs
 from abreast.arrays.structures import Leaves, leaves, spec_of, with_leaves
 from abreast.capture.specs import NumberSpec, Spec
 from abreast.capture.tracing import Traced, trace_call
@@ -20,9 +24,28 @@ class Combiner(NamedTuple):
     results: tuple[DType, ...]
 
 
+def combiner(
+    function: Spec,
+    first: Leaves,
+    element: Spec,
+    outputs: Sequence[Output],
+    starts: Sequence[Any] = (),
+) -> Combiner:
+    """`first` is the leftmost operand of all, which is arranged as an element is.
+
+    Where `starts` or the elements overflow the integer type that was chosen, the other is taken.
+    """
+    chosen = _combiner(function, first, element, (False,) * len(first))
+    given = itertools.zip_longest(starts, outputs, leaves(element), chosen.traced.dtypes)
+    flips = tuple(
+        signs.overflows(start, dtype) or signs.elements_overflow(output, leaf, dtype)
+        for start, output, leaf, dtype in given
+    )
+    return _combiner(function, first, element, flips) if any(flips) else chosen
+
+
 @functools.lru_cache(maxsize=1024)
-def combiner(function: Spec, first: Leaves, element: Spec) -> Combiner:
-    """`first` is the leftmost operand of all, which is arranged as an element is."""
+def _combiner(function: Spec, first: Leaves, element: Spec, flips: tuple[bool, ...]) -> Combiner:
     elements = leaves(element)
 
     def arguments(*sides: Leaves) -> tuple[Spec, ...]:
@@ -38,10 +61,11 @@ def combiner(function: Spec, first: Leaves, element: Spec) -> Combiner:
     results = returned(first, elements)
     while True:
         working = tuple(map(_holding, map(_joined, results, elements), first))
+        working = tuple(map(_flipped, working, flips))
         later = tuple(map(_joined, results, returned(working, working)))
         if later == results:
-            traced = trace_call(function, arguments(working, working), _dtypes(working))
-            return Combiner(traced, _dtypes(results))
+            both, into = arguments(working, working), _dtypes(working)
+            return Combiner(trace_call(function, both, into, wraps=False), _dtypes(results))
         results = later
 
 
@@ -61,9 +85,13 @@ def _joined(a: NumberSpec, b: NumberSpec) -> NumberSpec:
             raise TypingError(cause, remedy="Start from, and return, a record like the elements.")
         return a
     dtype = np.promote_types(a.dtype, b.dtype)
-    if dtype.kind == "f" and {a.dtype.kind, b.dtype.kind} == {"i", "u"}:
+    if signs.clash(a.dtype, b.dtype):
         dtype = UINT64 if (b if a.weak else a).dtype == UINT64 else INT64
     return NumberSpec(dtype, a.weak and b.weak)
+
+
+def _flipped(number: NumberSpec, flip: bool) -> NumberSpec:
+    return number._replace(dtype=signs.OPPOSITE.get(number.dtype, number.dtype)) if flip else number
 
 
 def _holding(number: NumberSpec, first: NumberSpec) -> NumberSpec:

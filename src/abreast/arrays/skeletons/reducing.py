@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -11,10 +12,10 @@ import numpy as np
 
 from abreast.arrays import intake
 from abreast.arrays.array import arranged
-from abreast.arrays.graph import Collective, Scalar, holding
+from abreast.arrays.graph import Collective, Output, Scalar, holding
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording
-from abreast.arrays.skeletons import operands
+from abreast.arrays.skeletons import operands, signs
 from abreast.arrays.skeletons.axes import Around, around, checked_axis, reduction
 from abreast.arrays.skeletons.combiners import combiner
 from abreast.arrays.structures import leaves
@@ -50,17 +51,21 @@ def reduce(
                 function = _WITHOUT_NANS[function]
         element, reflector = _named_like(initial, element), Reflector()
         first = tuple(map(_spec_of, starts, leaves(element)))
-        traced, results = combiner(reflector.spec(function), first, element)
+        traced, results = combiner(reflector.spec(function), first, element, outputs, starts)
         if not math.prod(shape):
-            filled = (np.full(along.kept, *pair) for pair in zip(starts, results, strict=True))
-            return arranged(element, map(holding, filled))
+            return arranged(element, map(functools.partial(_filled, along.kept), starts, results))
+        starts = [*map(signs.fitted_start, starts, traced.dtypes)]
         parts = [part for scalar in map(Scalar.of, starts, traced.dtypes) for part in scalar.parts]
-        outputs = operands.fitted(recording, outputs, element, traced.dtypes)
+        outputs = signs.fitted(recording, outputs, traced.dtypes)
         call = recording.call(traced, reflector)
         algorithm = reduction(traced, parts, along, commutes=function is operator.add)
         node = recording.node(along.kept, Collective(algorithm, outputs, call))
         recording.settle(node)
         return arranged(element, operands.converted(recording, node, results))
+
+
+def _filled(shape: Shape, start: Any, dtype: DType) -> Output:
+    return holding(np.full(shape, start, None if signs.overflows(start, dtype) else dtype))
 
 
 def _least(a: Any, b: Any) -> Any:

@@ -11,7 +11,7 @@ from abreast.arrays.array import Array, arranged
 from abreast.arrays.graph import Collective, Output
 from abreast.arrays.layouts import Layout
 from abreast.arrays.recording import Recording
-from abreast.arrays.skeletons import operands
+from abreast.arrays.skeletons import operands, signs
 from abreast.arrays.skeletons.axes import around, checked_axis
 from abreast.arrays.skeletons.combiners import combiner
 from abreast.arrays.skeletons.prefixes import scanning
@@ -41,8 +41,8 @@ def scan(function: Callable[[Any, Any], Any], array: Any, axis: int | None = Non
             given = [Array(outputs[0]), places, math.inf if function is min else -math.inf]
             outputs = (Output(recording.map(_without_later_nans, given)),)
         reflector = Reflector()
-        traced, results = combiner(reflector.spec(function), leaves(element), element)
-        outputs = operands.fitted(recording, outputs, element, traced.dtypes)
+        traced, results = combiner(reflector.spec(function), leaves(element), element, outputs)
+        outputs = signs.fitted(recording, outputs, traced.dtypes)
         algorithm = scanning(traced, around(shape, axis, axis + 1))
         call = recording.call(traced, reflector)
         node = recording.node(shape, Collective(algorithm, outputs, call, verb="scans"))

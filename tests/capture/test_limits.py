@@ -115,14 +115,35 @@ def test_past_the_limits(function, cause, monkeypatch):
     stays(lambda: [function(x) for x in (3, 500)])
 
 
-@pytest.mark.parametrize("function", [body("print(x)", *["x += 1"] * 400)], indirect=True, ids=len)
+@pytest.mark.parametrize(
+    "function",
+    [
+        body("print(x)", *["x += 1"] * 400),
+        body("print(x)", "y: int = x", *["if x < 0: x = -x", "x += 1"] * 200),
+        body("if x < 0: return x", "print(x)", *["x += 1"] * 400),
+        body("for _ in range(x):", " print(x)", *[" x += 1"] * 400),
+    ],
+    indirect=True,
+    ids=len,
+)
 def test_too_long_a_row_of_statements_is_not_traced(function, monkeypatch):
     monkeypatch.setattr(limits, "MAX_STEPS", 1000)
     with pytest.raises(ab.UnsupportedError, match="expressions"):
         ab.map(function, [3])
 
 
-@pytest.mark.parametrize("function", [body("if 0:", *[" x += 1"] * 400)], indirect=True, ids=len)
+@pytest.mark.parametrize(
+    "function",
+    [
+        body("if 0:", *[" x += 1"] * 400),
+        body("if 1: return x", *["x += 1"] * 400),
+        body(*["x = x + x + x + x + x + x if 0 else x"] * 100),
+        body(*["x = 0 and x + x + x + x + x + x or x"] * 100),
+        body(*["f = lambda: x + x + x + x + x + x"] * 100),
+    ],
+    indirect=True,
+    ids=len,
+)
 def test_a_dead_branch_does_not_count(function, monkeypatch):
     monkeypatch.setattr(limits, "MAX_STEPS", 1000)
     assert ab.map(function, [3]).tolist() == [3]

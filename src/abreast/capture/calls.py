@@ -128,8 +128,6 @@ class Tracer(Context):
         self._inlined += not closure.library
         if self._inlined > limits.MAX_CALLS:
             self.unsupported(*limits.TOO_MANY_CALLS)
-        if not closure.library and limits.opening_steps(node) > limits.MAX_STEPS:
-            self.unsupported(*limits.TOO_LONG)
         frame = Frame(closure.frame, scopes.local_names(node))
         body = Statements(self, closure.definition, name, frame, closure.library)
         for parameter, value in self._match(name, closure, args, kwargs).items():

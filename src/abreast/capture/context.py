@@ -70,8 +70,12 @@ class Context(Builder, ABC):
         self.spend(1)
 
     def spend(self, steps: int) -> None:
+        self.expect(steps)
         self._steps += steps
-        if self._steps > limits.MAX_STEPS:
+
+    def expect(self, steps: int) -> None:
+        """So many more are sure to be spent."""
+        if self._steps + steps > limits.MAX_STEPS:
             self.unsupported(*limits.TOO_LONG)
 
     def limit_items(self, count: int) -> None:

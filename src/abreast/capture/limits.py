@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import ast
-import functools
-import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from abreast.capture import scopes
 from abreast.capture.values import Value
 from abreast.ir import nodes as ir
 
@@ -24,7 +21,9 @@ MAX_ITEMS = 4096
 MAX_DEPTH = 64
 """Of the IR's regions. A pass takes up to 12 of Python's frames for each."""
 _MAX_BITS = 2**16
-_STRAIGHT = (ast.Assign, ast.AugAssign, ast.Expr)
+_SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
+_LEAVING = (ast.Return, ast.Raise, ast.Assert, ast.Break, ast.Continue, ast.While)
+_WHOLLY_TRACED = (*_SIMPLE, ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Tuple)
 
 TOO_MANY_CALLS = (
     f"every call is inlined, and this function comes to over {MAX_CALLS:,}",
@@ -45,11 +44,39 @@ def count_items(items: Sequence[Value]) -> int:
     return len(items) + sum(count_items(item) for item in items if isinstance(item, tuple))
 
 
-@functools.lru_cache(maxsize=4096)
-def opening_steps(function: scopes.Function) -> int:
-    """In the assignments that it starts with. Counting is up to fifty times as fast as tracing."""
-    opening = itertools.takewhile(lambda x: isinstance(x, _STRAIGHT), scopes.body_of(function))
-    return sum(isinstance(x, ast.stmt | ast.expr) for each in opening for x in ast.walk(each))
+def stretches(statements: Sequence[ast.stmt]) -> Iterator[Sequence[ast.stmt]]:
+    """A block, in parts of which each is traced to its end once it is begun."""
+    start = 0
+    for stop, statement in enumerate(statements, 1):
+        if stop == len(statements) or _may_leave(statement):
+            yield statements[start:stop]
+            start = stop
+
+
+def _may_leave(statement: ast.stmt) -> bool:
+    return not isinstance(statement, _SIMPLE) and any(
+        isinstance(part, _LEAVING) for part in ast.walk(statement)
+    )
+
+
+def least_steps(statements: Sequence[ast.stmt]) -> int:
+    """For a stretch. Counting is up to fifty times as fast as tracing."""
+    count, uncounted = 0, list[ast.AST](statements)
+    while uncounted:
+        count += isinstance(node := uncounted.pop(), ast.stmt | ast.expr)
+        uncounted += _sure_parts(node)
+    return count
+
+
+def _sure_parts(node: ast.AST) -> Iterable[ast.AST]:
+    match node:
+        case ast.AnnAssign(value=first) | ast.Return(first) | ast.IfExp(first) | ast.If(first):
+            return [first] if first else []
+        case ast.BoolOp(_, [first, *_]) | ast.Compare(first):
+            return [first]
+        case ast.Call(args=parts):
+            return [part for part in parts if not isinstance(part, ast.Starred)]
+    return ast.iter_child_nodes(node) if isinstance(node, _WHOLLY_TRACED) else ()
 
 
 def is_too_deep(block: ir.Block) -> bool:

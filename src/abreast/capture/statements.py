@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.capture import attributes, flow, indexing, merging, raising, scopes, sequences, wide
+from abreast.capture import (
+    attributes,
+    flow,
+    indexing,
+    limits,
+    merging,
+    raising,
+    scopes,
+    sequences,
+    wide,
+)
 from abreast.capture.expressions import Expressions
 from abreast.capture.values import (
     NONE,
@@ -58,9 +68,12 @@ class Statements(Expressions):
             return merging.checked(self.ctx, result)
 
     def _block(self, statements: Sequence[ast.stmt]) -> None:
-        for statement in statements:
-            with self.at(statement):
-                self._statement(statement)
+        for stretch in [statements] if self.library else limits.stretches(statements):
+            if not self.library:
+                self.ctx.expect(limits.least_steps(stretch))
+            for statement in stretch:
+                with self.at(statement):
+                    self._statement(statement)
 
     def _statement(self, statement: ast.stmt) -> None:
         ctx = self.ctx

@@ -1,6 +1,7 @@
 """What `Array` declares for editors is what it takes, and means what NumPy's does."""
 
 import inspect
+import operator
 import typing
 
 import numpy as np
@@ -48,15 +49,35 @@ def test_the_attributes_that_are_left_to_numpy_exist():
     assert "tobytes" in declared and declared.keys() <= set(dir(ab.Array))
 
 
-def test_setflags_forbids_writes_and_allows_them_again():
-    array = ab.arange(4)
-    array.setflags(write=False)
+@pytest.mark.parametrize("make", [lambda x: x, lambda x: x[:], lambda x: x.reshape(2, 2).flatten()])
+@pytest.mark.parametrize(
+    "allow",
+    [
+        lambda x, write: x.setflags(write=write),
+        lambda x, write: setattr(x.flags, "writeable", write),
+        lambda x, write: operator.setitem(x.flags, "W", write),
+    ],
+)
+def test_flags_forbid_writes_and_allow_them_again(make, allow):
+    array = make(ab.arange(4))
+    was = array.flags.writeable
+    allow(array, False)
+    assert not array.flags["WRITEABLE"] and array.flags.c_contiguous
     for target in (array, array[1:]):
         with pytest.raises(ValueError, match="read-only"):
             target[0] = 9
-    array.setflags(write=True)
+    allow(array, was)
     array[0] = 9
     assert array.tolist() == [9, 1, 2, 3]
+
+
+def test_flags_do_not_unlock_a_view_of_what_is_read_only():
+    locked, numbers = ab.arange(4), ab.asarray([1j])
+    locked.setflags(write=False)
+    for view in (locked[1:], numbers.real):
+        view.setflags(write=False)
+        view.setflags(write=True)
+        assert not view.flags.writeable
 
 
 def test_resizing_in_place_is_refused():

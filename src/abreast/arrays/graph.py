@@ -227,7 +227,8 @@ class Handle(DeviceArray):
     """Where it was made, if it is a view."""
     _writing: threading.RLock | None = None
     """An owner has this lock from its first write on."""
-    _read_only = False
+    _read_only: object = False
+    """Its truth says whether it is. What it is may say why, or for how long."""
     _mirrors: weakref.WeakValueDictionary[int, Handle] | None = None
     """Of an owner. Each write sets their `_outdated_by` to it."""
     _outdated_by: Self | None = None
@@ -240,7 +241,7 @@ class Handle(DeviceArray):
             raise ConfigError("ab.Array is not for calling", remedy="Use ab.asarray.") from None
 
     @classmethod
-    def _viewing(cls, array: Self, layout: Layout, read_only: bool = False) -> Self:
+    def _viewing(cls, array: Self, layout: Layout, read_only: object = False) -> Self:
         """Return a view of an array's owner, whose elements `layout` places."""
         view = cls.__new__(cls)
         view._base, view._layout = array._owner, layout

@@ -126,7 +126,7 @@ def _part(original: Function, array: Array) -> Any:
     part = mirrored(functools.partial(mapped, original), array)
     if array._is_scalar:
         return part
-    read_only: Any = array._is_volatile or _WhileAlive(array)
+    read_only = array._is_volatile or _WhileAlive(array)
     return Array._viewing(part, part._extent, read_only)
 
 

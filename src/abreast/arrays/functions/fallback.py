@@ -13,6 +13,7 @@ import numpy as np
 from abreast.arrays import intake, layouts, reading
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.dispatch import IMPLEMENTATIONS, ON_NUMPY, Function
+from abreast.arrays.functions.flags import Flags
 from abreast.arrays.graph import holding
 from abreast.arrays.nesting import leaves, map_leaves
 from abreast.backends.device import HostArray
@@ -162,12 +163,8 @@ def _position_of_out(function: Function) -> int:
 
 def attribute(array: Array, name: str) -> Any:
     """One of NumPy's that `Array` lacks."""
-    if name == "flags" and not array._is_scalar:  # They need no elements. Dask asks at each slice.
-        _, shape, strides = array._extent
-        steps = [stride * array.itemsize for stride in strides]
-        return np.lib.stride_tricks.as_strided(
-            np.empty(1, array.dtype), shape, steps, writeable=False
-        ).flags
+    if name == "flags" and not array._is_scalar:
+        return Flags(array)
     if callable(found := getattr(array._numpy_kind, name)):
         return functools.partial(on_numpy, found, array)
     return getattr(array._as_numpy() if array._is_scalar else np.asarray(array), name)

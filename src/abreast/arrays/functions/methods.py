@@ -10,6 +10,7 @@ from abreast.arrays import execution, intake, layouts, windows
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.dispatch import IMPLEMENTATIONS
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
+from abreast.arrays.functions.flags import set_writeable
 from abreast.arrays.functions.primitives import as_array, assign, copied, rearranged
 from abreast.arrays.graph import Ready
 from abreast.arrays.interop import exports
@@ -95,9 +96,8 @@ def sort(array: Array, /, *args: Any, **kwargs: Any) -> None:
 
 @implements(np.ndarray.setflags)
 def setflags(array: Array, write: Any = None, align: Any = None, uic: Any = None) -> None:
-    """A view stays read-only, since it may be a copy whose writes would be lost."""
-    if write is not None and (not write or array._base is None):
-        array._read_only = not write
+    if write is not None:
+        set_writeable(array, write)
 
 
 @implements(np.ndarray.resize)

@@ -126,7 +126,7 @@ def _lent(array: Array, place: Place) -> Region:
         else tuple([s * dtype.itemsize for s in strides]),
         "typestr": dtype.str,
         "descr": dtype.descr,
-        "data": (loan.address + offset * dtype.itemsize, array._read_only),
+        "data": (loan.address + offset * dtype.itemsize, bool(array._read_only)),
     }
     return Region(interface, loan)
 

@@ -28,7 +28,10 @@ _NUMBERS = {"float", "complex", "Number", "Complex", "Real", "Rational", "Integr
 _NUMBERS |= {"generic", "number", "inexact", "floating", "complexfloating", "bool_"}
 _NUMBERS |= {"integer", "signedinteger", "unsignedinteger"}
 _NUMBERS |= {kind.__name__ for kind in np.sctypeDict.values() if issubclass(kind, np.number)}
+_NUMBERS |= {"Sized", "Iterable", "Container", "Collection"}
 """What tells NumPy's scalars from lazy ones. Neither is an `int` or a `bool`."""
+_PROTOCOLS = {"__len__", "__iter__", "__contains__", "__setitem__"}
+"""The methods that only lazy ones have."""
 
 
 def hazards(arguments: Sequence[Any], found: Survey) -> Iterator[str]:
@@ -54,6 +57,8 @@ def hazards(arguments: Sequence[Any], found: Survey) -> Iterator[str]:
 def tests_numbers(found: Survey) -> bool:
     """Whether it could see that a scalar is lazy."""
     codes = [code_of(each.__code__) for each in found.functions]
+    if any(_PROTOCOLS & x.strings for x in codes):
+        return True
     tests = [found.names if x.tested is None else x.tested for x in codes if x.tests_types]
     return bool(tests) and not _NUMBERS.isdisjoint(_classes(found).union(*tests))
 

@@ -229,6 +229,7 @@ async def waiting(a, b): ...
         (lambda s: (s.add("x", "operator:plus"), s.select("x")), "operator has no 'plus'"),
         (lambda s: (s.add("x", "operator:neg"), s.select("x")), "does not fit"),
         (lambda s: (s.add("x", s), s.select("x")), "the switchable itself"),
+        (lambda s: (s.add("x", ab.fuse(s)), s.select("x")), r"(?s)itself.*__wrapped__"),
         (lambda s: documented.add("x", lambda x, scale: x), "does not fit"),
     ],
 )

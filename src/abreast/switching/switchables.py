@@ -162,9 +162,13 @@ class Switchable(Wrapper, Picklable):
         raise ConfigError(f"{self.name} has no implementation {name!r}", remedy=remedy)
 
     def _load(self, implementation: Implementation) -> Implementation:
-        if implementation.load().function is self:
+        function = implementation.load().function
+        while isinstance(function, Wrapper) and not isinstance(function, Switchable):
+            function = function.__wrapped__
+        if function is self:
             cause = f"{implementation.origin} is the switchable itself, so a call would never end"
-            raise ConfigError(cause, remedy=f"Its first implementation is named {DEFAULT!r}.")
+            remedy = f"Select {DEFAULT!r}, or wrap the plain function, which is `.__wrapped__`."
+            raise ConfigError(cause, remedy=remedy)
         return implementation
 
     @contextlib.contextmanager

@@ -9,6 +9,12 @@ import pkgutil
 
 from abreast.capture.source.recompile import parse
 
+_INSTEAD = {
+    ("jit", "njit", "compile"): "Use @ab.fuse for NumPy code, and @ab.offload for comprehensions.",
+    ("prange", "vectorize"): "Use ab.tabulate(function, n), or ab.map(function, array).",
+}
+"""For the names that users of other compilers try."""
+
 
 @functools.cache
 def _homes() -> dict[str, str]:
@@ -27,7 +33,8 @@ def public_names() -> list[str]:
 
 def load(name: str) -> object:
     if (home := _homes().get(name)) is None:
-        raise AttributeError(f"module 'abreast' has no attribute {name!r}")
+        remedies = [remedy for names, remedy in _INSTEAD.items() if name in names]
+        raise AttributeError(". ".join([f"module 'abreast' has no attribute {name!r}", *remedies]))
     if home == "abreast":
         return importlib.import_module(f"abreast.{name}")
     return getattr(importlib.import_module(home), name)

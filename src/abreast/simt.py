@@ -4,6 +4,7 @@ A launch is a flat row of blocks, each a flat row of threads. The three dimensio
 those two indices, so no back end has to know of them, and no axis has a limit of its own.
 """
 
+import inspect
 from typing import NoReturn
 
 import numpy as np
@@ -70,13 +71,15 @@ class Dim3:
 class _Namespace:
     def __init__(self, prefix: str, /, **functions: Generic) -> None:
         vars(self).update(functions)
+        self._names, self.__doc__ = ", ".join(functions), ""
         for name, function in functions.items():
             function.__name__ = f"{prefix}.{name}"
+            parameters = ", ".join(inspect.signature(function).parameters)
+            self.__doc__ += f"{function.__name__}({parameters})\n    {function.__doc__}\n"
 
     def __getattr__(self, name: str) -> Generic:
-        raise MissingNameError(
-            f"simt has no `{name}` here", remedy=f"It has {', '.join(vars(self))}."
-        )
+        names = vars(self).get("_names")
+        raise MissingNameError(f"simt has no `{name}` here", remedy=f"It has {names}.")
 
 
 def _unravel(position: Generic, shape: Generic) -> Generic:

@@ -1,5 +1,6 @@
 """What cannot be compiled is refused at the right expression, with a remedy."""
 
+import math
 import random
 import traceback
 
@@ -107,6 +108,49 @@ def test_a_refusal_names_place_cause_and_remedy(function, error, cause, marked):
     assert refusal.remedy
     _, text, carets = str(refusal.span).splitlines()
     assert text[carets.index("^") : len(carets)] == marked
+
+
+def accumulates_a_row(v):
+    total = 0 * XS
+    for _ in range(v):
+        total = total + XS
+    return total[0]
+
+
+def updates_a_row(v):
+    total = 0 * XS
+    total += XS
+    return total[0]
+
+
+OURS, NUMPYS = ab.random.default_rng(0), np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("function", "remedy"),
+    [
+        (accumulates_a_row, "separate numbers"),
+        (updates_a_row, "separate numbers"),
+        (lambda v: np.zeros(3)[v], "separate numbers"),
+        (lambda v: XS @ XS, "a.dot(b)"),
+        (lambda v: settings["a"], "into variables"),
+        (lambda v: (math.sin(v) > 0) - (math.sin(v) < 0), "int()"),
+        (lambda v: OURS.random(), "philox"),
+        (lambda v: NUMPYS.random(), "philox"),
+        (lambda v: np.random.rand(), "philox"),
+        (lambda v: random.random(), "philox"),
+        (lambda v: random.gauss(0, 1), "philox"),
+    ],
+)
+def test_a_remedy_leads_to_something_that_compiles(function, remedy):
+    with pytest.raises(ab.CompileError) as caught:
+        ab.map(function, XS)
+    assert remedy in caught.value.remedy and caught.value.span.filename == __file__
+
+
+def test_a_name_from_numba_has_its_counterpart():
+    with pytest.raises(AttributeError, match=r"ab\.tabulate"):
+        _ = ab.prange
 
 
 def test_a_write_to_an_enclosing_variable_is_refused_and_does_not_happen():

@@ -273,6 +273,16 @@ def writes_0d(x):
     x[()] += 1
 
 
+def unpacks_one_index(xs):
+    i, j = simt.grid(1)
+    xs[i] = j
+
+
+def totals(xs, total):
+    for x in xs:
+        total += x
+
+
 @pytest.mark.parametrize(
     ("mistake", "advice"),
     [
@@ -281,6 +291,8 @@ def writes_0d(x):
         (lambda: increment[1, 8, 0](XS), "no stream"),
         (lambda: apply[1, 2](XS, [1, 2], abs), r"(?s)write to this list.*NumPy array"),
         (lambda: ab.kernel(writes_0d)[1, 1](np.zeros(())), r"(?s)0-D array.*shape \(1,\)"),
+        (lambda: ab.kernel(totals)[1, 1](XS, np.zeros(())), r"(?s)0-D array.*total \+= x"),
+        (lambda: ab.kernel(totals)[1, 1](XS, total=ab.zeros(())), "0-D array"),
         (lambda: ab.kernel(returns)[1, 1](XS), r"return xs\[0\]"),
         (lambda: ab.scan(XS, np.add), "function first"),
     ],
@@ -298,6 +310,7 @@ def test_a_mistake_in_a_call_has_its_remedy(mistake, advice):
         (lambda xs: simt.threadidx.x, "It has .*threadIdx"),
         (lambda xs: simt.shared.array(0, np.int32), "no dynamic shared memory"),
         (lambda xs: np.zeros(3), "Use simt.local.array"),
+        (unpacks_one_index, r"simt\.grid\(2\)"),
         (lambda xs: xs[simt.threadIdx], "such as simt.threadIdx.x"),
         (lambda xs: simt.atomic.add(xs[0], 1), r"(?s)atomic\.add\(\) is missing.*ary, idx, val"),
         (lambda xs: simt.atomic.add(xs, (), 1), "an index for each axis"),

@@ -14,7 +14,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from abreast.capture import limits, named_tuples, operators, prelude, scopes, sequences, ufuncs
+from abreast.capture import (
+    advice,
+    limits,
+    named_tuples,
+    operators,
+    prelude,
+    scopes,
+    sequences,
+    ufuncs,
+)
 from abreast.capture.context import Context
 from abreast.capture.natives import NATIVES
 from abreast.capture.source import definition_of
@@ -40,7 +49,6 @@ _MAX_REENTRIES = 6
 
 _PURE = {abs, bool, complex, divmod, float, int, max, min, pow, round, np.dtype, np.finfo, np.iinfo}
 _PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)}
-_ALLOCATORS = {"array", "empty", "full", "ones", "zeros"}
 
 
 class Tracer(Context):
@@ -94,13 +102,7 @@ class Tracer(Context):
             return self._construct(function, args, kwargs)
         if written := prelude.written_as(function):
             return self._inline(_library_closure(written), args, kwargs, name)
-        if self.launch and name.removesuffix("_like") in _ALLOCATORS:
-            remedy = "Use simt.local.array(shape, dtype), and set its elements: `a[:] = 0`."
-            self.unsupported(f"{name}() would allocate memory, which a kernel cannot", remedy)
-        self.unsupported(
-            f"{name}() is not available in device code",
-            "Call it outside and capture its result, or write it as a plain function of numbers.",
-        )
+        self.unsupported(*advice.for_a_call(function, name, bool(self.launch)))
 
     def _check_arguments(
         self, name: str, native: object, args: Sequence[Value], kwargs: Mapping[str, Value]

@@ -76,7 +76,7 @@ _COMPLEX_IS_KNOWN = platform.machine().lower() in ("x86_64", "amd64") and sys.ve
 """Elsewhere C compilers fuse CPython's products and sums, and 3.14 has rules for mixed operands."""
 _LEFT: dict[type[BaseException], str] = {
     exact_functions.NaN: "an element meets a NaN",
-    OverflowError: "a number grows too large for a device",
+    OverflowError: "a number does not fit in 64 bits, or in the type that is to hold it",
     RuntimeWarning: "NumPy may warn of an element",
 }
 

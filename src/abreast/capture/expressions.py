@@ -50,7 +50,7 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.SetComp: ("a set", "Use a generator expression."),
     ast.JoinedStr: ("an f-string", "Return the numbers, and format them outside."),
     ast.NamedExpr: ("`:=`", "Assign the name in a statement of its own."),
-    ast.MatMult: ("`@`", "Write the sum over a generator expression."),
+    ast.MatMult: ("`@`", "For two rows, write a.dot(b). Loop over a matrix."),
     ast.Yield: ("`yield`", "Use a generator expression."),
     ast.YieldFrom: ("`yield from`", "Use a generator expression."),
     ast.Try: ("`try`", "Test for the condition with `if`."),

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from abreast.capture import flow, numbers, operators, sequences, views
+from abreast.capture import advice, flow, numbers, operators, sequences, views
 from abreast.capture.context import Context
 from abreast.capture.prelude import slices
 from abreast.capture.values import (
@@ -27,6 +27,11 @@ from abreast.capture.values import (
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.types import I64
+
+WRITES_A_NUMBER = (
+    "a kernel cannot write to a number, and a 0-D array is passed as its number",
+    "Pass an array of shape (1,), and write to its element 0.",
+)
 
 
 def make_slice(start: Value, stop: Value, step: Value) -> Value:
@@ -92,7 +97,7 @@ def _copy_row(ctx: Context, value: Value, row: View) -> None:
         ctx.need_constant(length)
     if inner or isinstance(length, ir.Var) or length.value > sequences.MAX_UNROLLED:
         ctx.unsupported(
-            f"only a row of a fixed length, up to {sequences.MAX_UNROLLED}, is assigned at once",
+            f"only a whole row, of up to {sequences.MAX_UNROLLED} elements, is assigned at once",
             "Assign the elements in a loop.",
         )
     items = [views.convert(ctx, x, row.dtype) for x in views.spread(ctx, value, length.value)]
@@ -118,10 +123,9 @@ def update(ctx: Context, container: Value, index: Value, write: Callable[[View],
         return _visit(ctx, container, _indices(container, index), write)
     if not ctx.launch:
         cause = f"a device function cannot write to this {describe(container)}"
-        ctx.unsupported(cause, "Return the new value instead. Only a kernel can write.")
+        ctx.unsupported(cause, f"Only a kernel can write. {advice.for_scratch(False)}")
     if numbers.is_number(container):
-        cause = "a kernel cannot write to a number, and a 0-D array is passed as its number"
-        ctx.unsupported(cause, "Pass an array of shape (1,), and write to its element 0.")
+        ctx.unsupported(*WRITES_A_NUMBER)
     ctx.unsupported(
         f"a kernel cannot write to this {describe(container)}",
         "Pass a NumPy array or an ab.Array, or make one in the kernel with simt.local.array.",

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from abreast.capture import numbers
+from abreast.capture import advice, numbers
 from abreast.capture.context import Context
 from abreast.capture.values import (
     Closure,
@@ -23,6 +23,7 @@ from abreast.capture.values import (
     Number,
     Refusal,
     Refused,
+    Series,
     Struct,
     Unbound,
     Value,
@@ -138,6 +139,9 @@ def unify(a: Value, b: Value, keep_types: bool = False) -> Value:
                 return a
     if all(map(numbers.is_number, given := (*_options(a), *_options(b)))):
         return _either(given) if keep_types else _number_template(a, b)
+    if any(isinstance(x, Series) and x.kind is np.ndarray for x in (a, b)):
+        cause = "a computed row cannot be carried out of a branch or round a loop"
+        return _conflict(cause, f"{advice.for_scratch(False)} A kernel has simt.local.array too.")
     if a is b and not isinstance(a, Closure):
         return _conflict(f"a {describe(a)} cannot be carried out of a branch or loop")
     kinds = {describe(a), describe(b)}

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.capture import prelude, scopes
+from abreast.capture import advice, prelude, scopes
 from abreast.capture.calls import RECURSION, TOO_DEEP
 from abreast.capture.named_tuples import is_plain_named_tuple, why_not_plain
 from abreast.capture.numbers import WEAK_DTYPES
@@ -181,6 +181,8 @@ class Reflector:
                 function, keywords = self.spec(value.func), dict.fromkeys(value.keywords, _NO_READS)
                 args = tuple(map(self.spec, value.args))
                 return PartialSpec(function, args, self.named(keywords, value.keywords.__getitem__))
+            case types.MethodType() if advice.is_a_draw(value):
+                return refused(UnsupportedError, *advice.for_a_call(value, value.__name__, False))
             case types.MethodType(__func__=types.FunctionType() as function):
                 return self._method(function, value.__self__)
             case types.MethodType(__func__=Wrapper(__wrapped__=types.FunctionType() as function)):
@@ -198,7 +200,10 @@ class Reflector:
                 return counterpart
             case np.dtype():
                 return KnownSpec(value)
-            case tuple() | list() | dict() | set() | np.generic():
+            case dict():
+                remedy = "Read its items into variables outside the function, or use an array."
+                return refused(UnsupportedError, "a dict cannot be captured", remedy)
+            case tuple() | list() | set() | np.generic():
                 kind = type(value).__name__
                 cause = f"this {kind} cannot be captured: it is no table of numbers of one type"
                 return refused(UnsupportedError, cause, "Use a NumPy array of a supported dtype.")

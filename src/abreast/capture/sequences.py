@@ -153,6 +153,9 @@ def transposed(ctx: Context, rows: Value) -> Value:
 
 
 def unpack(ctx: Context, iterable: Value, count: int) -> tuple[Value, ...]:
+    if ctx.launch and numbers.is_number(iterable) and count in (2, 3):
+        remedy = f"If it is from simt.grid(1), write simt.grid({count})."
+        ctx.mistyped(f"{describe(iterable)} is not a sequence", remedy)
     items = fixed_items(ctx, iterable)
     if items is not None:
         if len(items) != count:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.capture import (
+    advice,
     attributes,
     flow,
     indexing,
@@ -137,7 +138,8 @@ class Statements(Expressions):
         if python_type(current) in (list, np.ndarray) and not self.library:
             if not (isinstance(current, View) and current.writable):
                 cause = f"this would change a {describe(current)} in place"
-                ctx.unsupported(cause, "Write `a = a + b`, or change one element at a time.")
+                scratch = advice.for_scratch(bool(ctx.launch))
+                ctx.unsupported(cause, f"{scratch} Outside a loop, `a = a + b` will do.")
             place = current, ()
         result = self.binary(op, current, self.operand(value))
         if place is None:

@@ -70,6 +70,9 @@ def apply_ufunc(ctx: Context, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
     if name in _COMPARISONS and all(numbers.dtype_of(arg).kind in "iu" for arg in args):
         return _compare_integers(ctx, name, *args)
     loop = _loop(ufunc, tuple(map(_promoted_as, args)))
+    if loop is None and all(numbers.dtype_of(arg).kind == "b" for arg in args):
+        remedy = "Convert one with int(). Comparing an element, or math.f of one, gives NumPy's."
+        ctx.mistyped(f"np.{name} cannot be applied to NumPy's bools", remedy)
     if loop is None or ufunc.signature:
         ctx.mistyped(f"np.{name} cannot be applied to {_listed(args)}")
     if not all(dtype in PARTS for dtype in loop):

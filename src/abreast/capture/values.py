@@ -302,6 +302,8 @@ def describe(value: Value) -> str:
             return "record"
         case View(dtype=dtype, shape=shape, containers=()):
             return f"{len(shape)}-D array of {dtype}"
+        case Series(np.ndarray):
+            return "computed row"
         case Record():
             return str(value.kind.__name__)
         case tuple():

@@ -54,10 +54,10 @@ def indented(lines):
     return [f"    {line}" for line in lines]
 
 
-def source(seed):
+def source(lines):
     start = ["b, t, u = simt.blockIdx.x, simt.threadIdx.x, 0", "x = xs[b, t]"]
     start += [f"cells = simt.shared.array({THREADS}, np.int64)", "cells[t] = 0", "sync()"]
-    body = [*start, *statements(random.Random(seed), 3, False), "out[b, t] = x"]
+    body = [*start, *lines, "out[b, t] = x"]
     return "\n".join(["def function(xs, limits, out):", *indented(body), ""])
 
 
@@ -76,17 +76,22 @@ def run_in_python(text, *args):
             threads = [thread for thread in threads if next(thread, False)]
 
 
-@pytest.mark.parametrize("seed", [*SEEDS, CRASHED_POCL_5])
-def test_a_random_kernel_agrees_with_python(device, seed, tmp_path):
-    (path := tmp_path / "random_kernel.py").write_text(text := source(seed))
+def assert_agrees(body, seed, tmp_path):
+    (path := tmp_path / "random_kernel.py").write_text(text := source(body))
     scope = {"np": np, "simt": ab.simt, "sync": ab.simt.syncthreads}
     exec(compile(text, str(path), "exec"), scope)
     rng = np.random.default_rng(seed)
     inputs = rng.integers(1000, size=(BLOCKS, THREADS)), rng.integers(6, size=BLOCKS)
     expected, actual = np.zeros((2, BLOCKS, THREADS), int)
-    run_in_python(text, *inputs, expected)
+    with np.errstate(over="ignore"):
+        run_in_python(text, *inputs, expected)
     ab.kernel(scope["function"])[BLOCKS, THREADS](*inputs, actual)
     assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("seed", [*SEEDS, CRASHED_POCL_5])
+def test_a_random_kernel_agrees_with_python(device, seed, tmp_path):
+    assert_agrees(statements(random.Random(seed), 3, False), seed, tmp_path)
 
 
 @pytest.mark.parametrize("name", [device.name for device in ab.devices()])

@@ -51,7 +51,9 @@ template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) 
     shared="__shared__ __align__(16)",
     thread_index="threadIdx.x",
     block_index="blockIdx.x",
-    barrier="__syncthreads()",
+    # `__syncthreads` promises that a warp comes to it whole, but threads may return or give up.
+    # On that promise NVRTC lets the two sides of a later branch overwrite each other's registers.
+    barrier="__barrier_sync(0)",
     atomic="atomic_{update}",
     reinterpret="reinterpret<{type}>({value})",
     float32_suffix="f",

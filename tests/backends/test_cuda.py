@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 
 import numpy as np
 import pytest
@@ -44,6 +45,20 @@ def test_a_reduction_loads_sixteen_bytes_at_a_time(ptx):
 def test_a_check_never_traps(ptx):
     ab.map(lambda i: DATA[i], [1]).numpy()
     assert "atom" in ptx[0] and "trap" not in ptx[0]
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int16", "uint16"])
+def test_no_minimum_is_taken_in_16_bits(ptx, kind):
+    def clamped(x):
+        return min(x, 7), max(int(x), 3), min(int(x) % 41, 7), min(float(x), 9.0)
+
+    ab.evaluate(*ab.map(clamped, DATA.astype(kind)))
+    assert not re.search(r"(min|max)\.[su]16", ptx[0])
+
+
+def test_no_barrier_counts_on_whole_warps(ptx):
+    ab.reduce(operator.add, DATA, 0).item()
+    assert "barrier.sync" in ptx[0] and not re.search(r"bar\.sync|\.aligned", ptx[0])
 
 
 def halving(x):

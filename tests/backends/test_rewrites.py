@@ -35,3 +35,13 @@ def test_narrow_integers_wrap_before_they_are_widened(device, kind, tmp_path):
     uses = ["np.int64({})", "np.float32({})", "{} > y", "{} // y", "{} >> 1"]
     expressions = [use.format(each) for use, each in itertools.product(uses, wrapped)]
     agrees(function_of(tmp_path, expressions), *pairs(edges(kind), edges(kind)[[0, 2, -1]]))
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.int16])
+def test_a_clamped_integer_equals_its_limit_only_there(device, kind):
+    def settle(x, laps):
+        for _ in range(laps):
+            x = min(kind(laps) % x, kind(0))
+        return x
+
+    agrees(settle, *pairs(np.arange(-99, 9, dtype=kind), np.arange(7)))

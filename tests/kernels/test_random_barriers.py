@@ -94,6 +94,17 @@ def test_a_random_kernel_agrees_with_python(device, seed, tmp_path):
     assert_agrees(statements(random.Random(seed), 3, False), seed, tmp_path)
 
 
+def test_threads_that_part_after_a_barrier_keep_what_the_block_has_in_common(device, tmp_path):
+    mix = indented(["cells[t] = x", "sync()", f"x += cells[(t + 4) % {THREADS}]", "sync()"])
+    step = "x = x * 3 % 1009 + u"
+    lines = ["if limits[b] > 0:", *indented(["for _ in range(b):", "    u += 1", *mix])]
+    lines += ["else:", *indented(["sync()", "if x % 2:", f"    {step}"]), step]
+    lines += ["for u in range(3):", "    if (u + b) % 4:"]
+    lines += indented(indented(["for _ in range(limits[b]):", *mix]))
+    for seed in range(4):
+        assert_agrees(lines, seed, tmp_path)
+
+
 @pytest.mark.parametrize("name", [device.name for device in ab.devices()])
 def test_a_loop_whose_exits_llvm_makes_invariant(name, tmp_path):
     with ab.on(name):

@@ -46,10 +46,11 @@ HIDING = """\
 {qualifier} f32 hidden_f32(f32 x) {{ asm("" : "+f"(x)); return x; }}
 {qualifier} f64 hidden_f64(f64 x) {{ asm("" : "+d"(x)); return x; }}
 """
-"""NVIDIA's compilers have two rewrites that change results. A hidden value stops them, for free.
+"""NVIDIA's compilers have rewrites that change results. A hidden value stops them, almost for free.
 
-They take `x < y ? x : y` for a minimum, which picks the other of two zeros. And they negate in 16
-bits where they can, which some releases then widen as if -32768 had become 32768.
+They take `x < y ? x : y` for a minimum, which picks the other of two zeros. And they work in 16
+bits where they can. Some releases then widen a negation as if -32768 had become 32768, or take
+`min(x, 7) == 7` for `min(x, 7) == x`.
 """
 
 
@@ -97,6 +98,7 @@ _OPERATORS: Mapping[ops.Op, str] = {
 }
 _SIGNED_QUOTIENT = "{1} == 0 ? 0 : {1} == -1 ? (i64)-(u64){0} : {0} / {1}"
 _WRAPPING = {ops.ADD, ops.SUBTRACT, ops.MULTIPLY, ops.NEGATE, ops.SHIFT_LEFT}
+_ORDERINGS = {ops.LESS, ops.LESS_EQUAL}
 _FUNCTIONS = {
     op: op.name for op in (ops.SQRT, ops.FMA, ops.COPYSIGN, ops.FLOOR, ops.CEIL, ops.TRUNC)
 }
@@ -108,7 +110,7 @@ def _stored(type: Type) -> Type:
 
 
 def _may_order_zeros(apply: Apply) -> bool:
-    is_ordering = apply.op in (ops.LESS, ops.LESS_EQUAL) and apply.args[0].type.is_float
+    is_ordering = apply.op in _ORDERINGS and apply.args[0].type.is_float
     return is_ordering and not any(isinstance(x, Const) and x.value for x in apply.args)
 
 
@@ -116,6 +118,17 @@ def _may_negate_in_16_bits(apply: Apply) -> bool:
     """Or else what it is computed from may, once that is narrowed to the bits that are used."""
     narrows = apply.op is ops.CAST and apply.args[0].type.is_integer
     return apply.result.type.bits == 16 and (narrows or apply.op in (*_WRAPPING, ops.QUOTIENT))
+
+
+def _may_order_in_16_bits(apply: Apply) -> bool:
+    """Or else what is computed from it may, if it is seen to come from a narrow integer."""
+    source, widens = apply.args[0].type, apply.op is ops.CAST and apply.result.type.bits > 16
+    return source.is_integer and source.bits <= 16 and (widens or apply.op in _ORDERINGS)
+
+
+def _may_divide_in_16_bits(apply: Apply) -> bool:
+    """A 64-bit division of small numbers has been narrowed to 32 bits by now."""
+    return apply.op is ops.QUOTIENT and apply.result.type.bits == 32
 
 
 class Printer:
@@ -302,9 +315,12 @@ class Printer:
             return f"!{args[0]}"
         if op in _WRAPPING and type.is_integer:
             args = [f"({UNSIGNED[max(type.bits, U32.bits)]}){arg}" for arg in args]
+        first = isinstance(apply.args[0], Const) and len(args) > 1
         if _may_order_zeros(apply):
-            first = isinstance(apply.args[0], Const)
             args[first] = f"hidden_{type}({args[first]})"
+        elif _may_order_in_16_bits(apply):
+            args[first] = f"(i32)hidden_u32((u32){args[first]})"
         template = _SIGNED_QUOTIENT if op is ops.QUOTIENT and type.is_signed else _OPERATORS[op]
         text = template.format(*args, last_bit=type.bits - 1)
-        return f"hidden_u32((u32)({text}))" if _may_negate_in_16_bits(apply) else text
+        is_hidden = _may_negate_in_16_bits(apply) or _may_divide_in_16_bits(apply)
+        return f"hidden_u32((u32)({text}))" if is_hidden else text

@@ -159,6 +159,20 @@ def test_a_forked_child_is_told_that_it_has_no_gpu(name):
     assert python(script, name).stdout.endswith("forked after it started 2\n")
 
 
+@posix
+@pytest.mark.parametrize("name", [x.name for x in ab.devices()[1:] if x.uses_host_cores])
+def test_a_fork_waits_for_a_driver_that_may_be_loading_a_kernel(name, tmp_path):
+    script = """
+        import os, sys, abreast as ab
+        with ab.on(device := next(x for x in ab.devices() if x.name == sys.argv[1])):
+            ab.evaluate(ab.map(abs, [-1]))
+        if os.fork() == 0:
+            os._exit(0)
+        print(device.context._last_launch.command_execution_status)
+    """
+    assert python(script, name, POCL_CACHE_DIR=tmp_path).stdout == "0\n"
+
+
 def test_exit_is_silent_with_work_unfinished(device):
     script = """
         import sys, threading, time, numpy as np, abreast as ab

@@ -71,6 +71,9 @@ class Context:
             if self._queue is None:
                 self._queue = self.hold(cl.CommandQueue(self.hold(cl.Context([self.device]))))
                 atexit.register(self._drain)
+                if self.device.type & cl.device_type.CPU and hasattr(os, "register_at_fork"):
+                    # PoCL loads each kernel as a library. A child forked meanwhile can load none.
+                    os.register_at_fork(before=self._drain)
         return self._queue
 
     def hold(self, driver_object: Any) -> Any:

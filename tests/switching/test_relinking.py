@@ -14,6 +14,8 @@ from pathlib import Path
 import pytest
 from oracle import python
 
+pytest.importorskip("elftools")
+
 EXEC = [sys.executable, "-m", "abreast", "exec"]
 FAST = """
 int compute(int);

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import region_oracle
 from numpy import ones
 from oracle import assert_same_bits
 
 import abreast as ab
-from abreast.runtime import pools
 
 X = np.random.default_rng(0).random((6, 8))
+LARGE = np.random.default_rng(0).random((512, 1024))
 calls = 0
 
 
@@ -25,25 +26,8 @@ def on_the_cpu():
         yield
 
 
-def assert_alike(ours, numpys):
-    assert type(ours) is type(numpys)
-    if isinstance(ours, np.ndarray | np.generic):
-        np.testing.assert_array_equal(ours, numpys, strict=True)
-    elif isinstance(ours, dict) or dataclasses.is_dataclass(ours):
-        assert_alike(*[[*getattr(x, "__dict__", x).items()] for x in (ours, numpys)])
-    elif isinstance(ours, list | tuple):
-        for pair in zip(ours, numpys, strict=True):
-            assert_alike(*pair)
-    else:
-        assert ours == numpys
-
-
-def agree(function, make=lambda x: (x,)):
-    """In the results, and in what is left in the arguments."""
-    ours, numpys = X.copy(), X.copy()
-    our_args, numpys_args = make(ours), make(numpys)
-    assert_alike(ab.fuse(function)(*our_args), function(*numpys_args))
-    assert_alike((ours, our_args), (numpys, numpys_args))
+def agree(function, make=lambda x: (x,), data=X, **options):
+    region_oracle.agree(function, lambda: make(data.copy()), **options)
 
 
 @ab.fuse
@@ -52,18 +36,21 @@ def nearest(lat, lon):
     return np.sqrt((lat - 30) ** 2 + (lon - 90) ** 2).min()
 
 
-def test_one_pass(device, counted):
+def test_a_region_runs_on_the_device_that_is_named(device, counted):
     with ab.on(device):
-        assert_alike(nearest(X, X[::-1]), nearest.__wrapped__(X, X[::-1]))
-    assert counted.launches == {device: 1} and not counted.fallbacks
-    assert f"on {device}" in ab.explain(nearest) and ".min()" in ab.explain(nearest)
+        assert_same_bits(nearest(X, X[::-1]), nearest.__wrapped__(X, X[::-1]))
+    assert counted.launches[device]
+
+
+def test_an_expression_is_one_region_and_is_explained_by_its_source(counted):
+    assert type(nearest(X, X[::-1])) is np.float64
+    assert counted.launches == {"cpu": 1} and ".min()" in ab.explain(nearest)
 
 
 def test_nothing_is_copied():
     x, scaled = np.ones((2, 2**18)), ab.fuse(lambda x, y: {"result": x * y[::-1] + 1})
     for function, most in ((nearest, 0.1), (scaled, 1.2)):
         function(*x)
-        pools._host.release_idle()
         tracemalloc.start()
         function(*x)
         peak = tracemalloc.get_traced_memory()[1]
@@ -79,12 +66,10 @@ def test_it_looks_like_the_function():
     )
 
 
-def test_small_arrays_stay_on_numpy_unless_a_device_is_named(counted):
+@pytest.mark.parametrize("data", [X[0, :1], X, LARGE], ids=np.size)
+def test_it_compiles_at_any_size(data):
     with ab.on("auto"):
-        nearest(X, X)
-        assert not counted.launches and "on NumPy" in ab.explain(nearest)
-        nearest(big := np.ones(2**19), big)
-    assert counted.launches
+        agree(nearest.__wrapped__, lambda x: (x, x), data, launches=True)
 
 
 class Pair(NamedTuple):
@@ -166,7 +151,7 @@ def test_methods_and_their_attributes():
             self.weights = x * 2
 
     (model := Model()).fit(X)
-    assert_alike(model.weights, X * 2)
+    assert_same_bits(model.weights, X * 2)
 
 
 def test_an_array_that_escapes_keeps_its_values():
@@ -180,22 +165,20 @@ def ramp(n):
     return np.arange(n) * ones(n)
 
 
-def test_arrays_that_it_makes_are_lazy(counted):
+def test_arrays_that_it_makes_are_numpys():
     def made(x):
         assert isinstance(x, np.ndarray) and np.isscalar(x[0, 0]) and not np.isscalar(x)
         return np.zeros(x.shape) + np.asarray(x) + ramp(8)
 
-    agree(made)
-    assert counted.launches == {"cpu": 1} and not counted.fallbacks
+    agree(made, launches=True)
 
 
-def test_a_loop_over_elements_needs_no_kernels(counted):
+def test_a_loop_over_elements():
     def running(x):
         for i in range(1, 8):
             x[0, i] = x[0, i - 1] * 0.5 + x[1, -i]
 
-    agree(running)
-    assert not counted.launches
+    agree(running, launches=True)
 
 
 def test_globals_are_written_and_numpys_seeds_kept():
@@ -204,32 +187,32 @@ def test_globals_are_written_and_numpys_seeds_kept():
         calls += 1
         return np.zeros(8) + x * np.random.default_rng(5).standard_normal(8)
 
+    before = calls
+    ab.fuse(draws)(X)
+    assert calls == before + 1
     agree(draws)
     agree(lambda x: np.random.default_rng(5).shuffle(x))
-    assert calls == 2
 
 
-def test_lazy_arguments_give_lazy_results(counted):
+def test_abreasts_arrays_as_arguments_give_them_as_results():
     result = nearest(ab.asarray(X), x := X.copy())
     x[:] = 0
-    assert isinstance(result, ab.Array) and not counted.launches
+    assert isinstance(result, ab.Array)
     assert result == nearest.__wrapped__(X, X)
 
 
-def test_what_abreast_lacks_runs_on_numpy(counted):
+def test_what_abreast_lacks_runs_on_numpy():
     agree(lambda x: np.unwrap(x * 9) + 1)
-    assert counted.fallbacks == 1
     agree(lambda x: np.fill_diagonal(x, 7) or np.add.at(x, [0, 0], 1) or x.partition(2))
 
 
-def test_scipys_functions_are_fused(counted):
+def test_scipys_functions_are_fused():
     special = pytest.importorskip("scipy.special")
 
     def function(x):
         return special.erf(x) + special.erfc(x / 2) * special.ndtr(-9 * x) + special.expit(x)
 
-    np.testing.assert_allclose(ab.fuse(function)(X), function(X), rtol=1e-14)
-    assert counted.launches == {"cpu": 1} and not counted.fallbacks
+    agree(function, rtol=1e-14, launches=True)
 
 
 @pytest.mark.parametrize(
@@ -241,9 +224,8 @@ def test_scipys_functions_are_fused(counted):
         (np.array([1, 2], "timedelta64[s]"), "timedelta64"),
     ],
 )
-def test_other_data_is_never_misread(data, name, counted):
+def test_other_data_is_never_misread(data, name):
     agree(lambda x: x + x, lambda _: (copy.copy(data),))
-    assert counted.fallbacks == 1 and not counted.launches
     with pytest.raises(TypeError, match=name):
         ab.asarray(data)
 
@@ -263,3 +245,97 @@ def test_fastmath_fuses_a_multiplication_and_an_addition():
 
     tenth = np.array([0.1])
     assert (ab.fuse(function)(tenth), ab.fuse(fastmath=True)(function)(tenth)) == (0, 2.0**-54)
+
+
+def recurrence(x):
+    for t in range(1, len(x)):
+        x[t] = np.tanh(0.2 * x[t] + 0.8 * x[t - 1] ** 2)
+        x[t, ::2] += x[t - 1].max()
+
+
+def test_a_long_loop_of_small_steps():
+    agree(recurrence, data=LARGE, rtol=1e-12, launches=True)
+
+
+def rows(x):
+    doubled = x * 2
+    return np.array([doubled[t] + 1 for t in range(len(x))])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.exp(x @ x[0]) @ x,
+        lambda x: np.sin(x[:, 1]).std(),
+        lambda x: abs(x[0, :, None] - x[1]).max(),
+        lambda x: (2 * x.reshape(-1, 16)) @ x[0, :16],
+        lambda x: (2 * x.reshape(-1, 16).T) @ x.reshape(-1, 16)[:, 0],
+        rows,
+    ],
+)
+def test_products_and_reductions_differ_at_most_in_their_last_bits(function):
+    agree(function, data=LARGE, rtol=1e-11)
+
+
+def test_abreasts_draws_come_back_as_numpys():
+    mean = ab.fuse(lambda n: ab.random.default_rng(0).random(n).mean())(10**5)
+    assert type(mean) is np.float64 and mean == pytest.approx(0.5, rel=0.01)
+
+
+def exp_after_small_steps(x):
+    recurrence(x)
+    return np.exp(x)
+
+
+def exp_if_first(x):
+    return np.exp(x) if x[0, 0] else x
+
+
+def exp_of_a_share(x, share=1.0):
+    return np.exp(x[: int(share * len(x))])
+
+
+@pytest.mark.parametrize(
+    ("function", "other_call"),
+    [
+        (exp_after_small_steps, lambda fused: fused(LARGE.copy())),
+        (exp_if_first, lambda fused: fused(np.zeros_like(LARGE))),
+        (exp_of_a_share, lambda fused: fused(LARGE, 0.01)),
+        (exp_of_a_share, lambda fused: fused(share=0.01, x=LARGE)),
+    ],
+)
+def test_a_calls_bits_do_not_depend_on_earlier_calls(function, other_call, numpy_may_run):
+    with ab.on("auto"):
+        first = (fused := ab.fuse(function))(LARGE.copy())
+        other_call(fused)
+        assert_same_bits(fused(LARGE.copy()), first)
+
+
+def test_keywords_and_defaults():
+    def affine(x, /, scale=2, *more, offset=0.5, **others):
+        return x * scale + offset, more, others
+
+    fused = ab.fuse(affine)
+    for more, named in [((), {}), ((3, 4), {}), ((), {"offset": 1}), ((), {"scale": 1, "x": 2})]:
+        found, expected = fused(X, *more, **named), affine(X, *more, **named)
+        assert_same_bits(found[0], expected[0])
+        assert found[1:] == expected[1:]
+    agree(affine, lambda x: (), raises=TypeError)
+
+
+def test_a_fused_function_calls_another(counted):
+    inner = ab.fuse(lambda x: float((x * 2).sum()))
+    outer = ab.fuse(lambda x: [inner(x) for _ in range(2)])
+    assert outer(X) == [pytest.approx(2 * X.sum(), rel=1e-14)] * 2 and counted.launches
+
+
+def test_a_product_does_not_show_whether_its_matrix_was_computed():
+    matrix, vector = ab.asarray(LARGE.reshape(-1, 16)) * 2, LARGE[0, :16]
+    first = (matrix @ vector).numpy()
+    ab.evaluate(matrix)
+    assert_same_bits((matrix @ vector).numpy(), first)
+
+
+def test_too_many_new_axes_are_refused():
+    with pytest.raises(IndexError):
+        ab.zeros(3)[(None,) * 64]

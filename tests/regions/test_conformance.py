@@ -1,4 +1,4 @@
-"""Under `fuse`, a lazy array passes for NumPy's, or else the call is left to NumPy."""
+"""Programs that would notice if `fuse` gave them anything but real objects and Python's errors."""
 
 import collections
 import contextlib
@@ -6,13 +6,13 @@ import dataclasses
 import functools
 import json
 import numbers
-import types
 import warnings
 import weakref
 
 import numpy as np
 import pandas as pd
 import pytest
+import region_oracle
 from scipy.linalg.blas import dscal
 
 import abreast as ab
@@ -21,19 +21,9 @@ X = np.random.default_rng(0).random((6, 8))
 STRICT, MODE = {"all": "raise"}, "raise"
 
 
-def outcome(function, make):
-    """What a call returns or raises, and what it leaves in its array."""
-    x = X.copy()
-    try:
-        result = function(*make(x))
-    except (ArithmeticError, LookupError, ValueError, RuntimeWarning) as error:
-        result = type(error)
-    return type(result), np.asarray(result).tolist(), x.tolist()
-
-
-def agree(function, make):
+def agree(function, make, **options):
     with ab.on("cpu"):
-        assert outcome(ab.fuse(function), make) == outcome(function, make)
+        region_oracle.agree(function, lambda: make(X.copy()), **options)
 
 
 def alone(x):
@@ -218,8 +208,13 @@ class Monitor:
         return self.u.max()
 
 
+class Link:
+    def __init__(self, rest):
+        self.max = rest
+
+
 def chain(length):
-    return functools.reduce(lambda rest, _: types.SimpleNamespace(max=rest), range(length), None)
+    return functools.reduce(lambda rest, _: Link(rest), range(length), None)
 
 
 @pytest.mark.parametrize(
@@ -232,11 +227,6 @@ def chain(length):
         (catches_any_error, alone),
         (catches_everything, alone),
         (suppresses, alone),
-        (is_strict, alone),
-        (is_strict_by_options, alone),
-        (is_strict_in_part, alone),
-        (np.errstate(invalid="raise")(lambda x: np.log(x - 0.5)), alone),
-        (fails_at_a_warning, alone),
         (catches_the_rest, alone),
         (catches_a_group, alone),
         (catches_by_a_constant, alone),
@@ -269,14 +259,27 @@ def chain(length):
         (lambda x, _: x.max(), lambda x: (x, chain(5000))),
     ],
 )
-def test_what_only_numpys_arrays_do_is_left_to_them(function, make, counted):
+def test_a_function_meets_numpys_own_arrays(function, make):
     agree(function, make)
-    assert counted.fallbacks == 1 and not counted.launches
+
+
+@pytest.mark.parametrize(
+    ("function", "error"),
+    [
+        (is_strict, FloatingPointError),
+        (is_strict_by_options, FloatingPointError),
+        (is_strict_in_part, FloatingPointError),
+        (np.errstate(invalid="raise")(lambda x: np.log(x - 0.5)), FloatingPointError),
+        (fails_at_a_warning, RuntimeWarning),
+    ],
+)
+def test_a_strict_function_gets_floating_point_errors(function, error):
+    agree(function, alone, raises=error)
 
 
 def test_a_strict_caller_gets_floating_point_errors():
     with np.errstate(invalid="raise"):
-        agree(lambda x: np.log(x - 0.5), alone)
+        agree(lambda x: np.log(x - 0.5), alone, raises=FloatingPointError)
 
 
 def asks_for_types(x, single):
@@ -409,8 +412,6 @@ def is_lenient(x):
         (keeps_a_field, alone),
         (writes_to_a_conjugate, alone),
         (stores, lambda x: (x, 100)),
-        (stores, lambda x: (x, 300)),
-        (stores, lambda x: (x, np.nan)),
         (is_lenient, alone),
         (lambda x: hasattr(x.max(), "__len__"), alone),
         (lambda x: getattr(x.max(), "__iter__", None) is None, alone),
@@ -419,25 +420,109 @@ def is_lenient(x):
         (relax, lambda x: (x, Monitor(X))),
     ],
 )
-def test_a_lazy_array_passes_for_numpys(function, make, counted):
+def test_results_have_numpys_types_and_views(function, make):
     agree(function, make)
-    assert counted.launches and not counted.fallbacks
 
 
-def test_a_write_to_one_record_reaches_its_array_and_no_copy(counted):
+@pytest.mark.parametrize(("number", "error"), [(300, OverflowError), (np.nan, ValueError)])
+def test_a_number_that_does_not_fit_is_not_stored(number, error):
+    agree(stores, lambda x: (x, number), raises=error)
+
+
+def test_a_write_to_one_record_reaches_its_array_and_no_copy():
     agree(writes_to_one_record, alone)
-    assert counted.launches
 
 
-def test_reductions_share_a_pass_unless_numpys_numbers_are_tested_for():
+def test_a_test_of_a_type_among_reductions():
     def spread(x, n):
         return x.astype(float).max() - x.min() * isinstance(n, int | str)
 
-    with ab.on("cpu"):
-        assert (fused := ab.fuse(spread))(X, 2) == spread(X, 2)
-    assert ab.explain(fused).count("reduces elements") == 1
+    agree(spread, lambda x: (x, 2), launches=True)
 
 
-def test_a_write_that_another_library_is_refused_names_the_decorator():
-    with ab.on("cpu"), pytest.raises(ValueError, match="without the decorator"):
-        ab.fuse(lambda x: np.einsum("ii->i", x[:2, :2]).fill(0))(X.copy())
+def test_a_write_through_a_view_that_einsum_made():
+    agree(lambda x: np.einsum("ii->i", x[:2, :2]).fill(0), alone)
+
+
+class Model:
+    def doubled(self, x):
+        return x * 2 if isinstance(x, np.ndarray) else x
+
+    def mixed(self, x):
+        np.random.default_rng(0).shuffle(x)
+
+
+def step(holder, x):
+    x[:] = 1
+    holder.u += 10
+
+
+def set_diagonal(x):
+    x.flat[::9] = 0
+
+
+def through_views(x):
+    row = x[3].reshape(2, 4).T
+    row.sort(axis=0)
+    np.clip(x[4], 0.2, 0.6, x[4])
+    np.negative(x[5], out=x[0], where=x[5] > 0.5)
+    row[0] *= 2
+    return np.concatenate([x[3][x[3] > 0.5], np.cumsum(x[1]), x[:3].sum(axis=0)])
+
+
+def overwrites_a_scalar_with_a_new_axis(x):
+    most = x.max()
+    most[None][0] = -1
+    return most
+
+
+@pytest.mark.parametrize(
+    ("function", "make"),
+    [
+        (lambda model, x: model.doubled(x), lambda x: (Model(), x)),
+        (lambda model, x: model.mixed(x), lambda x: (Model(), x)),
+        (set_diagonal, alone),
+        (step, lambda x: (region_oracle.Plain(u=x), x)),
+        (overwrites_a_scalar_with_a_new_axis, alone),
+        (lambda x: np.ma.array(x.copy()), alone),
+    ],
+)
+def test_writes_reach_what_they_would(function, make):
+    agree(function, make)
+
+
+def test_views_write_to_their_arrays():
+    agree(through_views, alone, rtol=1e-14)
+
+
+STATE = {"x": None, "steps": 0}
+
+
+def test_an_argument_that_is_a_global_container_too():
+    def counting(state):
+        STATE["steps"] += 1
+        return state["x"] * state["steps"]
+
+    agree(counting, lambda x: STATE.update(x=x, steps=0) or (STATE,))
+
+
+def test_changes_to_a_container_by_others_are_kept():
+    def function(items, table, others):
+        others.pop()()
+        items.append(3)
+        table["most"] = table["x"].max()
+
+    def make(x):
+        listed, named = [x], {"x": x}
+        return listed, named, [lambda: listed.append(1) or named.update(new=2)]
+
+    agree(function, make)
+
+
+def test_pandas_is_given_numpys_arrays():
+    def with_a_series(x):
+        return pd.Series(x.ravel()), x.ravel()
+
+    agree(lambda s, x: s[x > 0.5].sum(), with_a_series)
+    agree(lambda x: str(pd.Series({"most": x.max()}).dtype), alone)
+    agree(lambda s, _: (np.asarray(s) * 2).max(), with_a_series)

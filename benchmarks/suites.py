@@ -16,6 +16,7 @@ from benchmarks.results import OURS, Check, Race, Section, summarise
 from benchmarks.scaling import ScalingSuite
 from benchmarks.startup import StartupSuite
 from benchmarks.switching import SwitchingSuite
+from benchmarks.whole_functions import CasesSuite, LoopsSuite
 from benchmarks.workloads import Workload
 
 
@@ -200,6 +201,8 @@ SUITES = {
         CPU,
         ARRAYS,
         EverydaySuite(),
+        LoopsSuite(),
+        CasesSuite(),
         StartupSuite(),
         ScalingSuite(CPU, ARRAYS),
         OffloadSuite(),

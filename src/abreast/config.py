@@ -14,6 +14,9 @@ T = TypeVar("T")
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
+listeners: list[Callable[[], None]] = []
+"""Each is called when any setting has changed."""
+
 
 class Setting(Generic[T]):
     def __init__(
@@ -31,6 +34,8 @@ class Setting(Generic[T]):
 
     def set(self, value: T) -> None:
         self._value = [value]
+        for listener in listeners:
+            listener()
 
     def parse(self, given: object, source: str = "") -> T:
         try:

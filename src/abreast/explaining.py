@@ -7,11 +7,12 @@ from typing import Any
 
 from abreast.arrays import reports
 from abreast.arrays.array import Array
-from abreast.arrays.fusing.decorator import Fused
 from abreast.errors import public
 from abreast.kernels.external import External
 from abreast.kernels.kernel import Kernel
 from abreast.offloading.reports import of_function
+from abreast.regions import reports as listings
+from abreast.regions.decorator import Fused
 
 
 @public
@@ -27,7 +28,7 @@ def explain(function: Any) -> str:
     inner = inspect.unwrap(inner, stop=lambda each: isinstance(each, Fused | Kernel | External))
     if isinstance(inner, Kernel | External):
         return _of_kernel(inner)
-    return inner.explained() if isinstance(inner, Fused) else of_function(inner)
+    return listings.of_fused(inner) if isinstance(inner, Fused) else of_function(inner)
 
 
 def _of_kernel(kernel: Any) -> str:

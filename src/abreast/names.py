@@ -17,12 +17,12 @@ from abreast.errors import (
 # Ways in, and the runtime
 from abreast.arrays.array import Array, evaluate
 from abreast.arrays.execution import synchronize
-from abreast.arrays.fusing.decorator import fuse
 from abreast.explaining import explain
 from abreast.kernels.external import In, InOut, Out, external
 from abreast.kernels.kernel import kernel
 from abreast.offloading.decorator import offload
 from abreast.offloading.notebook import load_ipython_extension, unload_ipython_extension
+from abreast.regions.decorator import fuse
 from abreast.runtime.counters import stats
 from abreast.runtime.registry import devices, on
 from abreast.runtime.settings import configure

@@ -27,6 +27,9 @@ class Type:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
 
 BOOL = Type("bool", "bool")
 I8, U8 = Type("i8", "int8"), Type("u8", "uint8")

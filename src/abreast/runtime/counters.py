@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from abreast.locks import fork_safe_lock
@@ -31,6 +31,8 @@ class Stats(NamedTuple):
 _lock = fork_safe_lock()
 _totals: Counter[str] = Counter()
 _launches: Counter[str] = Counter()
+native_counts: list[Callable[[], Counter[str]]] = []
+"""Each gives the launches that native code has counted for itself."""
 
 
 def count(name: str, amount: int = 1) -> None:
@@ -46,4 +48,4 @@ def count_launch(device: str) -> None:
 def stats() -> Stats:
     """Return a snapshot of what abreast has compiled, launched, moved and allocated."""
     with _lock:
-        return Stats(launches=_launches.copy(), **dict(_totals))
+        return Stats(launches=sum((f() for f in native_counts), _launches.copy()), **dict(_totals))

@@ -38,8 +38,8 @@ _GPU_FILES = ("accel", "dri", "dxg", "galcore", "kfd", "kgsl", "mali", "nvhost",
 _discovered: dict[str, list[Device] | Missing] = {}
 _discovering = fork_safe_lock()
 _named: dict[str, Device | None] = {AUTO: None}
-_chosen: ContextVar[str | None] = ContextVar("abreast.device", default=None)
-asked_for = _chosen.get
+choice: ContextVar[str | None] = ContextVar("abreast.device", default=None)
+asked_for = choice.get
 """The name that the innermost `on` was given, if there is one."""
 
 
@@ -146,7 +146,7 @@ def resolve(device: str | Device | Sequence[str | Device]) -> str:
 
 def chosen() -> Device | None:
     """The device that work written at this line must run on, or None if abreast is to choose."""
-    name = _chosen.get() or config.DEVICE.get()
+    name = choice.get() or config.DEVICE.get()
     if name not in _named:
         _named[name] = find(name)
     return _named[name]
@@ -165,8 +165,8 @@ def on(device: str | Device, /, *others: str | Device) -> contextlib.AbstractCon
 
 @contextlib.contextmanager
 def _choosing(name: str) -> Iterator[None]:
-    token = _chosen.set(name)
+    token = choice.set(name)
     try:
         yield
     finally:
-        _chosen.reset(token)
+        choice.reset(token)

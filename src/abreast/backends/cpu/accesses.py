@@ -26,6 +26,8 @@ class Accesses:
         self.pointers: dict[Buffer, Operand] = {}
         self.streaming: dict[Buffer, Operand] = {}
         """For a buffer that is only written, whether it is too large for the cache to be of use."""
+        self.prefers_masks = False
+        """Whether a masked load is as quick as asking if the mask is full."""
 
     def prefetch(self, load: Load) -> None:
         """Ask for what follows a contiguous load. That reads a fifth more a second than without."""
@@ -41,6 +43,10 @@ class Accesses:
         element, stride = stored_as(load.buffer), lanes.stride(load.index)
         if stride == width <= _WIDEST_SHUFFLED:
             values = self._load_contiguous(load, mask)
+        elif stride == -1 == -width and mask == lanes.full:
+            first = out.binary("sub", lanes.held(load.index), lanes.count - 1)
+            run = out.load(Shape(element, lanes.count), *self._addresses(load.buffer, first, 1))
+            values = [out.shuffle(run, run, [*range(lanes.count)][::-1])]
         elif stride == 0:
             pointers = self._addresses(load.buffer, lanes.held(load.index), width)
             values = [out.load(Shape(element), pointer) for pointer in pointers]
@@ -90,7 +96,12 @@ class Accesses:
             name = f"masked.load.{shape.suffix}.p0"
             return out.intrinsic(shape, name, pointer, _UNALIGNED, flags, shape.zero())
 
-        run = self._whole_or_masked(mask, width, lambda: out.load(shape, pointer), masked)
+        whole = (
+            None
+            if self.prefers_masks and mask != self.lanes.full
+            else lambda: out.load(shape, pointer)
+        )
+        run = self._whole_or_masked(mask, width, whole, masked)
         return [out.shuffle(run, run, [*range(i, shape.lanes, width)]) for i in range(width)]
 
     def _store_contiguous(self, store: Store, values: Sequence[Operand], mask: Operand) -> None:
@@ -119,7 +130,7 @@ class Accesses:
         self,
         mask: Operand,
         width: int,
-        whole: Callable[[], Operand | None],
+        whole: Callable[[], Operand | None] | None,
         masked: Callable[[Operand], Operand | None],
     ) -> Operand:
         """Masked accesses are slow on most processors, and most masks are full."""
@@ -130,4 +141,6 @@ class Accesses:
                 self.out.shuffle(flags, flags, sorted([*range(self.lanes.count)] * width))
             )
 
+        if whole is None or mask == self.lanes.full:
+            return (whole or some)() or mask
         return self.out.usually(self.out.binary("icmp eq", mask, -1), whole, some)

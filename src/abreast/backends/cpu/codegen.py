@@ -9,7 +9,7 @@ After its own arguments it takes a flag: whether what it writes is too large to 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from abreast.backends.cpu import pool
 from abreast.backends.cpu.accesses import Accesses, stored_as
@@ -43,12 +43,22 @@ _INDICES = {ops.THREAD_INDEX: I64.constant(0), ops.BLOCK_INDEX: Operand(I64, "%b
 
 
 def generate(kernel: Kernel, processor: Processor) -> str:
-    return _Generator(kernel, processor).module()
+    generator = _Generator(kernel, processor, polls=True)
+    return "\n".join([generator.function("kernel", streams=True), *generator.out.declarations])
+
+
+def generate_part(
+    kernel: Kernel, processor: Processor, name: str, streams: bool
+) -> tuple[str, Iterable[str]]:
+    """A function and its declarations, for a region, which looks after signals between blocks."""
+    generator = _Generator(kernel, processor, polls=False)
+    generator.accesses.prefers_masks = processor.has("avx512f")
+    return generator.function(name, streams), generator.out.declarations
 
 
 class _Generator:
-    def __init__(self, kernel: Kernel, processor: Processor) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: Kernel, processor: Processor, polls: bool) -> None:
+        self.kernel, self.polls = kernel, polls
         self.out = Writer()
         self.lanes = Lanes(self.out, kernel, processor)
         self.accesses = Accesses(self.lanes)
@@ -63,22 +73,25 @@ class _Generator:
         self.fuel = self.out.slot(I64)
         self.loop_depth = 0
 
-    def module(self) -> str:
+    def function(self, name: str, streams: bool) -> str:
         out, function, finished = self.out, self.kernel.function, self.out.label()
         for position, param in enumerate(function.params):
             self.parameter(param, out.offset(_ARGS, "i64", position))
-        last = out.load(Shape("i8"), out.offset(_ARGS, "i64", len(function.params)))
-        outputs = {*touched_buffers(function, "global")} - read_buffers(function)
-        self.accesses.streaming = dict.fromkeys(outputs, out.binary("icmp ne", last, 0))
+        if streams:
+            last = out.load(Shape("i8"), out.offset(_ARGS, "i64", len(function.params)))
+            outputs = {*touched_buffers(function, "global")} - read_buffers(function)
+            self.accesses.streaming = dict.fromkeys(outputs, out.binary("icmp ne", last, 0))
         for buffer in touched_buffers(function, "shared"):
             self.accesses.pointers[buffer] = out.slot(f"[{buffer.length} x {stored_as(buffer)}]")
-        out.store(out.load(I64, self.field(pool.FUEL)), self.fuel)
+        if self.polls:
+            out.store(out.load(I64, self.field(pool.FUEL)), self.fuel)
         self.block(function.body, self.lanes.full, finished)
         out.start(finished)
-        out.store(out.load(I64, self.fuel), self.field(pool.FUEL))
+        if self.polls:
+            out.store(out.load(I64, self.fuel), self.field(pool.FUEL))
         out.leave(I64.constant(0))
-        heading = f"define i64 @kernel({_ARGS}, i64 %block, {_WORKER}) nounwind {{\nstart:"
-        return "\n".join([heading, *out.prologue, *out.lines, "}", *out.declarations])
+        heading = f"define i64 @{name}({_ARGS}, i64 %block, {_WORKER}) nounwind {{\nstart:"
+        return "\n".join([heading, *out.prologue, *out.lines, "}"])
 
     def parameter(self, param: Var | Buffer, slot: Operand) -> None:
         if isinstance(param, Buffer):
@@ -102,7 +115,7 @@ class _Generator:
                 case Apply():
                     self.lanes.apply(statement)
                 case Load():
-                    if self.loop_depth:
+                    if self.loop_depth and self.polls:
                         self.accesses.prefetch(statement)
                     self.accesses.load(statement, mask)
                 case Store():
@@ -207,7 +220,10 @@ class _Generator:
         out.start(latch)
         if waiting:
             self.only_if_any(out.load(mask.shape, waiting), after)
-        self.burn_fuel(head)
+        if self.polls:
+            self.burn_fuel(head)
+        else:
+            out.goto(head)
 
     def burn_fuel(self, then: str) -> None:
         """Every so many iterations, ask the pool whether to stop. That is how Ctrl-C gets in."""

@@ -21,11 +21,9 @@ from abreast.ir.types import BOOL
 _USUAL_CACHE_BYTES = 2**25
 _CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index3/size")
 
-_workers = pool.Pool()
-
 
 @functools.cache
-def _least_streamed() -> int:
+def least_streamed() -> int:
     """In bytes. Storing past the cache saves reading each line first: a quarter of a sum's time.
 
     But what fits in the cache beside its input is likely to be read from there next.
@@ -56,9 +54,9 @@ class _Program(Program):
         given = [*args]
         for position in self._buffers:
             given[position] = _address_of(args[position])
-        streams = sum([args[position].nbytes for position in self._written]) >= _least_streamed()
+        streams = sum([args[position].nbytes for position in self._written]) >= least_streamed()
         packed = self._slots.pack(*given, streams)
-        return _workers.run(self._entry, packed, blocks, cores)
+        return pool.workers.run(self._entry, packed, blocks, cores)
 
 
 class CpuDevice(Device):

@@ -12,6 +12,7 @@
 ; state, job, the lock that its helper sleeps on, the lock that the caller waits on
 %Mailbox = type { i64, ptr, ptr, ptr, [12 x i64] }
 
+; A pool is a row of mailboxes. The first has no helper, and its state says whether they are claimed.
 ; A mailbox is 0 idle, 1 offered a job, 2 working, 3 asleep, or 4 working and waited for.
 
 declare ptr @PyEval_SaveThread()
@@ -32,7 +33,9 @@ define internal void @check_signals(ptr %worker) {
   %state = load ptr, ptr %state.at
   %stop = load atomic i64, ptr %stop.at monotonic, align 8
   %stopped = icmp ne i64 %stop, 0
-  br i1 %stopped, label %done, label %check
+  %deaf = icmp eq ptr %state, null
+  %skip = or i1 %stopped, %deaf
+  br i1 %skip, label %done, label %check
 check:
   call void @PyEval_RestoreThread(ptr %state)
   %status = call i32 @PyErr_CheckSignals()
@@ -217,14 +220,24 @@ done:
   ret void
 }
 
-; Run a job on the calling thread and on the helpers of `count` mailboxes. Called with the GIL.
-define void @run(ptr %job, ptr %mailboxes, i64 %count, i64 %period) {
+; Run a job on the calling thread, and on the helpers of `count` mailboxes unless another caller has
+; them. Called without the GIL. With no thread state, no signal handler is run.
+define void @share(ptr %job, ptr %pool, i64 %wanted, i64 %period, ptr %state) {
 entry:
   %worker = alloca %Worker
-  %state = call ptr @PyEval_SaveThread()
+  %mailboxes = getelementptr %Mailbox, ptr %pool, i64 1
+  %alone = icmp eq i64 %wanted, 0
+  br i1 %alone, label %start, label %claim
+claim:
+  %was = atomicrmw xchg ptr %pool, i64 1 acquire
+  %free = icmp eq i64 %was, 0
+  %claimed = select i1 %free, i64 %wanted, i64 0
+  br label %start
+start:
+  %count = phi i64 [ 0, %entry ], [ %claimed, %claim ]
   br label %offers
 offers:
-  %i = phi i64 [ 0, %entry ], [ %i.next, %offer ]
+  %i = phi i64 [ 0, %start ], [ %i.next, %offer ]
   %all.offered = icmp eq i64 %i, %count
   br i1 %all.offered, label %work, label %offer
 offer:
@@ -238,13 +251,26 @@ work:
 collects:
   %j = phi i64 [ 0, %work ], [ %j.next, %collect ]
   %all.collected = icmp eq i64 %j, %count
-  br i1 %all.collected, label %done, label %collect
+  br i1 %all.collected, label %collected, label %collect
 collect:
   %from = getelementptr %Mailbox, ptr %mailboxes, i64 %j
   call void @collect(ptr %from, ptr %worker)
   %j.next = add i64 %j, 1
   br label %collects
+collected:
+  %unclaimed = icmp eq i64 %count, 0
+  br i1 %unclaimed, label %done, label %release
+release:
+  store atomic i64 0, ptr %pool release, align 8
+  br label %done
 done:
+  ret void
+}
+
+; The same, called with the GIL.
+define void @run(ptr %job, ptr %pool, i64 %wanted, i64 %period) {
+  %state = call ptr @PyEval_SaveThread()
+  call void @share(ptr %job, ptr %pool, i64 %wanted, i64 %period, ptr %state)
   call void @PyEval_RestoreThread(ptr %state)
   ret void
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
 import threading
 from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_void_p
@@ -12,7 +11,7 @@ from pathlib import Path
 from abreast.backends.cpu import toolchain
 from abreast.backends.device import Failure
 from abreast.ir.nodes import MAX_DETAILS
-from abreast.locks import after_fork
+from abreast.locks import after_fork, fork_safe_lock
 
 FUEL, REFUEL, DETAILS = 0, 1, 2
 """The fields of a worker that kernels use, in words."""
@@ -20,8 +19,8 @@ FUEL, REFUEL, DETAILS = 0, 1, 2
 _MAX_HELPERS = 1024
 _TURNS = 128
 """About how often each core comes back for more blocks, when there are many."""
-_CLOCKS_PER_SECOND = 1000 if os.name == "nt" else 1_000_000
-_SIGNAL_PERIOD = _CLOCKS_PER_SECOND // 25
+CLOCKS_PER_SECOND = 1000 if os.name == "nt" else 1_000_000
+_SIGNAL_PERIOD = CLOCKS_PER_SECOND // 25
 
 _RELAX = {
     "x86_64": ("declare void @llvm.x86.sse2.pause()", "call void @llvm.x86.sse2.pause()"),
@@ -63,58 +62,59 @@ _acquire_lock = _from_python("PyThread_acquire_lock", c_int, c_void_p, c_int)
 _start_thread = _from_python("PyThread_start_new_thread", ctypes.c_ulong, c_void_p, c_void_p)
 
 
-class _Code:
-    def __init__(self) -> None:
-        processor = toolchain.host()
-        declaration, hint = _RELAX.get(processor.triple.partition("-")[0], ("", ""))
-        relax = f"{declaration}\ndefine internal void @relax() {{\n{hint}\nret void\n}}"
-        code = toolchain.load_support(Path(__file__).with_suffix(".ll").read_text() + relax)
-        self.serve = code.address("serve")
-        self.run = ctypes.PYFUNCTYPE(None, c_void_p, c_void_p, c_int64, c_int64)(
-            code.address("run")
-        )
-
-
-_code = functools.cache(_Code)
+def source() -> str:
+    declaration, hint = _RELAX.get(toolchain.host().triple.partition("-")[0], ("", ""))
+    relax = f"{declaration}\ndefine internal void @relax() {{\n{hint}\nret void\n}}"
+    return Path(__file__).with_suffix(".ll").read_text() + relax
 
 
 class Pool:
     """Native threads that Python never sees. They and their mailboxes last until the exit."""
 
     def __init__(self) -> None:
+        self._lock = fork_safe_lock()
+        self._code: toolchain.Loaded | None = None
         self._forget_helpers()
         after_fork(self._forget_helpers)
+
+    def load(self, binary: bytes | None = None) -> toolchain.Loaded:
+        """The code of `source`, which is compiled now unless it has been before."""
+        with self._lock:
+            if not self._code:
+                code = toolchain.load_support(source(), binary=binary)
+                prototype = ctypes.PYFUNCTYPE(None, c_void_p, c_void_p, c_int64, c_int64)
+                self._run, self._code = prototype(code.address("run")), code
+        return self._code
 
     def run(self, kernel: int, args: bytes, blocks: int, cores: int) -> Failure | None:
         """Run the blocks of a kernel. A caller that finds the helpers busy works alone."""
         job = _Job(kernel, args, blocks, grain=blocks // (_TURNS * cores) + 1)
-        native, free, wanted = _code().run, self._free, min(blocks, cores) - 1
         # Only the main thread can handle signals, and `clock` counts the time of every core.
         is_main = threading.current_thread() is threading.main_thread()
-        period = _SIGNAL_PERIOD * cores if is_main else 0
-        if wanted and free.acquire(blocking=False):
-            try:
-                native(ctypes.byref(job), self._mailboxes, self._start(wanted), period)
-            finally:
-                free.release()
-        else:
-            native(ctypes.byref(job), None, 0, period)
+        helpers = self.start(min(blocks, cores) - 1)
+        self._run(ctypes.byref(job), self.address, helpers, _SIGNAL_PERIOD * cores * is_main)
         return Failure(job.fault - 1, job.details[:]) if job.fault else None
 
     def _forget_helpers(self) -> None:
-        self._free, self._started = threading.Lock(), 0
-        self._mailboxes = _calloc(_MAX_HELPERS, ctypes.sizeof(_Mailbox))
+        self._started = 0
+        self.address: int = _calloc(1 + _MAX_HELPERS, ctypes.sizeof(_Mailbox))
 
-    def _start(self, wanted: int) -> int:
-        """Return how many there are to use. If the system refuses a thread, fewer will do."""
-        while self._started < min(wanted, _MAX_HELPERS):
-            address = self._mailboxes + self._started * ctypes.sizeof(_Mailbox)
-            mailbox = _Mailbox.from_address(address)
-            mailbox.alarm, mailbox.bell = _held_lock(), _held_lock()
-            self._started += 1
-            # An offer that nobody accepts is taken back, so a mailbox with no thread does no harm.
-            _start_thread(_code().serve, address)
-        return min(wanted, self._started)
+    def start(self, wanted: int) -> int:
+        """Return how many helpers there are to use. If the system refuses one, fewer will do."""
+        code, wanted = self._code or self.load(), min(wanted, _MAX_HELPERS)
+        if self._started < wanted:
+            with self._lock:
+                while self._started < wanted:
+                    address = self.address + (1 + self._started) * ctypes.sizeof(_Mailbox)
+                    mailbox = _Mailbox.from_address(address)
+                    mailbox.alarm, mailbox.bell = _held_lock(), _held_lock()
+                    self._started += 1
+                    # An offer that nobody accepts is taken back, so a missing thread does no harm.
+                    _start_thread(code.address("serve"), address)
+        return wanted
+
+
+workers = Pool()
 
 
 def _held_lock() -> int:

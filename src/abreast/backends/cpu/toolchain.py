@@ -51,6 +51,7 @@ class Processor(NamedTuple):
         return 64 if self.has("avx512f") else 32 if self.has("avx") else 16
 
 
+@functools.cache
 def host() -> Processor:
     try:
         features = llvm.get_host_cpu_features().flatten()
@@ -84,7 +85,7 @@ def _pass_manager(is_huge: bool) -> Any:
     return manager
 
 
-def _optimised(source: str, machine: Any) -> Any:
+def _optimised(source: str, machine: Any, fully: bool = False) -> Any:
     try:
         module = llvm.parse_assembly(source, llvm.create_context())
     except RuntimeError as error:
@@ -92,13 +93,19 @@ def _optimised(source: str, machine: Any) -> Any:
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # A builder cannot serve twice: a run leaves callbacks in it that point into that run's stack.
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
-    _pass_manager(len(source) > _HUGE).run(module, builder)
+    if fully and len(source) <= _HUGE:
+        builder.getModulePassManager().run(module, builder)
+    else:
+        _pass_manager(len(source) > _HUGE).run(module, builder)
     return module
 
 
-def compile_object(source: str, processor: Processor, effort: int = 2) -> bytes:
+def compile_object(
+    source: str, processor: Processor, effort: int = 2, fully: bool = False
+) -> bytes:
+    """Code that is not in vectors already is optimised `fully`, by LLVM's own pipeline."""
     machine = _compiler(processor, effort)
-    return bytes(machine.emit_object(_optimised(source, machine)))
+    return bytes(machine.emit_object(_optimised(source, machine, fully)))
 
 
 def assembly(source: str, processor: Processor) -> str:
@@ -107,28 +114,32 @@ def assembly(source: str, processor: Processor) -> str:
 
 
 def export(name: str, function: Any) -> None:
-    """Let code that is loaded later call a ctypes function by name."""
+    """Let code that is loaded later call a ctypes function, or an address, by name."""
     llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
 
 
 class Loaded:
-    """An object file in executable memory, which stays mapped for as long as this lives."""
+    """Object files in executable memory, which stay mapped for as long as this lives."""
 
-    def __init__(self, binary: bytes) -> None:
+    def __init__(self, *binaries: bytes) -> None:
         # An engine takes its machine for its own, so it cannot be given a shared one.
         machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
+        for binary in binaries:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary))
         self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:
         return int(self._engine.get_function_address(symbol))
 
+    def global_address(self, symbol: str) -> int:
+        return int(self._engine.get_global_value_address(symbol))
 
-def load_support(source: str, effort: int = 0) -> Loaded:
+
+def load_support(source: str, effort: int = 0, binary: bytes | None = None) -> Loaded:
     """Hand-written code, which may call Python's own API. Threads may be inside it at the exit."""
     for name in set(re.findall(r"@(Py\w+)", source)):
         export(name, ctypes.pythonapi[name])
-    code = Loaded(compile_object(source, host(), effort))
+    code = Loaded(binary or compile_object(source, host(), effort))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     return code

@@ -45,6 +45,7 @@ class Operand(NamedTuple):
 
 
 I1, I32, I64, POINTER = Shape("i1"), Shape("i32"), Shape("i64"), Shape("ptr")
+VOID = Shape("void")
 
 
 def element_name(type: Type) -> str:
@@ -101,12 +102,15 @@ class Writer:
 
     def intrinsic(self, shape: Shape | None, name: str, *args: Operand) -> Operand:
         """Call `llvm.name`. With no shape, it returns nothing."""
-        result = shape or Shape("void")
+        return self.call(shape or VOID, f"llvm.{name}", *args)
+
+    def call(self, result: Shape, name: str, *args: Operand) -> Operand:
+        """Call a function of another module."""
         declared = ", ".join(str(arg.shape) for arg in args)
-        self.declarations[f"declare {result} @llvm.{name}({declared})"] = None
-        call = f"call {result} @llvm.{name}({', '.join(map(str, args))})"
-        if shape:
-            return self.emit(shape, call)
+        self.declarations[f"declare {result} @{name}({declared})"] = None
+        call = f"call {result} @{name}({', '.join(map(str, args))})"
+        if result != VOID:
+            return self.emit(result, call)
         self.lines.append(f"  {call}")
         return Operand(result, "")
 
@@ -120,11 +124,11 @@ class Writer:
         index = I64.constant(index) if isinstance(index, int) else index
         return self.emit(index.shape.of("ptr"), f"getelementptr {element}, {pointer}, {index}")
 
-    def load(self, shape: Shape, pointer: Operand) -> Operand:
-        return self.emit(shape, f"load {shape}, {pointer}, align 1")
+    def load(self, shape: Shape, pointer: Operand, facts: str = "align 1") -> Operand:
+        return self.emit(shape, f"load {shape}, {pointer}, {facts}")
 
-    def store(self, value: Operand, pointer: Operand) -> None:
-        self.lines.append(f"  store {value}, {pointer}, align 1")
+    def store(self, value: Operand, pointer: Operand, facts: str = "align 1") -> None:
+        self.lines.append(f"  store {value}, {pointer}, {facts}")
 
     def stream(self, value: Operand, pointer: Operand) -> None:
         """Store whole cache lines, past the cache."""
@@ -147,16 +151,17 @@ class Writer:
     def leave(self, value: Operand) -> None:
         self.lines.append(f"  ret {value}")
 
-    def usually(
+    def either(
         self,
         condition: Operand,
-        usual: Callable[[], Operand | None],
-        rare: Callable[[], Operand | None],
+        then: Callable[[], Operand | None],
+        otherwise: Callable[[], Operand | None],
+        likely: bool = False,
     ) -> Operand:
-        """`usual() if condition else rare()`. Both give an operand, or neither does."""
+        """`then() if condition else otherwise()`. Both give an operand, or neither does."""
         labels, join, incoming = (self.label(), self.label()), self.label(), []
-        self.branch(condition, *labels, likely=True)
-        for label, write in zip(labels, (usual, rare), strict=True):
+        self.branch(condition, *labels, likely=likely)
+        for label, write in zip(labels, (then, otherwise), strict=True):
             self.start(label)
             if result := write():
                 incoming.append(f"[{result.name}, %{self._current}]")
@@ -167,3 +172,11 @@ class Writer:
             if result
             else condition
         )
+
+    def usually(
+        self,
+        condition: Operand,
+        usual: Callable[[], Operand | None],
+        rare: Callable[[], Operand | None],
+    ) -> Operand:
+        return self.either(condition, usual, rare, likely=True)

@@ -93,30 +93,30 @@ def _own_part(node: FunctionNode, name: str) -> FunctionNode:
     if isinstance(node, Def):
         # The first decorator decides the first line, so a stand-in keeps its place.
         marks = [ast.copy_location(ast.Name("_", ast.Load()), x) for x in node.decorator_list[:1]]
-        bare: dict[str, Any] = vars(plain_def(name, _bare(node.args), node.body))
-        bare["decorator_list"] = marks
-        return type(node)(**bare)
+        fields: dict[str, Any] = vars(plain_def(name, bare(node.args), node.body))
+        fields["decorator_list"] = marks
+        return type(node)(**fields)
     if isinstance(node, ast.Lambda):
-        return ast.Lambda(_bare(node.args), node.body)
+        return ast.Lambda(bare(node.args), node.body)
     first, *rest = node.generators
     iterable = ast.copy_location(ast.Name(".0", ast.Load()), first.iter)
     first = ast.comprehension(first.target, iterable, first.ifs, first.is_async)
     return ast.GeneratorExp(node.elt, [first, *rest])
 
 
-def _bare(args: ast.arguments) -> ast.arguments:
+def bare(args: ast.arguments) -> ast.arguments:
     """The same parameters without defaults or annotations."""
 
-    def bare(parameter: ast.arg) -> ast.arg:
+    def plain(parameter: ast.arg) -> ast.arg:
         return ast.arg(parameter.arg, **_PLACE)
 
     return ast.arguments(
-        posonlyargs=[bare(parameter) for parameter in args.posonlyargs],
-        args=[bare(parameter) for parameter in args.args],
-        vararg=args.vararg and bare(args.vararg),
-        kwonlyargs=[bare(parameter) for parameter in args.kwonlyargs],
+        posonlyargs=[plain(parameter) for parameter in args.posonlyargs],
+        args=[plain(parameter) for parameter in args.args],
+        vararg=args.vararg and plain(args.vararg),
+        kwonlyargs=[plain(parameter) for parameter in args.kwonlyargs],
         kw_defaults=[None] * len(args.kwonlyargs),
-        kwarg=args.kwarg and bare(args.kwarg),
+        kwarg=args.kwarg and plain(args.kwarg),
         defaults=[],
     )
 

@@ -26,14 +26,21 @@ class Facts:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """What is learned inside a block holds only there."""
-        available, narrowed = len(self.available), len(self._narrowed)
+        mark = self.mark()
         try:
             yield
         finally:
-            while len(self.available) > available:
-                self.available.popitem()
-            while len(self._narrowed) > narrowed:
-                value, self._intervals[value] = self._narrowed.pop()
+            self.forget(mark)
+
+    def mark(self) -> tuple[int, int]:
+        return len(self.available), len(self._narrowed)
+
+    def forget(self, since: tuple[int, int]) -> None:
+        available, narrowed = since
+        while len(self.available) > available:
+            self.available.popitem()
+        while len(self._narrowed) > narrowed:
+            value, self._intervals[value] = self._narrowed.pop()
 
     def interval(self, value: Value) -> Interval:
         """The range of an integer or bool."""

@@ -1,0 +1,473 @@
+"""A lowered program as LLVM: one function for its scalars and loops, and one for each kernel.
+
+The function takes a context of the runtime's, and returns the number of the exit that it leaves by.
+Its inputs, and what an exit or a call is to make objects of, are in the context's words.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from abreast.backends.cpu.codegen import generate_part
+from abreast.backends.cpu.instructions import Instructions
+from abreast.backends.cpu.toolchain import Processor
+from abreast.backends.cpu.words import PREFIX
+from abreast.backends.cpu.writer import (
+    I64,
+    POINTER,
+    VOID,
+    Operand,
+    Shape,
+    Writer,
+    element_name,
+    literal,
+)
+from abreast.ir import nodes as kernel
+from abreast.ir import ops
+from abreast.ir.nodes import FALSE, Apply, Const, Value, Var
+from abreast.ir.printer import fingerprint
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.aliasing import Aliasing
+from abreast.ir.program.boundary import Array, Exit, Guard
+from abreast.ir.program.builder import part_types
+from abreast.ir.program.words import Address, Word, Words, boxes_in, boxes_of
+from abreast.ir.types import BOOL
+
+LEAST_SHARED = 2**16
+"""The work, in additions, that repays waking a second core."""
+WORK_PER_FUEL = 4
+"""A turn of a scalar loop is worth about so many additions."""
+
+ENTRY = "region"
+
+_CONTEXT = Operand(POINTER, "%context")
+_BORROWED, _VIEW = 1, 2
+_FUEL_PER_CALL = 256
+_RELAXED = {ops.ADD: "fadd", ops.SUBTRACT: "fsub", ops.MULTIPLY: "fmul"}
+
+
+class Runtime(NamedTuple):
+    """What the code must know of the runtime."""
+
+    words: int
+    """Their offset in a context, which begins with its fuel."""
+    data: int
+    """The offset of the address in a storage, which begins with its count of references."""
+    lower: Callable[[kernel.Kernel], kernel.Kernel]
+    """Leaves a kernel with only primitive ops."""
+
+
+class Generated(NamedTuple):
+    main: str
+    kernels: str
+    exits: list[Exit]
+    calls: list[ir.Call]
+    symbols: set[tuple[str, str]]
+    """The C functions that it needs, each with the module that has it."""
+
+
+def generate(
+    program: ir.Program, processor: Processor, runtime: Runtime, fastmath: bool
+) -> Generated:
+    return _Generator(program, processor, runtime, fastmath).modules()
+
+
+class _Generator:
+    def __init__(
+        self, program: ir.Program, processor: Processor, runtime: Runtime, fastmath: bool
+    ) -> None:
+        self.program, self.processor, self.runtime, self.fastmath = (
+            program,
+            processor,
+            runtime,
+            fastmath,
+        )
+        self.out = out = Writer()
+        self.instructions = Instructions(out, processor)
+        self.registers: dict[Any, Operand] = {}
+        self.slots: dict[Any, Operand] = {}
+        self.places: dict[Any, str] = {}
+        self.exits: dict[Exit, str] = {}
+        self.calls: list[ir.Call] = []
+        self.symbols: set[tuple[str, str]] = set()
+        self.kernels: dict[object, tuple[str, str]] = {}
+        self.declarations: dict[str, None] = {}
+        self.lowered: dict[kernel.Function, kernel.Function] = {}
+        self.saved: Exit | None = None
+        self.fuel = out.slot(I64, align=8)
+        self.arguments = 0
+        touched = [
+            x.array for x in ir.walk(program.body.statements) if isinstance(x, ir.Read | ir.Write)
+        ]
+        self.classes = Aliasing(program).classes(touched)
+
+    def modules(self) -> Generated:
+        out = self.out
+        self.context = out.cast("ptrtoint", _CONTEXT, I64)
+        self.words = out.offset(_CONTEXT, "i8", self.runtime.words)
+        out.store(out.load(I64, _CONTEXT), self.fuel)
+        self.receive_words(guard for each in self.program.inputs for guard in each.guards)
+        self.block(self.program.body)
+        out.prologue.append(f"  %arguments = alloca [{self.arguments} x i64], align 8")
+        heading = f"define i64 @{ENTRY}({_CONTEXT}) nounwind {{\nstart:"
+        names = [f"declare i64 @{name}(ptr, i64, ptr)" for name, _ in self.kernels.values()]
+        classes = ['!0 = !{!"arrays"}']
+        for n in {*self.classes.values()}:
+            classes += [
+                f'!{2 * n + 2} = !{{!"{n}", !0}}',
+                f"!{2 * n + 3} = !{{!{2 * n + 2}, !{2 * n + 2}, i64 0}}",
+            ]
+        main = [heading, *out.prologue, *out.lines, "}", *out.declarations, *names, *classes]
+        kernels = [*(text for _, text in self.kernels.values()), *self.declarations]
+        return Generated(
+            "\n".join(main), "\n".join(kernels), [*self.exits], self.calls, self.symbols
+        )
+
+    # Values
+
+    def value(self, word: Word | None) -> Operand:
+        if isinstance(word, Const):
+            return Shape(element_name(word.type)).constant(literal(word))
+        return self.registers[word]
+
+    @staticmethod
+    def shape(word: Word) -> Shape:
+        return (
+            POINTER
+            if isinstance(word, Address)
+            else Shape(element_name(word.type))
+            if isinstance(word, Value)
+            else I64
+        )
+
+    def put(self, words: Iterable[Word], memory: Operand) -> None:
+        out = self.out
+        for position, word in enumerate(words):
+            value = self.value(word)
+            out.store(
+                out.cast("zext", value, I64) if value.shape.element == "i1" else value,
+                out.offset(memory, "i64", position),
+            )
+
+    def receive_words(self, guards: Iterable[Guard]) -> None:
+        out = self.out
+        for position, word in enumerate(Words(guards).words):
+            if not isinstance(word, Const):
+                self.registers[word] = self.load(word, out.offset(self.words, "i64", position))
+
+    def load(self, word: Word, pointer: Operand, facts: str = "align 1") -> Operand:
+        if isinstance(word, Var) and word.type is BOOL:
+            return self.out.binary("icmp ne", self.out.load(Shape("i8"), pointer, facts), 0)
+        return self.out.load(self.shape(word), pointer, facts)
+
+    def routine(self, name: str, *args: Operand | int) -> Operand:
+        out = self.out
+        words = [
+            I64.constant(int(x)) if isinstance(x, int) else out.cast("ptrtoint", x, I64)
+            for x in args
+        ]
+        return out.call(I64, PREFIX + name, *words)
+
+    # Control
+
+    def block(self, block: ir.Block | kernel.Block) -> None:
+        saved = self.saved
+        for statement in block.statements:
+            self.statement(statement)
+        if block.exit:
+            self.deliver(block.exit.target, block.exit.values)
+            self.out.goto(self.places[block.exit.target])
+        else:
+            self.out.lines.append("  unreachable")
+        self.saved = saved
+
+    @staticmethod
+    def parts(name: Any) -> list[Any]:
+        return [name, Address(name)] if isinstance(name, Array) else [name]
+
+    def open(self, label: ir.Label | kernel.Label) -> str:
+        for word in (part for param in label.params for part in self.parts(param)):
+            self.slots[word] = self.out.slot(self.shape(word), align=8)
+        self.places[label] = self.out.label()
+        return self.places[label]
+
+    def deliver(self, label: ir.Label | kernel.Label, values: Sequence[ir.Operand]) -> None:
+        for param, value in zip(label.params, values, strict=True):
+            given = (
+                map(self.value, self.parts(value))
+                if value
+                else (I64.constant(_BORROWED), POINTER.zero())
+            )
+            for word, operand in zip(self.parts(param), given, strict=False):
+                self.out.store(operand, self.slots[word])
+
+    def receive(self, label: ir.Label | kernel.Label) -> None:
+        for word in (part for param in label.params for part in self.parts(param)):
+            self.registers[word] = self.out.load(self.shape(word), self.slots[word])
+
+    def arrive(self, label: ir.Label | kernel.Label) -> None:
+        self.out.start(self.places[label])
+        self.receive(label)
+
+    def control(self, statement: ir.Control | kernel.If | kernel.Scope | kernel.Loop) -> None:
+        out, done = self.out, getattr(statement, "done", None)
+        if done:
+            self.open(done)
+        match statement:
+            case ir.If(condition, then, otherwise) | kernel.If(condition, then, otherwise):
+                out.branch(self.value(condition), *(labels := (out.label(), out.label())))
+                for label, arm in zip(labels, (then, otherwise), strict=True):
+                    out.start(label)
+                    self.block(arm)
+            case ir.Scope(body) | kernel.Scope(body):
+                self.block(body)
+            case ir.Loop(initial, head, body) | kernel.Loop(initial, head, body):
+                self.open(head)
+                self.deliver(head, initial)
+                out.goto(self.places[head])
+                self.arrive(head)
+                self.block(body)
+            case ir.For():
+                return self.counted(statement)
+        if done:
+            self.arrive(done)
+        else:
+            out.start(out.label())
+
+    def counted(self, loop: ir.For) -> None:
+        out, counter, latch = self.out, self.out.slot(I64, align=8), self.open(loop.head)
+        test, turn, done = out.label(), out.label(), out.label()
+        self.deliver(loop.head, loop.initial)
+        out.store(I64.constant(0), counter)
+        out.goto(test)
+        out.start(test)
+        self.receive(loop.head)
+        self.registers[loop.counter] = current = out.load(I64, counter)
+        out.branch(out.binary("icmp slt", current, self.value(loop.count)), turn, done)
+        out.start(turn)
+        self.block(loop.body)
+        out.start(latch)
+        out.store(out.binary("add nuw nsw", current, 1), counter)
+        out.goto(test)
+        out.start(done)
+
+    def leave(self, exit: Exit) -> None:
+        self.put(Words(boxes_of(exit)).words, self.words)
+        self.exits.setdefault(exit, "")
+        self.out.leave(I64.constant([*self.exits].index(exit)))
+
+    def save(self, exit: Exit) -> None:
+        """The way out is written here, where all that it needs is sure to be visible."""
+        out, way_out, onwards = self.out, self.out.label(), self.out.label()
+        out.goto(onwards)
+        out.start(way_out)
+        self.leave(exit)
+        self.saved, self.exits[exit] = exit, way_out
+        out.start(onwards)
+
+    def require(self, condition: Operand) -> None:
+        assert self.saved
+        if condition.shape == I64:
+            condition = self.out.binary("icmp ne", condition, 0)
+        self.out.branch(condition, passed := self.out.label(), self.exits[self.saved], likely=True)
+        self.out.start(passed)
+
+    # Statements
+
+    def statement(self, statement: ir.Statement | kernel.Statement) -> None:
+        out, value = self.out, self.value
+        match statement:
+            case Apply(result, op, args) if not op.primitive:
+                self.evaluate([result], _alone(op, result.type), args)
+            case Apply(result, op, args) if (
+                self.fastmath and result.type.is_float and op in _RELAXED
+            ):
+                self.registers[result] = out.binary(
+                    f"{_RELAXED[op]} reassoc contract", *map(value, args)
+                )
+            case Apply(result, _, args):
+                self.registers[result] = self.instructions.compute(statement, [*map(value, args)])
+            case ir.Evaluate(results, function, args):
+                self.evaluate(results, function, args)
+            case ir.Check(condition) | kernel.Check(condition):
+                self.require(value(condition))
+            case ir.Index(result, index, extent):
+                wrapped = out.binary("add", value(index), value(extent))
+                is_negative = out.binary("icmp slt", value(index), 0)
+                self.registers[result] = position = out.select(is_negative, wrapped, value(index))
+                self.require(out.binary("icmp ult", position, value(extent)))
+            case ir.Read(results, array, indices):
+                for result, pointer in zip(results, self.pointers(array, indices), strict=True):
+                    self.registers[result] = self.load(result, pointer, self.facts(array))
+            case ir.Write(array, indices, values):
+                for part, pointer in zip(
+                    map(value, values), self.pointers(array, indices), strict=True
+                ):
+                    stored = (
+                        out.cast("zext", part, Shape("i8")) if part.shape.element == "i1" else part
+                    )
+                    out.store(stored, pointer, self.facts(array))
+            case ir.Checkpoint(exit):
+                self.save(exit)
+            case ir.Return(exit):
+                self.leave(exit)
+                out.start(out.label())
+            case ir.Poll(work):
+                self.poll(self.burn(value(work)))
+            case ir.Launch():
+                self.launch(statement)
+            case ir.Call(called, results):
+                self.put(Words(boxes_in([called])).words, self.words)
+                self.calls.append(statement)
+                self.require(self.routine("call", self.context, len(self.calls) - 1))
+                self.burn(I64.constant(_FUEL_PER_CALL))
+                self.receive_words(results)
+            case ir.Foreign(results, module, symbol, args):
+                self.symbols.add((module, symbol))
+                made = out.call(
+                    self.shape(results[0]) if results else VOID,
+                    PREFIX + symbol,
+                    *map(self.argument, args),
+                )
+                self.registers.update(dict.fromkeys(results, made))
+            case ir.Support(routine, args):
+                self.routine(routine, *map(self.argument, args))
+            case (
+                ir.If()
+                | ir.Scope()
+                | ir.Loop()
+                | ir.For()
+                | kernel.If()
+                | kernel.Scope()
+                | kernel.Loop()
+            ):
+                self.control(statement)
+            case _:
+                self.memory(statement)
+
+    def argument(self, given: Value | Array) -> Operand:
+        return self.value(Address(given) if isinstance(given, Array) else given)
+
+    def evaluate(
+        self, results: Sequence[Var], function: kernel.Function, args: Sequence[Value]
+    ) -> None:
+        """The math library counts on each rounding, so it is never relaxed."""
+        if function not in self.lowered:
+            self.lowered[function] = self.runtime.lower(kernel.Kernel.of(function, 1)).function
+        function = self.lowered[function]
+        self.registers.update(zip(function.params, [*map(self.value, args)], strict=True))
+        fastmath, self.fastmath = self.fastmath, False
+        self.control(kernel.Scope(function.body, function.done))
+        self.fastmath = fastmath
+        self.registers.update(zip(results, [*map(self.value, function.done.params)], strict=True))
+
+    def pointers(self, array: Array, indices: Sequence[Value]) -> list[Operand]:
+        out, pointer, parts = self.out, self.value(Address(array)), part_types(array.dtype)
+        for axis in array.order:
+            offset = out.binary(
+                "mul nsw", self.value(indices[axis]), self.value(array.strides[axis])
+            )
+            pointer = out.offset(pointer, f"[{array.dtype.itemsize} x i8]", offset)
+        return [out.offset(pointer, "i8", i * part.size) for i, part in enumerate(parts)]
+
+    def facts(self, array: Array) -> str:
+        return f"align {part_types(array.dtype)[0].size}, !tbaa !{2 * self.classes[array] + 3}"
+
+    def memory(self, statement: object) -> None:
+        out, value = self.out, self.value
+        match statement:
+            case ir.Allocate(array, zeroed):
+                self.put(array.shape + array.strides, self.words)
+                facts = array.dtype.num, array.dtype.itemsize, len(array.shape), zeroed
+                self.require(handle := self.routine("allocate", self.context, *facts))
+                storage = out.cast("inttoptr", handle, POINTER)
+                self.define(
+                    array, handle, out.load(POINTER, out.offset(storage, "i8", self.runtime.data))
+                )
+            case ir.Alias(array, source, None):
+                self.define(array, value(source), value(Address(source)))
+            case ir.Alias(array, source, offset):
+                address = out.offset(value(Address(source)), "i8", value(offset))
+                self.define(array, out.binary("or", value(source), _VIEW), address)
+            case ir.Scratch(array, offset):
+                self.define(array, I64.constant(_BORROWED), out.offset(self.words, "i64", offset))
+            case ir.Locate(result, array):
+                self.registers[result] = out.cast("ptrtoint", value(Address(array)), I64)
+            case ir.Release(handle):
+                self.routine("release", self.context, value(handle))
+            case ir.Retain(handle):
+                count = out.cast("inttoptr", out.binary("and", value(handle), -4), POINTER)
+                is_counted = out.binary("icmp eq", out.binary("and", value(handle), _BORROWED), 0)
+                out.either(
+                    is_counted,
+                    lambda: out.store(out.binary("add", out.load(I64, count), 1), count),
+                    lambda: None,
+                )
+            case _:
+                assert isinstance(statement, kernel.Assume), f"{statement} has not been lowered"
+
+    def define(self, array: Array, handle: Operand, address: Operand) -> None:
+        self.registers[array], self.registers[Address(array)] = handle, address
+
+    def burn(self, work: Operand) -> Operand:
+        self.out.store(
+            left := self.out.binary("sub", self.out.load(I64, self.fuel), work), self.fuel
+        )
+        return left
+
+    def poll(self, fuel: Operand) -> None:
+        def ask() -> None:
+            self.require(out.binary("icmp eq", self.routine("poll", self.context), 0))
+            out.store(out.load(I64, _CONTEXT), self.fuel)
+
+        out = self.out
+        out.usually(out.binary("icmp sgt", fuel, 0), lambda: None, ask)
+
+    def launch(self, launch: ir.Launch) -> None:
+        """Little work is done at once, in one block."""
+        out, value, streams = self.out, self.value, launch.streams != FALSE
+        if (key := (fingerprint(launch.kernel), streams)) not in self.kernels:
+            lowered, name = self.runtime.lower(launch.kernel), f"kernel{len(self.kernels)}"
+            text, declarations = generate_part(lowered, self.processor, name, streams)
+            self.kernels[key] = name, text
+            self.declarations.update(dict.fromkeys(declarations))
+        name, memory = self.kernels[key][0], Operand(POINTER, "%arguments")
+        args = [Address(arg) if isinstance(arg, Array) else arg for arg in launch.args]
+        words = [
+            Const(-1, launch.result.type),
+            Const(0, launch.result.type),
+            *launch.extents,
+            *args,
+            launch.streams,
+        ]
+        self.put(words, memory)
+        self.arguments = max(self.arguments, len(words))
+
+        def at_once() -> Operand:
+            out.emit(I64, f"call i64 @{name}({memory}, i64 0, ptr null)")
+            return I64.constant(1)
+
+        def shared() -> Operand:
+            counts = len(launch.extents), value(launch.work), value(launch.blocks), launch.may_stop
+            return self.routine(
+                "launch", self.context, Operand(POINTER, f"@{name}"), memory, *counts
+            )
+
+        is_small = out.binary("icmp slt", value(launch.work), LEAST_SHARED)
+        if not isinstance(launch.blocks, Const) or launch.blocks.value > 1:
+            is_small = out.binary("and", is_small, out.binary("icmp eq", value(launch.blocks), 1))
+        self.registers[launch.result] = blocks = out.either(is_small, at_once, shared)
+        if launch.may_stop:
+            self.require(blocks)
+        self.burn(out.binary("sdiv", value(launch.work), WORK_PER_FUEL))
+
+
+@functools.cache
+def _alone(op: ops.Op, type: Any) -> kernel.Function:
+    params, result = tuple(Var(type) for _ in op.operands), Var(type)
+    done = kernel.fresh([result])
+    return kernel.Function(
+        params, kernel.Block((Apply(result, op, params),), kernel.Jump(done, (result,))), done
+    )

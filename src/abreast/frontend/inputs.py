@@ -1,0 +1,177 @@
+"""The objects that a region reads when it is entered, and the guards that each look adds."""
+
+from __future__ import annotations
+
+import builtins
+import types
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from abreast.capture.numbers import WEAK_DTYPES
+from abreast.capture.values import PARTS
+from abreast.frontend.values import Reference
+from abreast.ir.analyses.intervals import Interval
+from abreast.ir.nodes import Value, Var
+from abreast.ir.program import boundary
+from abreast.ir.program.boundary import SMALL, UNBOUND, Access, Guard, Input, Place
+from abreast.ir.types import I64
+from abreast.numpy import library
+from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.values import Tensor, is_number
+from abreast.runtime.entry import guards
+
+MAX_INPUTS = 512
+MAX_ITEMS = 32
+"""Of a tuple or a list that is taken item by item."""
+
+
+class Inputs:
+    def __init__(self, t: Trace, roots: guards.Roots, is_constant: Callable[[Any], bool]) -> None:
+        self._trace, self._roots, self._is_constant = t, roots, is_constant
+        self._inputs: list[Input] = []
+        self.objects: list[Any] = []
+        self._values: dict[Place, Any] = {}
+        self._references: dict[int, Reference] = {}
+        self._sources: dict[object, int] = {}
+        """The input that each array, number and part of a number came from."""
+        self._unpacked: set[Reference] = set()
+        self._appended: set[Reference] = set()
+
+    def look(self, place: Place) -> Any:
+        """What a place holds when the region is entered."""
+        if place not in self._values:
+            found = guards.follow(place, self.objects, self._roots)
+            self._values[place] = self._taken(self._add(place, found), found)
+        return self._values[place]
+
+    def part(self, owner: Reference, access: Access, key: Any = None) -> Any:
+        return self.look(Place(access, owner.input, key))
+
+    def kind_at(self, place: Place) -> Any:
+        """What a place holds, of which only the type is guarded."""
+        if (key := place._replace(key=(place.key,))) not in self._values:
+            found = guards.follow(place, self.objects, self._roots)
+            index = self._add(place, found)
+            self._values[key] = self._referred(index, found)
+        return self._values[key]
+
+    def _add(self, place: Place, found: Any) -> int:
+        if len(self._inputs) == MAX_INPUTS:
+            unsupported(f"it reads more than {MAX_INPUTS} objects", "Keep numbers in arrays.")
+        self._inputs.append(Input(place, ()))
+        self.objects.append(found)
+        return len(self._inputs) - 1
+
+    def guard(self, index: int, guard: Guard) -> None:
+        each = self._inputs[index]
+        self._inputs[index] = replace(each, guards=(*each.guards, guard))
+
+    def _taken(self, index: int, found: Any) -> Any:
+        kind, place = type(found), self._inputs[index].place
+        if self._is_constant(found) or (is_number(found) and self._is_of_a_library(place)):
+            self.guard(index, boundary.IsSame(guards.describe(found)))
+            return found
+        if is_number(found) and (kind in WEAK_DTYPES or kind is found.dtype.type):
+            return self._number(index, found)
+        is_array = kind in (np.ndarray, np.memmap) and found.dtype in PARTS
+        if is_array and (layout := guards.layout_of(found)):
+            guard = library.array_guard(self._trace, found.dtype, layout)
+            self.guard(index, guard)
+            self._sources[array := Tensor(self._trace, guard.array, layout.writable)] = index
+            return array
+        if kind in (int, np.ndarray, np.memmap):
+            self.guard(index, boundary.IsUnsuitable())
+        if kind in (types.CodeType, types.ModuleType):
+            self.guard(index, boundary.IsSame(guards.describe(found)))
+            return Reference(index, found)
+        if id(found) in self._references:
+            self.guard(index, boundary.IsInput((first := self._references[id(found)]).input, True))
+            return first
+        reference = self._referred(index, found)
+        if isinstance(reference, Reference) and kind not in (str, tuple, types.MethodType):
+            self._references[id(found)] = reference
+        return reference
+
+    def _referred(self, index: int, found: Any) -> Any:
+        if found is UNBOUND:
+            self.guard(index, boundary.IsMissing())
+            return UNBOUND
+        self.guard(index, boundary.IsInstance(guards.describe(type(found))))
+        return Reference(index, found)
+
+    def _is_of_a_library(self, place: Place) -> bool:
+        """As `np.pi` is, which is worth folding."""
+        names = self.objects[place.parent] if place.parent is not None else None
+        return type(names) is dict and names.get("__name__") in ("math", "numpy")
+
+    def _number(self, index: int, found: Any) -> Any:
+        weak = type(found) in WEAK_DTYPES
+        small = type(found) is int and -SMALL < found < SMALL
+        dtype = WEAK_DTYPES[type(found)] if weak else found.dtype
+        guard, number = library.number_guard(self._trace, dtype, weak, small)
+        if small:
+            self._trace.facts.bound(number.parts[0], Interval(1 - SMALL, SMALL - 1))
+        self.guard(index, guard)
+        self._sources[number] = self._sources[number.parts[0]] = index
+        return number
+
+    def source_of(self, value: object) -> int | None:
+        return self._sources.get(value)
+
+    def specialise(self, value: Value) -> Any:
+        if (index := self._sources.get(value)) is None:
+            unsupported("an argument that decides what is compiled is known only as it runs")
+        return self.fixed(Reference(index, self.objects[index]))
+
+    def fixed(self, reference: Reference) -> Any:
+        """The object itself, which from here on must be equal to what it is now."""
+        if not any(isinstance(x, boundary.IsEqual) for x in self._inputs[reference.input].guards):
+            self.guard(reference.input, boundary.IsEqual(reference.object))
+        return reference.object
+
+    def length(self, reference: Reference) -> int:
+        if reference in self._appended or len(reference.object) > MAX_ITEMS:
+            unsupported(f"it reads {reference.description} that is long or grows", "Use an array.")
+        if reference not in self._unpacked:
+            self._unpacked.add(reference)
+            self.guard(reference.input, boundary.HasLength(len(reference.object)))
+        return len(reference.object)
+
+    def items(self, reference: Reference) -> list[Any]:
+        return [self.part(reference, Access.INDEX, i) for i in range(self.length(reference))]
+
+    def appends_to(self, reference: Reference) -> None:
+        if reference in self._unpacked:
+            unsupported("it both reads a list and appends to it", "Use an array.")
+        self._appended.add(reference)
+
+    def bit_generator(self, reference: Reference) -> Value:
+        """The address of its state. Its lock is held while the region runs."""
+        for guard in self._inputs[reference.input].guards:
+            if isinstance(guard, boundary.IsBitGenerator):
+                return guard.state
+        self.guard(reference.input, boundary.IsBitGenerator(state := Var(I64)))
+        return state
+
+    def builtins(self, function: Reference) -> Reference:
+        if function.object.__builtins__ is not vars(builtins):
+            unsupported("it has builtins of its own")
+        found: Reference = self.look(Place(Access.BUILTINS))
+        return found
+
+    def finished(self, written: Iterable[Place]) -> Sequence[Input]:
+        """What is changed must not also be read by another way, which would see the old value."""
+        changed = {place.parent for place in written} | {x.input for x in self._appended}
+        read = {each.place.parent for each in self._inputs} | {x.input for x in self._unpacked}
+        owners = [x for x in self._references.values() if x.input in changed | read]
+        for position, later in enumerate(owners):
+            for earlier in owners[:position]:
+                pair = [self._inputs[each.input].place for each in (earlier, later)]
+                are_siblings = type(later.object) is types.CellType and pair[0][:2] == pair[1][:2]
+                may_be_one = type(earlier.object) is type(later.object) and not are_siblings
+                if may_be_one and changed & {earlier.input, later.input}:
+                    self.guard(later.input, boundary.IsInput(earlier.input, same=False))
+        return self._inputs

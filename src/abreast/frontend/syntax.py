@@ -1,0 +1,123 @@
+"""A function's statements, numbered so that another process can name a place among them."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import functools
+import inspect
+from collections.abc import Iterator, Sequence
+from types import CodeType
+
+from abreast.capture import scopes
+from abreast.capture.source import Definition, definition_of
+from abreast.errors import UnsupportedError
+from abreast.frontend.liveness import Liveness
+from abreast.frontend.splitting import split_at_calls
+
+RESULT = "<result>"
+"""The variable in which a region that returns leaves the value."""
+
+MAX_BYTECODE = 2**16
+"""In bytes: about 3,000 lines. Reading more would take longer than anybody waits."""
+_INTROSPECTIVE = {
+    "locals",
+    "vars",
+    "dir",
+    "eval",
+    "exec",
+    "breakpoint",
+    "currentframe",
+    "_getframe",
+}
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+class Syntax:
+    def __init__(self, definition: Definition, code: CodeType) -> None:
+        node = definition.node
+        assert isinstance(node, scopes.Function)
+        self.definition, self.parameters = definition, node.args
+        if isinstance(node, ast.Lambda):
+            body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
+        else:
+            body = node.body
+        self.body = split_at_calls(copy.deepcopy(body))
+        self.nodes = [part for statement in self.body for part in ast.walk(statement)]
+        self.numbers = {part: number for number, part in enumerate(self.nodes)}
+        own = [*own_statements(self.body)]
+        self.globals = frozenset(
+            x for each in own if isinstance(each, ast.Global) for x in each.names
+        )
+        self.free = code.co_freevars
+        bound = {RESULT, *scopes.parameters(node)}.union(*map(_bound, own))
+        self.locals = frozenset(bound - self.globals - {*self.free})
+        self.appended = {
+            part.value.id
+            for part in self.nodes
+            if isinstance(part, ast.Attribute) and isinstance(part.value, ast.Name)
+            if part.attr == "append"
+        }
+        self.blocks: dict[ast.stmt, tuple[ast.stmt | None, list[ast.stmt]]] = {}
+        """For each statement, the one that it is in, and the block of that."""
+        for parent in (None, *own):
+            for block in blocks_of(parent) if parent else [self.body]:
+                self.blocks.update(dict.fromkeys(block, (parent, block)))
+
+    @functools.cached_property
+    def liveness(self) -> Liveness:
+        return Liveness(self.body, frozenset([RESULT, *self.free]))
+
+    @functools.cached_property
+    def cells(self) -> tuple[str, ...]:
+        """The variables, in the order in which a closure of them all has them."""
+        return tuple(sorted(self.locals.union(self.free)))
+
+    def following(self, statement: ast.stmt) -> list[ast.stmt]:
+        _, block = self.blocks[statement]
+        return block[block.index(statement) + 1 :]
+
+
+@functools.lru_cache(maxsize=1024)
+def _syntax(code: CodeType, identity: int) -> Syntax:
+    if code.co_flags & _SUSPENDS:
+        raise UnsupportedError("it is a generator or a coroutine", remedy="Fuse what it calls.")
+    if len(code.co_code) > MAX_BYTECODE:
+        raise UnsupportedError("it is too long to compile", remedy="Split it into functions.")
+    if seen := _INTROSPECTIVE.intersection(code.co_names):
+        cause = f"it uses {min(seen)}(), which may look at any variable"
+        raise UnsupportedError(cause, remedy="Move that into another function.")
+    try:
+        return Syntax(definition_of(code), code)
+    except RecursionError:
+        raise UnsupportedError("it is nested too deeply", remedy="Split it up.") from None
+
+
+def syntax_of(code: CodeType) -> Syntax:
+    """Raises a `CompileError` for a function that must be left to Python whole."""
+    return _syntax(code, id(code))
+
+
+def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
+    """Those that run in the same scope."""
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return []
+    clauses = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
+    own = [getattr(statement, name, []) for name in ("body", "orelse", "finalbody")]
+    return [block for block in (*own, *(clause.body for clause in clauses)) if block]
+
+
+def own_statements(block: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    for statement in block:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from own_statements(inner)
+
+
+def _bound(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.AsyncFunctionDef):
+        return {statement.name}
+    clauses = [*getattr(statement, "handlers", ())]
+    clauses += [x for case in getattr(statement, "cases", ()) for x in ast.walk(case.pattern)]
+    named = [getattr(each, "name", None) or getattr(each, "rest", None) for each in clauses]
+    return {*scopes.assigned(statement), *filter(None, named)}

@@ -1,0 +1,186 @@
+"""Finding how far a region reaches, for the objects that are there now, and writing its program."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dis
+import inspect
+import types
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.capture import scopes
+from abreast.errors import CompileError
+from abreast.frontend import resuming
+from abreast.frontend.calls import is_constant
+from abreast.frontend.inputs import Inputs
+from abreast.frontend.resuming import Form
+from abreast.frontend.state import Frame
+from abreast.frontend.statements import Statements
+from abreast.frontend.syntax import Syntax, own_statements
+from abreast.frontend.values import Reference
+from abreast.ir.nodes import FALSE
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import Access, Input, Place
+from abreast.ir.program.builder import Leave
+from abreast.ir.program.outcomes import Refusal
+from abreast.numpy.values import Tensor
+from abreast.runtime.entry.entry import Compiled
+from abreast.runtime.entry.guards import Roots, is_the_users
+
+MAX_NESTS = 600
+"""Array statements in one region, before fusion. The next region begins after them."""
+
+
+class Region(NamedTuple):
+    inputs: Sequence[Input]
+    objects: Sequence[Any]
+    """What the inputs hold now."""
+    body: ir.Block | None
+    """None if there is nothing to gain, and then Python goes on by the `code`."""
+    code: int
+    lines: frozenset[ir.Line]
+    refusal: Refusal | None
+
+
+def trace_statements(syntax: Syntax, first: ast.stmt, roots: Roots, fastmath: bool) -> Region:
+    """The longest run from a statement on, in a call whose variables are the first argument."""
+    return _Tracer(roots, fastmath).run_from(syntax, first)
+
+
+def trace_call(roots: Roots, fastmath: bool) -> Region:
+    """A whole call, or else nothing."""
+    return _Tracer(roots, fastmath).whole_call(len(roots.arguments))
+
+
+def _gains(body: ir.Block) -> bool:
+    """Python is as quick as a call of ours for what has neither a loop nor an array's worth of work."""
+    statements = [*ir.walk(body.statements)]
+    stores = sum(isinstance(each, ir.Write) for each in statements)
+    has_work = any(isinstance(each, ir.Nest | ir.Loop | ir.For) for each in statements)
+    has_work = has_work or (stores > 1 and any(isinstance(x, ir.Allocate) for x in statements))
+    return has_work and any(isinstance(each, ir.Return) for each in statements)
+
+
+class _Tracer(Statements):
+    def __init__(self, roots: Roots, fastmath: bool) -> None:
+        super().__init__(fastmath)
+        self.inputs = Inputs(self, roots, is_constant)
+
+    def _region(self, body: ir.Block | None, code: int, refusal: Refusal | None) -> Region:
+        body = body if body and _gains(body) else None
+        inputs = self.inputs.finished(self.written)
+        return Region(inputs, self.inputs.objects, body, code, frozenset(self.lines), refusal)
+
+    def whole_call(self, count: int) -> Region:
+        def write() -> None:
+            callee = self.inputs.look(Place(Access.CALLEE))
+            if not isinstance(callee, Reference):
+                raise CompileError("it is no function of the user's")
+            args = [self.inputs.look(Place(Access.ARGUMENT, key=i)) for i in range(count)]
+            self.check_keepable(result := self.call(callee, *args))
+            self.leave(frozenset(), result)
+
+        try:
+            body = self.block(write)
+        except (CompileError, RecursionError):
+            return self._region(None, 0, None)
+        return self._region(body if self._nests(body.statements) <= MAX_NESTS else None, 0, None)
+
+    def run_from(self, syntax: Syntax, first: ast.stmt) -> Region:
+        function = self.inputs.look(Place(Access.CALLEE))
+        cells = self.inputs.kind_at(Place(Access.ARGUMENT, key=0))
+        self.frames, self.first = [Frame(syntax, function, cells)], first
+        block, liveness = [first, *syntax.following(first)], syntax.liveness
+        code, refusal = resuming.code_of(syntax, first, Form.AS_WRITTEN), None
+
+        def write() -> None:
+            nonlocal code, refusal
+            for statement in block:
+                mark, before, lines = self.mark(), self.snapshot(), set(self.lines)
+                try:
+                    if self._nests(self.statements) > MAX_NESTS:
+                        stop = resuming.code_of(syntax, statement, Form.BY_ITS_REGION)
+                        return self.leave(liveness.before[statement], stop)
+                    self.statement(statement)
+                    continue
+                except Leave:
+                    if not (self.statements[-1:] and _always_fails(self.statements[-1])):
+                        raise
+                    error = CompileError("it raises an exception")
+                except CompileError as cause:
+                    error = cause
+                except RecursionError:
+                    error = CompileError("it is nested too deeply", remedy="Split it up.")
+                self.take(mark)
+                self.restore(before)
+                self.lines, self.steps = lines, 0
+                place = syntax.definition.filename, statement.lineno
+                refusal = Refusal(place, error.cause, error.remedy, error.span)
+                stop = resuming.code_of(syntax, statement, self._form_of(statement))
+                code = stop if statement is first else code
+                return self.leave(liveness.before[statement], stop)
+            self.leave(liveness.after[block[-1]], resuming.END)
+
+        body = self.block(write)
+        return self._region(body, code, refusal)
+
+    @staticmethod
+    def _nests(statements: Sequence[ir.Statement]) -> int:
+        return sum(isinstance(each, ir.Nest) for each in ir.walk(tuple(statements)))
+
+    def _form_of(self, statement: ast.stmt) -> Form:
+        """Regions inside cost a little each time that they are passed, so some must be likely."""
+        inner = [*own_statements([statement])][1:]
+        if any(isinstance(each, ast.For | ast.While) for each in inner):
+            return Form.WITH_REGIONS
+        self.frame.statement, self.frame.evaluated, self.frame.targets = statement, [], []
+        paths = sorted({*scopes.paths(statement)})
+        return Form.WITH_REGIONS if any(map(self._is_promising, paths)) else Form.AS_WRITTEN
+
+    def _is_promising(self, path: scopes.Path) -> bool:
+        """Whether a name leads to arrays, or to a function that has loops or uses NumPy."""
+        with contextlib.suppress(CompileError):
+            value = self.read_variable(self.variable(path[0]))
+            for name in path[1:]:
+                if not isinstance(value, Reference) or _is_numpy(value.object):
+                    break
+                owner = value.object
+                found = inspect.getattr_static(owner, name, None)
+                if isinstance(found, property):
+                    return True
+                value = self.attribute_of(value, name)
+            if isinstance(value, Reference) and type(value.object) in (list, tuple):
+                value = self.inputs.part(value, Access.INDEX, 0)
+            return isinstance(value, Tensor) or (
+                isinstance(value, Reference) and _may_have_arrays(value.object)
+            )
+        return False
+
+
+def _always_fails(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Check) and statement.condition == FALSE
+
+
+def _is_numpy(value: Any) -> bool:
+    return isinstance(value, types.ModuleType) and value.__name__.partition(".")[0] == "numpy"
+
+
+def _may_have_arrays(value: Any) -> bool:
+    if type(value) is types.MethodType:
+        value = value.__func__
+    if type(value) is types.FunctionType:
+        if not is_the_users(value):
+            return False
+        names = [value.__globals__.get(name) for name in value.__code__.co_names]
+        loops = any("JUMP_BACKWARD" in each.opname for each in dis.get_instructions(value))
+        return loops or any(
+            _is_numpy(x) or type(x) in (types.FunctionType, np.ndarray) for x in names
+        )
+    if type(value) in (dict, tuple):
+        first = next(iter(value.values() if type(value) is dict else value), None)
+        return isinstance(first, np.ndarray)
+    return _is_numpy(value) or isinstance(value, Compiled | np.random.Generator)

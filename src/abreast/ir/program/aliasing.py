@@ -1,0 +1,113 @@
+"""Which arrays may share memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import Array, Given, IsArray
+from abreast.ir.program.words import boxes_in
+
+
+def jumps_in(block: ir.Block) -> Iterator[tuple[ir.Label, tuple[ir.Operand, ...]]]:
+    """Each passing of values to a label, the entry to a loop among them."""
+    for statement in block.statements:
+        if isinstance(statement, ir.Loop | ir.For):
+            yield statement.head, statement.initial
+        for inner in ir.blocks(statement):
+            yield from jumps_in(inner)
+    if block.exit:
+        yield block.exit.target, block.exit.values
+
+
+class Aliasing:
+    """An array's *origins* are the inputs and the allocations that its memory may have come from."""
+
+    def __init__(self, program: ir.Program) -> None:
+        self._apart = program.apart
+        self.inputs = {
+            guard.array: index
+            for index, each in enumerate(program.inputs)
+            for guard in each.guards
+            if isinstance(guard, IsArray)
+        }
+        self._statements = [*ir.walk(program.body.statements)]
+        self._owners: dict[Array, Array] = {}
+        self._born: dict[Array, int] = dict.fromkeys(self.inputs, -1)
+        self._allocated: set[Array] = set()
+        self._sources: dict[Array, set[Array]] = {}
+        self._number(program.body)
+        for label, values in jumps_in(program.body):
+            for param, value in zip(label.params, values, strict=True):
+                if isinstance(param, Array):
+                    self._sources.setdefault(param, set()).update(_arrays([value]))
+
+    def _number(self, block: ir.Block) -> None:
+        for statement in block.statements:
+            if isinstance(statement, ir.Loop | ir.For):
+                self._born.update(dict.fromkeys(_arrays(statement.head.params), len(self._born)))
+            for inner in ir.blocks(statement):
+                self._number(inner)
+            made = _arrays(ir.defined(statement))
+            if not isinstance(statement, ir.For):
+                self._born.update(dict.fromkeys(made, len(self._born)))
+            if isinstance(statement, ir.Alias):
+                self._owners[statement.result] = self.owner(statement.source)
+            elif isinstance(statement, ir.Call):
+                given = {x.input for x in boxes_in([statement.call]) if isinstance(x, Given)}
+                sources = {array for array, index in self.inputs.items() if index in given}
+                sources.update(_arrays(ir.names_in(statement.call)))
+                self._sources.update({array: {array, *made, *sources} for array in made})
+            elif not isinstance(statement, ir.Control):
+                self._allocated.update(made)
+
+    def owner(self, array: Array) -> Array:
+        """The array that it is a view of, or else itself."""
+        return self._owners.get(array, array)
+
+    def origins(self, array: Array) -> set[Array]:
+        found, seen, pending = set[Array](), set[Array](), [array]
+        while pending:
+            if (each := self.owner(pending.pop())) not in seen:
+                seen.add(each)
+                pending += (sources := self._sources.get(each, {each}))
+                found.update(sources & {each})
+        return found
+
+    def may_alias(self, a: Array, b: Array) -> bool:
+        """For two arrays of which at least one is written to."""
+        older, newer = sorted(map(self.owner, (a, b)), key=self._born.__getitem__)
+        if older is newer or newer in self._allocated:
+            return older is newer
+        first, second = self.origins(a), self.origins(b)
+        are_given = all(not each.isdisjoint(self.inputs) for each in (first, second))
+        return not first.isdisjoint(second) or (are_given and not self._apart)
+
+    def written_inputs(self) -> set[int]:
+        written = {array for each in self._statements for array in ir.written(each)}
+        return {
+            self.inputs[x] for array in written for x in self.origins(array) if x in self.inputs
+        }
+
+    def classes(self, arrays: Iterable[Array]) -> dict[Array, int]:
+        """Numbers that differ only for arrays which never share memory that is written to."""
+        groups: list[set[object]] = []
+        members = {x: self.origins(x) for x in arrays}
+        for origins in members.values():
+            group: set[object] = {
+                None if x in self.inputs and not self._apart else x for x in origins
+            }
+            groups = [
+                *(x for x in groups if x.isdisjoint(group)),
+                group.union(*(x for x in groups if x & group)),
+            ]
+
+        def number(origins: set[Array]) -> int:
+            keys = {None if x in self.inputs and not self._apart else x for x in origins}
+            return next((i for i, group in enumerate(groups) if group & keys), 0)
+
+        return {array: number(origins) for array, origins in members.items()}
+
+
+def _arrays(names: Iterable[object]) -> list[Array]:
+    return [name for name in names if isinstance(name, Array)]

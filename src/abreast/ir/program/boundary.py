@@ -1,0 +1,247 @@
+"""How a program meets Python: the objects that it is given, and the objects that it gives back.
+
+All of this is data, which the native entry interprets and the disk cache stores.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from abreast.ir.nodes import Value, node
+
+DType: TypeAlias = np.dtype[Any]
+
+MAX_RANK = 8
+SMALL = 2**48
+"""A Python int that is smaller than this is known to be, which proves most index arithmetic."""
+
+
+class Absent(enum.Enum):
+    UNBOUND = "unbound"
+
+
+UNBOUND = Absent.UNBOUND
+"""What is found where there is no object. To store it does nothing."""
+
+
+@node
+class Array:
+    """Memory, and how it is indexed. The strides count elements."""
+
+    dtype: DType
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    order: tuple[int, ...]
+    """The axes, from the largest stride to the smallest."""
+    contiguous: bool
+    """Whether it is known to have no gaps, when taken in that order."""
+
+
+@node
+class Object:
+    """A Python object that the program holds and cannot look into, such as a list to append to."""
+
+
+Handle: TypeAlias = Array | Object
+"""A value that keeps memory alive."""
+
+
+class Access(enum.Enum):
+    """A way from one object to another, which runs none of the user's code."""
+
+    ARGUMENT = "argument"
+    CALLEE = "callee"
+    BUILTINS = "builtins"
+    ITEM = "item of a dict"
+    INDEX = "item of a tuple or a list"
+    ATTRIBUTE = "attribute"
+    CLASS_ATTRIBUTE = "attribute of a class, not bound"
+    TYPE = "__class__"
+    CONTENTS = "cell_contents"
+    NAMESPACE = "__dict__"
+    CODE = "__code__"
+    GLOBALS = "__globals__"
+    CLOSURE = "__closure__"
+    DEFAULTS = "__defaults__"
+    KEYWORD_DEFAULTS = "__kwdefaults__"
+    FUNCTION = "__func__"
+    SELF = "__self__"
+
+
+class Place(NamedTuple):
+    """Where an object is found, and where another may be put."""
+
+    access: Access
+    parent: int | None = None
+    """The position of the input to start from."""
+    key: Any = None
+
+
+class Layout(NamedTuple):
+    """What is compiled in about an array's shape and strides."""
+
+    order: tuple[int, ...]
+    ones: tuple[int, ...]
+    """The axes of length 1."""
+    contiguous: bool
+    unit: bool
+    """Whether the smallest stride is one element."""
+    writable: bool
+
+
+@node
+class IsMissing:
+    """There is no such object."""
+
+
+@node
+class IsNumber:
+    dtype: DType
+    weak: bool
+    """Whether it is Python's number, and not NumPy's."""
+    small: bool
+    parts: tuple[Value, ...]
+
+
+@node
+class IsArray:
+    layout: Layout
+    array: Array
+
+
+@node
+class IsUnsuitable:
+    """It is an int or an array of a kind that is not compiled, such as one of strings."""
+
+
+@node
+class IsSame:
+    """It is the very object that was compiled for. Another process compares the description."""
+
+    description: str
+
+
+@node
+class IsInstance:
+    """Its type is the very one that was compiled for."""
+
+    description: str
+
+
+@node
+class IsEqual:
+    value: Any
+
+
+@node
+class HasLength:
+    length: int
+
+
+@node
+class IsInput:
+    """It is the object of another input, or it is not."""
+
+    other: int
+    same: bool
+
+
+@node
+class IsHeld:
+    """Any object, of which the program is given a handle."""
+
+    handle: Object
+
+
+@node
+class IsBitGenerator:
+    """One of NumPy's, whose lock is held for as long as the program runs."""
+
+    state: Value
+    """The address of its `bitgen_t`."""
+
+
+Guard: TypeAlias = (
+    IsMissing
+    | IsNumber
+    | IsArray
+    | IsUnsuitable
+    | IsSame
+    | IsInstance
+    | IsEqual
+    | HasLength
+    | IsInput
+    | IsHeld
+    | IsBitGenerator
+)
+"""A test of an object. Those that have values define them."""
+
+
+@node
+class Input:
+    place: Place
+    guards: tuple[Guard, ...]
+
+
+@node
+class Literal:
+    value: Any
+
+
+@node
+class Given:
+    """The object of an input."""
+
+    input: int
+
+
+@node
+class BoxedNumber:
+    parts: tuple[Value, ...]
+    dtype: DType
+    weak: bool
+
+
+@node
+class BoxedArray:
+    array: Array
+    writable: bool
+
+
+@node
+class Items:
+    kind: type[tuple[Any, ...]] | type[list[Any]]
+    items: tuple[Box, ...]
+
+
+@node
+class Called:
+    """The result of a call. The last of the arguments are given by keyword."""
+
+    function: Box
+    args: tuple[Box, ...]
+    keywords: tuple[str, ...] = ()
+
+
+@node
+class OneOf:
+    tag: Value
+    options: tuple[tuple[int, Box], ...]
+    """Each with the tag that selects it."""
+
+
+Box: TypeAlias = Literal | Given | BoxedNumber | BoxedArray | Object | Items | Called | OneOf
+"""A recipe for a Python object. One that occurs twice in an exit or a call is one object."""
+
+
+@node
+class Exit:
+    """What Python is left with: new contents for its variables and attributes, and a result."""
+
+    stores: tuple[tuple[Place, Box], ...]
+    result: Box
+    resumes: bool = False
+    """Whether the result is a function that does the rest of the work, and is yet to be called."""

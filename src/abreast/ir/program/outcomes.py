@@ -1,0 +1,37 @@
+"""What became of a function's lines, as `explain` tells it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from abreast.ir.program.nodes import Line
+from abreast.span import Span
+
+
+class Schedule(NamedTuple):
+    """How one pass over arrays runs on the CPU."""
+
+    lines: frozenset[Line]
+    lanes: int
+    is_shared: bool
+
+
+class Refusal(NamedTuple):
+    """Why a statement is left to Python."""
+
+    line: Line
+    cause: str
+    remedy: str
+    span: Span | None
+    """The place of the cause, which may be inside the statement or in a function that it calls."""
+
+
+class Outcome(NamedTuple):
+    """That of one version of a region."""
+
+    lines: frozenset[Line]
+    refusal: Refusal | None
+    """Of the statement that ends it."""
+    device: str | None = None
+    """None if it has nothing to gain, and stays Python."""
+    schedules: tuple[Schedule, ...] = ()

@@ -1,0 +1,272 @@
+"""Making arrays: from a shape, from numbers, from a range, and from other arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from abreast.ir.nodes import Value
+from abreast.ir.program.boundary import DType
+from abreast.numpy import primitives, scalars
+from abreast.numpy.primitives import as_tensor, tabulate
+from abreast.numpy.registry import implements
+from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.values import (
+    FLOAT64,
+    INT64,
+    Tensor,
+    as_dtype,
+    as_extent,
+    as_index,
+    as_scalar,
+    as_shape,
+    is_number,
+    python_int,
+    require,
+)
+
+_MAX_ITEMS = 256
+"""Of nested lists that are made into an array, each by a statement of its own."""
+
+
+def order_of(letter: Any, ndim: int, like: Tensor | None = None) -> Sequence[int]:
+    if letter == "K" and like is not None and like.ndim == ndim:
+        return like.order
+    if not (isinstance(letter, str) and letter in ("C", "F", "K")):
+        unsupported("this memory order is left to NumPy")
+    return range(ndim)[:: -1 if letter == "F" else 1]
+
+
+def _new(t: Trace, shape: Any, dtype: Any, order: Any, zeroed: bool) -> Tensor:
+    extents = as_shape(t, shape)
+    return primitives.allocate(t, extents, as_dtype(dtype), order_of(order, len(extents)), zeroed)
+
+
+@implements(np.empty)
+def empty(t: Trace, shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return _new(t, shape, dtype, order, zeroed=False)
+
+
+@implements(np.ndarray)
+def _ndarray(t: Trace, shape: Any, dtype: Any = None) -> Any:
+    return empty(t, shape, dtype)
+
+
+@implements(np.zeros)
+def zeros(t: Trace, shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return _new(t, shape, dtype, order, zeroed=True)
+
+
+@implements(np.ones)
+def ones(t: Trace, shape: Any, dtype: Any = None, order: Any = "C") -> Any:
+    return full(t, shape, 1, as_dtype(dtype), order)
+
+
+@implements(np.full)
+def full(t: Trace, shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
+    extents, value = as_shape(t, shape), primitives.operand(t, fill_value)
+    kind = primitives.result_type(t, value) if dtype is None else as_dtype(dtype)
+    return _filled(t, extents, value, kind, order_of(order, len(extents)))
+
+
+def _filled(
+    t: Trace, shape: Sequence[Value], value: Any, dtype: DType, order: Sequence[int]
+) -> Any:
+    value = scalars.stored(t, value, dtype) if is_number(value) else primitives.operand(t, value)
+    value = primitives.fitted(t, value, shape)
+    return tabulate(
+        t, shape, lambda *at: scalars.convert(t, primitives.element_of(value, at), dtype), order
+    )
+
+
+def _like(
+    t: Trace, a: Any, dtype: Any, order: Any, shape: Any
+) -> tuple[Sequence[Value], DType, Sequence[int]]:
+    a = as_tensor(t, a)
+    extents = a.extents if shape is None else as_shape(t, shape)
+    return extents, a.dtype if dtype is None else as_dtype(dtype), order_of(order, len(extents), a)
+
+
+@implements(np.empty_like)
+def empty_like(
+    t: Trace, a: Any, /, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Any:
+    return primitives.allocate(t, *_like(t, a, dtype, order, shape))
+
+
+@implements(np.zeros_like)
+def zeros_like(t: Trace, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+    return primitives.allocate(t, *_like(t, a, dtype, order, shape), zeroed=True)
+
+
+@implements(np.ones_like)
+def ones_like(t: Trace, a: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Any:
+    return full_like(t, a, 1, dtype, order, shape=shape)
+
+
+@implements(np.full_like)
+def full_like(
+    t: Trace, a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None
+) -> Any:
+    extents, kind, axes = _like(t, a, dtype, order, shape)
+    return _filled(t, extents, fill_value, kind, axes)
+
+
+@implements(method="fill")
+def fill(t: Trace, a: Tensor, value: Any, /) -> None:
+    primitives.assign(t, a, as_scalar(t, value))
+
+
+@implements(np.array)
+def array(t: Trace, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Any:
+    if not isinstance(object, Tensor):
+        if copy is False or order not in ("K", "C"):
+            unsupported("this way of making an array is left to NumPy")
+        return _from_items(t, object, None if dtype is None else as_dtype(dtype))
+    kind = object.dtype if dtype is None else as_dtype(dtype)
+    axes = order_of(order, object.ndim, object)
+    if copy is None or not copy:
+        if kind == object.dtype and (order == "K" or object.is_contiguous(axes)):
+            return object
+        if copy is not None or kind == object.dtype:
+            unsupported("whether this copies depends on the strides")
+    return primitives.cast(t, object, kind, axes)
+
+
+def _from_items(t: Trace, items: Any, dtype: DType | None) -> Tensor:
+    leaves: dict[tuple[int, ...], Any] = {}
+
+    def shape_of(item: Any, place: tuple[int, ...]) -> tuple[Value, ...]:
+        if not isinstance(item, list | tuple):
+            leaves[place] = item = primitives.operand(t, item)
+            if len(leaves) > _MAX_ITEMS:
+                unsupported(f"a list has more than {_MAX_ITEMS} items")
+            return item.extents if isinstance(item, Tensor) else ()
+        shapes = [shape_of(each, (*place, i)) for i, each in enumerate(item)]
+        if len({*map(len, shapes)}) > 1:
+            unsupported("the lists are ragged")
+        inner = (primitives.same_extent(t, *column) for column in zip(*shapes, strict=True))
+        return t.add(len(item)), *inner
+
+    shape = shape_of(items, ())
+    kinds = [(x if isinstance(x, Tensor) else as_scalar(t, x)).dtype for x in leaves.values()]
+    result = primitives.allocate(t, shape, dtype or np.result_type(*kinds or [FLOAT64]))
+    for place, leaf in leaves.items():
+        result[place] = leaf
+    return result
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(t: Trace, a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Any:
+    return array(t, a, dtype, copy=copy, order=order or "K")
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(t: Trace, a: Any, dtype: Any = None) -> Any:
+    if not (made := asarray(t, a, dtype, "C")).ndim:
+        unsupported("NumPy gives this array an axis")
+    return made
+
+
+@implements(np.copy)
+def copy(t: Trace, a: Any, order: Any = "K") -> Any:
+    return array(t, a, order=order)
+
+
+@implements(method="copy")
+def _copy(t: Trace, a: Any, order: Any = "C") -> Any:
+    return array(t, a, order=order) if isinstance(a, Tensor) else a
+
+
+@implements(np.astype, method="astype")
+def astype(t: Trace, a: Any, /, dtype: Any, *, order: Any = "K", copy: Any = True) -> Any:
+    if isinstance(a, Tensor):
+        return array(t, a, as_dtype(dtype), copy=bool(copy) or None, order=order)
+    return scalars.convert(t, a, as_dtype(dtype))
+
+
+@implements(np.arange)
+def arange(t: Trace, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    """NumPy works out the first two elements, and then takes multiples of their difference."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    given = [as_scalar(t, each) for each in (start, stop, step)]
+    if any(each.dtype not in (INT64, FLOAT64) for each in given):
+        unsupported("a range of these types is left to NumPy")
+    natural = np.result_type(*(each.dtype for each in given))
+    kind = natural if dtype is None else as_dtype(dtype)
+    if kind.kind not in "iuf":
+        unsupported(f"a range of {kind} is left to NumPy")
+    require(t, step != 0)
+    if natural == INT64:
+        start, stop, step = (python_int(t, as_index(t, each)) for each in given)
+        length = -((start - stop) // step)
+    else:
+        length = t.call(int, t.call(np.ceil, (stop - start) / step))
+    count = as_extent(t, python_int(t, t.maximum(as_index(t, length), 0)))
+    first, second = (scalars.stored(t, each, kind) for each in (start, start + step))
+    delta = t.call(np.subtract, second, first)
+
+    def element(i: Any) -> Any:
+        later = first + scalars.convert(t, scalars.convert(t, i, INT64), kind) * delta
+        if kind.kind != "f":
+            return later
+        return scalars.select(t, i > 1, later, scalars.select(t, i == 0, first, second))
+
+    return tabulate(t, [count], element)
+
+
+@implements(np.linspace)
+def linspace(
+    t: Trace, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+) -> Any:
+    if not (is_number(start) and is_number(stop)):
+        unsupported("the ends are arrays")
+    if primitives.result_type(t, start, stop, 1.0) != FLOAT64:
+        unsupported("the ends are not computed in float64")
+    if (kind := as_dtype(dtype)).kind != "f":
+        unsupported("the result is not of floats")
+    count = as_extent(t, num)
+    first, last = (scalars.convert(t, each, FLOAT64) for each in (start, stop))
+    gaps = python_int(t, count) - bool(endpoint)
+    require(t, gaps > 0)
+    step = (last - first) / gaps
+
+    def element(i: Any) -> Any:
+        place = scalars.convert(t, i, FLOAT64)
+        inner = scalars.select(t, step == 0, place / gaps * (last - first), place * step) + first
+        return scalars.convert(t, scalars.select(t, i == gaps, last, inner), kind)
+
+    return tabulate(t, [count], element)
+
+
+def grid(t: Trace, key: Any, sparse: bool) -> Any:
+    """`np.mgrid[key]`, or `np.ogrid[key]`, for slices of integers."""
+    slices = key if isinstance(key, tuple) else (key,)
+    if not (slices and all(isinstance(each, slice) and each.stop is not None for each in slices)):
+        unsupported("a grid is not made of slices")
+    ends = [
+        [default if x is None else x for x, default in ((s.start, 0), (s.stop, 0), (s.step, 1))]
+        for s in slices
+    ]
+    lines = [arange(t, *(python_int(t, as_index(t, x)) for x in each)) for each in ends]
+    if not isinstance(key, tuple):
+        return lines[0]
+    for start, stop, step in ends:
+        require(t, (stop - start) * step >= 0)
+    rank = range(len(lines))
+    if sparse:
+        return tuple(
+            x[tuple(slice(None) if k == axis else None for k in rank)]
+            for axis, x in enumerate(lines)
+        )
+
+    def element(which: Any, *at: Any) -> Any:
+        along = [line.at(i) for line, i in zip(lines, at, strict=True)]
+        return functools.reduce(
+            lambda rest, k: scalars.select(t, which == k, along[k], rest), rank, along[0]
+        )
+
+    return tabulate(t, [t.add(len(lines)), *(line.extents[0] for line in lines)], element)

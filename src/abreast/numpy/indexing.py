@@ -1,0 +1,264 @@
+"""`array[key]` and `array[key] = value`: elements, slices, masks and arrays of indices."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.ir import ops
+from abreast.ir.nodes import ONE, ZERO, Const, Value
+from abreast.ir.program.boundary import SMALL, Array
+from abreast.numpy import primitives, scalars, ufuncs
+from abreast.numpy.registry import implements
+from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.values import (
+    BOOL,
+    INT64,
+    Axis,
+    Tensor,
+    as_index,
+    as_scalar,
+    describe,
+    is_number,
+    memory_order,
+)
+
+
+class _Indices(NamedTuple):
+    """An array of indices for one axis."""
+
+    array: Tensor
+    is_trusted: bool = False
+    """Whether they are known to be in range, and not negative."""
+
+
+class _Gather(NamedTuple):
+    """Where the elements of an index with arrays in it are."""
+
+    source: Tensor
+    """A view whose first axes are the ones that the arrays index."""
+    indices: list[_Indices]
+    shape: tuple[Value, ...]
+    order: tuple[int, ...]
+    first: int
+    """The axis of the result at which the arrays' own axes begin."""
+
+    def position(self, at: Sequence[Any]) -> list[Any]:
+        """In the source."""
+        t, last = self.source.trace, self.first + self.indices[0].array.ndim
+        picked = []
+        for (array, is_trusted), extent in zip(self.indices, self.source.shape, strict=False):
+            index = scalars.convert(t, array.at(*at[self.first : last]), INT64)
+            picked.append(
+                index if is_trusted else scalars.select(t, index < 0, index + extent, index)
+            )
+        return [*picked, *at[: self.first], *at[last:]]
+
+
+@implements(operator.getitem)
+def getitem(t: Trace, array: Any, key: Any, /) -> Any:
+    found, is_element = _locate(t, array, key)
+    if isinstance(found, Tensor):
+        return found.at() if is_element else found
+    source = found.source
+    return primitives.tabulate(
+        t, found.shape, lambda *at: source.at(*found.position(at)), found.order
+    )
+
+
+@implements(operator.setitem)
+def setitem(t: Trace, array: Any, key: Any, value: Any, /) -> None:
+    found, is_element = _locate(t, array, key)
+    if is_element and not (is_number(value) or (isinstance(value, Tensor) and not value.ndim)):
+        unsupported(f"{describe(value)} is stored in one element")
+    if isinstance(value, list | tuple):
+        value = t.call(np.array, value, array.dtype)
+    if isinstance(found, Tensor):
+        return primitives.assign(t, found, value)
+    if not isinstance(value := primitives.operand(t, value), Tensor):
+        value = scalars.stored(t, value, array.dtype)
+    elif (
+        value.ndim > 1 and isinstance(key, Tensor) and key.dtype == BOOL and key.ndim == array.ndim
+    ):
+        unsupported("NumPy stores at most one axis through a mask")
+    _scatter(t, found, value)
+
+
+def at(t: Trace, ufunc: np.ufunc, array: Any, key: Any, value: Any, /) -> None:
+    """`ufunc.at`."""
+    found, _ = _locate(t, array, key)
+    value = primitives.operand(t, value)
+    loop = ufuncs.loop_of(t, ufunc, [array, primitives.as_tensor(t, value)])
+    if {*loop} != {array.dtype} or ufunc is np.power:
+        unsupported(
+            f"np.{ufunc.__name__}.at is compiled only where it computes in the array's type"
+        )
+    if isinstance(found, Tensor):
+        ufuncs.call(t, ufunc, found, value, out=found)
+    else:
+        _scatter(t, found, value, ufunc)
+
+
+def _scatter(t: Trace, found: _Gather, value: Any, ufunc: np.ufunc | None = None) -> None:
+    value = primitives.fitted(t, value, found.shape)
+
+    def element(*at: Any) -> tuple[Any, Any]:
+        return found.position(at), primitives.element_of(value, at)
+
+    primitives.scatter(t, found.source, found.shape, element, ufunc)
+
+
+def _locate(t: Trace, array: Any, key: Any) -> tuple[Tensor | _Gather, bool]:
+    """What a key picks, and whether that is an element and no array."""
+    if not isinstance(array, Tensor):
+        unsupported(f"{describe(array)} is indexed", "Make it a NumPy array.")
+    given = [_entry(t, entry) for entry in (key if isinstance(key, tuple) else [key])]
+    entries = _spelled_out(t, array, given)
+    array = _with_known_steps(t, array, entries)
+    has_arrays = any(isinstance(entry, _Indices) for entry in entries)
+    own, starts = iter(array.axes), list[Value]()
+    kept: list[Axis] = []
+    picked: list[tuple[Axis, _Indices]] = []
+    places: list[tuple[int, int]] = []
+    for position, entry in enumerate(entries):
+        if entry is None:
+            kept.append(array.new_axis())
+        elif isinstance(entry, slice):
+            extent, steps = next(own)
+            start, length, step = _slice(t, entry, extent)
+            assert isinstance(step, Const)
+            starts.append(start)
+            kept.append(Axis(length, tuple(step.value * each for each in steps)))
+        elif entry is not Ellipsis:
+            places.append((position, len(kept)))
+            if isinstance(entry, _Indices):
+                starts.append(ZERO)
+                picked.append((next(own), entry))
+            else:
+                starts.append(t.index(entry, next(own).extent))
+    view = array.viewed([*(axis for axis, _ in picked), *kept], array.position(starts))
+    if not has_arrays:
+        return view, not view.ndim and not any(entry is Ellipsis for entry in entries)
+    is_adjacent = places[-1][0] - places[0][0] == len(places) - 1
+    return _gather(t, view, [x for _, x in picked], places[0][1] if is_adjacent else 0), False
+
+
+def _entry(t: Trace, entry: Any) -> Any:
+    if entry is None or entry is Ellipsis or isinstance(entry, slice):
+        return entry
+    if isinstance(entry, list | tuple):
+        entry = t.call(np.array, entry, None if entry else INT64)
+    if isinstance(entry, Tensor):
+        if not entry.ndim or entry.dtype.kind not in "biu" or entry.dtype == np.uint64:
+            unsupported(f"an index is an array of {entry.dtype} with {entry.ndim} axes")
+        return entry
+    if as_scalar(t, entry).dtype == BOOL:
+        unsupported("an index is a single bool")
+    return as_index(t, entry)
+
+
+def _spelled_out(t: Trace, array: Tensor, given: list[Any]) -> list[Any]:
+    """An entry for each axis, with masks as indices. New axes and the ellipsis stay among them."""
+
+    def width(entry: Any) -> int:
+        if isinstance(entry, Tensor) and entry.dtype == BOOL:
+            return entry.ndim
+        return entry is not None and entry is not Ellipsis
+
+    rest = [slice(None)] * (spare := array.ndim - sum(map(width, given)))
+    ellipses = sum(entry is Ellipsis for entry in given)
+    if spare < 0 or ellipses > 1:
+        unsupported("there are more indices than axes")
+    entries: list[Any] = []
+    for entry in given:
+        if entry is Ellipsis:
+            entries += [entry, *rest]
+        elif isinstance(entry, Tensor) and entry.dtype == BOOL:
+            for own, other in zip(
+                entry.extents, array.extents[sum(map(width, entries)) :], strict=False
+            ):
+                primitives.same_extent(t, own, other)
+            rows = primitives.nonzero(t, entry)
+            entries += [_Indices(rows[:, axis], is_trusted=True) for axis in range(entry.ndim)]
+        else:
+            entries.append(_Indices(entry) if isinstance(entry, Tensor) else entry)
+    return entries if ellipses else entries + rest
+
+
+def _with_known_steps(t: Trace, array: Tensor, entries: list[Any]) -> Tensor:
+    """Take the slices whose steps are known only when the program runs, as strides."""
+    indexing = [i for i, entry in enumerate(entries) if entry is not None and entry is not Ellipsis]
+    for axis, position in enumerate(indexing):
+        entry = entries[position]
+        if isinstance(entry, slice) and not isinstance(entry.step, int | np.integer | None):
+            start, length, step = _slice(t, entry, array.extents[axis])
+            shape, strides = [*array.extents], [*map(array.stride, array.axes)]
+            shape[axis], strides[axis] = length, t.multiply(strides[axis], step)
+            origin = array.position([start if k == axis else ZERO for k in range(array.ndim)])
+            strided = Array(array.dtype, tuple(shape), tuple(strides), array.order, False)
+            array = Tensor(t, array.viewed((), origin).alias(strided), array.writable)
+            entries[position] = slice(None)
+    return array
+
+
+def _slice(t: Trace, entry: slice, extent: Value) -> tuple[Value, Value, Value]:
+    """The start, the length and the step. The start of an empty slice may be out of range."""
+    step = ONE if entry.step is None else as_index(t, entry.step)
+    start, stop = (None if x is None else as_index(t, x) for x in (entry.start, entry.stop))
+    t.check(t.all([t.less(-SMALL, step), t.less(step, SMALL), t.apply(ops.NOT_EQUAL, step, ZERO)]))
+    if start and stop and step == ONE and t.forms(stop).minus(t.forms(start)) == ({}, 1):
+        # `x[i : i + 1]` is there to be broadcast, for which its length must be known.
+        if t.high(start) < -1 or t.low(start) >= 0:
+            return t.index(start, extent), ONE, step
+
+    def from_the_start(bound: Value) -> Value:
+        return t.select(t.less(bound, 0), t.add(bound, extent), t.minimum(bound, 2 * SMALL))
+
+    def forwards() -> tuple[Value, Value]:
+        first = t.maximum(from_the_start(start), 0) if start else ZERO
+        end = t.maximum(t.minimum(from_the_start(stop), extent), -SMALL) if stop else extent
+        return first, t.subtract(end, first)
+
+    def backwards() -> tuple[Value, Value]:
+        last = t.subtract(extent, 1)
+        first = t.maximum(t.minimum(from_the_start(start), last), -SMALL) if start else last
+        return first, t.subtract(first, t.maximum(from_the_start(stop), -1) if stop else -1)
+
+    rises = t.less(0, step)
+    first, span = t.choose(rises, forwards, backwards)
+    length = t.maximum(span, 0)
+    if (size := t.select(rises, step, t.subtract(0, step))) != ONE:
+        length = t.divide_up(length, size)
+    return first, t.count([length]), step
+
+
+def _gather(t: Trace, source: Tensor, indices: list[_Indices], first: int) -> _Gather:
+    for (array, is_trusted), extent in zip(indices, source.shape, strict=False):
+        if not is_trusted:
+            primitives.require_all(t, lambda i, n=extent: (i >= -n) & (i < n), array)  # type: ignore[misc]
+    shape = primitives.broadcast_shape(t, *(each.array.extents for each in indices))
+    indices = [each._replace(array=primitives.stretched(each.array, shape)) for each in indices]
+    rest = source.viewed(source.axes[len(indices) :])
+    own = range(len(shape)) if rest.ndim else memory_order([x.array for x in indices], len(shape))
+    order = [first + axis for axis in own]
+    order += [axis if axis < first else axis + len(shape) for axis in rest.order]
+    whole = (*rest.extents[:first], *shape, *rest.extents[first:])
+    return _Gather(source, indices, whole, tuple(order), first)
+
+
+@implements(np.nonzero, method="nonzero")
+def nonzero(t: Trace, a: Any, /) -> tuple[Any, ...]:
+    if not (a := primitives.as_tensor(t, a)).ndim:
+        unsupported("NumPy refuses the nonzero of an array with no axes")
+    rows = primitives.cast(t, primitives.nonzero(t, a), INT64)
+    return tuple(rows[:, axis] for axis in range(a.ndim))
+
+
+def row(t: Trace, array: Tensor, position: Value) -> Any:
+    """`array[position]`, for a position that is known to be in range."""
+    origin = array.position([position, *[ZERO] * (array.ndim - 1)])
+    view = array.viewed(array.axes[1:], origin)
+    return view if view.ndim else view.at()

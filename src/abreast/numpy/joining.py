@@ -1,0 +1,1 @@
+"""Joining arrays, and padding and rolling them."""

@@ -1,0 +1,1 @@
+"""Arrays that are made or read by their diagonals."""

@@ -1,0 +1,1 @@
+"""The norms of vectors and matrices."""

@@ -1,0 +1,1 @@
+"""Taking, repeating and tiling elements."""

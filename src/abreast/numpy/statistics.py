@@ -1,0 +1,1 @@
+"""Reductions that are made of others, and those that skip NaNs."""

@@ -1,0 +1,69 @@
+"""What NumPy's functions are written against: a builder that knows what has had effects."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from typing import Any, NoReturn
+
+from abreast.errors import UnsupportedError
+from abreast.ir.nodes import Value
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import Array, Box, Exit
+from abreast.ir.program.builder import Builder
+
+
+def unsupported(cause: str, remedy: str = "") -> NoReturn:
+    """Leave the statement that is being traced to Python."""
+    raise UnsupportedError(cause, remedy=remedy)
+
+
+class Trace(Builder, ABC):
+    def __init__(self, fastmath: bool) -> None:
+        super().__init__()
+        self.fastmath = fastmath
+        self.dirty = False
+        """Whether something has happened since the checkpoint that Python must not do again."""
+        self.fresh: set[Array] = set()
+        """What has been allocated since the checkpoint, so that writing to it is no effect."""
+        self.epoch = 0
+        """Changes whenever memory may have."""
+        self.contents: dict[Array, tuple[int, Hashable]] = {}
+        """The epoch in which an array was computed, and what from."""
+
+    @abstractmethod
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Trace a call of one of NumPy's functions, or of an operator."""
+
+    @abstractmethod
+    def box(self, value: Any) -> Box:
+        """The recipe for the Python object that a value stands for."""
+
+    @abstractmethod
+    def specialise(self, value: Value) -> Any:
+        """The number that an input has now, which is guarded from here on. Others are refused."""
+
+    def checkpoint(self, exit: Exit) -> None:
+        self.emit(ir.Checkpoint(exit))
+        self.dirty, self.fresh = False, set()
+
+    def check(self, condition: Value) -> None:
+        """What a formula needs must be checked before it. Its own arithmetic is taken on trust."""
+        if not self.in_formula:
+            super().check(condition)
+
+    def emit(self, statement: ir.Statement) -> None:
+        if self.dirty and ir.can_fail(statement):
+            unsupported("it could fail after it has written", "Split it into two statements.")
+        super().emit(statement)
+        match statement:
+            case ir.Alias(result, source) if source in self.fresh:
+                self.fresh.add(result)
+            case ir.Write(array) | ir.Assign(array) | ir.Scatter(array):
+                self.dirty = self.dirty or array not in self.fresh
+                self.epoch += 1
+            case ir.Call(has_effects=True) | ir.Foreign():
+                self.dirty = True
+                self.epoch += 1
+            case ir.Allocate() | ir.Map() | ir.Reduce() | ir.Scan() | ir.Nonzero():
+                self.fresh.update(x for x in ir.defined(statement) if isinstance(x, Array))

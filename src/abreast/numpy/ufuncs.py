@@ -1,0 +1,189 @@
+"""Ufuncs and Python's operators on arrays. NumPy is asked for the types of each loop."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from abreast.capture.values import PARTS
+from abreast.ir.program.boundary import DType
+from abreast.library import special
+from abreast.numpy import primitives, scalars
+from abreast.numpy.registry import FUNCTIONS, implements
+from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.values import Tensor, as_dtype, as_scalar, describe, is_number
+
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_SHORTCUTS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+"""What NumPy computes for `array ** constant`."""
+
+
+def is_compiled(ufunc: np.ufunc) -> bool:
+    name = ufunc.__name__
+    if name in special.BY_SCIPYS_NAME:
+        return getattr(sys.modules.get("scipy.special"), name, None) is ufunc
+    return getattr(np, name, None) is ufunc and not ufunc.signature and ufunc is not np.isnat
+
+
+def call(
+    t: Trace, ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, dtype: Any = None
+) -> Any:
+    inputs, given = args[: ufunc.nin], args[ufunc.nin :]
+    given = given or (out if isinstance(out, tuple) else () if out is None else (out,))
+    if len(inputs) < ufunc.nin or len(given) > (ufunc.nout == 1):
+        unsupported(f"np.{ufunc.__name__} is not compiled with these arguments")
+    target, operands = given[0] if given else None, [primitives.operand(t, x) for x in inputs]
+    if target is not None and not isinstance(target, Tensor):
+        unsupported(f"`out` is {describe(target)}")
+    result = compute(t, ufunc, operands, None if dtype is None else as_dtype(dtype))
+    if target is None:
+        if where is not True:
+            unsupported("`where` without `out` leaves elements unset")
+        return result
+    result = _fitting(t, result, target)
+    if where is not True:
+        if primitives.promoted_as(t, where := primitives.operand(t, where)) != np.bool_:
+            unsupported("`where` is not of bools")
+        result = t.call(np.where, where, result, target)
+    primitives.assign(t, target, result)
+    return target
+
+
+def _fitting(t: Trace, result: Any, out: Tensor) -> Any:
+    if result.ndim > out.ndim or not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        unsupported(f"NumPy refuses to store this {result.dtype} in an array of {out.dtype}")
+    if result.dtype == out.dtype:
+        return result
+    return primitives.elementwise(t, lambda x: scalars.convert(t, x, out.dtype), result)
+
+
+def loop_of(
+    t: Trace, ufunc: np.ufunc, operands: Sequence[Any], dtype: DType | None = None
+) -> tuple[DType, ...]:
+    kinds = [primitives.promoted_as(t, x) for x in operands]
+    if all(isinstance(kind, type) for kind in kinds):
+        kinds = [*map(np.dtype, kinds)]
+    chosen = {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout} if dtype else {}
+    try:
+        loop = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **chosen)  # type: ignore[arg-type]
+    except TypeError:
+        unsupported(f"np.{ufunc.__name__} has no loop for these types")
+    if not all(each in PARTS for each in loop):
+        unsupported(f"NumPy computes this in {loop[-1]}", "Convert the operand to float32 first.")
+    return loop
+
+
+def compute(t: Trace, ufunc: np.ufunc, operands: Sequence[Any], dtype: DType | None = None) -> Any:
+    """A ufunc's result or results, as new arrays or as numbers."""
+    loop = loop_of(t, ufunc, operands, dtype)
+    by_value = ufunc in _COMPARISONS and all(np.dtype(x).kind in "iu" for x in loop[:2])
+    if not by_value:
+        pairs = zip(operands, loop, strict=False)
+        operands = [x if isinstance(x, Tensor) else scalars.convert(t, x, k) for x, k in pairs]
+    if ufunc is np.power and loop[0].kind == "i":
+        _require_natural(t, operands[1])
+    function: tuple[Any, ...] = (ufunc,)
+    if written := special.BY_SCIPYS_NAME.get(ufunc.__name__):
+        if loop[0].kind != "f":
+            unsupported(f"{ufunc.__name__} of a complex number is left to SciPy")
+        function = written, loop[0].type
+
+    def element(*numbers: Any) -> Any:
+        if not by_value:
+            numbers = tuple(scalars.convert(t, x, k) for x, k in zip(numbers, loop, strict=False))
+        return scalars.inline(t, *function, *numbers, constants=[1] * (ufunc is np.power))
+
+    if ufunc.nout > 1:
+        each = [lambda *xs, k=k: element(*xs)[k] for k in range(ufunc.nout)]
+        return tuple(primitives.elementwise(t, one, *operands) for one in each)
+    result = primitives.elementwise(t, element, *operands)
+    if isinstance(result, Tensor):
+        t.contents[result.base] = t.epoch, (ufunc, loop, *(_content(t, x) for x in operands))
+    return result
+
+
+def _content(t: Trace, value: Any) -> Hashable:
+    return value.content() if isinstance(value, Tensor) else as_scalar(t, value).parts
+
+
+def _require_natural(t: Trace, exponent: Any) -> None:
+    if isinstance(exponent, Tensor):
+        primitives.require_all(t, lambda n: n >= 0, exponent)
+    else:
+        t.check(scalars.truth(t, exponent >= 0))
+
+
+def operate(t: Trace, function: Callable[..., Any], *args: Any) -> Any:
+    """One of Python's operators, on numbers or arrays."""
+    if not any(isinstance(arg, Tensor) for arg in args):
+        return scalars.operate(t, function, *args)
+    return call(t, *_as_ufunc(function, args))
+
+
+def _as_ufunc(function: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, ...]:
+    match function, args:
+        case operator.pow, (Tensor() as base, exponent) if type(exponent) in (int, float):
+            is_square = exponent == 2 and type(exponent) is int
+            if exponent in _SHORTCUTS and (base.dtype.kind in "fc" or is_square):
+                return _SHORTCUTS[exponent], base
+    return scalars.OPERATORS[function].ufunc, *args
+
+
+def update(t: Trace, function: Callable[..., Any], target: Any, value: Any, is_copy: bool) -> Any:
+    """`target += value` and its like, given the operator that is not in place."""
+    if not isinstance(target, Tensor):
+        return t.call(function, target, value)
+    if function is operator.matmul:
+        unsupported("`@=` is left to NumPy")
+    if not is_copy:
+        return call(t, *_as_ufunc(function, (target, value)), out=target)
+    return _fitting(t, call(t, *_as_ufunc(function, (target, value))), target)
+
+
+def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda t, *args: operate(t, function, *args)
+
+
+FUNCTIONS.update({function: _operator(function) for function in scalars.OPERATORS})
+
+
+def outer(t: Trace, ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
+    a, b = primitives.as_tensor(t, a), primitives.as_tensor(t, b)
+    return compute(t, ufunc, [a.viewed([*a.axes, *[a.new_axis()] * b.ndim]), b])
+
+
+@implements(np.where)
+def where(t: Trace, condition: Any, x: Any, y: Any, /) -> Any:
+    options = [primitives.operand(t, each) for each in (x, y)]
+    dtype = primitives.result_type(t, *options)
+    options = [scalars.convert(t, x, dtype) if is_number(x) else x for x in options]
+
+    def element(holds: Any, *both: Any) -> Any:
+        return scalars.select(t, holds, *(scalars.convert(t, each, dtype) for each in both))
+
+    return primitives.elementwise(t, element, condition, *options, dense=True)
+
+
+@implements(np.clip, method="clip")
+def clip(
+    t: Trace,
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    a = a if isinstance(a := primitives.operand(t, a), Tensor) else t.call(np.positive, a)
+    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    if low is None or high is None:
+        ufunc, *bound = (np.minimum, high) if low is None else (np.maximum, low)
+        return call(t, ufunc, a, *bound, out=out)
+    bounds = [primitives.operand(t, each) for each in (low, high)]
+    dtype = primitives.result_type(t, a, *bounds)
+    return call(t, np.minimum, compute(t, np.maximum, [a, bounds[0]], dtype), bounds[1], out=out)

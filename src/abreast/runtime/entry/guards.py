@@ -1,0 +1,183 @@
+"""Guards as Python sees them: finding the object at a place, and describing it for another process."""
+
+from __future__ import annotations
+
+import builtins
+import hashlib
+import sys
+import types
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast.ir.program import boundary
+from abreast.ir.program.boundary import UNBOUND, Access, DType, Input, Layout, Place
+from abreast.runtime.entry.abi import Shape
+from abreast.runtime.entry.native import runtime
+
+_LIBRARIES = {
+    *("abreast", "numpy", "scipy", "pandas", "matplotlib", "sklearn", "statsmodels", "sympy"),
+    *(
+        "torch",
+        "jax",
+        "cupy",
+        "numba",
+        "dask",
+        "distributed",
+        "xarray",
+        "pytest",
+        "_pytest",
+        "tqdm",
+    ),
+    *sys.stdlib_module_names,
+}
+"""Packages whose functions are called as they are. They have been tuned for NumPy as it is."""
+
+_ONES, _ORDER = 0xFF << Shape.ONES, 0xFFFFFF << Shape.ORDER
+_DTYPE = 0xFFFF << Shape.KIND
+
+
+class Roots(NamedTuple):
+    """The objects from which all of a region's inputs are found."""
+
+    callee: Any
+    arguments: tuple[Any, ...]
+
+
+def is_the_users(function: types.FunctionType) -> bool:
+    """A module of the user's may have the name of one of Python's, but is not in its folder."""
+    package = str(function.__globals__.get("__name__")).partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return not function.__code__.co_filename.startswith((sys.base_prefix, "<frozen"))
+    return package not in _LIBRARIES
+
+
+def follow(place: Place, objects: Sequence[Any], roots: Roots) -> Any:
+    access, owner, key = (
+        place.access,
+        None if place.parent is None else objects[place.parent],
+        place.key,
+    )
+    try:
+        match access:
+            case Access.ARGUMENT:
+                return roots.arguments[key]
+            case Access.CALLEE:
+                return roots.callee
+            case Access.BUILTINS:
+                return vars(builtins)
+            case Access.ITEM:
+                return dict.get(owner, key, UNBOUND)  # type: ignore[arg-type]
+            case Access.INDEX:
+                return owner[key]  # type: ignore[index]
+            case Access.ATTRIBUTE:
+                return object.__getattribute__(owner, key)
+            case Access.CLASS_ATTRIBUTE:
+                return next((vars(x)[key] for x in owner.__mro__ if key in vars(x)), UNBOUND)  # type: ignore[union-attr]
+            case Access.TYPE:
+                return type(owner)
+        found = getattr(owner, access.value)
+    except (AttributeError, IndexError, ValueError):
+        return UNBOUND
+    return UNBOUND if found is None and access is not Access.CONTENTS else found
+
+
+def describe(known: Any) -> str:
+    """The same in another process for an object that a compiled region may take for this one."""
+    if isinstance(known, types.CodeType):
+        parts = [
+            x for x in dir(known) if x.startswith("co_") and x not in ("co_consts", "co_lnotab")
+        ]
+        values = [x for name in parts if not callable(x := getattr(known, name))]
+        return hashlib.sha256(ascii([values, *map(describe, known.co_consts)]).encode()).hexdigest()
+    if isinstance(known, frozenset):
+        return ascii(sorted(map(describe, known)))
+    if isinstance(known, type):
+        return ascii([f"{x.__module__}.{x.__qualname__} {x.__dictoffset__}" for x in known.__mro__])
+    if isinstance(known, types.ModuleType):
+        return known.__name__
+    if not callable(known) and type(known).__repr__ is not object.__repr__:
+        return ascii(known)
+    owner = getattr(known, "__self__", None)
+    names = [getattr(x, "__name__", None) for x in (type(known), known, owner)]
+    code = describe(known.__code__) if isinstance(known, types.FunctionType) else ""
+    return ascii([*names, getattr(known, "__module__", None), code])
+
+
+def objects_for(inputs: Sequence[Input], roots: Roots) -> list[Any] | None:
+    """What some inputs hold now, unless that is unlike what was compiled for.
+
+    This tests all that a table cannot without the objects, and all that makes the next step safe.
+    """
+    objects: list[Any] = []
+    for each in inputs:
+        objects.append(found := follow(each.place, objects, roots))
+        if not all(_holds(guard, found, objects) for guard in each.guards):
+            return None
+    return objects
+
+
+def _holds(guard: boundary.Guard, found: Any, objects: Sequence[Any]) -> bool:
+    match guard:
+        case boundary.IsMissing():
+            return found is UNBOUND
+        case boundary.IsSame(description):
+            return describe(found) == description
+        case boundary.IsInstance(description):
+            return describe(type(found)) == description
+        case boundary.IsInput(other, same):
+            return (found is objects[other]) == same
+        case boundary.IsEqual(value):
+            return bool(found == value)
+        case boundary.HasLength(length):
+            return len(found) == length
+        case boundary.IsNumber(dtype, weak, small):
+            kind = type(dtype.type().item()) if weak else dtype.type
+            limit = boundary.SMALL if small else 2**63
+            return type(found) is kind and (kind is not int or -limit < found < limit)
+        case boundary.IsArray(layout, array):
+            is_array = type(found) in (np.ndarray, np.memmap)
+            return is_array and found.dtype == array.dtype and layout_of(found) == layout
+        case boundary.IsUnsuitable():
+            return (
+                layout_of(found) is None
+                if isinstance(found, np.ndarray)
+                else type(found) is int and found.bit_length() > 63
+            )
+    return True
+
+
+def layout_of(array: np.ndarray[Any, Any]) -> Layout | None:
+    word, rank = runtime().shape_of(array), range(array.ndim)
+    if word & Shape.UNSUITABLE:
+        return None
+    ones, writable = (
+        tuple(k for k in rank if word >> Shape.ONES + k & 1),
+        bool(word & Shape.WRITABLE),
+    )
+    if word & (Shape.C_ORDER | Shape.F_ORDER):
+        order = rank if word & Shape.C_ORDER else rank[::-1]
+        return Layout(tuple(order), ones, contiguous=True, unit=True, writable=writable)
+    axes = tuple(word >> Shape.ORDER + 3 * k & 7 for k in rank)
+    return Layout(axes, ones, bool(word & Shape.DENSE), bool(word & Shape.UNIT), writable)
+
+
+def shape_test(dtype: DType, layout: Layout, exactly: bool) -> tuple[int, int]:
+    """A mask for the word that describes an array, and what must be left of it.
+
+    An input must have `exactly` its layout. A call's result need only be safe to use as that.
+    """
+    order, rank = layout.order, len(layout.order)
+    mask = Shape.RANK | Shape.WRITABLE | Shape.UNSUITABLE | _DTYPE | _ONES * exactly
+    word = rank | Shape.WRITABLE * layout.writable | sum(1 << Shape.ONES + k for k in layout.ones)
+    word |= ord(dtype.kind) << Shape.KIND | dtype.itemsize << Shape.ITEM_SIZE
+    if layout.contiguous and order == tuple(range(rank)):
+        return mask | Shape.C_ORDER, word | Shape.C_ORDER
+    if layout.contiguous and order == tuple(range(rank))[::-1]:
+        return mask | Shape.F_ORDER | Shape.C_ORDER * exactly, word | Shape.F_ORDER
+    if not exactly:
+        return mask | Shape.LAST_IS_UNIT * layout.unit, word | Shape.LAST_IS_UNIT * layout.unit
+    word |= sum(axis << Shape.ORDER + 3 * k for k, axis in enumerate(order))
+    word |= Shape.DENSE * layout.contiguous | Shape.UNIT * layout.unit
+    return mask | Shape.C_ORDER | Shape.F_ORDER | Shape.DENSE | Shape.UNIT | _ORDER, word

@@ -1,0 +1,433 @@
+"""Native routines that enter and leave every region, by interpreting its tables."""
+
+from abreast.backends.cpu.words import BYTE, WORD, address_of, bit_length, indirect, scratch, state
+from abreast.ir.program.boundary import MAX_RANK, SMALL
+from abreast.runtime.entry.abi import (
+    C,
+    Context,
+    Global,
+    Mode,
+    NumPy,
+    Op,
+    Python,
+    Shape,
+    Site,
+    Storage,
+    Version,
+)
+from abreast.runtime.entry.scheduling import FUEL, hold_gil
+from abreast.runtime.entry.storage import adopt, array_from, owner_of, release_all
+
+SITE, CALLEE, MISS, FALLBACK = range(4)
+"""The items of the tuple that an entry is bound to."""
+RESUMES, RESULT = 1, 2
+"""In the words of an exit's last instruction: whether the result is to be called, and where it is."""
+
+_PY_EQ = 2
+_BOOL, _SIGNED, _UNSIGNED, _FLOAT, _COMPLEX = b"biufc"
+_FOREIGN_ORDER = ord(">")
+
+
+def shape_of(array: int) -> int:
+    """The word that has all that a version may assume about an array."""
+    dtype, rank, flags = NumPy.DTYPE[array], NumPy.RANK[array], NumPy.FLAGS[array]
+    kind, size = NumPy.KIND[dtype], NumPy.ITEM_SIZE[dtype]
+    is_number = (
+        kind in (_BOOL, _SIGNED, _UNSIGNED)
+        or (kind == _FLOAT and size in (4, 8))
+        or (kind == _COMPLEX and size in (8, 16))
+    )
+    is_plain = NumPy.BYTE_ORDER[dtype] != _FOREIGN_ORDER and not NumPy.METADATA[dtype]
+    if not (is_number and is_plain and flags & NumPy.ALIGNED) or rank > MAX_RANK:
+        return Shape.UNSUITABLE
+    word = rank | kind << Shape.KIND | size << Shape.ITEM_SIZE
+    word |= Shape.WRITABLE if flags & NumPy.WRITABLE else 0
+    word |= Shape.F_ORDER if flags & NumPy.F_ORDER else 0
+    shape, strides = NumPy.SHAPE[array], NumPy.STRIDES[array]
+    for axis in range(rank):
+        word |= (WORD[shape, axis] == 1) << (Shape.ONES + axis)
+    if flags & NumPy.C_ORDER:
+        return word | Shape.C_ORDER | Shape.LAST_IS_UNIT
+    if WORD[strides, rank - 1] == size or WORD[shape, rank - 1] == 1:
+        word |= Shape.LAST_IS_UNIT
+    return word if flags & NumPy.F_ORDER else word | _order_of(rank, shape, strides, size, flags)
+
+
+def _order_of(rank: int, shape: int, strides: int, size: int, flags: int) -> int:
+    """Axes of length 1 come first. An array that could write to an element twice is unsuitable."""
+    keys, axes = scratch(8), scratch(8)
+    for axis in range(rank):
+        key = 16 * SMALL if WORD[shape, axis] == 1 else abs(WORD[strides, axis])
+        if not key or key % size:
+            return Shape.UNSUITABLE
+        place = axis
+        while place and WORD[keys, place - 1] < key:
+            WORD[keys, place], WORD[axes, place] = WORD[keys, place - 1], WORD[axes, place - 1]
+            place -= 1
+        WORD[keys, place], WORD[axes, place] = key, axis
+    word, reach = (
+        Shape.DENSE | (Shape.UNIT if WORD[strides, WORD[axes, rank - 1]] == size else 0),
+        size,
+    )
+    for back in range(rank):
+        axis = WORD[axes, rank - 1 - back]
+        word |= axis << (Shape.ORDER + 3 * (rank - 1 - back))
+        if WORD[shape, axis] > 1:
+            if abs(WORD[strides, axis]) < reach and flags & NumPy.WRITABLE:
+                return Shape.UNSUITABLE
+            word &= -1 if WORD[strides, axis] == reach else -1 - Shape.DENSE
+            reach += abs(WORD[strides, axis]) * (WORD[shape, axis] - 1)
+    return word
+
+
+def _part(context: int, op: int, owner: int, key: int) -> int:
+    """A borrowed reference, or 0."""
+    if op == Op.ARGUMENT:
+        return WORD[Context.ARGUMENTS[context], key]
+    if op == Op.CALLEE:
+        return Context.CALLEE[context]
+    if op == Op.ITEM:
+        return Python.get_item(owner, key)
+    if op == Op.INDEX:
+        is_list, position = key & 1, key >> 1
+        if position >= Python.SIZE[owner]:
+            return 0
+        return (
+            WORD[Python.LIST_ITEMS[owner], position]
+            if is_list
+            else Python.TUPLE_ITEMS[owner, position]
+        )
+    if op == Op.CLASS_ATTRIBUTE:
+        return Python.look_up(owner, key)
+    if op == Op.TYPE:
+        return Python.TYPE[owner]
+    if op == Op.CONTENTS:
+        return Python.VALUE[owner]
+    return indirect(key, owner) if op == Op.GET else key
+
+
+def _passes(context: int, op: int, found: int, a: int, b: int, c: int) -> int:
+    words = address_of(Context.WORDS, context) + 8 * a
+    if op == Op.IS:
+        return found == b
+    if op == Op.IS_INSTANCE:
+        return found and Python.TYPE[found] == b
+    if op == Op.IS_EQUAL:
+        return Python.compare(found, b, _PY_EQ) == 1
+    if op == Op.HAS_LENGTH:
+        return Python.length(found) == b
+    if op == Op.IS_REGISTER:
+        return (found == Context.REGISTERS[context, a]) == b
+    if op == Op.AS_BOOL:
+        WORD[words] = found == Global.TRUE[state()]
+    elif op == Op.AS_BYTES:
+        for position in range(b):
+            BYTE[words, position + position // c * (8 - c)] = BYTE[
+                address_of(Python.VALUE, found), position
+            ]
+    elif op == Op.AS_WORDS:
+        WORD[words], WORD[words, 1] = Python.VALUE[found], Python.VALUE[found, b - 1]
+    elif op == Op.AS_INT or (op == Op.IS_UNSUITABLE and Python.TYPE[found] == Global.INT[state()]):
+        overflows = scratch(1)
+        WORD[overflows] = 0
+        number = Python.as_int(found, overflows)
+        if op == Op.IS_UNSUITABLE:
+            return WORD[overflows] != 0
+        WORD[words] = number
+        return not WORD[overflows] and (not b or (number < SMALL and number > -SMALL))
+    elif op == Op.IS_UNSUITABLE:
+        return shape_of(found) & Shape.UNSUITABLE
+    elif op == Op.AS_ARRAY:
+        return shape_of(found) & b == c and _unpack(found, words)
+    elif op == Op.AS_POINTER:
+        WORD[words] = Python.capsule_pointer(found, b)
+        return WORD[words]
+    elif op == Op.ADOPT:
+        WORD[words] = adopt(context, found)
+        return WORD[words]
+    elif op == Op.NOTE_SPAN:
+        _note_span(context, found, b)
+    elif op == Op.ARE_APART:
+        return _are_apart(context) == b
+    else:
+        return _lock(context, found)
+    return True
+
+
+def _unpack(array: int, words: int) -> int:
+    rank, shift = NumPy.RANK[array], bit_length(NumPy.ITEM_SIZE[NumPy.DTYPE[array]]) - 1
+    WORD[words], WORD[words, 1] = array | Storage.BORROWED, NumPy.DATA[array]
+    for axis in range(rank):
+        WORD[words, 2 + axis] = WORD[NumPy.SHAPE[array], axis]
+        WORD[words, 2 + rank + axis] = WORD[NumPy.STRIDES[array], axis] >> shift
+    return True
+
+
+def _note_span(context: int, array: int, is_written: int) -> None:
+    first = NumPy.DATA[array]
+    end, is_empty = first + NumPy.ITEM_SIZE[NumPy.DTYPE[array]], False
+    for axis in range(NumPy.RANK[array]):
+        extent = WORD[NumPy.SHAPE[array], axis]
+        reach = (extent - 1) * WORD[NumPy.STRIDES[array], axis]
+        first, end, is_empty = first + min(reach, 0), end + max(reach, 0), is_empty or not extent
+    if not is_empty:
+        span = address_of(Context.SPANS, context) + 24 * Context.SPAN_COUNT[context]
+        WORD[span], WORD[span, 1], WORD[span, 2] = first, end, is_written
+        Context.SPAN_COUNT[context] += 1
+
+
+def _are_apart(context: int) -> int:
+    count, spans = Context.SPAN_COUNT[context], address_of(Context.SPANS, context)
+    for later in range(count):
+        for earlier in range(later):
+            a, b = spans + 24 * earlier, spans + 24 * later
+            if (WORD[a, 2] or WORD[b, 2]) and WORD[a] < WORD[b, 1] and WORD[b] < WORD[a, 1]:
+                return False
+    return True
+
+
+def _lock(context: int, lock: int) -> int:
+    """Waiting could deadlock, so a generator that another thread is using is left to Python."""
+    args = scratch(2)
+    WORD[args], WORD[args, 1] = lock, Global.FALSE[state()]
+    answer = Python.call_method(Global.ACQUIRE[state()], args, 2, 0)
+    Python.decref(answer)
+    Context.IS_BUSY[context] = answer != Global.TRUE[state()]
+    if not Context.IS_BUSY[context]:
+        Context.LOCKS[context, Context.LOCK_COUNT[context]] = lock
+        Context.LOCK_COUNT[context] += 1
+    return not Context.IS_BUSY[context]
+
+
+def _made(context: int, op: int, a: int, b: int, c: int) -> int:
+    """A new reference, or 0 with an exception."""
+    words = address_of(Context.WORDS, context) + 8 * a
+    if op == Op.NEW_INT:
+        return Python.new_int(WORD[words])
+    if op == Op.NEW_BOOL:
+        return Python.new_bool(BYTE[words])
+    if op == Op.NEW_FLOAT:
+        return Python.new_float(WORD[words])
+    if op == Op.NEW_COMPLEX:
+        return Python.new_complex(WORD[words], WORD[words, 1])
+    if op == Op.NEW_SCALAR:
+        if c:
+            WORD[words] = WORD[words] & 0xFFFFFFFF | WORD[words, 1] << 32
+        return NumPy.new_scalar(words, b, 0)
+    if op == Op.NEW_ARRAY:
+        return array_from(words, b, c & Shape.RANK, c & NumPy.WRITABLE)
+    if op == Op.NEW_TUPLE:
+        return Python.new_tuple(b)
+    if op == Op.NEW_LIST:
+        return Python.as_list(Context.REGISTERS[context, a])
+    if op == Op.CALL:
+        args = Context.REGISTERS[context, b]
+        count = Python.SIZE[args] - (Python.SIZE[c] if c else 0)
+        return Python.call(
+            Context.REGISTERS[context, a], address_of(Python.TUPLE_ITEMS, args), count, c
+        )
+    held = owner_of(WORD[words]) if op == Op.HELD else Context.REGISTERS[context, a]
+    Python.incref(held)
+    return held
+
+
+def _stores(op: int, owner: int, key: int, value: int) -> int:
+    if op == Op.SET_INDEX:
+        Python.incref(value)
+        Python.TUPLE_ITEMS[owner, key] = value
+        return True
+    if value == Global.UNBOUND[state()]:
+        return True
+    if op == Op.SET_CONTENTS:
+        return not Python.set_cell(owner, value)
+    if op == Op.SET_ITEM:
+        return not Python.set_item(owner, key, value)
+    return not Python.set_attribute(owner, key, value)
+
+
+def _interpret(context: int, table: int) -> int:
+    """The address of the table's last instruction, or 0 if a test has failed or Python has raised."""
+    while WORD[table] != Op.END:
+        op, register = WORD[table], WORD[table, 1]
+        a, b, c = WORD[table, 2], WORD[table, 3], WORD[table, 4]
+        if op == Op.ATTRIBUTE:
+            Context.REGISTERS[context, register] = Python.get_attribute(
+                Context.REGISTERS[context, a], b
+            )
+            if not Context.REGISTERS[context, register]:
+                Python.clear_error()
+        elif op < Op.IS:
+            Context.REGISTERS[context, register] = _part(
+                context, op, Context.REGISTERS[context, a], b
+            )
+            Python.incref(Context.REGISTERS[context, register])
+        elif op < Op.NEW_INT:
+            if not _passes(context, op, Context.REGISTERS[context, register], a, b, c):
+                return 0
+        elif op < Op.SET_INDEX:
+            Context.REGISTERS[context, register] = _made(context, op, a, b, c)
+            if not Context.REGISTERS[context, register]:
+                return 0
+        elif op < Op.SKIP_UNLESS:
+            if not _stores(
+                op, Context.REGISTERS[context, a], b, Context.REGISTERS[context, register]
+            ):
+                return 0
+        elif Context.WORDS[context, a] != b:
+            table += 40 * c
+        table += 40
+    return table
+
+
+def _clear(context: int, first: int, last: int) -> None:
+    for register in range(first, last):
+        held = Context.REGISTERS[context, register]
+        if held:
+            Context.REGISTERS[context, register] = 0
+            Python.decref(held)
+
+
+def call(context: int, number: int) -> int:
+    """Make one of a region's calls. Return whether it worked, and its results are in the words."""
+    version = Context.VERSION[context]
+    hold_gil(context)
+    if Python.check_signals():
+        return False
+    table = WORD[Version.CALLS[version], number]
+    has_worked = _interpret(context, table + 8) != 0
+    if (
+        not has_worked
+        and Python.error_occurred()
+        and Python.error_matches(Global.REPEATABLE[state()])
+    ):
+        Python.clear_error()
+    _clear(context, Version.REGISTERS[version], WORD[table])
+    return has_worked
+
+
+def _mode() -> int:
+    """Python is asked again if anything that it decided by has changed. -1 is for an exception."""
+    shared, value = state(), scratch(2)
+    settings = Global.SETTINGS[shared]
+    Python.get_variable(Global.DEVICE_VARIABLE[shared], 0, value)
+    Python.get_variable(Global.ERRORS_VARIABLE[shared], 0, value + 8)
+    filters = Python.get_item(Global.WARNINGS[shared], Global.FILTERS[shared])
+    is_same = settings and filters and Python.SIZE[settings] == 3 + Python.SIZE[filters]
+    for position in range(2):
+        is_same = is_same and WORD[value, position] == Python.TUPLE_ITEMS[settings, 1 + position]
+        Python.decref(WORD[value, position])
+    for position in range(Python.SIZE[filters] if is_same else 0):
+        is_same &= (
+            WORD[Python.LIST_ITEMS[filters], position] == Python.TUPLE_ITEMS[settings, 3 + position]
+        )
+    if is_same:
+        return Python.as_address(Python.TUPLE_ITEMS[settings, 0])
+    answer = Python.call(Global.READ_SETTINGS[shared], 0, 0, 0)
+    mode = Python.as_address(answer) if answer else -1
+    Python.decref(answer)
+    return mode
+
+
+def _matching(context: int, site: int, mode: int, count: int) -> int:
+    version = Site.FIRST[site]
+    while version and not Context.IS_BUSY[context]:
+        if Version.MODE[version] == mode and Version.ARITY[version] == count:
+            Context.SPAN_COUNT[context] = 0
+            if _interpret(context, Version.GUARDS[version] + 8):
+                return version
+            Python.clear_error()
+            _unlock(context)
+            _clear(context, 0, Version.REGISTERS[version])
+        version = Version.NEXT[version]
+    return 0
+
+
+def _unlock(context: int) -> None:
+    while Context.LOCK_COUNT[context]:
+        Context.LOCK_COUNT[context] -= 1
+        lock = address_of(Context.LOCKS, context) + 8 * Context.LOCK_COUNT[context]
+        Python.decref(Python.call_method(Global.RELEASE[state()], lock, 1, 0))
+
+
+def _run(context: int, version: int, resumes: int) -> int:
+    """Run the code and leave by its exit. A signal handler's exception waits while that is done."""
+    number, error = 0, scratch(3)
+    Context.VERSION[context], Context.FUEL[context], Context.CLOCK[context] = version, FUEL, 0
+    if Version.CODE[version]:
+        Global.LAUNCHES[state()] += 1
+        number = indirect(Version.CODE[version], context)
+        hold_gil(context)
+    WORD[error] = 0
+    if Python.error_occurred():
+        Python.fetch_error(error, error + 8, error + 16)
+    _unlock(context)
+    table = WORD[Version.EXITS[version], number]
+    end = _interpret(context, table + 8)
+    result = Context.REGISTERS[context, WORD[end, RESULT]] if end and not WORD[error] else 0
+    Python.incref(result)
+    WORD[resumes] = result and WORD[end, RESUMES]
+    if WORD[error]:
+        Python.restore_error(WORD[error], WORD[error, 1], WORD[error, 2])
+    _clear(context, 0, WORD[table])
+    release_all(context)
+    return result
+
+
+def _is_new(binding: int, mode: int, args: int, count: int) -> int:
+    """Have Python add a version. Return whether it has, or -1 if it has raised."""
+    given = Python.new_tuple(count)
+    if not given:
+        return -1
+    for position in range(count):
+        _stores(Op.SET_INDEX, given, position, WORD[args, position])
+    three = scratch(3)
+    WORD[three], WORD[three, 1], WORD[three, 2] = (
+        Python.new_int(mode),
+        Python.TUPLE_ITEMS[binding, CALLEE],
+        given,
+    )
+    answer = Python.call(Python.TUPLE_ITEMS[binding, MISS], three, 3, 0)
+    Python.decref(given)
+    Python.decref(WORD[three])
+    Python.decref(answer)
+    return answer == Global.TRUE[state()] if answer else -1
+
+
+def enter(binding: int, args: int, count: int, keywords: int) -> int:
+    """The builtin function through which every region is entered."""
+    shared, resumes = state(), scratch(1)
+    site = Python.as_address(Python.TUPLE_ITEMS[binding, SITE])
+    mode = Mode.PYTHON if keywords and Python.SIZE[keywords] else _mode()
+    while mode > Mode.PYTHON:
+        context = Global.CONTEXTS[shared] or C.calloc(1, Context.SIZE)
+        if not context:
+            return Python.no_memory()
+        Global.CONTEXTS[shared], Context.IS_BUSY[context] = Context.NEXT[context], False
+        Context.CALLEE[context], Context.ARGUMENTS[context] = (
+            Python.TUPLE_ITEMS[binding, CALLEE],
+            args,
+        )
+        version, result, is_busy = (
+            _matching(context, site, mode, count),
+            0,
+            Context.IS_BUSY[context],
+        )
+        Site.LATEST[site] = version
+        if version:
+            Version.RUNS[version] += 1
+            if Version.EXITS[version]:
+                result = _run(context, version, resumes)
+            else:
+                _clear(context, 0, Version.REGISTERS[version])
+        Context.NEXT[context], Global.CONTEXTS[shared] = Global.CONTEXTS[shared], context
+        if version and Version.EXITS[version]:
+            if not WORD[resumes]:
+                return result
+            rest = Python.call(result, 0, 0, 0)
+            Python.decref(result)
+            return rest
+        is_new = 0 if version or is_busy else _is_new(binding, mode, args, count)
+        mode = mode if is_new > 0 else is_new
+    return (
+        0 if mode < 0 else Python.call(Python.TUPLE_ITEMS[binding, FALLBACK], args, count, keywords)
+    )

@@ -1,0 +1,125 @@
+"""Native routines that share a region's work among cores, and its time with the rest of Python."""
+
+from abreast.backends.cpu.pool import CLOCKS_PER_SECOND
+from abreast.backends.cpu.regions import LEAST_SHARED, WORK_PER_FUEL
+from abreast.backends.cpu.words import BYTE, WORD, indirect, scratch, state
+from abreast.ir.program.nodes import Sharing
+from abreast.runtime.entry.abi import C, Context, Global, Python, share
+
+FUEL = 2**18
+"""The work between two polls, in turns of a scalar loop."""
+
+_WORK_PER_POLL = 2**26
+_WORK_PER_BLOCK = 2**21
+"""Less than this fits a core's cache, and is best done in one piece by the same core each time."""
+_WIDEST_VECTOR = 64
+_SIGNAL_PERIOD = CLOCKS_PER_SECOND // 50
+_TURN_OF_THE_GIL = CLOCKS_PER_SECOND // 200
+_KERNEL, _ARGS, _BLOCKS, _NEXT, _STOP, _AT_ONCE = 0, 1, 2, 3, 4, 10
+"""The words of the pool's job."""
+_SPLIT, _GRAIN, _EXTENTS = range(3)
+"""Those of a kernel's arguments."""
+
+
+def hold_gil(context: int) -> None:
+    if Context.THREAD[context]:
+        Python.restore_thread(Context.THREAD[context])
+        Context.THREAD[context], Context.CLOCK[context] = 0, C.clock() | 1
+
+
+def _since(context: int) -> int:
+    return (C.clock() - Context.CLOCK[context]) & 0xFFFFFFFF
+
+
+def _let_go(context: int) -> None:
+    """Getting the GIL back may take another thread's whole turn, so then it is kept for as long."""
+    if not Context.CLOCK[context]:
+        Context.THREAD[context], Context.CLOCK[context] = Python.save_thread(), C.clock() | 1
+    elif not Context.THREAD[context] and _since(context) + 1 > _TURN_OF_THE_GIL:
+        Context.THREAD[context] = Python.save_thread()
+
+
+def poll(context: int) -> int:
+    """Return whether a signal handler has raised."""
+    if not Context.THREAD[context] or (_since(context) + 1) & 0xFFFFFFFF > _SIGNAL_PERIOD:
+        was_free = Context.THREAD[context]
+        hold_gil(context)
+        if Python.check_signals():
+            return True
+        if was_free:
+            Context.THREAD[context] = Python.save_thread()
+    _let_go(context)
+    return False
+
+
+def _divide(args: int, axes: int, wanted: int) -> int:
+    """Choose the axis that blocks share out and how much of it each gets. Return their number."""
+    split = 0
+    for axis in range(1, axes):
+        if WORD[args, _EXTENTS + split] < min(WORD[args, _EXTENTS + axis], 4 * wanted):
+            split = axis
+    extent = WORD[args, _EXTENTS + split]
+    grain = max((extent + wanted - 1) // wanted, 1)
+    if grain > _WIDEST_VECTOR:
+        grain = (grain + _WIDEST_VECTOR - 1) & -_WIDEST_VECTOR if split == axes - 1 else grain
+    WORD[args, _SPLIT], WORD[args, _GRAIN] = split, grain
+    return max((extent + grain - 1) // grain, 1)
+
+
+def launch(
+    context: int, kernel: int, args: int, axes: int, work: int, wanted: int, may_stop: int
+) -> int:
+    """Run a kernel. Return how many blocks it had, or 0 if a signal handler has cut it short."""
+    cores = max(min(Global.HELPERS[state()] + 1, work // (LEAST_SHARED // 2)), 1)
+    if wanted <= Sharing.BY_WORK:
+        turns = work // (_WORK_PER_BLOCK * cores) if wanted == Sharing.BY_WORK else 0
+        wanted = cores * (turns + 1)
+    blocks = _divide(args, axes, wanted) if axes else 1
+    cores, job, first = min(cores, blocks), scratch(11), 0
+    if work >= FUEL * WORK_PER_FUEL:
+        _let_go(context)
+    rounds = work // (_WORK_PER_POLL * cores) + 1 if may_stop else 1
+    while first < blocks:
+        if first and poll(context):
+            return 0
+        last = min(first + max((blocks + rounds - 1) // rounds, cores), blocks)
+        if cores > 1:
+            WORD[job, _KERNEL], WORD[job, _ARGS], WORD[job, _STOP] = kernel, args, 0
+            WORD[job, _NEXT], WORD[job, _BLOCKS] = first, last
+            shares = cores * (work // (_WORK_PER_BLOCK * cores * rounds) + 1)
+            WORD[job, _AT_ONCE] = (last - first + shares - 1) // shares
+            share(job, Global.WORKERS[state()], cores - 1, 0, 0)
+        else:
+            for block in range(first, last):
+                indirect(kernel, args, block, 0)
+        first = last
+    return blocks
+
+
+def nonzero(rows: int, mask: int, rank: int, shape: int, count: int) -> None:
+    """Write the indices of a contiguous mask's true elements, until `count` have been found.
+
+    Each position is written down, and kept only if it is true, so that nothing is mispredicted.
+    """
+    outer, last, end = scratch(8), rank - 1, rows + 8 * rank * count
+    length = WORD[shape, last]
+    for axis in range(last):
+        WORD[outer, axis] = 0
+    while rows < end:
+        position = 0
+        while position < length and rows < end:
+            stop = min(position + 8, length)
+            if stop - position < 8 or WORD[mask + position]:
+                for inner in range(position, stop):
+                    for axis in range(last):
+                        WORD[rows, axis] = WORD[outer, axis]
+                    WORD[rows, last] = inner
+                    rows += 8 * rank * (BYTE[mask, inner] & (rows < end))
+            position = stop
+        mask, axis = mask + length, last - 1
+        while axis >= 0 and WORD[outer, axis] + 1 == WORD[shape, axis]:
+            WORD[outer, axis] = 0
+            axis -= 1
+        if axis < 0:
+            return
+        WORD[outer, axis] += 1

@@ -1,0 +1,50 @@
+"""The passes from the program IR as it is traced, to loops and launches that a back end can take.
+
+First arrays, then parallelism, then memory. What `optimise` leaves is for any device.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+
+from abreast import config
+from abreast.ir.program.nodes import Program
+from abreast.ir.program.verifier import verify
+from abreast.transforms.dead_code import remove_dead_code
+from abreast.transforms.fusion import fuse_maps
+from abreast.transforms.hoisting import hoist_checks
+from abreast.transforms.masks import fuse_masks
+from abreast.transforms.memory import plan_memory
+from abreast.transforms.overlap import resolve_overlaps
+from abreast.transforms.scheduling import Schedule, Target, schedule
+from abreast.transforms.siblings import fuse_siblings
+
+Pass = Callable[[Program], Program]
+
+FUSION: tuple[Pass, ...] = (
+    remove_dead_code,
+    fuse_maps,
+    fuse_masks,
+    remove_dead_code,
+    fuse_maps,
+    fuse_siblings,
+    remove_dead_code,
+)
+
+
+def run(program: Program, passes: Iterable[Pass]) -> Program:
+    check = verify if config.VERIFY.get() else lambda _: None
+    check(program)
+    for each in passes:
+        check(program := each(program))
+    return program
+
+
+def optimise(program: Program) -> Program:
+    return run(program, FUSION)
+
+
+def lower_for_cpu(program: Program, target: Target, notes: list[Schedule]) -> Program:
+    scheduled = functools.partial(schedule, target=target, notes=notes)
+    return run(program, (hoist_checks, resolve_overlaps, scheduled, remove_dead_code, plan_memory))

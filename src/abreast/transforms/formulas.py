@@ -1,0 +1,83 @@
+"""What the passes ask about a formula: what it costs, and how it moves through memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from abreast.ir.analyses.work import ASSUMED_TRIPS, work_of
+from abreast.ir.nodes import ONE, Apply, Value, Var
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.affine import Affine, AffineForms
+from abreast.ir.program.boundary import Array
+from abreast.ir.program.builder import Builder
+
+
+def cost_of(statements: tuple[ir.Statement, ...]) -> int:
+    """Of the arithmetic for one element, in additions. That on indices is as good as free."""
+    forms, total = AffineForms(), 0
+    for each in statements:
+        if isinstance(each, Apply):
+            is_affine = forms.of_expression((each.op, each.args, each.result.type))
+            total += 0 if is_affine else each.op.cost
+        elif isinstance(each, ir.Evaluate):
+            total += work_of(each.function).size
+        inside = sum(cost_of(block.statements) for block in ir.blocks(each))
+        total += inside * (ASSUMED_TRIPS if isinstance(each, ir.For) else 1)
+    return total
+
+
+def moving_axes(shape: Sequence[Value]) -> list[int]:
+    return [axis for axis, extent in enumerate(shape) if extent != ONE]
+
+
+def split_values(nest: ir.Assign | ir.Scatter) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+    """The indices that are written at, and the parts of the element."""
+    rank = len(nest.array.shape)
+    return nest.formula.values[:rank], nest.formula.values[rank:]
+
+
+class Accesses:
+    """The indices in a formula, as functions of its own."""
+
+    def __init__(self, formula: ir.Formula, forms: AffineForms) -> None:
+        self.formula, self.forms = formula, forms
+        self._depends: dict[Value, frozenset[Var]] = {i: frozenset([i]) for i in formula.indices}
+        for each in ir.walk(formula.statements):
+            inner = [*ir.walk((each,))]
+            given = [x for part in inner for x in ir.used(part) if isinstance(x, Var)]
+            given += [
+                x
+                for arm in ir.blocks(each)
+                if arm.exit
+                for x in arm.exit.values
+                if isinstance(x, Var)
+            ]
+            defined = [x for x in ir.defined(each) if isinstance(x, Var)]
+            self._depends.update(dict.fromkeys(defined, self.indices_of(given)))
+
+    def indices_of(self, values: Sequence[Value]) -> frozenset[Var]:
+        """Those of the formula's on which some values depend."""
+        return frozenset[Var]().union(*(self._depends.get(value, ()) for value in values))
+
+    def affine(self, value: Value) -> Affine | None:
+        """Its form, if that has only the formula's indices and values from before the formula."""
+        form, own = self.forms(value), self.formula.indices
+        return None if any(x in self._depends and x not in own for x in form.terms) else form
+
+    def is_affine_along(self, index: Var, values: Sequence[Value]) -> bool:
+        others = [x for value in values for x in self.forms(value).terms if x is not index]
+        return index not in self.indices_of(others)
+
+    def stride(self, out: Builder, array: Array, at: Sequence[Value], index: Var) -> Value:
+        """In elements, for an access that is affine along an index."""
+        steps = (self.forms(value).factor(index) for value in at)
+        return out.add(*map(out.multiply, array.strides, steps))
+
+    def order(self, array: Array, at: Sequence[Value]) -> tuple[int, ...]:
+        """The formula's axes, so that an affine access goes through an array's memory in order."""
+
+        def rank(axis: int) -> tuple[int, int]:
+            steps = [self.forms(at[k]).factor(self.formula.indices[axis]) for k in array.order]
+            return min(((depth, -abs(x)) for depth, x in enumerate(steps) if x), default=(-1, 0))
+
+        return tuple(sorted(range(len(self.formula.shape)), key=rank))

@@ -1,0 +1,213 @@
+"""Writing the kernel IR for an array statement: loops over a block's share, a lane to an element."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from abreast.ir import nodes as kernel
+from abreast.ir import ops
+from abreast.ir.builder import Builder
+from abreast.ir.nodes import ZERO, Apply, Buffer, Const, Value, Var
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import Array
+from abreast.ir.program.builder import integer, part_types
+from abreast.ir.rewriter import inline
+from abreast.ir.types import I64
+
+State = Sequence[Value]
+"""What a loop carries."""
+Position = dict[int, Value]
+"""An index for each axis whose loop is open."""
+Body = Callable[[Position, State], State]
+
+
+class KernelWriter(Builder):
+    """Values of the program are used as they are, and become the kernel's parameters."""
+
+    def __init__(
+        self, extents: Sequence[Value], shared: Sequence[int], lanes: int, has_tail: bool = True
+    ) -> None:
+        """Blocks share out one of the axes that are `shared`.
+
+        The last, partial vector of a row has a copy of the code if it `has_tail`.
+        """
+        super().__init__()
+        self.lanes, self._has_tail = lanes, has_tail
+        self.buffers: dict[Array, Buffer] = {}
+        self.bounds: list[tuple[Value, Value]] = [(ZERO, extent) for extent in extents]
+        self._first = split, grain, *lengths = tuple(Var(I64) for _ in range(2 + len(shared)))
+        self.block_index = self.apply(ops.BLOCK_INDEX)
+        start = self.apply(ops.MULTIPLY, self.block_index, grain)
+        for position, (axis, length) in enumerate(zip(shared, lengths, strict=True)):
+            is_split, end = self.apply(ops.EQUAL, split, integer(position)), self.add(start, grain)
+            ends = start, self.apply(ops.SELECT, self.less(end, length), end, length)
+            low, high = (
+                self.apply(ops.SELECT, is_split, *x) for x in zip(ends, (ZERO, length), strict=True)
+            )
+            self.bounds[axis] = low, high
+
+    def finished(self) -> tuple[kernel.Function, tuple[Value | Array, ...]]:
+        """The function, and the arguments that follow those which say how it is shared out."""
+        body = kernel.Block(tuple(self.statements), kernel.Jump(done := kernel.Label()))
+        own: dict[Value, None] = dict.fromkeys(self._first)
+        free: dict[Var, None] = {}
+        for part in kernel.walk(body):
+            free.update(
+                {x: None for x in kernel.operands(part) if isinstance(x, Var) and x not in own}
+            )
+            if not isinstance(part, kernel.Jump):
+                labels = part.labels() if isinstance(part, kernel.Region) else ()
+                own.update(
+                    dict.fromkeys(
+                        itertools.chain(kernel.results(part), *(x.params for x in labels))
+                    )
+                )
+        params = (*self._first, *self.buffers.values(), *free)
+        return kernel.Function(params, body, done), (*self.buffers, *free)
+
+    def add(self, a: Value, b: Value | int) -> Value:
+        return self.apply(ops.ADD, a, integer(b))
+
+    def less(self, a: Value, b: Value) -> Value:
+        return self.apply(ops.LESS, a, b)
+
+    # Memory
+
+    def _address(self, array: Array, indices: Sequence[Value]) -> tuple[Buffer, Value]:
+        parts = part_types(array.dtype)
+        offset: Value = ZERO
+        for axis in array.order:
+            offset = self.add(offset, self.apply(ops.MULTIPLY, indices[axis], array.strides[axis]))
+        buffer = self.buffers.setdefault(array, Buffer(parts[0]))
+        return buffer, self.apply(ops.MULTIPLY, offset, integer(len(parts)))
+
+    def read(self, array: Array, indices: Sequence[Value]) -> State:
+        return self.load(*self._address(array, indices), len(part_types(array.dtype)))
+
+    def write(self, array: Array, indices: Sequence[Value], values: State) -> None:
+        buffer, offset = self._address(array, indices)
+        self.store(
+            buffer,
+            offset,
+            [
+                self.apply(ops.CAST, x, type=buffer.element) if x.type is not buffer.element else x
+                for x in values
+            ],
+        )
+
+    # Control
+
+    def branch(
+        self, condition: Value, then: Callable[[], State], otherwise: Callable[[], State]
+    ) -> State:
+        labels: list[kernel.Label] = []
+
+        def arm(write: Callable[[], State]) -> kernel.Jump:
+            values = tuple(write())
+            labels.append(labels[0] if labels else kernel.fresh(values))
+            return kernel.Jump(labels[0], values)
+
+        arms = self.block(lambda: arm(then)), self.block(lambda: arm(otherwise))
+        return self.region(kernel.If(condition, *arms, labels[0]))
+
+    def count(
+        self,
+        low: Value,
+        high: Value,
+        step: int,
+        state: State,
+        body: Callable[[Value, State], State],
+    ) -> tuple[Value, State]:
+        """A loop, as over `range`. It gives its last counter too, for which no turn was taken."""
+        head, done = kernel.fresh([low, *state]), kernel.fresh([low, *state])
+        counter, *current = head.params
+
+        def turn() -> kernel.Jump:
+            stays = kernel.Label()
+            arms = (
+                kernel.Block((), jump)
+                for jump in (kernel.Jump(stays), kernel.Jump(done, head.params))
+            )
+            self.region(kernel.If(self.less(counter, high), *arms, stays))
+            return kernel.Jump(head, (self.add(counter, step), *body(counter, current)))
+
+        last, *results = self.region(kernel.Loop((low, *state), head, self.block(turn), done))
+        return last, results
+
+    def loops(self, axes: Sequence[int], at: Position, state: State, body: Body) -> State:
+        """One inside the other, with every lane at the same position."""
+        if not axes:
+            return body(at, state)
+        axis, *inner = axes
+        return self.count(
+            *self.bounds[axis], 1, state, lambda i, s: self.loops(inner, at | {axis: i}, s, body)
+        )[1]
+
+    def vectors(self, axes: Sequence[int], at: Position, state: State, body: Body) -> State:
+        """The same, but along the last axis each lane has a position of its own."""
+        if self.lanes == 1 or not axes:
+            return self.loops(axes, at, state, body)
+        *outer, axis = axes
+        (low, high), lane = self.bounds[axis], self.apply(ops.THREAD_INDEX)
+
+        def row(at: Position, state: State) -> State:
+            def whole(first: Value, state: State) -> State:
+                return body(at | {axis: self.add(first, lane)}, state)
+
+            def partial(first: Value, state: State) -> State:
+                is_inside = self.less(lane, self.apply(ops.SUBTRACT, high, first))
+                return self.branch(is_inside, lambda: whole(first, state), lambda: state)
+
+            if isinstance(high, Const) and low == ZERO and high.value <= self.lanes:
+                return (whole if high.value == self.lanes else partial)(low, state)
+            if not self._has_tail:
+                return self.count(low, high, self.lanes, state, partial)[1]
+            rest, state = self.count(low, self.add(high, 1 - self.lanes), self.lanes, state, whole)
+            return self.branch(self.less(rest, high), lambda: partial(rest, state), lambda: state)
+
+        return self.loops(outer, at, state, row)
+
+    # Formulas
+
+    def combined(self, function: kernel.Function, first: State, second: State) -> State:
+        return inline(self, function, [*first, *second])
+
+    def values(self, formula: ir.Formula, at: Position) -> State:
+        names: dict[Any, Value] = {i: at.get(axis, ZERO) for axis, i in enumerate(formula.indices)}
+
+        def renamed(values: Sequence[Any]) -> list[Value]:
+            return [names.get(value, value) for value in values]
+
+        def run(block: ir.Block) -> State:
+            for each in block.statements:
+                names.update(zip(ir.defined(each), results(each), strict=True))
+            assert block.exit
+            return renamed(block.exit.values)
+
+        def results(statement: ir.Statement) -> State:
+            match statement:
+                case Apply(result, op, args):
+                    return [self.apply(op, *renamed(args), type=result.type)]
+                case ir.Evaluate(_, function, args):
+                    return inline(self, function, renamed(args))
+                case ir.Read(_, array, indices):
+                    return self.read(array, renamed(indices))
+                case ir.If(condition, then, otherwise):
+                    return self.branch(
+                        *renamed([condition]), lambda: run(then), lambda: run(otherwise)
+                    )
+            assert isinstance(statement, ir.For), f"a formula cannot have {statement}"
+
+            def turn(counter: Value, state: State) -> State:
+                names.update(
+                    zip((statement.counter, *statement.head.params), (counter, *state), strict=True)
+                )
+                return run(statement.body)
+
+            return self.count(
+                ZERO, *renamed([statement.count]), 1, renamed(statement.initial), turn
+            )[1]
+
+        return run(ir.Block(formula.statements, ir.Jump(ir.Label(), formula.values)))

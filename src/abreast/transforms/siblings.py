@@ -1,0 +1,101 @@
+"""Make one pass of neighbouring maps of one shape, and of neighbouring folds.
+
+A map that reads its neighbour at its own position takes the value on the way. So what several
+results share, as a call's price and a put's do, is computed once and need not be stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from abreast.ir import ops
+from abreast.ir.nodes import ONE, ZERO, Apply, Value
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.affine import AffineForms
+from abreast.ir.program.boundary import Array
+from abreast.ir.program.builder import Builder
+from abreast.ir.program.rewriter import Copier, rewrite_blocks
+from abreast.transforms.formulas import moving_axes
+
+_MAX_VALUES = 12
+_MAX_SIZE = 2000
+
+
+def fuse_siblings(program: ir.Program) -> ir.Program:
+    forms = AffineForms(program.body.statements)
+    tests = {x.result: x for x in ir.walk(program.body.statements) if isinstance(x, Apply)}
+
+    def fuse(block: ir.Block) -> Iterable[ir.Statement]:
+        out, equal = Builder(forms), dict[Value, Value]()
+        waiting: ir.Map | ir.Fold | None = None
+
+        def canonical(value: Value) -> Value:
+            return canonical(equal[value]) if value in equal else value
+
+        for statement in block.statements:
+            if isinstance(statement, ir.Check) and (test := tests.get(statement.condition)):  # type: ignore[arg-type]
+                if test.op is ops.EQUAL and len(sides := {*map(canonical, test.args)}) == 2:
+                    equal[sides.pop()] = sides.pop()
+            if waiting and isinstance(statement, ir.Map | ir.Fold):
+                shapes = [[*map(canonical, x.formula.shape)] for x in (waiting, statement)]
+                if shapes[0] == shapes[1] and (both := _merged(out, waiting, statement)):
+                    waiting = both
+                    continue
+            is_passed = isinstance(statement, Apply | ir.Check | ir.Evaluate | ir.Index)
+            if waiting and not (is_passed and ir.used(statement).isdisjoint(waiting.results)):
+                out.statements.append(waiting)
+                waiting = None
+            if isinstance(statement, ir.Map | ir.Fold):
+                waiting = statement
+            else:
+                out.statements.append(statement)
+        return [*out.statements, *filter(None, [waiting])]
+
+    return rewrite_blocks(program, fuse)
+
+
+def _loop_order(nest: ir.Map | ir.Fold) -> list[int]:
+    order = nest.order if isinstance(nest, ir.Fold) else nest.results[0].order
+    return [axis for axis in order if axis in moving_axes(nest.formula.shape)]
+
+
+def _merged(
+    out: Builder, first: ir.Map | ir.Fold, second: ir.Map | ir.Fold
+) -> ir.Map | ir.Fold | None:
+    one, other = first.formula, second.formula
+    fits = (
+        len(one.values + other.values) <= _MAX_VALUES
+        and len(one.statements + other.statements) <= _MAX_SIZE
+    )
+    if type(first) is not type(second) or _loop_order(first) != _loop_order(second) or not fits:
+        return None
+    own = tuple(ZERO if n == ONE else i for i, n in zip(other.indices, other.shape, strict=True))
+    taken = [read for read in ir.reads(other) if read.array in first.results]
+    shared = {x.array for x in ir.reads(one)} & {x.array for x in ir.reads(other)}
+    if any(read.indices != own for read in taken) or not (taken or shared):
+        return None
+
+    def element(at: Sequence[Value]) -> Sequence[Value]:
+        values = Copier(out).values(one, at)
+        made = (
+            dict(zip(first.results, ir.grouped(first.results, values), strict=True))
+            if isinstance(first, ir.Map)
+            else {}
+        )
+
+        class Forwarding(Copier):
+            def read(self, array: Array, indices: Sequence[Value]) -> Sequence[Value]:
+                return made.get(array) or out.read(array, indices)
+
+        return *values, *Forwarding(out).values(other, at)
+
+    if isinstance(first, ir.Fold) and isinstance(second, ir.Fold):
+        monoids = first.monoids + second.monoids
+        if not ir.used(second).isdisjoint(first.results) or any(x.in_order for x in monoids):
+            return None
+        formula = replace(out.formula(one.shape, element), lines=one.lines | other.lines)
+        return ir.Fold(first.results + second.results, formula, monoids, first.order)
+    assert isinstance(first, ir.Map) and isinstance(second, ir.Map)
+    formula = replace(out.formula(one.shape, element), lines=one.lines | other.lines)
+    return ir.Map(first.results + second.results, formula)

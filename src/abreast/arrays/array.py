@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import backlog, execution, reading, small
+from abreast.arrays import execution, reading
 from abreast.arrays.attributes import Attributes, add_the_rest, dispatched
 from abreast.arrays.dispatch import ON_NUMPY, Function, implementation
 from abreast.arrays.graph import Handle, Node, Output, holding
@@ -51,14 +51,12 @@ _SEQUENCES = (list, tuple, range)
 def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Method:
     def method(self: Array, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
-        if small.allowed.get() and (plain := small.operands(self, operands, ufunc is np.matmul)):
-            return python(*plain)
         if node := apply_plainly(ufunc, operands):
             return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
         kinds = _OPERANDS if self._is_scalar else _OPERANDS + _SEQUENCES
         are_arrays = all(type(other) is np.ndarray or isinstance(other, kinds) for other in others)
         if are_arrays and not self.dtype.names:  # No ufunc compares records, though `==` does.
-            return small.with_scalars_read(implementation(np.ufunc)(ufunc, "__call__", *operands))
+            return implementation(np.ufunc)(ufunc, "__call__", *operands)
         return implementation(ON_NUMPY)(python, *operands)
 
     return method
@@ -109,23 +107,12 @@ class Array(Attributes):
     __cuda_array_interface__ = property(dispatched("cuda_array_interface"))
 
     def __getitem__(self, key: Any) -> Any:
-        if tally := small.allowed.get():
-            tally.steps += 1
-            gathers = isinstance(key, np.ndarray | Array) and key.shape
-            if gathers and (made := small.result(operator.getitem, (self, key), {})) is not None:
-                return made
-            if tally.reads_scalars:
-                return small.with_scalars_read(implementation(operator.getitem)(self, key))
         return implementation(operator.getitem)(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if tally := small.allowed.get():
-            tally.steps += 1
         implementation(operator.setitem)(self, key, value)
 
     def __pow__(self, exponent: Any) -> Any:
-        if small.allowed.get() and (plain := small.operands(self, (self, exponent))):
-            return operator.pow(*plain)
         return _square(self) if type(exponent) is int and exponent == 2 else _power(self, exponent)
 
     @property
@@ -177,27 +164,21 @@ class Array(Attributes):
         """A read-only view, unless a copy or another dtype is asked for."""
         if copy:
             return np.array(reading.elements(self), dtype)
-        # Under `fuse` the memory may be an argument's, and the view may outlive the call.
-        return np.asarray(reading.view_of(self, private=backlog.fusing.get()), dtype, copy=copy)
+        return np.asarray(reading.view_of(self), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method == "__call__" and not options:
-            if small.allowed.get() and (plain := small.operands(self, inputs, ufunc is np.matmul)):
-                return ufunc(*plain)
-            if node := apply_plainly(ufunc, inputs):
-                return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
+        if method == "__call__" and not options and (node := apply_plainly(ufunc, inputs)):
+            return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
         if _has_foreign(map(type, (*inputs, *options.get("out", ())))):
             return implementation(ON_NUMPY)(getattr(ufunc, method), *inputs, **options)
-        return small.with_scalars_read(implementation(np.ufunc)(ufunc, method, *inputs, **options))
+        return implementation(np.ufunc)(ufunc, method, *inputs, **options)
 
     def __array_function__(
         self, function: Function, types: Collection[type], args: Any, kwargs: Any
     ) -> Any:
         if _has_foreign(types):
             return implementation(ON_NUMPY)(function, *args, **kwargs)
-        if small.allowed.get() and (made := small.result(function, args, kwargs)) is not None:
-            return made
-        return small.with_scalars_read(implementation(function)(*args, **kwargs))
+        return implementation(function)(*args, **kwargs)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, *API_VERSIONS):
@@ -275,8 +256,6 @@ class Array(Attributes):
             elements = reading.elements(self)
         except Exception as error:
             return f"<Array that raises {type(error).__name__}: {error}>"
-        if backlog.fusing.get():
-            return repr(self._as_numpy())
         return "Array" + repr(elements).removeprefix("array")
 
 

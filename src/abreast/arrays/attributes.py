@@ -13,7 +13,6 @@ from typing import Any, Self, SupportsIndex, TypeVar, cast
 
 import numpy as np
 
-from abreast.arrays import small
 from abreast.arrays.dispatch import Function, implementation
 from abreast.arrays.graph import Handle
 
@@ -26,12 +25,7 @@ def dispatched(original: Any) -> Function:
     """A method that calls whatever stands for `original`."""
 
     def method(self: Handle, *args: Any, **kwargs: Any) -> Any:
-        if (
-            small.allowed.get()
-            and (made := small.result(original, (self, *args), kwargs)) is not None
-        ):
-            return made
-        return small.with_scalars_read(implementation(original)(self, *args, **kwargs))
+        return implementation(original)(self, *args, **kwargs)
 
     return method
 

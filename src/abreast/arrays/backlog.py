@@ -40,9 +40,8 @@ _RECENT = 256
 _MAX_SUMMARIES = 4
 """How many small results of one site may wait, each with the large array that it is made from."""
 
-fusing = ContextVar("abreast.fusing", default=False)
 fastmath = ContextVar("abreast.fastmath", default=False)
-"""Whether a function under `fuse` is running, and whether it has that option."""
+"""Whether the nodes that are recorded may have the last bits that `fastmath=True` allows."""
 
 
 class _Backlog:

@@ -229,9 +229,9 @@ class Handle(DeviceArray):
     """An owner has this lock from its first write on."""
     _read_only: object = False
     """Its truth says whether it is. What it is may say why, or for how long."""
-    _mirrors: weakref.WeakValueDictionary[int, Handle] | None = None
-    """Of an owner. Each write sets their `_outdated_by` to it."""
-    _outdated_by: Self | None = None
+    _records: weakref.WeakValueDictionary[int, Handle] | None = None
+    """The single records that have been taken from an owner. Each write outdates them."""
+    _is_outdated = False
 
     def __init__(self, output: Output) -> None:
         try:

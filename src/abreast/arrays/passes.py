@@ -6,7 +6,6 @@ import collections
 import functools
 import math
 from collections.abc import Callable, Container, Hashable, Iterator
-from contextvars import ContextVar
 from time import perf_counter
 
 from abreast.arrays import batching, jobs, pieces, uncompiled
@@ -36,10 +35,6 @@ from abreast.runtime.placement import Decision, Request
 _STORE = batching.Store()
 _MAX_TRAVELLERS = 8
 
-observer: ContextVar[Callable[[Pass, Blueprint, Decision], None] | None]
-observer = ContextVar("abreast.observer", default=None)
-"""Is told of each pass, and where it runs."""
-
 
 def _buffer_of(output: Output) -> Buffer:
     state = output.node.state
@@ -56,10 +51,6 @@ class Pass:
         self._collectives = [x for x in roots.values() if isinstance(x, Collective)]
         self.size = self.tape.wanted[0].node.size if self.tape.wanted else 0
         self._algorithm = self._joined_algorithm() if self._collectives else _STORE
-
-    @property
-    def only_stores(self) -> bool:
-        return all(recipe.verb == "assigns" for recipe in self._collectives)
 
     def send_parts_alone(self) -> bool:
         """Copy out, on the host, the windows that had better travel without their arrays.
@@ -140,8 +131,6 @@ class Pass:
         return buffers
 
     def _run(self, blueprint: Blueprint, homeward: bool, decision: Decision) -> tuple[Buffer, ...]:
-        if observe := observer.get():
-            observe(self, blueprint, decision)
         if not decision.device:
             started = perf_counter()
             buffers = uncompiled.compute(self.tape.nodes, self.tape.wanted, _buffer_of)

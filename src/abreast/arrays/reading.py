@@ -28,10 +28,9 @@ def elements(array: Handle, keep: bool = False) -> HostArray:
     return layout.of(buffer.copy() if keep and buffer.is_exposed else buffer.host())
 
 
-def view_of(array: Handle, private: bool = False) -> HostArray:
+def view_of(array: Handle) -> HostArray:
     """Read-only, and no write to the array changes it."""
-    kept = copy_of(array) if private else elements(array, keep=True)
-    return np.lib.stride_tricks.as_strided(kept, writeable=False)
+    return np.lib.stride_tricks.as_strided(elements(array, keep=True), writeable=False)
 
 
 def copy_of(array: Handle) -> HostArray:

@@ -1,4 +1,4 @@
-"""Saying which kernels compute an array or have served a function, and with which loops."""
+"""Saying which kernels compute an array, and with which loops."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MAX_KINDS = 64
 
 
 class Kernel(NamedTuple):
-    """What is told of a pass. It keeps no node alive."""
+    """What is told of a pass."""
 
     verb: str
     site: Site | None

@@ -34,19 +34,19 @@ def begin(array: Handle) -> contextlib.AbstractContextManager[object]:
         raise ConfigError("assignment destination is read-only", remedy="Write to a copy of it.")
     owner = array._owner
     lock: threading.RLock = owner._writing or vars(owner).setdefault("_writing", threading.RLock())
-    return _outdating_mirrors(owner, lock) if owner._mirrors else lock
+    return _outdating_records(owner, lock) if owner._records else lock
 
 
 @contextlib.contextmanager
-def _outdating_mirrors(owner: Handle, lock: threading.RLock) -> Iterator[None]:
+def _outdating_records(owner: Handle, lock: threading.RLock) -> Iterator[None]:
     """Only after the write, which may itself read them."""
     with lock:
         try:
             yield
         finally:
-            for reference in owner._mirrors.valuerefs() if owner._mirrors else ():
-                if (mirror := reference()) is not None:
-                    mirror._outdated_by = owner
+            for reference in owner._records.valuerefs() if owner._records else ():
+                if (taken := reference()) is not None:
+                    taken._is_outdated = True
 
 
 def write(array: Handle, value: Output, site: Site, harmless: Node | None = None) -> None:

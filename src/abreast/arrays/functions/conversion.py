@@ -13,7 +13,6 @@ from abreast.arrays.functions import methods
 from abreast.arrays.functions.creation import native
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.primitives import as_array
-from abreast.arrays.mirrors import as_if_copied
 from abreast.arrays.nesting import leaves
 
 
@@ -36,7 +35,6 @@ def array(
         if copy is False:
             raise NeedsNumPy
         data, copy = _gathered(data, dtype), None
-    data = as_if_copied(data) if order in ("C", "F") else data
     ordered = data.T if order == "F" else data
     if order in ("C", "F") and not ordered._extent.is_contiguous:
         if copy is False:

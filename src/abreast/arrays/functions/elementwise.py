@@ -20,7 +20,6 @@ from abreast.arrays.functions.primitives import (
     numbers,
 )
 from abreast.arrays.graph import Call, Elementwise, Output
-from abreast.arrays.mirrors import mirrored
 from abreast.arrays.recording import Recording
 from abreast.arrays.specs import trace_own
 from abreast.capture.reflection import IN_DEVICE_CODE
@@ -123,7 +122,7 @@ class _WhileAlive:
 
 def _part(original: Function, array: Array) -> Any:
     """NumPy's is a view. This is a copy, so it refuses writes that should have been seen."""
-    part = mirrored(functools.partial(mapped, original), array)
+    part = mapped(original, array)
     if array._is_scalar:
         return part
     read_only = array._is_volatile or _WhileAlive(array)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from typing import Any
 
 import numpy as np
 
-from abreast.arrays import backlog, layouts, windows, writing
+from abreast.arrays import layouts, windows, writing
 from abreast.arrays.array import Array
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.places import Key, flat_places, parsed, position_at, view_at
@@ -22,8 +21,8 @@ from abreast.arrays.functions.primitives import (
 )
 from abreast.arrays.graph import holding, on_host
 from abreast.arrays.layouts import Layout
-from abreast.arrays.mirrors import Record, mirrored
 from abreast.arrays.recording import Recording
+from abreast.arrays.records import Record
 from abreast.arrays.skeletons.selection import selected
 from abreast.capture.intrinsics import select
 from abreast.capture.values import DType
@@ -108,12 +107,10 @@ def _layout_at(array: Array, parts: Key) -> Layout:
 
 
 def _element(array: Array, position: int) -> Any:
-    """A copy, unless it is a record. Under `fuse` it is NumPy's scalar, if that is at hand."""
+    """A copy, unless it is a record."""
     if array.dtype.names:
         place = Array._viewing(array, Layout(position, (), ()))
         return Record(lambda place: _copy_of(place, position), place)
-    if backlog.fusing.get() and (base := on_host(array._owner._output)) is not None:
-        return base[position]
     return _copy_of(array, position)
 
 
@@ -129,7 +126,7 @@ def _field(records: Array, name: str) -> Array:
     """A copy, which cannot be written to since that would not reach the records."""
     if records.dtype[name].shape:
         raise NeedsNumPy
-    field = mirrored(functools.partial(mapped, lambda record: record[name]), records)
+    field: Array = mapped(lambda record: record[name], records)
     if records._is_scalar and not field.dtype.names:
         return field
     return Array._viewing(field, field._extent, read_only=True)

@@ -14,7 +14,6 @@ from abreast.arrays.functions.flags import set_writeable
 from abreast.arrays.functions.primitives import as_array, assign, copied, rearranged
 from abreast.arrays.graph import Ready
 from abreast.arrays.interop import exports
-from abreast.arrays.mirrors import as_if_copied
 from abreast.arrays.recording import Recording
 from abreast.backends.device import Device
 from abreast.errors import ConfigError
@@ -28,7 +27,6 @@ def reshape(array: Array, /, *shape: Any, order: Any = "C", copy: bool | None = 
     wanted = layouts.phantom(layouts.contiguous(array.shape)).reshape(*shape).shape
     if order == "F":
         return reshape(array.T, wanted[::-1], copy=copy).T
-    array = as_if_copied(array, only_if_sliced=True)
     result = rearranged(copied(array) if copy else array, lambda phantom: phantom.reshape(wanted))
     if copy is False and result._owner is not array._owner and not array._is_scalar:
         cause = f"this view of shape {array.shape} cannot take the shape {wanted} without a copy"
@@ -42,7 +40,7 @@ def ravel(array: Any, order: Any = "C") -> Any:
     ordered = as_array(array).T if order == "F" else as_array(array)
     if order not in ("C", "F"):
         raise NeedsNumPy
-    return reshape(as_if_copied(ordered), -1, copy=None if ordered._extent.is_contiguous else True)
+    return reshape(ordered, -1, copy=None if ordered._extent.is_contiguous else True)
 
 
 @implements(np.ndarray.flatten)
@@ -69,7 +67,7 @@ def astype(
         raise NeedsNumPy
     if copy or wanted != array.dtype:
         return copied(array, wanted)
-    return as_if_copied(array) if order in ("C", "F") else array
+    return array
 
 
 @implements(np.ndarray.fill)

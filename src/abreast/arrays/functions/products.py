@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from abreast.arrays import intake, jobs, small
+from abreast.arrays import intake, jobs
 from abreast.arrays.array import Array
 from abreast.arrays.creation import converted
 from abreast.arrays.dispatch import IMPLEMENTATIONS
@@ -34,6 +34,8 @@ from abreast.runtime.buffers import Buffer
 
 Factor = Array | HostArray
 
+_THIN, _LONG = 32, 2**15
+
 
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Any, x2: Any, /) -> Any:
@@ -45,7 +47,7 @@ def matmul(x1: Any, x2: Any, /) -> Any:
             return _sum(_times(a, b), axis=None)
         if a.size and b.size and (a.ndim, b.ndim) in ((2, 1), (1, 2)):
             matrix, vector = (a, b) if a.ndim == 2 else (b.T, a)
-            if isinstance(matrix, Array) and small.is_thin(matrix) and _needs_no_blocks(matrix):
+            if isinstance(matrix, Array) and _is_thin(matrix) and _needs_no_blocks(matrix):
                 return _weighted_sums(matrix, as_array(vector))
         dtype, batch = (
             np.result_type(a.dtype, b.dtype),
@@ -64,6 +66,11 @@ def matmul(x1: Any, x2: Any, /) -> Any:
         )
         recording.settle(node := recording.node(shape, recipe, (dtype,)))
         return Array(Output(node))
+
+
+def _is_thin(matrix: Array) -> bool:
+    """Whether its product with a vector is better done as sums, which fuse, than by BLAS."""
+    return min(matrix.shape) <= _THIN and max(matrix.shape) >= _LONG
 
 
 def _weighted_sums(matrix: Array, vector: Array) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import small, ufuncs, writing
+from abreast.arrays import ufuncs, writing
 from abreast.arrays.array import Array, arrays_of
 from abreast.arrays.dispatch import IMPLEMENTATIONS, implementation
 from abreast.arrays.functions.fallback import NeedsNumPy, on_numpy
@@ -67,17 +67,6 @@ def _elementwise(
 ) -> Any:
     if casting not in ("same_kind", "unsafe") or (where is not True and len(out) != 1):
         raise NeedsNumPy
-    if (
-        small.allowed.get()
-        and len(out) == 1
-        and np.ndim(out[0])
-        and (plain := small.elements([*inputs, where, *out]))
-    ):
-        *given, where, old = plain
-        new = old.copy() if isinstance(out[0], Array) else old
-        ufunc(*given, out=new[...], where=where, dtype=dtype, casting=casting)
-        out[0][...] = new
-        return out[0]
     if dtype is not None:
         inputs = _for_dtype(ufunc, inputs, dtype, casting)
     if not out and ufunc.nout == 1 and _are_transposed(inputs):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from abreast.arrays import execution, windows, writing
+from abreast.arrays import execution, windows
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.graph import Output, holding
 from abreast.arrays.interop.regions import HOST, LEGACY_STREAM, DeviceId, Region
@@ -116,8 +116,6 @@ def _lent(array: Array, place: Place) -> Region:
     owner, dtype, (offset, shape, strides) = array._owner, array.dtype, array._extent
     if owner._output.node.is_needed and not owner._is_volatile:
         owner._output = _copy(owner, place)
-    if not array._read_only:
-        writing.begin(array)  # So that `fuse` writes it back.
     loan = _Loan(execution.read(owner._output), place)
     interface = {
         "shape": shape,

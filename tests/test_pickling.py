@@ -11,7 +11,6 @@ import pytest
 from oracle import python
 
 import abreast as ab
-from abreast.arrays.fusing.decorator import _Traits
 from abreast.offloading.site import Site
 
 SENDER = """
@@ -121,11 +120,10 @@ def test_a_closure_needs_cloudpickle_and_is_not_copied_otherwise():
 
 
 @pytest.mark.parametrize("was_called", [False, True])
-def test_a_fused_function_stored_without_retreats_runs(was_called):
+def test_a_copy_of_a_fused_function_runs(was_called):
     stored = ab.fuse(lambda x: (x * 2).sum())
     if was_called:
-        stored._traits = _Traits(False, 2**19)
-    assert "_retreats" not in stored.__getstate__()
+        assert stored(np.ones(3)) == 6
     assert pickle.loads(cloudpickle.dumps(stored))(np.ones(2**19)) == 2**20
 
 

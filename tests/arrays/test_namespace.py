@@ -280,7 +280,7 @@ def test_a_part_of_a_complex_array_takes_no_write_that_would_be_lost(on_cpu):
     assert part.tolist() == [3, 1]
 
 
-def test_fuse_makes_arrays_lazily(on_cpu, counted):
+def test_fuse_makes_arrays_as_numpy_does(on_cpu, counted):
     def program(x):
         rows = np.array([np.asarray(x), np.arange(len(x))]) + np.zeros((2, 1))
         return np.ascontiguousarray(rows.T), np.full(2, 3), np.eye(2)

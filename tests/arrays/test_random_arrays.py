@@ -7,7 +7,6 @@ import pytest
 from array_programs import outcome, program
 
 import abreast as ab
-from abreast.arrays import small
 
 SEEDS = range(*map(int, os.environ.get("ARRAY_SEEDS", "0:12").split(":")))
 
@@ -23,8 +22,7 @@ def test_program_agrees_with_numpy(device, seed, counted):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_program_agrees_when_numpy_does_its_small_steps(seed, monkeypatch):
-    monkeypatch.setattr(small, "LEAST_SIZE", (9, 30, 99)[seed % 3])
+def test_program_agrees_when_it_is_called_through_fuse(seed):
     expected = outcome(text := program(seed), np.array, np.sum, lambda *arrays: None)
     found = ab.fuse(outcome)(text, ab.asarray, np.sum, ab.evaluate)
     for ours, numpys in zip(found, expected, strict=True):

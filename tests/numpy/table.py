@@ -123,7 +123,8 @@ def _faults(rows, arguments, layout, dtype, rtol, runs, raises=False):
         called = _python_called_by(fused, fresh())
     if any(code.co_filename == file for code in called):
         return [f"it ran in Python: {ab.explain(fused)}"]
-    of_numpy = [code.co_name for code in called if "numpy" in Path(code.co_filename).parts]
+    names = {code.co_name for code in called if "numpy" in Path(code.co_filename).parts}
+    of_numpy = sorted(names - {"geterr"})  # The entry asks for the error state.
     return [f"it called {of_numpy[0]}"] if of_numpy and runs == "natively" else []
 
 

@@ -1,4 +1,4 @@
-"""Calls: of Python's and NumPy's functions, of methods, and of the user's own, which are inlined."""
+"""Calls of Python's and NumPy's functions and methods, and of the user's, which are inlined."""
 
 from __future__ import annotations
 
@@ -31,6 +31,15 @@ from abreast.runtime.entry.guards import is_the_users
 
 _MAX_DEPTH = 24
 _INDEX_MAKERS = {np.mgrid, np.ogrid, np.s_, np.index_exp}
+_GENERATORS = np.random.Generator, np.random.RandomState
+_METHODS = types.MethodType, types.BuiltinMethodType
+_OF_PYTHON_NUMBERS = {"conjugate", "imag", "real"}
+_OF_NUMPY_NUMBERS = {
+    *_OF_PYTHON_NUMBERS,
+    *("astype", "clip", "conj", "copy", "item", "max", "min", "round", "sum"),
+    *("dtype", "itemsize", "nbytes", "ndim", "shape", "size"),
+}
+"""The attributes that mean the same for those as for an array with no axes."""
 _TYPE_FACTS = np.dtype, np.finfo, np.iinfo, np.ufunc
 """Objects whose attributes never change."""
 
@@ -57,6 +66,12 @@ def is_constant(value: Any) -> bool:
     ):
         return False
     return value in prelude.BUILTINS or numpy.is_known(value)
+
+
+def _has(t: Objects, owner: Any, name: str) -> bool:
+    if isinstance(owner, Tensor):
+        return True
+    return name in (_OF_PYTHON_NUMBERS if as_scalar(t, owner).weak else _OF_NUMPY_NUMBERS)
 
 
 class Calls(Objects):
@@ -152,7 +167,7 @@ class Calls(Objects):
                 )
             case GrowingList() | Reference(object=list()) if name == "append":
                 return Method(owner, name, functools.partial(self._append, owner))
-            case Reference(object=np.random.Generator() | np.random.RandomState()):
+            case Reference(_, found) if isinstance(found, _GENERATORS):
                 return Method(owner, name, functools.partial(self._draw, owner, name))
             case Reference():
                 return self.attribute_of(owner, name)
@@ -161,16 +176,11 @@ class Calls(Objects):
             case _ if isinstance(owner, _TYPE_FACTS) and hasattr(owner, name):
                 return getattr(owner, name)
         if isinstance(owner, Tensor) or is_number(owner):
-            is_numpys = isinstance(owner, Tensor) or not as_scalar(self, owner).weak
-            if name in numpy.ATTRIBUTES and (is_numpys or name in ("real", "imag")):
-                if isinstance(owner, Tensor) or name != "T":
-                    return numpy.ATTRIBUTES[name](self, owner)
-            if name in numpy.METHODS and (isinstance(owner, Tensor) or name in numpy.OF_NUMBERS):
-                if is_numpys or name == "conjugate":
-                    method = functools.partial(invoke, self, numpy.METHODS[name])
-                    return Method(
-                        owner, name, lambda *a, **k: self._call_numpy(method, (owner, *a), k)
-                    )
+            if name in numpy.ATTRIBUTES and _has(self, owner, name):
+                return numpy.ATTRIBUTES[name](self, owner)
+            if name in numpy.METHODS and _has(self, owner, name):
+                method = functools.partial(invoke, self, numpy.METHODS[name])
+                return Method(owner, name, lambda *a, **k: self._call_numpy(method, (owner, *a), k))
         unsupported(f"`.{name}` of {describe(owner)} is not compiled")
 
     def _append(self, owner: Any, *args: Any, **kwargs: Any) -> None:
@@ -186,7 +196,7 @@ class Calls(Objects):
         library.emit(self, list.append, (owner, *args), {}, has_effects=True)
 
     def _draw(self, generator: Reference, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        if type(generator.object) not in (np.random.Generator, np.random.RandomState):
+        if type(generator.object) not in _GENERATORS:
             unsupported(f"it draws from {generator.description}")
         is_legacy = type(generator.object) is np.random.RandomState
         bits = self.attribute_at(generator, "_bit_generator")
@@ -200,6 +210,11 @@ class Calls(Objects):
         self, callee: Reference, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         part, found = self.inputs.part, callee.object
+        if type(found) in _METHODS and isinstance(found.__self__, _GENERATORS):
+            is_builtin = type(found) is types.BuiltinMethodType
+            named = callee if is_builtin else part(callee, Access.FUNCTION)
+            name = self.inputs.fixed(self.attribute_at(named, "__name__"))
+            return self._draw(self.attribute_at(callee, "__self__"), name, *args, **kwargs)
         if type(found) is types.MethodType:
             return self.call(
                 part(callee, Access.FUNCTION), part(callee, Access.SELF), *args, **kwargs
@@ -212,20 +227,12 @@ class Calls(Objects):
             return self.call(self.attribute_at(callee, "func"), *first, *args, **kwargs)
         if isinstance(found, Compiled):
             return self.call(self.attribute_at(callee, "__wrapped__"), *args, **kwargs)
-        if isinstance(
-            getattr(found, "__self__", None), np.random.Generator | np.random.RandomState
-        ):
-            if type(found).__module__ in ("builtins", "numpy") or "cython" in type(found).__name__:
-                name = self.inputs.fixed(self.attribute_at(callee, "__name__"))
-                return self._draw(self.attribute_at(callee, "__self__"), name, *args, **kwargs)
         if type(found) is types.FunctionType:
             return self.inline(callee, args, kwargs)
-        name = (
-            getattr(found, "__name__", None)
-            if isinstance(found, type | types.BuiltinFunctionType)
-            else None
+        is_named = isinstance(found, type | types.BuiltinFunctionType | np.ufunc | type(np.sum))
+        unsupported(
+            f"{found.__name__}() is not compiled" if is_named else f"it calls {callee.description}"
         )
-        unsupported(f"{name}() is not compiled" if name else f"it calls {callee.description}")
 
     def inline(self, function: Reference, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if not (isinstance(function, Reference) and type(function.object) is types.FunctionType):

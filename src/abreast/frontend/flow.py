@@ -200,9 +200,9 @@ class Flow(State):
         names: Names,
         assigned: Iterable[Variable],
         count: Value | None,
-        turn: Callable[[Value, Join], None],
+        turn: Callable[[Value, Join], ir.Jump],
     ) -> None:
-        """Trace turns until the types that they carry stop changing. With no count, it is endless."""
+        """Trace turns until the types that they carry settle. With no count, it has no end."""
         self.variables = {x: value for x, value in self.variables.items() if self.is_live(x, names)}
         outer = [*self._open]
         entry, arrived = self.snapshot(), [len(join.arrivals) for join in outer]
@@ -217,7 +217,7 @@ class Flow(State):
             self.variables.update({x: self._merger.fresh(kinds[x], params) for x in kinds})
             self.epoch, self.dirty = self.epoch + 1, True
             head, counter = Join(self, names), self.counter(count) if count else Var(FALSE.type)
-            body = self.block(lambda: turn(counter, head) or head.jump())  # noqa: B023
+            body = self.block(functools.partial(turn, counter, head))
             self.restore(head.before)
             wider = dict(kinds)
             for x in head.changed():

@@ -55,18 +55,18 @@ class Objects(Flow):
             return value
         kind = type(value.object if isinstance(value, Reference) else value)
         items = [
-            self.resolved(self.as_integer(item, only_python=True)) for item in self.items_of(value)
+            self.resolved(self.as_integer(item, only_widest=True)) for item in self.items_of(value)
         ]
         return items if kind is list else tuple_like(kind, items)
 
-    def as_integer(self, value: Any, only_python: bool = False) -> Any:
+    def as_integer(self, value: Any, only_widest: bool = False) -> Any:
         """One number for a choice among integers, where only its value matters."""
         if not isinstance(value, Choice):
             return value
         options = [*value.options.values()]
-        if all(isinstance(x, Scalar) and x.dtype.kind == "i" for x in options):
-            if not only_python or all(x.dtype == np.int64 for x in options):
-                return self.dispatch(lambda x: self.call(int, x), value)
+        kinds = [np.int64] if only_widest else [np.int8, np.int16, np.int32, np.int64]
+        if all(isinstance(x, Scalar) and x.dtype in kinds for x in options):
+            return self.dispatch(lambda x: self.call(int, x), value)
         return value
 
     def attribute_of(self, owner: Reference, name: str) -> Any:

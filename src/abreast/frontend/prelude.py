@@ -7,7 +7,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -36,6 +36,8 @@ from abreast.numpy.values import (
     scalar,
 )
 
+F = TypeVar("F", bound=Callable[..., Any])
+
 BUILTINS: dict[Any, Callable[..., Any]] = {}
 """Each takes the tracer, and then the same arguments."""
 
@@ -43,8 +45,8 @@ _FARTHEST = 2**61
 """From zero, for the ends of a range, so that arithmetic on them cannot overflow."""
 
 
-def _implements(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+def _implements(*originals: Any) -> Callable[[F], F]:
+    def register(function: F) -> F:
         BUILTINS.update(dict.fromkeys(originals, function))
         return function
 
@@ -160,6 +162,8 @@ def _len(t: Objects, value: Any, /) -> Any:
         guard, length = library.number_guard(t, INT64, weak=True)
         library.emit(t, len, [value], {}, [guard])
         return length
+    if isinstance(value, Reference) and type(value.object) is not range:
+        unsupported(f"the length of {describe(value)} is left to Python")
     if (series := as_series(t, value)).function not in (range, iter):
         unsupported(f"{describe(value)} has no length")
     t.check(t.at_most(series.length, SMALL))
@@ -328,7 +332,7 @@ def _degrees(t: Objects, x: Any, /) -> Any:
 
 def type_of(t: Objects, value: Any) -> type:
     if isinstance(value, Scalar):
-        return PYTHON_TYPES[value.dtype.kind] if value.weak else value.dtype.type  # type: ignore[no-any-return]
+        return PYTHON_TYPES[value.dtype.kind] if value.weak else value.dtype.type
     if isinstance(value, Tensor):
         if any(type(x) is np.memmap for x in t.inputs.objects):
             unsupported("an array may be a memmap")

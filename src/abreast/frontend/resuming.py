@@ -248,5 +248,5 @@ class _Writer(_Undeclaring):
 
 def _once(body: list[ast.stmt], unless_broken: list[ast.stmt], place: ast.stmt) -> ast.stmt:
     """The rest of one turn of a loop, in which `break` and `continue` still mean the same."""
-    loop = ast.For(ast.Name("<once>", ast.Store()), ast.Constant((0,)), body, unless_broken)
+    loop = ast.For(ast.Name("<once>", ast.Store()), ast.Constant("1"), body, unless_broken)
     return ast.copy_location(loop, place)

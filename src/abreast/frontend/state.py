@@ -217,12 +217,12 @@ class State(Trace):
         liveness, is_within = frame.syntax.liveness, bool(frame.evaluated or frame.targets)
         before = liveness.at_head if at_head else liveness.before
         names = _live_during(frame) if is_within else before[frame.statement]
-        outermost = self.frames[0]
-        if outermost.cells and frame is outermost and not (is_within or frame.loops):
-            if frame.syntax.blocks[frame.statement][1] is frame.syntax.blocks[self.first][1]:
-                code = resuming.code_of(frame.syntax, frame.statement, resuming.Form.AS_WRITTEN)
-                self.latest = Exit(self._stores(names), Literal(code))
-                return self.checkpoint(self.latest)
+        outermost, block_of = self.frames[0], frame.syntax.blocks
+        is_between = frame.cells and not (is_within or frame.loops)
+        if is_between and block_of[frame.statement][1] is block_of[self.first][1]:
+            code = resuming.code_of(frame.syntax, frame.statement, resuming.Form.AS_WRITTEN)
+            self.latest = Exit(self._stores(names), Literal(code))
+            return self.checkpoint(self.latest)
         points, values = zip(*(self._point(each, names) for each in self.frames), strict=True)
         first = outermost.syntax.numbers[self.first] if outermost.cells else None
         plan = Literal(resuming.Plan(points, first))

@@ -85,8 +85,8 @@ class Statements(Expressions):
                 self._update(statement)
             case ast.If(test, body, orelse):
                 holds, names = self.condition(test), frame.syntax.liveness.after[statement]
-                arms = (lambda block=block: self.statements_of(block) for block in (body, orelse))
-                self.branch(holds, *arms, names=names)
+                then, otherwise = (functools.partial(self.statements_of, x) for x in (body, orelse))
+                self.branch(holds, then, otherwise, names)
             case ast.For() | ast.While():
                 self._loop(statement)
             case ast.Break() | ast.Continue():
@@ -205,8 +205,8 @@ class Statements(Expressions):
     def _repeat(self, loop: ast.For | ast.While, breaking: Join, series: Series | None) -> None:
         frame = self.frame
 
-        def turn(counter: Value, head: Join) -> None:
-            with self._turn(Turn(loop, series, series and counter, breaking, head)):
+        def turn(counter: Value, head: Join) -> ir.Jump:
+            with self._turn(Turn(loop, series, counter if series else None, breaking, head)):
                 self.save(at_head=True)
                 self.emit(ir.Poll(ONE))
                 if isinstance(loop, ast.For):
@@ -215,9 +215,11 @@ class Statements(Expressions):
                 else:
                     self._test(loop, breaking)
                 self.statements_of(loop.body)
+            return head.jump()
 
         names = frame.syntax.liveness.at_head[loop]
-        self.loop((*self.path, loop), names, self._rebound(loop), series and series.length, turn)
+        count = series.length if series else None
+        self.loop((*self.path, loop), names, self._rebound(loop), count, turn)
 
     def _unroll(self, loop: ast.For, breaking: Join, source: Any) -> None:
         names, path = self.frame.syntax.liveness.at_head[loop], self.path

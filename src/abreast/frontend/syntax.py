@@ -6,7 +6,7 @@ import ast
 import copy
 import functools
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
 
 from abreast.capture import scopes
@@ -20,16 +20,8 @@ RESULT = "<result>"
 
 MAX_BYTECODE = 2**16
 """In bytes: about 3,000 lines. Reading more would take longer than anybody waits."""
-_INTROSPECTIVE = {
-    "locals",
-    "vars",
-    "dir",
-    "eval",
-    "exec",
-    "breakpoint",
-    "currentframe",
-    "_getframe",
-}
+_RUN_TEXT = {"eval", "exec", "query", "_getframe"}
+_INTROSPECTIVE = {"locals", "vars", "dir", "breakpoint", "set_trace", "currentframe", *_RUN_TEXT}
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -43,6 +35,8 @@ class Syntax:
         else:
             body = node.body
         self.body = split_at_calls(copy.deepcopy(body))
+        if "__class__" in code.co_freevars and code.co_argcount:
+            _spell_out_super(self.body, code.co_varnames[0])
         self.nodes = [part for statement in self.body for part in ast.walk(statement)]
         self.numbers = {part: number for number, part in enumerate(self.nodes)}
         own = [*own_statements(self.body)]
@@ -84,13 +78,18 @@ def _syntax(code: CodeType, identity: int) -> Syntax:
         raise UnsupportedError("it is a generator or a coroutine", remedy="Fuse what it calls.")
     if len(code.co_code) > MAX_BYTECODE:
         raise UnsupportedError("it is too long to compile", remedy="Split it into functions.")
-    if seen := _INTROSPECTIVE.intersection(code.co_names):
-        cause = f"it uses {min(seen)}(), which may look at any variable"
-        raise UnsupportedError(cause, remedy="Move that into another function.")
     try:
-        return Syntax(definition_of(code), code)
+        syntax = Syntax(definition_of(code), code)
     except RecursionError:
         raise UnsupportedError("it is nested too deeply", remedy="Split it up.") from None
+    for node in syntax.nodes:
+        match node:
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), args) if (
+                name in _INTROSPECTIVE and (not args or name in _RUN_TEXT)
+            ):
+                cause = f"it uses {name}(), which may look at any variable"
+                raise UnsupportedError(cause, remedy="Move that into another function.")
+    return syntax
 
 
 def syntax_of(code: CodeType) -> Syntax:
@@ -112,6 +111,17 @@ def own_statements(block: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
         yield statement
         for inner in blocks_of(statement):
             yield from own_statements(inner)
+
+
+def _spell_out_super(nodes: Iterable[ast.AST], instance: str) -> None:
+    """The rest of a method may run in a frame that has no arguments for `super()` to find."""
+    for node in nodes:
+        match node:
+            case ast.Call(ast.Name("super"), [], []):
+                names = (ast.Name(name, ast.Load()) for name in ("__class__", instance))
+                node.args = [ast.copy_location(name, node) for name in names]
+            case _ if not isinstance(node, scopes.Function | ast.AsyncFunctionDef | ast.ClassDef):
+                _spell_out_super(ast.iter_child_nodes(node), instance)
 
 
 def _bound(statement: ast.stmt) -> set[str]:

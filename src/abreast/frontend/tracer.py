@@ -7,6 +7,7 @@ import contextlib
 import dis
 import inspect
 import types
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,8 +41,9 @@ class Region(NamedTuple):
     objects: Sequence[Any]
     """What the inputs hold now."""
     body: ir.Block | None
-    """None if there is nothing to gain, and then Python goes on by the `code`."""
+    """None if there is nothing to gain."""
     code: int
+    """How Python then goes on. For a whole call it is a `Form`."""
     lines: frozenset[ir.Line]
     refusal: Refusal | None
 
@@ -53,16 +55,15 @@ def trace_statements(syntax: Syntax, first: ast.stmt, roots: Roots, fastmath: bo
 
 def trace_call(roots: Roots, fastmath: bool) -> Region:
     """A whole call, or else nothing."""
-    return _Tracer(roots, fastmath).whole_call(len(roots.arguments))
+    return _Tracer(roots, fastmath).whole_call(len(roots.arguments) - 1)
 
 
 def _gains(body: ir.Block) -> bool:
-    """Python is as quick as a call of ours for what has neither a loop nor an array's worth of work."""
-    statements = [*ir.walk(body.statements)]
-    stores = sum(isinstance(each, ir.Write) for each in statements)
-    has_work = any(isinstance(each, ir.Nest | ir.Loop | ir.For) for each in statements)
-    has_work = has_work or (stores > 1 and any(isinstance(x, ir.Allocate) for x in statements))
-    return has_work and any(isinstance(each, ir.Return) for each in statements)
+    """Python is as quick as an entry for what has no loop, and makes or visits no array."""
+    kinds = Counter(map(type, ir.walk(body.statements)))
+    has_pass = any(issubclass(kind, ir.Nest) for kind in kinds)
+    fills = kinds[ir.Allocate] and kinds[ir.Write] > 1
+    return bool(kinds[ir.Loop] or kinds[ir.For] or ((has_pass or fills) and kinds[ir.Return]))
 
 
 class _Tracer(Statements):
@@ -73,7 +74,11 @@ class _Tracer(Statements):
     def _region(self, body: ir.Block | None, code: int, refusal: Refusal | None) -> Region:
         body = body if body and _gains(body) else None
         inputs = self.inputs.finished(self.written)
-        return Region(inputs, self.inputs.objects, body, code, frozenset(self.lines), refusal)
+        region = Region(inputs, self.inputs.objects, body, code, frozenset(self.lines), refusal)
+        # Its values refer to it, and so the caller's arrays would wait for the collector.
+        vars(self.inputs).clear()
+        vars(self).clear()
+        return region
 
     def whole_call(self, count: int) -> Region:
         def write() -> None:
@@ -81,14 +86,19 @@ class _Tracer(Statements):
             if not isinstance(callee, Reference):
                 raise CompileError("it is no function of the user's")
             args = [self.inputs.look(Place(Access.ARGUMENT, key=i)) for i in range(count)]
-            self.check_keepable(result := self.call(callee, *args))
+            names = self.inputs.fixed(self.inputs.kind_at(Place(Access.ARGUMENT, key=-1)))
+            first, named = count - len(names), dict(zip(names[::-1], args[::-1], strict=False))
+            self.check_keepable(result := self.call(callee, *args[:first], **named))
             self.leave(frozenset(), result)
 
         try:
             body = self.block(write)
         except (CompileError, RecursionError):
-            return self._region(None, 0, None)
-        return self._region(body if self._nests(body.statements) <= MAX_NESTS else None, 0, None)
+            body = None
+        if body and self._nests(body.statements) <= MAX_NESTS:
+            return self._region(body, Form.AS_WRITTEN, None)
+        self.lines.clear()
+        return self._region(None, Form.WITH_REGIONS, None)
 
     def run_from(self, syntax: Syntax, first: ast.stmt) -> Region:
         function = self.inputs.look(Place(Access.CALLEE))
@@ -112,7 +122,7 @@ class _Tracer(Statements):
                         raise
                     error = CompileError("it raises an exception")
                 except CompileError as cause:
-                    error = cause
+                    error = cause.with_traceback(None)
                 except RecursionError:
                     error = CompileError("it is nested too deeply", remedy="Split it up.")
                 self.take(mark)

@@ -6,6 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from abreast.capture.values import PARTS
 from abreast.errors import a_kind_of
 from abreast.ir.nodes import Value
 from abreast.ir.program.boundary import Object
@@ -20,7 +23,14 @@ class Reference:
 
     @property
     def description(self) -> str:
-        return a_kind_of(self.object)
+        if type(self.object) is np.ndarray:
+            layout = (
+                ""
+                if self.object.dtype not in PARTS
+                else " whose elements overlap or are not aligned"
+            )
+            return f"an array of {self.object.dtype}{layout}"
+        return "an int of over 64 bits" if type(self.object) is int else a_kind_of(self.object)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ import numpy as np
 
 from abreast.errors import CompileError
 from abreast.numpy import (  # noqa: F401 (importing a module adds its functions to the table)
+    axes,
     counting,
     creation,
     formulas,
@@ -32,14 +33,11 @@ from abreast.numpy import (  # noqa: F401 (importing a module adds its functions
     views,
     windows,
 )
-from abreast.numpy.creation import grid
+from abreast.numpy.grids import grid
 from abreast.numpy.registry import ATTRIBUTES, FUNCTIONS, METHODS, invoke
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace
 
-__all__ = ["ATTRIBUTES", "METHODS", "OF_NUMBERS", "call", "grid", "is_known"]
-
-OF_NUMBERS = {"astype", "clip", "conj", "conjugate", "copy", "item", "max", "min", "round", "sum"}
-"""The methods that mean the same for NumPy's numbers as for arrays with no axes."""
+__all__ = ["ATTRIBUTES", "METHODS", "call", "grid", "is_known"]
 
 _OF_UFUNCS: dict[str, Callable[..., Any]] = {
     "reduce": reductions.reduce,

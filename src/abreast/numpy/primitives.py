@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from abreast.capture.values import PYTHON_TYPES
-from abreast.ir.nodes import ONE, Value
+from abreast.ir.nodes import ONE, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import DType
 from abreast.numpy import scalars
@@ -222,7 +222,7 @@ def reduce(
         t.emit(ir.Reduce(arrays, made, monoid, array.order, tuple(sorted(axes))))
         results = [Tensor(t, each) for each in arrays]
     else:
-        totals = tuple(ir.Var(value.type) for value in made.values)
+        totals = tuple(Var(value.type) for value in made.values)
         t.emit(ir.Fold(totals, made, (monoid,), array.order))
         parts = iter(totals)
         found = [scalar(t, [next(parts) for _ in range(1 + (x.kind == "c"))], x) for x in wide]

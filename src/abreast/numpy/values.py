@@ -14,7 +14,7 @@ import numpy as np
 
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.values import PARTS, PYTHON_TYPES
-from abreast.errors import a_kind_of
+from abreast.errors import UnsupportedError, a_kind_of
 from abreast.ir import ops
 from abreast.ir.nodes import ONE, ZERO, Const, Value
 from abreast.ir.program import nodes as ir
@@ -37,6 +37,8 @@ class Symbolic:
         __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __and__ = __or__ = __xor__ = operator.add
 
         def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, key: Any) -> Any: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
 
 
 def _operator(name: str, reflected: bool) -> Callable[..., Any]:
@@ -144,7 +146,7 @@ class Tensor(Symbolic):
         return python_int(self.trace, self.trace.count(self.extents))
 
     def __bool__(self) -> bool:
-        unsupported("the truth of an array is left to NumPy")
+        raise UnsupportedError("the truth of an array is left to NumPy")
 
     def __iter__(self) -> Iterator[Any]:
         if not (self.extents and isinstance(length := self.extents[0], Const)):

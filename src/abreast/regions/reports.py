@@ -1,23 +1,159 @@
-def of_fused(f):
-    from abreast.regions.rewriting import rewritten
+"""`explain` for a fused function: its source, with what became of each line in its last call."""
 
-    out = [str(f.site.outcome()), str(f.site.failure)]
-    if not f.site.outcome() or not f.site.outcome().device:
-        r = rewritten(f.__wrapped__, False)
-        for x in [r, *r.helpers]:
-            out += [str(x.failure)] + [
-                str(
-                    (
-                        o.device,
-                        o.refusal
-                        and (
-                            o.refusal.line[1],
-                            o.refusal.cause,
-                            o.refusal.span and o.refusal.span.line,
-                        ),
-                    )
-                )
-                for s in x.sites
-                if (o := s.outcome())
-            ]
-    return "\n".join(out)
+from __future__ import annotations
+
+import ast
+import linecache
+import os
+import types
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from abreast import config
+from abreast.errors import CompileError
+from abreast.frontend.syntax import Syntax, blocks_of, own_statements, syntax_of
+from abreast.ir.program.nodes import Line
+from abreast.ir.program.outcomes import Outcome, Refusal, Schedule
+from abreast.regions.decorator import Fused
+from abreast.regions.rewriting import Rewritten, rewritten
+from abreast.runtime.entry.abi import Mode
+from abreast.runtime.entry.guards import is_the_users
+from abreast.runtime.entry.native import runtime
+
+_NOTHING_TO_GAIN = "Python: it has no loop and no pass over an array"
+_STRICT = (
+    "np.errstate or a filter of warnings acts on floating-point errors, so NumPy runs all of it. "
+    "Call it outside that."
+)
+
+
+def of_fused(fused: Fused[Any, Any]) -> str:
+    function, site = fused.__wrapped__, fused.site
+    if site is None:
+        return "It has not been called yet."
+    if site.failure:
+        return f"It runs as Python, because {site.failure}."
+    if runtime().mode is Mode.PYTHON:
+        return _STRICT
+    whole, function = site.outcome(), getattr(function, "__func__", function)
+    is_whole = whole is not None and whole.device is not None
+    if not (type(function) is types.FunctionType and is_the_users(function)):
+        if whole and is_whole:
+            return "\n".join(_inlined(whole.lines, [whole]))
+        return (
+            "It runs as Python, because it is no function of yours. Fuse a function that calls it."
+        )
+    if whole and whole.lines:
+        return "\n".join(_listing(function.__code__, [whole]))
+    parts = _reached(rewritten(function, vars(fused)["fastmath"]), {})
+    return "\n\n".join("\n".join(_in_parts(part)) for part in parts)
+
+
+def _reached(part: Rewritten, seen: dict[Rewritten, None]) -> Iterable[Rewritten]:
+    if part not in seen:
+        seen[part] = None
+        for helper in [*part.helpers]:
+            if is_the_users(helper.callee):
+                _reached(helper, seen)
+    return seen
+
+
+def _in_parts(part: Rewritten) -> Iterator[str]:
+    name = part.original.co_name
+    if part.failure:
+        yield f"{name} runs as Python, because {part.failure.cause}. {part.failure.remedy}".strip()
+        return
+    yield from _listing(part.original, [x for site in part.sites if (x := site.outcome())])
+    yield from {
+        f"Part of it runs as Python, because {x.failure}.": 0 for x in part.sites if x.failure
+    }
+
+
+def _listing(code: types.CodeType, outcomes: Sequence[Outcome]) -> Iterator[str]:
+    try:
+        syntax = syntax_of(code)
+    except CompileError as error:
+        yield f"{code.co_name} runs as Python, because {error.cause}. {error.remedy}".strip()
+        return
+    definition, starts = syntax.definition, _first_lines(syntax)
+    first, last = definition.node.lineno, definition.node.end_lineno or 0
+    own = {(definition.filename, number) for number in range(first, last + 1)}
+    notes = _notes(outcomes, starts)
+    yield f"{code.co_qualname}, in {os.path.basename(definition.filename)}:"
+    for number in range(first, max(first, last) + 1):
+        line, text = (definition.filename, number), definition.lines.get(number, "").rstrip()
+        yield from _annotated(number, text, notes.get(line, []) if starts.get(line) == line else [])
+    if inlined := {x for outcome in outcomes if outcome.device for x in outcome.lines} - own:
+        yield from _inlined(inlined, outcomes)
+
+
+def _inlined(lines: Iterable[Line], outcomes: Sequence[Outcome]) -> Iterator[str]:
+    notes, heading = _notes(outcomes, {}), None
+    for line in sorted(lines):
+        if heading != (heading := line[0]):
+            yield f"inlined from {os.path.basename(heading)}:"
+        yield from _annotated(line[1], linecache.getline(*line).rstrip(), notes.get(line, []))
+
+
+def _annotated(number: int, text: str, notes: Sequence[str]) -> Iterator[str]:
+    yield f"{number:5}  {text}".rstrip()
+    indent = " " * (len(text) - len(text.lstrip()))
+    yield from (f"{'':5}  {indent}^ {note}" for note in notes)
+
+
+def _first_lines(syntax: Syntax) -> dict[Line, Line]:
+    """For each line, the one on which its statement begins."""
+    name, starts = syntax.definition.filename, dict[Line, Line]()
+    for statement in own_statements(syntax.body):
+        inner = [block[0].lineno for block in blocks_of(statement)]
+        end = min(inner, default=(statement.end_lineno or 0) + 1)
+        is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        for number in () if is_text else range(statement.lineno, max(end, statement.lineno + 1)):
+            starts[name, number] = starts.get((name, statement.lineno), (name, statement.lineno))
+    return starts
+
+
+def _notes(outcomes: Sequence[Outcome], starts: dict[Line, Line]) -> dict[Line, list[str]]:
+    """A line that one region has compiled is not also described by a later one."""
+    notes: dict[Line, dict[str, None]] = {}
+
+    def start(line: Line) -> Line:
+        return starts.get(line, line)
+
+    for outcome in (x for x in outcomes if x.device):
+        passes = [
+            each._replace(lines=frozenset(map(start, each.lines))) for each in outcome.schedules
+        ]
+        for line in {*map(start, outcome.lines)}:
+            own = [_described(each, line) for each in passes if line in each.lines]
+            notes.setdefault(line, {}).update(dict.fromkeys(own or [_compiled(outcome)]))
+    for refusal in (x.refusal for x in outcomes if x.refusal):
+        notes.setdefault(start(refusal.line), {})[_refused(refusal)] = None
+    for line in (line for outcome in outcomes for line in outcome.lines):
+        notes.setdefault(start(line), {_NOTHING_TO_GAIN: None})
+    return {line: [*texts] for line, texts in notes.items()}
+
+
+def _compiled(outcome: Outcome) -> str:
+    return "compiled" if outcome.device == "cpu" else f"compiled, for {outcome.device}"
+
+
+def _described(schedule: Schedule, line: Line) -> str:
+    def named(other: Line) -> str:
+        return str(other[1]) if other[0] == line[0] else f"{os.path.basename(other[0])}:{other[1]}"
+
+    others, cores = [*map(named, sorted(schedule.lines - {line}))], config.THREADS.get()
+    facts = [
+        f"fused with line{'s' * (len(others) > 1)} {', '.join(others)}" if others else "one pass",
+        f"in vectors of {schedule.lanes}" if schedule.lanes > 1 else "an element at a time",
+        f"on up to {cores} cores" if schedule.is_shared and cores > 1 else "on one core",
+    ]
+    return f"compiled: {', '.join(facts)}"
+
+
+def _refused(refusal: Refusal) -> str:
+    span, place = refusal.span, ""
+    if span and (span.filename, span.line) != refusal.line:
+        is_near = span.filename == refusal.line[0]
+        place = f" (line {span.line}{'' if is_near else ' of ' + os.path.basename(span.filename)})"
+    return f"Python: {refusal.cause}{place}. {refusal.remedy}".strip()

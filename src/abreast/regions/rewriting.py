@@ -64,13 +64,15 @@ class Rewritten:
         """Those of the functions that it has called with their regions."""
         self.original, self._fastmath = original, fastmath
         empty = tuple(types.CellType() for _ in original.co_freevars)
-        self._callee = types.FunctionType(original, function.__globals__, closure=empty)
+        self.callee = types.FunctionType(original, function.__globals__, closure=empty)
         self._planted: dict[str, object] = {}
         try:
+            if not is_the_users(function):
+                raise CompileError("it is a library's")
             self._syntax, self._identity = syntax_of(original), describe(original)
             self.code = self._compiled()
         except CompileError as error:
-            self.failure = error
+            self.failure = error.with_traceback(None)
         except (RecursionError, SyntaxError):
             self.failure = CompileError("it is nested too deeply", remedy="Split it up.")
 
@@ -128,7 +130,7 @@ class Rewritten:
                 )
                 ask = _assign(
                     at,
-                    self._call(site.entry(self._callee, lambda _, code=plain: code), _load(_CELLS)),
+                    self._call(site.entry(self.callee, lambda _, code=plain: code), _load(_CELLS)),
                 )
                 lines = [
                     when(ast.LtE(), asks, [ask]) if has_site else ask,
@@ -163,7 +165,7 @@ class Rewritten:
             id(x): self._block(x, depth + 1, in_loop or (is_loop and x is blocks[0]))
             for x in blocks
         }
-        return copy.deepcopy(statement, inner)  # type: ignore[arg-type]
+        return copy.deepcopy(statement, inner)
 
 
 def _calls_in(node: ast.AST) -> Any:
@@ -207,7 +209,7 @@ def with_regions(callee: Any, fastmath: bool, used: dict[Rewritten, None] | None
     """What to call in the place of any callable."""
     if type(callee) is types.MethodType:
         return types.MethodType(with_regions(callee.__func__, fastmath, used), callee.__self__)
-    if not (type(callee) is types.FunctionType and is_the_users(callee)):
+    if type(callee) is not types.FunctionType:
         return callee
     found = rewritten(callee, fastmath)
     if used is not None:

@@ -10,14 +10,16 @@ from collections.abc import Callable, Iterable
 
 from abreast import config
 from abreast.ir.program.nodes import Program
+from abreast.ir.program.outcomes import Schedule
 from abreast.ir.program.verifier import verify
 from abreast.transforms.dead_code import remove_dead_code
 from abreast.transforms.fusion import fuse_maps
 from abreast.transforms.hoisting import hoist_checks
+from abreast.transforms.interchange import interchange_loops
 from abreast.transforms.masks import fuse_masks
 from abreast.transforms.memory import plan_memory
 from abreast.transforms.overlap import resolve_overlaps
-from abreast.transforms.scheduling import Schedule, Target, schedule
+from abreast.transforms.scheduling import Target, schedule
 from abreast.transforms.siblings import fuse_siblings
 
 Pass = Callable[[Program], Program]
@@ -29,6 +31,8 @@ FUSION: tuple[Pass, ...] = (
     remove_dead_code,
     fuse_maps,
     fuse_siblings,
+    remove_dead_code,
+    interchange_loops,
     remove_dead_code,
 )
 

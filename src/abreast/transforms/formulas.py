@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from abreast.ir.analyses.work import ASSUMED_TRIPS, work_of
-from abreast.ir.nodes import ONE, Apply, Value, Var
+from abreast.ir.nodes import ONE, ZERO, Apply, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import Affine, AffineForms
 from abreast.ir.program.boundary import Array
@@ -28,6 +28,12 @@ def cost_of(statements: tuple[ir.Statement, ...]) -> int:
 
 def moving_axes(shape: Sequence[Value]) -> list[int]:
     return [axis for axis, extent in enumerate(shape) if extent != ONE]
+
+
+def own_position(formula: ir.Formula, at: Sequence[Value] = ()) -> tuple[Value, ...]:
+    """The indices by which it reads an array of its own shape, element by element."""
+    pairs = zip(at or formula.indices, formula.shape, strict=True)
+    return tuple(ZERO if extent == ONE else index for index, extent in pairs)
 
 
 def split_values(nest: ir.Assign | ir.Scatter) -> tuple[tuple[Value, ...], tuple[Value, ...]]:

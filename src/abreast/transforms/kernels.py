@@ -1,4 +1,4 @@
-"""Writing the kernel IR for an array statement: loops over a block's share, a lane to an element."""
+"""The kernel IR for an array statement: loops over a block's share, with a lane to an element."""
 
 from __future__ import annotations
 
@@ -37,16 +37,14 @@ class KernelWriter(Builder):
         self.lanes, self._has_tail = lanes, has_tail
         self.buffers: dict[Array, Buffer] = {}
         self.bounds: list[tuple[Value, Value]] = [(ZERO, extent) for extent in extents]
-        self._first = split, grain, *lengths = tuple(Var(I64) for _ in range(2 + len(shared)))
+        self._first = [Var(I64) for _ in range(2 + len(shared))]
+        split, grain, *lengths = self._first
         self.block_index = self.apply(ops.BLOCK_INDEX)
         start = self.apply(ops.MULTIPLY, self.block_index, grain)
         for position, (axis, length) in enumerate(zip(shared, lengths, strict=True)):
             is_split, end = self.apply(ops.EQUAL, split, integer(position)), self.add(start, grain)
-            ends = start, self.apply(ops.SELECT, self.less(end, length), end, length)
-            low, high = (
-                self.apply(ops.SELECT, is_split, *x) for x in zip(ends, (ZERO, length), strict=True)
-            )
-            self.bounds[axis] = low, high
+            high = self.apply(ops.SELECT, is_split, self.minimum(end, length), length)
+            self.bounds[axis] = self.apply(ops.SELECT, is_split, start, ZERO), high
 
     def finished(self) -> tuple[kernel.Function, tuple[Value | Array, ...]]:
         """The function, and the arguments that follow those which say how it is shared out."""
@@ -64,7 +62,7 @@ class KernelWriter(Builder):
                         itertools.chain(kernel.results(part), *(x.params for x in labels))
                     )
                 )
-        params = (*self._first, *self.buffers.values(), *free)
+        params: tuple[Var | Buffer, ...] = (*self._first, *self.buffers.values(), *free)
         return kernel.Function(params, body, done), (*self.buffers, *free)
 
     def add(self, a: Value, b: Value | int) -> Value:
@@ -72,6 +70,9 @@ class KernelWriter(Builder):
 
     def less(self, a: Value, b: Value) -> Value:
         return self.apply(ops.LESS, a, b)
+
+    def minimum(self, a: Value, b: Value) -> Value:
+        return self.apply(ops.SELECT, self.less(a, b), a, b)
 
     # Memory
 
@@ -126,11 +127,10 @@ class KernelWriter(Builder):
 
         def turn() -> kernel.Jump:
             stays = kernel.Label()
-            arms = (
-                kernel.Block((), jump)
-                for jump in (kernel.Jump(stays), kernel.Jump(done, head.params))
+            on, out = (
+                kernel.Block((), x) for x in (kernel.Jump(stays), kernel.Jump(done, head.params))
             )
-            self.region(kernel.If(self.less(counter, high), *arms, stays))
+            self.region(kernel.If(self.less(counter, high), on, out, stays))
             return kernel.Jump(head, (self.add(counter, step), *body(counter, current)))
 
         last, *results = self.region(kernel.Loop((low, *state), head, self.block(turn), done))
@@ -196,7 +196,7 @@ class KernelWriter(Builder):
                     return self.read(array, renamed(indices))
                 case ir.If(condition, then, otherwise):
                     return self.branch(
-                        *renamed([condition]), lambda: run(then), lambda: run(otherwise)
+                        renamed([condition])[0], lambda: run(then), lambda: run(otherwise)
                     )
             assert isinstance(statement, ir.For), f"a formula cannot have {statement}"
 
@@ -206,8 +206,7 @@ class KernelWriter(Builder):
                 )
                 return run(statement.body)
 
-            return self.count(
-                ZERO, *renamed([statement.count]), 1, renamed(statement.initial), turn
-            )[1]
+            count, *initial = renamed([statement.count, *statement.initial])
+            return self.count(ZERO, count, 1, initial, turn)[1]
 
         return run(ir.Block(formula.statements, ir.Jump(ir.Label(), formula.values)))

@@ -32,13 +32,12 @@ def fuse_masks(program: ir.Program) -> ir.Program:
         for position, statement in enumerate(block.statements):
             if isinstance(statement, ir.Nonzero):
                 selections[statement.result] = position, statement
-            elif isinstance(statement, _Masked):
-                read = [x.array for x in ir.reads(statement.formula) if x.array in selections]
+            elif isinstance(nest := statement, _Masked):
+                read = [x.array for x in ir.reads(nest.formula) if x.array in selections]
                 for since, selection in map(selections.__getitem__, read[:1]):
-                    if not overwrites(
-                        aliasing, block.statements[since:position], selection.formula
-                    ):
-                        statement = _through_mask(out, statement, selection) or statement
+                    between = block.statements[since:position]
+                    if not overwrites(aliasing, between, selection.formula):
+                        statement = _through_mask(out, nest, selection) or nest
             out.statements.append(statement)
         return out.statements
 

@@ -171,7 +171,7 @@ def _by_way_of_a_copy(out: Builder, assign: ir.Assign, conflict: Value) -> None:
         ir.If(conflict, arm(ir.Allocate(spare)), arm(ir.Alias(direct, target, offset)), chosen)
     )
     out.emit(ir.Assign(written, replace(computed, values=(*formula.indices, *parts))))
-    back = out.block(lambda: copy_back(written) or ir.Jump(copied))
+    back = ir.Block(out.block(lambda: copy_back(written)).statements, ir.Jump(copied))
     out.emit(ir.If(conflict, back, ir.Block((), ir.Jump(copied)), copied))
 
 

@@ -1,4 +1,4 @@
-"""Each array statement as a launch for the CPU: which loop goes to the lanes, and which to the cores.
+"""Each array statement as a launch for the CPU: which loop goes to the lanes, and which to cores.
 
 Loops go in the order of memory, and the innermost is the one in vectors. A sum along that axis has
 `SUM_LANES` running totals, each of every so-manieth term, which are then added by halves. A sum of
@@ -22,7 +22,7 @@ from abreast.ir.program.builder import Builder, integer, part_types
 from abreast.ir.program.outcomes import Schedule
 from abreast.ir.program.rewriter import rewrite_blocks
 from abreast.ir.types import BOOL, I64
-from abreast.transforms.formulas import Accesses, cost_of, moving_axes, split_values
+from abreast.transforms.formulas import Accesses, cost_of, moving_axes, own_position, split_values
 from abreast.transforms.kernels import KernelWriter, Position, State
 
 SUM_LANES = 16
@@ -31,7 +31,7 @@ PIECE = 2**13
 MAX_PIECES = 256
 
 _HEAVY = 60
-"""The cost from which a formula waits on its own results, unless it has several vectors in flight."""
+"""The cost from which a formula waits on its own results, unless several vectors are in flight."""
 _GATHER_COST = 12
 _ROWS_AT_ONCE = 8
 """Of a sum down columns. More streams than this defeat the prefetcher."""
@@ -348,7 +348,7 @@ class _Scheduler:
         def in_bands(at: Position, _: State) -> State:
             if not reduced:
                 return columns(at, self._out.all([]))
-            _, rows = writer.bounds[reduced[0]]
+            rows = writer.bounds[reduced[0]][1]
 
             def band(first: Value, _: State) -> State:
                 end = writer.add(first, _ROWS_AT_ONCE)
@@ -417,9 +417,7 @@ class _Scheduler:
     def _nonzero(self, nonzero: ir.Nonzero) -> None:
         out, formula, rows = self._out, self._formula, nonzero.result
         rank = range(len(formula.shape))
-        own = tuple(
-            ZERO if n == ONE else i for i, n in zip(formula.indices, formula.shape, strict=True)
-        )
+        own = own_position(formula)
         match formula.statements:
             case [ir.Read(results, mask, at)] if (results, at, mask.shape, mask.order) == (
                 formula.values,

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from abreast.ir import ops
-from abreast.ir.nodes import ONE, ZERO, Apply, Value
+from abreast.ir.nodes import Apply, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import Copier, rewrite_blocks
-from abreast.transforms.formulas import moving_axes
+from abreast.transforms.formulas import moving_axes, own_position
 
 _MAX_VALUES = 12
 _MAX_SIZE = 2000
@@ -24,7 +24,10 @@ _MAX_SIZE = 2000
 
 def fuse_siblings(program: ir.Program) -> ir.Program:
     forms = AffineForms(program.body.statements)
-    tests = {x.result: x for x in ir.walk(program.body.statements) if isinstance(x, Apply)}
+    applied = (x for x in ir.walk(program.body.statements) if isinstance(x, Apply))
+    equalities: dict[Value, Sequence[Value]] = {
+        x.result: x.args for x in applied if x.op is ops.EQUAL
+    }
 
     def fuse(block: ir.Block) -> Iterable[ir.Statement]:
         out, equal = Builder(forms), dict[Value, Value]()
@@ -34,15 +37,17 @@ def fuse_siblings(program: ir.Program) -> ir.Program:
             return canonical(equal[value]) if value in equal else value
 
         for statement in block.statements:
-            if isinstance(statement, ir.Check) and (test := tests.get(statement.condition)):  # type: ignore[arg-type]
-                if test.op is ops.EQUAL and len(sides := {*map(canonical, test.args)}) == 2:
-                    equal[sides.pop()] = sides.pop()
+            sides = (
+                equalities.get(statement.condition, ()) if isinstance(statement, ir.Check) else ()
+            )
+            if len(classes := {*map(canonical, sides)}) == 2:
+                equal[classes.pop()] = classes.pop()
             if waiting and isinstance(statement, ir.Map | ir.Fold):
                 shapes = [[*map(canonical, x.formula.shape)] for x in (waiting, statement)]
                 if shapes[0] == shapes[1] and (both := _merged(out, waiting, statement)):
                     waiting = both
                     continue
-            is_passed = isinstance(statement, Apply | ir.Check | ir.Evaluate | ir.Index)
+            is_passed = isinstance(statement, Apply | ir.Check | ir.Evaluate | ir.Index | ir.Read)
             if waiting and not (is_passed and ir.used(statement).isdisjoint(waiting.results)):
                 out.statements.append(waiting)
                 waiting = None
@@ -70,10 +75,9 @@ def _merged(
     )
     if type(first) is not type(second) or _loop_order(first) != _loop_order(second) or not fits:
         return None
-    own = tuple(ZERO if n == ONE else i for i, n in zip(other.indices, other.shape, strict=True))
     taken = [read for read in ir.reads(other) if read.array in first.results]
     shared = {x.array for x in ir.reads(one)} & {x.array for x in ir.reads(other)}
-    if any(read.indices != own for read in taken) or not (taken or shared):
+    if any(read.indices != own_position(other) for read in taken) or not (taken or shared):
         return None
 
     def element(at: Sequence[Value]) -> Sequence[Value]:

@@ -45,7 +45,7 @@ class Accesses:
             values = self._load_contiguous(load, mask)
         elif stride == -1 == -width and mask == lanes.full:
             first = out.binary("sub", lanes.held(load.index), lanes.count - 1)
-            run = out.load(Shape(element, lanes.count), *self._addresses(load.buffer, first, 1))
+            run = out.load(Shape(element, lanes.count), self._addresses(load.buffer, first, 1)[0])
             values = [out.shuffle(run, run, [*range(lanes.count)][::-1])]
         elif stride == 0:
             pointers = self._addresses(load.buffer, lanes.held(load.index), width)

@@ -120,7 +120,8 @@ def bit_length(value: int) -> int:
 
 def compile_routines(modules: Sequence[types.ModuleType]) -> str:
     """One LLVM module, with every function of some Python modules."""
-    texts, declarations = [f"@{STATE} = global [{STATE_WORDS} x i64] zeroinitializer, align 64"], {}
+    texts = [f"@{STATE} = global [{STATE_WORDS} x i64] zeroinitializer, align 64"]
+    declarations: dict[str, None] = {}
     for module in modules:
         package, _, name = module.__name__.rpartition(".")
         for node in ast.parse(pkgutil.get_data(package, f"{name}.py") or b"").body:
@@ -262,10 +263,8 @@ class _Routine:
             case ast.BoolOp(op, [first, *rest]):
                 later = ast.BoolOp(op, rest) if len(rest) > 1 else rest[0]
                 word = self._value(first)
-                arms = (lambda: self._value(later), lambda: word)[
-                    :: 1 if isinstance(op, ast.And) else -1
-                ]
-                return out.either(out.binary("icmp ne", word, 0), *arms)
+                goes_on = out.binary("icmp ne" if isinstance(op, ast.And) else "icmp eq", word, 0)
+                return out.either(goes_on, lambda: self._value(later), lambda: word)
             case ast.Compare(left, [ast.In()], [ast.Tuple(options)]):
                 tests = [ast.Compare(left, [ast.Eq()], [option]) for option in options]
                 return self._value(ast.BoolOp(ast.Or(), [*tests]))

@@ -21,7 +21,7 @@ def jumps_in(block: ir.Block) -> Iterator[tuple[ir.Label, tuple[ir.Operand, ...]
 
 
 class Aliasing:
-    """An array's *origins* are the inputs and the allocations that its memory may have come from."""
+    """An array's *origins* are the inputs and allocations that its memory may have come from."""
 
     def __init__(self, program: ir.Program) -> None:
         self._apart = program.apart

@@ -265,14 +265,13 @@ class Builder:
         return self.facts.interval(value).high
 
     def add(self, *terms: Integer) -> Value:
-        return functools.reduce(functools.partial(self.apply, ops.ADD), map(integer, terms), ZERO)
+        return self._folded(ops.ADD, map(integer, terms), ZERO)
 
     def subtract(self, a: Integer, b: Integer) -> Value:
         return self.apply(ops.SUBTRACT, integer(a), integer(b))
 
     def multiply(self, *factors: Integer) -> Value:
-        multiply = functools.partial(self.apply, ops.MULTIPLY)
-        return functools.reduce(multiply, map(integer, factors), ONE)
+        return self._folded(ops.MULTIPLY, map(integer, factors), ONE)
 
     def count(self, shape: Iterable[Value]) -> Value:
         """How many elements there are in a shape that an array could have."""
@@ -305,10 +304,13 @@ class Builder:
         return self.apply(ops.NOT, condition)
 
     def all(self, conditions: Iterable[Value]) -> Value:
-        return functools.reduce(functools.partial(self.apply, ops.AND), conditions, TRUE)
+        return self._folded(ops.AND, conditions, TRUE)
 
     def any(self, conditions: Iterable[Value]) -> Value:
-        return functools.reduce(functools.partial(self.apply, ops.OR), conditions, FALSE)
+        return self._folded(ops.OR, conditions, FALSE)
+
+    def _folded(self, op: ops.Op, values: Iterable[Value], neutral: Value) -> Value:
+        return functools.reduce(functools.partial(self.apply, op), values, neutral)
 
     def sum_of(self, form: Affine) -> Value:
         return self.add(*(self.multiply(x, n) for x, n in form.terms.items()), form.constant)

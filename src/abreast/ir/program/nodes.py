@@ -464,12 +464,16 @@ def names_in(part: object) -> Iterator[Name]:
         elif type(part) is tuple:
             pending += reversed(part)
         else:
-            pending += [getattr(part, name) for name in reversed(fields_of(type(part)))]
+            pending += [getattr(part, name) for name in reversed(fields_of(part))]
+
+
+def fields_of(part: Any) -> tuple[str, ...]:
+    """The fields of a part of the IR in which names can be. Other objects have none."""
+    return _fields(part.__class__)
 
 
 @functools.cache
-def fields_of(kind: type[Any]) -> tuple[str, ...]:
-    """The fields of a part of the IR in which names can be. Other classes have none."""
+def _fields(kind: Any) -> tuple[str, ...]:
     if kind is Apply:
         return "result", "args"
     if kind is _Literal or not kind.__module__.startswith(__package__):

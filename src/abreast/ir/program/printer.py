@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
 
 from abreast.ir import nodes as kernel
 from abreast.ir.nodes import Apply, Const, Var
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.boundary import Array, Exit, Object
+from abreast.ir.program.boundary import Array, Called, Exit, Object
 
 
 def show(program: ir.Program) -> str:
@@ -34,7 +33,7 @@ class _Printer:
                 return f"{self.name(combine)} from {self.name(neutral)}"
             case tuple():
                 return f"({self.list(part)})"
-            case Exit() | ir.Called():
+            case Exit() | Called():
                 return f"<{self.list(dict.fromkeys(ir.names_in(part)))}>"
         return str(part)
 
@@ -83,21 +82,19 @@ class _Printer:
                 line("scope:")
                 self.block(body, inner)
             case ir.Loop(initial, head, body) | ir.For(_, _, initial, head, body):
-                kind = (
-                    f"for {self.name(statement.counter)} < {self.name(statement.count)},"
-                    if isinstance(statement, ir.For)
-                    else "loop"
-                )
-                line(
-                    f"{kind} {self.name(head)}({self.declare(head.params)}) = {self.name(initial)}:"
-                )
+                line(f"loop {self.name(head)}({self.declare(head.params)}) = {self.name(initial)}")
+                if isinstance(statement, ir.For):
+                    self.lines[-1] += (
+                        f" for {self.name(statement.counter)} < {self.name(statement.count)}"
+                    )
+                self.lines[-1] += ":"
                 self.block(body, inner)
             case _:
-                hidden = "result", "results", "formula"
-                fields = [x.name for x in dataclasses.fields(statement) if x.name not in hidden]
-                line(
-                    f"{results}{type(statement).__name__.lower()}({self.list(getattr(statement, x) for x in fields)})"
-                )
+                fields = [
+                    x for x in ir.fields_of(statement) if x not in ("result", "results", "formula")
+                ]
+                operands = self.list(getattr(statement, field) for field in fields)
+                line(f"{results}{type(statement).__name__.lower()}({operands})")
         if isinstance(statement, ir.Nest):
             formula = statement.formula
             self.lines[-1] += f" for {self.name(formula.indices)} < {self.name(formula.shape)}:"

@@ -50,10 +50,10 @@ class Copier:
         """Any part of the IR that defines nothing, with the names that now stand for its own."""
         copy: Any = part
         if type(part) is tuple:
-            copy = tuple(map(self.renamed, part))
+            copy = tuple(map(self.renamed, copy))
         elif isinstance(part, Var | Array | Object | ir.Label):
             copy = self.names.get(part, part)
-        elif fields := ir.fields_of(type(part)):
+        elif fields := ir.fields_of(part):
             if part not in self.names or isinstance(part, ir.Jump):
                 changes = {name: self.renamed(getattr(part, name)) for name in fields}
                 self.names[part] = dataclasses.replace(copy, **changes)
@@ -92,6 +92,10 @@ class Copier:
         self.statements(formula.statements)
         return self.renamed(formula.values)
 
+    def _formula(self, formula: ir.Formula) -> ir.Formula:
+        made = self.out.formula(self.renamed(formula.shape), lambda at: self.values(formula, at))
+        return replace(made, lines=formula.lines)
+
     def read(self, array: Array, indices: Sequence[Value]) -> Sequence[Value]:
         return self.out.read(array, indices)
 
@@ -118,6 +122,7 @@ class Copier:
                 out.varies(counter, *head.params)
                 out.emit(ir.For(count, counter, initial, head, self.block(body)))
             case _:
-                assert not isinstance(statement, ir.Nest), "a formula is copied by its values"
+                if isinstance(statement, ir.Nest):
+                    self.names[statement.formula] = self._formula(statement.formula)
                 self.define(ir.defined(statement))
                 out.emit(renamed(statement))

@@ -85,9 +85,9 @@ class _Verifier:
                 self.block(block, visible, labels | {statement.done}, is_saved)
         elif isinstance(statement, ir.Nest):
             formula = statement.formula
-            inside = [*ir.walk(formula.statements)]
+            steps = [*ir.walk(formula.statements)]
             _require(
-                all(isinstance(x, _IN_FORMULAS) and not ir.can_fail(x) for x in inside),
+                all(isinstance(x, _IN_FORMULAS) and not ir.can_fail(x) for x in steps),
                 "a formula may fail",
             )
             _Verifier().block(

@@ -1,4 +1,4 @@
-"""The C functions that the native routines call, and the layouts of the structures that they share."""
+"""The C functions that the native routines call, and the structures that they share."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ class Global:
     """What all regions share. Python fills in the objects, and keeps them alive."""
 
     _fields = Structure()
-    NDARRAY, MEMMAP, INT, TRUE, FALSE, UNBOUND = _fields.fields(6)
+    NDARRAY, INT, TRUE, FALSE, UNBOUND, NO_KEYWORDS = _fields.fields(6)
     ACQUIRE, RELEASE, FILTERS = _fields.fields(3)
     """Names."""
     REPEATABLE = _fields.field()
@@ -122,7 +122,7 @@ class Context:
     FUEL = _fields.field()
     THREAD = _fields.field()
     """Python's state of the thread while the GIL is released, and else 0."""
-    CLOCK, NEXT, VERSION, CALLEE, ARGUMENTS, STORAGES, LIVE = _fields.fields(7)
+    CLOCK, NEXT, VERSION, CALLEE, ARGUMENTS, KEYWORDS, STORAGES, LIVE = _fields.fields(8)
     LOCK_COUNT, IS_BUSY, SPAN_COUNT = _fields.fields(3)
     FREE = _fields.field(SMALL_CLASSES)
     WORDS = _fields.field(MAX_WORDS)
@@ -160,11 +160,13 @@ class Version:
     """A region as it was compiled for some objects, or the decision not to."""
 
     _fields = Structure()
-    NEXT, MODE, ARITY, REGISTERS, RUNS = _fields.fields(5)
+    NEXT, MODE, ARITY, REGISTERS = _fields.fields(4)
     CODE = _fields.field()
     """A function of the context, which returns the number of an exit. With none, that is 0."""
     GUARDS, EXITS, CALLS = _fields.fields(3)
-    """A table, and two rows of tables. With no exits, the entry's fallback is called."""
+    """A table, and two rows of tables."""
+    DELEGATE = _fields.field()
+    """If it has no exits, the item of the entry's tuple that is called in its place."""
     SIZE = _fields.size
 
 

@@ -8,14 +8,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Exit, Input
-from abreast.runtime.entry import abi, tables
+from abreast.runtime.entry import abi, machine, tables
 from abreast.runtime.entry.native import read, runtime, write
 
 T = TypeVar("T")
 
 
 class Compiled:
-    """A callable whose regions are compiled. Another region may inline what it has `__wrapped__`."""
+    """A callable whose regions are compiled. Another region may inline its `__wrapped__`."""
 
     __slots__ = ()
 
@@ -29,7 +29,9 @@ class Interface(NamedTuple):
     calls: Sequence[ir.Call] = ()
     written: Collection[int] = ()
     """The inputs that are arrays which it may write to."""
-    apart: bool = False
+    apart: bool = True
+    is_plain: bool = False
+    """Whether, with no exits, the callee itself is called."""
 
 
 def _row(words: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -73,6 +75,7 @@ class Versions(Generic[T]):
             abi.Version.ARITY: arity,
             abi.Version.REGISTERS: guards.registers,
             abi.Version.CODE: code,
+            abi.Version.DELEGATE: machine.CALLEE if interface.is_plain else machine.FALLBACK,
             abi.Version.GUARDS: guards.address,
             abi.Version.EXITS: ctypes.addressof(rows[0]) if exits else 0,
             abi.Version.CALLS: ctypes.addressof(rows[1]),

@@ -1,4 +1,4 @@
-"""Guards as Python sees them: finding the object at a place, and describing it for another process."""
+"""Guards as Python sees them: the object at a place, and how another process will know it."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ class Roots(NamedTuple):
 
     callee: Any
     arguments: tuple[Any, ...]
+    """The last is a tuple, with the names of the last few before it."""
 
 
 def is_the_users(function: types.FunctionType) -> bool:
@@ -97,7 +98,7 @@ def describe(known: Any) -> str:
         return ascii([f"{x.__module__}.{x.__qualname__} {x.__dictoffset__}" for x in known.__mro__])
     if isinstance(known, types.ModuleType):
         return known.__name__
-    if not callable(known) and type(known).__repr__ is not object.__repr__:
+    if not callable(known) and any("__repr__" in vars(x) for x in type(known).__mro__[:-1]):
         return ascii(known)
     owner = getattr(known, "__self__", None)
     names = [getattr(x, "__name__", None) for x in (type(known), known, owner)]
@@ -157,7 +158,7 @@ def layout_of(array: np.ndarray[Any, Any]) -> Layout | None:
         bool(word & Shape.WRITABLE),
     )
     if word & (Shape.C_ORDER | Shape.F_ORDER):
-        order = rank if word & Shape.C_ORDER else rank[::-1]
+        order = sorted(rank if word & Shape.C_ORDER else rank[::-1], key=lambda k: k not in ones)
         return Layout(tuple(order), ones, contiguous=True, unit=True, writable=writable)
     axes = tuple(word >> Shape.ORDER + 3 * k & 7 for k in rank)
     return Layout(axes, ones, bool(word & Shape.DENSE), bool(word & Shape.UNIT), writable)
@@ -169,12 +170,13 @@ def shape_test(dtype: DType, layout: Layout, exactly: bool) -> tuple[int, int]:
     An input must have `exactly` its layout. A call's result need only be safe to use as that.
     """
     order, rank = layout.order, len(layout.order)
+    moving = [axis for axis in order if axis not in layout.ones]
     mask = Shape.RANK | Shape.WRITABLE | Shape.UNSUITABLE | _DTYPE | _ONES * exactly
     word = rank | Shape.WRITABLE * layout.writable | sum(1 << Shape.ONES + k for k in layout.ones)
     word |= ord(dtype.kind) << Shape.KIND | dtype.itemsize << Shape.ITEM_SIZE
-    if layout.contiguous and order == tuple(range(rank)):
+    if layout.contiguous and moving == sorted(moving):
         return mask | Shape.C_ORDER, word | Shape.C_ORDER
-    if layout.contiguous and order == tuple(range(rank))[::-1]:
+    if layout.contiguous and moving == sorted(moving, reverse=True):
         return mask | Shape.F_ORDER | Shape.C_ORDER * exactly, word | Shape.F_ORDER
     if not exactly:
         return mask | Shape.LAST_IS_UNIT * layout.unit, word | Shape.LAST_IS_UNIT * layout.unit

@@ -21,7 +21,7 @@ from abreast.runtime.entry.storage import adopt, array_from, owner_of, release_a
 SITE, CALLEE, MISS, FALLBACK = range(4)
 """The items of the tuple that an entry is bound to."""
 RESUMES, RESULT = 1, 2
-"""In the words of an exit's last instruction: whether the result is to be called, and where it is."""
+"""The words of an exit's last instruction: whether to call the result, and where that is."""
 
 _PY_EQ = 2
 _BOOL, _SIGNED, _UNSIGNED, _FLOAT, _COMPLEX = b"biufc"
@@ -83,7 +83,7 @@ def _order_of(rank: int, shape: int, strides: int, size: int, flags: int) -> int
 def _part(context: int, op: int, owner: int, key: int) -> int:
     """A borrowed reference, or 0."""
     if op == Op.ARGUMENT:
-        return WORD[Context.ARGUMENTS[context], key]
+        return Context.KEYWORDS[context] if key < 0 else WORD[Context.ARGUMENTS[context], key]
     if op == Op.CALLEE:
         return Context.CALLEE[context]
     if op == Op.ITEM:
@@ -246,7 +246,7 @@ def _stores(op: int, owner: int, key: int, value: int) -> int:
 
 
 def _interpret(context: int, table: int) -> int:
-    """The address of the table's last instruction, or 0 if a test has failed or Python has raised."""
+    """The address of the last instruction, or 0 if a test has failed or Python has raised."""
     while WORD[table] != Op.END:
         op, register = WORD[table], WORD[table, 1]
         a, b, c = WORD[table, 2], WORD[table, 3], WORD[table, 4]
@@ -312,7 +312,7 @@ def _mode() -> int:
     Python.get_variable(Global.DEVICE_VARIABLE[shared], 0, value)
     Python.get_variable(Global.ERRORS_VARIABLE[shared], 0, value + 8)
     filters = Python.get_item(Global.WARNINGS[shared], Global.FILTERS[shared])
-    is_same = settings and filters and Python.SIZE[settings] == 3 + Python.SIZE[filters]
+    is_same = settings != 0 and filters != 0 and Python.SIZE[settings] == 3 + Python.SIZE[filters]
     for position in range(2):
         is_same = is_same and WORD[value, position] == Python.TUPLE_ITEMS[settings, 1 + position]
         Python.decref(WORD[value, position])
@@ -373,13 +373,14 @@ def _run(context: int, version: int, resumes: int) -> int:
     return result
 
 
-def _is_new(binding: int, mode: int, args: int, count: int) -> int:
+def _is_new(binding: int, mode: int, args: int, count: int, keywords: int) -> int:
     """Have Python add a version. Return whether it has, or -1 if it has raised."""
-    given = Python.new_tuple(count)
+    given = Python.new_tuple(count + 1)
     if not given:
         return -1
     for position in range(count):
         _stores(Op.SET_INDEX, given, position, WORD[args, position])
+    _stores(Op.SET_INDEX, given, count, keywords)
     three = scratch(3)
     WORD[three], WORD[three, 1], WORD[three, 2] = (
         Python.new_int(mode),
@@ -393,32 +394,29 @@ def _is_new(binding: int, mode: int, args: int, count: int) -> int:
     return answer == Global.TRUE[state()] if answer else -1
 
 
-def enter(binding: int, args: int, count: int, keywords: int) -> int:
+def enter(binding: int, args: int, positional: int, keywords: int) -> int:
     """The builtin function through which every region is entered."""
-    shared, resumes = state(), scratch(1)
-    site = Python.as_address(Python.TUPLE_ITEMS[binding, SITE])
-    mode = Mode.PYTHON if keywords and Python.SIZE[keywords] else _mode()
+    shared, resumes, delegate = state(), scratch(1), FALLBACK
+    site, names = (
+        Python.as_address(Python.TUPLE_ITEMS[binding, SITE]),
+        keywords or Global.NO_KEYWORDS[shared],
+    )
+    mode, count = _mode(), positional + Python.SIZE[names]
+    Site.LATEST[site] = 0
     while mode > Mode.PYTHON:
         context = Global.CONTEXTS[shared] or C.calloc(1, Context.SIZE)
         if not context:
             return Python.no_memory()
         Global.CONTEXTS[shared], Context.IS_BUSY[context] = Context.NEXT[context], False
-        Context.CALLEE[context], Context.ARGUMENTS[context] = (
-            Python.TUPLE_ITEMS[binding, CALLEE],
-            args,
-        )
-        version, result, is_busy = (
-            _matching(context, site, mode, count),
-            0,
-            Context.IS_BUSY[context],
-        )
-        Site.LATEST[site] = version
-        if version:
-            Version.RUNS[version] += 1
-            if Version.EXITS[version]:
-                result = _run(context, version, resumes)
-            else:
-                _clear(context, 0, Version.REGISTERS[version])
+        Context.CALLEE[context] = Python.TUPLE_ITEMS[binding, CALLEE]
+        Context.ARGUMENTS[context], Context.KEYWORDS[context] = args, names
+        version = _matching(context, site, mode, count + 1)
+        result, is_busy, Site.LATEST[site] = 0, Context.IS_BUSY[context], version
+        if version and Version.EXITS[version]:
+            result = _run(context, version, resumes)
+        elif version:
+            delegate = Version.DELEGATE[version]
+            _clear(context, 0, Version.REGISTERS[version])
         Context.NEXT[context], Global.CONTEXTS[shared] = Global.CONTEXTS[shared], context
         if version and Version.EXITS[version]:
             if not WORD[resumes]:
@@ -426,8 +424,8 @@ def enter(binding: int, args: int, count: int, keywords: int) -> int:
             rest = Python.call(result, 0, 0, 0)
             Python.decref(result)
             return rest
-        is_new = 0 if version or is_busy else _is_new(binding, mode, args, count)
+        is_new = 0 if version or is_busy else _is_new(binding, mode, args, count, names)
         mode = mode if is_new > 0 else is_new
-    return (
-        0 if mode < 0 else Python.call(Python.TUPLE_ITEMS[binding, FALLBACK], args, count, keywords)
-    )
+    if mode < 0:
+        return 0
+    return Python.call(Python.TUPLE_ITEMS[binding, delegate], args, positional, keywords)

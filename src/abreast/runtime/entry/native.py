@@ -14,7 +14,7 @@ from ctypes import c_char_p, c_int, c_int64, c_void_p, py_object
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath, _ufunc_config
+from numpy._core import _multiarray_umath, _ufunc_config  # type: ignore[attr-defined]
 
 from abreast import config
 from abreast.backends.cpu import host_math, pool, toolchain, words
@@ -120,6 +120,8 @@ class Runtime:
         self.shape_of = ctypes.PYFUNCTYPE(c_int64, py_object)(self._address("shape_of"))
         self.trim_pool = ctypes.PYFUNCTYPE(None, c_int64)(self._address("trim_pool"))
         self._settings: tuple[Any, ...] = ()
+        self.mode = Mode.NATIVE
+        """As it was when a region was last entered."""
         self._share_objects()
         _forever(self)
         config.listeners.append(self._forget_settings)
@@ -131,7 +133,7 @@ class Runtime:
         return self._code.address(words.PREFIX + routine)
 
     @staticmethod
-    def _export(known: dict[External, int]) -> None:
+    def _export(known: dict[External, Any]) -> None:
         pointer = python_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
         table = pointer(_multiarray_umath._ARRAY_API, None)
         known |= {f: read(words.WORD, table + 8 * i) for f, i in abi.NUMPY_TABLE.items()}
@@ -154,6 +156,7 @@ class Runtime:
             Global.TRUE: True,
             Global.FALSE: False,
             Global.UNBOUND: UNBOUND,
+            Global.NO_KEYWORDS: (),
             Global.ACQUIRE: "acquire",
             Global.RELEASE: "release",
             Global.FILTERS: "filters",
@@ -179,6 +182,7 @@ class Runtime:
         errors = _ufunc_config._extobj_contextvar.get()  # type: ignore[attr-defined]
         with _loading:
             self._forget_settings()
+            self.mode = mode
             self._settings = (int(mode), registry.choice.get(), errors, *filters)
             write(Global.SETTINGS, self._state, id(self._settings))
         return int(mode)
@@ -189,6 +193,7 @@ class Runtime:
         """A builtin that runs the version of a site whose guards pass.
 
         If none does, `miss(mode, callee, args)` may add one. Otherwise `fallback` is called.
+        The last of `args` is a tuple, with the names of those that were given by keyword.
         """
         made: Callable[..., Any] = self._bind(
             ctypes.addressof(self._enter), (site, callee, miss, fallback), None

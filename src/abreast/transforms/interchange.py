@@ -1,0 +1,128 @@
+"""Put a loop inside the one map that it repeats, if each element needs only its own past.
+
+for _ in range(n):              Each element then takes a whole stretch of turns in registers,
+    x = r * x * (1 - x)         where every turn was a pass over memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from abreast.ir.nodes import Apply, Value, Var
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.affine import AffineForms
+from abreast.ir.program.boundary import Array
+from abreast.ir.program.builder import Builder
+from abreast.ir.program.rewriter import Copier, rewrite_blocks
+from abreast.transforms.formulas import Accesses, own_position
+from abreast.transforms.stretches import Stretches
+
+_SCALAR = Apply | ir.Read | ir.Check | ir.Index | ir.Alias | ir.Checkpoint | ir.Poll
+
+
+def interchange_loops(program: ir.Program) -> ir.Program:
+    forms = AffineForms(program.body.statements)
+
+    def interchange(block: ir.Block) -> Iterable[ir.Statement]:
+        out = Builder(forms)
+        for statement in block.statements:
+            if not (isinstance(statement, ir.For) and _interchanged(out, statement)):
+                out.statements.append(statement)
+        return out.statements
+
+    return rewrite_blocks(program, interchange)
+
+
+def _interchanged(out: Builder, loop: ir.For) -> bool:
+    body, arrays = loop.body, [x for x in loop.head.params if isinstance(x, Array)]
+    others = [each for each in body.statements if not isinstance(each, _SCALAR)]
+    if not (len(others) == 1 and isinstance(made := others[0], ir.Map)):
+        return False
+    if not (body.exit and body.exit.target is loop.head and arrays):
+        return False
+    following: dict[Any, Any] = dict(zip(loop.head.params, body.exit.values, strict=True))
+    only_arrays = {*loop.head.params} <= {*ir.names_in(tuple(arrays))}
+    if not (
+        only_arrays and sorted(map(id, map(following.get, arrays))) == sorted(map(id, made.results))
+    ):
+        return False
+    if not _reads_only_its_past(out, loop, made, arrays):
+        return False
+    lengths = [x for array in arrays for x in array.shape if isinstance(x, Var)]
+    stretches = _ElementStretches(out, loop, lengths)
+    pairs = [(stretches.before(x), stretches.before(following[x])) for x in lengths]
+    checks = {each for each in body.statements if isinstance(each, ir.Check | ir.Index)}
+    if not (checks <= stretches.proven and all(after for _, after in pairs)):
+        return False
+    stretches.conditions += [out.equal(now, after) for now, after in pairs if now and after]
+    stretches.made, stretches.following = made, following
+    stretches.emit()
+    return True
+
+
+def _reads_only_its_past(out: Builder, loop: ir.For, made: ir.Map, arrays: Sequence[Array]) -> bool:
+    """Nor may it walk down columns, as it would by taking another row of an array in each turn."""
+    formula, scalar = made.formula, [x for x in loop.body.statements if x is not made]
+    accesses, defined = Accesses(formula, out.forms), {loop.counter}.union(*map(ir.defined, scalar))
+    for read in ir.reads(formula):
+        terms = {term for index in read.indices for term in out.forms(index).terms}
+        if read.array in arrays:
+            if read.indices != own_position(formula):
+                return False
+        elif read.array in defined or (terms & defined and accesses.indices_of(read.indices)):
+            return False
+    views = {each.result for each in scalar if isinstance(each, ir.Alias)}
+    return not any(
+        isinstance(x, ir.Read) and x.array in {*arrays, *views, *made.results} for x in scalar
+    )
+
+
+class _ElementStretches(Stretches):
+    length = 64
+    made: ir.Map
+    following: dict[Any, Any]
+    """What each parameter is in the next turn."""
+
+    def stretch(
+        self, first: Value, count: Value, state: Sequence[ir.Operand]
+    ) -> tuple[ir.Operand, ...]:
+        out, loop, made, outer = self.out, self.loop, self.made, self.unchecked()
+        arrays = [param for param in loop.head.params if isinstance(param, Array)]
+        steps = [x for x in loop.body.statements if isinstance(x, Apply | ir.Read | ir.Index)]
+        outer.bind((loop.counter, *loop.head.params), (first, *state))
+        outer.statements(steps)
+
+        def element(at: Sequence[Value]) -> Sequence[Value]:
+            def turn(counter: Value, *parts: Value) -> Sequence[Value]:
+                past = dict(
+                    zip(outer.renamed(tuple(arrays)), ir.grouped(arrays, parts), strict=True)
+                )
+                inner = self.unchecked()
+                inner.bind((loop.counter, *loop.head.params), (out.add(first, counter), *state))
+                inner.statements(steps)
+                values = _FromRegisters(inner, past).values(made.formula, at)
+                results = dict(zip(made.results, ir.grouped(made.results, values), strict=True))
+                return [part for array in arrays for part in results[self.following[array]]]
+
+            where = own_position(made.formula, at)
+            return out.repeat(
+                count, [x for array in arrays for x in out.read(outer.renamed(array), where)], turn
+            )
+
+        formula = replace(
+            out.formula(outer.renamed(made.formula.shape), element), lines=made.formula.lines
+        )
+        outer.define(results := [self.following[array] for array in arrays])
+        out.emit(ir.Map(outer.renamed(tuple(results)), formula))
+        return outer.renamed(tuple(self.following[param] for param in loop.head.params))
+
+
+class _FromRegisters(Copier):
+    def __init__(self, around: Copier, past: dict[Array, tuple[Value, ...]]) -> None:
+        super().__init__(around.out)
+        self.names, self._past = around.names, past
+
+    def read(self, array: Array, indices: Sequence[Value]) -> Sequence[Value]:
+        return self._past.get(array) or self.out.read(array, indices)

@@ -1,0 +1,120 @@
+"""Running a counted loop in stretches of turns that neither check nor poll.
+
+An index that is affine in the counter is in range all through the loop if it is at both ends. Where
+that test fails, a twin of the loop runs with its checks in place: the index may be negative and
+mean the end, or be guarded by a condition, or raise only after some turns have had their effects.
+"""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from abreast.ir.nodes import TRUE, Apply, Value, Var
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import SMALL
+from abreast.ir.program.builder import Builder
+from abreast.ir.program.rewriter import Copier
+
+_MAX_STEP = 2**10
+
+
+class Stretches(ABC):
+    """The test before a loop. A subclass says how a stretch is run."""
+
+    length: int
+    """The turns in a stretch."""
+
+    def __init__(self, out: Builder, loop: ir.For, steady: Sequence[Var] = ()) -> None:
+        """The parameters that are `steady` must be shown to keep their first values."""
+        self.out, self.loop, self._before = out, loop, Copier(out)
+        inside = [*ir.walk(loop.body.statements)]
+        self._varying = {loop.counter, *loop.head.params}.union(*map(ir.defined, inside))
+        self._varying.update(*(x.formula.indices for x in inside if isinstance(x, ir.Nest)))
+        self._varying.difference_update(steady)
+        first = dict(zip(loop.head.params, loop.initial, strict=True))
+        self._before.bind(steady, [first[param] for param in steady])
+        self.conditions: list[Value] = []
+        self.proven = {each for each in inside if self._proves(each)}
+        """The checks that cannot fail if the conditions hold."""
+
+    def before(self, value: Value) -> Value | None:
+        """A value that is the same in every turn, as it is known before the loop."""
+        return None if value in self._varying else self._before.renamed(value)
+
+    def _proves(self, statement: ir.Statement) -> bool:
+        out = self.out
+        match statement:
+            case Apply(result, _, args) if self._varying.isdisjoint(args):
+                self._varying.remove(result)
+                self._before.statement(statement)
+            case ir.Check(Var() as condition) if holds := self.before(condition):
+                self.conditions.append(holds)
+                return True
+            case ir.Index(_, value, extent) if (n := self.before(extent)) and (
+                ends := self._ends(value)
+            ):
+                self.conditions += [
+                    test for x in ends for test in (out.at_most(0, x), out.less(x, n))
+                ]
+                self.conditions.append(out.at_most(self.loop.count, SMALL))
+                return True
+        return False
+
+    def _ends(self, value: Value) -> Sequence[Value]:
+        out, loop, form = self.out, self.loop, self.out.forms(value)
+        rest, step = form.without(loop.counter), form.factor(loop.counter)
+        if not self._varying.isdisjoint(rest.terms) or abs(step) > _MAX_STEP:
+            return ()
+        terms = (out.multiply(self._before.renamed(x), n) for x, n in rest.terms.items())
+        first = out.add(*terms, rest.constant)
+        return first, out.add(first, out.multiply(out.subtract(loop.count, 1), step))
+
+    def unchecked(self) -> Copier:
+        proven = self.proven
+
+        class Unchecked(Copier):
+            def statement(self, statement: ir.Statement) -> None:
+                if isinstance(statement, ir.Index) and statement in proven:
+                    self.names[statement.result] = self.renamed(statement.value)
+                elif not (statement in proven or isinstance(statement, ir.Poll)):
+                    super().statement(statement)
+
+        return Unchecked(self.out)
+
+    def emit(self) -> None:
+        out, loop = self.out, self.loop
+        safe, done = out.all(self.conditions), ir.Label(loop.head.params)
+        fast = out.block(lambda: ir.Jump(done, self._all_stretches()))
+
+        def checked() -> ir.Jump:
+            (copier := Copier(out)).statement(loop)
+            return ir.Jump(done, copier.renamed(loop.head.params))
+
+        out.emit(
+            ir.Scope(fast, done) if safe == TRUE else ir.If(safe, fast, out.block(checked), done)
+        )
+
+    def _all_stretches(self) -> tuple[ir.Operand, ...]:
+        """Poll before each, from the checkpoint at the head of its first turn."""
+        out, loop, copier = self.out, self.loop, Copier(self.out)
+        count = out.divide_up(loop.count, self.length)
+        stretch, head = out.counter(count), copier.label(loop.head)
+        opening = itertools.takewhile(lambda x: not isinstance(x, ir.Poll), loop.body.statements)
+
+        def body() -> ir.Jump:
+            copier.names[loop.counter] = first = out.multiply(stretch, self.length)
+            turns = out.minimum(out.subtract(loop.count, first), self.length)
+            copier.statements(opening)
+            out.emit(ir.Poll(turns))
+            return ir.Jump(head, self.stretch(first, turns, head.params))
+
+        out.emit(ir.For(count, stretch, loop.initial, head, out.block(body)))
+        return head.params
+
+    @abstractmethod
+    def stretch(
+        self, first: Value, count: Value, state: Sequence[ir.Operand]
+    ) -> tuple[ir.Operand, ...]:
+        """Emit at least one turn, and return what the loop then carries."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,9 @@ import numpy as np
 
 from abreast.ir.nodes import Value
 from abreast.ir.program.boundary import DType
-from abreast.numpy import primitives, scalars
+from abreast.numpy import layouts, primitives, scalars, views
+from abreast.numpy.axes import with_rank
+from abreast.numpy.layouts import order_of
 from abreast.numpy.primitives import as_tensor, tabulate
 from abreast.numpy.registry import implements
 from abreast.numpy.trace import Trace, unsupported
@@ -30,14 +31,6 @@ from abreast.numpy.values import (
 
 _MAX_ITEMS = 256
 """Of nested lists that are made into an array, each by a statement of its own."""
-
-
-def order_of(letter: Any, ndim: int, like: Tensor | None = None) -> Sequence[int]:
-    if letter == "K" and like is not None and like.ndim == ndim:
-        return like.order
-    if not (isinstance(letter, str) and letter in ("C", "F", "K")):
-        unsupported("this memory order is left to NumPy")
-    return range(ndim)[:: -1 if letter == "F" else 1]
 
 
 def _new(t: Trace, shape: Any, dtype: Any, order: Any, zeroed: bool) -> Tensor:
@@ -121,19 +114,30 @@ def fill(t: Trace, a: Tensor, value: Any, /) -> None:
 
 
 @implements(np.array)
-def array(t: Trace, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Any:
-    if not isinstance(object, Tensor):
-        if copy is False or order not in ("K", "C"):
-            unsupported("this way of making an array is left to NumPy")
-        return _from_items(t, object, None if dtype is None else as_dtype(dtype))
-    kind = object.dtype if dtype is None else as_dtype(dtype)
-    axes = order_of(order, object.ndim, object)
-    if copy is None or not copy:
-        if kind == object.dtype and (order == "K" or object.is_contiguous(axes)):
-            return object
-        if copy is not None or kind == object.dtype:
-            unsupported("whether this copies depends on the strides")
-    return primitives.cast(t, object, kind, axes)
+def array(
+    t: Trace, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0
+) -> Any:
+    kind = None if dtype is None else as_dtype(dtype)
+    if isinstance(object, Tensor):
+        made = _from_array(t, object, kind or object.dtype, copy, order)
+    elif (copy is None or copy) and order in ("K", "C"):
+        made = _from_items(t, object, kind)
+    else:
+        unsupported("this way of making an array is left to NumPy")
+    return with_rank(made, views.as_option(ndmin))
+
+
+def _from_array(t: Trace, a: Tensor, dtype: DType, copy: Any, order: Any) -> Tensor:
+    """`copy` is true for always, None for only if need be, and false for never."""
+    axes = order_of(order, a.ndim, a)
+    if not copy:
+        if dtype == a.dtype and (order == "K" or a.is_contiguous(axes)):
+            return a
+        if copy is not None:
+            unsupported("NumPy may refuse to do this without a copy")
+        if dtype == a.dtype:
+            layouts.require_gaps(t, a, axes)
+    return primitives.cast(t, a, dtype, axes)
 
 
 def _from_items(t: Trace, items: Any, dtype: DType | None) -> Tensor:
@@ -166,9 +170,12 @@ def asarray(t: Trace, a: Any, dtype: Any = None, order: Any = None, *, copy: Any
 
 @implements(np.ascontiguousarray)
 def ascontiguousarray(t: Trace, a: Any, dtype: Any = None) -> Any:
-    if not (made := asarray(t, a, dtype, "C")).ndim:
-        unsupported("NumPy gives this array an axis")
-    return made
+    return array(t, a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(t: Trace, a: Any, dtype: Any = None) -> Any:
+    return array(t, a, dtype, copy=None, order="F", ndmin=1)
 
 
 @implements(np.copy)
@@ -242,31 +249,17 @@ def linspace(
     return tabulate(t, [count], element)
 
 
-def grid(t: Trace, key: Any, sparse: bool) -> Any:
-    """`np.mgrid[key]`, or `np.ogrid[key]`, for slices of integers."""
-    slices = key if isinstance(key, tuple) else (key,)
-    if not (slices and all(isinstance(each, slice) and each.stop is not None for each in slices)):
-        unsupported("a grid is not made of slices")
-    ends = [
-        [default if x is None else x for x, default in ((s.start, 0), (s.stop, 0), (s.step, 1))]
-        for s in slices
-    ]
-    lines = [arange(t, *(python_int(t, as_index(t, x)) for x in each)) for each in ends]
-    if not isinstance(key, tuple):
-        return lines[0]
-    for start, stop, step in ends:
-        require(t, (stop - start) * step >= 0)
-    rank = range(len(lines))
-    if sparse:
-        return tuple(
-            x[tuple(slice(None) if k == axis else None for k in rank)]
-            for axis, x in enumerate(lines)
-        )
-
-    def element(which: Any, *at: Any) -> Any:
-        along = [line.at(i) for line, i in zip(lines, at, strict=True)]
-        return functools.reduce(
-            lambda rest, k: scalars.select(t, which == k, along[k], rest), rank, along[0]
-        )
-
-    return tabulate(t, [t.add(len(lines)), *(line.extents[0] for line in lines)], element)
+@implements(np.logspace)
+def logspace(
+    t: Trace,
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+) -> Any:
+    powers = t.call(np.power, as_scalar(t, base), linspace(t, start, stop, num, endpoint))
+    if dtype is not None and as_dtype(dtype).kind not in "fc":
+        unsupported("whole numbers would depend on the last bits of NumPy's powers")
+    return asarray(t, powers, dtype)

@@ -24,6 +24,7 @@ from abreast.numpy.values import (
     describe,
     is_number,
     memory_order,
+    require,
 )
 
 
@@ -51,11 +52,25 @@ class _Gather(NamedTuple):
         t, last = self.source.trace, self.first + self.indices[0].array.ndim
         picked = []
         for (array, is_trusted), extent in zip(self.indices, self.source.shape, strict=False):
-            index = scalars.convert(t, array.at(*at[self.first : last]), INT64)
-            picked.append(
-                index if is_trusted else scalars.select(t, index < 0, index + extent, index)
-            )
+            index = array.at(*at[self.first : last])
+            picked.append(index if is_trusted else from_the_start(t, index, extent))
         return [*picked, *at[: self.first], *at[last:]]
+
+
+def require_in_range(t: Trace, indices: Tensor, length: Any) -> None:
+    def is_in_range(index: Any) -> Any:
+        return (index >= -length) & (index < length)
+
+    if indices.ndim:
+        primitives.require_all(t, is_in_range, indices)
+    else:
+        require(t, is_in_range(indices.at()))
+
+
+def from_the_start(t: Trace, index: Any, length: Any) -> Any:
+    """An index that is in range and may count from the end, as one that does not."""
+    index = scalars.convert(t, index, INT64)
+    return scalars.select(t, index < 0, index + length, index)
 
 
 @implements(operator.getitem)
@@ -181,7 +196,7 @@ def _spelled_out(t: Trace, array: Tensor, given: list[Any]) -> list[Any]:
                 entry.extents, array.extents[sum(map(width, entries)) :], strict=False
             ):
                 primitives.same_extent(t, own, other)
-            rows = primitives.nonzero(t, entry)
+            rows: Any = primitives.nonzero(t, entry)
             entries += [_Indices(rows[:, axis], is_trusted=True) for axis in range(entry.ndim)]
         else:
             entries.append(_Indices(entry) if isinstance(entry, Tensor) else entry)
@@ -209,23 +224,21 @@ def _slice(t: Trace, entry: slice, extent: Value) -> tuple[Value, Value, Value]:
     step = ONE if entry.step is None else as_index(t, entry.step)
     start, stop = (None if x is None else as_index(t, x) for x in (entry.start, entry.stop))
     t.check(t.all([t.less(-SMALL, step), t.less(step, SMALL), t.apply(ops.NOT_EQUAL, step, ZERO)]))
-    if start and stop and step == ONE and t.forms(stop).minus(t.forms(start)) == ({}, 1):
-        # `x[i : i + 1]` is there to be broadcast, for which its length must be known.
-        if t.high(start) < -1 or t.low(start) >= 0:
-            return t.index(start, extent), ONE, step
+    if step == ONE and _is_one_element(t, start or ZERO, stop):
+        return t.index(start or ZERO, extent), ONE, step
 
-    def from_the_start(bound: Value) -> Value:
+    def absolute(bound: Value) -> Value:
         return t.select(t.less(bound, 0), t.add(bound, extent), t.minimum(bound, 2 * SMALL))
 
     def forwards() -> tuple[Value, Value]:
-        first = t.maximum(from_the_start(start), 0) if start else ZERO
-        end = t.maximum(t.minimum(from_the_start(stop), extent), -SMALL) if stop else extent
+        first = t.maximum(absolute(start), 0) if start else ZERO
+        end = t.maximum(t.minimum(absolute(stop), extent), -SMALL) if stop else extent
         return first, t.subtract(end, first)
 
     def backwards() -> tuple[Value, Value]:
         last = t.subtract(extent, 1)
-        first = t.maximum(t.minimum(from_the_start(start), last), -SMALL) if start else last
-        return first, t.subtract(first, t.maximum(from_the_start(stop), -1) if stop else -1)
+        first = t.maximum(t.minimum(absolute(start), last), -SMALL) if start else last
+        return first, t.subtract(first, t.maximum(absolute(stop), -1) if stop else -1)
 
     rises = t.less(0, step)
     first, span = t.choose(rises, forwards, backwards)
@@ -235,10 +248,18 @@ def _slice(t: Trace, entry: slice, extent: Value) -> tuple[Value, Value, Value]:
     return first, t.count([length]), step
 
 
+def _is_one_element(t: Trace, start: Value, stop: Value | None) -> bool:
+    """`x[i : i + 1]` is there to be broadcast, for which its length must be known."""
+    if stop is None:
+        return t.forms(start) == ({}, -1)
+    is_next = t.forms(stop).minus(t.forms(start)) == ({}, 1)
+    return is_next and (t.high(start) < -1 or t.low(start) >= 0)
+
+
 def _gather(t: Trace, source: Tensor, indices: list[_Indices], first: int) -> _Gather:
     for (array, is_trusted), extent in zip(indices, source.shape, strict=False):
         if not is_trusted:
-            primitives.require_all(t, lambda i, n=extent: (i >= -n) & (i < n), array)  # type: ignore[misc]
+            require_in_range(t, array, extent)
     shape = primitives.broadcast_shape(t, *(each.array.extents for each in indices))
     indices = [each._replace(array=primitives.stretched(each.array, shape)) for each in indices]
     rest = source.viewed(source.axes[len(indices) :])
@@ -253,7 +274,7 @@ def _gather(t: Trace, source: Tensor, indices: list[_Indices], first: int) -> _G
 def nonzero(t: Trace, a: Any, /) -> tuple[Any, ...]:
     if not (a := primitives.as_tensor(t, a)).ndim:
         unsupported("NumPy refuses the nonzero of an array with no axes")
-    rows = primitives.cast(t, primitives.nonzero(t, a), INT64)
+    rows: Any = primitives.cast(t, primitives.nonzero(t, a), INT64)
     return tuple(rows[:, axis] for axis in range(a.ndim))
 
 

@@ -13,7 +13,7 @@ from abreast.capture.values import PARTS
 from abreast.ir.program.boundary import DType
 from abreast.library import special
 from abreast.numpy import primitives, scalars
-from abreast.numpy.registry import FUNCTIONS, implements
+from abreast.numpy.registry import FUNCTIONS, implements, invoke
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import Tensor, as_dtype, as_scalar, describe, is_number
 
@@ -33,7 +33,7 @@ def call(
     t: Trace, ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, dtype: Any = None
 ) -> Any:
     inputs, given = args[: ufunc.nin], args[ufunc.nin :]
-    given = given or (out if isinstance(out, tuple) else () if out is None else (out,))
+    given += out if isinstance(out, tuple) else () if out is None else (out,)
     if len(inputs) < ufunc.nin or len(given) > (ufunc.nout == 1):
         unsupported(f"np.{ufunc.__name__} is not compiled with these arguments")
     target, operands = given[0] if given else None, [primitives.operand(t, x) for x in inputs]
@@ -44,21 +44,33 @@ def call(
         if where is not True:
             unsupported("`where` without `out` leaves elements unset")
         return result
-    result = _fitting(t, result, target)
-    if where is not True:
-        if primitives.promoted_as(t, where := primitives.operand(t, where)) != np.bool_:
-            unsupported("`where` is not of bools")
-        result = t.call(np.where, where, result, target)
-    primitives.assign(t, target, result)
+    store(t, target, _fitting(t, result, target), where)
     return target
+
+
+def store(t: Trace, target: Tensor, value: Any, where: Any = True) -> None:
+    """Cast a value, and write it where a mask holds."""
+    value = _converted(t, value, target.dtype)
+    if where is not True:
+        mask = primitives.operand(t, where)
+        if primitives.promoted_as(t, mask) != np.bool_:
+            unsupported("`where` is not of bools")
+        if isinstance(mask, Tensor) and mask.ndim > target.ndim:
+            unsupported("`where` has more axes than the result")
+        value = t.call(np.where, mask, value, target)
+    primitives.assign(t, target, value)
 
 
 def _fitting(t: Trace, result: Any, out: Tensor) -> Any:
     if result.ndim > out.ndim or not np.can_cast(result.dtype, out.dtype, "same_kind"):
         unsupported(f"NumPy refuses to store this {result.dtype} in an array of {out.dtype}")
-    if result.dtype == out.dtype:
-        return result
-    return primitives.elementwise(t, lambda x: scalars.convert(t, x, out.dtype), result)
+    return _converted(t, result, out.dtype)
+
+
+def _converted(t: Trace, value: Any, dtype: DType) -> Any:
+    if isinstance(value, Tensor) and value.dtype == dtype:
+        return value
+    return primitives.elementwise(t, lambda x: scalars.convert(t, x, dtype), value)
 
 
 def loop_of(
@@ -168,22 +180,20 @@ def where(t: Trace, condition: Any, x: Any, y: Any, /) -> Any:
     return primitives.elementwise(t, element, condition, *options, dense=True)
 
 
-@implements(np.clip, method="clip")
-def clip(
-    t: Trace,
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
-    *,
-    min: Any = None,
-    max: Any = None,
-) -> Any:
+@implements(np.clip)
+def clip(t: Trace, a: Any, *args: Any, **options: Any) -> Any:
+    bounds = [*args, *(options.pop(x) for x in ("a_min", "a_max")[len(args) :] if x in options)]
+    if len(bounds) == 1:
+        unsupported("NumPy takes both `a_min` and `a_max`, or neither")
+    return invoke(t, _clip, (a, *bounds), options)
+
+
+@implements(method="clip")
+def _clip(t: Trace, a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Any:
     a = a if isinstance(a := primitives.operand(t, a), Tensor) else t.call(np.positive, a)
-    low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
-    if low is None or high is None:
-        ufunc, *bound = (np.minimum, high) if low is None else (np.maximum, low)
-        return call(t, ufunc, a, *bound, out=out)
-    bounds = [primitives.operand(t, each) for each in (low, high)]
-    dtype = primitives.result_type(t, a, *bounds)
-    return call(t, np.minimum, compute(t, np.maximum, [a, bounds[0]], dtype), bounds[1], out=out)
+    if min is None or max is None:
+        ufunc, bound = (np.minimum, max) if min is None else (np.maximum, min)
+        return call(t, ufunc, a, bound, out=out)
+    low, high = primitives.operand(t, min), primitives.operand(t, max)
+    dtype = primitives.result_type(t, a, low, high)
+    return call(t, np.minimum, compute(t, np.maximum, [a, low], dtype), high, out=out)

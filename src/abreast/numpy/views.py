@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from abreast.ir import ops
-from abreast.ir.nodes import ONE, Const, Value
+from abreast.ir.nodes import ONE, ZERO, Const, Value
 from abreast.ir.program.boundary import Array, Layout
-from abreast.numpy import library, primitives
+from abreast.numpy import layouts, library, primitives
 from abreast.numpy.primitives import as_tensor
 from abreast.numpy.registry import implements
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import (
+    Axis,
     Tensor,
     as_axes,
     as_axis,
@@ -23,18 +25,42 @@ from abreast.numpy.values import (
     as_index,
     as_scalar,
     as_shape,
+    describe,
+    is_number,
     python_int,
     scalar,
 )
 
 
+def as_array(value: Any) -> Tensor:
+    """An argument in whose place NumPy refuses a list or a number, or treats it otherwise."""
+    if not isinstance(value, Tensor):
+        unsupported(f"{describe(value)} is given where an array is needed")
+    return value
+
+
+def as_items(value: Any) -> Sequence[Any]:
+    """An argument that is one item or a sequence of them."""
+    return value if isinstance(value, tuple | list) else [value]
+
+
+def as_option(value: Any) -> int:
+    """An integer that decides what is compiled."""
+    if isinstance(value, Tensor) or not hasattr(value, "__index__"):
+        unsupported(f"{describe(value)} is given where an integer is needed")
+    return operator.index(value)
+
+
+def narrow(a: Tensor, axis: int, start: Value, length: Value) -> Tensor:
+    """A slice along one axis, which is known to be in range."""
+    origin = a.position([start if k == axis else ZERO for k in range(a.ndim)])
+    cut = Axis(a.trace.count([length]), a.axes[axis].steps)
+    return a.viewed([*a.axes[:axis], cut, *a.axes[axis + 1 :]], origin)
+
+
 @implements(np.shape, attribute="shape")
 def shape(t: Trace, a: Any) -> Any:
-    return (
-        primitives.operand(t, a).shape
-        if isinstance(a, Tensor | list | tuple)
-        else _of_number(t, a, ())
-    )
+    return getattr(primitives.operand(t, a), "shape", ())
 
 
 @implements(np.ndim, attribute="ndim")
@@ -46,11 +72,6 @@ def ndim(t: Trace, a: Any) -> Any:
 def size(t: Trace, a: Any, axis: Any = None) -> Any:
     extents = [as_index(t, extent) for extent in shape(t, a)]
     return python_int(t, t.count(extents[k] for k in as_axes(axis, len(extents))))
-
-
-def _of_number(t: Trace, number: Any, answer: Any) -> Any:
-    as_scalar(t, number)
-    return answer
 
 
 @implements(attribute="dtype")
@@ -106,7 +127,7 @@ def view(t: Trace, a: Any, dtype: Any = None) -> Any:
 
 @implements(np.transpose, np.permute_dims, attribute="T")
 def transpose(t: Trace, a: Any, axes: Any = None) -> Any:
-    a = as_tensor(t, a)
+    a = as_tensor(t, a) if isinstance(a, tuple | list) else as_array(a)
     order = range(a.ndim)[::-1] if axes is None else as_axes(axes, a.ndim)
     if len(order) != a.ndim:
         unsupported("the axes do not match the array")
@@ -129,8 +150,8 @@ def swapaxes(t: Trace, a: Any, axis1: Any, axis2: Any) -> Any:
 @implements(np.expand_dims)
 def expand_dims(t: Trace, a: Any, axis: Any) -> Any:
     a = as_tensor(t, a)
-    rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
-    new, own = as_axes(axis if axis is not None else unsupported("no axis"), rank), iter(a.axes)
+    rank = a.ndim + len(as_items(axis))
+    new, own = as_axes(as_items(axis), rank), iter(a.axes)
     return a.viewed(a.new_axis() if k in new else next(own) for k in range(rank))
 
 
@@ -151,10 +172,12 @@ def broadcast_to(t: Trace, array: Any, shape: Any) -> Any:
 @implements(np.reshape)
 def reshape(t: Trace, a: Any, /, shape: Any, order: Any = "C") -> Any:
     """A view wherever NumPy gives one. Where only the strides can tell, NumPy is asked."""
+    if is_number(a) and not as_items(shape):
+        unsupported("what NumPy makes of a number with no axes depends on its type")
     a = as_tensor(t, a)
-    if order != "C":
-        unsupported("this order of reshaping is left to NumPy")
-    extents = _completed(t, shape if isinstance(shape, tuple | list) else [shape], a.extents)
+    if _is_fortran(order):
+        return transpose(t, reshape(t, transpose(t, a), as_items(shape)[::-1]))
+    extents = _completed(t, as_items(shape), a.extents)
     own = [axis for axis in a.axes if axis.extent != ONE]
     if [axis.extent for axis in own] == [extent for extent in extents if extent != ONE]:
         kept = iter(own)
@@ -170,6 +193,10 @@ def reshape(t: Trace, a: Any, /, shape: Any, order: Any = "C") -> Any:
     layout = Layout(dense.order, (), False, any(a.stride(axis) == ONE for axis in own), True)
     sizes = tuple(python_int(t, extent) for extent in extents)
     return library.array_from(t, np.reshape, (a, sizes), a.dtype, extents, layout)
+
+
+def _is_fortran(order: Any) -> bool:
+    return layouts.order_of(order, 2)[0] == 1
 
 
 def _completed(t: Trace, given: Sequence[Any], old: Sequence[Value]) -> tuple[Value, ...]:
@@ -199,9 +226,7 @@ def _reshape(t: Trace, a: Any, first: Any, /, *rest: Any, order: Any = "C") -> A
 @implements(np.ravel, method="ravel")
 def ravel(t: Trace, a: Any, order: Any = "C") -> Any:
     """A view of what is contiguous, and else a copy. Lengths may decide which an array is."""
-    if order != "C":
-        unsupported("this order of flattening is left to NumPy")
-    a = as_tensor(t, a)
+    a = transpose(t, a) if _is_fortran(order) else as_tensor(t, a)
     if a.is_contiguous(range(a.ndim)):
         return reshape(t, a, -1)
     if not a.writable:
@@ -214,15 +239,13 @@ def flat(t: Trace, a: Any) -> Tensor:
     """The elements in C order, only to be read."""
     a = as_tensor(t, a)
     is_line = sum(extent != ONE for extent in a.extents) < 2
-    dense = (
-        a
-        if is_line or a.is_contiguous(range(a.ndim))
-        else primitives.cast(t, a, a.dtype, range(a.ndim))
-    )
-    result: Tensor = reshape(t, dense, -1)
+    if not (is_line or a.is_contiguous(range(a.ndim))):
+        a = primitives.cast(t, a, a.dtype, range(a.ndim))
+    result: Tensor = reshape(t, a, -1)
     return result
 
 
 @implements(method="flatten")
-def flatten(t: Trace, a: Any) -> Any:
-    return primitives.cast(t, flat(t, a), a.dtype)
+def flatten(t: Trace, a: Any, order: Any = "C") -> Any:
+    a = transpose(t, a) if _is_fortran(order) else a
+    return reshape(t, primitives.cast(t, a, a.dtype, range(a.ndim)), -1)

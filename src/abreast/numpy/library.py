@@ -6,9 +6,14 @@ that it writes to no argument. They are guarded when the real call returns.
 
 from __future__ import annotations
 
+import contextlib
+import inspect
+import itertools
+import math
+import operator
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,9 +33,10 @@ from abreast.ir.program.boundary import (
 )
 from abreast.ir.program.builder import part_types
 from abreast.ir.types import I64
-from abreast.numpy import primitives
+from abreast.numpy import primitives, scalars
+from abreast.numpy.registry import implements
 from abreast.numpy.trace import Trace, unsupported
-from abreast.numpy.values import Scalar, Tensor, describe, is_number
+from abreast.numpy.values import Scalar, Tensor, as_axis, describe, is_number, python_bool
 
 
 def _named(module: object, names: str) -> set[Any]:
@@ -38,6 +44,7 @@ def _named(module: object, names: str) -> set[Any]:
 
 
 PURE = {
+    operator.matmul,
     *_named(
         np.fft, "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
     ),
@@ -50,16 +57,84 @@ PURE = {
     *_named(np, "convolve correlate corrcoef cov cross einsum kron gradient trapezoid polyfit"),
     *_named(np, "choose compress delete insert geomspace ravel_multi_index unravel_index vander"),
     *_named(np, "histogram histogram2d bincount pad repeat unwrap tensordot inner dot matmul"),
-    *_named(np, "triu_indices tril_indices linspace logspace average"),
+    *_named(np, "triu_indices tril_indices linspace logspace average vdot vecdot trace"),
+    *_named(np, "sum prod min max mean var std any all argmin argmax ptp count_nonzero"),
+    *_named(np, "nansum nanprod nanmin nanmax nanmean nanvar nanstd nanargmin nanargmax"),
 }
 """Functions that have no effect, and never return a subclass."""
 
+_SELECTIONS = _named(np, "compress delete intersect1d setdiff1d union1d") | {
+    function for function in PURE if function.__name__.startswith("unique")
+}
+"""Functions with results whose lengths depend on the elements."""
+_OPTIONS = {"axes", "axis", "ord", "rowvar"}
+"""Parameters whose numbers decide the form of a result. So does any bool."""
+
 _LONGEST_SAMPLE = 64
+_LARGEST_SAMPLE = 2**20
+
+
+class Fallback(NamedTuple):
+    """A call that is sure to return a new array in C order, or with no axes a number of NumPy's."""
+
+    function: Any
+    args: Sequence[Any]
+    dtype: DType
+    shape: Sequence[Value] = ()
+
+    def emit(self, t: Trace) -> Any:
+        if self.shape:
+            order = tuple(range(len(self.shape)))
+            return array_from(
+                t, *self, Layout(order, (), contiguous=True, unit=True, writable=True)
+            )
+        guard, number = number_guard(t, self.dtype, weak=False)
+        emit(t, self.function, self.args, {}, [guard])
+        return number
+
+
+def unless_small(t: Trace, is_small: Value, small: Callable[[], Any], large: Fallback) -> Any:
+    """A result that is compiled where that is quicker, and is elsewhere NumPy's."""
+    if isinstance(is_small := t.settled(is_small), Const):
+        return small() if is_small.value else large.emit(t)
+    if not large.shape:
+        return scalars.choose(t, python_bool(t, is_small), small, lambda: large.emit(t))
+    done = ir.Label((result := t.array(large.dtype, large.shape, range(len(large.shape))),))
+    compiled = t.block(lambda: ir.Jump(done, (small().base,)))
+    t.emit(ir.If(is_small, compiled, t.block(lambda: ir.Jump(done, (large.emit(t).base,))), done))
+    return Tensor(t, result)
+
+
+def option(t: Trace, value: Any) -> Any:
+    """The value of an argument that decides what is compiled, which is guarded from here on."""
+    if type(value) in (tuple, list):
+        return type(value)(option(t, item) for item in value)
+    if isinstance(value, Tensor) or (isinstance(value, Scalar) and value.dtype.kind == "c"):
+        unsupported(f"{describe(value)} is given as an option")
+    return _number_like(value, t.specialise(value.parts[0])) if isinstance(value, Scalar) else value
+
+
+def _with_options(
+    t: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    def fixed(name: str, value: Any) -> Any:
+        is_flag = isinstance(value, Scalar) and value.weak and value.dtype.kind == "b"
+        return option(t, value) if is_flag or name in _OPTIONS else value
+
+    names: list[str] = []
+    with contextlib.suppress(ValueError):  # Some of NumPy's builtins have no signature.
+        parameters = inspect.signature(function).parameters.values()
+        names = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+    positional = [*map(fixed, itertools.chain(names, itertools.repeat("")), args)]
+    return positional, {name: fixed(name, value) for name, value in kwargs.items()}
 
 
 def call(t: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a pure function, whatever its results turn out to be."""
-    first, second = (_try(function, args, kwargs, size) for size in (3, 5))
+    args, kwargs = _with_options(t, function, args, kwargs)
+    if not (trials := [*itertools.islice(_trials(function, args, kwargs), 2)]):
+        unsupported(f"the types that {function.__name__} returns could not be found")
+    first, second = trials[0], trials[-1]
     kind = type(first)
     if is_tuple := isinstance(first, tuple | list):
         if kind is not type(second) or len(first) != len(second):
@@ -70,7 +145,11 @@ def call(t: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
         *(_expected(t, *pair) for pair in zip(first, second, strict=True)), strict=True
     )
     emit(t, function, args, kwargs, guards, is_tuple)
-    results = tuple(_with_ones(t, *each) for each in zip(results, first, second, strict=True))
+    are_telling = function not in _SELECTIONS
+    results = tuple(
+        _with_ones(t, x, samples if are_telling else []) if isinstance(x, IsArray) else x
+        for x, *samples in zip(results, first, second, strict=True)
+    )
     if not is_tuple:
         return results[0]
     return kind(results) if kind in (tuple, list) else kind(*results)
@@ -141,49 +220,99 @@ def _expected(t: Trace, first: Any, second: Any) -> tuple[Guard, Any]:
     is_c, is_f = second.flags.c_contiguous, second.flags.f_contiguous
     order = sorted(range(second.ndim), key=lambda axis: -abs(second.strides[axis]))
     order = sorted(order, reverse=not is_c) if is_c or is_f else order
-    # Many functions keep the order of an argument, which the samples share only if it is dense.
     guard = array_guard(t, first.dtype, Layout(tuple(order), (), is_c or is_f, is_c or is_f, True))
     return guard, guard
 
 
-def _with_ones(t: Trace, result: Any, first: Any, second: Any) -> Any:
-    """An axis that had length 1 for both samples is there to be broadcast."""
-    if not isinstance(result, IsArray):
-        return result
-    lengths = zip(result.array.shape, first.shape, second.shape, strict=True)
-    shape = [primitives.same_extent(t, ONE, own) if a == b == 1 else own for own, a, b in lengths]
+def _with_ones(t: Trace, result: IsArray, samples: Sequence[Any]) -> Tensor:
+    """An axis that had length 1 for every sample is there to be broadcast."""
+    lengths = zip(result.array.shape, *(x.shape for x in samples), strict=True)
+    shape = [
+        primitives.same_extent(t, ONE, own) if {*seen} == {1} else own for own, *seen in lengths
+    ]
     return _with_shape(t, result, shape)
 
 
-def _try(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], size: int) -> Any:
-    given = [_sample(x, size) for x in args], {k: _sample(x, size) for k, x in kwargs.items()}
-    try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            return function(*given[0], **given[1])
-    except (ArithmeticError, LookupError, TypeError, ValueError):
-        unsupported(f"the types that {function.__name__} returns could not be found")
+# Samples
+
+
+def _trials(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Iterator[Any]:
+    """The results for samples of each size that a function takes.
+
+    Where the least are refused, a length may have to match a known one, or exceed an index.
+    """
+    leaves = [*_leaves([*args, *kwargs.values()])]
+    arrays = [x for x in leaves if isinstance(x, Tensor)]
+    known = [n.value for x in arrays for n in x.extents if isinstance(n, Const)]
+    known += [len(x) for x in (*args, *kwargs.values()) if isinstance(x, tuple | list)]
+    beyond = max((abs(x) for x in leaves if type(x) is int), default=0) + 2
+    rank = max((x.ndim for x in arrays), default=1)
+    for size in dict.fromkeys([3, 5, *known, beyond, beyond + 1]):
+        if size < 2 or size**rank > _LARGEST_SAMPLE:
+            continue
+        given = [_sample(x, size) for x in args], {k: _sample(x, size) for k, x in kwargs.items()}
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                result = function(*given[0], **given[1])
+        except (ArithmeticError, LookupError, TypeError, ValueError):
+            continue
+        yield result
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list):
+        return itertools.chain.from_iterable(map(_leaves, value))
+    return iter([value])
+
+
+def _number_like(like: Scalar, number: Any) -> Any:
+    return (PYTHON_TYPES[like.dtype.kind] if like.weak else like.dtype.type)(number)
 
 
 def _sample(value: Any, size: int) -> Any:
-    """Rising numbers, or positive definite matrices, which most functions take."""
     if type(value) in (tuple, list):
         return type(value)(_sample(item, size) for item in value)
     if isinstance(value, Scalar):
-        number = {"b": True, "i": size - 1, "u": size - 1}.get(value.dtype.kind, size / 8)
-        return (PYTHON_TYPES[value.dtype.kind] if value.weak else value.dtype.type)(number)
-    if not isinstance(value, Tensor):
-        if not (is_number(value) or isinstance(value, str | type | np.dtype | None)):
-            unsupported(f"{describe(value)} is given to NumPy")
-        return value
-    known = [x.value if isinstance(x, Const) else size for x in value.extents]
+        is_integer = value.dtype.kind in "biu"
+        return _number_like(value, min(size - 1, _LONGEST_SAMPLE) if is_integer else 1 - 2 / size)
+    if isinstance(value, Tensor):
+        return _sample_array(value, size)
+    if not (is_number(value) or isinstance(value, str | type | np.dtype | None)):
+        unsupported(f"{describe(value)} is given to NumPy")
+    return value
+
+
+def _sample_array(array: Tensor, size: int) -> Any:
+    """Rising numbers, or positive definite matrices, which most functions take.
+
+    Many keep the order of an argument, and some only if it has no gaps, so both are the array's.
+    """
+    known = [x.value if isinstance(x, Const) else size for x in array.extents]
     shape = [length if length <= _LONGEST_SAMPLE else size for length in known]
+    spacing = 1 if array.is_contiguous(array.order) else 2
+    memory = np.empty([*(shape[k] for k in array.order), spacing], array.dtype)
+    sample = memory[..., 0].transpose(np.argsort(array.order))
     if len(shape) < 2:
-        made = np.arange(int(np.prod(shape))).reshape(shape)
-        made = (made + 1) / (made.size + 1) if value.dtype.kind in "fc" else made
+        rising = np.arange(count := math.prod(shape)).reshape(shape)
+        sample[...] = (rising + 1) / (count + 1) if array.dtype.kind in "fc" else rising
     else:
-        made = np.broadcast_to(1 + np.eye(*shape[-2:]), shape)
-    sample = np.empty([shape[k] for k in value.order], value.dtype).transpose(
-        np.argsort(value.order)
-    )
-    sample[...], sample.flags.writeable = made, False
+        sample[...] = 1 + np.eye(shape[-2], shape[-1])
+    sample.flags.writeable = False
     return sample
+
+
+# Methods
+
+
+def _as_method(function: Any) -> Callable[..., Any]:
+    return lambda t, *args, **kwargs: t.call(function, *args, **kwargs)
+
+
+for _function in (np.argsort, np.argpartition, np.searchsorted, np.dot):
+    implements(method=_function.__name__)(_as_method(_function))
+
+
+@implements(method="sort")
+def _sort(t: Trace, a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+    """By way of a copy, since the passes take it that a call writes to no array."""
+    primitives.assign(t, a, t.call(np.sort, a, as_axis(axis, a.ndim), kind, stable=stable))

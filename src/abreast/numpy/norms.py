@@ -1,1 +1,65 @@
-"""The norms of vectors and matrices."""
+"""The norms that are sums or extrema. Those that need singular values are NumPy's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from abreast.numpy import library, primitives, reductions
+from abreast.numpy.primitives import as_tensor
+from abreast.numpy.registry import implements
+from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.values import FLOAT64, Tensor, as_axes
+
+
+@implements(np.linalg.norm)
+def norm(t: Trace, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x, order = _inexact(t, x), library.option(t, ord)
+    axes = as_axes(axis, x.ndim)
+    if isinstance(axis, list) or not (len(axes) in (1, 2) or (axis is None and order is None)):
+        unsupported("a norm is of one axis or of two")
+    if order is None or len(axes) == 1:
+        return _of_vectors(t, x, 2 if order is None else order, axes, keepdims)
+    return _of_matrices(t, x, order, axes, keepdims)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(
+    t: Trace, x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2
+) -> Any:
+    axes = as_axes(axis, (x := _inexact(t, x)).ndim)
+    if isinstance(axis, tuple | list) and x.ndim - len(axes) > 1:
+        unsupported("the order of this norm's result is left to NumPy")
+    return _of_vectors(t, x, library.option(t, ord), axes, keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(t: Trace, x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(t, x, ord, (-2, -1), keepdims)
+
+
+def _inexact(t: Trace, x: Any) -> Tensor:
+    if not (array := as_tensor(t, x)).ndim:
+        unsupported("the norm of a number is left to NumPy")
+    return array if array.dtype.kind in "fc" else primitives.cast(t, array, FLOAT64)
+
+
+def _of_vectors(t: Trace, x: Tensor, order: Any, axes: Sequence[int], keepdims: Any) -> Any:
+    if order == 2:
+        return t.call(np.sqrt, reductions.sum(t, reductions.squared(t, x), axes, keepdims=keepdims))
+    if order == 1:
+        return reductions.sum(t, t.call(np.abs, x), axes, keepdims=keepdims)
+    if order == np.inf:
+        return reductions.max(t, t.call(np.abs, x), axes, keepdims=keepdims)
+    unsupported("a norm of this order is left to NumPy")
+
+
+def _of_matrices(t: Trace, x: Tensor, order: Any, axes: Sequence[int], keepdims: Any) -> Any:
+    if order in ("fro", "f"):
+        return _of_vectors(t, x, 2, axes, keepdims)
+    if order not in (1, np.inf):
+        unsupported("a norm of this order is left to NumPy")
+    sums = _of_vectors(t, x, 1, [axes[order != 1]], keepdims=True)
+    return reductions.max(t, sums, axes, keepdims=keepdims)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from abreast.ir.nodes import ONE, Const
-from abreast.ir.program import nodes as ir
-from abreast.ir.program.boundary import Layout
+from abreast.ir.nodes import ONE
 from abreast.numpy import library, primitives, reductions, ufuncs, views
 from abreast.numpy.primitives import as_tensor
 from abreast.numpy.registry import implements
 from abreast.numpy.trace import Trace, unsupported
-from abreast.numpy.values import Tensor, is_number
+from abreast.numpy.values import Tensor, as_axes, as_axis, is_number, python_int
 
 _MOST_INLINED = 16**3
 """Multiplications. Past this BLAS repays the microsecond that it takes to call it."""
@@ -29,29 +28,17 @@ def matmul(t: Trace, a: Any, b: Any, /) -> Any:
     batch = primitives.broadcast_shape(t, a.extents[:-2], b.extents[:-2])
     rows, columns = a.extents[-2:-1], b.extents[-1:] if b.ndim > 1 else ()
     shape = (*batch, *rows, *columns)
-    is_thin = not columns or columns == (ONE,) or (not batch and rows in ((), (ONE,)))
-    if is_thin:
-        return _summed(t, a, b)
-    dtype = ufuncs.loop_of(t, np.multiply, [a, b])[-1]
-    result = t.array(dtype, shape, range(len(shape)))
-    is_small = t.all([t.at_most(x, _MOST_INLINED) for x in (t.count(shape), inner)])
-    is_small = t.all([is_small, t.at_most(t.multiply(t.count(shape), inner), _MOST_INLINED)])
-
-    def by_numpy() -> Tensor:
-        layout = Layout(result.order, (), contiguous=True, unit=True, writable=True)
-        return library.array_from(t, _large_product, (a, b), dtype, shape, layout)
-
-    if any(x.order[:-2] != tuple(range(x.ndim - 2)) for x in (a, b)):
+    if any([k for k in x.order if k < x.ndim - 2] != [*range(x.ndim - 2)] for x in (a, b)):
         unsupported("the order of this product's result is left to NumPy")
-    if isinstance(is_small, Const):
-        return _summed(t, a, b) if is_small.value else by_numpy()
-    done = ir.Label((result,))
-    small = t.block(lambda: ir.Jump(done, (_summed(t, a, b).base,)))
-    t.emit(ir.If(is_small, small, t.block(lambda: ir.Jump(done, (by_numpy().base,))), done))
-    return Tensor(t, result)
+    if not columns or columns == (ONE,) or (not batch and rows in ((), (ONE,))):
+        return _summed(t, a, b)
+    size, dtype = t.count(shape), ufuncs.loop_of(t, np.multiply, [a, b])[-1]
+    is_small = t.all(t.at_most(x, _MOST_INLINED) for x in (size, inner, t.multiply(size, inner)))
+    large = library.Fallback(_large_product, (a, b), dtype, shape)
+    return library.unless_small(t, is_small, lambda: _summed(t, a, b), large)
 
 
-def _large_product(a: np.ndarray[Any, Any], b: np.ndarray[Any, Any]) -> Any:
+def _large_product(a: Any, b: Any) -> Any:
     """NumPy calls BLAS once for each matrix of a stack, even if all meet the same one."""
     if a.ndim > 2 == b.ndim and a.flags.c_contiguous and a.size:
         result = np.empty((*a.shape[:-1], b.shape[1]), np.result_type(a, b))
@@ -74,7 +61,7 @@ def _summed(t: Trace, a: Tensor, b: Tensor) -> Any:
     return total
 
 
-@implements(np.dot, method="dot")
+@implements(np.dot)
 def dot(t: Trace, a: Any, b: Any) -> Any:
     if is_number(a) or is_number(b):
         unsupported("the dot product of a number is left to NumPy")
@@ -87,3 +74,72 @@ def dot(t: Trace, a: Any, b: Any) -> Any:
 @implements(np.outer)
 def outer(t: Trace, a: Any, b: Any) -> Any:
     return ufuncs.outer(t, np.multiply, views.flat(t, a), views.flat(t, b))
+
+
+@implements(np.inner)
+def inner(t: Trace, a: Any, b: Any, /) -> Any:
+    a, b = as_tensor(t, a), as_tensor(t, b)
+    return dot(t, a, views.transpose(t, b))
+
+
+@implements(np.vdot)
+def vdot(t: Trace, a: Any, b: Any, /) -> Any:
+    return matmul(t, _conjugate(t, views.flat(t, a)), views.flat(t, b))
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(t: Trace, a: Any, b: Any, /, *, axis: Any = -1) -> Any:
+    a, b = _moved_last(t, a, axis), _moved_last(t, b, axis)
+    primitives.same_extent(t, a.extents[-1], b.extents[-1])
+    products = _conjugate(t, a) * b
+    return reductions.reduce(t, np.add, products, -1, products.dtype)
+
+
+def _conjugate(t: Trace, a: Tensor) -> Any:
+    return t.call(np.conjugate, a) if a.dtype.kind == "c" else a
+
+
+def _moved_last(t: Trace, a: Any, axis: Any) -> Tensor:
+    axes = [*(array := as_tensor(t, a)).axes]
+    axes.append(axes.pop(as_axis(axis, array.ndim)))
+    return array.viewed(axes)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(t: Trace, a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = as_tensor(t, a), as_tensor(t, b)
+    if is_number(axes) and hasattr(axes, "__index__") and (count := operator.index(axes)) >= 0:
+        axes = [*range(-count, 0)], [*range(count)]
+    if not (isinstance(axes, tuple | list) and len(axes) == 2) or any(x is None for x in axes):
+        unsupported("`axes` is neither a count nor a pair")
+    left, right = as_axes(axes[0], a.ndim), as_axes(axes[1], b.ndim)
+    if len(left) != len(right):
+        unsupported("the axes are not in pairs")
+    for j, k in zip(left, right, strict=True):
+        primitives.same_extent(t, a.extents[j], b.extents[k])
+    rows = [k for k in range(a.ndim) if k not in left]
+    columns = [k for k in range(b.ndim) if k not in right]
+    product = matmul(t, _as_matrix(t, a, rows, left), _as_matrix(t, b, right, columns))
+    return views.reshape(t, product, [*(a.shape[k] for k in rows), *(b.shape[k] for k in columns)])
+
+
+def _as_matrix(t: Trace, a: Tensor, rows: Sequence[int], columns: Sequence[int]) -> Any:
+    """With some axes merged into its rows, and the others into its columns."""
+    moved = views.transpose(t, a, [*rows, *columns])
+    shape = [python_int(t, t.count(a.extents[k] for k in group)) for group in (rows, columns)]
+    is_view = len(rows) <= 1 and len(columns) <= 1
+    return views.reshape(t, moved if is_view else views.flat(t, moved), shape)
+
+
+@implements(np.cross, np.linalg.cross)
+def cross(t: Trace, a: Any, b: Any, /) -> Any:
+    """Of vectors in three dimensions, along the last axis."""
+    a, b = as_tensor(t, a), as_tensor(t, b)
+    if not (a.ndim and b.ndim):
+        unsupported("NumPy refuses the product of an array with no axes")
+    three = primitives.same_extent(t, t.add(3), a.extents[-1], b.extents[-1])
+    shape = primitives.broadcast_shape(t, a.extents[:-1], b.extents[:-1])
+    result = primitives.allocate(t, (*shape, three), np.result_type(a.dtype, b.dtype))
+    for i, j, k in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
+        result[..., i] = a[..., j] * b[..., k] - a[..., k] * b[..., j]
+    return result

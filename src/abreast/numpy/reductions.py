@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from abreast.ir.nodes import ONE
+from abreast.ir.nodes import FALSE, ONE, Const
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import DType
-from abreast.numpy import elements, primitives, scalars, ufuncs, views
+from abreast.ir.program.builder import part_types
+from abreast.ir.types import I64
+from abreast.numpy import elements, library, primitives, scalars, ufuncs, views
 from abreast.numpy.primitives import as_tensor
 from abreast.numpy.registry import implements
 from abreast.numpy.trace import Trace, unsupported
@@ -31,6 +33,8 @@ _ASSOCIATIVE = {
     *(np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax),
     *(np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor),
 }
+_MOST_TESTED, _MOST_RANKED = 2**15, 2**10
+"""The elements past which a call of NumPy's `any` or `argmax` repays its cost."""
 
 
 def _total_type(ufunc: np.ufunc, array: Tensor, dtype: Any) -> DType:
@@ -75,19 +79,42 @@ def reduce(
     axes, kind = as_axes(axis, array.ndim), _total_type(ufunc, array, dtype)
     if ufunc.identity is None and initial is None:
         require(t, _count(t, array, axes) > 0)
+    keeps = bool(keepdims) and array.ndim > 0
+    is_whole = len(axes) == array.ndim and not keeps and kind == array.dtype
+    if is_whole and kind.kind == "f" and ufunc in (np.minimum, np.maximum):
+        total = _extreme_float(t, ufunc, array)
+    else:
+        total = _combined(t, ufunc, array, axes, kind, keeps)
+    return total if initial is None else t.call(ufunc, scalars.stored(t, initial, kind), total)
+
+
+def _combined(
+    t: Trace, ufunc: np.ufunc, array: Tensor, axes: Sequence[int], dtype: DType, keepdims: bool
+) -> Any:
     inner = [axis for axis in array.order if array.extents[axis] != ONE][-1:]
     # NumPy adds pairwise along the inner axis, and a wider total is at least as accurate.
-    is_pairwise = ufunc is np.add and kind.kind in "fc" and {*inner} <= {*axes}
-    wide = np.promote_types(kind, FLOAT64) if is_pairwise else kind
-    in_order = ufunc is np.multiply and kind.kind in "fc"
+    is_pairwise = ufunc is np.add and dtype.kind in "fc" and {*inner} <= {*axes}
+    wide = np.promote_types(dtype, FLOAT64) if is_pairwise else dtype
+    in_order = ufunc is np.multiply and dtype.kind in "fc"
     monoid = scalars.monoid(t, ufunc, _neutral(ufunc, wide), in_order=in_order)
 
     def element(*at: Any) -> Any:
-        return scalars.convert(t, scalars.convert(t, array.at(*at), kind), wide)
+        return scalars.convert(t, scalars.convert(t, array.at(*at), dtype), wide)
 
-    keeps = bool(keepdims) and array.ndim > 0
-    (total,) = primitives.reduce(t, array, axes, element, monoid, [kind], keeps)
-    return total if initial is None else t.call(ufunc, scalars.stored(t, initial, kind), total)
+    return primitives.reduce(t, array, axes, element, monoid, [dtype], keepdims)[0]
+
+
+def _extreme_float(t: Trace, ufunc: np.ufunc, array: Tensor) -> Any:
+    """NaNs are tracked apart, so that each step waits on one instruction and not on three."""
+    dtype = array.dtype
+    worst = Const.of(_neutral(ufunc, dtype), part_types(dtype)[0])
+    monoid = ir.Monoid(elements.flagged_extreme(worst.type, ufunc is np.minimum), (worst, FALSE))
+
+    def element(*at: Any) -> Any:
+        return (x := array.at(*at)), x != x
+
+    best, has_nan = primitives.reduce(t, array, range(array.ndim), element, monoid, [dtype, BOOL])
+    return scalars.select(t, has_nan, dtype.type(np.nan), best)
 
 
 def accumulate(t: Trace, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
@@ -117,7 +144,7 @@ def _total(ufunc: np.ufunc) -> Callable[..., Any]:
     return total
 
 
-def _extremum(ufunc: np.ufunc) -> Callable[..., Any]:
+def extremum_by(ufunc: np.ufunc) -> Callable[..., Any]:
     def extremum(
         t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None
     ) -> Any:
@@ -135,35 +162,69 @@ def _running(ufunc: np.ufunc) -> Callable[..., Any]:
     return running
 
 
-def _position(better: Callable[..., Any], ufunc: np.ufunc) -> Callable[..., Any]:
+def _is_stored(t: Trace, a: Tensor) -> bool:
+    """Whether it lies densely in memory already, so that there is nothing to fuse with."""
+    return a.base not in t.fresh and a.base not in t.contents and a.is_contiguous(range(a.ndim))
+
+
+def _quantifier(ufunc: np.ufunc, method: Any) -> Callable[..., Any]:
+    """Among stored bools, NumPy stops at the first that decides."""
+
+    def quantifier(t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+        a = as_tensor(t, a)
+        compiled = functools.partial(reduce, t, ufunc, a, axis, keepdims=keepdims)
+        if axis is not None or keepdims or a.dtype != BOOL or not _is_stored(t, a):
+            return compiled()
+        is_small = t.at_most(t.count(a.extents), _MOST_TESTED)
+        return library.unless_small(t, is_small, compiled, library.Fallback(method, [a], BOOL))
+
+    return quantifier
+
+
+def _position(ufunc: np.ufunc, method: Any) -> Callable[..., Any]:
+    """Along stored rows NumPy's is quicker, since it knows that later positions lose a tie."""
+
     def position(t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         a = as_tensor(t, a)
         axes = tuple(range(a.ndim)) if axis is None else (as_axis(axis, a.ndim),)
         require(t, _count(t, a, axes) > 0)
-        monoid = scalars.monoid(t, better, _neutral(ufunc, a.dtype), np.iinfo(INT64).max)
-
-        def element(*at: Any) -> Any:
-            flat = functools.reduce(lambda index, k: index * a.shape[k] + at[k], axes, 0)
-            return a.at(*at), flat
-
-        keeps = bool(keepdims) and a.ndim > 0
-        _, found = primitives.reduce(t, a, axes, element, monoid, [a.dtype, INT64], keeps)
-        is_c = not isinstance(found, Tensor) or found.is_contiguous(range(found.ndim))
-        return found if is_c else primitives.cast(t, found, INT64, range(found.ndim))
+        compiled = functools.partial(
+            _first_extreme, t, ufunc, a, axes, bool(keepdims) and a.ndim > 0
+        )
+        if keepdims or a.ndim - 1 not in axes or not _is_stored(t, a):
+            return compiled()
+        large = library.Fallback(method, [a, axis], INT64, a.extents[: -len(axes)])
+        return library.unless_small(t, t.at_most(t.count(a.extents), _MOST_RANKED), compiled, large)
 
     return position
 
 
+def _first_extreme(
+    t: Trace, ufunc: np.ufunc, a: Tensor, axes: Sequence[int], keepdims: bool
+) -> Any:
+    """Its position in C order among some axes. An array of those is in C order too."""
+    worst = Const.of(_neutral(ufunc, a.dtype), part_types(a.dtype)[0])
+    combine = elements.first_extreme(worst.type, is_least=ufunc is np.minimum)
+    monoid = ir.Monoid(combine, (worst, Const(I64.max, I64)))
+
+    def element(*at: Any) -> Any:
+        return a.at(*at), functools.reduce(lambda index, k: index * a.shape[k] + at[k], axes, 0)
+
+    _, found = primitives.reduce(t, a, axes, element, monoid, [a.dtype, INT64], keepdims)
+    is_c = not isinstance(found, Tensor) or found.is_contiguous(range(found.ndim))
+    return found if is_c else primitives.cast(t, found, INT64, range(found.ndim))
+
+
 sum = implements(np.sum, method="sum")(_total(np.add))
 prod = implements(np.prod, method="prod")(_total(np.multiply))
-min = implements(np.min, np.amin, method="min")(_extremum(np.minimum))
-max = implements(np.max, np.amax, method="max")(_extremum(np.maximum))
-any = implements(np.any, method="any")(_extremum(np.logical_or))
-all = implements(np.all, method="all")(_extremum(np.logical_and))
+min = implements(np.min, np.amin, method="min")(extremum_by(np.minimum))
+max = implements(np.max, np.amax, method="max")(extremum_by(np.maximum))
+any = implements(np.any, method="any")(_quantifier(np.logical_or, np.ndarray.any))
+all = implements(np.all, method="all")(_quantifier(np.logical_and, np.ndarray.all))
 cumsum = implements(np.cumsum, method="cumsum")(_running(np.add))
 cumprod = implements(np.cumprod, method="cumprod")(_running(np.multiply))
-argmin = implements(np.argmin, method="argmin")(_position(elements.first_least, np.minimum))
-argmax = implements(np.argmax, method="argmax")(_position(elements.first_greatest, np.maximum))
+argmin = implements(np.argmin, method="argmin")(_position(np.minimum, np.ndarray.argmin))
+argmax = implements(np.argmax, method="argmax")(_position(np.maximum, np.ndarray.argmax))
 
 
 def divided(t: Trace, total: Any, count: Any) -> Any:
@@ -187,6 +248,18 @@ def mean(t: Trace, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any
     return divided(t, total, _count(t, a, as_axes(axis, a.ndim)))
 
 
+def squared(t: Trace, a: Any) -> Any:
+    """The square of each element's size, which is real."""
+    if a.dtype.kind != "c":
+        return a * a
+
+    def norm(z: Any) -> Any:
+        x, y = views.real(t, z), views.imag(t, z)
+        return x * x + y * y
+
+    return primitives.elementwise(t, norm, a)
+
+
 @implements(np.var, method="var")
 def var(
     t: Trace, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
@@ -194,14 +267,8 @@ def var(
     a = as_tensor(t, a)
     axes = as_axes(axis, a.ndim)
     deviations = a - mean(t, a, axis, dtype, keepdims=len(axes) < a.ndim)
-    if deviations.dtype.kind == "c":
-        squares = primitives.elementwise(
-            t, lambda z: scalars.inline(t, elements.norm, z), deviations
-        )
-    else:
-        squares = deviations * deviations
     freedom = t.call(np.maximum, _count(t, a, axes) - ddof, 0)
-    return divided(t, sum(t, squares, axis, dtype, keepdims=keepdims), freedom)
+    return divided(t, sum(t, squared(t, deviations), axis, dtype, keepdims=keepdims), freedom)
 
 
 @implements(np.std, method="std")

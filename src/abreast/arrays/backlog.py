@@ -12,7 +12,6 @@ import collections
 import threading
 import weakref
 from collections.abc import Hashable, Iterable
-from contextvars import ContextVar
 
 from abreast.arrays import execution
 from abreast.arrays.graph import (
@@ -32,6 +31,7 @@ from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
 from abreast.capture.values import DType
 from abreast.runtime import buffers, registry
+from abreast.runtime.laziness import fastmath
 
 _MAX_AGE = 2**14
 _BYTES_PER_TICK = 2**14
@@ -39,9 +39,6 @@ _RECENT = 256
 """The nodes among which the ends of all of a loop's chains are looked for."""
 _MAX_SUMMARIES = 4
 """How many small results of one site may wait, each with the large array that it is made from."""
-
-fastmath = ContextVar("abreast.fastmath", default=False)
-"""Whether the nodes that are recorded may have the last bits that `fastmath=True` allows."""
 
 
 class _Backlog:
@@ -66,8 +63,11 @@ def record(shape: Shape, dtypes: tuple[DType, ...], recipe: Recipe, site: Site) 
     since: float
     since = backlog.now = backlog.now + 1
     for operand in recipe.operands:
-        if type(operand) is Output and operand.node.since < since:
-            since = operand.node.since
+        if type(operand) is Output:
+            if (given := operand.node).since < since:
+                since = given.since
+            if given.eldest < node.eldest:
+                node.eldest = given.eldest
     node.since = since
     backlog.recent.append(weakref.ref(node))
     if type(recipe) is not Elementwise or recipe.call.captured:
@@ -94,7 +94,7 @@ def _note_stored_inputs(backlog: _Backlog, node: Node, recipe: Recipe, site: Sit
             if (whole := given.output.node).readers is None:
                 note_stored(whole.nbytes)
             whole.add_reader(node)
-            node.since = min(node.since, whole.since)
+            node.since, node.eldest = min(node.since, whole.since), min(node.eldest, whole.eldest)
             is_summary = is_summary or whole.size > 2 * node.size
     if type(recipe) is Collective:
         note_stored(node.nbytes + sum([x.node.nbytes for x in recipe.operands]))

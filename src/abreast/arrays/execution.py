@@ -42,8 +42,8 @@ def run(node: Node, homeward: bool = False) -> Ready | Failed:
     return node.state
 
 
-def run_together(nodes: Iterable[Node]) -> None:
-    run_in_order(grouped(nodes, stores_too=True))
+def run_together(nodes: Iterable[Node], homeward: bool = False) -> None:
+    run_in_order(grouped(nodes, stores_too=True), homeward)
 
 
 def read(output: Output, homeward: bool = False) -> Buffer:

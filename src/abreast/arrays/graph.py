@@ -24,6 +24,7 @@ from abreast.capture.tracing import Traced
 from abreast.capture.values import DType
 from abreast.errors import ConfigError
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.laziness import census
 
 Real = bool | int | float
 
@@ -177,8 +178,10 @@ class Node:
         self.shape, self.dtypes, self.size = shape, dtypes, math.prod(shape)
         self.state: Recipe | Ready | Failed = state
         """Replaced in one step, so threads that run a node at the same time both succeed."""
-        self.serial = _next_serial()
+        self.serial = census.newest = _next_serial()
         """Greater than those of all its inputs."""
+        self.eldest = self.serial
+        """The least serial of all that it was made from."""
 
     @property
     def is_pending(self) -> bool:
@@ -216,6 +219,8 @@ def expression_of(node: Node, recipe: Recipe) -> Hashable:
 
 Form = tuple[DType, Shape, Layout | None]
 """What never changes about an array. It has a layout if it is a view."""
+Signature = tuple[DType, tuple[bool, ...], bool, bool]
+"""What a region compiles in: the dtype, the axes of length 1, contiguity and writability."""
 
 
 class Handle(DeviceArray):
@@ -269,6 +274,15 @@ class Handle(DeviceArray):
         """Whether its memory is shared with something outside, which must see every write."""
         node, position = self._owner._output
         return isinstance(node.state, Ready) and node.state.buffers[position].volatile
+
+    @property
+    def _signature(self) -> Signature | None:
+        """None if a region cannot take it for an array that only its own statements change."""
+        if (dtype := self._form[0]).names or self._is_scalar or self._is_volatile:
+            return None
+        _, shape, layout = self._form
+        ones = tuple([length == 1 for length in shape])
+        return dtype, ones, not layout or layout.is_contiguous, not self._read_only
 
     @property
     def shape(self) -> Shape:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-_MAX_DEPTH = 32
+MAX_DEPTH = 32
 _PLAIN = frozenset({bool, int, float, complex, str, type(None)})
 
 
-def _items_of(value: Any) -> Collection[Any] | None:
+def items_of(value: Any) -> Collection[Any] | None:
     """Of a container. They are left out if they are all plain numbers and text."""
     if type(value) in (tuple, list, dict):
         items = value.values() if type(value) is dict else value
@@ -20,9 +20,9 @@ def _items_of(value: Any) -> Collection[Any] | None:
     return () if _PLAIN.issuperset(map(type, items)) else items
 
 
-def _rebuilt(container: Any, items: list[Any]) -> Any:
+def rebuilt(container: Any, items: list[Any]) -> Any:
     """The same container, unless an item has changed."""
-    if all(a is b for a, b in zip(_items_of(container) or (), items, strict=True)):
+    if all(a is b for a, b in zip(items_of(container) or (), items, strict=True)):
         return container
     if type(container) is dict:
         return dict(zip(container, items, strict=True))
@@ -34,7 +34,7 @@ def _rebuilt(container: Any, items: list[Any]) -> Any:
 
 
 def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
-    if depth == _MAX_DEPTH or (items := _items_of(value)) is None:
+    if depth == MAX_DEPTH or (items := items_of(value)) is None:
         yield value
     else:
         for item in items:
@@ -42,6 +42,6 @@ def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any, depth: int = 0) -> Any:
-    if depth == _MAX_DEPTH or (items := _items_of(value)) is None:
+    if depth == MAX_DEPTH or (items := items_of(value)) is None:
         return function(value)
-    return _rebuilt(value, [map_leaves(function, item, depth + 1) for item in items])
+    return rebuilt(value, [map_leaves(function, item, depth + 1) for item in items])

@@ -93,7 +93,9 @@ def reshaped(output: Output, shape: Shape, site: Site) -> Output:
         return output
     if isinstance(state, Ready):
         share(output)
-        return share(Output(Node(shape, (output.dtype,), Ready((state.buffers[output.position],)))))
+        same = Node(shape, (output.dtype,), Ready((state.buffers[output.position],)))
+        same.eldest = node.eldest
+        return share(Output(same))
     return copied(output, shape, site)
 
 

@@ -6,22 +6,37 @@ import builtins
 import types
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from abreast import numpy
 from abreast.capture.numbers import WEAK_DTYPES
+from abreast.capture.reflection import DeviceArray
 from abreast.capture.values import PARTS
+from abreast.frontend import own_names
 from abreast.frontend.values import Reference
 from abreast.ir.analyses.intervals import Interval
 from abreast.ir.nodes import Value, Var
 from abreast.ir.program import boundary
-from abreast.ir.program.boundary import SMALL, UNBOUND, Access, Guard, Input, Place
+from abreast.ir.program.boundary import (
+    MAX_RANK,
+    SMALL,
+    UNBOUND,
+    Access,
+    Guard,
+    Input,
+    Layout,
+    Place,
+)
 from abreast.ir.types import I64
 from abreast.numpy import library
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import unsupported
 from abreast.numpy.values import Tensor, is_number
 from abreast.runtime.entry import guards
+
+if TYPE_CHECKING:
+    from abreast.frontend.state import State
 
 MAX_INPUTS = 512
 MAX_ITEMS = 32
@@ -29,7 +44,7 @@ MAX_ITEMS = 32
 
 
 class Inputs:
-    def __init__(self, t: Trace, roots: guards.Roots, is_constant: Callable[[Any], bool]) -> None:
+    def __init__(self, t: State, roots: guards.Roots, is_constant: Callable[[Any], bool]) -> None:
         self._trace, self._roots, self._is_constant = t, roots, is_constant
         self._inputs: list[Input] = []
         self.objects: list[Any] = []
@@ -74,14 +89,16 @@ class Inputs:
         if self._is_constant(found) or (is_number(found) and self._is_of_a_library(place)):
             self.guard(index, boundary.IsSame(guards.describe(found)))
             return found
+        if (numpys := own_names.counterpart(found)) and self._is_compiled_as(numpys):
+            self.guard(index, boundary.IsSame(guards.describe(found)))
+            return numpys
+        if isinstance(found, DeviceArray):
+            return self._lazy_array(index, found)
         if is_number(found) and (kind in WEAK_DTYPES or kind is found.dtype.type):
             return self._number(index, found)
         is_array = kind in (np.ndarray, np.memmap) and found.dtype in PARTS
         if is_array and (layout := guards.layout_of(found)):
-            guard = library.array_guard(self._trace, found.dtype, layout)
-            self.guard(index, guard)
-            self._sources[array := Tensor(self._trace, guard.array, layout.writable)] = index
-            return array
+            return self._array(index, found, layout)
         if kind in (int, np.ndarray, np.memmap):
             self.guard(index, boundary.IsUnsuitable())
         if kind in (types.CodeType, types.ModuleType):
@@ -94,6 +111,27 @@ class Inputs:
         if isinstance(reference, Reference) and kind not in (str, tuple, types.MethodType):
             self._references[id(found)] = reference
         return reference
+
+    def _array(self, index: int, found: Any, layout: Layout) -> Tensor:
+        self.guard(index, guard := library.array_guard(self._trace, found.dtype, layout))
+        self._sources[array := Tensor(self._trace, guard.array, layout.writable)] = index
+        return array
+
+    def _lazy_array(self, index: int, found: Any) -> Any:
+        """Its `IsArray` only defines names. What the entry tests is its type and its signature."""
+        reference = self._referred(index, found)
+        signature = self._add(Place(Access.ATTRIBUTE, index, "_signature"), found._signature)
+        self.guard(signature, boundary.IsEqual(found._signature))
+        if not found._signature or len(found.shape) > MAX_RANK:
+            return reference
+        _, ones, is_dense, is_writable = found._signature
+        axes = range(len(ones))
+        thin = tuple(axis for axis in axes if ones[axis])
+        return self._array(index, found, Layout(tuple(axes), thin, is_dense, is_dense, is_writable))
+
+    def _is_compiled_as(self, numpys: Any) -> bool:
+        """Only in a whole call, where no Python comes after to miss a name's `ab.Array`."""
+        return numpy.is_known(numpys) and not any(frame.cells for frame in self._trace.frames)
 
     def _referred(self, index: int, found: Any) -> Any:
         if found is UNBOUND:

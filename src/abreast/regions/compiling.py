@@ -1,41 +1,103 @@
-"""From a traced region to all that the entry needs of it, which is also what the disk cache keeps."""
+"""From a traced region to a version: all that the entry needs, and the disk cache keeps."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from time import perf_counter
+from typing import Any
 
 from abreast import transforms
 from abreast.backends.cpu import regions, toolchain
 from abreast.backends.cpu.device import least_streamed
+from abreast.capture.reflection import DeviceArray
+from abreast.frontend import own_names
+from abreast.frontend.resuming import Form
 from abreast.frontend.tracer import Region
 from abreast.ir.nodes import Kernel
 from abreast.ir.passes.contract import contract
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
-from abreast.ir.program.boundary import Exit, Literal
-from abreast.regions.versions import Outcome, Version, are_apart
+from abreast.ir.program.boundary import UNBOUND, Called, Exit, Given, Input, IsArray, Literal
+from abreast.ir.program.outcomes import Outcome, Schedule
+from abreast.regions.versions import DEVICE, Version, are_apart
 from abreast.runtime import compiler, counters, registry, timeline
-from abreast.runtime.entry.abi import Context, Storage
+from abreast.runtime.entry.abi import Context, Mode, Storage
 from abreast.runtime.entry.entry import Interface
-from abreast.transforms.scheduling import Schedule, Target
+from abreast.transforms.scheduling import Target
 
 
-def left_to_python(region: Region, is_call: bool) -> Version:
+def version_of(region: Region, mode: Mode, is_call: bool, fastmath: bool) -> Version:
+    """The executor's, native code, or else the decision to leave the region to Python."""
+    if not region.body:
+        return _left_to_python(region, is_call, region.code == Form.AS_WRITTEN)
+    program, written, apart = _program_of(region, region.body)
+    is_lazy = bool(_lazy_inputs(program, region.objects))
+    interface = Interface(_for_the_entry(region), written=written, apart=apart)
+    if mode is Mode.DEVICE or is_lazy:
+        # The lazy graph is imported only by those who use it.
+        from abreast.regions.devices import executor, suitability  # noqa: PLC0415
+
+        gains = not is_lazy or suitability.gains_on_lazy_arrays(region.body, program)
+        if gains and apart and suitability.suits_a_device(program):
+            return _calling(executor.Executor(program, is_lazy, fastmath), region, interface)
+    if is_lazy:
+        return _left_to_python(region, is_call, not (fastmath or _has_loops(program)))
+    return _for_the_cpu(program, region, interface, fastmath)
+
+
+def _program_of(region: Region, body: ir.Block) -> tuple[ir.Program, set[int], bool]:
+    """With the NumPy arrays that it may write to, and whether those are apart from the others.
+
+    No guard tells whether lazy arrays are apart, so it is taken that they are not.
+    """
+    used = {*ir.names_in(body)}
+    pairs = zip(region.inputs, _for_the_entry(region), strict=True)
+    inputs = tuple(tested if used.isdisjoint(ir.names_in(each)) else each for each, tested in pairs)
+    program = ir.Program(inputs, body)
+    written, lazy = Aliasing(program).written_inputs(), _lazy_inputs(program, region.objects)
+    apart = are_apart(_for_the_entry(region), region.objects, written - lazy)
+    program = replace(program, apart=apart and not (written & lazy and len(lazy) > 1))
+    return transforms.optimise(program), written - lazy, apart
+
+
+def _lazy_inputs(program: ir.Program, objects: Sequence[Any]) -> set[int]:
+    arrays = Aliasing(program).inputs.values()
+    return {index for index in arrays if isinstance(objects[index], DeviceArray)}
+
+
+def _for_the_entry(region: Region) -> list[Input]:
+    """It cannot unpack a lazy array."""
+    return [
+        replace(each, guards=tuple(x for x in each.guards if not isinstance(x, IsArray)))
+        if isinstance(found, DeviceArray)
+        else each
+        for each, found in zip(region.inputs, region.objects, strict=True)
+    ]
+
+
+def _has_loops(program: ir.Program) -> bool:
+    return any(isinstance(each, ir.Poll) for each in ir.walk(program.body.statements))
+
+
+def _left_to_python(region: Region, is_call: bool, may_be_plain: bool) -> Version:
+    """A plain call has no regions inside it, and what it returns is not converted."""
     exits = [] if is_call else [Exit((), Literal(region.code))]
-    return Version(Interface(region.inputs, exits), Outcome(region.lines, region.refusal))
+    is_plain = is_call and may_be_plain and not any(map(own_names.counterpart, region.objects))
+    interface = Interface(_for_the_entry(region), exits, is_plain=is_plain)
+    return Version(interface, Outcome(region.lines, region.refusal))
 
 
-def program_of(region: Region) -> tuple[ir.Program, set[int]]:
-    """With the inputs that it may write to."""
-    assert region.body
-    program = ir.Program(tuple(region.inputs), region.body)
-    written = Aliasing(program).written_inputs()
-    apart = are_apart(region.inputs, region.objects, written)
-    return transforms.optimise(replace(program, apart=apart)), written
+def _calling(executor: Callable[..., Any], region: Region, interface: Interface) -> Version:
+    """It has no code. Its one exit calls the executor, and then what that returns."""
+    given = (Literal(x) if x is UNBOUND else Given(i) for i, x in enumerate(region.objects))
+    exit = Exit((), Called(Literal(executor), tuple(given)), resumes=True)
+    return Version(interface._replace(exits=[exit]), Outcome(region.lines, region.refusal, DEVICE))
 
 
-def for_the_cpu(region: Region, fastmath: bool) -> Version:
+def _for_the_cpu(
+    program: ir.Program, region: Region, interface: Interface, fastmath: bool
+) -> Version:
     started, device, processor = perf_counter(), registry.find("cpu"), toolchain.host()
     schedules: list[Schedule] = []
 
@@ -44,19 +106,18 @@ def for_the_cpu(region: Region, fastmath: bool) -> Version:
             kernel = replace(kernel, function=contract(kernel.function))
         return compiler.lower(kernel, device)
 
-    program, written = program_of(region)
     program = transforms.lower_for_cpu(
         program, Target(processor.vector_bytes, least_streamed()), schedules
     )
     runtime = regions.Runtime(Context.WORDS.offset, Storage.DATA.offset, lower)
     made = regions.generate(program, processor, runtime, fastmath)
-    has_loops = any(isinstance(each, ir.Poll) for each in ir.walk(program.body.statements))
+    has_loops = _has_loops(program)
     binaries = [
         toolchain.compile_object(made.main, processor, 2 if has_loops else 1, fully=has_loops)
     ]
     binaries += [toolchain.compile_object(made.kernels, processor)] if made.kernels else []
     counters.count("compiles")
     timeline.note("compile", device.name, started)
-    interface = Interface(region.inputs, made.exits, made.calls, written, program.apart)
+    interface = interface._replace(exits=made.exits, calls=made.calls)
     outcome = Outcome(region.lines, region.refusal, "cpu", tuple(schedules))
     return Version(interface, outcome, tuple(binaries), tuple(made.symbols))

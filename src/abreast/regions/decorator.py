@@ -11,13 +11,12 @@ from abreast.capture.pickling import Picklable, State
 from abreast.capture.reflection import Wrapper
 from abreast.errors import ConfigError, UnsupportedError, a_kind_of, public
 from abreast.regions.sites import Site
+from abreast.runtime import laziness
 from abreast.runtime.entry.entry import Compiled
 from abreast.runtime.entry.guards import describe
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_LAZY_ARRAYS = "abreast.arrays.array"
 
 
 class Fused(Wrapper, Compiled, Picklable, Generic[P, R]):
@@ -43,7 +42,8 @@ class Fused(Wrapper, Compiled, Picklable, Generic[P, R]):
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
         function, fastmath = self.__wrapped__, vars(self)["fastmath"]
         code = getattr(function, "__code__", None)
-        self.site = _site(code if isinstance(code, types.CodeType) else type(function), fastmath)
+        identity: Any = code if isinstance(code, types.CodeType) else type(function)
+        self.site = _site(identity, fastmath)
         try:
             self.__call__ = self.site.entry(function, _in_parts(function, fastmath))
         except UnsupportedError as error:
@@ -61,10 +61,28 @@ def _in_parts(function: Callable[..., Any], fastmath: bool) -> Callable[..., Any
     """What runs a call that does not compile whole."""
     from abreast.regions.rewriting import with_regions  # noqa: PLC0415
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return with_regions(function, fastmath)(*args, **kwargs)
+    census = laziness.census
 
-    return call
+    def call(*args: Any, **kwargs: Any) -> Any:
+        since = census.newest
+        result = with_regions(function, fastmath)(*args, **kwargs)
+        if census.newest is since:
+            return result
+        from abreast.regions import results  # noqa: PLC0415
+
+        values = [result, *args, *kwargs.values()]
+        del result  # An array that nothing else holds gives its memory away.
+        results.convert(values, since)
+        return values[0]
+
+    def call_with_fastmath(*args: Any, **kwargs: Any) -> Any:
+        token = laziness.fastmath.set(True)
+        try:
+            return call(*args, **kwargs)
+        finally:
+            laziness.fastmath.reset(token)
+
+    return call_with_fastmath if fastmath else call
 
 
 @overload

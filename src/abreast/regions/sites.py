@@ -82,8 +82,8 @@ class Site:
             warnings.warn(message, stacklevel=3)
 
     def _version(self, mode: Mode, roots: Roots) -> tuple[Version, Any]:
-        shelf = Shelf(self._identity, len(roots.arguments)) if mode is Mode.NATIVE else None
-        if shelf and (found := shelf.find(roots)):
+        shelf = Shelf(self._identity, int(mode), len(roots.arguments))
+        if found := shelf.find(roots):
             return found
         # A process that finds all its regions on disk does not pay for importing the compiler.
         from abreast.frontend import tracer  # noqa: PLC0415
@@ -93,10 +93,5 @@ class Site:
             region = tracer.trace_statements(*self._start, roots, self._fastmath)
         else:
             region = tracer.trace_call(roots, self._fastmath)
-        if not region.body:
-            version = compiling.left_to_python(region, is_call=not self._start)
-        else:
-            version = compiling.for_the_cpu(region, self._fastmath)
-        if shelf:
-            shelf.add(version)
+        shelf.add(version := compiling.version_of(region, mode, not self._start, self._fastmath))
         return version, region.objects

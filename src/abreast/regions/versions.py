@@ -26,6 +26,8 @@ from abreast.runtime.entry.entry import Interface
 
 MAX_VERSIONS = 32
 """Of one site. Objects of yet another kind are left to Python."""
+DEVICE = "device"
+"""The device in the outcome of a version that runs through the lazy graph. It is not stored."""
 
 
 class Version(NamedTuple):
@@ -76,6 +78,8 @@ class Shelf:
         return None
 
     def add(self, version: Version) -> None:
+        if version.outcome.device == DEVICE:
+            return
         with contextlib.suppress(AttributeError, TypeError, pickle.PicklingError, RecursionError):
             pickles = [pickle.dumps(version), *self._pickles()]
             disk_cache.store(self._key, pickle.dumps(pickles[:MAX_VERSIONS]))

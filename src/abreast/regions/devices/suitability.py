@@ -1,0 +1,111 @@
+"""Which regions the executor takes. The others are native code, or for `ab.Array`s plain Python."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.aliasing import Aliasing
+from abreast.ir.program.boundary import Array, IsArray, Literal
+from abreast.ir.program.builder import part_types
+from abreast.numpy.products import _large_product
+from abreast.regions.devices.nests import ufunc_of
+from abreast.regions.devices.reductions import rounds
+
+_FEWEST_OPERATIONS = 6
+"""On `ab.Array`s. Python records fewer in less time than the executor takes to come and go."""
+
+_TRANSFORMS = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
+_COUNTERPARTS: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((_large_product, operator.matmul), np.matmul),
+    **{each: each for each in (np.matmul, np.dot, np.sort)},
+    **{each: each for each in (getattr(np.fft, name) for name in _TRANSFORMS.split())},
+}
+"""For the calls that are exact, or whose bits may be a device's own: what takes `ab.Array`s."""
+
+
+def _function_of(call: ir.Call) -> Any:
+    return call.call.function.value if isinstance(call.call.function, Literal) else None
+
+
+def lazy_counterpart(call: ir.Call) -> Callable[..., Any] | None:
+    """What makes a call on the device, if anything does. Its result is an array in C order."""
+    match call.results:
+        case [IsArray(layout)] if layout.order and [*layout.order] == sorted(layout.order):
+            return _COUNTERPARTS.get(_function_of(call))
+    return None
+
+
+def reads_nothing(call: ir.Call) -> bool:
+    """Whether it only makes, measures or adds to a list, and so needs no elements."""
+    return _function_of(call) in (list, len, list.append)
+
+
+def parts_of_complex(program: ir.Program) -> set[Array]:
+    """The arrays that may be the real or the imaginary parts of another."""
+    aliasing = Aliasing(program)
+    arrays = {name for name in ir.names_in(program.body) if isinstance(name, Array)}
+    return {x for x in arrays if any(each.dtype != x.dtype for each in aliasing.origins(x))}
+
+
+def suits_a_device(program: ir.Program) -> bool:
+    """Whether it has parallel work, in each of its loops too, and nothing for the CPU alone."""
+    statements, parts = _outside_formulas(program.body), parts_of_complex(program)
+    bodies = [_outside_formulas(x.body) for x in statements if isinstance(x, ir.Loop | ir.For)]
+    return (
+        all(any(map(_is_parallel, each)) for each in (statements, *bodies))
+        and all(map(_can_be_recorded, statements))
+        and all(parts.isdisjoint(ir.written(each)) for each in statements)
+    )
+
+
+def gains_on_lazy_arrays(traced: ir.Block, program: ir.Program) -> bool:
+    """Whether the executor would be quicker than the same statements in Python.
+
+    Those are lazy and fused too, but make their new arrays on the host.
+    """
+    statements = _outside_formulas(program.body)
+    if any(map(_needs_the_host, statements)) or parts_of_complex(program):
+        return False
+    written = _outside_formulas(traced)
+    nests = [each for each in written if isinstance(each, ir.Nest)]
+    has_loops = any(isinstance(each, ir.Loop | ir.For) for each in written)
+    creates = any(isinstance(each, ir.Allocate) for each in written)
+    creates = creates or not all(ir.reads(nest.formula) for nest in nests)
+    return has_loops or creates or len(nests) >= _FEWEST_OPERATIONS
+
+
+def _outside_formulas(block: ir.Block) -> Sequence[ir.Statement]:
+    found: list[ir.Statement] = []
+    for statement in block.statements:
+        found += [statement, *(x for each in ir.blocks(statement) for x in _outside_formulas(each))]
+    return found
+
+
+def _is_parallel(statement: ir.Statement) -> bool:
+    is_call = isinstance(statement, ir.Call) and lazy_counterpart(statement) is not None
+    return is_call or isinstance(statement, ir.Nest)
+
+
+def _can_be_recorded(statement: ir.Statement) -> bool:
+    match statement:
+        case ir.Alias(result, source):
+            return result.dtype in (source.dtype, part_types(source.dtype)[0].dtype)
+        case ir.Scatter(combine=combine) if combine:
+            return ufunc_of(combine) is not None
+        case ir.Scan(combine=combine):
+            return not rounds(combine) or ufunc_of(combine) is not None
+    return True
+
+
+def _needs_the_host(statement: ir.Statement) -> bool:
+    match statement:
+        case ir.Call():
+            return not (reads_nothing(statement) or lazy_counterpart(statement))
+        case ir.Scatter(combine=combine):
+            return combine is not None
+    return isinstance(statement, ir.Nonzero | ir.Foreign)

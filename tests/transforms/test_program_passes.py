@@ -17,7 +17,7 @@ from abreast.ir.program.verifier import verify
 from abreast.ir.types import BOOL
 from abreast.runtime.entry.guards import Roots
 from abreast.transforms.overlap import resolve_overlaps
-from abreast.transforms.scheduling import Target
+from abreast.transforms.launching import Target
 
 RNG = np.random.default_rng(0)
 X, Y, M = RNG.random(50), RNG.random(50), RNG.random((50, 50))

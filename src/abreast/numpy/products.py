@@ -17,6 +17,8 @@ from abreast.numpy.values import Tensor, as_axes, as_axis, is_number, python_int
 
 _MOST_INLINED = 16**3
 """Multiplications. Past this BLAS repays the microsecond that it takes to call it."""
+_THIN = 4
+"""A left matrix this small only mixes a few rows, which BLAS would first have to repack."""
 
 
 @implements(np.matmul, operator.matmul, np.linalg.matmul)
@@ -34,6 +36,8 @@ def matmul(t: Trace, a: Any, b: Any, /) -> Any:
         return _summed(t, a, b)
     size, dtype = t.count(shape), ufuncs.loop_of(t, np.multiply, [a, b])[-1]
     is_small = t.all(t.at_most(x, _MOST_INLINED) for x in (size, inner, t.multiply(size, inner)))
+    is_thin = t.all(t.at_most(x, _THIN) for x in (inner, *rows))
+    is_small = t.any([is_small, is_thin])
     large = library.Fallback(_large_product, (a, b), dtype, shape)
     return library.unless_small(t, is_small, lambda: _summed(t, a, b), large)
 

@@ -94,7 +94,7 @@ def _path(key: str) -> Path | None:
 def _own_source() -> str:
     digest = hashlib.sha256()
     for folder, _, names in sorted(os.walk(os.path.dirname(config.__file__))):
-        for name in sorted(name for name in names if name.endswith(".py")):
+        for name in sorted(name for name in names if name.endswith((".py", ".ll"))):
             with open(os.path.join(folder, name), "rb", buffering=0) as source:
                 digest.update(source.read())
     return digest.hexdigest()

@@ -16,10 +16,11 @@ from abreast.transforms.dead_code import remove_dead_code
 from abreast.transforms.fusion import fuse_maps
 from abreast.transforms.hoisting import hoist_checks
 from abreast.transforms.interchange import interchange_loops
+from abreast.transforms.launching import Target
 from abreast.transforms.masks import fuse_masks
 from abreast.transforms.memory import plan_memory
 from abreast.transforms.overlap import resolve_overlaps
-from abreast.transforms.scheduling import Target, schedule
+from abreast.transforms.scheduling import schedule
 from abreast.transforms.siblings import fuse_siblings
 
 Pass = Callable[[Program], Program]

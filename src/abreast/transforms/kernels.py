@@ -35,6 +35,7 @@ class KernelWriter(Builder):
         """
         super().__init__()
         self.lanes, self._has_tail = lanes, has_tail
+        self.shared_extents = tuple(extents[axis] for axis in shared)
         self.buffers: dict[Array, Buffer] = {}
         self.bounds: list[tuple[Value, Value]] = [(ZERO, extent) for extent in extents]
         self._first = [Var(I64) for _ in range(2 + len(shared))]

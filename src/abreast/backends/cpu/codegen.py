@@ -9,7 +9,7 @@ After its own arguments it takes a flag: whether what it writes is too large to 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from abreast.backends.cpu import pool
 from abreast.backends.cpu.accesses import Accesses, stored_as
@@ -36,9 +36,12 @@ from abreast.ir.nodes import (
     Value,
     Var,
 )
+from abreast.ir.program.affine import AffineForms
 from abreast.ir.types import BOOL
 
 _ARGS, _WORKER = Operand(POINTER, "%args"), Operand(POINTER, "%worker")
+_ONE_STREAM = 64
+"""In bytes."""
 _INDICES = {ops.THREAD_INDEX: I64.constant(0), ops.BLOCK_INDEX: Operand(I64, "%block")}
 
 
@@ -72,6 +75,8 @@ class _Generator:
         """Labels at which no lane can be waiting yet, so that a jump need not blend."""
         self.fuel = self.out.slot(I64)
         self.loop_depth = 0
+        self.forms = AffineForms()
+        self.streams: set[Hashable] = set()
 
     def function(self, name: str, streams: bool) -> str:
         out, function, finished = self.out, self.kernel.function, self.out.label()
@@ -113,9 +118,10 @@ class _Generator:
                 case Apply(result, op) if op in _INDICES:
                     self.lanes.registers[result] = _INDICES[op]
                 case Apply():
+                    self.forms.learn((statement,))
                     self.lanes.apply(statement)
                 case Load():
-                    if self.loop_depth and self.polls:
+                    if self.loop_depth and self.begins_a_stream(statement):
                         self.accesses.prefetch(statement)
                     self.accesses.load(statement, mask)
                 case Store():
@@ -128,6 +134,14 @@ class _Generator:
                     mask = self.region(statement, mask, after)
                 # Lanes run in lockstep, so a barrier has nothing to do.
         self.out.goto(self.jump(block.exit, mask) or after if block.exit else after)
+
+    def begins_a_stream(self, load: Load) -> bool:
+        """A stencil's neighbours in one row need only be prefetched once."""
+        terms, offset = self.forms(load.index).key
+        stream = load.buffer, terms, round(offset * load.buffer.element.size / _ONE_STREAM)
+        is_new = stream not in self.streams
+        self.streams.add(stream)
+        return is_new
 
     def jump(self, jump: Jump, mask: Operand) -> str | None:
         """Deliver a jump's values, and return the place to branch to if there is one."""

@@ -9,8 +9,8 @@
 ; fuel, refuel, details, job, the caller's Python thread state, when to look for signals, how often
 %Worker = type { i64, ptr, [4 x i64], ptr, ptr, i64, i64 }
 
-; state, job, the lock that its helper sleeps on, the lock that the caller waits on
-%Mailbox = type { i64, ptr, ptr, ptr, [12 x i64] }
+; state, job, the lock that its helper sleeps on, the lock that the caller waits on, the caller's core
+%Mailbox = type { i64, ptr, ptr, ptr, i64, [11 x i64] }
 
 ; A pool is a row of mailboxes. The first has no helper, and its state says whether they are claimed.
 ; A mailbox is 0 idle, 1 offered a job, 2 working, 3 asleep, or 4 working and waited for.
@@ -22,7 +22,8 @@ declare i32 @PyThread_acquire_lock_timed(ptr, i64, i32)
 declare void @PyThread_release_lock(ptr)
 declare i32 @clock()
 
-; @relax, the processor's hint for a spinning loop, is added by pool.py.
+; pool.py adds what differs by processor and by system: @relax, the hint for a spinning loop, and
+; @give_way, @core and @move_off.
 
 ; Run Python's signal handlers. If one raises, stop the job, and leave the exception to ctypes.
 define internal void @check_signals(ptr %worker) {
@@ -134,19 +135,27 @@ done:
 }
 
 ; Wait a short while for a mailbox to leave a state, since a sleep costs more than most waits.
-; It outlasts the Python between two launches, about half a millisecond.
+; It outlasts the Python between two launches, about half a millisecond. Now and then it gives way,
+; since the thread that it waits for, or one of BLAS's, may need this very core.
 define internal void @spin(ptr %mailbox, i64 %while) {
 entry:
   br label %look
 look:
-  %spins = phi i64 [ 0, %entry ], [ %more, %look ]
+  %spins = phi i64 [ 0, %entry ], [ %more, %again ], [ %more, %give.way ]
   call void @relax()
   %more = add i64 %spins, 1
   %state = load atomic i64, ptr %mailbox monotonic, align 8
   %same = icmp eq i64 %state, %while
   %patient = icmp ult i64 %more, 16384
-  %again = and i1 %same, %patient
-  br i1 %again, label %look, label %done
+  %waits = and i1 %same, %patient
+  br i1 %waits, label %again, label %done
+again:
+  %phase = and i64 %more, 511
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %give.way, label %look
+give.way:
+  call void @give_way()
+  br label %look
 done:
   ret void
 }
@@ -170,6 +179,9 @@ sleep:
   call i32 @PyThread_acquire_lock_timed(ptr %alarm, i64 -1, i32 0)
   br label %accept
 accept:
+  %core.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 4
+  %callers = load atomic i64, ptr %core.at monotonic, align 8
+  call void @move_off(i64 %callers)
   %took = cmpxchg ptr %mailbox, i64 1, i64 2 seq_cst seq_cst
   %accepted = extractvalue { i64, i1 } %took, 1
   br i1 %accepted, label %help, label %idle
@@ -187,6 +199,9 @@ ring:
 define internal void @offer(ptr %mailbox, ptr %job) {
   %job.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 1
   store ptr %job, ptr %job.at
+  %core = call i64 @core()
+  %core.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 4
+  store atomic i64 %core, ptr %core.at monotonic, align 8
   %was = atomicrmw xchg ptr %mailbox, i64 1 seq_cst
   %asleep = icmp eq i64 %was, 3
   br i1 %asleep, label %wake, label %done

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import threading
 from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_void_p
 from pathlib import Path
@@ -47,7 +48,8 @@ class _Mailbox(ctypes.Structure):
         ("job", c_void_p),
         ("alarm", c_void_p),
         ("bell", c_void_p),
-        ("padding", c_int64 * 12),  # so that no two share a cache line
+        ("core", c_int64),
+        ("padding", c_int64 * 11),  # so that no two share a cache line
     )
 
 
@@ -65,7 +67,10 @@ _start_thread = _from_python("PyThread_start_new_thread", ctypes.c_ulong, c_void
 def source() -> str:
     declaration, hint = _RELAX.get(toolchain.host().triple.partition("-")[0], ("", ""))
     relax = f"{declaration}\ndefine internal void @relax() {{\n{hint}\nret void\n}}"
-    return Path(__file__).with_suffix(".ll").read_text() + relax
+    system = "pool_linux.ll" if sys.platform == "linux" else "pool_elsewhere.ll"
+    return "\n".join(
+        [*(Path(__file__).with_name(x).read_text() for x in ("pool.ll", system)), relax]
+    )
 
 
 class Pool:

@@ -29,7 +29,7 @@ def written_as(function: object) -> types.FunctionType | None:
     """What stands for `function` in the kernel language. abreast's own stand for themselves."""
     if isinstance(function, types.FunctionType):
         package, _, rest = function.__globals__.get("__name__", "").partition(".")
-        if package == "abreast" and rest.startswith(("capture", "library", "simt")):
+        if package == "abreast" and rest.startswith(("capture", "library", "numpy", "simt")):
             return function
     name = getattr(function, "__name__", "")
     for module, mirror in _MIRRORS.items():

@@ -97,29 +97,38 @@ def launch(
 
 
 def nonzero(rows: int, mask: int, rank: int, shape: int, count: int) -> None:
-    """Write the indices of a contiguous mask's true elements, until `count` have been found.
-
-    Each position is written down, and kept only if it is true, so that nothing is mispredicted.
-    """
+    """Write the indices of a contiguous mask's true elements, of which there were `count`."""
     outer, last, end = scratch(8), rank - 1, rows + 8 * rank * count
-    length = WORD[shape, last]
-    for axis in range(last):
-        WORD[outer, axis] = 0
-    while rows < end:
-        position = 0
-        while position < length and rows < end:
-            stop = min(position + 8, length)
-            if stop - position < 8 or WORD[mask + position]:
-                for inner in range(position, stop):
-                    for axis in range(last):
-                        WORD[rows, axis] = WORD[outer, axis]
-                    WORD[rows, last] = inner
-                    rows += 8 * rank * (BYTE[mask, inner] & (rows < end))
-            position = stop
-        mask, axis = mask + length, last - 1
+    length, axis = WORD[shape, last], 0
+    C.memset(outer, 0, 64)
+    while rows < end and axis >= 0:
+        following = _positions(rows + 8 * last, end, 8 * rank, mask, length) - 8 * last
+        while last and rows < following:
+            for each in range(last):
+                WORD[rows, each] = WORD[outer, each]
+            rows += 8 * rank
+        rows, mask, axis = following, mask + length, last - 1
         while axis >= 0 and WORD[outer, axis] + 1 == WORD[shape, axis]:
             WORD[outer, axis] = 0
             axis -= 1
-        if axis < 0:
-            return
-        WORD[outer, axis] += 1
+        WORD[outer, max(axis, 0)] += 1
+    # Another thread may have changed the mask since it was counted.
+    C.memset(rows, 0, max(end - rows, 0))
+
+
+def _positions(place: int, end: int, step: int, mask: int, length: int) -> int:
+    """Each position is written down, and kept only if it is true, so nothing is mispredicted."""
+    first = 0
+    while first < length and place < end:
+        is_whole, found = first + 8 <= length, 0
+        if is_whole and not WORD[mask + first]:
+            first += 8
+        elif is_whole and place + 8 * step < end:
+            for position in range(8):
+                WORD[place + found * step] = first + position
+                found += BYTE[mask + first, position] != 0
+            first += 8
+        else:
+            WORD[place], found, first = first, BYTE[mask, first] != 0, first + 1
+        place += found * step
+    return place

@@ -20,8 +20,6 @@ _HUGE_PAGES = 2**22 if sys.platform == "linux" else 0
 _MADV_HUGEPAGE = 14
 _RAW, _CAPACITY = -1, -2
 """The words before a block: what `malloc` returned, and how many bytes the block has."""
-_SLACK = 64
-"""After the last element, so that `nonzero` can write one row too many."""
 
 
 def _fresh(size: int, zeroed: int) -> int:
@@ -32,7 +30,7 @@ def _fresh(size: int, zeroed: int) -> int:
     if size >= _LARGE:
         Global.COLOUR[state()] += 5
         skew = Global.COLOUR[state()] % 32 * 64
-    whole = size + 16 + align + skew + _SLACK
+    whole = size + 16 + align + skew
     raw = C.calloc(whole, 1) if zeroed else C.malloc(whole)
     if not raw:
         return 0

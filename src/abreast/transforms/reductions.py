@@ -1,0 +1,225 @@
+"""The launches of folds, reductions and scans, and so the order in which floats are added.
+
+Along the innermost axis a sum has `SUM_LANES` running totals, which take the terms in turn and are
+then added by halves. A sum of a whole array is first cut into pieces, by its shape alone, whose
+totals are added in order. Along any other axis, and in a scan, the terms are added in order.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+
+from abreast.ir import ops
+from abreast.ir.nodes import ONE, TRUE, ZERO, Value
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.builder import integer
+from abreast.transforms.kernels import KernelWriter, Position, State
+from abreast.transforms.launching import Launcher
+
+SUM_LANES = 16
+PIECE = 2**13
+"""The fewest elements in a piece of a whole sum."""
+MAX_PIECES = 256
+
+_ROWS_SIDE_BY_SIDE = 4
+"""Of sums along rows. One core reads half as much again from several places as from one."""
+_ROWS_IN_A_BAND = 8
+"""Of a sum down columns. More streams than this defeat the prefetcher."""
+_LIGHT = 8
+
+
+def _by_monoid(
+    monoids: Sequence[ir.Monoid], *states: State
+) -> Iterable[tuple[ir.Monoid, list[Value]]]:
+    start = 0
+    for monoid in monoids:
+        end = start + len(monoid.neutral)
+        yield monoid, [value for state in states for value in state[start:end]]
+        start = end
+
+
+def _lanes(launcher: Launcher, monoids: Sequence[ir.Monoid], axes: Sequence[int]) -> int:
+    if not axes or any(monoid.in_order for monoid in monoids):
+        return 1
+    widest = max(value.type.size for monoid in monoids for value in monoid.neutral)
+    return launcher.narrowed(SUM_LANES * (1 if widest == 8 else 2), axes[-1])
+
+
+def _totals(
+    writer: KernelWriter,
+    formula: ir.Formula,
+    monoids: Sequence[ir.Monoid],
+    axes: Sequence[int],
+    rows: Sequence[Position],
+) -> State:
+    """For each row in turn, over axes of which the last is in vectors. All lanes end alike."""
+    monoids = [*monoids] * len(rows)
+
+    def combined(first: State, second: State) -> State:
+        groups = _by_monoid(monoids, first, second)
+        return [x for monoid, args in groups for x in writer.combined(monoid.combine, args, ())]
+
+    def add(at: Position, totals: State) -> State:
+        return combined(totals, [x for row in rows for x in writer.values(formula, row | at)])
+
+    totals = writer.vectors(axes, {}, [x for monoid in monoids for x in monoid.neutral], add)
+    for shift in reversed(range(writer.lanes.bit_length() - 1)):
+        totals = combined(
+            totals, [writer.apply(ops.ROTATE, x, integer(1 << shift)) for x in totals]
+        )
+    return totals
+
+
+def lower_fold(launcher: Launcher, fold: ir.Fold) -> None:
+    out, formula, axes = launcher.out, launcher.formula, launcher.moving(fold.order)
+    launcher.flatten(axes, (), formula.values)
+    lanes = _lanes(launcher, fold.monoids, axes)
+    writer = launcher.writer(axes if lanes > 1 else (), lanes)
+    pieces = [out.array(x.type.dtype, [integer(MAX_PIECES)], [0]) for x in fold.results]
+    out.statements += (ir.Scratch(each, MAX_PIECES * i) for i, each in enumerate(pieces))
+    for array, total in zip(
+        pieces, _totals(writer, formula, fold.monoids, axes, [{}]), strict=True
+    ):
+        writer.write(array, [writer.block_index], [total])
+    wanted = out.add(out.apply(ops.QUOTIENT, out.multiply(*formula.shape), integer(PIECE)), 1)
+    count = launcher.launch(writer, may_stop=True, blocks=out.minimum(wanted, MAX_PIECES))
+
+    def piece(position: Value) -> State:
+        return [value for array in pieces for value in out.read(array, [position])]
+
+    def add(position: Value, *totals: Value) -> State:
+        groups = _by_monoid(fold.monoids, totals, piece(out.add(position, 1)))
+        return [x for monoid, args in groups for x in out.evaluate(monoid.combine, args)]
+
+    done = ir.Label(fold.results)
+    body = out.block(lambda: ir.Jump(done, out.repeat(out.subtract(count, 1), piece(ZERO), add)))
+    out.emit(ir.Scope(body, done))
+
+
+def lower_reduce(launcher: Launcher, reduce: ir.Reduce) -> None:
+    axes = launcher.moving(reduce.order)
+    kept, reduced = ([x for x in axes if (x in reduce.axes) == which] for which in (False, True))
+    launcher.allocate(reduce.results)
+    (_down_columns if kept and axes[-1] in kept else _along_rows)(launcher, reduce, kept, reduced)
+
+
+def _result_indices(reduce: ir.Reduce, at: Position) -> list[Value]:
+    return [at.get(k, ZERO) for k in range(len(reduce.formula.shape)) if k not in reduce.axes]
+
+
+def _store(writer: KernelWriter, reduce: ir.Reduce, at: Position, totals: State) -> State:
+    for array, parts in zip(reduce.results, ir.grouped(reduce.results, totals), strict=True):
+        writer.write(array, _result_indices(reduce, at), parts)
+    return ()
+
+
+def _along_rows(
+    launcher: Launcher, reduce: ir.Reduce, kept: Sequence[int], reduced: Sequence[int]
+) -> None:
+    monoid, width = reduce.monoid, len(reduce.monoid.neutral)
+    writer = launcher.writer(kept, _lanes(launcher, [monoid], reduced))
+
+    def sum_rows(rows: Sequence[Position]) -> State:
+        totals = _totals(writer, reduce.formula, [monoid], reduced, rows)
+        for position, row in enumerate(rows):
+            _store(writer, reduce, row, totals[position * width : (position + 1) * width])
+        return ()
+
+    def side_by_side(at: Position, _: State) -> State:
+        """Past the end, the last row is done again."""
+        low, high = writer.bounds[axis := kept[-1]]
+
+        def group(first: Value, _: State) -> State:
+            rows = (writer.add(first, i) for i in range(_ROWS_SIDE_BY_SIDE))
+            return sum_rows([at | {axis: writer.minimum(i, writer.add(high, -1))} for i in rows])
+
+        return writer.count(low, high, _ROWS_SIDE_BY_SIDE, (), group)[1]
+
+    if kept and width == 1 and launcher.cost <= _LIGHT:
+        writer.loops(kept[:-1], {}, (), side_by_side)
+    else:
+        writer.loops(kept, {}, (), lambda at, _: sum_rows([at]))
+    launcher.launch(writer, may_stop=True)
+
+
+def _down_columns(
+    launcher: Launcher, reduce: ir.Reduce, kept: Sequence[int], reduced: Sequence[int]
+) -> None:
+    """The totals stay in registers for a band of rows, and in the result between bands."""
+    formula, monoid = reduce.formula, reduce.monoid
+    result = reduce.results[0], _result_indices(reduce, dict(enumerate(formula.indices)))
+    writer = launcher.writer(kept, launcher.lanes(kept, [result]))
+
+    def add(at: Position, totals: State) -> State:
+        return writer.combined(monoid.combine, totals, writer.values(formula, at))
+
+    def columns(is_first: Value, at: Position, _: State) -> State:
+        def so_far() -> State:
+            return [
+                x for each in reduce.results for x in writer.read(each, _result_indices(reduce, at))
+            ]
+
+        start = writer.branch(is_first, lambda: monoid.neutral, so_far)
+        return _store(writer, reduce, at, writer.loops(reduced, at, start, add))
+
+    def in_bands(at: Position, _: State) -> State:
+        if not reduced:
+            return writer.vectors(kept[-1:], at, (), functools.partial(columns, TRUE))
+        rows = writer.bounds[reduced[0]][1]
+
+        def band(first: Value, _: State) -> State:
+            writer.bounds[reduced[0]] = (
+                first,
+                writer.minimum(writer.add(first, _ROWS_IN_A_BAND), rows),
+            )
+            is_first = writer.apply(ops.EQUAL, first, ZERO)
+            return writer.vectors(kept[-1:], at, (), functools.partial(columns, is_first))
+
+        at_least_one = writer.apply(ops.SELECT, writer.less(rows, ONE), ONE, rows)
+        return writer.count(ZERO, at_least_one, _ROWS_IN_A_BAND, (), band)[1]
+
+    writer.loops(kept[:-1], {}, (), in_bands)
+    sharing = ir.Sharing.ONE_A_CORE if len(kept) == 1 else ir.Sharing.BY_WORK
+    launcher.launch(writer, may_stop=True, blocks=sharing)
+
+
+def lower_scan(launcher: Launcher, scan: ir.Scan) -> None:
+    result, along, formula = scan.result, scan.axis, scan.formula
+    axes, rank = launcher.moving(result.order), range(len(formula.shape))
+    others, is_inner = [axis for axis in axes if axis != along], axes[-1:] == [along]
+    launcher.allocate([result])
+    writer = launcher.writer(
+        others, 1 if is_inner else launcher.lanes(axes, [(result, formula.indices)])
+    )
+
+    def element(at: Position, before: State) -> State:
+        values = writer.values(formula, at)
+        total = writer.combined(scan.combine, before, values) if before else values
+        writer.write(result, [at.get(axis, ZERO) for axis in rank], total)
+        return total
+
+    def row(at: Position, _: State) -> State:
+        def elements() -> State:
+            first = element(at | {along: ZERO}, ())
+            writer.count(
+                ONE, formula.shape[along], 1, first, lambda i, x: element(at | {along: i}, x)
+            )
+            return ()
+
+        return writer.branch(writer.less(ZERO, formula.shape[along]), elements, tuple)
+
+    def across(at: Position, _: State) -> State:
+        def later() -> State:
+            above = at | {along: writer.add(at.get(along, ZERO), -1)}
+            return element(at, writer.read(result, [above.get(axis, ZERO) for axis in rank]))
+
+        writer.branch(writer.less(ZERO, at.get(along, ZERO)), later, lambda: element(at, ()))
+        return ()
+
+    if is_inner:
+        writer.loops(others, {}, (), row)
+    else:
+        writer.vectors(axes, {}, (), across)
+    sharing = ir.Sharing.BY_WORK if is_inner else ir.Sharing.ONE_A_CORE
+    launcher.launch(writer, may_stop=True, blocks=sharing)

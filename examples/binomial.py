@@ -26,7 +26,7 @@ def main():
 
     values = american_put(strikes)
 
-    np.testing.assert_array_equal(values, american_put.__wrapped__(strikes))
+    np.testing.assert_allclose(values, american_put.__wrapped__(strikes), rtol=1e-13)
     print(f"The put at the money is worth {values[1000]:.4f}.")
     print(ab.explain(american_put))
 

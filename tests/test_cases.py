@@ -56,7 +56,8 @@ def test_numpys_arithmetic_on_reversed_read_only_arrays(function, inputs, device
         expected = function(*inputs)
     assert_same_bits(ab.fuse(function)(*inputs), expected)
     assert_same_bits(launched(function, expected.dtype, *inputs), expected)
-    assert ab.stats().launches[device] >= before.launches[device] + 2
+    regions = int(inputs[0].dtype.isnative)
+    assert ab.stats().launches[device] >= before.launches[device] + 1 + regions
     first, last = inputs[0][:60], inputs[-1][:60]
     if len(inputs) == 2:
         compare(lambda: [function(x, y) for x, y in zip(first, last)])

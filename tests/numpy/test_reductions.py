@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import region_oracle
 
 from tests.numpy import table
 from tests.numpy.table import sample
@@ -245,3 +246,17 @@ LIBRARY = {
 def test_library_calls_stay_in_the_region(name):
     arrays = {"x": sample(4, 9), "v": sample(9), "s": sample(2, 3, 4), "m": 9 * np.eye(4) + 1}
     table.agree(LIBRARY[name], **arrays, n=2, q=0.3, axis=0, flag=True, runs="with NumPy")
+
+
+def test_small_factorisations_have_numpys_bits_and_errors():
+    def solved(a, b):
+        for _ in range(1):
+            both = np.linalg.solve(a, b), np.linalg.solve(a, b[:, 0])
+            made = np.linalg.inv(a), np.linalg.cholesky(a), *both
+        return made
+
+    a, b = np.eye(3) + 1, np.arange(12.0).reshape(3, 4)
+    for pair in ((a, b), (a.T + 0j, b[:, ::2] * 1j), (a.astype("f4"), b)):
+        region_oracle.agree(solved, lambda: pair, launches=True)
+    for bad in (a * 0, -a):
+        region_oracle.agree(solved, lambda: (bad, b), raises=np.linalg.LinAlgError, launches=True)

@@ -18,6 +18,7 @@ from abreast.numpy import (  # noqa: F401 (importing a module adds its functions
     axes,
     counting,
     creation,
+    factorisations,
     formulas,
     indexing,
     joining,

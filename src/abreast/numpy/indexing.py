@@ -225,6 +225,7 @@ def _slice(t: Trace, entry: slice, extent: Value) -> tuple[Value, Value, Value]:
     start, stop = (None if x is None else as_index(t, x) for x in (entry.start, entry.stop))
     t.check(t.all([t.less(-SMALL, step), t.less(step, SMALL), t.apply(ops.NOT_EQUAL, step, ZERO)]))
     if step == ONE and _is_one_element(t, start or ZERO, stop):
+        t.check(t.apply(ops.NOT_EQUAL, stop or ONE, ZERO))
         return t.index(start or ZERO, extent), ONE, step
 
     def absolute(bound: Value) -> Value:
@@ -252,8 +253,7 @@ def _is_one_element(t: Trace, start: Value, stop: Value | None) -> bool:
     """`x[i : i + 1]` is there to be broadcast, for which its length must be known."""
     if stop is None:
         return t.forms(start) == ({}, -1)
-    is_next = t.forms(stop).minus(t.forms(start)) == ({}, 1)
-    return is_next and (t.high(start) < -1 or t.low(start) >= 0)
+    return t.forms(stop).minus(t.forms(start)) == ({}, 1) and stop != ZERO
 
 
 def _gather(t: Trace, source: Tensor, indices: list[_Indices], first: int) -> _Gather:

@@ -42,6 +42,15 @@ def split_values(nest: ir.Assign | ir.Scatter) -> tuple[tuple[Value, ...], tuple
     return nest.formula.values[:rank], nest.formula.values[rank:]
 
 
+def writes_each_once(nest: ir.Assign | ir.Scatter, forms: AffineForms) -> bool:
+    """Whether each of its indices is a function of one that it writes at, and so none repeats."""
+    formula, accesses = nest.formula, Accesses(nest.formula, forms)
+    places = [accesses.affine(value) for value in split_values(nest)[0]]
+    moved = [{i for i in formula.indices if form.factor(i)} for form in places if form]
+    own = [{formula.indices[axis]} for axis in moving_axes(formula.shape)]
+    return all(places) and all(index in moved for index in own)
+
+
 class Accesses:
     """The indices in a formula, as functions of its own."""
 

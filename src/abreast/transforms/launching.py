@@ -1,4 +1,4 @@
-"""What the launches of all array statements share: choosing lanes and rows, and sharing them out."""
+"""What the launches of all array statements share: choosing lanes and rows, and counting work."""
 
 from __future__ import annotations
 

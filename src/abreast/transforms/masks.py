@@ -18,7 +18,7 @@ from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import Copier, rewrite_blocks
 from abreast.transforms.dead_code import pruned
-from abreast.transforms.formulas import Accesses, split_values
+from abreast.transforms.formulas import split_values, writes_each_once
 from abreast.transforms.fusion import overwrites
 
 _Masked = ir.Fold | ir.Reduce | ir.Scatter
@@ -106,7 +106,7 @@ def _through_mask(out: Builder, nest: _Masked, selection: ir.Nonzero) -> ir.Nest
     if isinstance(nest, ir.Reduce):
         return replace(nest, formula=made, order=widened(nest.order), axes=widened(nest.axes))
     assign = ir.Assign(nest.array, made)
-    if all(map(Accesses(made, out.forms).affine, split_values(assign)[0])):
+    if writes_each_once(assign, out.forms):
         return assign
     out.take(mark)
     return None

@@ -19,7 +19,7 @@ from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import Copier, rewrite_blocks
 from abreast.ir.types import I64
 from abreast.transforms.dead_code import pruned
-from abreast.transforms.formulas import Accesses, moving_axes, split_values
+from abreast.transforms.formulas import Accesses, moving_axes, split_values, writes_each_once
 
 Range = tuple[Value, Value]
 """The least and the greatest."""
@@ -31,6 +31,12 @@ def resolve_overlaps(program: ir.Program) -> ir.Program:
     def resolve(block: ir.Block) -> Iterable[ir.Statement]:
         out = Builder(forms)
         for statement in block.statements:
+            if (
+                isinstance(statement, ir.Scatter)
+                and not statement.combine
+                and writes_each_once(statement, forms)
+            ):
+                statement = ir.Assign(statement.array, statement.formula)
             if isinstance(statement, ir.Assign):
                 _assign(out, statement, aliasing)
             elif isinstance(statement, ir.Scatter) and _suspects(statement, aliasing):

@@ -281,7 +281,8 @@ def test_what_is_larger_than_the_device_is_streamed(remote, counted):
         total, doubled = ab.fuse(lambda a, b: (a + b).sum())(a, b), ab.fuse(lambda a: a * 2)(a)
         assert counted.bytes_to_device < 3.01 * a.nbytes
         assert set(counted.launches) == {remote}
-        rows = ab.fuse(lambda m: m.max(axis=1))(matrix)
+        rows, positive = ab.fuse(lambda m: (m.max(axis=1), m[m > 0]))(matrix)
+    assert np.array_equal(positive, a[a > 0])
     assert np.isclose(total, (a + b).sum(), rtol=1e-5)
     assert np.array_equal(doubled, a * 2) and np.array_equal(rows, matrix.max(axis=1))
 
@@ -326,7 +327,7 @@ def test_auto_keeps_numpys_arrays_on_the_cpu():
 # Lazy arrays
 
 
-@pytest.mark.parametrize("function", [transposed, stencil, extrema, running, picked, iterated])
+@pytest.mark.parametrize("function", [transposed, stencil, extrema, running, picked, complexes])
 def test_lazy_arguments_act_as_numpys_do(function, device):
     arguments = np.round(floats(30, 41) * 8) / 8, np.round(floats(30, 41, seed=1) * 8) / 8
     lazy = [*map(ab.asarray, arguments)]

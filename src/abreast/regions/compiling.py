@@ -24,7 +24,7 @@ from abreast.regions.versions import DEVICE, Version, are_apart
 from abreast.runtime import compiler, counters, registry, timeline
 from abreast.runtime.entry.abi import Context, Mode, Storage
 from abreast.runtime.entry.entry import Interface
-from abreast.transforms.scheduling import Target
+from abreast.transforms.launching import Target
 
 
 def version_of(region: Region, mode: Mode, is_call: bool, fastmath: bool) -> Version:

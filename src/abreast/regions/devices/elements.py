@@ -147,7 +147,7 @@ class Elements:
         self._is_indexed = not free.keys().isdisjoint(indices)
         own = {*indices, *operands, *out.offsets.values()}
         self._numbers = [x for x in free if x not in own]
-        self._tables, self._addressed = [*out.buffers], [*out.offsets]
+        self.tables, self._addressed = [*out.buffers], [*out.offsets]
         captured = [*out.buffers.values(), *out.offsets.values(), *self._numbers]
         params = [*captured, *indices * self._is_indexed, *operands]
         self._traced = traced(out, params, len(captured), results)
@@ -165,7 +165,7 @@ class Elements:
 
     def record(self, values: Values, shape: Shape) -> Node:
         """For a shape that is not empty."""
-        captured: list[Scalar | Whole] = [Whole(values[x].storage.output) for x in self._tables]
+        captured: list[Scalar | Whole] = [Whole(values[x].storage.output) for x in self.tables]
         captured += [Scalar(INT64, (values[x].layout.offset,)) for x in self._addressed]
         captured += [Scalar(x.type.dtype, (distinct(values[x]),)) for x in self._numbers]
         call, space = Call(self._traced, tuple(captured)), shape * self._is_indexed

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence
@@ -66,8 +65,19 @@ class Run(Protocol):
 class Recorder(ABC):
     """One statement, compiled."""
 
+    _unstreamed: Sequence[Array]
+    """The arrays that a device must hold whole."""
+
+    def record(self, run: Run) -> None:
+        """For the CPU, if the device has too little memory."""
+        owners = {run.values[array].storage.output for array in self._unstreamed}
+        if not owners or _fits([x.node.size * x.dtype.itemsize for x in owners], spare=2):
+            return self._record(run)
+        with registry.on("cpu"):
+            self._record(run)
+
     @abstractmethod
-    def record(self, run: Run) -> None: ...
+    def _record(self, run: Run) -> None: ...
 
 
 def recorder_of(nest: ir.Nest, context: Context) -> Recorder:
@@ -122,19 +132,13 @@ def _fits(sizes: Sequence[int], spare: int) -> bool:
     return all(pools.fit(device, sizes, spare) for device in registry.members(registry.chosen()))
 
 
-def _where_it_fits(nest: ir.Nest, values: Values) -> contextlib.AbstractContextManager[None]:
-    """For what cannot be streamed. The CPU has it if the device has too little memory."""
-    outputs = {values[read.array].storage.output for read in ir.reads(nest.formula)}
-    sizes = [output.node.size * output.dtype.itemsize for output in outputs]
-    return contextlib.nullcontext() if _fits(sizes, 2) else registry.on("cpu")
-
-
 class _Map(Recorder):
     def __init__(self, nest: ir.Map, context: Context) -> None:
         self._results = nest.results
         self._elements = _elements(nest.formula, nest.results[0].order, nest.results, context)
+        self._unstreamed = self._elements.tables
 
-    def record(self, run: Run) -> None:
+    def _record(self, run: Run) -> None:
         if 0 in (shape := self._elements.shape(run.values)):
             return _define_empty(run, self._results)
         node = self._elements.record(run.values, shape)
@@ -160,8 +164,9 @@ class _Store(Recorder):
         else:
             rank = range(len(formula.shape))
             self._elements = _elements(formula, rank, [array], context, addresses=True)
+        self._unstreamed = self._elements.tables + [array] * (not self._box)
 
-    def record(self, run: Run) -> None:
+    def _record(self, run: Run) -> None:
         if 0 in (shape := self._elements.shape(run.values)):
             return None
         view, node = run.values[self._array], self._elements.record(run.values, shape)
@@ -227,9 +232,9 @@ class _Total(Recorder):
 class _Fold(_Total):
     def __init__(self, nest: ir.Fold, context: Context) -> None:
         super().__init__(nest.formula, nest.monoids, nest.order, (), context)
-        self._results = nest.results
+        self._results, self._unstreamed = nest.results, self._terms.tables
 
-    def record(self, run: Run) -> None:
+    def _record(self, run: Run) -> None:
         for result, total in zip(self._results, self._totals(run.values), strict=True):
             run.values[result] = _fetched(total).item()
 
@@ -240,6 +245,7 @@ class _Reduce(_Total):
         kept = [others[axis] for axis in nest.results[0].order]
         super().__init__(nest.formula, [nest.monoid], nest.order, kept, context)
         self._nest, self._origin = nest, context.origin.sibling()
+        self._unstreamed = [read.array for read in ir.reads(nest.formula)]
         out, totals = Builder(), [Var(value.type) for value in nest.monoid.neutral]
         types = [part for result in nest.results for part in part_types(result.dtype)]
         rounded = [
@@ -248,9 +254,8 @@ class _Reduce(_Total):
         ]
         self._rounding = Call(traced(out, totals, 0, ir.grouped(nest.results, rounded)))
 
-    def record(self, run: Run) -> None:
-        with _where_it_fits(self._nest, run.values):
-            totals = self._totals(run.values)
+    def _record(self, run: Run) -> None:
+        totals = self._totals(run.values)
         shape, dtypes = totals[0].node.shape, self._rounding.traced.dtypes
         if 0 in shape:
             return _define_empty(run, self._nest.results)
@@ -269,8 +274,9 @@ class _Scan(Recorder):
         self._nest, self._how = nest, Fold(Call(combiner(nest.combine)), (), (), commutes=False)
         self._terms = _elements(nest.formula, nest.result.order, [nest.result], context)
         self._ufunc = context.matches_cpu and rounds(nest.combine) and ufunc_of(nest.combine)
+        self._unstreamed = [read.array for read in ir.reads(nest.formula)]
 
-    def record(self, run: Run) -> None:
+    def _record(self, run: Run) -> None:
         nest, axes = self._nest, self._terms.axes
         if 0 in (shape := self._terms.shape(run.values)):
             return _define_empty(run, [nest.result])
@@ -281,8 +287,7 @@ class _Scan(Recorder):
             with np.errstate(all="ignore"):
                 totals = holding(self._ufunc.accumulate(terms.numpy(), axes.index(nest.axis)))
         else:
-            with _where_it_fits(nest, run.values):
-                totals = scanned(self._how, terms, axes.index(nest.axis))._output
+            totals = scanned(self._how, terms, axes.index(nest.axis))._output
         run.define(nest.result, totals)
 
 
@@ -290,8 +295,9 @@ class _Nonzero(Recorder):
     def __init__(self, nest: ir.Nonzero, context: Context) -> None:
         self._result, self._rank = nest.result, len(nest.formula.shape)
         self._mask = _elements(nest.formula, range(self._rank), (), context)
+        self._unstreamed = self._mask.tables
 
-    def record(self, run: Run) -> None:
+    def _record(self, run: Run) -> None:
         if 0 in (shape := self._mask.shape(run.values)):
             return _define_empty(run, [self._result])
         found = np.argwhere(_fetched(Output(self._mask.record(run.values, shape))))

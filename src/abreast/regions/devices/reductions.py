@@ -1,6 +1,6 @@
 """Combining a formula's values: by the lazy graph's tree, or in the order that the CPU takes.
 
-The CPU's order (see `transforms.scheduling`) has long chains of additions and needs the terms
+The CPU's order (see `transforms.reductions`) has long chains of additions and needs the terms
 stored, so on a GPU it is cheap only for a sum of moderate size.
 """
 
@@ -30,7 +30,7 @@ from abreast.ir.program import nodes as ir
 from abreast.ir.rewriter import inline
 from abreast.library.ordered_sums import column_total, lane_total, row_total
 from abreast.regions.devices.elements import Origin, traced
-from abreast.transforms.scheduling import MAX_PIECES, PIECE, SUM_LANES
+from abreast.transforms.reductions import MAX_PIECES, PIECE, SUM_LANES
 
 MOST_TERMS = 2**22
 LONGEST_CHAIN = 2**12

@@ -18,6 +18,8 @@ from abreast.regions.devices.reductions import rounds
 
 _FEWEST_OPERATIONS = 6
 """On `ab.Array`s. Python records fewer in less time than the executor takes to come and go."""
+_OPERATIONS_FOR_A_TOTAL = 8
+"""So many more repay each reduction, which the executor waits for and Python does not."""
 
 _TRANSFORMS = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
 _COUNTERPARTS: dict[Any, Callable[..., Any]] = {
@@ -76,7 +78,9 @@ def gains_on_lazy_arrays(traced: ir.Block, program: ir.Program) -> bool:
     has_loops = any(isinstance(each, ir.Loop | ir.For) for each in written)
     creates = any(isinstance(each, ir.Allocate) for each in written)
     creates = creates or not all(ir.reads(nest.formula) for nest in nests)
-    return has_loops or creates or len(nests) >= _FEWEST_OPERATIONS
+    totals = sum(isinstance(each, ir.Fold | ir.Reduce) for each in statements)
+    is_long = len(nests) >= _FEWEST_OPERATIONS + _OPERATIONS_FOR_A_TOTAL * totals
+    return has_loops or creates or is_long
 
 
 def _outside_formulas(block: ir.Block) -> Sequence[ir.Statement]:

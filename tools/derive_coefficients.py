@@ -76,6 +76,18 @@ def lowered_sine(r: Real) -> Real:
     return mp.sin(r) * (1 - (2 * r / mp.pi) ** 4 * 0.15 / 2**24)
 
 
+def logarithm_in(base: Real) -> Problem:
+    """Find P in log(1 + f) / log(base) = 2 s / log(base) + s**3 P(s**2), for s = f / (2 + f)."""
+    slope = 2 / mp.log(base)
+    return factor(
+        lambda z: slope * mp.atanh(mp.sqrt(z)) / mp.sqrt(z),
+        lambda z: slope,
+        lambda z: z,
+        0,
+        ATANH_REACH**2,
+    )
+
+
 def erf_root(reach: Real) -> Problem:
     return Problem(
         lambda a: 8 * (1 - mp.root(mp.erfc(a), 8)) / a - 1,
@@ -111,6 +123,7 @@ FRACTIONS = (mp.sqrt(0.5) - 1, mp.sqrt(2) - 1)
 ATANH_REACH = (mp.sqrt(2) - 1) / (mp.sqrt(2) + 1)
 
 EXP = series(mp.exp, -EXP_REACH, EXP_REACH)
+EXP_TAIL = factor(mp.exp, lambda r: 1 + r + r * r / 2, lambda r: r**3, -EXP_REACH, EXP_REACH)
 EXP2 = series(lambda r: 2**r, -0.5, 0.5)
 EXPM1 = quadratic_tail(mp.expm1, -EXP_REACH, EXP_REACH)
 LOG1P = quadratic_tail(mp.log1p, *FRACTIONS)
@@ -131,7 +144,12 @@ ARCTAN = odd_series(mp.atan, mp.mpf(0.5))
 STIRLING = Problem(stirling_remainder, mp.sqrt, 0, mp.mpf("0.01"))
 
 POLYNOMIALS = (
-    Polynomial("EXP", "exp(r) = 1 + r P(r), for |r| <= log(2)/2", (5, EXP), (11, EXP)),
+    Polynomial("EXP", "exp(r) = 1 + r P(r), for |r| <= log(2)/2", (5, EXP)),
+    Polynomial(
+        "EXP_TAIL",
+        "exp(r) = 1 + r + r**2/2 + r**3 P(r), for |r| <= log(2)/2",
+        double=(10, EXP_TAIL),
+    ),
     Polynomial("EXP2", "2**r = 1 + r P(r), for |r| <= 1/2", (5, EXP2), (11, EXP2)),
     Polynomial("EXPM1", "expm1(r) = r + r**2 P(r), for |r| <= log(2)/2", (6, EXPM1), (11, EXPM1)),
     Polynomial("LOG", "log(1 + f) = f + f**2 P(f), for 1/2 <= (1 + f)**2 <= 2", (8, LOG1P)),
@@ -141,6 +159,14 @@ POLYNOMIALS = (
         "2 atanh(s) = 2 s + 2/3 s**3 + s**5 P(s**2), for |s| <= 0.172",
         (3, ATANH_TAIL),
         (8, ATANH_TAIL),
+    ),
+    *(
+        Polynomial(
+            f"ATANH_BASE_{name.upper()}",
+            f"2 atanh(s) / log({name}) = 2 s / log({name}) + s**3 P(s**2), for |s| <= 0.172",
+            double=(8, logarithm_in(base)),
+        )
+        for name, base in {"e": mp.e, "2": 2, "10": 10}.items()
     ),
     Polynomial(
         "INVERSE_CBRT",
@@ -194,6 +220,8 @@ SCALARS = {
 DOUBLE_WORDS = {
     "LN_2": mp.ln2,
     "LOG10_2": mp.log10(2),
+    "TWO_OVER_LN_2": 2 / mp.ln2,
+    "TWO_OVER_LN_10": 2 / mp.ln10,
     "PI": mp.pi,
     "TWO_THIRDS": mp.mpf(2) / 3,
     "STIRLING_OFFSET": (mp.log(2 * mp.pi) - 1) / 2,
@@ -205,6 +233,12 @@ def expansion(value: Real, parts: int, precision: int, rounding: str) -> Iterato
     for _ in range(parts):
         yield (part := round_to(value, precision, rounding))
         value -= part
+
+
+def short_double_word(value: Real) -> tuple[float, float]:
+    """A pair whose high word leaves room for the 11 bits of a float64's exponent."""
+    high = round_to(value, PRECISIONS["float64"] - 11)
+    return float(high), float(value - high)
 
 
 def two_over_pi_words() -> list[int]:
@@ -254,6 +288,11 @@ def sections() -> Iterator[Iterable[str]]:
     yield [HEADER.rstrip()]
     yield (f"{name} = {float(value)!r}" for name, value in SCALARS.items())
     yield ["# Double words", *format_expansions(DOUBLE_WORDS, 2, "n")]
+    yield [
+        "# Double words of float64, whose high word times any exponent is exact",
+        f"SHORT_LN_2 = {short_double_word(mp.ln2)}",
+        f"SHORT_LOG10_2 = {short_double_word(mp.log10(2))}",
+    ]
     yield [
         "# Rounded down: with no negative part, subtracting zero times each leaves -0.0 as it is",
         *format_expansions({"PI_IN_THREE": mp.pi}, 3, "d"),

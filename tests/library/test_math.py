@@ -16,6 +16,7 @@ pytestmark = pytest.mark.parametrize("kind", [np.float32, np.float64])
 SAMPLES = 120  # From each range.
 BINARY = {"arctan2", "fmod", "hypot", "power"}
 MAX_ULPS = dict.fromkeys(library.__all__, 3) | {"fmod": 0, "cbrt": 0.6, "power": 1, "hypot": 1.3}
+ALL_BUT_CORRECTLY_ROUNDED = {"exp", "log", "log2", "log10", "power"}  # In float64.
 
 
 def exact_fmod(x, y):
@@ -97,6 +98,11 @@ def unary_ranges(name, rng, kind):
     for edge in (info.max, info.tiny, info.smallest_subnormal):
         for logarithm in (math.log, math.log2):
             yield logarithm(edge) + rng.uniform(-1, 1, SAMPLES // 8)
+    # The ends of the reduced intervals, where the terms of one word are largest.
+    if name == "exp":
+        yield (rng.integers(-99, 99, SAMPLES) + rng.uniform(0.45, 0.55, SAMPLES)) * math.log(2)
+    if name in ("log", "log2", "log10"):
+        yield 2 ** (rng.choice([-1, 1], SAMPLES) * rng.uniform(0.4, 0.55, SAMPLES))
     if name in ("sin", "cos", "tan"):
         yield np.rint(2 ** rng.uniform(0, info.nmant, 2 * SAMPLES)) * (np.pi / 2)
         # The floats that come closest to a multiple of pi/2.
@@ -152,7 +158,8 @@ def test_error_is_within_bounds(device, name, kind):
     results = run(name, *arguments)
     assert results.dtype == kind
     errors = list(map(ulps, results, truths))
-    assert max(errors) <= MAX_ULPS[name], arguments[:, np.argmax(errors)]
+    bound = 0.52 if kind is np.float64 and name in ALL_BUT_CORRECTLY_ROUNDED else MAX_ULPS[name]
+    assert max(errors) <= bound, arguments[:, np.argmax(errors)]
 
 
 @pytest.mark.parametrize("name", library.__all__)

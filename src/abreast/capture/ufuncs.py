@@ -9,7 +9,7 @@ import numpy as np
 
 from abreast.capture import numbers
 from abreast.capture.context import Context
-from abreast.capture.prelude import comparisons, complex_ufuncs, real_ufuncs
+from abreast.capture.prelude import comparisons, complex_ufuncs, real_ufuncs, small_powers
 from abreast.capture.values import (
     INT64,
     PARTS,
@@ -150,7 +150,7 @@ def _narrowest(a: Value, b: Value) -> list[DType]:
 
 
 def _constant_power(ctx: Context, base: Number, exponent: Number) -> Value | None:
-    """Small whole powers are products, which are quick, and as accurate as `power` promises."""
+    """Small whole powers are products, which are quick. In float64 they round as `power` does."""
     real, *imaginary = exponent.parts
     power = numbers.constant_of(Number((real,)))
     if imaginary and numbers.constant_of(Number((imaginary[0],))) != 0:
@@ -159,6 +159,8 @@ def _constant_power(ctx: Context, base: Number, exponent: Number) -> Value | Non
         return ctx.run(real_ufuncs.half_power, base)
     if power not in (1, 2, 3, 4):
         return None
+    if power in (3, 4) and base.dtype == np.float64:
+        return ctx.run(small_powers.cube_or_fourth, base, Known(int(power)))
     result = base
     for factor in {1: (), 2: (base,), 3: (base, base), 4: (base, None)}[int(power)]:
         result = numbers.number(ctx, compute(ctx, "multiply", [factor or result, result]))

@@ -8,6 +8,7 @@ import numpy as np
 
 from abreast.capture.prelude.generic import Generic
 from abreast.library.math.floats import FORMATS
+from abreast.library.math.logarithm import quick_log
 from abreast.library.math.trigonometric import sine_in_quadrant
 from abreast.library.philox import WORD, block
 
@@ -40,7 +41,7 @@ def gaussian(kind: Generic, words: Generic) -> Generic:
     quarters = FORMATS[u.dtype].unsigned((words[2] + 2**29) >> 30)
     rest = kind((words[2] << 2).view(np.int32)) + kind(words[3]) * 2.0**-30
     sine = sine_in_quadrant(quarters, (rest * (np.pi * 2.0**-33), kind(0)))
-    return np.sqrt(-2 * np.log(u)) * sine
+    return np.sqrt(-2 * quick_log(u)) * sine
 
 
 def scaled(offset: Generic, scale: Generic, standard: Generic) -> Generic:

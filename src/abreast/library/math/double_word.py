@@ -30,6 +30,12 @@ def exact_product(a: Float, b: Float) -> DoubleWord:
     return high, fma(a, b, -high)
 
 
+def ordered_fma(a: Float, b: Float, large: Float) -> DoubleWord:
+    """a * b + large, provided that `large` is zero or at least twice the size of the product."""
+    high = fma(a, b, large)
+    return high, fma(a, b, large - high)
+
+
 def ordered_add(large: DoubleWord, small: DoubleWord) -> DoubleWord:
     """`add`, for high words that suit `ordered_sum`."""
     high, low = ordered_sum(large[0], small[0])

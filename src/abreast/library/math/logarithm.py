@@ -1,4 +1,8 @@
-"""Logarithms: log(x) = n log(2) + log(1 + f), with 1 + f between sqrt(1/2) and sqrt(2)."""
+"""Logarithms: log(x) = n log(2) + log(1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+
+In float64, log(1 + f) = 2 atanh(s) with s = f / (2 + f), and the leading terms are double words.
+That rounds all but correctly, as a C library does, which programs rely on when they take `floor`.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +12,22 @@ from abreast.capture.intrinsics import fma, select
 from abreast.library.math import double_word
 from abreast.library.math.coefficients import (
     ATANH,
+    ATANH_BASE_2,
+    ATANH_BASE_10,
+    ATANH_BASE_E,
     ATANH_TAIL,
     LN_2,
     LOG,
     LOG2_E,
     LOG10_2,
     LOG10_E,
+    SHORT_LN_2,
+    SHORT_LOG10_2,
+    TWO_OVER_LN_2,
+    TWO_OVER_LN_10,
     TWO_THIRDS,
 )
-from abreast.library.math.double_word import DoubleWord
+from abreast.library.math.double_word import DoubleWord, exact_product, ordered_fma
 from abreast.library.math.floats import (
     FORMATS,
     Float,
@@ -30,17 +41,32 @@ from abreast.library.math.polynomial import polynomial
 
 
 def log(x: Float) -> Float:
+    if x.dtype == np.float64:
+        return _rounded_log(x, SHORT_LN_2, (2.0, 0.0), ATANH_BASE_E[x.dtype])
     n, f = _split_any(x)
     return fma(n, LN_2[x.dtype][0], _log_near_one(f))
 
 
+def quick_log(x: Float) -> Float:
+    """log(x) for a positive normal x, within 1.3 ulp.
+
+    A seed's Gaussian draws are made from it, so its bits must never change.
+    """
+    n, f = split_normal(x)
+    return fma(n, LN_2[x.dtype][0], _log_near_one(f))
+
+
 def log2(x: Float) -> Float:
+    if x.dtype == np.float64:
+        return _rounded_log(x, (1.0, 0.0), TWO_OVER_LN_2[x.dtype], ATANH_BASE_2[x.dtype])
     n, f = _split_any(x)
     return fma(_log_near_one(f), LOG2_E, n)
 
 
 def log10(x: Float) -> Float:
     """Only the last rounding is of any size, so that powers of ten give integers."""
+    if x.dtype == np.float64:
+        return _rounded_log(x, SHORT_LOG10_2, TWO_OVER_LN_10[x.dtype], ATANH_BASE_10[x.dtype])
     n, f = _split_any(x)
     high, low = LOG10_2[x.dtype]
     # The bounds keep an infinite n from meeting itself with the opposite sign.
@@ -71,6 +97,52 @@ def precise_log(x: Float) -> DoubleWord:
     cubic = double_word.multiply(double_word.multiply(square, s), factor)
     near_one = double_word.ordered_add((2 * s[0], 2 * s[1]), cubic)
     return double_word.ordered_add(double_word.times(LN_2[x.dtype], n), near_one)
+
+
+def extended_log(x: Float) -> DoubleWord:
+    """log(x) for a positive finite float64, with some 17 more bits than a float holds.
+
+    2 atanh(s) = s (2 + z (2/3 + z (2/5 + z P(z)))) for z = s**2, by Horner's rule in double words.
+    """
+    n, f = split(x)
+    s, excess = _atanh_argument(f)
+    z, z_low = exact_product(s, s)
+    tail, two_thirds = ATANH_TAIL[x.dtype], TWO_THIRDS[x.dtype]
+    p, p_low = ordered_fma(z, polynomial(z, tail[1:]), tail[0])
+    q, q_low = ordered_fma(z, p, two_thirds[0])
+    q_low += fma(z, p_low, fma(z_low, p, two_thirds[1]))
+    t, t_low = ordered_fma(z, q, np.float64(2))
+    t_low = fma(z, q_low, fma(z_low, q, t_low))
+    high, low = ordered_fma(s, t, n * SHORT_LN_2[0])
+    # The slope of atanh is 1 / (1 - z), which is nearly (1 + z) (1 + z**2).
+    excess = fma(excess, z, excess)
+    return high, low + fma(s, t_low, fma(n, SHORT_LN_2[1], fma(excess, z * z, excess)))
+
+
+def _rounded_log(x: Float, of_two: DoubleWord, slope: DoubleWord, tail: tuple[Float, ...]) -> Float:
+    """A float64's logarithm in any base, within 0.02 ulp before its one rounding.
+
+    It is n * of_two + s * slope + s**3 P(s**2), where P has the coefficients `tail`.
+    """
+    n, f = split_normal(x)
+    special = np.float64(0)
+    if not is_positive_normal(x):
+        n, f = split(x)
+        special = select((x > 0) & (x < np.inf), special, _special_log(x))
+    s, excess = _atanh_argument(f)
+    z = s * s
+    high, low = ordered_fma(s, slope[0], n * of_two[0])
+    low = fma(excess, fma(z, slope[0] / 2, slope[0] / 2), fma(n, of_two[1], low))
+    # P's constant term is multiplied out, which spares the rounding of P.
+    rest = fma(z, tail[0], fma(z * z, polynomial(z, tail[1:]), slope[1]))
+    return (high + special) + fma(s, rest, low)
+
+
+def _atanh_argument(f: Float) -> tuple[Float, Float]:
+    """s = f / (2 + f), and twice what its rounding lost, for which 2 / (2 + f) is 1 - s."""
+    s = f / (2 + f)
+    remainder = fma(-s, f, fma(-2, s, f))
+    return s, fma(-s, remainder, remainder)
 
 
 def _log_near_one(f: Float) -> Float:

@@ -9,17 +9,38 @@ import numpy as np
 
 from abreast.capture.intrinsics import select
 from abreast.library.math import double_word
-from abreast.library.math.exponential import precise_exp
+from abreast.library.math.exponential import (
+    extended_exp,
+    keeps_normal,
+    precise_exp,
+    scale_double_word,
+    scale_normal,
+)
 from abreast.library.math.floats import Float, is_positive_normal
-from abreast.library.math.logarithm import precise_log
+from abreast.library.math.logarithm import extended_log, precise_log
 
 
 def power(x: Float, y: Float) -> Float:
-    result = precise_exp(double_word.times(precise_log(abs(x)), y))
-    if not (is_positive_normal(x) & np.isfinite(y)):
-        regular = np.isfinite(x) & (x != 0) & np.isfinite(y)
-        result = _with_sign(select(regular, result, _limit(abs(x), y)), x, y)
+    if x.dtype == np.float32:
+        result = precise_exp(double_word.times(precise_log(abs(x)), y))
+        if not (is_positive_normal(x) & np.isfinite(y)):
+            result = _with_special_cases(result, x, y)
+        return result
+    # Each branch makes a CPU spill registers, so one serves for all that is rare. A y that is not
+    # finite shows in n.
+    (high, low), n, n_bits = extended_exp(double_word.times(extended_log(abs(x)), y))
+    result = scale_normal(high + low, n_bits)
+    if not (is_positive_normal(x) & keeps_normal(n)):
+        if not keeps_normal(n):
+            result = scale_double_word((high, low), n)
+        result = _with_special_cases(result, x, y)
     return result
+
+
+def _with_special_cases(magnitude: Float, x: Float, y: Float) -> Float:
+    """x**y, given what |x|**y is if both are finite and x is not zero."""
+    regular = np.isfinite(x) & (x != 0) & np.isfinite(y)
+    return _with_sign(select(regular, magnitude, _limit(abs(x), y)), x, y)
 
 
 def _limit(base: Float, y: Float) -> Float:

@@ -21,7 +21,7 @@ from abreast.frontend.objects import Objects
 from abreast.frontend.state import Frame, Local
 from abreast.frontend.syntax import syntax_of
 from abreast.frontend.values import Choice, GrowingList, Method, Reference
-from abreast.ir.program.boundary import UNBOUND, Access, Place
+from abreast.ir.program.boundary import UNBOUND, Access
 from abreast.numpy import draws, library, primitives, scalars, ufuncs
 from abreast.numpy.registry import invoke
 from abreast.numpy.trace import unsupported
@@ -269,7 +269,7 @@ class Calls(Objects):
         self.variables = {
             x: value
             for x, value in self.variables.items()
-            if isinstance(x, Place) or x.depth < depth
+            if not isinstance(x, Local) or x.depth < depth
         }
         self.line = line
         return result

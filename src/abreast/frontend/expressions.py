@@ -97,6 +97,8 @@ class Expressions(Calls):
                 return self._performed(node, self.call, callee, *given, **named)
             case ast.ListComp(item, [ast.comprehension(target, source, [], 0)]):
                 return self._unrolled(item, target, prelude.items_of(self, self.value_of(source)))
+            case ast.Call():
+                unsupported("a call with `**` is not compiled", "Name the arguments.")
         unsupported(f"{_NAMES.get(type(node), 'this kind of expression')} is not compiled")
 
     def _performed(
@@ -148,12 +150,15 @@ class Expressions(Calls):
         """Each simple target in a pattern, with the value that it is to be given."""
         if not isinstance(target, ast.Tuple | ast.List):
             return [(target, value)]
+        return [x for pair in self.parts(target, value) for x in self.unpacked(*pair)]
+
+    def parts(self, target: ast.Tuple | ast.List, value: Any) -> list[tuple[ast.expr, Any]]:
         if any(isinstance(part, ast.Starred) for part in target.elts):
             unsupported("it unpacks with `*`")
         items = prelude.items_of(self, self.without(value, None), len(target.elts))
         if len(items) != len(target.elts):
             self.check(FALSE)
-        return [x for pair in zip(target.elts, items, strict=True) for x in self.unpacked(*pair)]
+        return [*zip(target.elts, items, strict=True)]
 
     # Conditions
 
@@ -202,13 +207,27 @@ class Expressions(Calls):
     def _compared(self, left: Any, comparison: ast.cmpop, right: Any) -> Any:
         match comparison:
             case ast.Is():
-                return self.dispatch(_is, left, right)
+                return self.dispatch(self._is, left, right)
             case ast.In():
                 return self._contains(right, left)
             case ast.IsNot() | ast.NotIn():
                 opposite = ast.Is() if isinstance(comparison, ast.IsNot) else ast.In()
                 return self.call(operator.eq, self._compared(left, opposite, right), False)
         return self.call(FUNCTIONS[type(comparison)], left, right)
+
+    def _is(self, left: Any, right: Any) -> bool:
+        """Numbers have no identity here, and two arrays may be one."""
+        if left is right and not is_number(left):
+            return True
+        if isinstance(left, Reference) and isinstance(right, Reference):
+            return self.inputs.are_one(left, right)
+        for one, other in ((left, right), (right, left)):
+            is_flag = type(one) is bool and not (isinstance(other, Scalar) and other.weak)
+            if is_flag or one is None or one is Ellipsis or isinstance(one, type | np.ufunc):
+                if isinstance(other, Reference) and type(other.object) is type(one):
+                    other = self.inputs.identified(other)
+                return one is other
+        unsupported(f"it asks whether {describe(left)} is {describe(right)}")
 
     def _contains(self, sequence: Any, item: Any) -> Any:
         if not self.is_sequence(sequence):
@@ -241,14 +260,3 @@ class Expressions(Calls):
     def key(self, key: Any) -> Any:
         key = tuple(map(self.as_integer, key)) if type(key) is tuple else self.as_integer(key)
         return self.resolved(key)
-
-
-def _is(left: Any, right: Any) -> bool:
-    """Numbers have no identity here, and two arrays or two objects from outside may be one."""
-    if left is right and not is_number(left):
-        return True
-    for one, other in ((left, right), (right, left)):
-        is_singleton = one is None or one is Ellipsis or isinstance(one, type | np.ufunc)
-        if is_singleton or (type(one) is bool and not (isinstance(other, Scalar) and other.weak)):
-            return one is other
-    unsupported(f"it asks whether {describe(left)} is {describe(right)}")

@@ -170,6 +170,16 @@ class Inputs:
             self.guard(reference.input, boundary.IsEqual(reference.object))
         return reference.object
 
+    def identified(self, reference: Reference) -> Any:
+        """The object itself, which from here on must be the very one that it is now."""
+        self.guard(reference.input, boundary.IsSame(guards.describe(reference.object)))
+        return reference.object
+
+    def are_one(self, *both: Reference) -> bool:
+        earlier, later = sorted(both, key=lambda each: each.input)
+        self.guard(later.input, boundary.IsInput(earlier.input, earlier.object is later.object))
+        return earlier.object is later.object
+
     def length(self, reference: Reference) -> int:
         if reference in self._appended or len(reference.object) > MAX_ITEMS:
             unsupported(f"it reads {reference.description} that is long or grows", "Use an array.")

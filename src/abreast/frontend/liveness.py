@@ -97,9 +97,12 @@ class Liveness:
 
 
 def _read(node: ast.AST) -> Names:
-    """`del` needs its variable to be bound, so that counts."""
-    names = [x for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Del)]
-    return scopes.names_read(node).union(name.id for name in names)
+    """`del` needs its variable to be bound, and a `def` may evaluate its annotations."""
+    parts = [*ast.walk(node)]
+    names = [x.id for x in parts if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Del)]
+    annotations = [getattr(x, "returns", None) for x in parts]
+    annotations += [x.annotation for x in parts if isinstance(x, ast.arg)]
+    return scopes.names_read(node).union(names, *map(scopes.names_read, filter(None, annotations)))
 
 
 def _captured(scope: ast.AST) -> Names:

@@ -94,6 +94,7 @@ def _range(t: Objects, first: Any, /, *rest: Any) -> Series:
     rises = t.less(0, step)
     span = t.maximum(t.select(rises, t.subtract(end, start), t.subtract(start, end)), 0)
     size = t.select(rises, step, t.subtract(0, step))
+    t.check(t.any([t.equal(end, stop), t.less(size, 2**8)]))
     length = span if size == ONE else t.divide_up(span, size)
 
     def item(position: Value) -> Any:

@@ -7,6 +7,7 @@ the user's own lines in its traceback.
 """
 
 from __future__ import annotations
+import __future__
 
 import ast
 import copy
@@ -57,7 +58,10 @@ class Form(enum.IntEnum):
 
 
 def code_of(syntax: Syntax, statement: ast.stmt, form: Form) -> int:
-    """What a region returns to say where in its block it has stopped."""
+    """What a region returns to say where in its block it has stopped.
+
+    One that has run nothing returns the negative: Python is to run all before that as written.
+    """
     _, block = syntax.blocks[statement]
     return len(Form) * block.index(statement) + form
 
@@ -79,7 +83,11 @@ def continuation(plan: Plan, *frames: tuple[Any, ...]) -> Callable[[], Any]:
         held += [itertools.islice(x, n, None) for x, n in values[count + len(held) :]]
         scope.update({_held(i): types.CellType(value) for i, value in enumerate(held)})
         scope[_INNER] = types.CellType(inner)
-        code = _rest(syntax, point, plan.first if cells else None, function.__code__)
+        bound = {
+            x for x, value in zip(point.variables, values, strict=False) if value is not UNBOUND
+        }
+        unbound = frozenset() if cells else syntax.locals - bound
+        code = _rest(syntax, point, plan.first if cells else None, unbound, function.__code__)
         closure = tuple(scope[name] for name in code.co_freevars)
         inner = types.FunctionType(code, function.__globals__, closure=closure)
     return inner  # type: ignore[no-any-return]
@@ -96,7 +104,10 @@ def function_code(
     outer, place = parameters(*free), syntax.definition.node
     inner = ast.copy_location(plain_def("<function>", signature, body), place)
     module = ast.Module([ast.copy_location(plain_def("<scope>", outer, [inner]), place)], [])
-    (scope,) = nested_in(compile_quietly(ast.fix_missing_locations(module), like.co_filename))
+    flags = like.co_flags & __future__.annotations.compiler_flag
+    compiler = functools.partial(compile, mode="exec", flags=flags, dont_inherit=True)
+    ast.fix_missing_locations(module)
+    (scope,) = nested_in(compile_quietly(module, like.co_filename, compiler))
     (code,) = nested_in(scope)
     return _renamed(code, code.co_qualname, like.co_qualname).replace(co_name=like.co_name)
 
@@ -106,12 +117,14 @@ def parameters(*names: str) -> ast.arguments:
 
 
 def declarations(syntax: Syntax, free: Sequence[str]) -> list[ast.stmt]:
-    """They must come before all uses, wherever the original had them."""
+    """Of the scope of every variable, wherever the original had them and whatever is left of it."""
     both: list[ast.Global | ast.Nonlocal] = [
         ast.Global(sorted(syntax.globals)),
         ast.Nonlocal([*free]),
     ]
-    return [each for each in both if each.names]
+    own = [ast.Name(name, ast.Del()) for name in sorted(syntax.locals.difference(free))]
+    never = ast.If(ast.Constant(False), [ast.Delete([*own]) if own else ast.Pass()], [])
+    return [*(each for each in both if each.names), never]
 
 
 class _Undeclaring(ast.NodeTransformer):
@@ -155,7 +168,10 @@ def _held(position: int) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _rest(syntax: Syntax, point: Point, first: int | None, like: types.CodeType) -> types.CodeType:
+def _rest(
+    syntax: Syntax, point: Point, first: int | None, unbound: frozenset[str], like: types.CodeType
+) -> types.CodeType:
+    """Variables that are `unbound` are its own, so that to read one raises what it would have."""
     nodes = [syntax.nodes[number] for number in point.evaluated + point.targets + point.loops]
     held = [ast.Name(_held(i), ast.Load()) for i in range(len(nodes))]
     values: dict[Any, ast.expr] = dict(zip(nodes[: len(point.evaluated)], held, strict=False))
@@ -166,7 +182,7 @@ def _rest(syntax: Syntax, point: Point, first: int | None, like: types.CodeType)
     last = None if first is None else syntax.blocks[syntax.nodes[first]][1]  # type: ignore[index]
     writer = _Writer(syntax, values, iterators, last)
     body = writer.rest(syntax.nodes[point.statement], targets)  # type: ignore[arg-type]
-    free = [*syntax.cells, _INNER, *map(_held, range(len(nodes)))]
+    free = [*sorted({*syntax.cells} - unbound), _INNER, *map(_held, range(len(nodes)))]
     return function_code(syntax, like, parameters(), [*declarations(syntax, free), *body], free)
 
 

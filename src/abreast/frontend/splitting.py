@@ -76,6 +76,8 @@ class _Splitter:
         ):
             if hasattr(owner, name):
                 setattr(owner, name, self.block(getattr(owner, name)))
+        if isinstance(statement, ast.For):
+            return [*self._bounds(statement.iter), statement]
         if not (isinstance(statement, _SIMPLE) and statement.value):
             return [statement]
         parts = [*_strict_parts(statement.value)]
@@ -94,6 +96,23 @@ class _Splitter:
             before.append(statement)
             statement = ast.copy_location(ast.Assign([target], held), statement)
         return [*before, statement, *self._released(before, statement)]
+
+    def _bounds(self, source: ast.expr) -> list[ast.stmt]:
+        """A loop over `range(len(table))` compiles, whatever it is that has the length."""
+        before: list[ast.stmt] = []
+        match source:
+            case ast.Call(ast.Name("reversed"), [inner], []):
+                return self._bounds(inner)
+            case ast.Call(ast.Name("range"), args, []) if _operands(source):
+                if any(
+                    isinstance(x, ast.Call | ast.Attribute)
+                    for x in _strict_parts(source)
+                    if x is not source
+                ):
+                    source.args = [
+                        x if isinstance(x, ast.Constant) else self._held(x, before) for x in args
+                    ]
+        return before
 
     def _split(self, node: ast.expr, before: list[ast.stmt]) -> None:
         """Leave no unknown call among a node's operands, nor arithmetic among such a call's."""

@@ -72,7 +72,13 @@ class Local(NamedTuple):
     name: str
 
 
-Variable = Local | Place
+class Assigned(NamedTuple):
+    """1 once a place has been assigned to. Until then, what another thread stores there stays."""
+
+    place: Place
+
+
+Variable = Local | Place | Assigned
 
 
 class State(Trace):
@@ -86,6 +92,8 @@ class State(Trace):
         self.variables: dict[Variable, Any] = {}
         self.names: dict[Place, str] = {}
         """Of the places that are variables of the frame that runs in Python."""
+        self._own: set[Place] = set()
+        """Those among them that are its locals, which no other thread assigns to."""
         self.written: set[Place] = set()
         self.latest: Exit | None = None
         self.is_resumable = True
@@ -105,7 +113,8 @@ class State(Trace):
             return Place(Access.ITEM, part(frame.function, Access.GLOBALS).input, name)
         if frame.cells:
             cell = part(frame.cells, Access.INDEX, syntax.cells.index(name))
-            self.names[Place(Access.CONTENTS, cell.input)] = name
+            self.names[place := Place(Access.CONTENTS, cell.input)] = name
+            self._own.update([place] if name in syntax.locals else [])
         elif name in syntax.free:
             cell = part(part(frame.function, Access.CLOSURE), Access.INDEX, syntax.free.index(name))
         else:
@@ -115,13 +124,17 @@ class State(Trace):
     def read_variable(self, variable: Variable, among: dict[Variable, Any] | None = None) -> Any:
         if variable in (variables := self.variables if among is None else among):
             return variables[variable]
-        return UNBOUND if isinstance(variable, Local) else self.inputs.look(variable)
+        if isinstance(variable, Place):
+            return self.inputs.look(variable)
+        return UNBOUND if isinstance(variable, Local) else 0
 
     def write_variable(self, variable: Variable, value: Any) -> None:
         self.check_keepable(value)
         self.variables[variable] = value
         if isinstance(variable, Place):
             self.written.add(variable)
+            if variable not in self._own:
+                self.variables[Assigned(variable)] = 1
 
     def check_keepable(self, value: Any, forever: bool = False) -> None:
         """An iterator has a state. A list that Python keeps could be changed by another way."""
@@ -139,7 +152,7 @@ class State(Trace):
         """Given the names that are live in the innermost frame."""
         if isinstance(variable, Local):
             depth, name = variable
-        elif variable in self.names:
+        elif isinstance(variable, Place) and variable in self.names:
             depth, name = 0, self.names[variable]
         else:
             return True
@@ -199,11 +212,16 @@ class State(Trace):
         return Literal(value)
 
     def _stores(self, names: Names) -> tuple[tuple[Place, Box], ...]:
-        return tuple(
-            (variable, self.box(value))
-            for variable, value in self.variables.items()
-            if isinstance(variable, Place) and self.is_live(variable, names)
-        )
+        places = (each for each in self.variables if isinstance(each, Place))
+        return tuple((place, self._stored(place, self.is_live(place, names))) for place in places)
+
+    def _stored(self, place: Place, is_live: bool) -> Box:
+        """A variable that is not read again must still let go of what it held."""
+        value, is_assigned = self.variables[place], self.variables.get(Assigned(place))
+        box = self.box(value if is_live or isinstance(value, Reference) else None)
+        if isinstance(is_assigned, Scalar):
+            return boundary.OneOf(is_assigned.parts[0], ((0, Literal(UNBOUND)), (1, box)))
+        return box if is_assigned or place in self._own else Literal(UNBOUND)
 
     def leave(self, names: Names, result: Any) -> None:
         self.emit(ir.Return(Exit(self._stores(names), self.box(result))))

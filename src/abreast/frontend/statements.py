@@ -120,21 +120,30 @@ class Statements(Expressions):
     # Assignment
 
     def _assign(self, targets: Sequence[ast.expr], source: ast.expr) -> None:
-        frame, value = self.frame, self.value_of(source)
-        grows = any(isinstance(x, ast.Name) and x.id in frame.syntax.appended for x in targets)
-        if isinstance(source, ast.List | ast.ListComp) and (grows or not value):
-            self.check_keepable(value, forever=True)
-            library.emit(self, list, [tuple(value)], {}, [IsHeld(handle := Object())])
-            value = GrowingList(handle)
+        frame, value = self.frame, self._kept(targets, source, self.value_of(source))
         frame.evaluated, frame.targets = [], [(target, value) for target in targets]
         while frame.targets:
             if self.dirty:
                 self.save()
-            frame.targets[:1] = self.unpacked(*frame.targets[0])
-            if frame.targets and not isinstance(frame.targets[0][0], ast.Tuple | ast.List):
-                target, value = frame.targets[0]
+            target, value = frame.targets[0]
+            if isinstance(target, ast.Tuple | ast.List):
+                frame.targets[:1] = self.parts(target, value)
+            else:
                 self._store(target, self._operands_of(target), value)
                 frame.evaluated, frame.targets = [], frame.targets[1:]
+
+    def _kept(self, targets: Sequence[ast.expr], source: ast.expr, value: Any) -> Any:
+        """A new list that may be appended to is made by Python, and not taken item by item."""
+        match targets, source:
+            case [ast.Tuple(names)], ast.Tuple(items) if len(names) == len(items) == len(value):
+                return tuple(map(self._kept, ([name] for name in names), items, value))
+        grows = any(isinstance(x, ast.Name) and x.id in self.frame.syntax.appended for x in targets)
+        is_new = isinstance(source, ast.List | ast.ListComp) and isinstance(value, list)
+        if is_new and (grows or not value):
+            self.check_keepable(value, forever=True)
+            library.emit(self, list, [tuple(value)], {}, [IsHeld(handle := Object())])
+            return GrowingList(handle)
+        return value
 
     def _operands_of(self, target: ast.expr) -> list[Any]:
         if isinstance(target, ast.Subscript):

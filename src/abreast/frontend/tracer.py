@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import dis
 import inspect
-import types
 from collections import Counter
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from abreast.capture import scopes
 from abreast.errors import CompileError
 from abreast.frontend import resuming
 from abreast.frontend.calls import is_constant
 from abreast.frontend.inputs import Inputs
+from abreast.frontend.prospects import is_of_arrays, is_promising, is_recursive
 from abreast.frontend.resuming import Form
 from abreast.frontend.state import Frame
 from abreast.frontend.statements import Statements
@@ -29,8 +27,7 @@ from abreast.ir.program.boundary import Access, Input, Place
 from abreast.ir.program.builder import Leave
 from abreast.ir.program.outcomes import Refusal
 from abreast.numpy.values import Tensor
-from abreast.runtime.entry.entry import Compiled
-from abreast.runtime.entry.guards import Roots, is_the_users
+from abreast.runtime.entry.guards import Roots
 
 MAX_NESTS = 600
 """Array statements in one region, before fusion. The next region begins after them."""
@@ -43,7 +40,7 @@ class Region(NamedTuple):
     body: ir.Block | None
     """None if there is nothing to gain."""
     code: int
-    """How Python then goes on. For a whole call it is a `Form`."""
+    """How Python goes on if it is not compiled. For a whole call it is a `Form`."""
     lines: frozenset[ir.Line]
     refusal: Refusal | None
 
@@ -72,7 +69,6 @@ class _Tracer(Statements):
         self.inputs = Inputs(self, roots, is_constant)
 
     def _region(self, body: ir.Block | None, code: int, refusal: Refusal | None) -> Region:
-        body = body if body and _gains(body) else None
         inputs = self.inputs.finished(self.written)
         region = Region(inputs, self.inputs.objects, body, code, frozenset(self.lines), refusal)
         # Its values refer to it, and so the caller's arrays would wait for the collector.
@@ -81,34 +77,49 @@ class _Tracer(Statements):
         return region
 
     def whole_call(self, count: int) -> Region:
+        callee, args = self.inputs.look(Place(Access.CALLEE)), list[Any]()
+
         def write() -> None:
-            callee = self.inputs.look(Place(Access.CALLEE))
             if not isinstance(callee, Reference):
                 raise CompileError("it is no function of the user's")
-            args = [self.inputs.look(Place(Access.ARGUMENT, key=i)) for i in range(count)]
+            args.extend(self.inputs.look(Place(Access.ARGUMENT, key=i)) for i in range(count))
             names = self.inputs.fixed(self.inputs.kind_at(Place(Access.ARGUMENT, key=-1)))
             first, named = count - len(names), dict(zip(names[::-1], args[::-1], strict=False))
             self.check_keepable(result := self.call(callee, *args[:first], **named))
             self.leave(frozenset(), result)
 
+        body = refusal = None
         try:
             body = self.block(write)
-        except (CompileError, RecursionError):
-            body = None
+        except CompileError as error:
+            refusal = self.line and Refusal(self.line, error.cause, error.remedy, error.span)
+        except RecursionError:
+            pass
         if body and self._nests(body.statements) <= MAX_NESTS:
-            return self._region(body, Form.AS_WRITTEN, None)
+            return self._region(body if _gains(body) else None, Form.AS_WRITTEN, None)
+        if len(args) == count and not self._may_have_regions(self.inputs.objects[0], args):
+            return self._region(None, Form.AS_WRITTEN, refusal)
         self.lines.clear()
         return self._region(None, Form.WITH_REGIONS, None)
+
+    @staticmethod
+    def _may_have_regions(callee: Any, args: Sequence[Any]) -> bool:
+        """Any object may lead to arrays, but a function that calls itself is called too often."""
+        objects = [each.object for each in args if isinstance(each, Reference)]
+        if any(isinstance(x, Tensor) for x in args) or any(map(is_promising, [callee, *objects])):
+            return True
+        are_builtin = all(type(x).__module__ == "builtins" and not callable(x) for x in objects)
+        return not (isinstance(callee, FunctionType) and (are_builtin or is_recursive(callee)))
 
     def run_from(self, syntax: Syntax, first: ast.stmt) -> Region:
         function = self.inputs.look(Place(Access.CALLEE))
         cells = self.inputs.kind_at(Place(Access.ARGUMENT, key=0))
         self.frames, self.first = [Frame(syntax, function, cells)], first
         block, liveness = [first, *syntax.following(first)], syntax.liveness
-        code, refusal = resuming.code_of(syntax, first, Form.AS_WRITTEN), None
+        stop, refusal = resuming.END, None
 
         def write() -> None:
-            nonlocal code, refusal
+            nonlocal stop, refusal
             for statement in block:
                 mark, before, lines = self.mark(), self.snapshot(), set(self.lines)
                 try:
@@ -131,12 +142,12 @@ class _Tracer(Statements):
                 place = syntax.definition.filename, statement.lineno
                 refusal = Refusal(place, error.cause, error.remedy, error.span)
                 stop = resuming.code_of(syntax, statement, self._form_of(statement))
-                code = stop if statement is first else code
                 return self.leave(liveness.before[statement], stop)
             self.leave(liveness.after[block[-1]], resuming.END)
 
-        body = self.block(write)
-        return self._region(body, code, refusal)
+        if _gains(body := self.block(write)):
+            return self._region(body, resuming.code_of(syntax, first, Form.AS_WRITTEN), refusal)
+        return self._region(None, -stop, refusal)
 
     @staticmethod
     def _nests(statements: Sequence[ir.Statement]) -> int:
@@ -156,7 +167,7 @@ class _Tracer(Statements):
         with contextlib.suppress(CompileError):
             value = self.read_variable(self.variable(path[0]))
             for name in path[1:]:
-                if not isinstance(value, Reference) or _is_numpy(value.object):
+                if not isinstance(value, Reference) or is_of_arrays(value.object):
                     break
                 owner = value.object
                 found = inspect.getattr_static(owner, name, None)
@@ -166,31 +177,10 @@ class _Tracer(Statements):
             if isinstance(value, Reference) and type(value.object) in (list, tuple):
                 value = self.inputs.part(value, Access.INDEX, 0)
             return isinstance(value, Tensor) or (
-                isinstance(value, Reference) and _may_have_arrays(value.object)
+                isinstance(value, Reference) and is_promising(value.object)
             )
         return False
 
 
 def _always_fails(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Check) and statement.condition == FALSE
-
-
-def _is_numpy(value: Any) -> bool:
-    return isinstance(value, types.ModuleType) and value.__name__.partition(".")[0] == "numpy"
-
-
-def _may_have_arrays(value: Any) -> bool:
-    if type(value) is types.MethodType:
-        value = value.__func__
-    if type(value) is types.FunctionType:
-        if not is_the_users(value):
-            return False
-        names = [value.__globals__.get(name) for name in value.__code__.co_names]
-        loops = any("JUMP_BACKWARD" in each.opname for each in dis.get_instructions(value))
-        return loops or any(
-            _is_numpy(x) or type(x) in (types.FunctionType, np.ndarray) for x in names
-        )
-    if type(value) in (dict, tuple):
-        first = next(iter(value.values() if type(value) is dict else value), None)
-        return isinstance(first, np.ndarray)
-    return _is_numpy(value) or isinstance(value, Compiled | np.random.Generator)

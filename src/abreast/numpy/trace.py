@@ -28,7 +28,8 @@ class Trace(Builder, ABC):
         """What has been allocated since the checkpoint, so that writing to it is no effect."""
         self.epoch = 0
         """Changes whenever memory may have."""
-        self.contents: dict[Array, tuple[int, Hashable]] = {}
+        self.recipes: dict[Hashable, int] = {}
+        self.contents: dict[Array, tuple[int, int]] = {}
         """The epoch in which an array was computed, and what from."""
 
     @abstractmethod

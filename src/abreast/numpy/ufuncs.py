@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from abreast.capture.values import PARTS
+from abreast.ir.nodes import Const
 from abreast.ir.program.boundary import DType
 from abreast.library import special
 from abreast.numpy import primitives, scalars
 from abreast.numpy.registry import FUNCTIONS, implements, invoke
 from abreast.numpy.trace import Trace, unsupported
-from abreast.numpy.values import Tensor, as_dtype, as_scalar, describe, is_number
+from abreast.numpy.values import Scalar, Tensor, as_dtype, as_scalar, describe, is_number
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _SHORTCUTS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
@@ -99,6 +100,8 @@ def compute(t: Trace, ufunc: np.ufunc, operands: Sequence[Any], dtype: DType | N
     if ufunc is np.power and loop[0].kind == "i":
         _require_natural(t, operands[1])
     function: tuple[Any, ...] = (ufunc,)
+    if ufunc is np.power and loop[0].kind == "f" and _is_one_unknown_exponent(*operands):
+        function = (_power,)
     if written := special.BY_SCIPYS_NAME.get(ufunc.__name__):
         if loop[0].kind != "f":
             unsupported(f"{ufunc.__name__} of a complex number is left to SciPy")
@@ -114,8 +117,23 @@ def compute(t: Trace, ufunc: np.ufunc, operands: Sequence[Any], dtype: DType | N
         return tuple(primitives.elementwise(t, one, *operands) for one in each)
     result = primitives.elementwise(t, element, *operands)
     if isinstance(result, Tensor):
-        t.contents[result.base] = t.epoch, (ufunc, loop, *(_content(t, x) for x in operands))
+        recipe = (ufunc, loop, *(_content(t, x) for x in operands))
+        t.contents[result.base] = t.epoch, t.recipes.setdefault(recipe, len(t.recipes))
     return result
+
+
+def _is_one_unknown_exponent(base: Any, exponent: Any) -> bool:
+    is_unknown = isinstance(exponent, Scalar) and not isinstance(exponent.parts[0], Const)
+    return isinstance(base, Tensor) and is_unknown
+
+
+def _power(x: Any, exponent: Any) -> Any:
+    """NumPy takes its shortcuts for these too. They differ at infinities, and are quicker."""
+    if exponent == 2:
+        return x * x
+    if exponent == 0.5:
+        return np.sqrt(x)
+    return np.reciprocal(x) if exponent == -1 else np.power(x, exponent)
 
 
 def _content(t: Trace, value: Any) -> Hashable:
@@ -142,6 +160,8 @@ def _as_ufunc(function: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, .
             is_square = exponent == 2 and type(exponent) is int
             if exponent in _SHORTCUTS and (base.dtype.kind in "fc" or is_square):
                 return _SHORTCUTS[exponent], base
+        case operator.pow, (Tensor(dtype=np.dtypes.BoolDType()), Scalar(weak=True)):
+            unsupported("the type of a power of bools depends on the exponent's value")
     return scalars.OPERATORS[function].ufunc, *args
 
 
@@ -169,13 +189,17 @@ def outer(t: Trace, ufunc: np.ufunc, a: Any, b: Any, /) -> Any:
 
 
 @implements(np.where)
-def where(t: Trace, condition: Any, x: Any, y: Any, /) -> Any:
-    options = [primitives.operand(t, each) for each in (x, y)]
+def where(t: Trace, condition: Any, /, *both: Any) -> Any:
+    if not both:
+        return t.call(np.nonzero, condition)
+    if len(both) != 2:
+        unsupported("np.where takes both `x` and `y`, or neither")
+    options = [primitives.operand(t, each) for each in both]
     dtype = primitives.result_type(t, *options)
     options = [scalars.convert(t, x, dtype) if is_number(x) else x for x in options]
 
-    def element(holds: Any, *both: Any) -> Any:
-        return scalars.select(t, holds, *(scalars.convert(t, each, dtype) for each in both))
+    def element(holds: Any, *numbers: Any) -> Any:
+        return scalars.select(t, holds, *(scalars.convert(t, each, dtype) for each in numbers))
 
     return primitives.elementwise(t, element, condition, *options, dense=True)
 

@@ -18,10 +18,20 @@ from abreast.ir.nodes import Kernel
 from abreast.ir.passes.contract import contract
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
-from abreast.ir.program.boundary import UNBOUND, Called, Exit, Given, Input, IsArray, Literal
+from abreast.ir.program.boundary import (
+    UNBOUND,
+    Called,
+    Exit,
+    Given,
+    Input,
+    IsArray,
+    IsBitGenerator,
+    Literal,
+)
 from abreast.ir.program.outcomes import Outcome, Schedule
 from abreast.regions.versions import DEVICE, Version, are_apart
 from abreast.runtime import compiler, counters, registry, timeline
+from abreast.runtime.entry import guards
 from abreast.runtime.entry.abi import Context, Mode, Storage
 from abreast.runtime.entry.entry import Interface
 from abreast.transforms.launching import Target
@@ -40,7 +50,10 @@ def version_of(region: Region, mode: Mode, is_call: bool, fastmath: bool) -> Ver
 
         gains = not is_lazy or suitability.gains_on_lazy_arrays(region.body, program)
         if gains and apart and suitability.suits_a_device(program):
-            return _calling(executor.Executor(program, is_lazy, fastmath), region, interface)
+            watched = guards.watched(region.inputs, region.objects)
+            return _calling(
+                executor.Executor(program, watched, is_lazy, fastmath), region, interface
+            )
     if is_lazy:
         return _left_to_python(region, is_call, not (fastmath or _has_loops(program)))
     return _for_the_cpu(program, region, interface, fastmath)
@@ -69,11 +82,13 @@ def _lazy_inputs(program: ir.Program, objects: Sequence[Any]) -> set[int]:
 def _for_the_entry(region: Region) -> list[Input]:
     """It cannot unpack a lazy array."""
     return [
-        replace(each, guards=tuple(x for x in each.guards if not isinstance(x, IsArray)))
-        if isinstance(found, DeviceArray)
-        else each
+        _without(IsArray, each) if isinstance(found, DeviceArray) else each
         for each, found in zip(region.inputs, region.objects, strict=True)
     ]
+
+
+def _without(kind: type, each: Input) -> Input:
+    return replace(each, guards=tuple(x for x in each.guards if not isinstance(x, kind)))
 
 
 def _has_loops(program: ir.Program) -> bool:
@@ -84,7 +99,8 @@ def _left_to_python(region: Region, is_call: bool, may_be_plain: bool) -> Versio
     """A plain call has no regions inside it, and what it returns is not converted."""
     exits = [] if is_call else [Exit((), Literal(region.code))]
     is_plain = is_call and may_be_plain and not any(map(own_names.counterpart, region.objects))
-    interface = Interface(_for_the_entry(region), exits, is_plain=is_plain)
+    inputs = [_without(IsBitGenerator, each) for each in _for_the_entry(region)]
+    interface = Interface(inputs, exits, is_plain=is_plain)
     return Version(interface, Outcome(region.lines, region.refusal))
 
 

@@ -1,8 +1,9 @@
 """A copy of a function that asks a site before each statement which may begin a region.
 
-    if at <= 3: at = site(cells)        The region runs as many statements as it can, and says
-    if at == 4: y = f(x) + 1            at which one Python is to go on, and in which form.
-    elif at == 5: y = with_regions(f)(x) + 1
+    if -3 <= at <= 3: at = site(cells)      The region runs as many statements as it can, and says
+    if at in (5, -5):                       at which one Python is to go on, and in which form.
+        y = with_regions(f)(x) + 1
+    elif at <= 4: y = f(x) + 1
 
 Every variable becomes a cell, so that native code can read it, find it unbound and assign to it.
 The copy runs on the real objects, in a frame with the function's own name, file and lines.
@@ -25,6 +26,7 @@ from abreast.frontend.splitting import may_be_unknown
 from abreast.frontend.syntax import RESULT, blocks_of, own_statements, syntax_of
 from abreast.regions.sites import Site
 from abreast.runtime.entry.guards import describe, is_the_users
+from abreast.runtime.entry.native import runtime
 
 _CELLS = "<cells>"
 _PLANTED = "\0abreast "
@@ -50,6 +52,8 @@ _MAY_COMPILE = (
     | ast.While
 )
 _KEPT = 1024
+_PATIENCE = 4
+"""After so many turns in a row that enter no region, the rest of a loop runs as it was written."""
 
 
 class Rewritten:
@@ -107,21 +111,16 @@ class Rewritten:
         constants = (self._planted.get(x, x) if type(x) is str else x for x in code.co_consts)
         return code.replace(co_consts=tuple(constants))
 
-    def _call(self, function: object, argument: ast.expr) -> ast.expr:
+    def _call(self, function: object, *args: ast.expr) -> ast.expr:
         self._planted[name := f"{_PLANTED}{len(self._planted)}"] = function
-        return ast.Call(ast.Constant(name), [argument], [])
+        return ast.Call(ast.Constant(name), [*args], [])
 
     def _block(self, block: list[ast.stmt], depth: int, in_loop: bool) -> list[ast.stmt]:
         at, written, has_site = f"<at {depth}>", list[ast.stmt](), False
 
-        def when(
-            test: ast.cmpop, code: int, body: Sequence[ast.stmt], *orelse: ast.stmt
-        ) -> ast.stmt:
-            return ast.If(ast.Compare(_load(at), [test], [ast.Constant(code)]), [*body], [*orelse])
-
         for statement in block:
             asks, plain, inner = (code_of(self._syntax, statement, form) for form in Form)
-            lines = [self._with_inner_regions(statement, depth, in_loop)]
+            lines = self._with_inner_regions(statement, depth, in_loop)
             if isinstance(statement, _MAY_COMPILE) and any(
                 isinstance(x, _COMPUTES) for x in ast.walk(statement)
             ):
@@ -132,40 +131,51 @@ class Rewritten:
                     at,
                     self._call(site.entry(self.callee, lambda _, code=plain: code), _load(_CELLS)),
                 )
+                as_written = _when(at, ast.LtE(), plain, [resuming.undeclared(statement)])
+                is_due = ast.Compare(
+                    ast.Constant(-asks), [ast.LtE(), ast.LtE()], [_load(at), ast.Constant(asks)]
+                )
                 lines = [
-                    when(ast.LtE(), asks, [ask]) if has_site else ask,
-                    when(
-                        ast.Eq(),
-                        plain,
-                        [resuming.undeclared(statement)],
-                        when(ast.Eq(), inner, lines),
-                    ),
+                    ast.If(is_due, [ask], []) if has_site else ask,
+                    _when(at, ast.In(), (inner, -inner), lines, [as_written]),
                 ]
                 has_site = True
             elif has_site:
-                lines = [when(ast.LtE(), inner, lines)]
+                lines = [_when(at, ast.LtE(), inner, lines)]
             written += (ast.fix_missing_locations(_at_start(line, statement)) for line in lines)
         inside = {*map(type, own_statements(block))} if has_site else set()
         endings: list[tuple[int, ast.stmt]] = [(resuming.RETURN, ast.Return(_load(RESULT)))]
         endings += [(resuming.BREAK, ast.Break()), (resuming.CONTINUE, ast.Continue())] * in_loop
         ends = (
-            when(ast.Eq(), code, [ending]) for code, ending in endings if type(ending) in inside
+            _when(at, ast.Eq(), code, [ending])
+            for code, ending in endings
+            if type(ending) in inside
         )
         return [*written, *(ast.fix_missing_locations(_at_start(end, block[-1])) for end in ends)]
 
-    def _with_inner_regions(self, statement: ast.stmt, depth: int, in_loop: bool) -> ast.stmt:
+    def _with_inner_regions(self, statement: ast.stmt, depth: int, in_loop: bool) -> list[ast.stmt]:
         if not (blocks := blocks_of(statement)):
             changed = resuming.undeclared(statement)
             value = getattr(changed, "value", None)
             for call in [*_calls_in(value)] if isinstance(value, ast.expr) else ():
                 call.func = ast.copy_location(self._call(self._with_regions, call.func), call.func)
-            return changed
+            return [changed]
         is_loop = isinstance(statement, ast.For | ast.While)
         inner = {
             id(x): self._block(x, depth + 1, in_loop or (is_loop and x is blocks[0]))
             for x in blocks
         }
-        return copy.deepcopy(statement, inner)
+        changed = copy.deepcopy(statement, inner)
+        if not isinstance(changed, ast.For | ast.While):
+            return [changed]
+        idle, seen = f"<idle {depth}>", f"<seen {depth}>"
+        entered, again = self._call(runtime().entered), ast.Constant(0)
+        is_idle = ast.Compare(_load(seen), [ast.Eq()], [entered])
+        counted = ast.IfExp(is_idle, ast.BinOp(_load(idle), ast.Add(), ast.Constant(1)), again)
+        trying = [_assign(idle, counted), _assign(seen, entered), *changed.body]
+        as_written = [*map(resuming.undeclared, blocks[0])]
+        changed.body = [_when(idle, ast.GtE(), _PATIENCE, as_written, trying)]
+        return [_assign(idle, again), _assign(seen, ast.Constant(None)), changed]
 
 
 def _calls_in(node: ast.AST) -> Any:
@@ -182,6 +192,12 @@ def _at_start(line: ast.stmt, statement: ast.stmt) -> ast.stmt:
         line.lineno = line.end_lineno = statement.lineno
         line.col_offset = line.end_col_offset = statement.col_offset
     return line
+
+
+def _when(
+    name: str, test: ast.cmpop, constant: Any, body: list[ast.stmt], orelse: Sequence[ast.stmt] = ()
+) -> ast.stmt:
+    return ast.If(ast.Compare(_load(name), [test], [ast.Constant(constant)]), body, [*orelse])
 
 
 def _load(name: str) -> ast.expr:

@@ -70,6 +70,10 @@ def _through_mask(out: Builder, nest: _Masked, selection: ir.Nonzero) -> ir.Nest
         return None
     if (isinstance(nest, ir.Reduce) and axis not in nest.axes) or getattr(nest, "combine", None):
         return None
+    monoids = nest.monoids if isinstance(nest, ir.Fold) else []
+    monoids = [nest.monoid] if isinstance(nest, ir.Reduce) else monoids
+    if any(monoid.in_order for monoid in monoids):
+        return None  # To multiply by a complex 1 changes an infinity.
     last = axis + len(mask.shape)
 
     def element(at: Sequence[Value]) -> Sequence[Value]:
@@ -84,7 +88,6 @@ def _through_mask(out: Builder, nest: _Masked, selection: ir.Nonzero) -> ir.Nest
 
         (holds,) = Copier(out).values(mask, at[axis:last])
         if not isinstance(nest, ir.Scatter):
-            monoids = nest.monoids if isinstance(nest, ir.Fold) else [nest.monoid]
             neutral = [value for monoid in monoids for value in monoid.neutral]
             return out.choose(holds, lambda: selected(formula), lambda: neutral)
         places, parts = (replace(formula, values=values) for values in split_values(nest))

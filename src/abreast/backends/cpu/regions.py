@@ -43,7 +43,7 @@ WORK_PER_FUEL = 4
 ENTRY = "region"
 
 _CONTEXT = Operand(POINTER, "%context")
-_BORROWED, _VIEW = 1, 2
+BORROWED, VIEW = 1, 2
 _FUEL_PER_CALL = 256
 _RELAXED = {ops.ADD: "fadd", ops.SUBTRACT: "fsub", ops.MULTIPLY: "fmul"}
 
@@ -198,7 +198,7 @@ class _Generator:
             given = (
                 map(self.value, self.parts(value))
                 if value
-                else (I64.constant(_BORROWED), POINTER.zero())
+                else (I64.constant(BORROWED), POINTER.zero())
             )
             for word, operand in zip(self.parts(param), given, strict=False):
                 self.out.store(operand, self.slots[word])
@@ -390,16 +390,16 @@ class _Generator:
                 self.define(array, value(source), value(Address(source)))
             case ir.Alias(array, source, offset):
                 address = out.offset(value(Address(source)), "i8", value(offset))
-                self.define(array, out.binary("or", value(source), _VIEW), address)
+                self.define(array, out.binary("or", value(source), VIEW), address)
             case ir.Scratch(array, offset):
-                self.define(array, I64.constant(_BORROWED), out.offset(self.words, "i64", offset))
+                self.define(array, I64.constant(BORROWED), out.offset(self.words, "i64", offset))
             case ir.Locate(result, array):
                 self.registers[result] = out.cast("ptrtoint", value(Address(array)), I64)
             case ir.Release(handle):
                 self.routine("release", self.context, value(handle))
             case ir.Retain(handle):
                 count = out.cast("inttoptr", out.binary("and", value(handle), -4), POINTER)
-                is_counted = out.binary("icmp eq", out.binary("and", value(handle), _BORROWED), 0)
+                is_counted = out.binary("icmp eq", out.binary("and", value(handle), BORROWED), 0)
                 out.either(
                     is_counted,
                     lambda: out.store(out.binary("add", out.load(I64, count), 1), count),

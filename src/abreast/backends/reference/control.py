@@ -84,6 +84,9 @@ class Interpreter(ABC, Generic[A]):
     @abstractmethod
     def array_statement(self, statement: ir.Statement) -> None: ...
 
+    def poll(self) -> None:
+        """Python lets other threads and signal handlers run by itself."""
+
     def run(self) -> Callable[[], Any]:
         """Leave by an exit. Return a function that gives its result, or does the rest in Python."""
         try:
@@ -182,7 +185,7 @@ class Interpreter(ABC, Generic[A]):
                 if isinstance(statement, ir.Return):
                     raise _Returned
             case ir.Poll():
-                pass
+                self.poll()
             case ir.Evaluate(results, function, args):
                 self.bind(results, self.evaluate(function, self.each(args)))
             case ir.Index(result, value, extent):

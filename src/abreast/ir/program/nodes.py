@@ -266,7 +266,10 @@ class Checkpoint:
 
 @node
 class Poll:
-    """Count work, and now and then let other threads and signal handlers run. Those may raise."""
+    """Count work, and now and then let other threads and signal handlers run.
+
+    It fails if a handler has raised, or if an input is no longer in its place.
+    """
 
     work: Value
 

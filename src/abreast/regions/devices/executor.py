@@ -9,6 +9,7 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,13 @@ from abreast.regions.devices.storage import Storage, View
 from abreast.regions.devices.suitability import lazy_counterpart, parts_of_complex, reads_nothing
 from abreast.runtime import laziness, registry
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.entry import guards
 from abreast.runtime.launching import Faulted, Launcher
 
 _FEW = 2**10
 """A new array of so many elements begins on the host, where they can be written one by one."""
+_LOOK_PERIOD = 0.02
+"""In seconds."""
 _MOST_COPIED = 2**18
 """In bytes, of NumPy's arrays, for the sake of keeping results lazy."""
 
@@ -53,10 +57,12 @@ _MOST_COPIED = 2**18
 class Executor:
     """A region's code for devices. It takes the inputs' objects, and returns the rest to call."""
 
-    def __init__(self, program: ir.Program, is_lazy: bool, fastmath: bool) -> None:
+    def __init__(
+        self, program: ir.Program, watched: Sequence[int], is_lazy: bool, fastmath: bool
+    ) -> None:
         """If it `is_lazy`, the arrays that it makes leave it as `ab.Array`s."""
         self.program, self.is_lazy, self._fastmath = program, is_lazy, fastmath
-        self.lifetimes = Lifetimes(program)
+        self.watched, self.lifetimes = watched, Lifetimes(program)
         statements, parts = [*ir.walk(program.body.statements)], parts_of_complex(program)
         loops = [each for each in statements if isinstance(each, ir.Loop | ir.For)]
         repeated = {each for loop in loops for each in ir.walk(loop.body.statements)}
@@ -79,12 +85,22 @@ class _Run(control.Interpreter[View]):
     def __init__(self, executor: Executor, objects: Sequence[Any]) -> None:
         super().__init__(executor.program, objects, executor.lifetimes, expand_library_ops)
         self._recorders, self._is_lazy = executor.recorders, executor.is_lazy
+        self._watched, self._next_look = executor.watched, monotonic() + _LOOK_PERIOD
         self._given: dict[int, View] = {}
         """The inputs that are arrays, by the identities of their objects."""
         self._listed: list[View] = []
         """The arrays that have been put in Python's lists, and so outlast their names."""
         self._stale: weakref.WeakKeyDictionary[Storage, None] = weakref.WeakKeyDictionary()
         """Those whose memory on the host lacks some writes."""
+
+    def poll(self) -> None:
+        """As on the CPU, a loop leaves once another thread has replaced what it has read."""
+        if (now := monotonic()) > self._next_look:
+            self._next_look, inputs, objects = now + _LOOK_PERIOD, self.program.inputs, self.objects
+            if not all(
+                guards.is_current(inputs[i].place, objects[i], objects) for i in self._watched
+            ):
+                raise formulas.CheckFailed
 
     # Arrays
 

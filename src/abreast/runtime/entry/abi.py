@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 
+from abreast.backends.cpu import regions
 from abreast.backends.cpu.words import External, Field, Structure
 from abreast.ir.program.boundary import MAX_RANK
 
@@ -110,7 +111,9 @@ class Global:
     """A tuple: the mode, and the values of those two variables and the warnings' filters for it."""
     READ_SETTINGS = _fields.field()
     HELPERS, WORKERS = _fields.fields(2)
-    LAUNCHES, CONTEXTS = _fields.fields(2)
+    LAUNCHES, ENTERED = _fields.fields(2)
+    """Counts of the regions that have run on the CPU, and on any device."""
+    CONTEXTS = _fields.field()
     POOL_LOCK, POOL_BYTES, POOL_COUNT, COLOUR = _fields.fields(4)
     POOL = _fields.field(POOL_SLOTS)
 
@@ -142,7 +145,7 @@ class Storage:
     may have `VIEW` added, if the array is not that object, or not all of that memory.
     """
 
-    BORROWED, VIEW = 1, 2
+    BORROWED, VIEW = regions.BORROWED, regions.VIEW
     _fields = Structure()
     REFERENCES, DATA, OBJECT, CLASS, NEXT, NEXT_FREE, TYPE, RANK = _fields.fields(8)
     SHAPE, STRIDES = _fields.field(MAX_RANK), _fields.field(MAX_RANK)
@@ -163,8 +166,8 @@ class Version:
     NEXT, MODE, ARITY, REGISTERS = _fields.fields(4)
     CODE = _fields.field()
     """A function of the context, which returns the number of an exit. With none, that is 0."""
-    GUARDS, EXITS, CALLS = _fields.fields(3)
-    """A table, and two rows of tables."""
+    GUARDS, WATCHES, EXITS, CALLS = _fields.fields(4)
+    """Two tables, and two rows of tables."""
     DELEGATE = _fields.field()
     """If it has no exits, the item of the entry's tuple that is called in its place."""
     SIZE = _fields.size

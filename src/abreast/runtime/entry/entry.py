@@ -66,6 +66,7 @@ class Versions(Generic[T]):
     ) -> None:
         """The note must keep the code alive."""
         guards = tables.of_inputs(interface.inputs, objects, interface.written, interface.apart)
+        watches = tables.of_watches(interface.inputs, objects, guards.registers)
         exits = [tables.of_exit(exit, guards.registers) for exit in interface.exits]
         calls = [tables.of_call(call, guards.registers) for call in interface.calls]
         rows = [_row([table.address for table in group]) for group in (exits, calls)]
@@ -77,13 +78,14 @@ class Versions(Generic[T]):
             abi.Version.CODE: code,
             abi.Version.DELEGATE: machine.CALLEE if interface.is_plain else machine.FALLBACK,
             abi.Version.GUARDS: guards.address,
+            abi.Version.WATCHES: watches.address,
             abi.Version.EXITS: ctypes.addressof(rows[0]) if exits else 0,
             abi.Version.CALLS: ctypes.addressof(rows[1]),
             abi.Version.NEXT: read(abi.Site.FIRST, ctypes.addressof(self._site)),
         }
         for field, word in fields.items():
             write(field, address, word)
-        self._kept.append((guards, exits, calls, rows, memory))
+        self._kept.append((guards, watches, exits, calls, rows, memory))
         self._notes[address] = note
         write(abi.Site.FIRST, ctypes.addressof(self._site), address)
 

@@ -34,6 +34,7 @@ _LIBRARIES = {
 }
 """Packages whose functions are called as they are. They have been tuned for NumPy as it is."""
 
+_REPLACEABLE = Access.ATTRIBUTE, Access.CLASS_ATTRIBUTE, Access.CONTENTS, Access.INDEX, Access.ITEM
 _ONES, _ORDER = 0xFF << Shape.ONES, 0xFFFFFF << Shape.ORDER
 _DTYPE = 0xFFFF << Shape.KIND
 
@@ -82,6 +83,20 @@ def follow(place: Place, objects: Sequence[Any], roots: Roots) -> Any:
     except (AttributeError, IndexError, ValueError):
         return UNBOUND
     return UNBOUND if found is None and access is not Access.CONTENTS else found
+
+
+def watched(inputs: Sequence[Input], objects: Sequence[Any]) -> list[int]:
+    """The inputs that another thread or a signal handler may replace, as it does to stop a loop."""
+    return [
+        index
+        for index, each in enumerate(inputs)
+        if each.place.access in _REPLACEABLE and is_current(each.place, objects[index], objects)
+    ]
+
+
+def is_current(place: Place, found: Any, objects: Sequence[Any]) -> bool:
+    """This is never so of a bound method, which is made anew each time."""
+    return follow(place, objects, Roots(None, ())) is found
 
 
 def describe(known: Any) -> str:
@@ -146,6 +161,7 @@ def _holds(guard: boundary.Guard, found: Any, objects: Sequence[Any]) -> bool:
                 if isinstance(found, np.ndarray)
                 else type(found) is int and found.bit_length() > 63
             )
+    assert isinstance(guard, boundary.IsBitGenerator), f"no input has {guard}"
     return True
 
 

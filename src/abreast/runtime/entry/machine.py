@@ -15,7 +15,7 @@ from abreast.runtime.entry.abi import (
     Storage,
     Version,
 )
-from abreast.runtime.entry.scheduling import FUEL, hold_gil
+from abreast.runtime.entry.scheduling import FUEL, carry_on, hold_gil, is_due
 from abreast.runtime.entry.storage import adopt, array_from, owner_of, release_all
 
 SITE, CALLEE, MISS, FALLBACK = range(4)
@@ -305,6 +305,20 @@ def call(context: int, number: int) -> int:
     return has_worked
 
 
+def poll(context: int) -> int:
+    """Whether a loop must leave: a signal handler has raised, or an input has been replaced."""
+    was_free, version = Context.THREAD[context], Context.VERSION[context]
+    if is_due(context):
+        hold_gil(context)
+        table = Version.WATCHES[version]
+        is_current = not Python.check_signals() and _interpret(context, table + 8) != 0
+        _clear(context, Version.REGISTERS[version], WORD[table])
+        if not is_current:
+            return True
+    carry_on(context, was_free)
+    return False
+
+
 def _mode() -> int:
     """Python is asked again if anything that it decided by has changed. -1 is for an exception."""
     shared, value = state(), scratch(2)
@@ -366,6 +380,7 @@ def _run(context: int, version: int, resumes: int) -> int:
     result = Context.REGISTERS[context, WORD[end, RESULT]] if end and not WORD[error] else 0
     Python.incref(result)
     WORD[resumes] = result and WORD[end, RESUMES]
+    Global.ENTERED[state()] += Version.CODE[version] != 0 or WORD[resumes] != 0
     if WORD[error]:
         Python.restore_error(WORD[error], WORD[error, 1], WORD[error, 2])
     _clear(context, 0, WORD[table])
@@ -416,6 +431,7 @@ def enter(binding: int, args: int, positional: int, keywords: int) -> int:
             result = _run(context, version, resumes)
         elif version:
             delegate = Version.DELEGATE[version]
+            _unlock(context)
             _clear(context, 0, Version.REGISTERS[version])
         Context.NEXT[context], Global.CONTEXTS[shared] = Global.CONTEXTS[shared], context
         if version and Version.EXITS[version]:

@@ -119,6 +119,8 @@ class Runtime:
         self._bind = python_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
         self.shape_of = ctypes.PYFUNCTYPE(c_int64, py_object)(self._address("shape_of"))
         self.trim_pool = ctypes.PYFUNCTYPE(None, c_int64)(self._address("trim_pool"))
+        count = c_int64.from_address(self._state + Global.ENTERED.offset)
+        self.entered: Callable[[], int] = functools.partial(getattr, count, "value")
         self._settings: tuple[Any, ...] = ()
         self.mode = Mode.NATIVE
         """As it was when a region was last entered."""

@@ -39,16 +39,24 @@ def _let_go(context: int) -> None:
         Context.THREAD[context] = Python.save_thread()
 
 
-def poll(context: int) -> int:
-    """Return whether a signal handler has raised."""
-    if not Context.THREAD[context] or (_since(context) + 1) & 0xFFFFFFFF > _SIGNAL_PERIOD:
-        was_free = Context.THREAD[context]
+def is_due(context: int) -> int:
+    """Whether it is time to look at Python's state, which is always so while the GIL is held."""
+    return not Context.THREAD[context] or (_since(context) + 1) & 0xFFFFFFFF > _SIGNAL_PERIOD
+
+
+def carry_on(context: int, was_free: int) -> None:
+    if was_free and not Context.THREAD[context]:
+        Context.THREAD[context] = Python.save_thread()
+    _let_go(context)
+
+
+def _is_interrupted(context: int) -> int:
+    was_free = Context.THREAD[context]
+    if is_due(context):
         hold_gil(context)
         if Python.check_signals():
             return True
-        if was_free:
-            Context.THREAD[context] = Python.save_thread()
-    _let_go(context)
+    carry_on(context, was_free)
     return False
 
 
@@ -80,7 +88,7 @@ def launch(
         _let_go(context)
     rounds = work // (_WORK_PER_POLL * cores) + 1 if may_stop else 1
     while first < blocks:
-        if first and poll(context):
+        if first and _is_interrupted(context):
             return 0
         last = min(first + max((blocks + rounds - 1) // rounds, cores), blocks)
         if cores > 1:

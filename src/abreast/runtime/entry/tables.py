@@ -196,6 +196,14 @@ def of_inputs(
     return table.finished()
 
 
+def of_watches(inputs: Sequence[Input], objects: Sequence[Any], registers: int) -> Table:
+    """Tests that the inputs are still in their places."""
+    table = Table(registers)
+    for index in guards.watched(inputs, objects):
+        table.add(Op.IS_REGISTER, table.find(inputs[index].place, objects), index, True)
+    return table.finished()
+
+
 def of_exit(exit: Exit, registers: int) -> Table:
     """Every object is made before any is stored, so that running out of memory loses nothing."""
     table, words = Table(registers), _words(boxes_of(exit))

@@ -42,7 +42,7 @@ def test_a_warm_call_runs_no_python(kwargs):
 
 def test_a_function_with_nothing_to_gain_is_called_as_it_is(counted):
     fused = ab.fuse(affine)
-    assert fused(2) == 5 and not counted.launches
+    assert fused(2) == fused(2) == 5 and not counted.launches
     assert python_calls(fused, 3) == ["affine"]
 
 

@@ -16,8 +16,8 @@ from abreast.ir.program.printer import show
 from abreast.ir.program.verifier import verify
 from abreast.ir.types import BOOL
 from abreast.runtime.entry.guards import Roots
-from abreast.transforms.overlap import resolve_overlaps
 from abreast.transforms.launching import Target
+from abreast.transforms.overlap import resolve_overlaps
 
 RNG = np.random.default_rng(0)
 X, Y, M = RNG.random(50), RNG.random(50), RNG.random((50, 50))

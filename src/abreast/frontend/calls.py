@@ -229,10 +229,8 @@ class Calls(Objects):
             return self.call(self.attribute_at(callee, "__wrapped__"), *args, **kwargs)
         if type(found) is types.FunctionType:
             return self.inline(callee, args, kwargs)
-        is_named = isinstance(found, type | types.BuiltinFunctionType | np.ufunc | type(np.sum))
-        unsupported(
-            f"{found.__name__}() is not compiled" if is_named else f"it calls {callee.description}"
-        )
+        name = getattr(found, "__name__", None) if callable(found) else None
+        unsupported(f"{name}() is not compiled" if name else f"it calls {callee.description}")
 
     def inline(self, function: Reference, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if not (isinstance(function, Reference) and type(function.object) is types.FunctionType):

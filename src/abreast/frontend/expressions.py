@@ -187,9 +187,16 @@ class Expressions(Calls):
         first = evaluate(nodes[0])
         if len(nodes) == 1:
             return first
-        return self._unless(
-            stops_at, first, lambda: self._short_circuit(stops_at, nodes[1:], evaluate)
-        )
+
+        def rest() -> Any:
+            # The rest may change the first's truth, which Python must not test again.
+            frame = self.frame
+            frame.evaluated = [
+                (x, not stops_at if x is nodes[0] else v) for x, v in frame.evaluated
+            ]
+            return self._short_circuit(stops_at, nodes[1:], evaluate)
+
+        return self._unless(stops_at, first, rest)
 
     def _unless(self, stops_at: bool, first: Any, rest: Callable[[], Any]) -> Any:
         holds = prelude.truth(self, first)

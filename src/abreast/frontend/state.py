@@ -34,6 +34,8 @@ from abreast.ir.program.boundary import (
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import Scalar, Tensor, python_int
 
+_OF_LISTS = list, list.append, len
+
 
 class Turn(NamedTuple):
     """A loop that is being traced."""
@@ -99,6 +101,8 @@ class State(Trace):
         self.is_resumable = True
         self.lines: set[ir.Line] = set()
         """Those that have been traced."""
+        self.delegated: set[ir.Line] = set()
+        """Those that call NumPy's own code."""
         self._boxes: dict[int, tuple[Any, Box]] = {}
 
     @property
@@ -174,6 +178,9 @@ class State(Trace):
         if not self.latest and ir.can_fail(statement):
             unsupported("it is no function of the user's")
         super().emit(statement)
+        match statement:
+            case ir.Call(Called(Literal(function))) if self.line and function not in _OF_LISTS:
+                self.delegated.add(self.line)
         if isinstance(statement, ir.Call | ir.Checkpoint | ir.Return):
             self._boxes.clear()
 

@@ -18,8 +18,8 @@ from abreast.frontend.splitting import split_at_calls
 RESULT = "<result>"
 """The variable in which a region that returns leaves the value."""
 
-MAX_BYTECODE = 2**16
-"""In bytes: about 3,000 lines. Reading more would take longer than anybody waits."""
+MAX_BYTECODE = 2**15
+"""In bytes: about 1,500 lines. Reading more would take longer than anybody waits."""
 _RUN_TEXT = {"eval", "exec", "query", "_getframe"}
 _INTROSPECTIVE = {"locals", "vars", "dir", "breakpoint", "set_trace", "currentframe", *_RUN_TEXT}
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

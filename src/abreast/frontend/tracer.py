@@ -25,12 +25,13 @@ from abreast.ir.nodes import FALSE
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Access, Input, Place
 from abreast.ir.program.builder import Leave
-from abreast.ir.program.outcomes import Refusal
+from abreast.ir.program.outcomes import Outcome, Refusal
 from abreast.numpy.values import Tensor
 from abreast.runtime.entry.guards import Roots
 
-MAX_NESTS = 600
-"""Array statements in one region, before fusion. The next region begins after them."""
+MAX_EFFORT = 600
+"""Of one region, in elementwise operations before fusion. The next region begins after them."""
+_EFFORT_OF_A_LOOP = 4
 
 
 class Region(NamedTuple):
@@ -41,8 +42,8 @@ class Region(NamedTuple):
     """None if there is nothing to gain."""
     code: int
     """How Python goes on if it is not compiled. For a whole call it is a `Form`."""
-    lines: frozenset[ir.Line]
-    refusal: Refusal | None
+    outcome: Outcome
+    """If it is not compiled."""
 
 
 def trace_statements(syntax: Syntax, first: ast.stmt, roots: Roots, fastmath: bool) -> Region:
@@ -70,7 +71,8 @@ class _Tracer(Statements):
 
     def _region(self, body: ir.Block | None, code: int, refusal: Refusal | None) -> Region:
         inputs = self.inputs.finished(self.written)
-        region = Region(inputs, self.inputs.objects, body, code, frozenset(self.lines), refusal)
+        outcome = Outcome(frozenset(self.lines), refusal, delegated=frozenset(self.delegated))
+        region = Region(inputs, self.inputs.objects, body, code, outcome)
         # Its values refer to it, and so the caller's arrays would wait for the collector.
         vars(self.inputs).clear()
         vars(self).clear()
@@ -95,7 +97,7 @@ class _Tracer(Statements):
             refusal = self.line and Refusal(self.line, error.cause, error.remedy, error.span)
         except RecursionError:
             pass
-        if body and self._nests(body.statements) <= MAX_NESTS:
+        if body and _effort(body.statements) <= MAX_EFFORT:
             return self._region(body if _gains(body) else None, Form.AS_WRITTEN, None)
         if len(args) == count and not self._may_have_regions(self.inputs.objects[0], args):
             return self._region(None, Form.AS_WRITTEN, refusal)
@@ -120,14 +122,18 @@ class _Tracer(Statements):
 
         def write() -> None:
             nonlocal stop, refusal
+            effort = 0
             for statement in block:
                 mark, before, lines = self.mark(), self.snapshot(), set(self.lines)
                 try:
-                    if self._nests(self.statements) > MAX_NESTS:
+                    if effort > MAX_EFFORT:
                         stop = resuming.code_of(syntax, statement, Form.BY_ITS_REGION)
                         return self.leave(liveness.before[statement], stop)
                     self.statement(statement)
-                    continue
+                    effort += (own := _effort(self.statements[mark.statements :]))
+                    if own <= 2 * MAX_EFFORT:
+                        continue
+                    error = CompileError("it is too long to compile", remedy="Split the function.")
                 except Leave:
                     if not (self.statements[-1:] and _always_fails(self.statements[-1])):
                         raise
@@ -148,10 +154,6 @@ class _Tracer(Statements):
         if _gains(body := self.block(write)):
             return self._region(body, resuming.code_of(syntax, first, Form.AS_WRITTEN), refusal)
         return self._region(None, -stop, refusal)
-
-    @staticmethod
-    def _nests(statements: Sequence[ir.Statement]) -> int:
-        return sum(isinstance(each, ir.Nest) for each in ir.walk(tuple(statements)))
 
     def _form_of(self, statement: ast.stmt) -> Form:
         """Regions inside cost a little each time that they are passed, so some must be likely."""
@@ -180,6 +182,15 @@ class _Tracer(Statements):
                 isinstance(value, Reference) and is_promising(value.object)
             )
         return False
+
+
+def _effort(statements: Sequence[ir.Statement]) -> int:
+    """Of compiling them. Elementwise operations fuse, but the others become loops of their own."""
+    kinds = [type(each) for each in ir.walk(tuple(statements))]
+    loops = sum(
+        issubclass(kind, ir.Nest | ir.For | ir.Loop) for kind in kinds if kind is not ir.Map
+    )
+    return kinds.count(ir.Map) + _EFFORT_OF_A_LOOP * loops
 
 
 def _always_fails(statement: ir.Statement) -> bool:

@@ -28,7 +28,7 @@ from abreast.ir.program.boundary import (
     IsBitGenerator,
     Literal,
 )
-from abreast.ir.program.outcomes import Outcome, Schedule
+from abreast.ir.program.outcomes import Schedule
 from abreast.regions.versions import DEVICE, Version, are_apart
 from abreast.runtime import compiler, counters, registry, timeline
 from abreast.runtime.entry import guards
@@ -55,6 +55,7 @@ def version_of(region: Region, mode: Mode, is_call: bool, fastmath: bool) -> Ver
                 executor.Executor(program, watched, is_lazy, fastmath), region, interface
             )
     if is_lazy:
+        region = region._replace(outcome=region.outcome._replace(is_lazy=True))
         return _left_to_python(region, is_call, not (fastmath or _has_loops(program)))
     return _for_the_cpu(program, region, interface, fastmath)
 
@@ -101,14 +102,14 @@ def _left_to_python(region: Region, is_call: bool, may_be_plain: bool) -> Versio
     is_plain = is_call and may_be_plain and not any(map(own_names.counterpart, region.objects))
     inputs = [_without(IsBitGenerator, each) for each in _for_the_entry(region)]
     interface = Interface(inputs, exits, is_plain=is_plain)
-    return Version(interface, Outcome(region.lines, region.refusal))
+    return Version(interface, region.outcome)
 
 
 def _calling(executor: Callable[..., Any], region: Region, interface: Interface) -> Version:
     """It has no code. Its one exit calls the executor, and then what that returns."""
     given = (Literal(x) if x is UNBOUND else Given(i) for i, x in enumerate(region.objects))
     exit = Exit((), Called(Literal(executor), tuple(given)), resumes=True)
-    return Version(interface._replace(exits=[exit]), Outcome(region.lines, region.refusal, DEVICE))
+    return Version(interface._replace(exits=[exit]), region.outcome._replace(device=DEVICE))
 
 
 def _for_the_cpu(
@@ -135,5 +136,5 @@ def _for_the_cpu(
     counters.count("compiles")
     timeline.note("compile", device.name, started)
     interface = interface._replace(exits=made.exits, calls=made.calls)
-    outcome = Outcome(region.lines, region.refusal, "cpu", tuple(schedules))
+    outcome = region.outcome._replace(device="cpu", schedules=tuple(schedules))
     return Version(interface, outcome, tuple(binaries), tuple(made.symbols))

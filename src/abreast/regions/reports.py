@@ -20,7 +20,9 @@ from abreast.runtime.entry.abi import Mode
 from abreast.runtime.entry.guards import is_the_users
 from abreast.runtime.entry.native import runtime
 
-_NOTHING_TO_GAIN = "Python: it has no loop and no pass over an array"
+_NOTHING_TO_GAIN = "Python, which is as quick for so little work"
+_LAZY = "Python, on ab.Arrays, which fuse as they do anywhere"
+_DELEGATED = "compiled, with a call of NumPy's own code where that is needed or quicker"
 _STRICT = (
     "np.errstate or a filter of warnings acts on floating-point errors, so NumPy runs all of it. "
     "Call it outside that."
@@ -124,18 +126,23 @@ def _notes(outcomes: Sequence[Outcome], starts: dict[Line, Line]) -> dict[Line, 
         passes = [
             each._replace(lines=frozenset(map(start, each.lines))) for each in outcome.schedules
         ]
+        delegated = {*map(start, outcome.delegated)} if outcome.device == "cpu" else set()
         for line in {*map(start, outcome.lines)}:
             own = [_described(each, line) for each in passes if line in each.lines]
+            own += [_DELEGATED] * (line in delegated)
             notes.setdefault(line, {}).update(dict.fromkeys(own or [_compiled(outcome)]))
     for refusal in (x.refusal for x in outcomes if x.refusal):
         notes.setdefault(start(refusal.line), {})[_refused(refusal)] = None
-    for line in (line for outcome in outcomes for line in outcome.lines):
-        notes.setdefault(start(line), {_NOTHING_TO_GAIN: None})
+    for outcome in outcomes:
+        for line in outcome.lines:
+            notes.setdefault(start(line), {_LAZY if outcome.is_lazy else _NOTHING_TO_GAIN: None})
     return {line: [*texts] for line, texts in notes.items()}
 
 
 def _compiled(outcome: Outcome) -> str:
-    return "compiled" if outcome.device == "cpu" else f"compiled, for {outcome.device}"
+    return (
+        "compiled" if outcome.device == "cpu" else "compiled, for the chosen or the arrays' device"
+    )
 
 
 def _described(schedule: Schedule, line: Line) -> str:

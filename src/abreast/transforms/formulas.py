@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from abreast.ir import ops
 from abreast.ir.analyses.work import ASSUMED_TRIPS, work_of
 from abreast.ir.nodes import ONE, ZERO, Apply, Value, Var
 from abreast.ir.program import nodes as ir
@@ -40,6 +41,24 @@ def split_values(nest: ir.Assign | ir.Scatter) -> tuple[tuple[Value, ...], tuple
     """The indices that are written at, and the parts of the element."""
     rank = len(nest.array.shape)
     return nest.formula.values[:rank], nest.formula.values[rank:]
+
+
+def mask_of(assign: ir.Assign) -> Value | None:
+    """The condition on which it writes a new element, if otherwise it writes the old one back."""
+    (place, parts), statements = split_values(assign), assign.formula.statements
+    old = [
+        x.results for x in ir.reads(assign.formula) if (x.array, x.indices) == (assign.array, place)
+    ]
+    for each in statements:
+        if isinstance(each, ir.If) and each.done.params == parts and each.otherwise.exit:
+            return each.condition if each.otherwise.exit.values in old else None
+    selects: dict[Value, Sequence[Value]] = {
+        x.result: x.args for x in statements if isinstance(x, Apply) and x.op is ops.SELECT
+    }
+    if not all(part in selects for part in parts):
+        return None
+    conditions, _, others = zip(*(selects[part] for part in parts), strict=True)
+    return conditions[0] if len({*conditions}) == 1 and others in old else None
 
 
 def writes_each_once(nest: ir.Assign | ir.Scatter, forms: AffineForms) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from abreast.ir.nodes import FALSE, Value
+from abreast.ir.nodes import FALSE, TRUE, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array
@@ -17,7 +17,7 @@ from abreast.ir.program.outcomes import Schedule
 from abreast.ir.program.rewriter import rewrite_blocks
 from abreast.ir.types import BOOL, I64
 from abreast.transforms import reductions
-from abreast.transforms.formulas import own_position, split_values
+from abreast.transforms.formulas import mask_of, own_position, split_values
 from abreast.transforms.kernels import Position, State
 from abreast.transforms.launching import Launcher, Target
 
@@ -41,14 +41,11 @@ def _lower(launcher: Launcher, nest: ir.Nest) -> None:
     match nest:
         case ir.Map(results, formula):
             launcher.allocate(results)
-            _store(
-                launcher, results, formula.indices, formula.values, results[0].order, is_new=True
-            )
+            _store(launcher, results, formula.indices, formula.values, results[0].order)
         case ir.Assign(array):
             place, parts = split_values(nest)
-            _store(
-                launcher, [array], place, parts, launcher.accesses.order(array, place), is_new=False
-            )
+            order, mask = launcher.accesses.order(array, place), mask_of(nest) or TRUE
+            _store(launcher, [array], place, parts, order, mask)
         case ir.Scatter():
             _scatter(launcher, nest)
         case ir.Nonzero():
@@ -67,18 +64,24 @@ def _store(
     place: Sequence[Value],
     parts: Sequence[Value],
     order: Sequence[int],
-    is_new: bool,
+    mask: Value | None = None,
 ) -> None:
+    """To new arrays, or else where a mask holds: the other elements may be another thread's."""
+    is_new, mask = mask is None, mask or TRUE
     out, axes, writes = launcher.out, launcher.moving(order), [(array, place) for array in arrays]
-    launcher.flatten(axes, writes, parts)
+    launcher.flatten(axes, writes, [*parts, mask])
     writer = launcher.writer(axes, launcher.lanes(axes, writes))
-    formula = replace(launcher.formula, values=(*place, *parts))
+    formula = replace(launcher.formula, values=(mask, *place, *parts))
 
     def element(at: Position, state: State) -> State:
-        values = writer.values(formula, at)
-        for array, own in zip(arrays, ir.grouped(arrays, values[len(place) :]), strict=True):
-            writer.write(array, values[: len(place)], own)
-        return state
+        holds, *values = writer.values(formula, at)
+
+        def write() -> State:
+            for array, own in zip(arrays, ir.grouped(arrays, values[len(place) :]), strict=True):
+                writer.write(array, values[: len(place)], own)
+            return state
+
+        return write() if holds == TRUE else writer.branch(holds, write, lambda: state)
 
     writer.vectors(axes, {}, (), element)
     size = out.multiply(*formula.shape, sum(array.dtype.itemsize for array in arrays))

@@ -35,3 +35,7 @@ class Outcome(NamedTuple):
     device: str | None = None
     """None if it has nothing to gain, and stays Python."""
     schedules: tuple[Schedule, ...] = ()
+    delegated: frozenset[Line] = frozenset()
+    """The lines that may call NumPy's own code."""
+    is_lazy: bool = False
+    """Whether it was given `ab.Array`s."""

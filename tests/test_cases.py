@@ -130,14 +130,14 @@ def test_ctrl_c_fork_and_exit(device):
             odd(10**6)
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.05 if sys.argv[1] == "cpu" else 2)
-                odd(10**15)
+                odd(10**14)
             except KeyboardInterrupt:
                 if (pid := os.fork()) == 0:
                     ab.configure(device="cpu")
                     os._exit(odd(10**6) // 10**4)
                 print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), odd(10))
         for odd in (offloaded, fused, launched):
-            threading.Thread(target=odd, args=[10**15], daemon=True).start()
+            threading.Thread(target=odd, args=[10**14], daemon=True).start()
         time.sleep(0.05)
         print(ab.stats().fallbacks)
     """

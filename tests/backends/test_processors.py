@@ -87,7 +87,7 @@ def test_stores_past_the_cache_at_any_alignment(monkeypatch, start):
         if i < len(out):
             out[i] = 2 * xs[i]
 
-    monkeypatch.setattr(cpu_device, "_least_streamed", lambda: 0)
+    monkeypatch.setattr(cpu_device, "least_streamed", lambda: 0)
     out = pools.host_array(2**15, DATA.dtype)[start : start + len(DATA)]
     with ab.on("cpu"):
         double.forall(len(out))(out, DATA)

@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import importlib.util
+import os
 import signal
 import sys
 import threading
@@ -174,7 +175,8 @@ def test_it_compiles_when_numpy_is_in_the_users_own_folder(tmp_path):
     for path in Path(np.__file__).parents[1].glob("numpy*"):
         (folder / path.name).symlink_to(path)
     (script := tmp_path / "script.py").write_text(USERS_SCRIPT)
-    assert python([script], PYTHONPATH=folder).stdout.startswith(str(folder))
+    paths = str(folder), os.environ.get("PYTHONPATH", "")
+    assert python([script], PYTHONPATH=os.pathsep.join(paths)).stdout.startswith(str(folder))
 
 
 # Errors come when Python's do.

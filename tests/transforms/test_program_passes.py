@@ -16,6 +16,7 @@ from abreast.ir.program.printer import show
 from abreast.ir.program.verifier import verify
 from abreast.ir.types import BOOL
 from abreast.runtime.entry.guards import Roots
+from abreast.transforms import strips
 from abreast.transforms.launching import Target
 from abreast.transforms.overlap import resolve_overlaps
 
@@ -215,3 +216,28 @@ def test_the_verifier_refuses(change, problem):
     program = optimised(chain, X, Y)
     with pytest.raises(InternalError, match=problem):
         verify(ir.Program(program.inputs, ir.Block(change(program.body.statements), None)))
+
+
+def smooth_rows(u):
+    u[2:-1] += u[:-3] - 0.5 * u[3:]
+
+
+def smooth_plate(u):
+    u[1:-1, 1:] = u[:-2, 1:] + u[2:, :-1] * u[1:-1, 1:]
+
+
+def shift_far(u):
+    u[7:, 1] = u[:-7, 1]
+
+
+def shift_backwards(u):
+    u[::-1][1:] = u[::-1][:-1]
+
+
+@pytest.mark.parametrize("function", [smooth_rows, smooth_plate, shift_far, shift_backwards])
+@pytest.mark.parametrize("order", "CF")
+def test_a_stencil_goes_in_strips(function, order, monkeypatch):
+    monkeypatch.setattr(strips, "STRIP_BYTES", 40)
+    for shape in ((3, 2), (4, 0 if function is smooth_rows else 2), (8, 2), (23, 2), (50, 37)):
+        grid = RNG.random(shape)
+        agree(function, lambda grid=grid: [grid.copy(order)], launches=True)

@@ -20,6 +20,7 @@ from abreast.ir.program.rewriter import Copier, rewrite_blocks
 from abreast.ir.types import I64
 from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import Accesses, moving_axes, split_values, writes_each_once
+from abreast.transforms.strips import in_strips, lag_of
 
 Range = tuple[Value, Value]
 """The least and the greatest."""
@@ -79,6 +80,8 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing) -> None:
         assign = ir.Assign(target, _with_copies(out, accesses, broadcast))
     if (conflict := out.any(conflicts)) == FALSE:
         out.emit(assign)
+    elif (lag := lag_of(assign, _suspects(assign, aliasing), out.forms)) is not None:
+        in_strips(out, assign, lag)
     else:
         _by_way_of_a_copy(out, assign, conflict)
 

@@ -213,3 +213,51 @@ def test_a_long_chain_of_values_that_are_each_used_twice():
         return x[x > 0.5]
 
     agree(logistic, lambda: [np.linspace(0, 1, 10), (3.7,) * 32], launches=True)
+
+
+def test_a_comprehension_over_a_range_is_a_loop():
+    def means(points, labels, k):
+        found = np.array([points[labels == k].sum(axis=0) for k in range(k) if k != 1])
+        return found, k, len([abs(k) for k in range(1, k)]) + k
+
+    points, labels = np.arange(20.0).reshape(10, 2), np.arange(10) % 4
+    agree(means, lambda: [points, labels, 4], launches=True)
+    agree(means, lambda: [points, labels, 0])
+
+
+def test_a_comprehension_that_fails_binds_nothing():
+    def gather(x, n):
+        result = None
+        try:
+            x += 1
+            result = [x[i] for i in range(n)]
+        except IndexError:
+            return result, "failed"
+        return result
+
+    for n in (3, 9):
+        agree(gather, lambda n=n: [np.zeros(4), n], launches=True)
+
+
+def test_a_comprehensions_closures_keep_their_own_variable():
+    def late(n):
+        first = [lambda: i for i in range(n)]
+        second = [abs(i) for i in range(n + 1)]
+        return first[0](), second
+
+    agree(late, lambda: [3], launches=True)
+
+
+def test_new_defaults_and_new_code_are_seen():
+    def first(x, k=1, *, j=0):
+        return repr(x * k + j)
+
+    def second(x, k=1, *, j=0):
+        return str(x - k - j)
+
+    fused, x = ab.fuse(first), np.ones(2)
+    changes = {"__defaults__": (3,), "__kwdefaults__": {"j": 5}, "__code__": second.__code__}
+    for name, value in changes.items():
+        assert fused(x) == first(x)
+        setattr(first, name, value)
+        assert fused(x) == first(x)

@@ -85,4 +85,5 @@ def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def _has_loops(code: types.CodeType) -> bool:
-    return any("JUMP_BACKWARD" in each.opname for each in dis.get_instructions(code))
+    instructions = (x for each in _with_nested(code) for x in dis.get_instructions(each))
+    return any("JUMP_BACKWARD" in each.opname for each in instructions)

@@ -3,7 +3,8 @@
     y = solve(a * b + c) + d * e        t0 = solve;  t1 = a * b + c;  t2 = t0(t1);  y = t2 + d * e
 
 Everything is still evaluated once, in Python's order. The tracer sees through the new variables,
-so splitting a statement that would have compiled whole costs nothing.
+so splitting a statement that would have compiled whole costs nothing. A list comprehension that
+cannot be unrolled becomes a loop in the same way.
 """
 
 from __future__ import annotations
@@ -12,12 +13,15 @@ import ast
 import itertools
 from collections.abc import Iterator
 
+from abreast.capture import scopes
+
 TEMPORARY = "<part "
 """How their names begin, which none of the user's can."""
 
 _PLAIN = {"abs", "float", "int", "len", "max", "min", "range"}
 _MODULES = {"math", "np", "numpy"}
 _SIMPLE = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return
+_BINDS = ast.Lambda | ast.NamedExpr | scopes.Comprehension
 _STRICT = ast.BinOp | ast.UnaryOp | ast.Call | ast.Attribute | ast.Subscript | ast.Tuple | ast.List
 
 
@@ -60,6 +64,19 @@ def _computes(node: ast.expr) -> bool:
     return isinstance(node, ast.BinOp | ast.Compare | ast.Call) and not may_be_unknown(node)
 
 
+def _is_loop(node: ast.expr) -> bool:
+    """Whether it is a comprehension over a range that calls or indexes, with no inner scope."""
+    match node:
+        case ast.ListComp(
+            _, [ast.comprehension(ast.Name(), ast.Call(ast.Name("range"), args), _, 0)]
+        ):
+            is_unrolled = all(isinstance(each, ast.Constant) for each in args)
+            binds = any(isinstance(x, _BINDS) for x in ast.walk(node) if x is not node)
+            works = any(isinstance(x, ast.Call | ast.Subscript) for x in ast.walk(node.elt))
+            return works and not (is_unrolled or binds)
+    return False
+
+
 class _Splitter:
     def __init__(self) -> None:
         self._numbers = itertools.count()
@@ -82,11 +99,14 @@ class _Splitter:
             return [statement]
         parts = [*_strict_parts(statement.value)]
         binds = any(isinstance(x, ast.NamedExpr) for x in ast.walk(statement))
-        if binds or not any(map(may_be_unknown, parts)) or sum(map(_computes, parts)) < 2:
+        gains = any(map(may_be_unknown, parts)) and sum(map(_computes, parts)) > 1
+        if binds or not (gains or any(map(_is_loop, parts))):
             return [statement]
         before: list[ast.stmt] = []
         if not isinstance(statement, ast.AugAssign):
             self._split(statement.value, before)
+            if _is_loop(statement.value):
+                statement.value = self._held(statement.value, before)
         elif isinstance(statement.target, ast.Name):
             # The target is read before the value is, and a call may rebind it.
             target = statement.target
@@ -120,21 +140,38 @@ class _Splitter:
 
         def must_go(operand: ast.expr) -> bool:
             tests = (may_be_unknown, _computes) if may_be_unknown(node) else (may_be_unknown,)
-            return any(test(part) for part in _strict_parts(operand) for test in tests)
+            return any(test(part) for part in _strict_parts(operand) for test in (*tests, _is_loop))
 
         going = [position for position, operand in enumerate(operands) if must_go(operand)]
         for operand in operands[: going[-1] + 1] if going else ():
             self._split(operand, before)
             is_last_of_arithmetic = operand is operands[going[-1]] and not may_be_unknown(node)
-            stays = is_last_of_arithmetic and not may_be_unknown(operand)
+            stays = is_last_of_arithmetic and not (may_be_unknown(operand) or _is_loop(operand))
             if not (stays or isinstance(operand, ast.Constant)):
                 _replace(node, operand, self._held(operand, before))
 
     def _held(self, value: ast.expr, before: list[ast.stmt]) -> ast.Name:
         name = f"{TEMPORARY}{next(self._numbers)}>"
         target = ast.copy_location(ast.Name(name, ast.Store()), value)
-        before.append(ast.copy_location(ast.Assign([target], value), value))
+        first = ast.copy_location(ast.List([], ast.Load()), value) if _is_loop(value) else value
+        before.append(ast.copy_location(ast.Assign([target], first), value))
+        if isinstance(value, ast.ListComp) and first is not value:
+            before += self._statement(self._appending(name, value))
         return ast.copy_location(ast.Name(name, ast.Load()), value)
+
+    def _appending(self, name: str, comprehension: ast.ListComp) -> ast.stmt:
+        (generator,), own = comprehension.generators, f"{TEMPORARY}{next(self._numbers)}>"
+        (old,) = (x.id for x in ast.walk(generator.target) if isinstance(x, ast.Name))
+        for part in (generator.target, comprehension.elt, *generator.ifs):
+            for each in ast.walk(part):
+                if isinstance(each, ast.Name) and each.id == old:
+                    each.id = own
+        append = ast.Attribute(ast.Name(name, ast.Load()), "append", ast.Load())
+        body: ast.stmt = ast.Expr(ast.Call(append, [comprehension.elt], []))
+        for test in reversed(generator.ifs):
+            body = ast.If(test, [body], [])
+        loop = ast.For(generator.target, generator.iter, [body], [])
+        return ast.fix_missing_locations(ast.copy_location(loop, comprehension))
 
     @staticmethod
     def _released(before: list[ast.stmt], last: ast.stmt) -> list[ast.stmt]:

@@ -59,13 +59,23 @@ def _site(code: object, fastmath: bool) -> Site:
 
 def _in_parts(function: Callable[..., Any], fastmath: bool) -> Callable[..., Any]:
     """What runs a call that does not compile whole."""
-    from abreast.regions.rewriting import with_regions  # noqa: PLC0415
-
-    census = laziness.census
+    census, own = laziness.census, getattr(function, "__func__", function)
+    is_function = type(own) is types.FunctionType
+    copy, code, defaults, keyword_defaults = function, None, None, None
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal copy, code, defaults, keyword_defaults
+        if is_function and not (
+            own.__code__ is code
+            and own.__defaults__ is defaults
+            and own.__kwdefaults__ is keyword_defaults
+        ):
+            from abreast.regions.rewriting import with_regions  # noqa: PLC0415
+
+            copy = with_regions(function, fastmath)
+            code, defaults, keyword_defaults = own.__code__, own.__defaults__, own.__kwdefaults__
         since = census.newest
-        result = with_regions(function, fastmath)(*args, **kwargs)
+        result = copy(*args, **kwargs)
         if census.newest is since:
             return result
         from abreast.regions import results  # noqa: PLC0415

@@ -51,6 +51,7 @@ class Python:
     new_float = External("PyFloat_FromDouble", "wd")
     new_complex = External("PyComplex_FromDoubles", "wdd")
     new_tuple = External("PyTuple_New", "ww")
+    append = External("PyList_Append", "iww")
     as_list = External("PySequence_List", "ww")
 
 
@@ -238,5 +239,6 @@ class Op(enum.IntEnum):
     SET_CONTENTS = enum.auto()
     SET_ATTRIBUTE = enum.auto()
     SET_ITEM = enum.auto()
+    APPEND = enum.auto()
     # Skip `c` instructions unless word `a` is `b`.
     SKIP_UNLESS = enum.auto()

@@ -236,6 +236,8 @@ def _stores(op: int, owner: int, key: int, value: int) -> int:
         Python.incref(value)
         Python.TUPLE_ITEMS[owner, key] = value
         return True
+    if op == Op.APPEND:
+        return not Python.append(owner, value)
     if value == Global.UNBOUND[state()]:
         return True
     if op == Op.SET_CONTENTS:

@@ -218,7 +218,12 @@ def of_exit(exit: Exit, registers: int) -> Table:
 
 def of_call(call: ir.Call, registers: int) -> Table:
     table, words = Table(registers), _words(call.results)
-    result = table.box(call.call, _words(boxes_in([call.call])))
+    given = _words(boxes_in([call.call]))
+    match call.call:
+        case boundary.Called(boundary.Literal(list.append), (owner, added)):
+            table.add(Op.APPEND, table.box(added, given), table.box(owner, given))
+            return table.finished()
+    result = table.box(call.call, given)
     if call.is_tuple:
         result = table.new(Op.NEW_LIST, result)
         table.add(Op.HAS_LENGTH, result, 0, len(call.results))

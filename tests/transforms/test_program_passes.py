@@ -237,7 +237,7 @@ def shift_backwards(u):
 @pytest.mark.parametrize("function", [smooth_rows, smooth_plate, shift_far, shift_backwards])
 @pytest.mark.parametrize("order", "CF")
 def test_a_stencil_goes_in_strips(function, order, monkeypatch):
-    monkeypatch.setattr(strips, "STRIP_BYTES", 40)
+    monkeypatch.setattr(strips, "BYTES_FOR_A_CORE", 20)
     for shape in ((3, 2), (4, 0 if function is smooth_rows else 2), (8, 2), (23, 2), (50, 37)):
         grid = RNG.random(shape)
         agree(function, lambda grid=grid: [grid.copy(order)], launches=True)

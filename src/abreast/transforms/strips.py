@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from abreast import config
 from abreast.ir import ops
 from abreast.ir.nodes import Value
 from abreast.ir.program import nodes as ir
@@ -17,8 +18,8 @@ from abreast.ir.program.rewriter import Copier
 from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import Accesses, moving_axes, split_values
 
-STRIP_BYTES = 2**21
-"""Enough to repay sharing a strip among many cores."""
+BYTES_FOR_A_CORE = 2**20
+"""Of one strip. Less would not repay waking the core."""
 
 
 def _outermost(assign: ir.Assign, forms: AffineForms) -> tuple[list[int], int | None]:
@@ -51,7 +52,8 @@ def in_strips(out: Builder, assign: ir.Assign, lag: int) -> None:
 
     extent, dtype = formula.shape[axis], assign.array.dtype
     row = out.maximum(out.multiply(*along(formula.shape, integer(dtype.itemsize))), 1)
-    height = out.maximum(out.apply(ops.QUOTIENT, integer(STRIP_BYTES), row), max(lag, 1))
+    size = integer(BYTES_FOR_A_CORE * config.THREADS.get())
+    height = out.maximum(out.apply(ops.QUOTIENT, size, row), max(lag, 1))
     count = out.divide_up(extent, height)
     shape = [out.minimum(count, 2), *along(formula.shape, out.minimum(height, extent))]
     out.emit(ir.Allocate(spare := out.array(dtype, shape, [0, *(k + 1 for k in order)])))

@@ -230,11 +230,17 @@ def shift_far(u):
     u[7:, 1] = u[:-7, 1]
 
 
+def shift_and_spread(u):
+    u[1:] = u[:-1] + u[1]
+
+
 def shift_backwards(u):
     u[::-1][1:] = u[::-1][:-1]
 
 
-@pytest.mark.parametrize("function", [smooth_rows, smooth_plate, shift_far, shift_backwards])
+@pytest.mark.parametrize(
+    "function", [smooth_rows, smooth_plate, shift_far, shift_and_spread, shift_backwards]
+)
 @pytest.mark.parametrize("order", "CF")
 def test_a_stencil_goes_in_strips(function, order, monkeypatch):
     monkeypatch.setattr(strips, "BYTES_FOR_A_CORE", 20)

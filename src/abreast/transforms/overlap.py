@@ -80,7 +80,10 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing) -> None:
         assign = ir.Assign(target, _with_copies(out, accesses, broadcast))
     if (conflict := out.any(conflicts)) == FALSE:
         out.emit(assign)
-    elif (lag := lag_of(assign, _suspects(assign, aliasing), out.forms)) is not None:
+    elif (
+        not broadcast
+        and (lag := lag_of(assign, _suspects(assign, aliasing), out.forms)) is not None
+    ):
         in_strips(out, assign, lag)
     else:
         _by_way_of_a_copy(out, assign, conflict)

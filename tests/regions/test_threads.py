@@ -65,6 +65,27 @@ def test_a_loop_on_a_device_sees_it_too(device, counted):
     assert simulation.u.tolist() == [simulation.steps] * 4
 
 
+def test_a_loop_sees_a_list_grow(device, counted):
+    messages, u = [], np.zeros(4)
+
+    @ab.fuse
+    def wait(u):
+        while not messages:
+            u += 1
+
+    def run():
+        with ab.on(device):
+            wait(u)
+
+    def post():
+        while not counted.compiles + counted.launches.total():
+            threading.Event().wait(0.001)
+        threading.Event().wait(0.2)
+        messages.append("stop")
+
+    assert ends(run, meanwhile=post) and u[0] > 0
+
+
 def test_an_attribute_that_no_turn_assigns_is_not_stored(counted):
     simulation = Simulation()
 

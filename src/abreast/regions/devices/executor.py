@@ -96,10 +96,8 @@ class _Run(control.Interpreter[View]):
     def poll(self) -> None:
         """As on the CPU, a loop leaves once another thread has replaced what it has read."""
         if (now := monotonic()) > self._next_look:
-            self._next_look, inputs, objects = now + _LOOK_PERIOD, self.program.inputs, self.objects
-            if not all(
-                guards.is_current(inputs[i].place, objects[i], objects) for i in self._watched
-            ):
+            self._next_look = now + _LOOK_PERIOD
+            if not guards.are_current(self.program.inputs, self._watched, self.objects):
                 raise formulas.CheckFailed
 
     # Arrays

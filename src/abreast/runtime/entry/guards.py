@@ -90,11 +90,22 @@ def watched(inputs: Sequence[Input], objects: Sequence[Any]) -> list[int]:
     return [
         index
         for index, each in enumerate(inputs)
-        if each.place.access in _REPLACEABLE and is_current(each.place, objects[index], objects)
+        if each.place.access in _REPLACEABLE and _is_in_place(each.place, objects[index], objects)
     ]
 
 
-def is_current(place: Place, found: Any, objects: Sequence[Any]) -> bool:
+def lengths(inputs: Sequence[Input]) -> list[tuple[int, int]]:
+    """Of those that are taken item by item, each with its position."""
+    tests = ((index, guard) for index, each in enumerate(inputs) for guard in each.guards)
+    return [(index, x.length) for index, x in tests if isinstance(x, boundary.HasLength)]
+
+
+def are_current(inputs: Sequence[Input], watched: Sequence[int], objects: Sequence[Any]) -> bool:
+    in_place = all(_is_in_place(inputs[i].place, objects[i], objects) for i in watched)
+    return in_place and all(len(objects[index]) == length for index, length in lengths(inputs))
+
+
+def _is_in_place(place: Place, found: Any, objects: Sequence[Any]) -> bool:
     """This is never so of a bound method, which is made anew each time."""
     return follow(place, objects, Roots(None, ())) is found
 

@@ -197,10 +197,12 @@ def of_inputs(
 
 
 def of_watches(inputs: Sequence[Input], objects: Sequence[Any], registers: int) -> Table:
-    """Tests that the inputs are still in their places."""
+    """Tests that the inputs are still in their places, and that no list has changed its length."""
     table = Table(registers)
     for index in guards.watched(inputs, objects):
         table.add(Op.IS_REGISTER, table.find(inputs[index].place, objects), index, True)
+    for index, length in guards.lengths(inputs):
+        table.add(Op.HAS_LENGTH, index, 0, length)
     return table.finished()
 
 

@@ -13,6 +13,7 @@ from abreast.ir import ops
 from abreast.ir.nodes import Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
+from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.rewriter import Copier
 from abreast.transforms.dead_code import pruned
@@ -64,22 +65,24 @@ def in_strips(out: Builder, assign: ir.Assign, lag: int) -> None:
     def write_back(in_spare: list[Value], at: list[Value]) -> Sequence[Value]:
         return *Copier(out).values(place, at), *out.read(spare, in_spare)
 
-    def strip(number: Value, element: Callable[..., Sequence[Value]]) -> Sequence[Value]:
+    def strip(
+        number: Value, array: Array, element: Callable[..., Sequence[Value]]
+    ) -> Sequence[Value]:
         start, half = out.multiply(number, height), out.apply(ops.AND, number, integer(1))
         rows = out.minimum(out.subtract(extent, start), height)
         made = out.formula(
             along(formula.shape, rows),
             lambda at: element([half, *at], along(at, out.add(at[axis], start))),
         )
-        is_first = element is compute
-        made = replace(made, lines=formula.lines) if is_first else made
-        out.emit(ir.Assign(spare if is_first else assign.array, made))
+        out.emit(ir.Assign(array, replace(made, lines=formula.lines) if array is spare else made))
         return ()
 
     def turn(number: Value) -> Sequence[Value]:
-        out.choose(out.less(number, count), lambda: strip(number, compute), tuple)
+        out.choose(out.less(number, count), lambda: strip(number, spare, compute), tuple)
         return out.choose(
-            out.less(0, number), lambda: strip(out.subtract(number, 1), write_back), tuple
+            out.less(0, number),
+            lambda: strip(out.subtract(number, 1), assign.array, write_back),
+            tuple,
         )
 
     out.repeat(out.add(count, 1), (), turn)

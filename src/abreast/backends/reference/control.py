@@ -29,8 +29,6 @@ from abreast.ir.types import BOOL, I64
 
 A = TypeVar("A")
 
-_REPEATABLE = ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning
-"""What a call may raise for Python to make it again, and so raise it at the user's line."""
 _ON_INDICES: dict[ops.Op, Callable[..., Any]] = {
     ops.ADD: operator.add,
     ops.SUBTRACT: operator.sub,
@@ -304,7 +302,7 @@ def results_of(call: ir.Call, make: Callable[[], Any]) -> Sequence[Any]:
     try:
         returned = make()
         results = [*returned] if call.is_tuple else [returned] * len(call.results)
-    except _REPEATABLE:
+    except boundary.REPEATABLE:
         raise CheckFailed from None
     _require(len(results) == len(call.results) and all(map(_passes, call.results, results)))
     return results
@@ -312,10 +310,8 @@ def results_of(call: ir.Call, make: Callable[[], Any]) -> Sequence[Any]:
 
 def _passes(guard: Guard, found: Any) -> bool:
     match guard:
-        case boundary.IsNumber(dtype, weak, small):
-            kind = type(dtype.type().item()) if weak else dtype.type
-            limit = boundary.SMALL if small else 2**63
-            return type(found) is kind and (kind is not int or -limit < found < limit)
+        case boundary.IsNumber():
+            return guard.admits(found)
         case boundary.IsArray(layout, array):
             form = getattr(found, "dtype", None), getattr(found, "ndim", None)
             if form != (array.dtype, len(array.shape)) or found.flags.writeable != layout.writable:

@@ -19,6 +19,10 @@ SMALL = 2**48
 """A Python int that is smaller than this is known to be, which proves most index arithmetic."""
 
 
+REPEATABLE = ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning
+"""What a call may raise for Python to make it again, and so raise it at the user's line."""
+
+
 class Absent(enum.Enum):
     UNBOUND = "unbound"
 
@@ -104,6 +108,15 @@ class IsNumber:
     """Whether it is Python's number, and not NumPy's."""
     small: bool
     parts: tuple[Value, ...]
+
+    @property
+    def kind(self) -> type:
+        return type(self.dtype.type().item()) if self.weak else self.dtype.type
+
+    def admits(self, found: Any) -> bool:
+        limit = SMALL if self.small else 2**63
+        is_in_range = type(found) is not int or -limit < found < limit
+        return type(found) is self.kind and is_in_range
 
 
 @node

@@ -159,10 +159,8 @@ def _holds(guard: boundary.Guard, found: Any, objects: Sequence[Any]) -> bool:
             return bool(found == value)
         case boundary.HasLength(length):
             return len(found) == length
-        case boundary.IsNumber(dtype, weak, small):
-            kind = type(dtype.type().item()) if weak else dtype.type
-            limit = boundary.SMALL if small else 2**63
-            return type(found) is kind and (kind is not int or -limit < found < limit)
+        case boundary.IsNumber():
+            return guard.admits(found)
         case boundary.IsArray(layout, array):
             is_array = type(found) in (np.ndarray, np.memmap)
             return is_array and found.dtype == array.dtype and layout_of(found) == layout

@@ -20,7 +20,7 @@ from abreast import config
 from abreast.backends.cpu import host_math, pool, toolchain, words
 from abreast.backends.cpu.words import External, Field
 from abreast.errors import UnsupportedError
-from abreast.ir.program.boundary import UNBOUND
+from abreast.ir.program.boundary import REPEATABLE, UNBOUND
 from abreast.locks import after_fork, fork_safe_lock
 from abreast.runtime import counters, disk_cache, registry
 from abreast.runtime.entry import abi, machine, scheduling, storage
@@ -28,7 +28,6 @@ from abreast.runtime.entry.abi import Global, Mode, NumPy, Python
 
 _FASTCALL_WITH_KEYWORDS = 0x82
 _CALLED_BY_REGIONS = "allocate", "release", "call", "poll", "launch", "nonzero"
-_REPEATABLE = ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning
 
 _loading = fork_safe_lock()
 
@@ -162,7 +161,7 @@ class Runtime:
             Global.ACQUIRE: "acquire",
             Global.RELEASE: "release",
             Global.FILTERS: "filters",
-            Global.REPEATABLE: _REPEATABLE,
+            Global.REPEATABLE: REPEATABLE,
             Global.ALLOCATOR: new_capsule(ctypes.addressof(allocator), label, None),
             Global.DEVICE_VARIABLE: registry.choice,
             Global.ERRORS_VARIABLE: _ufunc_config._extobj_contextvar,  # type: ignore[attr-defined]

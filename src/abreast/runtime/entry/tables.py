@@ -102,7 +102,7 @@ class Table:
             case boundary.IsHeld():
                 self.add(Op.ADOPT, register, word)
             case boundary.IsNumber(dtype, weak, small, parts):
-                is_instance(type(dtype.type().item()) if weak else dtype.type)
+                is_instance(guard.kind)
                 if weak and dtype.kind in "bi":
                     self.add(Op.AS_INT if dtype.kind == "i" else Op.AS_BOOL, register, word, small)
                 elif parts[0].type.size == 8:

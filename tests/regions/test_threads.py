@@ -130,3 +130,22 @@ def test_a_generator_is_left_unlocked(count):
     ab.fuse(lambda rng: rng.random())(rng)
     ab.fuse(lambda rng: rng.random(count) * 2)(rng)
     assert ends(rng.random)
+
+
+def test_what_a_loop_compiles_does_not_depend_on_other_threads(counted):
+    halved = ab.fuse(lambda x: x / 2 + 1)
+
+    def elsewhere():
+        assert ends(halved, np.ones(3))
+
+    @ab.fuse
+    def late(x, meanwhile):
+        for turn in iter(range(10)):
+            meanwhile.__call__()
+            if turn > 7:
+                x += np.exp(x)
+
+    late(np.ones(3), int)
+    alone = counted.launches.total()
+    late(np.ones(3), elsewhere)
+    assert counted.launches.total() == 2 * alone + 10

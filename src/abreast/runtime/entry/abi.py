@@ -43,6 +43,8 @@ class Python:
     set_item = External("PyDict_SetItem", "iwww")
     set_cell = External("PyCell_Set", "iww")
     get_variable = External("PyContextVar_Get", "iwww")
+    get_local = External("PyThread_tss_get", "ww")
+    set_local = External("PyThread_tss_set", "iww")
     as_int = External("PyLong_AsLongLongAndOverflow", "www")
     as_address = External("PyLong_AsVoidPtr", "ww")
     capsule_pointer = External("PyCapsule_GetPointer", "www")
@@ -112,8 +114,10 @@ class Global:
     """A tuple: the mode, and the values of those two variables and the warnings' filters for it."""
     READ_SETTINGS = _fields.field()
     HELPERS, WORKERS = _fields.fields(2)
-    LAUNCHES, ENTERED = _fields.fields(2)
-    """Counts of the regions that have run on the CPU, and on any device."""
+    LAUNCHES = _fields.field()
+    """How many regions have run on the CPU."""
+    ENTERED = _fields.field()
+    """The key of each thread's own count of the regions that it has run, on any device."""
     CONTEXTS = _fields.field()
     POOL_LOCK, POOL_BYTES, POOL_COUNT, COLOUR = _fields.fields(4)
     POOL = _fields.field(POOL_SLOTS)

@@ -382,12 +382,18 @@ def _run(context: int, version: int, resumes: int) -> int:
     result = Context.REGISTERS[context, WORD[end, RESULT]] if end and not WORD[error] else 0
     Python.incref(result)
     WORD[resumes] = result and WORD[end, RESUMES]
-    Global.ENTERED[state()] += Version.CODE[version] != 0 or WORD[resumes] != 0
+    if Version.CODE[version] or WORD[resumes]:
+        Python.set_local(Global.ENTERED[state()], Python.get_local(Global.ENTERED[state()]) + 1)
     if WORD[error]:
         Python.restore_error(WORD[error], WORD[error, 1], WORD[error, 2])
     _clear(context, 0, WORD[table])
     release_all(context)
     return result
+
+
+def entered(binding: int, args: int, positional: int, keywords: int) -> int:
+    """The builtin function that tells how many regions this thread has entered."""
+    return Python.new_int(Python.get_local(Global.ENTERED[state()]))
 
 
 def _is_new(binding: int, mode: int, args: int, count: int, keywords: int) -> int:

@@ -65,6 +65,14 @@ def _forever(kept: Any) -> int:
     return id(kept)
 
 
+def _new_thread_local() -> int:
+    """The key of a word that each thread has for itself, and that starts at 0."""
+    key: int = python_function("PyThread_tss_alloc", c_void_p)()
+    if not key or python_function("PyThread_tss_create", c_int, c_void_p)(key):
+        raise UnsupportedError("this process has no room for another thread-local variable")
+    return key
+
+
 def _has_known_layouts() -> bool:
     array, item = np.empty((2, 3), ">f4")[:, 1:], object()
     made, pair, items, cell = np.empty(1), (item, item), [item], types.CellType(item)
@@ -118,8 +126,11 @@ class Runtime:
         self._bind = python_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
         self.shape_of = ctypes.PYFUNCTYPE(c_int64, py_object)(self._address("shape_of"))
         self.trim_pool = ctypes.PYFUNCTYPE(None, c_int64)(self._address("trim_pool"))
-        count = c_int64.from_address(self._state + Global.ENTERED.offset)
-        self.entered: Callable[[], int] = functools.partial(getattr, count, "value")
+        write(Global.ENTERED, self._state, _new_thread_local())
+        self._entered = _MethodDefinition(
+            b"count", self._address("entered"), _FASTCALL_WITH_KEYWORDS
+        )
+        self.entered: Callable[[], int] = self._bind(ctypes.addressof(self._entered), None, None)
         self._settings: tuple[Any, ...] = ()
         self.mode = Mode.NATIVE
         """As it was when a region was last entered."""

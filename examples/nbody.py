@@ -26,7 +26,7 @@ def accelerate(bodies):
         for other in tile[: len(bodies) - start]:
             dx, dy, dz = other.x - x, other.y - y, other.z - z
             squared = dx * dx + dy * dy + dz * dz + SOFTENING
-            pull = other.mass / (squared * math.sqrt(squared))
+            pull = other.mass / (squared * np.sqrt(squared))
             ax, ay, az = ax + pull * dx, ay + pull * dy, az + pull * dz
         simt.syncthreads()
     if i < len(bodies):

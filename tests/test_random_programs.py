@@ -3,7 +3,9 @@
 import os
 import runpy
 
+import numpy as np
 import pytest
+from mixed_programs import MixedProgram
 from oracle import assert_same_bits, in_python, on_device
 from programs import Program
 
@@ -21,3 +23,33 @@ def test_a_device_agrees_with_python(device, seed, tmp_path):
     a, b, c = program.inputs
     computed = on_device(lambda i: function(i, a[i], b[i], c[i]), len(a), skeleton=ab.tabulate)
     assert_same_bits(computed, in_python(function, range(len(a)), a, b, c))
+
+
+def outcome(function, items):
+    try:
+        with np.errstate(all="ignore"):
+            return function(*items)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        return error
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_numbers_keep_their_types_and_raise_as_in_python(device, seed, tmp_path):
+    program = MixedProgram(seed)
+    print(program.source)
+    (tmp_path / "program.py").write_text(program.source)
+    function = runpy.run_path(str(tmp_path / "program.py"))["program"]
+    outcomes = [outcome(function, items) for items in zip(*program.inputs)]
+
+    def computed(places):
+        a, b, c = program.inputs
+        return on_device(function, a[places], b[places], [c[i] for i in places])
+
+    failing = [i for i, x in enumerate(outcomes) if isinstance(x, Exception)]
+    if failing:
+        with pytest.raises((*(type(outcomes[i]) for i in failing), OverflowError, TypeError)):
+            computed(failing)
+    small = [i for i, x in enumerate(outcomes) if i not in failing and max(map(abs, x)) < 2**24]
+    if small:
+        for actual, *expected in zip(computed(small), *(outcomes[i] for i in small)):
+            np.testing.assert_array_equal(actual.tolist(), [np.array(x).item() for x in expected])

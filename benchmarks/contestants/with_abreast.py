@@ -36,7 +36,7 @@ def dot(a, b):
 
 
 def distance(lat, lon):
-    return math.sqrt((lat - LATITUDE) ** 2 + (lon - LONGITUDE) ** 2)
+    return np.sqrt((lat - LATITUDE) ** 2 + (lon - LONGITUDE) ** 2)
 
 
 def nearest(lat, lon):
@@ -45,13 +45,13 @@ def nearest(lat, lon):
 
 
 def normal_cdf(x):
-    return 0.5 + 0.5 * math.erf(x * SQRT_HALF)
+    return 0.5 + 0.5 * ab.erf(x * SQRT_HALF)
 
 
 def call_price(spot, strike, years):
-    spread = VOLATILITY * math.sqrt(years)
-    d1 = (math.log(spot / strike) + DRIFT * years) / spread
-    return spot * normal_cdf(d1) - strike * math.exp(-RATE * years) * normal_cdf(d1 - spread)
+    spread = VOLATILITY * np.sqrt(years)
+    d1 = (np.log(spot / strike) + DRIFT * years) / spread
+    return spot * normal_cdf(d1) - strike * np.exp(-RATE * years) * normal_cdf(d1 - spread)
 
 
 def black_scholes(spot, strike, years):

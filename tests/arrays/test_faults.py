@@ -122,7 +122,7 @@ def test_a_variable_that_was_never_assigned(device):
 
 def test_a_function_that_can_only_raise_does_so_at_once():
     with pytest.raises(OverflowError, match="256 out of bounds for uint8"):
-        ab.map(lambda x: (x + 1) % 256, b"abc")
+        ab.map(lambda x: (x + 1) % 256, np.uint8([1]))
 
 
 def test_a_late_error_names_its_line_and_spares_other_arrays(device):

@@ -138,6 +138,7 @@ def last_digits(a, b):
         (magnitude, np.int8([3, -5, -7, 2]), 0),
         (magnitude, np.uint64([3, 5, 7]), np.int64(-1)),
         (magnitude, np.uint64([]), np.int64(-1)),
+        (magnitude, np.uint64([2**63]), np.int64(-1)),
         (last_digits, np.uint64([7, 2**63 + 5]), 0),
         (lambda a, b: max(int(a), int(b)), np.uint64([3, 5, 7]), np.int64(-1)),
         (lambda a, b: np.uint64(a) * np.uint64(b), np.int64([2**62, 3]), 1),
@@ -149,17 +150,11 @@ def test_integers_of_either_sign_keep_their_values(device, function, values, ini
     assert ab.scan(function, values).tolist() == [*itertools.accumulate(values, function)]
 
 
-def test_an_integer_that_does_not_fit_the_working_type_raises(device):
+def test_an_integer_that_does_not_fit_the_results_type_raises(device):
     with pytest.raises(OverflowError):
-        ab.reduce(magnitude, np.uint64([2**63]), np.int64(-1)).item()
+        ab.scan(lambda a, b: np.uint64(b), np.int64([-1, 1])).tolist()
     with pytest.raises(OverflowError):
-        ab.reduce(magnitude, np.int64([-1]), np.uint64(2**63)).item()
-    with pytest.raises(OverflowError):
-        ab.reduce(lambda a, b: np.uint64(a) ^ np.uint64(b), np.int64([-1, 1]), 0).item()
-    with pytest.raises(OverflowError):
-        ab.reduce(max, (x & MASK for x in [-1, 5]), np.int64(0)).item()
-    with pytest.raises(OverflowError):
-        ab.scan(operator.add, (x & MASK for x in [-1])).tolist()
+        ab.reduce(min, np.uint64([2**63]), np.int64(-1)).item()
 
 
 def test_tuples_may_be_named_nested_and_of_mixed_types(device):
@@ -194,8 +189,7 @@ def test_a_numpy_input_travels_once(remote, counted):
 @pytest.mark.parametrize(
     ("values", "initial", "error", "cause"),
     [
-        (([1], [2]), 0, ab.ShapeError, "2 arrays"),
-        (([1], ([2], [3])), ((0, 0), 0), ab.ShapeError, "item"),
+        (([1], [2]), 0, ab.CompileError, "int and tuple"),
         (np.uint64([1]), -1, ab.TypingError, "no integer type"),
         (np.int8([1]), 2**70, ab.TypingError, "no integer type"),
         ([1], [0], ab.TypingError, "initial"),

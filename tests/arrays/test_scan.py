@@ -147,7 +147,7 @@ def test_a_numpy_input_travels_once(remote, counted):
         (operator.add, np.ones((2, 2)), ab.ShapeError, "1-D"),
         (operator.add, 1.0, ab.ShapeError, "1-D"),
         (compose, ([1], [1, 2]), ab.ShapeError, "shapes"),
-        (divmod, [1, 2], ab.TypingError, "returns 2 values"),
+        (divmod, [1, 2], ab.TypingError, "no single type"),
     ],
 )
 def test_bad_input_is_refused(function, xs, error, cause):

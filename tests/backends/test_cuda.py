@@ -1,6 +1,5 @@
 """What NVRTC makes of our kernels, which needs no GPU. The `device` fixture runs them on any."""
 
-import math
 import operator
 import re
 
@@ -37,7 +36,7 @@ def test_a_map_moves_sixteen_bytes_at_a_time_and_fuses_no_multiply_add(ptx):
 
 
 def test_a_reduction_loads_sixteen_bytes_at_a_time(ptx):
-    ab.reduce(operator.add, ab.map(lambda x: math.sqrt(x), DATA), 0).item()
+    ab.reduce(operator.add, ab.map(lambda x: np.sqrt(x), DATA), 0).item()
     (listing,) = ptx
     assert "ld.global.v4" in listing and "sqrt.rn.f32" in listing
 

@@ -2,13 +2,12 @@
 
 import collections
 import functools
-import math
 import operator
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-from oracle import agrees, assert_same_bits, in_python, on_device
+from oracle import agrees, assert_same_bits, on_device
 
 import abreast as ab
 
@@ -258,11 +257,6 @@ def test_nothing_is_contracted_or_narrowed(device):
 def test_a_sum_of_python_floats_rounds_as_this_python_does(device):
     values = [1e16, 1.0, -1e16]
     assert ab.tabulate(lambda _: sum(v for v in values), 1).item() == sum(v for v in values)
-
-
-def test_math_keeps_its_operands_precision(device):
-    roots = on_device(lambda x: (math.sqrt(x), math.sqrt(2.0) * x), FLOATS)
-    assert_same_bits(roots, in_python(lambda x: (np.sqrt(x), math.sqrt(2.0) * x), FLOATS))
 
 
 @pytest.mark.parametrize("function", [operator.neg, abs, np.negative, np.float32, int])

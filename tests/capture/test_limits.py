@@ -150,11 +150,20 @@ def test_a_dead_branch_does_not_count(function, monkeypatch):
 
 
 @pytest.mark.parametrize("function", [body(*["x = x * 3 % 1001"] * 4)], indirect=True, ids=len)
-def test_offloading_counts_the_librarys_operations(function, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_OFFLOADED_OPS", 200)
+def test_the_librarys_operations_count(function, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_WORK", 200)
     offloaded = ab.offload(lambda: [function(x) for x in range(3)])
-    assert offloaded() == ab.tabulate(function, 3).tolist() == [0, 81, 162]
+    assert offloaded() == [0, 81, 162]
     assert "slow to compile" in ab.explain(offloaded)
+    with pytest.raises(ab.UnsupportedError, match="slow to compile"):
+        ab.tabulate(function, 3)
+
+
+@pytest.mark.parametrize("function", [body(*["x = x * 3 + 1"] * 60_000)], indirect=True, ids=len)
+def test_a_huge_function_is_refused_unread(function, monkeypatch):
+    monkeypatch.delattr(reflection, "definition_of")
+    with pytest.raises(ab.UnsupportedError, match="bytecode"):
+        ab.map(function, [3])
 
 
 def test_helpers_and_tuples_that_are_reached_by_countless_ways_are_refused(monkeypatch):

@@ -1,6 +1,5 @@
 """What cannot be compiled is refused at the right expression, with a remedy."""
 
-import math
 import random
 import traceback
 
@@ -134,7 +133,7 @@ OURS, NUMPYS = ab.random.default_rng(0), np.random.default_rng(0)
         (lambda v: np.zeros(3)[v], "separate numbers"),
         (lambda v: XS @ XS, "a.dot(b)"),
         (lambda v: settings["a"], "into variables"),
-        (lambda v: (math.sin(v) > 0) - (math.sin(v) < 0), "int()"),
+        (lambda v: (v > 0) - (v < 0), "int()"),
         (lambda v: OURS.random(), "philox"),
         (lambda v: NUMPYS.random(), "philox"),
         (lambda v: np.random.rand(), "philox"),

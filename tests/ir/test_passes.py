@@ -50,7 +50,7 @@ def test_the_printer():
 
 def test_common_work_is_shared_and_unused_work_dropped():
     def function(x):
-        unused = math.exp(x)  # noqa: F841
+        unused = np.exp(x)  # noqa: F841
         return (x + 1) * (x + 1)
 
     assert census(lowered(function, FLOAT)) == {ops.ADD: 1, ops.MULTIPLY: 1, nodes.Jump: 1}

@@ -269,18 +269,9 @@ def returns(xs):
     return xs[0]
 
 
-def writes_0d(x):
-    x[()] += 1
-
-
 def unpacks_one_index(xs):
     i, j = simt.grid(1)
     xs[i] = j
-
-
-def totals(xs, total):
-    for x in xs:
-        total += x
 
 
 @pytest.mark.parametrize(
@@ -290,9 +281,6 @@ def totals(xs, total):
         (lambda: simt.device_array_like(XS), "ab.asarray"),
         (lambda: increment[1, 8, 0](XS), "no stream"),
         (lambda: apply[1, 2](XS, [1, 2], abs), r"(?s)write to this list.*NumPy array"),
-        (lambda: ab.kernel(writes_0d)[1, 1](np.zeros(())), r"(?s)0-D array.*shape \(1,\)"),
-        (lambda: ab.kernel(totals)[1, 1](XS, np.zeros(())), r"(?s)0-D array.*total \+= x"),
-        (lambda: ab.kernel(totals)[1, 1](XS, total=ab.zeros(())), "0-D array"),
         (lambda: ab.kernel(returns)[1, 1](XS), r"return xs\[0\]"),
         (lambda: ab.scan(XS, np.add), "function first"),
     ],

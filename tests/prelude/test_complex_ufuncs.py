@@ -122,11 +122,3 @@ def test_cmath_predicates(device):
 
     values = grid(np.complex128, [1.0, 1.1, np.inf, np.nan])
     agrees(results, *pairs(values, values))
-
-
-def test_cmath_keeps_the_precision_of_a_typed_operand(device):
-    results = on_device(lambda x: (cmath.sqrt(x), cmath.phase(x)), np.float32([-4]))
-    assert [(x.dtype, x[0]) for x in results] == [
-        (np.complex64, 2j),
-        (np.float32, np.float32(np.pi)),
-    ]

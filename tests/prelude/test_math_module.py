@@ -1,11 +1,12 @@
-"""The `math` module: NumPy's meaning for functions of floats, and CPython's for the rest."""
+"""The `math` module: CPython's types and errors, and its values but for the last bits."""
 
+import cmath
 import math
 import sys
 
 import numpy as np
 import pytest
-from oracle import FLOATS, agrees, assert_same_bits, edges, in_python, on_device, pairs
+from oracle import FLOATS, agrees, edges, in_python, on_device, pairs
 
 import abreast as ab
 from abreast.errors import UnsupportedError
@@ -34,25 +35,54 @@ def test_each_name_has_its_meaning(device):
     assert_close(results, np.array([0.1, 0.3, 0.5]))
 
 
-def test_result_types(device):
+def test_the_results_are_pythons_floats(device):
     def results(x, n):
-        one = np.float32(1)
-        typed = math.sqrt(x), math.atan2(x, 1), math.hypot(x, 1, 2.0), math.modf(x)[0]
-        weak = math.sqrt(float(x)) * one, math.pow(int(n), 2) * one, math.hypot(int(n)) * one
-        widened = math.sqrt(n) * one, math.copysign(n, -1) * one, math.fmod(x, np.float64(2))
-        return *typed, *weak, *widened, math.floor(x) + n, math.isnan(x) + True
+        plain = math.sqrt(x), math.atan2(x, 1), math.hypot(x, 1, 2.0), math.modf(x)[0], math.exp(x)
+        weak = math.sqrt(n) * x, math.pow(n, 2) * x, math.fmod(x, np.float64(2)) * x
+        return *plain, *weak, math.floor(x) + n, math.isnan(x) + True, cmath.sqrt(-x)
 
-    dtypes = [x.dtype for x in on_device(results, np.float32([2]), np.uint8([2]))]
-    assert dtypes == [*[np.float32] * 7, *[np.float64] * 3, np.uint8, np.int64]
+    arrays = np.float32([100]), np.uint8([2])
+    for actual, expected in zip(on_device(results, *arrays), in_python(results, *arrays)):
+        np.testing.assert_allclose(actual, expected, rtol=2e-15, strict=True)
 
 
-def test_nan_or_infinity_stands_in_for_an_exception(device):
-    def results(x):
-        x = float(x)
-        return math.sqrt(-x), math.log(x - x), math.exp(x), math.pow(-x, 0.5), math.fmod(x, 0)
+LIMITS = np.array([709.782712893384, 710.4758600739439, 1024, 171.7, 1, 0.5, 0, np.inf])
+LIMITS = np.concatenate([LIMITS, np.nextafter(LIMITS, 0), np.nextafter(LIMITS, np.inf), [np.nan]])
+PARTS = np.array([0, 1, -1, 2, 800, np.inf, -np.inf, np.nan])
+COMPLEX = "sqrt exp log log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh phase"
+GROUPS = {
+    "unary": ((*UNARY, math.acosh), (np.concatenate([LIMITS, -LIMITS]),)),
+    "binary": ((math.pow, math.log, math.fmod, math.remainder, math.hypot), pairs(PARTS, PARTS)),
+    "complex": (
+        tuple(getattr(cmath, name) for name in COMPLEX.split()),
+        (np.array([*map(complex, *pairs(PARTS, PARTS))]),),
+    ),
+}
 
-    actual = np.concatenate(on_device(results, np.array([1000.0])))
-    assert_same_bits(actual, np.array([np.nan, -np.inf, np.inf, np.nan, np.nan]))
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_errors_are_cpythons(device, group):
+    functions, arrays = GROUPS[group]
+
+    def chosen(which, *args):
+        for position, function in enumerate(functions):
+            if position == which:
+                function(*args)
+        return 0
+
+    def error_of(compute, *args):
+        try:
+            compute(*args)
+        except (ArithmeticError, ValueError) as error:
+            return type(error)
+
+    for which, function in enumerate(functions):
+        errors = [error_of(function, *args) for args in zip(*arrays)]
+        passes = np.equal(errors, None)
+        on_device(chosen, which, *(array[passes] for array in arrays))
+        for i in np.flatnonzero(~passes):
+            result = ab.map(chosen, which, *(array[i : i + 1] for array in arrays))
+            assert error_of(result.numpy) is errors[i], (function, *(x[i] for x in arrays))
 
 
 def test_exact_functions(device):

@@ -326,7 +326,7 @@ def finished(recording: Recording, node: Node) -> Any:
 
 
 def arranged(element: Spec, outputs: Iterator[Output]) -> Any:
-    """Arrays in the tuples that one element has: the inverse of `Recording.columns`."""
+    """Arrays in the tuples that one element has: the inverse of `operands.take`."""
     if not isinstance(element, TupleSpec):
         return Array(next(outputs))
     return getattr(element.record, "_make", tuple)([arranged(x, outputs) for x in element.items])

@@ -55,6 +55,13 @@ def read(output: Output, homeward: bool = False) -> Buffer:
     return state.buffers[output.position]
 
 
+def succeeds(node: Node) -> bool:
+    """Run a node whose error nobody is to be told of."""
+    if isinstance(state := run(node), Failed):
+        _waiting.pop(state, None)
+    return isinstance(state, Ready)
+
+
 @public
 def synchronize() -> None:
     """Wait for all the work that has started, and raise the oldest error that nobody has seen."""

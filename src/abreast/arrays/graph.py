@@ -159,6 +159,8 @@ class Node:
     """Where it must run. None leaves that to `placement`."""
     site: Site | None = None
     fastmath = False
+    remark = ""
+    """What `explain` has to add about it."""
     since: float = math.inf
     """When the oldest work that it waits on was recorded, by the clock of `backlog`."""
     shared = False

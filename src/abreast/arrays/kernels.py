@@ -33,8 +33,8 @@ Results = Sequence["Value | ir.Buffer"]
 
 
 class _PatternTracer(FunctionTracer):
-    def __init__(self, checks: bool, negative_indices: bool) -> None:
-        super().__init__(checks, negative_indices)
+    def __init__(self, checks: bool, own_code: bool) -> None:
+        super().__init__(checks, own_code)
         self.bases: dict[ir.Buffer, ir.Value] = {}
         """For a buffer that holds only a part of an array, the index of its first word."""
 
@@ -62,7 +62,7 @@ def compile_pattern(
     def body(tracer: FunctionTracer) -> Value:
         return tracer.run(pattern, *[arg.declare(tracer) for arg in args])
 
-    tracer = _PatternTracer(checks=False, negative_indices=False)
+    tracer = _PatternTracer(checks=False, own_code=True)
     function = trace(body, tracer).function
     if tracer.bases:
         function = _Rebasing(tracer.bases).function(function)

@@ -38,7 +38,6 @@ from abreast.capture.specs import (
     ItemCallSpec,
     NumberSpec,
     Spec,
-    TupleSpec,
 )
 from abreast.capture.tracing import Traced, trace_call
 from abreast.capture.values import DType
@@ -121,16 +120,8 @@ class Recording:
         return given if isinstance(given, Scalar) else _scalar(given)
 
     def columns(self, data: object) -> Columns:
-        """An array, or a tuple of arrays of one shape, as the flat arrays that a pattern takes."""
-        if not isinstance(data, tuple) or all(map(_is_number, data)):
-            output = self.array(data)
-            return Columns((output,), NumberSpec(output.dtype), output.node.shape)
-        parts = [self.columns(item) for item in data]
-        if len(shapes := {part.shape for part in parts}) != 1:
-            cause = f"arrays of shapes {sorted(shapes)} cannot be taken together"
-            raise ShapeError(cause, remedy="Give arrays of one shape.")
-        spec = TupleSpec(tuple(part.element for part in parts))
-        return Columns(tuple(x for part in parts for x in part.outputs), spec, shapes.pop())
+        output = self.array(data)
+        return Columns((output,), NumberSpec(output.dtype), output.node.shape)
 
     def call(self, traced: Traced, reflector: Reflector) -> Call:
         pairs = zip(reflector.arguments, traced.captured, strict=True)
@@ -162,9 +153,22 @@ class Recording:
         arrays: Sequence[object],
         kind: type[FunctionTracer] = FunctionTracer,
     ) -> Node:
-        given = [_scalar(x) if type(x) in WEAK_DTYPES else self.operand(x) for x in arrays]
-        args = tuple([NumberSpec(x.dtype, weak=isinstance(x, Scalar)) for x in given])
-        (shape, operands), reflector = self.broadcast(given), Reflector()
+        given = [*map(self.number_or_array, arrays)]
+        shape, operands = self.broadcast(given)
+        return self.elementwise(function, operands, tuple(map(element_of, given)), shape, kind)
+
+    def number_or_array(self, data: object) -> Handle | np.generic | Scalar:
+        return _scalar(data) if type(data) in WEAK_DTYPES else self.operand(data)
+
+    def elementwise(
+        self,
+        function: object,
+        operands: tuple[Output | Scalar, ...],
+        args: tuple[Spec, ...],
+        shape: Shape,
+        kind: type[FunctionTracer] = FunctionTracer,
+    ) -> Node:
+        reflector = Reflector()
         call = self.call(trace_call(reflector.spec(function), args, (), kind), reflector)
         return self.node(shape, Elementwise(call, operands))
 
@@ -193,6 +197,10 @@ class Recording:
                 buffer.snapshot()
 
 
+def element_of(operand: Handle | np.generic | Scalar) -> Spec:
+    return NumberSpec(operand.dtype, weak=isinstance(operand, Scalar))
+
+
 def checked_size(shape: Shape) -> Shape:
     if len(shape) > MAX_AXES:
         cause = f"an array cannot have {len(shape)} dimensions"
@@ -201,10 +209,6 @@ def checked_size(shape: Shape) -> Shape:
         cause = f"an array of shape {shape} is too large"
         raise OutOfMemoryError(cause, remedy="Keep it to 2**56 elements.")
     return shape
-
-
-def _is_number(data: object) -> bool:
-    return type(data) in WEAK_DTYPES or isinstance(data, np.number | np.bool_)
 
 
 def _scalar(number: Any) -> Scalar:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from abreast.arrays import execution
-from abreast.arrays.graph import Collective, Failed, Handle, Node, Ready, Recipe
+from abreast.arrays.graph import Collective, Failed, Handle, Node, Output, Ready, Recipe
 from abreast.arrays.layouts import Shape
 from abreast.arrays.passes import Pass
 from abreast.arrays.planning.blueprints import Blueprint, Outline, Rolled, blueprint_of
@@ -77,6 +77,10 @@ class Log:
 def of_array(array: Handle) -> str:
     """Nothing is run."""
     output = array._owner._output
+    return "\n".join(filter(None, [_of_output(output), output.node.remark]))
+
+
+def _of_output(output: Output) -> str:
     state = output.node.state
     if isinstance(state, Failed):
         return f"Computing it failed: {state.error()}"

@@ -32,7 +32,7 @@ class Trusting(FunctionTracer):
     """For code whose indices are in range and not negative, and whose integers fit."""
 
     def __init__(self, checks: bool) -> None:
-        super().__init__(checks=False, negative_indices=False)
+        super().__init__(checks=False, own_code=True)
 
 
 def trace_own(

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
-from abreast.capture.specs import NumberSpec, Spec, TupleSpec
+from abreast.capture import flow, views
+from abreast.capture.context import Context
+from abreast.capture.specs import NumberSpec, Spec, TupleSpec, UnionSpec
 from abreast.capture.values import Number, Record, Struct, Value
 
 Leaves = tuple[NumberSpec, ...]
@@ -26,7 +29,30 @@ def leaves(element: Spec) -> Leaves:
     return (element,)
 
 
-def with_leaves(element: Spec, given: Iterator[NumberSpec]) -> Spec:
+def shape_of(element: Spec) -> tuple[Any, ...] | None:
+    """How its tuples are nested."""
+    return tuple(map(shape_of, element.items)) if isinstance(element, TupleSpec) else None
+
+
+def has_unions(element: Spec) -> bool:
+    if isinstance(element, TupleSpec):
+        return any(map(has_unions, element.items))
+    return isinstance(element, UnionSpec)
+
+
+def assembled(ctx: Context, element: Spec, stored: Iterator[Number | Struct]) -> Value:
+    """What a function sees of the numbers that are stored for an element."""
+    if isinstance(element, TupleSpec):
+        items = [assembled(ctx, item, stored) for item in element.items]
+        return Record(element.record, items) if element.record else tuple(items)
+    if isinstance(element, UnionSpec):
+        (chosen,) = next(stored).parts
+        return flow.pick(ctx, [assembled(ctx, each, stored) for each in element.options], chosen)
+    assert isinstance(element, NumberSpec)
+    return views.as_python(ctx, next(stored)) if element.weak else next(stored)
+
+
+def with_leaves(element: Spec, given: Iterator[Spec]) -> Spec:
     if isinstance(element, TupleSpec):
         return element._replace(items=tuple([with_leaves(item, given) for item in element.items]))
     return next(given)

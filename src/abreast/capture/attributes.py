@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from abreast.capture import numbers, operators, prelude, sequences, views
+from abreast.capture import merging, numbers, operators, prelude, sequences, views
 from abreast.capture.context import Context
 from abreast.capture.prelude import array_methods, number_methods
 from abreast.capture.values import (
@@ -21,14 +21,18 @@ from abreast.capture.values import (
     Number,
     Record,
     Struct,
+    UnionValue,
     Value,
     View,
+    ZeroDArray,
     describe,
     python_number,
     python_type,
 )
 from abreast.ir import nodes as ir
 from abreast.ir import ops
+
+_OF_ZERO_D_ARRAYS: dict[str, Value] = {"shape": (), "ndim": Known(0), "size": Known(1)}
 
 
 def attribute(ctx: Context, value: Value, name: str) -> Value:
@@ -40,6 +44,10 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
                 f"`.{name}` of this {describe(value)} was not captured",
                 f"Write `name.{name}` on the captured name itself, and pass that on.",
             )
+        case ZeroDArray() if name in _OF_ZERO_D_ARRAYS:
+            return _OF_ZERO_D_ARRAYS[name]
+        case UnionValue() | ZeroDArray():
+            return _of_indirect(ctx, value, name)
         case Record() if name in getattr(value.kind, "_fields", ()):
             return value[int(value.kind._fields.index(name))]
         case Record() if name == "_replace" and _has_plain_replace(value.kind):
@@ -52,8 +60,10 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             return Native(lambda args, kwargs: Known(known.bit_length()))
         case Known(known) if getter := _library_property(type(known), name):
             return ctx.run(getter, value)
-        case Known() if not numbers.is_literal(value):
+        case Known() if name in ("real", "imag") or not numbers.is_literal(value):
             return operators.fold(ctx, getattr, (value, Known(name)))
+        case Number(enum=type()) if name == "value":
+            return python_number(value.value)
     if not hasattr(python_type(value), name):
         ctx.mistyped(f"{describe(value)} has no attribute `{name}`")
     if numbers.is_number(value):
@@ -66,6 +76,15 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             "Write it out with operators and loops.",
         )
     return found
+
+
+def _of_indirect(ctx: Context, value: Value, name: str) -> Value:
+    def call(args: Sequence[Value], kwargs: Mapping[str, Value]) -> Value:
+        return ctx.by_type(lambda x: ctx.call(attribute(ctx, x, name), args, kwargs), value)
+
+    if any(callable(getattr(python_type(x), name, None)) for x in merging.options_of(value)):
+        return Native(call)
+    return ctx.by_type(lambda number: attribute(ctx, number, name), value)
 
 
 def _has_plain_replace(kind: type) -> bool:
@@ -117,7 +136,7 @@ def _method(ctx: Context, function: object, receiver: Value) -> Value | None:
 
 
 def _of_number(ctx: Context, number: Number, name: str) -> Value | None:
-    if python_type(number) is bool:
+    if python_type(number) is bool or number.enum:
         number = numbers.to_python(ctx, number, int)
     real, *imaginary = number.parts
     match name:

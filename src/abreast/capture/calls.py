@@ -10,22 +10,24 @@ import inspect
 import math
 import types
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from abreast.capture import (
     advice,
+    enums,
     limits,
     named_tuples,
     operators,
     prelude,
     scopes,
     sequences,
-    ufuncs,
+    unions,
 )
 from abreast.capture.context import Context
 from abreast.capture.natives import NATIVES
+from abreast.capture.prelude.generic import is_transparent
 from abreast.capture.source import definition_of
 from abreast.capture.statements import Statements
 from abreast.capture.values import (
@@ -52,8 +54,8 @@ _PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspec
 
 
 class Tracer(Context):
-    def __init__(self, checks: bool, negative_indices: bool = True) -> None:
-        super().__init__(checks, negative_indices)
+    def __init__(self, checks: bool, own_code: bool = False) -> None:
+        super().__init__(checks, own_code)
         self._active: Counter[tuple[ast.AST, Frame | None]] = Counter()
         """The calls in progress. Closures of one `def` are told apart by what they enclose."""
         self._inlined = 0
@@ -64,7 +66,8 @@ class Tracer(Context):
         kwargs = kwargs or {}
         match self.usable(function):
             case Closure() as closure:
-                return self._inline(closure, args, kwargs)
+                with self.promoting(self.promotes if closure.library else self.own_code):
+                    return self._inline(closure, args, kwargs)
             case Native(call):
                 return call(args, kwargs)
             case Namespace(attributes={"__call__": method}):
@@ -78,6 +81,9 @@ class Tracer(Context):
 
     def operate(self, op: operators.Operator, *args: Value) -> Value:
         return operators.operate(self, op, *args)
+
+    def by_type(self, function: Callable[..., Value], *args: Value) -> Value:
+        return unions.by_type(self, function, args)
 
     def call_known(
         self, function: object, args: Sequence[Value], kwargs: Mapping[str, Value]
@@ -95,20 +101,45 @@ class Tracer(Context):
                     f"np.{name} takes no keywords here", "Convert the operands instead."
                 )
             return sequences.broadcast(
-                self, functools.partial(ufuncs.apply_ufunc, self, function), args
+                self, functools.partial(operators.call_ufunc, self, function), args
             )
         if isinstance(function, type) and named_tuples.is_named_tuple(function):
             operators.require_plain(self, function)
             return self._construct(function, args, kwargs)
         if written := prelude.written_as(function):
-            return self._inline(_library_closure(written), args, kwargs, name)
+            return self._call_written(written, name, args, kwargs)
         self.unsupported(*advice.for_a_call(function, name, bool(self.launch)))
 
+    def _call_written(
+        self,
+        function: types.FunctionType,
+        name: str,
+        args: Sequence[Value],
+        kwargs: Mapping[str, Value],
+    ) -> Value:
+        """One of abreast's own functions is given plain numbers, and promotes them."""
+        closure = _library_closure(function)
+        if self.promotes or is_transparent(function):
+            return self._inline(closure, args, kwargs, name)
+        for_numpy = function.__module__.endswith((".numpy_functions", ".array_methods"))
+
+        def call(*given: Value) -> Value:
+            plain = [enums.as_number(value, for_numpy) for value in given]
+            named = dict(zip(kwargs, plain[len(args) :], strict=True))
+            with self.promoting():
+                return self._inline(closure, plain[: len(args)], named, name)
+
+        return self.by_type(call, *args, *kwargs.values())
+
     def _check_arguments(
-        self, name: str, native: object, args: Sequence[Value], kwargs: Mapping[str, Value]
+        self,
+        name: str,
+        native: Callable[..., Value],
+        args: Sequence[Value],
+        kwargs: Mapping[str, Value],
     ) -> None:
         try:
-            _signature(native).bind(self, *args, **kwargs)
+            _bind(native, len(args), tuple(kwargs))
         except TypeError as error:
             self.mistyped(f"{name}(): {error}")
 
@@ -176,7 +207,9 @@ class Tracer(Context):
         return bound
 
 
-_signature = functools.cache(inspect.signature)
+@functools.lru_cache(maxsize=1024)
+def _bind(native: Callable[..., Value], count: int, keywords: tuple[str, ...]) -> None:
+    inspect.signature(native).bind(*[None] * (1 + count), **dict.fromkeys(keywords))
 
 
 def _fold(function: object, args: Sequence[Value]) -> Value | None:

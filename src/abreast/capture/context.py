@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, NoReturn
 
 from abreast.capture import limits
@@ -13,6 +14,7 @@ from abreast.errors import TypingError, UnsupportedError
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.builder import Builder, Leave
+from abreast.ir.types import Type
 
 
 class LaunchShape(NamedTuple):
@@ -33,22 +35,25 @@ class Deferral(NamedTuple):
 
 
 class Context(Builder, ABC):
-    keeps_types = False
-    """Whether a number keeps its own type where paths meet, and is not promoted."""
     approximates = True
     """Whether a power or a transcendental function may differ from the host's in its last bits."""
 
-    def __init__(self, checks: bool, negative_indices: bool = True) -> None:
+    def __init__(self, checks: bool, own_code: bool = False) -> None:
         super().__init__()
         self.checks = checks
         """Whether indices and Python's integers are checked."""
-        self.negative_indices = negative_indices
-        """Whether an index may be negative. The library's never are, unless they are literals."""
+        self.own_code = own_code
+        """Whether all the code is abreast's own, whose indices are negative only as literals."""
+        self.promotes = own_code
+        """Whether numbers are promoted to one type where paths meet, as abreast's own code has it.
+        In Python each keeps its own."""
+        self.in_float32: dict[ir.Value, Callable[[], ir.Value]] = {}
+        """For `math.f` of a float32, a quicker way to get the result rounded to float32."""
         self.launch: LaunchShape | None = None
         self.deferrals: list[Deferral] = []
         self.visited: set[ast.AST] = set()
         """The user's syntax that has been traced."""
-        self._steps = 0
+        self._steps = self._work = 0
         self.inspected: set[ir.Value] = set()
         """Values whose type the function has asked for, which leaves no trace in the IR."""
 
@@ -61,6 +66,22 @@ class Context(Builder, ABC):
     def operate(self, op: Any, *args: Value) -> Value:
         """Apply an `operators.Operator`."""
 
+    @abstractmethod
+    def by_type(self, function: Callable[..., Value], *args: Value) -> Value:
+        """`function(*args)`, traced for each kind of number that the arguments may stand for."""
+
+    @contextmanager
+    def promoting(self, promotes: bool = True) -> Iterator[None]:
+        outer, self.promotes = self.promotes, promotes
+        try:
+            yield
+        finally:
+            self.promotes = outer
+
+    def apply(self, op: ops.Op, *args: ir.Value, type: Type | None = None) -> ir.Value:
+        self._work += 1
+        return super().apply(op, *args, type=type)
+
     def passed(self, code: ast.AST) -> None:
         """The user's function or expression has been traced, as far as it will be."""
 
@@ -72,6 +93,13 @@ class Context(Builder, ABC):
     def spend(self, steps: int) -> None:
         self.expect(steps)
         self._steps += steps
+        self.work(steps)
+
+    def work(self, steps: int) -> None:
+        """Count what takes time to trace, whoever wrote it."""
+        self._work += steps
+        if self._work > limits.MAX_WORK and not self.own_code:
+            self.unsupported(*limits.TOO_MUCH_WORK)
 
     def expect(self, steps: int) -> None:
         """So many more are sure to be spent."""
@@ -85,9 +113,6 @@ class Context(Builder, ABC):
     def run(self, function: Callable[..., Any], *args: Value) -> Value:
         """Inline a function of abreast's own."""
         return self.call(Known(function), args)
-
-    def cut_short(self, condition: ir.Value) -> None:
-        """Where `condition` holds, a range has lost the items past its first 2 ** 63 - 1."""
 
     def need_constant(self, value: ir.Value) -> None:
         """A tracer that can specialise on what `value` is computed from starts again here."""

@@ -1,26 +1,23 @@
-"""Tracing with exactly CPython's meaning, for code that never asked to be compiled.
+"""Tracing with CPython's and NumPy's own last bits, for code that never asked to be compiled.
 
-A device function may differ from Python in a few documented ways, and this may differ in none. So
-numbers keep their types where paths meet, `math` calls the host's C library, and only functions
-known to give the same bits can be called. Whatever Python would raise or warn of fails a check, and
-then the caller runs the original code instead.
+`math` calls the host's C library, and only functions that are known to give the same bits can be
+called. Whatever Python would raise or warn of fails a check, and then the caller runs the original.
 """
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import math
 import operator
 import platform
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from abreast.capture import flow, intrinsics, limits, numbers, operators, sequences
+from abreast.capture import intrinsics, numbers, operators, sequences
 from abreast.capture.named_tuples import is_plain_named_tuple
 from abreast.capture.prelude import (
     builtin_functions,
@@ -28,7 +25,9 @@ from abreast.capture.prelude import (
     compensated,
     exact_functions,
     number_methods,
+    summation,
 )
+from abreast.capture.prelude.generic import is_transparent
 from abreast.capture.specs import FunctionTracer
 from abreast.capture.values import PARTS, Known, Number, Value, describe, python_type
 from abreast.errors import UnsupportedError
@@ -44,16 +43,16 @@ def _named(module: object, names: str) -> set[object]:
 
 
 _REPLACED: dict[object, Callable[..., Any]] = {
-    sum: exact_functions.sum,
     math.dist: exact_functions.dist,
     comparisons.contains: exact_functions.contains,
     comparisons.tuples: exact_functions.tuples,
 }
 _TRANSPARENT = {
     *(abs, all, any, bool, divmod, enumerate, isinstance, len, list, map, max, min, range),
-    *(reversed, tuple, type, zip, math.prod, operator.abs, operator.getitem, intrinsics.refuse),
+    *(reversed, sum, tuple, type, zip, math.prod, operator.abs, operator.getitem),
+    *(intrinsics.by_type, intrinsics.refuse, builtin_functions.any, builtin_functions.best_of),
     *(op.python for op in operators.OPERATORS.values()),
-    *(builtin_functions.any, builtin_functions.best_of, *exact_functions.TRANSPARENT),
+    *filter(is_transparent, [*vars(exact_functions).values(), *vars(summation).values()]),
 }
 """These only pass values on, or are made of operators, so they are traced like the user's code."""
 _OF_ANY_NUMBERS = {
@@ -95,30 +94,14 @@ def _may_have_effects(node: ast.AST, parent: ast.AST) -> bool:
 
 
 class ExactTracer(FunctionTracer):
-    keeps_types = True
     approximates = False
     of_floats, of_numpy = _OF_FLOATS, _OF_NUMPY
-    _applied = 0
-
-    @contextlib.contextmanager
-    def _plainly(self) -> Iterator[None]:
-        """For the library's arithmetic, which counts on promotion and on wrapping."""
-        outer, self.keeps_types = self.keeps_types, False
-        try:
-            yield
-        finally:
-            self.keeps_types = outer
 
     def run(self, function: Callable[..., Any], *args: Value) -> Value:
-        if function in _REPLACED:
-            return super().run(function, *args)
-        with self._plainly():
+        with self.promoting(self.promotes or not is_transparent(function)):
             return super().run(function, *args)
 
     def apply(self, op: ops.Op, *args: ir.Value, type: Type | None = None) -> ir.Value:
-        self._applied += 1
-        if self._applied > limits.MAX_OFFLOADED_OPS:
-            self.unsupported(limits.TOO_MANY_OPS, "")
         if op in ops.HOST_MATH and not self.approximates:
             if args[0].type is not F64:
                 self.unsupported("NumPy has its own approximations for float32", "")
@@ -147,15 +130,21 @@ class ExactTracer(FunctionTracer):
             self.passed(node)
 
     def operate(self, op: operators.Operator, *args: Value) -> Value:
-        if not self.keeps_types:
+        if self.promotes:
             return super().operate(op, *args)
-        return flow.by_type(self, functools.partial(self._operate, op), args)
+        return self._for_each_type(lambda *given: self._operate(op, given), args)
 
     def call_known(self, function: Any, args: Args, kwargs: Mapping[str, Value]) -> Value:
-        if not self.keeps_types:
+        if self.promotes:
             return super().call_known(function, args, kwargs)
         function = _REPLACED.get(function, function)
-        return flow.by_type(self, lambda given: self._call(function, given, kwargs), args)
+        if function in _TRANSPARENT or (type(function) is type and is_plain_named_tuple(function)):
+            return super().call_known(function, args, kwargs)
+        return self._for_each_type(lambda *given: self._call(function, given, kwargs), args)
+
+    def _for_each_type(self, function: Callable[..., Value], args: Args) -> Value:
+        has_numbers = any(map(numbers.is_indirect, args))
+        return self.by_type(function, *args) if has_numbers else function(*args)
 
     def _operate(self, op: operators.Operator, args: Args) -> Value:
         if any(map(sequences.is_array, args)):
@@ -168,7 +157,7 @@ class ExactTracer(FunctionTracer):
         self._check_complex(args)
         if op.symbol == "**":
             self._check_power(*args)
-        with self._plainly():
+        with self.promoting():
             result = super().operate(op, *args)
             if typed:
                 self._check_warnings(args, result)
@@ -180,8 +169,6 @@ class ExactTracer(FunctionTracer):
 
     def _call(self, function: Any, args: Args, kwargs: Mapping[str, Value]) -> Value:
         call = functools.partial(super().call_known, function)
-        if function in _TRANSPARENT or (type(function) is type and is_plain_named_tuple(function)):
-            return call(args, kwargs)
         if function is float and [*map(python_type, args)] == [str]:
             return call(args, kwargs)
         if function is pow and len(args) == 2 and not kwargs:
@@ -197,7 +184,7 @@ class ExactTracer(FunctionTracer):
             if not allowed(arg) or (python_type(arg) is complex and function is complex):
                 self.unsupported(f"{name}() of {describe(arg)} is left to Python", "")
         self._check_complex(args, numpy=function in self.of_numpy)
-        with self._plainly():
+        with self.promoting():
             result = call(args, kwargs)
             if function in self.of_numpy:
                 self._check_warnings(args, result)
@@ -205,7 +192,7 @@ class ExactTracer(FunctionTracer):
 
     def _of_floats(self, function: Any, args: Args, kwargs: Mapping[str, Value]) -> Value:
         """Python raises only where the result is not finite, or for the base of a logarithm."""
-        with self._plainly():
+        with self.promoting():
             floats = [numbers.to_python(self, arg, float) for arg in args]
             for x in floats:
                 self.require(self.apply(ops.EQUAL, x.value, x.value), exact_functions.NaN, "")
@@ -216,9 +203,6 @@ class ExactTracer(FunctionTracer):
             result = numbers.number(self, super().call_known(function, floats, kwargs))
         self.require(self._is_below(result, math.inf), ArithmeticError, "")
         return result
-
-    def cut_short(self, condition: ir.Value) -> None:
-        self.forbid(condition, OverflowError, "")
 
     def _check_complex(self, args: Args, numpy: bool = False) -> None:
         if any(numbers.dtype_of(arg).kind == "c" for arg in args) and (

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
 
 from abreast.capture import (
     attributes,
@@ -42,6 +41,7 @@ from abreast.capture.values import (
 from abreast.capture.views import is_record
 from abreast.ir import nodes as ir
 from abreast.ir import ops
+from abreast.span import Span
 
 _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.Dict: ("a dict", "Use a tuple or an array."),
@@ -62,6 +62,19 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
 _READ_WHOLE = (sum, min, max)
 
 
+class _Place(NamedTuple):
+    """Puts back the place that errors are reported at."""
+
+    ctx: Context
+    outer: Span | None
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        self.ctx.span = self.outer
+
+
 class Expressions:
     """The expressions of one call of one function."""
 
@@ -74,16 +87,15 @@ class Expressions:
         self.frame = frame
         self.library = library
 
-    @contextmanager
-    def at(self, node: ast.AST) -> Iterator[None]:
-        outer = self.ctx.span
-        if not self.library:
+    def at(self, node: ast.AST) -> _Place:
+        """For `with`: what is traced meanwhile comes from `node`."""
+        place = _Place(self.ctx, self.ctx.span)
+        if self.library:
+            self.ctx.work(1)
+        else:
             self.ctx.span = self.definition.span(node, self.name)
             self.ctx.visit(node)
-        try:
-            yield
-        finally:
-            self.ctx.span = outer
+        return place
 
     def refuse(self, node: ast.AST) -> NoReturn:
         unknown = f"this syntax ({type(node).__name__})", "Rewrite the function without it."

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from abreast.capture import limits, merging
 from abreast.capture.context import Context
-from abreast.capture.values import Either, Number, Value, python_type
+from abreast.capture.values import Number, UnionValue, Value, python_type
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.builder import Leave
@@ -80,6 +80,7 @@ def branch(
     """`then() if condition else otherwise()`. A side that cannot be taken is not traced."""
     if isinstance(condition, ir.Const):
         return then() if condition.value else otherwise()
+    ctx.work(limits.WORK_PER_BRANCH)
     join = Join(ctx)
     arms = [ctx.block(lambda: join.jump(then())), ctx.block(lambda: join.jump(otherwise()))]
     return join.close(arms, functools.partial(ir.If, condition))
@@ -135,23 +136,11 @@ def switch(ctx: Context, cases: Sequence[Callable[[], Value]], index: ir.Value) 
     return merging.checked(ctx, between(0, len(cases)))
 
 
-def by_type(
-    ctx: Context, function: Callable[[Sequence[Value]], Value], args: Sequence[Value]
-) -> Value:
-    """`function(args)`, traced for each type that an `Either` among them can have."""
-    for position, arg in enumerate(args):
-        if isinstance(arg, Either):
-            cases = [(*args[:position], each, *args[position + 1 :]) for each in arg.options]
-            calls = [functools.partial(by_type, ctx, function, case) for case in cases]
-            return switch(ctx, calls, arg.chosen)
-    return function(args)
-
-
 def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value], is_open: bool) -> NoReturn:
     """Trace the body until the state that it leaves has the types with which it was entered.
 
     Where the first iteration computes in other types than the rest, as after `x = 0.1` with
-    float32 data, it is peeled off, so that it rounds just as Python's would.
+    float32 data, it is peeled off, so that the rest need not ask which type they have.
     """
     template, peeled = merging.generalise(state), 0
     while True:
@@ -165,7 +154,7 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value], is_open:
             state = step(state)
             template, peeled = merging.generalise(state), peeled + 1
         elif merging.signature(wider) != merging.signature(template):
-            template = wider
+            template = merging.with_literals(wider, template, state)
         else:
             break
     initial = tuple(merging.leaves_as(ctx, state, template))
@@ -175,28 +164,33 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value], is_open:
 
 
 def _first_iteration_differs(ctx: Context, body: ir.Block, before: Value, after: Value) -> bool:
-    """Whether a number changes type, unless `body` only converts it to that type anyway."""
+    """Whether a number changes type for good, unless `body` only converts it to that anyway."""
     if isinstance(before, tuple) and isinstance(after, tuple):
         return any(map(functools.partial(_first_iteration_differs, ctx, body), before, after))
-    if not (isinstance(before, Number) and isinstance(after := merging.generalise(after), Number)):
+    if not isinstance(after := merging.generalise(after), Number):
         return False
-    if (before.dtype, before.weak) == (after.dtype, after.weak):
+    if isinstance(before, UnionValue):
+        reads = (part for part in ir.walk(body) if isinstance(part, ir.Apply))
+        return any(before.chosen in part.args for part in reads)
+    if not isinstance(before, Number) or python_type(before) is python_type(after):
         return False
-    if ctx.keeps_types:
-        return python_type(before) is not python_type(after)
-    if merging.signature(merging.unify(before, after)) != merging.signature(after):
-        # It narrows. A Python number that is assigned now and then takes the variable's type.
-        return not after.weak
-    unconverted, target = set(before.parts), after.parts[0].type
+    if merging.signature(merging.unify(before, after, promotes=True)) != merging.signature(after):
+        # It narrows. Where numbers promote, a Python number takes the variable's type.
+        return not (after.weak and ctx.promotes)
+    return not (_is_only_cast(body, before, after) and ctx.inspected.isdisjoint(before.parts))
+
+
+def _is_only_cast(body: ir.Block, number: Number, like: Number) -> bool:
+    unconverted, target = set(number.parts), like.parts[0].type
     for part in ir.walk(body):
         if not unconverted.isdisjoint(ir.operands(part)):
             if not (isinstance(part, ir.Apply) and part.op is ops.CAST):
-                return True
-            if before.weak and part.result.type is F64 is not target:
+                return False
+            if number.weak and part.result.type is F64 is not target:
                 unconverted.add(part.result)
             elif part.result.type is not target:
-                return True
-    return not ctx.inspected.isdisjoint(before.parts)
+                return False
+    return True
 
 
 def _early(block: ir.Block) -> ir.Block:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
+import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from abreast.capture import advice, flow, numbers, operators, sequences, views
+from abreast.capture import advice, flow, numbers, operators, sequences, unions, views
 from abreast.capture.context import Context
 from abreast.capture.prelude import slices
 from abreast.capture.values import (
@@ -18,8 +19,10 @@ from abreast.capture.values import (
     Record,
     Series,
     Struct,
+    UnionValue,
     Value,
     View,
+    ZeroDArray,
     describe,
     python_number,
     python_type,
@@ -27,11 +30,6 @@ from abreast.capture.values import (
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.types import I64
-
-WRITES_A_NUMBER = (
-    "a kernel cannot write to a number, and a 0-D array is passed as its number",
-    "Pass an array of shape (1,), and write to its element 0.",
-)
 
 
 def make_slice(start: Value, stop: Value, step: Value) -> Value:
@@ -48,6 +46,10 @@ def subscript(ctx: Context, container: Value, index: Value) -> Value:
             return _visit(ctx, view, _indices(view, index), functools.partial(views.read, ctx))
         case Number(weak=False), ():
             return container
+        case ZeroDArray(element), () | Known(types.EllipsisType()):
+            return container if index else views.load(ctx, element)
+        case UnionValue(), _:
+            return unions.by_option(ctx, lambda option: subscript(ctx, option, index), container)
         case Known(dict()), Known():
             return operators.fold(ctx, operator.getitem, (container, index))
         case tuple(), _ if _is_slice(index):
@@ -81,7 +83,7 @@ def _fill(ctx: Context, value: Value, part: View) -> Value:
     is_fields = part.dtype.names and isinstance(value, tuple) and python_type(value) is not list
     if not part.shape:
         views.write(ctx, part, value)
-    elif is_fields or numbers.is_number(value) or views.is_record(value):
+    elif is_fields or numbers.is_scalar(value) or views.is_record(value):
         element = views.convert(ctx, value, part.dtype)
         places = Series(list, part.shape[0], lambda i: views.locate(ctx, part, [i]))
         sequences.fold(ctx, places, (), lambda place, _: _fill(ctx, element, place))  # type: ignore[arg-type]
@@ -119,13 +121,18 @@ def _assign_field(ctx: Context, record: View, index: Value, value: Value) -> Non
 
 def update(ctx: Context, container: Value, index: Value, write: Callable[[View], Value]) -> Value:
     """`write` the part of an array that an index selects."""
+    match container, index:
+        case ZeroDArray(element), () | Known(types.EllipsisType()) if element.writable:
+            return write(element)
+        case ZeroDArray(element), _ if element.writable:
+            ctx.mistyped("a 0-D array has no axis to index", "Write `array[()]`.")
     if isinstance(container, View) and container.writable:
         return _visit(ctx, container, _indices(container, index), write)
     if not ctx.launch:
         cause = f"a device function cannot write to this {describe(container)}"
         ctx.unsupported(cause, f"Only a kernel can write. {advice.for_scratch(False)}")
     if numbers.is_number(container):
-        ctx.unsupported(*WRITES_A_NUMBER)
+        ctx.unsupported("a kernel cannot write to a number", "Pass an array, of shape () or (1,).")
     ctx.unsupported(
         f"a kernel cannot write to this {describe(container)}",
         "Pass a NumPy array or an ab.Array, or make one in the kernel with simt.local.array.",
@@ -149,7 +156,7 @@ def _visit(
     def general() -> Value:
         return use(_narrow(ctx, view, indices))
 
-    if not ctx.negative_indices or len(indices) != len(view.shape) or any(map(_is_slice, indices)):
+    if ctx.own_code or len(indices) != len(view.shape) or any(map(_is_slice, indices)):
         return general()
     # Wrapping a negative index would hide that the index is linear, so it gets a path of its own.
     plain = [_position(ctx, view, index) for index in indices]
@@ -196,7 +203,7 @@ def _in_range(ctx: Context, index: ir.Value, length: ir.Value) -> ir.Value:
 
 
 def _wrapped(ctx: Context, index: ir.Value, length: ir.Value, axis: int) -> ir.Value:
-    if not ctx.negative_indices:
+    if ctx.own_code:
         return index
     from_end = ctx.apply(ops.ADD, index, length)
     position = ctx.apply(ops.SELECT, ctx.apply(ops.LESS, index, ir.ZERO), from_end, index)

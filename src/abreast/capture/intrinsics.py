@@ -21,6 +21,11 @@ def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
     return np.result_type(chosen, otherwise).type(chosen if condition else otherwise)
 
 
+def by_type(function: Callable[..., Any], *operands: Any) -> Any:
+    """`function(*operands)`, traced for each type that they can have, so that it may ask which."""
+    return function(*operands)
+
+
 def _intrinsic(name: str) -> Callable[..., Any]:
     def function(*args: object) -> NoReturn:
         remedy = "Call it inside a kernel, which is launched as `kernel[blocks, threads](...)`."
@@ -32,6 +37,15 @@ def _intrinsic(name: str) -> Callable[..., Any]:
 
 primitive = _intrinsic("primitive")
 """primitive(op, *operands) applies an op of the IR, with no promotion and no checks."""
+
+of_floats = _intrinsic("of_floats")
+"""of_floats(op, *operands) applies an op to `float` of each, and gives a Python float.
+
+If they are float32s and the result is only ever rounded to one, it is computed in float32.
+"""
+
+forbid = _intrinsic("forbid")
+"""forbid(condition, exception, message) raises if the condition holds, unless checks are off."""
 
 unchecked_cast = _intrinsic("unchecked_cast")
 """unchecked_cast(x, dtype) is the IR's cast, which is only good for values that fit."""

@@ -14,8 +14,12 @@ MAX_CALLS = 10_000
 MAX_STEPS = 100_000
 """Statements and expressions of the user's, counted each time that they are traced."""
 STEPS_PER_LOOP = 25
-MAX_OFFLOADED_OPS = 50_000
-"""With those of the library's functions. A program that never asked must not wait for minutes."""
+MAX_WORK = 200_000
+"""The same, with those of the functions that abreast provides, and the ops that they all come to.
+Tracing so many takes two or three seconds."""
+WORK_PER_BRANCH = 8
+MAX_CODE_BYTES = 300_000
+"""Of one function's bytecode. Reading and checking so much source takes about a second."""
 MAX_ITEMS = 4096
 """In a tuple, with those of the tuples inside it."""
 MAX_DEPTH = 64
@@ -33,7 +37,14 @@ TOO_LONG = (
     f"inlined and unrolled, this function comes to over {MAX_STEPS:,} expressions",
     "Split it, or loop over arrays in place of tuples. In nested loops, start a float sum at 0.0.",
 )
-TOO_MANY_OPS = f"it comes to over {MAX_OFFLOADED_OPS:,} operations, and would be slow to compile"
+TOO_MUCH_WORK = (
+    f"this function comes to over {MAX_WORK:,} operations, and would be slow to compile",
+    "Split it, or put what it repeats in a loop.",
+)
+TOO_MUCH_CODE = (
+    f"this function has over {MAX_CODE_BYTES:,} bytes of bytecode, and too many expressions",
+    "Split it, or put what it repeats in a loop.",
+)
 TOO_MANY_ITEMS = (
     f"a tuple or list that a device function makes can have {MAX_ITEMS:,} items in all",
     "Make an array outside the function, and capture that.",

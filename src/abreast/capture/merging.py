@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +17,21 @@ from abreast.capture import advice, numbers
 from abreast.capture.context import Context
 from abreast.capture.values import (
     Closure,
-    Either,
     Frame,
     Known,
     Maybe,
     Number,
+    Record,
     Refusal,
     Refused,
     Series,
+    SomeTuple,
     Struct,
     Unbound,
+    UnionValue,
     Value,
     View,
+    ZeroDArray,
     describe,
     python_type,
     tuple_like,
@@ -52,7 +56,7 @@ def leaves(value: Value) -> list[ir.Value]:
             return [leaf for item in value for leaf in leaves(item)]
         case Maybe(inner, assigned):
             return [assigned, *leaves(inner)]
-        case Either(options, chosen):
+        case UnionValue(options, chosen):
             return [chosen, *leaves(options)]
     return []
 
@@ -64,8 +68,8 @@ def rebuild(template: Value, given: Iterator[ir.Value]) -> Value:
         return tuple([next(given) for _ in like])
 
     match template:
-        case Number(parts, weak):
-            return Number(take(parts), weak)
+        case Number(parts, weak, enum):
+            return Number(take(parts), weak, enum)
         case Struct(parts, dtype):
             return Struct(take(parts), dtype)
         case View(shape=shape, others=others):
@@ -76,25 +80,28 @@ def rebuild(template: Value, given: Iterator[ir.Value]) -> Value:
         case Maybe(inner):
             assigned = next(given)
             return Maybe(rebuild(inner, given), assigned)
-        case Either(options):
+        case UnionValue(options):
             chosen = next(given)
-            return Either(tuple([Number(take(each.parts), each.weak) for each in options]), chosen)
+            rebuilt: Any = rebuild(options, given)
+            return UnionValue(rebuilt, chosen)
     return template
 
 
 def signature(value: Value) -> Hashable:
     """Equal for values of the same type."""
     match value:
-        case Number() | Struct():
-            return value.dtype, value.weak
+        case Number():
+            return value.dtype, value.weak, value.enum
+        case Struct():
+            return value.dtype
         case View():
             return value.buffers, value.dtype, len(value.shape)
         case tuple():
             return python_type(value), tuple(map(signature, value))
         case Maybe(inner):
             return Maybe, signature(inner)
-        case Either(options):
-            return Either, signature(options)
+        case UnionValue(options):
+            return UnionValue, signature(options)
         case Known(known):
             by_value = numbers.is_literal(value) or isinstance(known, str | np.dtype)
             return repr(known) if by_value else id(known)
@@ -110,8 +117,19 @@ def generalise(value: Value) -> Value:
     return _number_template(value) if numbers.is_literal(value) else value
 
 
-def unify(a: Value, b: Value, keep_types: bool = False) -> Value:
-    """A template that can hold either value. Numbers promote as in NumPy, or keep their types."""
+def with_literals(wider: Value, template: Value, initial: Value) -> Value:
+    """A loop's wider template, on the guess that a new union's Python number is its initial one."""
+    if isinstance(wider, tuple) and isinstance(template, tuple) and isinstance(initial, tuple):
+        return tuple_like(wider, map(with_literals, wider, template, initial))
+    match wider, template, initial:
+        case UnionValue(options) as union, Number(), Known() as literal:
+            guessed = [literal if _kind(x) is _kind(literal) else x for x in options]
+            return replace(union, options=tuple(guessed))
+    return wider
+
+
+def unify(a: Value, b: Value, promotes: bool) -> Value:
+    """A template that can hold either value. Numbers keep their types, or promote as in NumPy."""
     match a, b:
         case (Refused() as refused, _) | (_, Refused() as refused):
             return refused
@@ -119,17 +137,17 @@ def unify(a: Value, b: Value, keep_types: bool = False) -> Value:
             return a
         case (Unbound() | Maybe(), _) | (_, Unbound() | Maybe()):
             first, *others = [_assigned(v) for v in (a, b) if not isinstance(v, Unbound)]
-            inner = unify(first, others[0] if others else first, keep_types)
+            inner = unify(first, others[0] if others else first, promotes)
             return inner if isinstance(inner, Refused) else Maybe(inner, ir.TRUE)
         case tuple(), tuple() if len(a) == len(b):
-            items = [unify(*pair, keep_types) for pair in zip(a, b, strict=True)]
+            items = [unify(*pair, promotes) for pair in zip(a, b, strict=True)]
             if python_type(a) is python_type(b):
                 return tuple_like(a, items)
-            if not keep_types:
-                return tuple(items)
-        case Known() | Struct() | View(), _ if signature(a) == signature(b):
+            if list not in (python_type(a), python_type(b)):
+                return Record(SomeTuple, items)
+        case Known() | Struct() | View() | ZeroDArray(), _ if signature(a) == signature(b):
             return a
-        case View(), View() if _form(a) == _form(b) and not keep_types:
+        case View(), View() if _form(a) == _form(b):
             if len(buffers := tuple(dict.fromkeys(a.buffers + b.buffers))) <= _MAX_BUFFERS:
                 return replace(a, others=buffers[1:])
             cause = f"this may be any of over {_MAX_BUFFERS} arrays, or is a new one in each turn"
@@ -137,8 +155,9 @@ def unify(a: Value, b: Value, keep_types: bool = False) -> Value:
         case Closure(frame=frame, defaults=defaults), _ if a is b and _is_running(frame):
             if all(isinstance(default, Known) for default in defaults.values()):
                 return a
-    if all(map(numbers.is_number, given := (*_options(a), *_options(b)))):
-        return _either(given) if keep_types else _number_template(a, b)
+    if numbers.is_scalar(a) and numbers.is_scalar(b):
+        given = (*options_of(a), *options_of(b))
+        return _number_template(*given) if promotes else _union_template(given)
     if any(isinstance(x, Series) and x.kind is np.ndarray for x in (a, b)):
         cause = "a computed row cannot be carried out of a branch or round a loop"
         return _conflict(cause, f"{advice.for_scratch(False)} A kernel has simt.local.array too.")
@@ -154,7 +173,7 @@ def unify(a: Value, b: Value, keep_types: bool = False) -> Value:
 
 def unify_all(ctx: Context, values: Sequence[Value]) -> Value:
     """The first is unified with itself too, which refuses what cannot leave its block."""
-    return functools.reduce(lambda a, b: unify(a, b, ctx.keeps_types), values, values[0])
+    return functools.reduce(lambda a, b: unify(a, b, ctx.promotes), values, values[0])
 
 
 def leaves_as(ctx: Context, value: Value, template: Value) -> list[ir.Value]:
@@ -165,8 +184,8 @@ def leaves_as(ctx: Context, value: Value, template: Value) -> list[ir.Value]:
         case Maybe(inner), _:
             assigned = value.assigned if isinstance(value, Maybe) else ir.TRUE
             return [assigned, *leaves_as(ctx, _assigned(value), inner)]
-        case Either(options), _:
-            return _leaves_as_option(ctx, value, options)
+        case UnionValue(options), _:
+            return _leaves_as_union(ctx, value, options)
         case Number(), _:
             return list(numbers.convert(ctx, value, template.dtype).parts)
         case tuple(), tuple():
@@ -189,23 +208,54 @@ def checked(ctx: Context, value: Value) -> Value:
     return ctx.usable(value)
 
 
-def _options(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, Either) else (value,)
+def options_of(value: Value) -> tuple[Any, ...]:
+    return value.options if isinstance(value, UnionValue) else (value,)
 
 
-def _either(given: Sequence[Value]) -> Value:
-    kinds = sorted({python_type(value) for value in given}, key=str)
-    options = [_number_template(*(v for v in given if python_type(v) is kind)) for kind in kinds]
-    return Either(tuple(options), ir.Const(0, U8)) if options[1:] else options[0]
+def _kind(option: Value) -> Hashable:
+    """What tells a union's options apart."""
+    return option if isinstance(option, ZeroDArray) else python_type(option)
 
 
-def _leaves_as_option(ctx: Context, value: Value, options: Sequence[Number]) -> list[ir.Value]:
-    held, kinds = [*options], [*map(python_type, options)]
-    own = value.chosen if isinstance(value, Either) else ir.Const(0, U8)
-    places = [kinds.index(python_type(option)) for option in _options(value)]
-    for place, option in zip(places, _options(value), strict=True):
-        held[place] = numbers.convert(ctx, option, options[place].dtype)
-    return [_renumbered(ctx, own, [ir.Const(place, U8) for place in places]), *leaves(tuple(held))]
+def _union_template(given: Sequence[Value]) -> Value:
+    """Python's numbers come first, and the order depends on nothing but the types."""
+
+    def option(first: Value, *others: Value) -> Any:
+        if not isinstance(first, Number) and all(signature(x) == signature(first) for x in others):
+            return first
+        enum = first.enum if isinstance(first, Number) else None
+        return replace(_number_template(first, *others), enum=enum)
+
+    kinds: dict[Hashable, list[Value]] = {}
+    for value in sorted(given, key=lambda x: (not numbers.is_weak(x), describe(x))):
+        kinds.setdefault(_kind(value), []).append(value)
+    options = tuple([option(*values) for values in kinds.values()])
+    return UnionValue(options, ir.Const(0, U8)) if options[1:] else options[0]
+
+
+def _leaves_as_union(ctx: Context, value: Value, options: Sequence[Value]) -> list[ir.Value]:
+    given = options_of(value)
+    chosen = value.chosen if isinstance(value, UnionValue) else ir.Const(0, U8)
+
+    def held(option: Number) -> Sequence[ir.Value]:
+        if same := [each for each in given if _kind(each) is _kind(option)]:
+            return numbers.convert(ctx, same[0], option.dtype).parts
+        parts = numbers.constant(0, option.dtype).parts
+        for position, each in enumerate(given):
+            if not option.weak and numbers.mirrors(option.dtype, each):
+                is_this = ctx.apply(ops.EQUAL, chosen, ir.Const(position, U8))
+                pairs = zip(numbers.convert(ctx, each, option.dtype).parts, parts, strict=True)
+                parts = tuple([_selected(ctx, is_this, *pair) for pair in pairs])
+        return parts
+
+    kinds = [*map(_kind, options)]
+    places = [ir.Const(kinds.index(_kind(each)), U8) for each in given]
+    parts = [part for option in options if isinstance(option, Number) for part in held(option)]
+    return [_renumbered(ctx, chosen, places), *parts]
+
+
+def _selected(ctx: Context, condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    return a if condition == ir.TRUE else ctx.apply(ops.SELECT, condition, a, b)
 
 
 def _renumbered(ctx: Context, number: ir.Value, places: Sequence[ir.Const]) -> ir.Value:
@@ -220,7 +270,14 @@ def _renumbered(ctx: Context, number: ir.Value, places: Sequence[ir.Const]) -> i
 
 def _form(view: View) -> Hashable:
     """All of its type but its buffers."""
-    return view.buffer.element, view.dtype, len(view.shape), view.containers, view.writable
+    return (
+        view.buffer.element,
+        view.dtype,
+        len(view.shape),
+        view.containers,
+        view.weak,
+        view.writable,
+    )
 
 
 def _assigned(value: Value) -> Value:

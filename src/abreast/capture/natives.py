@@ -14,19 +14,29 @@ from typing import TypeVar
 
 import numpy as np
 
-from abreast.capture import indexing, intrinsics, merging, numbers, operators, sequences, views
+from abreast.capture import (
+    indexing,
+    intrinsics,
+    merging,
+    numbers,
+    operators,
+    sequences,
+    unions,
+    views,
+)
 from abreast.capture.context import Context, LaunchShape
 from abreast.capture.values import (
     NONE,
     PARTS,
-    Either,
     Known,
     Namespace,
     Native,
     Number,
     Record,
     Series,
+    SomeTuple,
     Stream,
+    UnionValue,
     Value,
     View,
     describe,
@@ -95,7 +105,10 @@ def _complex(ctx: Context, real: Value = ZERO, imag: Value | None = None) -> Val
 
 @_handles(type)
 def _type(ctx: Context, value: Value, /) -> Value:
-    if isinstance(value, Namespace | Native | Stream | Either):
+    if isinstance(value, UnionValue):
+        cause = f"the type of this number depends on the path: it is {describe(value)}"
+        ctx.unsupported(cause, "Use isinstance(), or give it one type on every path.")
+    if isinstance(value, Namespace | Native | Stream) or python_type(value) is SomeTuple:
         ctx.unsupported(f"the type of this {describe(value)} is not kept", "Test for it outside.")
     ctx.inspected.update(merging.leaves(value))
     return Known(python_type(value))
@@ -103,6 +116,8 @@ def _type(ctx: Context, value: Value, /) -> Value:
 
 @_handles(isinstance)
 def _isinstance(ctx: Context, value: Value, kinds: Value, /) -> Value:
+    if isinstance(value, UnionValue):
+        return unions.by_option(ctx, lambda option: _isinstance(ctx, option, kinds), value)
     if not isinstance(kinds, tuple):
         if not isinstance(kinds, Known):
             ctx.unsupported(f"isinstance cannot test for {describe(kinds)}", "Name a class.")
@@ -224,7 +239,7 @@ def _fma(ctx: Context, *args: Value) -> Value:
 @_handles(intrinsics.select)
 def _select(ctx: Context, condition: Value, chosen: Value, otherwise: Value) -> Value:
     holds = operators.truth(ctx, condition)
-    template = merging.checked(ctx, merging.unify(merging.generalise(chosen), otherwise))
+    template = merging.checked(ctx, merging.unify(merging.generalise(chosen), otherwise, True))
     sides = [merging.leaves_as(ctx, side, template) for side in (chosen, otherwise)]
     return merging.rebuild(
         template, (ctx.apply(ops.SELECT, holds, *p) for p in zip(*sides, strict=True))
@@ -256,6 +271,26 @@ def _compose(ctx: Context, real: Number, imag: Value) -> Value:
 @_handles(intrinsics.elementwise)
 def _elementwise(ctx: Context, function: Value, *operands: Value) -> Value:
     return sequences.broadcast(ctx, functools.partial(ctx.call, function), operands)
+
+
+@_handles(intrinsics.by_type)
+def _by_type(ctx: Context, function: Value, *operands: Value) -> Value:
+    return ctx.by_type(lambda *given: ctx.call(function, given), *operands)
+
+
+@_handles(intrinsics.of_floats)
+def _of_floats(ctx: Context, op: Known, *operands: Value) -> Value:
+    result = ctx.apply(op.value, *(numbers.to_python(ctx, x, float).value for x in operands))
+    singles = [*filter(None, map(numbers.as_float32, operands))]
+    if ctx.approximates and isinstance(result, ir.Var) and len(singles) == len(operands):
+        ctx.in_float32[result] = functools.partial(ctx.apply, op.value, *singles)
+    return python_number(result)
+
+
+@_handles(intrinsics.forbid)
+def _forbid(ctx: Context, condition: Value, exception: Known, message: Known) -> Value:
+    ctx.forbid(operators.truth(ctx, condition), exception.value, message.value)
+    return NONE
 
 
 @_handles(intrinsics.assume)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,7 +21,9 @@ from abreast.capture.values import (
     DType,
     Known,
     Number,
+    UnionValue,
     Value,
+    ZeroDArray,
     describe,
     is_element,
     python_number,
@@ -41,6 +43,15 @@ def is_number(value: Value) -> bool:
     return isinstance(value, Number) or is_literal(value)
 
 
+def is_indirect(value: Value) -> bool:
+    """Whether it stands for a number that `Context.by_type` has to find."""
+    return isinstance(value, UnionValue | ZeroDArray)
+
+
+def is_scalar(value: Value) -> bool:
+    return is_number(value) or is_indirect(value)
+
+
 def is_weak(value: Value) -> bool:
     return value.weak if isinstance(value, Number) else is_literal(value)
 
@@ -49,6 +60,8 @@ def dtype_of(value: Value) -> DType:
     """The dtype of a number, and for a Python number the one that holds it."""
     if isinstance(value, Number):
         return value.dtype
+    if isinstance(value, ZeroDArray):
+        return value.element.dtype
     assert isinstance(value, Known)
     if type(value.value) is int and value.value > I64.max:
         return UINT64
@@ -79,6 +92,47 @@ def promote(values: Sequence[Value]) -> tuple[DType, bool]:
     return np.result_type(*kinds), weak
 
 
+def mirrors(dtype: DType, option: Value) -> bool:
+    """Whether a union's option of this dtype also holds a Python number: if that cannot fail."""
+    if not is_weak(option) or np.result_type(dtype, PYTHON_TYPES[dtype_of(option).kind]()) != dtype:
+        return False
+    return dtype.kind in "fc" or holds(dtype, option)
+
+
+def holds(dtype: DType, option: Value) -> bool:
+    """Whether a dtype is sure to hold a Python number exactly."""
+    if not isinstance(option, Known):
+        own = dtype_of(option)
+        return np.can_cast(own, dtype) and (own.kind not in "iu" or dtype.kind in "iu")
+    try:
+        with np.errstate(all="ignore"):
+            return bool(dtype.type(option.value).item() == option.value or np.isnan(option.value))
+    except (OverflowError, TypeError, ValueError):
+        return False
+
+
+def _stand_in(union: UnionValue, dtype: DType) -> Number | None:
+    """An option that gives the same `dtype` as whichever is chosen does."""
+    match [option for option in union.options if not is_weak(option)]:
+        case [Number() as typed]:
+            others = [option for option in union.options if option is not typed]
+            if all(mirrors(typed.dtype, option) for option in others):
+                is_exact = all(holds(typed.dtype, option) for option in others)
+                if dtype == typed.dtype or (is_exact and dtype.kind not in "iu"):
+                    return typed
+    return None
+
+
+def as_float32(value: Value) -> ir.Value | None:
+    """The float32 that a number is known to be."""
+    number = _stand_in(value, FLOAT64) if isinstance(value, UnionValue) else value
+    return number.value if isinstance(number, Number) and number.dtype == np.float32 else None
+
+
+def _each(ctx: Context, function: Callable[[Value], Value], value: Value) -> Number:
+    return number(ctx, ctx.by_type(function, value))
+
+
 def number(ctx: Context, value: Value) -> Number:
     """The value as a `Number` of its own type."""
     if isinstance(value, Number):
@@ -90,6 +144,8 @@ def number(ctx: Context, value: Value) -> Number:
 
 def integer(ctx: Context, value: Value, role: str) -> ir.Value:
     """The value as `operator.index` would give it. A uint64 saturates, to stay out of range."""
+    if is_indirect(value):
+        return _each(ctx, lambda each: python_number(integer(ctx, each, role)), value).value
     kind = dtype_of(value).kind if is_number(value) else ""
     if kind not in ("i", "u") and not (kind == "b" and is_weak(value)):
         example = ", such as simt.threadIdx.x" if ctx.launch else ""
@@ -114,6 +170,10 @@ def convert(ctx: Context, value: Value, dtype: DType) -> Number:
     """`dtype.type(value)`: NumPy scalars wrap, and Python numbers must fit."""
     if isinstance(value, Known) and is_literal(value):
         return _convert_literal(ctx, value.value, dtype)
+    if isinstance(value, UnionValue):
+        value = _stand_in(value, dtype) or value
+    if is_indirect(value):
+        return _each(ctx, lambda each: convert(ctx, each, dtype), value)
     source, types = number(ctx, value), PARTS[dtype]
     if source.dtype == dtype:
         return Number(source.parts)
@@ -124,6 +184,8 @@ def convert(ctx: Context, value: Value, dtype: DType) -> Number:
         ctx.mistyped(f"cannot convert a complex number to {dtype}", "Take .real, .imag or abs().")
     if dtype.kind in "iu":
         return _convert_to_integer(ctx, source, dtype)
+    if dtype == np.float32 and (quicker := ctx.in_float32.get(source.value)):
+        return Number((quicker(),))
     parts = [cast(ctx, part, F64) if source.weak else part for part in source.parts]
     parts += [ir.Const.of(0, types[0])] * (len(types) - len(parts))
     return Number(tuple(cast(ctx, part, types[0]) for part in parts))
@@ -152,7 +214,7 @@ def _convert_to_integer(ctx: Context, source: Number, dtype: DType) -> Number:
         low = ir.Const(max(type.min, value.type.min), value.type)
         high = ir.Const(min(type.max, value.type.max), value.type)
         above, below = ctx.apply(ops.LESS_EQUAL, low, value), ctx.apply(ops.LESS_EQUAL, value, high)
-        shown, details = ("", ()) if value.type is U64 else (" {}", (value,))
+        shown, details = ("", ()) if value.type is U64 else (" {}", (cast(ctx, value, I64),))
         message = f"Python integer{shown} out of bounds for {dtype}"
         ctx.require(ctx.apply(ops.AND, above, below), OverflowError, message, *details)
     return Number((cast(ctx, value, type),))
@@ -160,8 +222,10 @@ def _convert_to_integer(ctx: Context, source: Number, dtype: DType) -> Number:
 
 def to_python(ctx: Context, value: Value, kind: type) -> Number:
     """`int(value)`, `float(value)`, and so on."""
-    source = number(ctx, value)
-    if kind is int and source.dtype.kind != "c":
+    if is_indirect(value) and kind is int:
+        return _each(ctx, lambda each: to_python(ctx, each, int), value)
+    source = value if is_indirect(value) else number(ctx, value)
+    if kind is int and isinstance(source, Number) and source.dtype.kind != "c":
         # Converting as a Python number does is what raises for a value that does not fit.
         source = python_number(source.value)
     return Number(convert(ctx, source, WEAK_DTYPES[kind]).parts, weak=True)

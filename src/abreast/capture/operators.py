@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from abreast.capture import flow, limits, named_tuples, numbers, sequences, ufuncs
+from abreast.capture import enums, limits, merging, named_tuples, numbers, sequences, ufuncs, unions
 from abreast.capture.context import Context
 from abreast.capture.prelude import comparisons, python_arithmetic
 from abreast.capture.values import (
@@ -19,7 +19,6 @@ from abreast.capture.values import (
     PARTS,
     UINT64,
     Closure,
-    Either,
     Known,
     Namespace,
     Native,
@@ -27,8 +26,10 @@ from abreast.capture.values import (
     Record,
     Series,
     Struct,
+    UnionValue,
     Value,
     View,
+    ZeroDArray,
     describe,
     python_number,
     python_type,
@@ -82,13 +83,25 @@ _OVERFLOWS = {
 
 
 def operate(ctx: Context, op: Operator, *args: Value) -> Value:
+    if any(map(sequences.is_array, args)) and all(map(_is_broadcast, args)):
+        return sequences.broadcast(ctx, functools.partial(call_ufunc, ctx, op.ufunc), args)
+    if any(map(numbers.is_indirect, args)):
+        meets_numpy = any(not any(map(numbers.is_weak, merging.options_of(x))) for x in args)
+        if meets_numpy and (converted := unions.converted_for(ctx, op.ufunc, args)):
+            return operate(ctx, op, *converted)
+        return ctx.by_type(functools.partial(operate, ctx, op), *args)
+    if any(map(enums.is_member, args)):
+        return enums.operate(ctx, op.symbol, op.python, functools.partial(operate, ctx, op), args)
     known = [arg.value for arg in args if isinstance(arg, Known)]
     if len(known) == len(args) and limits.is_quick_to_fold(op.python, known):
         return fold(ctx, op.python, args)
     if all(map(numbers.is_weak, args)):
         return _on_python_numbers(ctx, op, args)
-    if all(numbers.is_number(arg) or sequences.is_array(arg) for arg in args):
-        return sequences.broadcast(ctx, functools.partial(ufuncs.apply_ufunc, ctx, op.ufunc), args)
+    if [*map(python_type, args)] == [complex, np.float64] and op.symbol not in _ORDERINGS:
+        # NumPy's float64 is a float to Python's complex, which is asked first.
+        return _on_python_numbers(ctx, op, [args[0], numbers.to_python(ctx, args[1], float)])
+    if all(map(numbers.is_number, args)):
+        return ufuncs.apply_ufunc(ctx, op.ufunc, args)
     require_plain(ctx, *map(python_type, args))
     kinds = {list if python_type(arg) is list else tuple for arg in args if isinstance(arg, tuple)}
     joined = functools.partial(Record, list) if kinds == {list} else tuple
@@ -105,6 +118,17 @@ def operate(ctx: Context, op: Operator, *args: Value) -> Value:
             if isinstance(other, Number | Closure | tuple):
                 return Known(op.symbol == "!=")
     _unsupported_operands(ctx, op, args)
+
+
+def call_ufunc(ctx: Context, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
+    """A ufunc of whatever stands for single numbers."""
+
+    def apply(*given: Value) -> Value:
+        return ufuncs.apply_ufunc(ctx, ufunc, [enums.as_number(x, for_numpy=True) for x in given])
+
+    if any(map(numbers.is_indirect, args)):
+        args = unions.converted_for(ctx, ufunc, args) or args
+    return ctx.by_type(apply, *args)
 
 
 def fold(ctx: Context, function: Callable[..., Any], args: Sequence[Value]) -> Value:
@@ -138,11 +162,8 @@ def truth(ctx: Context, value: Value) -> ir.Value:
     match value:
         case Known(known):
             return ir.TRUE if known else ir.FALSE
-        case Number():
+        case Number() | UnionValue() | ZeroDArray():
             return numbers.convert(ctx, value, BOOL_).value
-        case Either():
-            holds = flow.by_type(ctx, lambda args: python_number(truth(ctx, *args)), [value])
-            return numbers.number(ctx, holds).value
         case tuple():
             require_plain(ctx, python_type(value))
             return ir.TRUE if value else ir.FALSE
@@ -157,6 +178,10 @@ def truth(ctx: Context, value: Value) -> ir.Value:
 
 def python_bool(condition: ir.Value) -> Value:
     return Known(condition.value) if isinstance(condition, ir.Const) else python_number(condition)
+
+
+def _is_broadcast(value: Value) -> bool:
+    return numbers.is_scalar(value) or sequences.is_array(value)
 
 
 def _unsupported_operands(ctx: Context, op: Operator, args: Sequence[Value]) -> NoReturn:
@@ -195,7 +220,17 @@ def _on_python_integers(ctx: Context, op: Operator, args: Sequence[Value]) -> Va
     if name in _OVERFLOWS and ctx.checks:
         overflows = ctx.apply(_OVERFLOWS[name], *(operand.value for operand in operands))
         ctx.forbid(overflows, OverflowError, python_arithmetic.TOO_LARGE)
-    return _checked(ctx, op, "int", operands)
+    result = _checked(ctx, op, "int", operands)
+    return numbers.convert(ctx, result, INT64) if unsigned and _fits_signed(op, *args) else result
+
+
+def _fits_signed(op: Operator, left: Value, right: Value) -> bool:
+    """Whether the result is sure to be below 2**63, so that an array of them need not wrap."""
+    is_small = [numbers.dtype_of(x) != UINT64 for x in (left, right)]
+    least = {">>": 1, "//": 2}.get(op.symbol)
+    if least:
+        return is_small[0] or (numbers.constant_of(right) or 0) >= least
+    return op.symbol in ("%", "&") and any(is_small)
 
 
 def _checked(ctx: Context, op: Operator, kind: str, operands: Sequence[Number]) -> Value:

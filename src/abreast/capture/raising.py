@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from abreast.capture import numbers
+from abreast.capture import numbers, unions
 from abreast.capture.expressions import Expressions
 from abreast.capture.values import Known, Number, Value, describe
 from abreast.ir import nodes as ir
@@ -79,8 +79,10 @@ def _recipe(scope: Expressions, node: ast.expr, details: list[ir.Value]) -> Reci
 
 def _recipe_of(scope: Expressions, value: Value, details: list[ir.Value]) -> Recipe:
     ctx = scope.ctx
-    if isinstance(value, Known):
-        return lambda reported: value.value
+    if isinstance(known := value, Known):
+        return lambda reported: known.value
+    if numbers.is_indirect(value):
+        value = unions.as_element(ctx, value)
     if not isinstance(value, Number):
         ctx.unsupported(
             f"a {describe(value)} cannot go into an exception", "Give it numbers and text."

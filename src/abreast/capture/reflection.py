@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.capture import advice, prelude, scopes
+from abreast.capture import advice, enums, limits, prelude, scopes
 from abreast.capture.calls import RECURSION, TOO_DEEP
 from abreast.capture.named_tuples import is_plain_named_tuple, why_not_plain
 from abreast.capture.numbers import WEAK_DTYPES
@@ -25,6 +25,8 @@ from abreast.capture.specs import (
     ArraySpec,
     FunctionSpec,
     KnownSpec,
+    MemberSpec,
+    MixtureSpec,
     Named,
     NamespaceSpec,
     NumberSpec,
@@ -32,12 +34,23 @@ from abreast.capture.specs import (
     RangeSpec,
     RefusedSpec,
     RowsSpec,
+    ScalarSpec,
     Spec,
     TupleSpec,
 )
-from abreast.capture.tables import Table, as_columns, as_table, is_masked, words_in
+from abreast.capture.tables import (
+    Mixture,
+    Table,
+    as_columns,
+    as_mixture,
+    as_table,
+    is_masked,
+    words_in,
+)
 from abreast.capture.values import PARTS, STABLE_MODULES, UINT64, DType, Refusal, is_element
 from abreast.errors import CompileError, SourceError, TypingError, UnsupportedError
+from abreast.garbage import collector_paused
+from abreast.ir.types import I64
 
 Reads = Mapping[str, "Reads"]
 """The names that a function reads, each with the attributes that it reads from them."""
@@ -70,6 +83,11 @@ _FOREIGN_WRAPPERS: dict[type, tuple[str, str]] = {
 
 class DeviceArray:
     """An array of abreast's own, which can be captured like a NumPy array."""
+
+    @property
+    def _is_scalar(self) -> bool:
+        """Whether it stands for one of NumPy's scalars, and not for a 0-D array."""
+        raise NotImplementedError
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -139,6 +157,8 @@ class Reflector:
     def _function(self, function: types.FunctionType) -> Spec:
         if refusal := self._too_deep(function):
             return refusal
+        if len(function.__code__.co_code) > limits.MAX_CODE_BYTES:
+            return refused(UnsupportedError, *limits.TOO_MUCH_CODE)
         try:
             definition = definition_of(function.__code__)
             reads = free_reads(definition)
@@ -175,8 +195,8 @@ class Reflector:
                 return self._tuple(value)
             case range() if max(map(abs, (value.start, value.stop, value.step))) < 2**63:
                 return self.range(value)
-            case enum.IntEnum() | enum.IntFlag() if not reads:
-                return self.spec(int(value))
+            case enum.IntEnum() | enum.IntFlag() if reads.keys() <= {"value"}:
+                return self._member(value)
             case functools.partial() if type(value).__call__ is functools.partial.__call__:
                 function, keywords = self.spec(value.func), dict.fromkeys(value.keywords, _NO_READS)
                 args = tuple(map(self.spec, value.args))
@@ -223,6 +243,16 @@ class Reflector:
             "Capture numbers, arrays, tuples and plain functions, or attributes that hold them.",
         )
 
+    def _member(self, member: enum.IntEnum | enum.IntFlag) -> Spec:
+        kind = type(member)
+        if not (enums.is_plain(kind) and I64.min <= int(member) <= I64.max):
+            cause = f"{kind.__name__} may not act as an int of 64 bits does"
+            return refused(UnsupportedError, cause, "Capture its `.value` instead.")
+        if isinstance(member, enum.IntFlag):
+            return MemberSpec(kind, int(member))
+        self.arguments.append(int(member))
+        return MemberSpec(kind)
+
     def _from_numba(self, value: Any) -> Spec | None:
         """What a ported kernel still has of Numba's: scalar types, and helpers under `jit`."""
         if type(value) is types.ModuleType and value.__name__.startswith("numba.cuda"):
@@ -240,6 +270,8 @@ class Reflector:
             cause = f"devices cannot hold this {type(array).__name__} of {array.dtype}"
             return refused(TypingError, cause, "Convert it to a plain array of numbers.")
         self.arguments += (array, *array.shape)
+        if isinstance(array, DeviceArray) and array._is_scalar:
+            return ScalarSpec(dtype)
         return ArraySpec(dtype, len(array.shape))
 
     def range(self, value: range) -> RangeSpec:
@@ -248,7 +280,7 @@ class Reflector:
         return RangeSpec(start == 0, step == 1)
 
     def sequence(self, value: Any) -> Spec | None:
-        """Of a buffer, list or tuple of any length, if all its items have one type."""
+        """Of a buffer, or of a list or tuple of any length that has only numbers or only rows."""
         if type(value) in (list, tuple) and (columns := as_columns(value)):
             kind: type = type(value[0])
             mark = len(self.arguments)
@@ -260,10 +292,19 @@ class Reflector:
                     record = None if kind is tuple else kind
                     return RowsSpec(type(value), TupleSpec(tuple(specs), record))
             del self.arguments[mark:]
-        if (table := self.table(value)) is None:
-            return None
+        if (table := self.table(value)) is not None:
+            return self._table(table)
+        if type(value) in (list, tuple) and (mixture := self.mixture(value)):
+            chosen = self._table(Table(mixture.chosen, False, (list,)))
+            return MixtureSpec(type(value), chosen, tuple(map(self._table, mixture.options)))
+        return None
+
+    def _table(self, table: Table) -> ArraySpec:
         self.arguments += (table.data, *table.data.shape)
         return ArraySpec(table.data.dtype, table.data.ndim, table.weak, table.containers)
+
+    def mixture(self, items: Sequence[object]) -> Mixture | None:
+        return as_mixture(items)
 
     def table(self, value: object) -> Table | None:
         return as_table(value)
@@ -329,7 +370,8 @@ def refused(kind: type[CompileError], cause: str, remedy: str) -> Spec:
 @functools.lru_cache(maxsize=4096)
 def free_reads(definition: Definition) -> Reads:
     assert not isinstance(definition.node, ast.AsyncFunctionDef)
-    return _as_tree(scopes.free_paths(definition.node))
+    with collector_paused():
+        return _as_tree(scopes.free_paths(definition.node))
 
 
 @functools.lru_cache(maxsize=4096)

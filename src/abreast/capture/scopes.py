@@ -98,15 +98,6 @@ def names_read(node: ast.AST) -> Names:
     return frozenset(path[0] for path in paths(node))
 
 
-def only_updated(function: Function) -> dict[str, ast.AugAssign]:
-    """The names that are targets of `+=` and its like, and that nothing else reads."""
-    nodes = [*ast.walk(function)]
-    read = {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Load)}
-    updates = [x for x in nodes if isinstance(x, ast.AugAssign)]
-    named = {x.target.id: x for x in updates if isinstance(x.target, ast.Name)}
-    return {name: update for name, update in named.items() if name not in read}
-
-
 class Liveness:
     """The variables that may still be read. Only those need be carried past a branch or loop."""
 

@@ -15,8 +15,10 @@ from abreast.capture.values import (
     Number,
     Series,
     Stream,
+    UnionValue,
     Value,
     View,
+    ZeroDArray,
     describe,
     python_number,
     python_type,
@@ -35,7 +37,7 @@ _MAX_KEPT = 16
 
 
 def is_array(value: Value) -> bool:
-    return python_type(value) is np.ndarray
+    return python_type(value) is np.ndarray and not isinstance(value, ZeroDArray)
 
 
 def is_iterator(value: Value) -> bool:
@@ -88,7 +90,8 @@ def make_range(ctx: Context, start: ir.Value, stop: ir.Value, step: ir.Value) ->
         length = apply(ops.ADD, numbers.cast(ctx, apply(ops.FLOOR_DIVIDE, last, size), I64), ir.ONE)
     if start != ir.ZERO or step != ir.ONE:
         has_wrapped = apply(ops.LESS, length, ir.ZERO)
-        ctx.cut_short(apply(ops.AND, has_wrapped, apply(ops.LESS, low, high)))
+        too_long = apply(ops.AND, has_wrapped, apply(ops.LESS, low, high))
+        ctx.forbid(too_long, OverflowError, "a range can have 2**63 - 1 items on a device")
         length = apply(ops.SELECT, has_wrapped, ir.Const(I64.max, I64), length)
     length = apply(ops.SELECT, apply(ops.LESS, low, high), length, ir.ZERO)
 
@@ -181,10 +184,17 @@ def broadcast(
         message = "rows of lengths {} and {} cannot be combined: they must be equally long"
         ctx.require(ctx.apply(ops.EQUAL, length, other), ValueError, message, length, other)
 
+    promotes = ctx.promotes
+
     def item(position: ir.Value) -> Value:
-        result = function([rows[i].item(position) if i in rows else x for i, x in enumerate(args)])
+        items = [rows[i].item(position) if i in rows else x for i, x in enumerate(args)]
+        with ctx.promoting(promotes):
+            result = function(items)
         if isinstance(result, tuple):
             ctx.unsupported("a function with two results cannot take a row", "Loop over the row.")
+        if isinstance(result, UnionValue):
+            cause = f"the elements of this row are {describe(result)}, depending on the path"
+            ctx.unsupported(cause, "Give the number that it is computed from one type.")
         return result
 
     if ctx.launch and isinstance(length, ir.Const) and 0 < length.value <= _MAX_KEPT:

@@ -6,12 +6,13 @@ stand for what was left out, in the order in which `reflection` collects their v
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from abreast.capture import numbers, scopes, sequences, views
+from abreast.capture import enums, flow, numbers, operators, scopes, sequences, views
 from abreast.capture.calls import Tracer
 from abreast.capture.source import Definition
 from abreast.capture.values import (
@@ -28,12 +29,13 @@ from abreast.capture.values import (
     Series,
     Struct,
     Value,
+    ZeroDArray,
     tuple_like,
     words_of,
 )
 from abreast.ir import nodes as ir
 from abreast.ir import ops
-from abreast.ir.types import I64, MAX_SIZE, Type
+from abreast.ir.types import I64, MAX_SIZE, U8, Type
 
 
 class FunctionTracer(Tracer):
@@ -41,8 +43,8 @@ class FunctionTracer(Tracer):
 
     arrays_are_writable = False
 
-    def __init__(self, checks: bool, negative_indices: bool = True) -> None:
-        super().__init__(checks, negative_indices)
+    def __init__(self, checks: bool, own_code: bool = False) -> None:
+        super().__init__(checks, own_code)
         self.params: list[ir.Var | ir.Buffer] = []
 
     def scalar(self, type: Type, name: str = "") -> ir.Value:
@@ -94,6 +96,20 @@ class KnownSpec(NamedTuple):
         return Known(self.value)
 
 
+class LiteralSpec(NamedTuple):
+    """A number that is compiled in. Its text tells 0 from 0.0, and that from -0.0."""
+
+    text: str
+    value: object
+
+    @staticmethod
+    def of(value: object) -> LiteralSpec:
+        return LiteralSpec(repr(value), value)
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        return operators.lift(self.value)
+
+
 class RefusedSpec(NamedTuple):
     reason: Refusal
 
@@ -109,7 +125,29 @@ class NumberSpec(NamedTuple):
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         parts = tuple(tracer.scalar(word, name) for word in words_of(self.dtype))
-        return Struct(parts, self.dtype) if self.dtype.names else Number(parts, self.weak)
+        element = Struct(parts, self.dtype) if self.dtype.names else Number(parts)
+        return views.as_python(tracer, element) if self.weak else element
+
+
+class MemberSpec(NamedTuple):
+    """A member of an `IntEnum`, or of an `IntFlag`, whose operators need its value to be known."""
+
+    kind: type
+    value: int | None = None
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        value = tracer.scalar(I64, name) if self.value is None else ir.Const(self.value, I64)
+        return enums.member(self.kind, value)
+
+
+class UnionSpec(NamedTuple):
+    """An item of a list that has numbers of several types: which it has, and then one of each."""
+
+    options: tuple[NumberSpec, ...]
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        chosen = tracer.scalar(U8, name)
+        return flow.pick(tracer, [option.declare(tracer, name) for option in self.options], chosen)
 
 
 class IntegerSpec(NamedTuple):
@@ -143,7 +181,36 @@ class ArraySpec(NamedTuple):
         view = views.contiguous(tracer, buffer, self.dtype, shape)
         writable = tracer.arrays_are_writable and not self.containers
         view = replace(view, weak=self.weak, containers=self.containers, writable=writable)
-        return views.read(tracer, view)
+        is_mutable = not (self.ndim or self.weak or self.dtype.names or tracer.own_code)
+        return ZeroDArray(view) if is_mutable else views.read(tracer, view)
+
+
+class ScalarSpec(NamedTuple):
+    """A lazy scalar: a buffer of one number, which nothing can change."""
+
+    dtype: DType
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        buffer = tracer.buffer(self.dtype, name)
+        return views.read(tracer, views.contiguous(tracer, buffer, self.dtype, ()))
+
+
+class MixtureSpec(NamedTuple):
+    """A list of numbers of several types, as a list of which each has, and one for each type."""
+
+    container: type
+    chosen: ArraySpec
+    options: tuple[ArraySpec, ...]
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        lists = [spec.declare(tracer, name) for spec in (self.chosen, *self.options)]
+        chosen, *options = [sequences.as_series(tracer, each) for each in lists]
+
+        def item(position: ir.Value) -> Value:
+            cases = [functools.partial(option.item, position) for option in options]
+            return flow.switch(tracer, cases, numbers.number(tracer, chosen.item(position)).value)
+
+        return Series(self.container, chosen.length, item)
 
 
 class RowsSpec(NamedTuple):

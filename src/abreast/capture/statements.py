@@ -17,9 +17,11 @@ from abreast.capture import (
     indexing,
     limits,
     merging,
+    numbers,
     raising,
     scopes,
     sequences,
+    unions,
     wide,
 )
 from abreast.capture.expressions import Expressions
@@ -31,6 +33,7 @@ from abreast.capture.values import (
     Refused,
     Value,
     View,
+    ZeroDArray,
     describe,
     python_type,
 )
@@ -135,18 +138,37 @@ class Statements(Expressions):
         with self.at(target):
             place = None if isinstance(target, ast.Name) else self.place(target)
             current = ctx.usable(indexing.subscript(ctx, *place)) if place else self.operand(target)
-        if python_type(current) in (list, np.ndarray) and not self.library:
-            if not (isinstance(current, View) and current.writable):
-                cause = f"this would change a {describe(current)} in place"
-                scratch = advice.for_scratch(bool(ctx.launch))
-                ctx.unsupported(cause, f"{scratch} Outside a loop, `a = a + b` will do.")
-            place = current, ()
-        result = self.binary(op, current, self.operand(value))
+        operand = self.operand(value)
+        update = partial(self._updated, op, operand)
+        may_be_array = any(isinstance(x, ZeroDArray) for x in merging.options_of(current))
+        result = unions.by_option(ctx, update, current) if may_be_array else update(current)
         if place is None:
             self.assign(target, result)
-        else:
+        elif result is not current:
             with self.at(target):
                 indexing.assign_item(ctx, *place, wide.settled(ctx, result))
+
+    def _updated(self, op: ast.operator, operand: Value, current: Value) -> Value:
+        """What `current += operand` gives. For an array that is the array, changed in place."""
+        ctx = self.ctx
+        if self.library or python_type(current) not in (list, np.ndarray):
+            return self.binary(op, current, operand)
+        array = current.element if isinstance(current, ZeroDArray) else current
+        if not (isinstance(array, View) and array.writable):
+            cause = f"this would change a {describe(current)} in place"
+            scratch = advice.for_scratch(bool(ctx.launch))
+            ctx.unsupported(cause, f"{scratch} Outside a loop, `a = a + b` will do.")
+
+        def fitting(number: Value) -> Value:
+            if not np.can_cast(dtype := numbers.dtype_of(number), array.dtype, "same_kind"):
+                cause = f"NumPy does not cast {dtype} to {array.dtype} in place"
+                ctx.mistyped(cause, "Assign the result instead: `a[:] = a + b`.")
+            return numbers.convert(ctx, number, array.dtype)
+
+        result = self.binary(op, current, operand)
+        fitted = sequences.broadcast(ctx, lambda items: ctx.by_type(fitting, *items), [result])
+        indexing.assign_item(ctx, current, (), fitted)
+        return current
 
     def _module(self, name: str | None) -> Value:
         if name not in STABLE_MODULES:

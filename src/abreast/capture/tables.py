@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import array
+import contextlib
+import itertools
 import operator
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast.capture.named_tuples import is_plain_named_tuple
 from abreast.capture.numbers import WEAK_DTYPES
-from abreast.capture.values import PARTS, DType, words_of
+from abreast.capture.values import INT64, PARTS, UINT64, DType, words_of
 
 BUFFERS = (bytes, bytearray, memoryview, array.array)
 _NATIVE_NUMBERS = set("?bBhHiIlLqQfd")
@@ -27,11 +30,17 @@ class Table(NamedTuple):
     """Its type, that of its rows, and so on."""
 
 
-def as_table(container: Any, promote: bool = True) -> Table | None:
-    """None for anything but a buffer, or a rectangular list whose numbers share a type.
+class Mixture(NamedTuple):
+    """Numbers of several types."""
 
-    With `promote`, a flat mixture such as [0, 0.5, 1] is floats, as where two branches meet.
-    """
+    chosen: np.ndarray[Any, Any]
+    """For each, the position of its type. It is empty if there is only one."""
+    options: tuple[Table, ...]
+    """For each type, its numbers, with zeros for the others."""
+
+
+def as_table(container: Any) -> Table | None:
+    """None for anything but a buffer, or a rectangular list whose numbers share a type."""
     containers = [type(container)]
     if containers[0] in BUFFERS:
         view = memoryview(container)
@@ -39,21 +48,43 @@ def as_table(container: Any, promote: bool = True) -> Table | None:
         return Table(np.asarray(view), True, (containers[0],)) if plain else None
     if containers[0] not in (list, tuple):
         return None
-    rows: list[Any] = [container]
-    while (kinds := {type(item) for row in rows for item in row}) in ({list}, {tuple}):
-        rows, containers = [item for row in rows for item in row], [*containers, *kinds]
-        if len(set(map(len, rows))) > 1 or len(containers) > _MAX_DEPTH:
+    items, shape = container, [len(container)]
+    while (kinds := set(map(type, items))) in ({list}, {tuple}):
+        if len(lengths := set(map(len, items))) > 1 or len(containers) == _MAX_DEPTH:
             return None
-    if len(kinds) == 1 and (kind := next(iter(kinds))) in _NUMPY_NUMBERS:
-        return Table(np.array(container, kind), False, tuple(containers))
-    mixed = promote and kinds == {int, float} and rows[0] is container
-    if not kinds <= WEAK_DTYPES.keys() or (len(kinds) > 1 and not mixed):
+        containers, shape = [*containers, *kinds], [*shape, *lengths]
+        items = [*itertools.chain.from_iterable(items)]
+    kind, *others = kinds or [float]
+    if others or (data := _column(items, kind)) is None:
         return None
-    data = np.array(container)
-    if kinds == {int} and data.dtype.kind == "f" and min(map(min, rows)) >= 0:
-        data = np.array(container, np.uint64)
-    exact = data.dtype.kind in "iu" if kinds == {int} else data.dtype.kind != "O"
-    return Table(data, True, tuple(containers)) if exact else None
+    return Table(data.reshape(shape), kind in WEAK_DTYPES, tuple(containers))
+
+
+def as_mixture(items: Sequence[Any]) -> Mixture | None:
+    """None unless all the items are numbers that devices hold."""
+    kinds = sorted(set(map(type, items)), key=str)
+    if not all(kind in WEAK_DTYPES or kind in _NUMPY_NUMBERS for kind in kinds):
+        return None
+    options = []
+    for kind in kinds:
+        own = [item if type(item) is kind else 0 for item in items] if kinds[1:] else items
+        if (data := _column(own, kind)) is None:
+            return None
+        options.append(Table(data, kind in WEAK_DTYPES, (list,)))
+    places = {kind: place for place, kind in enumerate(kinds)}
+    chosen = bytes(map(places.__getitem__, map(type, items))) if kinds[1:] else b""
+    return Mixture(np.frombuffer(chosen, np.uint8), tuple(options))
+
+
+def _column(numbers: Sequence[Any], kind: type) -> np.ndarray[Any, Any] | None:
+    if kind in _NUMPY_NUMBERS:
+        return np.array(numbers, kind)
+    if kind not in WEAK_DTYPES:
+        return None
+    for dtype in (INT64, UINT64) if kind is int else [WEAK_DTYPES[kind]]:
+        with contextlib.suppress(OverflowError):
+            return np.array(numbers, dtype)
+    return None
 
 
 def as_columns(rows: Any) -> tuple[list[Any], ...] | None:

@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from abreast.capture import limits, merging, numbers, views
+from abreast.capture import limits, merging, numbers, unions, views
 from abreast.capture.calls import TOO_DEEP
 from abreast.capture.context import Context
 from abreast.capture.specs import FunctionSpec, FunctionTracer, Spec
-from abreast.capture.values import DType, Number, Struct, Value, describe, python_type, tuple_like
+from abreast.capture.values import (
+    DType,
+    Number,
+    SomeTuple,
+    Struct,
+    Value,
+    describe,
+    python_type,
+    tuple_like,
+)
 from abreast.errors import UnsupportedError
+from abreast.garbage import collector_paused
 from abreast.ir import nodes as ir
 from abreast.ir.analyses.work import Work, work_of
+from abreast.ir.passes.dead_code import remove_dead_code
 from abreast.ir.rewriter import inline
 
 
@@ -26,7 +38,7 @@ class Traced:
         self.result = result
         """A template: a number, or tuples of them."""
         self.dtypes = tuple(number.dtype for number in flatten(result))
-        self.work: Work = work_of(function)
+        self.work: Work = work_of(remove_dead_code(function))
         self.faults = ir.faults_of(function)
 
     def call(
@@ -53,7 +65,7 @@ def trace(body: Callable[[FunctionTracer], Value], tracer: FunctionTracer | None
 
     Unless a tracer is given, the code is taken to be the library's, which needs no checks.
     """
-    tracer, results = tracer or FunctionTracer(checks=False, negative_indices=False), []
+    tracer, results = tracer or FunctionTracer(checks=False, own_code=True), []
 
     def write() -> ir.Jump:
         results.append(body(tracer))
@@ -61,7 +73,8 @@ def trace(body: Callable[[FunctionTracer], Value], tracer: FunctionTracer | None
         return ir.Jump(ir.fresh(leaves), leaves)
 
     try:
-        block = tracer.block(write)
+        with collector_paused():
+            block = tracer.block(write)
     except RecursionError:
         block = None
     if block is None or limits.is_too_deep(block):
@@ -95,30 +108,29 @@ def trace_call(
         result = _as_elements(tracer, tracer.call(callee, [arg.declare(tracer) for arg in args]))
         if not into:
             return result
-        results = flatten(result) if wraps else map(_as_python_int, flatten(result), into)
-        pairs = zip(results, into, strict=True)
-        return tuple(views.convert(tracer, number, dtype) for number, dtype in pairs)
+        return tuple(
+            (views.convert if wraps or dtype.names else unions.fitted)(tracer, number, dtype)
+            for number, dtype in zip(flatten(result), into, strict=True)
+        )
 
     traced, result = trace(body, kind(checks=True))
     return Traced(traced, captured, result)
 
 
-def _as_python_int(number: Number | Struct, into: DType) -> Number | Struct:
-    return Number(number.parts, weak=True) if {number.dtype.kind, into.kind} <= {*"iu"} else number
-
-
 def _as_elements(ctx: Context, result: Value) -> Value:
     if isinstance(result, tuple) and result:
         items = [_as_elements(ctx, item) for item in result]
-        return tuple(items) if python_type(result) is list else tuple_like(result, items)
+        return (
+            tuple(items) if python_type(result) in (list, SomeTuple) else tuple_like(result, items)
+        )
     if isinstance(result, Struct):
         return result
-    if not numbers.is_number(ctx.usable(result)):
+    if not numbers.is_scalar(ctx.usable(result)):
         ctx.mistyped(
             f"the function returns {describe(result)}, which cannot be an element of an array",
             "Return a number, a record, or a tuple of them.",
         )
-    return numbers.number(ctx, result)
+    return replace(unions.as_element(ctx, result), enum=None)
 
 
 def _certain_error(block: ir.Block) -> BaseException:

@@ -30,7 +30,7 @@ _COMPARISONS = {
     "less": ops.LESS,
     "less_equal": ops.LESS_EQUAL,
 }
-_MIRRORED = {np.greater: np.less, np.greater_equal: np.less_equal}
+_MIRRORED: dict[np.ufunc, np.ufunc] = {np.greater: np.less, np.greater_equal: np.less_equal}
 _ARITHMETIC = {
     "add": ops.ADD,
     "subtract": ops.SUBTRACT,
@@ -67,11 +67,11 @@ def apply_ufunc(ctx: Context, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
         ctx.mistyped(f"np.{name} cannot be applied to {_listed(args)}")
     if ufunc in _MIRRORED:
         return apply_ufunc(ctx, _MIRRORED[ufunc], args[::-1])
-    if name in _COMPARISONS and all(numbers.dtype_of(arg).kind in "iu" for arg in args):
+    if _compares_integers(ufunc, args):
         return _compare_integers(ctx, name, *args)
     loop = _loop(ufunc, tuple(map(_promoted_as, args)))
     if loop is None and all(numbers.dtype_of(arg).kind == "b" for arg in args):
-        remedy = "Convert one with int(). Comparing an element, or math.f of one, gives NumPy's."
+        remedy = "Convert one with int(). Comparing an element gives NumPy's."
         ctx.mistyped(f"np.{name} cannot be applied to NumPy's bools", remedy)
     if loop is None or ufunc.signature:
         ctx.mistyped(f"np.{name} cannot be applied to {_listed(args)}")
@@ -82,6 +82,13 @@ def apply_ufunc(ctx: Context, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
         )
     operands = [numbers.convert(ctx, arg, dtype) for arg, dtype in zip(args, loop, strict=False)]
     return compute(ctx, name, operands)
+
+
+def loop_for(ufunc: np.ufunc, args: Sequence[Value]) -> tuple[DType, ...] | None:
+    """The dtypes that a ufunc converts some numbers to, and gives, if it is as simple as that."""
+    is_simple = not _compares_integers(_MIRRORED.get(ufunc, ufunc), args)
+    loop = _loop(ufunc, tuple(map(_promoted_as, args))) if is_simple else None
+    return loop if loop and all(dtype in PARTS for dtype in loop) else None
 
 
 def compute(ctx: Context, name: str, operands: Sequence[Number]) -> Value:
@@ -102,6 +109,10 @@ def compute(ctx: Context, name: str, operands: Sequence[Number]) -> Value:
             "Write it in terms of other functions, or call it outside.",
         )
     return ctx.run(written, *operands)
+
+
+def _compares_integers(ufunc: np.ufunc, args: Sequence[Value]) -> bool:
+    return ufunc.__name__ in _COMPARISONS and all(numbers.dtype_of(x).kind in "iu" for x in args)
 
 
 def _listed(args: Sequence[Value]) -> str:

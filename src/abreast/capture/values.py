@@ -87,6 +87,8 @@ class Number:
     """The value, or the real and the imaginary part."""
     weak: bool = False
     """Whether it is a Python number, which takes the type of any NumPy scalar that it meets."""
+    enum: type | None = None
+    """The class of an int that is a member of an `IntEnum` or an `IntFlag`."""
 
     @property
     def value(self) -> ir.Value:
@@ -140,6 +142,13 @@ class View:
 
 
 @node
+class ZeroDArray:
+    """A 0-D array. It stands for the number that it holds when it is used, and `+=` changes it."""
+
+    element: View
+
+
+@node
 class Series:
     """Items that are computed from their position: a `range`, a `zip`, or `row * 2`."""
 
@@ -167,6 +176,10 @@ class Record(tuple["Value", ...]):
         record = super().__new__(cls, items)
         record.kind = kind
         return record
+
+
+class SomeTuple(tuple[Any, ...]):
+    """The kind of a `Record` that is a named tuple on some paths, and another tuple on others."""
 
 
 def tuple_like(model: tuple[Value, ...], items: Iterable[Value]) -> tuple[Value, ...]:
@@ -215,11 +228,15 @@ class Native:
 
 
 @node
-class Either:
-    """A number whose type depends on the path that it came by. Only exact tracing makes these."""
+class UnionValue:
+    """A number whose type depends on the path that it came by.
 
-    options: tuple[Number, ...]
-    """One of each type. Those that were not chosen hold anything."""
+    Where a Python number is chosen, each of NumPy's options that `numbers.mirrors` it holds it too,
+    converted. So `max(x, 0.0) * y` reads one option, and what tells them apart is dead code.
+    """
+
+    options: tuple[Option, ...]
+    """One of each type. A Python number that is the same on every path stays a literal."""
     chosen: ir.Value
 
 
@@ -264,9 +281,10 @@ class Refused:
     reason: Refusal
 
 
+Option: TypeAlias = "Known | Number | ZeroDArray"
 Value: TypeAlias = (
     "Known | Number | Struct | View | Series | Stream | tuple[Value, ...] | Namespace | Closure"
-    " | Native | Either | Wide | Maybe | Unbound | Refused"
+    " | Native | UnionValue | ZeroDArray | Wide | Maybe | Unbound | Refused"
 )
 
 
@@ -275,8 +293,10 @@ def python_type(value: Value) -> type:
     match value:
         case Known(known):
             return type(known)
-        case Number(weak=weak, dtype=dtype):
-            return PYTHON_TYPES[dtype.kind] if weak else dtype.type
+        case Number(weak=weak, dtype=dtype, enum=enum):
+            return enum or (PYTHON_TYPES[dtype.kind] if weak else dtype.type)
+        case ZeroDArray():
+            return np.ndarray
         case Struct() | View(shape=()):
             return np.void
         case View(shape=shape, containers=containers):
@@ -302,14 +322,18 @@ def describe(value: Value) -> str:
             return "record"
         case View(dtype=dtype, shape=shape, containers=()):
             return f"{len(shape)}-D array of {dtype}"
+        case ZeroDArray(element):
+            return f"0-D array of {element.dtype}"
         case Series(np.ndarray):
             return "computed row"
+        case Record() if value.kind is SomeTuple:
+            return "tuple, of a class that depends on the path"
         case Record():
             return str(value.kind.__name__)
         case tuple():
             return f"tuple of {len(value)}"
         case Namespace(kind):
             return kind
-        case Either(options):
+        case UnionValue(options):
             return " or ".join(map(describe, options))
     return python_type(value).__name__

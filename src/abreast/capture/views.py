@@ -52,12 +52,13 @@ def read(ctx: Context, view: View) -> Value:
     if view.shape or (view.writable and view.dtype.names and ctx.launch):
         return view
     element = load(ctx, view)
-    return _as_python(ctx, element) if view.weak else element
+    return as_python(ctx, element) if view.weak else element
 
 
-def _as_python(ctx: Context, element: Value) -> Value:
+def as_python(ctx: Context, element: Value) -> Value:
+    """An element as `tolist` would give it."""
     if isinstance(element := as_tuple(ctx, element), tuple):
-        return tuple(_as_python(ctx, field) for field in element)
+        return tuple(as_python(ctx, field) for field in element)
     assert isinstance(element, Number)
     if element.dtype == np.uint64:
         return replace(element, weak=True)
@@ -209,7 +210,7 @@ def spread(ctx: Context, value: Value, count: int) -> Sequence[Value]:
             pass
         case View(shape=(length, *_)) as view:
             item = lambda i: read(ctx, locate(ctx, view, [i]))  # noqa: E731
-        case _ if numbers.is_number(value):
+        case _ if numbers.is_scalar(value):
             return [value] * count
         case _:
             ctx.mistyped(f"a {describe(value)} cannot fill {count} places")

@@ -75,7 +75,7 @@ def _is_integer(value: Value) -> bool:
     match value:
         case Known(known):
             return type(known) is int and I64.min <= known <= U64.max
-        case Number(weak=True):
+        case Number(weak=True, enum=None):
             return value.dtype.kind in "iu"
     return isinstance(value, Wide)
 

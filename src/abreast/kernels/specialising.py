@@ -14,9 +14,7 @@ from typing import Any, NamedTuple
 from abreast.backends.device import Device
 from abreast.capture import deferring, scopes
 from abreast.capture.context import LaunchShape
-from abreast.capture.indexing import WRITES_A_NUMBER
 from abreast.capture.specs import (
-    ArraySpec,
     FunctionSpec,
     FunctionTracer,
     IntegerSpec,
@@ -25,7 +23,6 @@ from abreast.capture.specs import (
 )
 from abreast.capture.tracing import trace
 from abreast.capture.values import DType, Known, Value, describe
-from abreast.errors import UnsupportedError
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.analyses.access import touched_buffers, written_buffers
@@ -64,8 +61,8 @@ class Signature(NamedTuple):
 class Specialised:
     def __init__(self, function: ir.Function, block: Extent, checks: bool) -> None:
         self._function, self._block, self._checks = function, block, checks
-        self.work = work_of(function)
-        touched = touched_buffers(remove_dead_code(function), "global")
+        live = remove_dead_code(function)
+        self.work, touched = work_of(live), touched_buffers(live, "global")
         self._touched, self._written = set(touched), written_buffers(function)
         self.launcher = compiled_once(self._launcher)
 
@@ -110,7 +107,6 @@ def _fixed_positions(signature: Signature) -> set[int]:
 
 @compiled_once
 def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Specialised:
-    _refuse_lost_updates(signature.call)
     tracer = _KernelTracer(signature, dict(fixed))
 
     def body(tracer: FunctionTracer) -> Value:
@@ -133,19 +129,6 @@ def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Spe
     deferring.check(tracer, function)
     fastmath, checks = signature.options
     return Specialised(contract(function) if fastmath else function, signature.block, checks)
-
-
-def _refuse_lost_updates(call: Spec) -> None:
-    """In Python `total += x` changes a 0-D array, but here it would only rebind the name."""
-    if not (isinstance(call, PartialSpec) and isinstance(call.function, FunctionSpec)):
-        return
-    definition, function = call.function.definition, call.function.definition.node
-    assert isinstance(function, scopes.Function)
-    given = dict(zip(scopes.parameters(function), call.args, strict=False)) | dict(call.keywords)
-    for name, update in scopes.only_updated(function).items():
-        if isinstance(spec := given.get(name), ArraySpec) and not spec.ndim:
-            cause, remedy = WRITES_A_NUMBER
-            raise UnsupportedError(cause, definition.span(update), remedy)
 
 
 def _end_of(call: Spec) -> Span:

@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from abreast.capture.intrinsics import primitive
 from abreast.capture.prelude.generic import Generic
+from abreast.ir import ops
 
 
 def power(kind: Generic, exponent: Generic, x: Generic) -> Generic:
@@ -15,16 +17,16 @@ def power(kind: Generic, exponent: Generic, x: Generic) -> Generic:
 
 
 def erf(kind: Generic, x: Generic) -> Generic:
-    return math.erf(kind(x))
+    return primitive(ops.MATH["erf"], kind(x))
 
 
 def erfc(kind: Generic, x: Generic) -> Generic:
-    return math.erfc(kind(x))
+    return primitive(ops.MATH["erfc"], kind(x))
 
 
 def ndtr(kind: Generic, x: Generic) -> Generic:
     """The standard normal distribution function, by way of `erfc` for the sake of its left tail."""
-    return 0.5 * math.erfc(kind(x) * -math.sqrt(0.5))
+    return 0.5 * erfc(kind, kind(x) * -math.sqrt(0.5))
 
 
 def expit(kind: Generic, x: Generic) -> Generic:

@@ -24,7 +24,7 @@ from abreast.ir.program.nodes import Monoid
 from abreast.ir.rewriter import Rewriter
 from abreast.ir.types import F64, Type
 from abreast.numpy.trace import Trace, unsupported
-from abreast.numpy.values import BOOL, FLOAT64, Scalar, as_scalar, is_number, scalar
+from abreast.numpy.values import BOOL, Scalar, as_scalar, is_number, scalar
 
 OPERATORS = {op.python: op for op in (*operators.OPERATORS.values(), operators.ABS)}
 
@@ -142,10 +142,6 @@ def operate(t: Trace, function: Callable[..., Any], *args: Any) -> Any:
     if is_known and limits.is_quick_to_fold(function, args):
         return fold(t, function, *args)
     operands = [as_scalar(t, arg) for arg in args]
-    match operands:
-        case [left, right] if left.weak and left.dtype.kind == "c" and right.dtype == FLOAT64:
-            # NumPy's float64 is a float to Python's complex, which is asked first.
-            operands[1] = Scalar(t, right.parts, FLOAT64, weak=True)
     return inline(t, function, *operands, constants=[1] * (OPERATORS[function].symbol == "**"))
 
 

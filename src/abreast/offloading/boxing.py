@@ -14,7 +14,16 @@ from abreast.capture.context import Context
 from abreast.capture.expressions import Expressions
 from abreast.capture.prelude.exact_functions import NaN
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
-from abreast.capture.values import Either, Number, Record, Value, describe, python_type, tuple_like
+from abreast.capture.values import (
+    Number,
+    Record,
+    SomeTuple,
+    UnionValue,
+    Value,
+    describe,
+    python_type,
+    tuple_like,
+)
 from abreast.ir import ops
 from abreast.offloading import packing
 
@@ -37,9 +46,11 @@ class Boxable(NamedTuple):
 
 
 def _marked(ctx: Context, value: Value, written: ast.expr | None = None) -> Value:
-    if isinstance(value, Either):
+    if isinstance(value, UnionValue):
         return Record(_Mixed, (Number((value.chosen,)), *(_marked(ctx, x) for x in value.options)))
     if isinstance(value, tuple) and value:
+        if python_type(value) is SomeTuple:
+            ctx.unsupported(f"its elements are a {describe(value)}", "")
         if python_type(value) is list and not isinstance(written, ast.List | ast.ListComp):
             ctx.unsupported("a list that is not written in the element might be shared", "")
         parts = getattr(written, "elts", [])

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.capture import flow, numbers, views
+from abreast.capture import numbers, views
 from abreast.capture.context import Context
 from abreast.capture.expressions import Expressions
 from abreast.capture.values import (
@@ -71,10 +71,10 @@ def packed(scope: Expressions, node: ast.expr) -> Value | None:
     match target:
         case Known(struct.pack) if args and not options:
             format = _constant(ctx, args[0], str)
-            return flow.by_type(ctx, functools.partial(_pack, ctx, format), args[1:])
+            return ctx.by_type(lambda *given: _pack(ctx, format, given), *args[1:])
         case Known(types.BuiltinMethodType(__self__=struct.Struct() as layout, __name__="pack")):
             if not options:
-                return flow.by_type(ctx, functools.partial(_pack, ctx, layout.format), args)
+                return ctx.by_type(lambda *given: _pack(ctx, layout.format, given), *args)
         case Known(type() as kind) if kind is int and is_method:
             return _to_bytes(ctx, args, options)
         case _ if is_method and numbers.is_number(target):

@@ -7,6 +7,7 @@ import importlib
 import inspect
 import struct
 import types
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -87,7 +88,10 @@ class StrictReflector(Reflector):
             # Imported here, so that a site is refused without loading the compiler.
             if importlib.import_module("abreast.backends.cpu.unboxing").unbox(value, data):
                 return Table(data, True, (type(value),))
-        return as_table(value, promote=False)
+        return as_table(value)
+
+    def mixture(self, items: Sequence[object]) -> None:
+        """Sorting numbers by their types takes longer than most sites would."""
 
     def part(self, source: Any, start: int, stop: int) -> Spec:
         """Of some of a source's items."""

@@ -13,7 +13,7 @@ from abreast.arrays.graph import Elementwise, Output
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons.reducing import reduce
 from abreast.capture.exact import ExactTracer
-from abreast.capture.prelude import exact_functions
+from abreast.capture.prelude import summation
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import ArraySpec, KnownSpec, NumberSpec, PartialSpec
 from abreast.capture.tracing import trace_call
@@ -48,7 +48,7 @@ class RunningSum:
             self._add_in_order(np.asarray(piece.column), number)
 
     def total(self) -> Any:
-        total = exact_functions.finish_sum(self._total, self._error)
+        total = summation.finished(self._total, self._error)
         if total != total:
             raise UnsupportedError("its sum is NaN")
         return total
@@ -58,7 +58,7 @@ class RunningSum:
             whole = itertools.takewhile(lambda item: type(item) in (bool, int), items)
             if abs(self._total) + sum(map(abs, whole)) >= 2**31:
                 raise UnsupportedError(_LARGE)
-        self._total, self._error = exact_functions.continue_sum(items, self._total, self._error)
+        self._total, self._error = summation.continued(items, self._total, self._error)
 
     def _add_in_order(self, column: Any, number: NumberSpec) -> None:
         """On one core, as each sum needs the one before. The first gives the total its type."""
@@ -68,7 +68,7 @@ class RunningSum:
         assert isinstance(items, ArraySpec)
         state = map(reflector.spec, (self._total, self._error))
         given = (items._replace(weak=number.weak), *state)
-        spec = PartialSpec(KnownSpec(exact_functions.continue_sum), given)
+        spec = PartialSpec(KnownSpec(summation.continued), given)
         call = recording.call(trace_call(spec, (), (), ExactTracer), reflector)
         with registry.on("cpu"):
             node = recording.node((), Elementwise(call, ()))
@@ -87,5 +87,5 @@ def _add_halves(a: Any, b: Any) -> Any:
 
 def _exact_total(piece: Piece) -> int:
     """The high and the low halves are added apart, where they have room for all their carries."""
-    high, low = reduce(_add_halves, piece.map(_halves), (0, 0))
+    high, low = reduce(_add_halves, piece.map(_halves), (0, 0), associative=True)
     return (int(high) << 32) + int(low)

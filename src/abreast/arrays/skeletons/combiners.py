@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from abreast.arrays.graph import Output
-from abreast.arrays.skeletons import signs
 from abreast.arrays.structures import Leaves, leaves, spec_of, with_leaves
-from abreast.capture.specs import NumberSpec, Spec
+from abreast.capture.specs import LiteralSpec, NumberSpec, Spec
 from abreast.capture.tracing import Traced, trace_call
-from abreast.capture.values import INT64, PYTHON_TYPES, UINT64, DType
+from abreast.capture.values import PYTHON_TYPES, DType
 from abreast.errors import TypingError
 
 
@@ -24,44 +22,36 @@ class Combiner(NamedTuple):
     results: tuple[DType, ...]
 
 
-def combiner(
-    function: Spec,
-    first: Leaves,
-    element: Spec,
-    outputs: Sequence[Output],
-    starts: Sequence[Any] = (),
-) -> Combiner:
-    """`first` is the leftmost operand of all, which is arranged as an element is.
-
-    Where `starts` or the elements overflow the integer type that was chosen, the other is taken.
-    """
-    chosen = _combiner(function, first, element, (False,) * len(first))
-    given = itertools.zip_longest(starts, outputs, leaves(element), chosen.traced.dtypes)
-    flips = tuple(
-        signs.overflows(start, dtype) or signs.elements_overflow(output, leaf, dtype)
-        for start, output, leaf, dtype in given
-    )
-    return _combiner(function, first, element, flips) if any(flips) else chosen
+class _NoCommonType(Exception):
+    """Signed integers meet uint64, which NumPy would round to floats."""
 
 
 @functools.lru_cache(maxsize=1024)
-def _combiner(function: Spec, first: Leaves, element: Spec, flips: tuple[bool, ...]) -> Combiner:
+def combiner(function: Spec, first: Leaves, element: Spec) -> Combiner | None:
+    """`first` is the leftmost operand of all. None if no one type holds all that is combined."""
+    with contextlib.suppress(_NoCommonType):
+        return _combiner(function, first, element)
+    return None
+
+
+def _combiner(function: Spec, first: Leaves, element: Spec) -> Combiner:
     elements = leaves(element)
 
-    def arguments(*sides: Leaves) -> tuple[Spec, ...]:
+    def arguments(*sides: Sequence[Spec]) -> tuple[Spec, ...]:
         return tuple(with_leaves(element, iter(side)) for side in sides)
 
-    def returned(left: Leaves, right: Leaves) -> Leaves:
+    def returned(left: Sequence[Spec], right: Leaves) -> Leaves:
         results = leaves(spec_of(trace_call(function, arguments(left, right)).result))
         if len(results) != len(elements):
             cause = f"the function returns {len(results)} values, but takes {len(elements)} a side"
             raise TypingError(cause, remedy="Make it return what it takes.")
         return results
 
-    results = returned(first, elements)
+    # A Python number that is only passed on takes the type of the elements, as a literal would.
+    ones = [LiteralSpec.of(PYTHON_TYPES[x.dtype.kind](1)) if x.weak else x for x in first]
+    results = returned(ones if first != elements else first, elements)
     while True:
         working = tuple(map(_holding, map(_joined, results, elements), first))
-        working = tuple(map(_flipped, working, flips))
         later = tuple(map(_joined, results, returned(working, working)))
         if later == results:
             both, into = arguments(working, working), _dtypes(working)
@@ -74,24 +64,16 @@ def _dtypes(numbers: Leaves) -> tuple[DType, ...]:
 
 
 def _joined(a: NumberSpec, b: NumberSpec) -> NumberSpec:
-    """Python numbers stay what they are among themselves, so that their integers never wrap.
-
-    NumPy would round signed integers and `uint64` to floats. Instead `a`, the function's result,
-    decides, unless it is a Python int: then it can be checked to fit the other's type.
-    """
+    """Python numbers stay what they are among themselves, so that their integers never wrap."""
     if a.dtype.names or b.dtype.names:
         if a.dtype != b.dtype:
             cause = f"{a.dtype} and {b.dtype} cannot be combined"
             raise TypingError(cause, remedy="Start from, and return, a record like the elements.")
         return a
     dtype = np.promote_types(a.dtype, b.dtype)
-    if signs.clash(a.dtype, b.dtype):
-        dtype = UINT64 if (b if a.weak else a).dtype == UINT64 else INT64
+    if dtype.kind == "f" and {a.dtype.kind, b.dtype.kind} == {"i", "u"}:
+        raise _NoCommonType
     return NumberSpec(dtype, a.weak and b.weak)
-
-
-def _flipped(number: NumberSpec, flip: bool) -> NumberSpec:
-    return number._replace(dtype=signs.OPPOSITE.get(number.dtype, number.dtype)) if flip else number
 
 
 def _holding(number: NumberSpec, first: NumberSpec) -> NumberSpec:

@@ -23,12 +23,12 @@ def filter(predicate: Callable[[Any], Any] | None, array: Any) -> Any:
     expression. The length depends on the elements, so they are computed by the call itself.
     """
     with Recording() as recording:
-        elements, reflector = operands.take(recording, array), Reflector()
+        elements, reflector = operands.take_exactly(recording, array), Reflector()
         function = reflector.spec(bool if predicate is None else predicate)
         if isinstance(result := trace_call(function, (elements.element,)).result, tuple):
             cause = f"the predicate returns a {describe(result)}, which is always true"
             raise TypingError(cause, remedy="Return one condition, joined with `and` or `or`.")
         call = recording.call(trace_call(function, (elements.element,), (BOOL_,)), reflector)
         flags = recording.node(elements.shape, Elementwise(call, elements.outputs))
-        kept = selected(recording, elements, Output(flags))
+        kept = selected(recording, operands.promoted(recording, elements), Output(flags))
         return arranged(kept.element, iter(kept.outputs))

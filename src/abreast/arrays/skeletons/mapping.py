@@ -10,7 +10,8 @@ import numpy as np
 
 from abreast.arrays.array import Array, finished
 from abreast.arrays.layouts import Shape
-from abreast.arrays.recording import Recording
+from abreast.arrays.recording import Recording, element_of
+from abreast.arrays.skeletons import operands
 from abreast.capture.reflection import Reflector
 from abreast.errors import ConfigError, ShapeError
 
@@ -24,7 +25,14 @@ def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
         if not arrays:
             remedy = "Give one for each of the function's parameters."
             raise ConfigError("map needs an array", remedy=remedy)
-        return finished(recording, recording.map(function, arrays))
+        given: list[Any] = []
+        elements = []
+        for array in arrays:
+            parts, element = operands.of_sequence(array) or ((array,), None)
+            given += [recording.number_or_array(part) for part in parts]
+            elements.append(element or element_of(given[-1]))
+        shape, columns = recording.broadcast(given)
+        return finished(recording, recording.elementwise(function, columns, (*elements,), shape))
 
 
 def tabulate(function: Callable[..., Any], shape: int | Sequence[int]) -> Any:

@@ -1,35 +1,106 @@
-"""What `reduce`, `scan` and `filter` take: arrays, tuples of them, and generator expressions."""
+"""What skeletons take: arrays, Python's sequences, tuples of those, and generator expressions.
+
+A function sees the elements as iterating would give them: those of a list, a `range` or `bytes` are
+Python's numbers.
+"""
 
 from __future__ import annotations
 
+import itertools
 import types
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
+
+from abreast.arrays.array import Array
 from abreast.arrays.graph import Node, Output
+from abreast.arrays.layouts import MAX_AXES, Shape
 from abreast.arrays.recording import Columns, Recording
-from abreast.arrays.skeletons import comprehensions, signs
+from abreast.arrays.skeletons import comprehensions
+from abreast.arrays.structures import has_unions, spec_of
+from abreast.capture import tables
 from abreast.capture.named_tuples import record_of
-from abreast.capture.specs import NumberSpec, Spec, TupleSpec
+from abreast.capture.numbers import WEAK_DTYPES
+from abreast.capture.specs import NumberSpec, Spec, TupleSpec, UnionSpec
 from abreast.capture.values import INT64, DType
+from abreast.errors import DTypeError, ShapeError
+from abreast.library.windows import itself
 
 
 def take(recording: Recording, data: object) -> Columns:
-    """A function sees the items of a range or a generator as Python would give them."""
+    """With one array for each number of an element, so a list's types are promoted."""
+    return promoted(recording, take_exactly(recording, data))
+
+
+def take_exactly(recording: Recording, data: object) -> Columns:
     if isinstance(data, types.GeneratorType):
         return comprehensions.record(recording, data, None)
-    columns = recording.columns(data)
-    return columns._replace(element=_as_python_gives(columns.element, data))
+    if not isinstance(data, tuple) or all(map(_is_number, data)):
+        if (sequence := of_sequence(data)) is None:
+            return recording.columns(data)
+        outputs = tuple(map(recording.array, sequence[0]))
+        return Columns(outputs, sequence[1], outputs[0].node.shape)
+    parts = [take_exactly(recording, item) for item in data]
+    if len(shapes := {part.shape for part in parts}) != 1:
+        cause = f"arrays of shapes {sorted(shapes)} cannot be taken together"
+        raise ShapeError(cause, remedy="Give arrays of one shape.")
+    element = TupleSpec(tuple(part.element for part in parts), record_of(data))
+    return Columns(tuple(x for part in parts for x in part.outputs), element, shapes.pop())
 
 
-def _as_python_gives(element: Spec, data: object) -> Spec:
-    if isinstance(data, range):
-        return NumberSpec(INT64, weak=True)
-    if isinstance(data, tuple) and isinstance(element, TupleSpec):
-        return TupleSpec(tuple(map(_as_python_gives, element.items, data)), record_of(data))
-    return element
+def promoted(recording: Recording, columns: Columns) -> Columns:
+    if not has_unions(columns.element):
+        return columns
+    node = recording.elementwise(itself, columns.outputs, (columns.element,), columns.shape)
+    outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
+    assert recording.newest.call is not None
+    return Columns(outputs, spec_of(recording.newest.call.traced.result), columns.shape)
+
+
+def of_sequence(data: Any) -> tuple[tuple[object, ...], Spec] | None:
+    """The arrays that hold one of Python's sequences, and the element that they make."""
+    if type(data) is range:
+        return (data,), NumberSpec(INT64, weak=True)
+    if type(data) in tables.BUFFERS and (table := tables.as_table(data)):
+        return (data,), NumberSpec(table.data.dtype, weak=True)
+    if not (isinstance(data, list | tuple) and (flat := _flattened(data))):
+        return None
+    items, shape = flat
+    if (mixture := tables.as_mixture(items)) is None:
+        if int in set(map(type, items)):
+            cause = (
+                "no type of 64 bits holds all the integers of this list, or it has other objects"
+            )
+            raise DTypeError(cause, remedy="Convert its items, as with float() or int().")
+        return None
+    specs = [NumberSpec(table.data.dtype, table.weak) for table in mixture.options]
+    arrays = [table.data.reshape(shape) for table in mixture.options]
+    if len(specs) == 1:
+        return (*arrays,), specs[0]
+    return (mixture.chosen.reshape(shape), *arrays), UnionSpec(tuple(specs))
+
+
+def _flattened(data: Sequence[Any]) -> tuple[Sequence[Any], Shape] | None:
+    """None for no items, and for rows that are ragged or are arrays: NumPy sees to those."""
+    items, shape = data, [len(data)]
+    while items and isinstance(items[0], list | tuple | range) and len(shape) <= MAX_AXES:
+        are_rows = all(isinstance(row, list | tuple | range) for row in items)
+        if not are_rows or len(set(map(len, items))) > 1:
+            return None
+        items, shape = [*itertools.chain.from_iterable(items)], [*shape, len(items[0])]
+    is_flat = items and not any(hasattr(kind, "__len__") for kind in set(map(type, items)))
+    return (items, tuple(shape)) if is_flat else None
+
+
+def _is_number(data: object) -> bool:
+    return type(data) in WEAK_DTYPES or isinstance(data, np.number | np.bool_)
 
 
 def converted(recording: Recording, node: Node, dtypes: Sequence[DType]) -> Iterator[Output]:
-    """A scan's first result is an element, which need not fit the type of the others."""
+    """From the type that holds the elements too, to that of the function's results."""
     for position, dtype in enumerate(dtypes):
-        yield signs.converted(recording, Output(node, position), dtype)
+        output = Output(node, position)
+        yield (
+            output if output.dtype == dtype else Output(recording.map(dtype.type, [Array(output)]))
+        )

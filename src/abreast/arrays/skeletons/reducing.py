@@ -10,62 +10,95 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake
+from abreast.arrays import execution, intake
 from abreast.arrays.array import arranged
 from abreast.arrays.graph import Collective, Output, Scalar, holding
 from abreast.arrays.layouts import Shape
-from abreast.arrays.recording import Recording
-from abreast.arrays.skeletons import operands, signs
+from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.skeletons import in_order, operands
 from abreast.arrays.skeletons.axes import Around, around, checked_axis, reduction
-from abreast.arrays.skeletons.combiners import combiner
-from abreast.arrays.structures import leaves
+from abreast.arrays.skeletons.regrouping import regrouped
 from abreast.capture.named_tuples import record_of
-from abreast.capture.numbers import WEAK_DTYPES
-from abreast.capture.reflection import Reflector
+from abreast.capture.numbers import WEAK_DTYPES, dtype_of
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
-from abreast.capture.values import DType
+from abreast.capture.values import DType, Known
 from abreast.errors import ShapeError, TypingError
 
 
 def reduce(
-    function: Callable[[Any, Any], Any], array: Any, initial: Any, axis: int | None = None
+    function: Callable[[Any, Any], Any],
+    array: Any,
+    initial: Any,
+    axis: int | None = None,
+    *,
+    associative: bool = False,
 ) -> Any:
-    """Combine the elements of an array in order: all of them, or those along one axis.
+    """Combine the elements of an array as `functools.reduce` does: all, or those along one axis.
 
-    `function` must be associative, but need not be commutative. `initial` counts once, on the left.
-    If `initial` is a tuple, so is `array`, and the function combines tuples. `array` may also be a
-    generator expression, as for `fromiter`.
+    It runs in parallel where `function` can be seen to allow that, or is said to be `associative`,
+    and otherwise in order. `array` may be a tuple of arrays, whose elements are then tuples, or a
+    generator expression.
     """
     with Recording() as recording:
-        grouped = isinstance(initial, tuple) and isinstance(array, list)
-        outputs, element, shape = operands.take(recording, tuple(array) if grouped else array)
-        starts = _numbers(initial)
-        if len(starts) != len(outputs):
-            cause = f"{len(outputs)} arrays cannot start from {len(starts)} initial values"
-            raise ShapeError(cause, remedy="Give one for each array.")
-        along = _around(axis, shape)
-        is_extreme = function is min or function is max
-        if is_extreme and along.length and isinstance(element, NumberSpec):
-            starts = [_within_reach(function, starts[0], element.dtype)]
-            if element.dtype.kind == "f" and starts[0] == starts[0]:
-                function = _WITHOUT_NANS[function]
-        element, reflector = _named_like(initial, element), Reflector()
-        first = tuple(map(_spec_of, starts, leaves(element)))
-        traced, results = combiner(reflector.spec(function), first, element, outputs, starts)
-        if not math.prod(shape):
-            return arranged(element, map(functools.partial(_filled, along.kept), starts, results))
-        starts = [*map(signs.fitted_start, starts, traced.dtypes)]
-        parts = [part for scalar in map(Scalar.of, starts, traced.dtypes) for part in scalar.parts]
-        outputs = signs.fitted(recording, outputs, traced.dtypes)
-        call = recording.call(traced, reflector)
-        algorithm = reduction(traced, parts, along, commutes=function is operator.add)
-        node = recording.node(along.kept, Collective(algorithm, outputs, call))
-        recording.settle(node)
-        return arranged(element, operands.converted(recording, node, results))
+        initial = _checked(initial)
+        columns = operands.take_exactly(recording, _as_columns(array, initial))
+        columns = columns._replace(element=_named_like(initial, columns.element))
+        along = _around(axis, columns.shape)
+        if (
+            result := _in_parallel(recording, function, columns, along, initial, associative)
+        ) is not None:
+            return result
+        if math.prod(columns.shape):
+            return in_order.reduce(recording, function, columns, along, initial)
+        starts = (holding(np.full(along.kept, start)) for start in _numbers(initial))
+        return arranged(_type_of(initial, columns.element), starts)
+
+
+def _in_parallel(
+    recording: Recording,
+    function: Callable[[Any, Any], Any],
+    columns: Columns,
+    along: Around,
+    initial: Any,
+    associative: bool,
+) -> Any:
+    """None if it cannot be done so."""
+    element, is_extreme = columns.element, function is min or function is max
+    if is_extreme and along.length and isinstance(element, NumberSpec):
+        initial = _within_reach(function, initial, element.dtype)
+        if element.dtype.kind == "f" and initial == initial:
+            function, associative = _WITHOUT_NANS[function], True
+    first, starts = _type_of(initial, element), _numbers(initial)
+    found = regrouped(recording, function, columns, first, associative, starts)
+    if found is None:
+        return None
+    combine, call, (outputs, element, shape), results = found
+    if not math.prod(shape):
+        return arranged(element, map(functools.partial(_filled, along.kept), starts, results))
+    dtypes = call.traced.dtypes
+    parts = [part for scalar in map(Scalar.of, starts, dtypes) for part in scalar.parts]
+    algorithm = reduction(call.traced, parts, along, commutes=combine is operator.add)
+    node = recording.node(along.kept, Collective(algorithm, outputs, call))
+    if call.traced.faults and not execution.succeeds(node):
+        return None
+    recording.settle(node)
+    return arranged(element, operands.converted(recording, node, results))
+
+
+def _as_columns(array: Any, initial: Any) -> Any:
+    """With a tuple for a total, a list has either the arrays or the tuples of their elements."""
+    if not (isinstance(initial, tuple) and isinstance(array, list) and array):
+        return array
+    if not all(isinstance(row, tuple | list) for row in array):
+        return tuple(array)
+    if len(set(map(len, array))) > 1:
+        raise ShapeError("this list's rows differ in length", remedy="Make the rows equal.")
+    columns = [_as_columns([*column], ()) for column in zip(*array, strict=True)]
+    return getattr(record_of(array[0]), "_make", tuple)(columns)
 
 
 def _filled(shape: Shape, start: Any, dtype: DType) -> Output:
-    return holding(np.full(shape, start, None if signs.overflows(start, dtype) else dtype))
+    return holding(np.full(shape, start, dtype))
 
 
 def _least(a: Any, b: Any) -> Any:
@@ -87,29 +120,40 @@ def _around(axis: int | None, shape: Shape) -> Around:
     return around(shape, axis, axis + 1)
 
 
-def _numbers(initial: Any) -> list[Any]:
+def _checked(initial: Any) -> Any:
     if isinstance(initial, tuple):
-        return [number for item in initial for number in _numbers(item)]
+        return getattr(record_of(initial), "_make", tuple)(map(_checked, initial))
     if type(initial) in WEAK_DTYPES:
-        return [initial]
+        return initial
     number = intake.as_numpy(initial)
     if number.shape or number.dtype.kind not in "biufcV":
         remedy = "Give a number or a record, or a tuple of them."
         raise TypingError(f"`initial` cannot be {initial!r}", remedy=remedy)
-    return [number.astype(intake.device_dtype(number.dtype))[()]]
+    return number.astype(intake.device_dtype(number.dtype))[()]
+
+
+def _numbers(initial: Any) -> list[Any]:
+    if isinstance(initial, tuple):
+        return [number for item in initial for number in _numbers(item)]
+    return [initial]
 
 
 def _named_like(initial: Any, element: Spec) -> Spec:
-    """Results stand on either side of the function, so elements take the fields of `initial`."""
-    if not isinstance(initial, tuple):
+    """Where results may stand on either side of the function, elements take `initial`'s fields."""
+    if not (isinstance(initial, tuple) and isinstance(element, TupleSpec)):
         return element
-    if not isinstance(element, TupleSpec):
-        element = TupleSpec((element,))
     if len(initial) != len(element.items):
-        cause = f"`initial` has {len(initial)} items, but an element has {len(element.items)}"
-        raise ShapeError(cause, remedy="Nest the tuples of both in the same way.")
+        return element
     record = record_of(initial) or element.record
     return TupleSpec(tuple(map(_named_like, initial, element.items)), record)
+
+
+def _type_of(initial: Any, element: Spec | None) -> Spec:
+    if not isinstance(initial, tuple):
+        return _spec_of(initial, element)
+    items = element.items if isinstance(element, TupleSpec) else ()
+    matches = items if len(items) == len(initial) else [None] * len(initial)
+    return TupleSpec(tuple(map(_type_of, initial, matches)), record_of(initial))
 
 
 def _within_reach(extreme: object, start: Any, dtype: DType) -> Any:
@@ -120,12 +164,14 @@ def _within_reach(extreme: object, start: Any, dtype: DType) -> Any:
     return min(start, limits.max) if extreme is min else max(start, limits.min)
 
 
-def _spec_of(start: Any, element: NumberSpec) -> NumberSpec:
+def _spec_of(start: Any, element: Spec | None) -> NumberSpec:
     """A Python int that the elements' dtype cannot hold, such as -1 for unsigned ones, is typed."""
     if type(start) not in WEAK_DTYPES:
         return NumberSpec(start.dtype)
-    if type(start) is not int or element.dtype.kind not in "iu":
-        return NumberSpec(WEAK_DTYPES[type(start)], weak=True)
+    is_typed = isinstance(element, NumberSpec) and not element.weak and element.dtype.kind in "iu"
+    if type(start) is not int or not is_typed:
+        return NumberSpec(dtype_of(Known(start)), weak=True)
+    assert isinstance(element, NumberSpec)
     if (limits := np.iinfo(element.dtype)).min <= start <= limits.max:
         return NumberSpec(WEAK_DTYPES[int], weak=True)
     own = np.array(start).dtype

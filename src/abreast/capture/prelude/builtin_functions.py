@@ -1,46 +1,16 @@
 """Python's builtins."""
 
-import sys
-
 import numpy as np
 
-from abreast.capture.intrinsics import select
-from abreast.capture.prelude import compensated, integers, operands, rounding
-from abreast.capture.prelude.generic import Generic
+from abreast.capture.prelude import integers, operands, rounding, summation
+from abreast.capture.prelude.generic import Generic, transparent
 
 _MISSING = object()
-_COMPENSATED_TOTALS: tuple[type, ...] = ()
-_COMPENSATED_ITEMS: tuple[type, ...] = ()
-if sys.version_info >= (3, 14):
-    _COMPENSATED_TOTALS, _COMPENSATED_ITEMS = (float, complex), (bool, int, float, complex)
-elif sys.version_info >= (3, 12):
-    _COMPENSATED_TOTALS = _COMPENSATED_ITEMS = (float,)
+
+sum = summation.sum
 
 
-def sum(items: Generic, /, start: Generic = 0) -> Generic:
-    """From Python 3.12, a sum of Python floats keeps its rounding errors and adds them last."""
-    total, error = start, 0.0
-    compensates = _is_python(total, _COMPENSATED_TOTALS)
-    for item in items:
-        if _is_python(total, _COMPENSATED_TOTALS) and _is_python(item, _COMPENSATED_ITEMS):
-            error += select(compensates, compensated.rounding_error(total, item), 0.0)
-        elif not isinstance(item, int):
-            total, error = _settled(total, error), 0.0
-        total = total + item
-        compensates = _is_python(total, _COMPENSATED_TOTALS)
-    return _settled(total, error)
-
-
-def _is_python(x: Generic, kinds: Generic) -> Generic:
-    return isinstance(x, kinds) and not isinstance(x, np.generic)
-
-
-def _settled(total: Generic, error: Generic) -> Generic:
-    if _is_python(total, _COMPENSATED_TOTALS) and error:
-        return compensated.corrected(total, error)
-    return total
-
-
+@transparent
 def any(items: Generic, /) -> Generic:
     for item in items:  # noqa: SIM110
         if item:
@@ -48,22 +18,26 @@ def any(items: Generic, /) -> Generic:
     return False
 
 
+@transparent
 def all(items: Generic, /) -> Generic:
     return not any(not item for item in items)
 
 
+@transparent
 def min(*args: Generic, key: Generic = None, default: Generic = _MISSING) -> Generic:
     if len(args) == 2 and key is None and default is _MISSING:
         return args[1] if args[1] < args[0] else args[0]
     return best_of(args, lambda a, b: a < b, key, default)
 
 
+@transparent
 def max(*args: Generic, key: Generic = None, default: Generic = _MISSING) -> Generic:
     if len(args) == 2 and key is None and default is _MISSING:
         return args[1] if args[1] > args[0] else args[0]
     return best_of(args, lambda a, b: a > b, key, default)
 
 
+@transparent
 def best_of(args: Generic, beats: Generic, key: Generic, default: Generic) -> Generic:
     """The first item that no later one beats, which is Python's rule for NaN too."""
     if len(args) != 1 and default is not _MISSING:
@@ -83,6 +57,7 @@ def best_of(args: Generic, beats: Generic, key: Generic, default: Generic) -> Ge
     return default
 
 
+@transparent
 def divmod(a: Generic, b: Generic, /) -> Generic:
     return a // b, a % b
 

@@ -1,50 +1,72 @@
-"""The `cmath` module, which stands to NumPy's complex functions as `math` does to its real ones."""
+"""The `cmath` module: NumPy's functions in double precision, which raise as CPython's do."""
+
+import math
 
 import numpy as np
 
-from abreast.capture.intrinsics import compose, select
-from abreast.capture.prelude import comparisons, operands
+from abreast.capture.intrinsics import forbid, select
+from abreast.capture.prelude import comparisons
 from abreast.capture.prelude.generic import Generic
+from abreast.capture.prelude.math_functions import DOMAIN, RANGE
 
 
-def _unary(compute: Generic) -> Generic:
+def _never(z: Generic) -> Generic:
+    return False
+
+
+def _unary(compute: Generic, undefined: Generic = _never) -> Generic:
     def function(z: Generic, /) -> Generic:
-        return operands.like(compute(*operands.complexes(z)), z)
+        forbid(undefined(complex(z)), ValueError, DOMAIN)
+        result = complex(compute(complex(z)))
+        forbid(isinf(result) and isfinite(z), OverflowError, RANGE)
+        return result
 
     return function
+
+
+def _has_no_angle(angle: Generic, other: Generic) -> Generic:
+    return math.isinf(angle) and not math.isnan(other)
 
 
 def _predicate(test: Generic) -> Generic:
-    def function(z: Generic, /) -> Generic:
-        return bool(test(*operands.complexes(z)))
-
-    return function
+    return lambda z, /: bool(test(complex(z)))
 
 
-sqrt, exp, log10, phase = map(_unary, (np.sqrt, np.exp, np.log10, np.angle))
-sin, cos, tan = map(_unary, (np.sin, np.cos, np.tan))
-asin, acos, atan = map(_unary, (np.arcsin, np.arccos, np.arctan))
-sinh, cosh, tanh = map(_unary, (np.sinh, np.cosh, np.tanh))
-asinh, acosh, atanh = map(_unary, (np.arcsinh, np.arccosh, np.arctanh))
+sqrt, asin, acos, asinh, acosh = map(
+    _unary, (np.sqrt, np.arcsin, np.arccos, np.arcsinh, np.arccosh)
+)
+_log, log10 = (_unary(f, lambda z: z == 0) for f in (np.log, np.log10))
+exp = _unary(np.exp, lambda z: math.isinf(z.imag) and z.real > -math.inf)
+sinh, cosh = (_unary(f, lambda z: _has_no_angle(z.imag, z.real)) for f in (np.sinh, np.cosh))
+sin, cos = (_unary(f, lambda z: _has_no_angle(z.real, z.imag)) for f in (np.sin, np.cos))
+tanh = _unary(np.tanh, lambda z: math.isinf(z.imag) and math.isfinite(z.real))
+tan = _unary(np.tan, lambda z: math.isinf(z.real) and math.isfinite(z.imag))
+atanh = _unary(np.arctanh, lambda z: abs(z.real) == 1 and z.imag == 0)
+atan = _unary(np.arctan, lambda z: abs(z.imag) == 1 and z.real == 0)
 isnan, isinf, isfinite = map(_predicate, (np.isnan, np.isinf, np.isfinite))
 
 
 def log(z: Generic, base: Generic = None, /) -> Generic:
     if base is None:
-        return operands.like(np.log(*operands.complexes(z)), z)
-    number, radix = operands.complexes(z, base)
-    return operands.like(np.log(number) / np.log(radix), z, base)
+        return _log(z)
+    forbid(base == 1, ValueError, DOMAIN)
+    return _log(z) / _log(base)
+
+
+def phase(z: Generic, /) -> Generic:
+    return math.atan2(complex(z).imag, complex(z).real)
 
 
 def polar(z: Generic, /) -> Generic:
-    return operands.like(abs(*operands.complexes(z)), z), phase(z)
+    return abs(complex(z)), phase(z)
 
 
 def rect(r: Generic, phi: Generic, /) -> Generic:
-    size, angle = operands.floats(r, phi)
+    size, angle = np.float64(r), np.float64(phi)
+    forbid(size != 0 and _has_no_angle(angle, size), ValueError, DOMAIN)
     imag = select(angle == 0, select(size < 0, -angle, angle), size * np.sin(angle))
-    return operands.like(compose(size * np.cos(angle), imag), r, phi)
+    return complex(size * np.cos(angle), imag)
 
 
 def isclose(a: Generic, b: Generic, *, rel_tol: Generic = 1e-9, abs_tol: Generic = 0.0) -> Generic:
-    return comparisons.is_close(np.complex128(a), np.complex128(b), rel_tol, abs_tol)
+    return comparisons.is_close(np.complex128(a), np.complex128(b), float(rel_tol), float(abs_tol))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from abreast.capture.intrinsics import select, unchecked_cast
-from abreast.capture.prelude.generic import Generic
+from abreast.capture.prelude.generic import Generic, transparent
 
 
 def signed_with_unsigned(compare: Generic, a: Generic, b: Generic) -> Generic:
@@ -21,6 +21,7 @@ def int_with_float(compare: Generic, a: Generic, b: Generic) -> Generic:
     return compare(unchecked_cast(a, np.int64), unchecked_cast(b, np.int64))
 
 
+@transparent
 def tuples(compare: Generic, a: Generic, b: Generic) -> Generic:
     for x, y in zip(a, b, strict=False):
         if x != y:
@@ -28,6 +29,7 @@ def tuples(compare: Generic, a: Generic, b: Generic) -> Generic:
     return compare(len(a), len(b))
 
 
+@transparent
 def contains(container: Generic, wanted: Generic) -> Generic:
     return any(item == wanted for item in container)
 

@@ -33,24 +33,6 @@ def promoted_zero(*numbers: Generic) -> Generic:
     return zero
 
 
-def floats(*numbers: Generic) -> Generic:
-    """The numbers in their common precision, which for integers is float64."""
-    kind = np.float32 if isinstance(promoted_zero(*numbers), np.float32) else np.float64
-    return [kind(x) for x in numbers]
-
-
-def complexes(*numbers: Generic) -> Generic:
-    single = isinstance(promoted_zero(*numbers), np.float32 | np.complex64)
-    return [np.complex64(x) if single else np.complex128(x) for x in numbers]
-
-
-def like(result: Generic, *given: Generic) -> Generic:
-    """An inexact result, as a Python number unless one of the given operands was NumPy's."""
-    if isinstance(promoted_zero(*given), np.generic):
-        return result
-    return complex(result) if isinstance(result, np.complexfloating) else float(result)
-
-
 def integer(x: Generic) -> Generic:
     """The operand itself, if Python would take it for an index."""
     if not isinstance(x, int | np.integer):

@@ -6,12 +6,13 @@ import numpy as np
 
 from abreast.capture.intrinsics import refuse
 from abreast.capture.prelude import operands
-from abreast.capture.prelude.generic import Generic
+from abreast.capture.prelude.generic import Generic, transparent
 
 
 def _in_place(plain: Generic) -> Generic:
     """Numbers and tuples cannot change, so for them this is the plain operator."""
 
+    @transparent
     def function(a: Generic, b: Generic, /) -> Generic:
         if isinstance(a, np.ndarray | list):
             refuse("this would write to an array", "Use the operator that makes a new one.")
@@ -30,6 +31,7 @@ def index(a: Generic, /) -> Generic:
     return int(operands.integer(a))
 
 
+@transparent
 def inv(a: Generic, /) -> Generic:
     return ~a
 
@@ -46,18 +48,22 @@ def is_not(a: Generic, b: Generic, /) -> Generic:
     return a is not b
 
 
+@transparent
 def call(function: Generic, /, *args: Generic, **kwargs: Generic) -> Generic:
     return function(*args, **kwargs)
 
 
+@transparent
 def contains(a: Generic, b: Generic, /) -> Generic:
     return b in a
 
 
+@transparent
 def countOf(a: Generic, b: Generic, /) -> Generic:
     return sum(bool(item == b) for item in a)
 
 
+@transparent
 def indexOf(a: Generic, b: Generic, /) -> Generic:
     for position, item in enumerate(a):
         if item == b:

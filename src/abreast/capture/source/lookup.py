@@ -11,6 +11,7 @@ from abreast.capture.source.definition import Definition
 from abreast.capture.source.instructions import CO_ASYNC, CO_OPTIMIZED
 from abreast.capture.source.search import find
 from abreast.errors import SourceError
+from abreast.garbage import collector_paused
 from abreast.locks import fork_safe_lock
 from abreast.span import Span
 
@@ -50,7 +51,7 @@ def definition_of(code: CodeType) -> Definition:
 
 
 def _remember(code: CodeType) -> Definition:
-    with _lock:
+    with _lock, collector_paused():
         if id(code) not in _definitions:
             _definitions[id(code)] = _define(untranslated(code))
             weakref.finalize(code, _definitions.pop, id(code)).atexit = False

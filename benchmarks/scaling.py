@@ -18,6 +18,7 @@ import numpy as np
 
 import abreast as ab
 from abreast.runtime import disk_cache, pools
+from abreast.runtime.entry.native import runtime
 from benchmarks import contestants, everyday, offloaded
 from benchmarks.options import Options
 from benchmarks.report import milliseconds
@@ -183,6 +184,7 @@ def _reset_peak():
     """Idle memory goes back to the system first, or a call could use it unseen."""
     gc.collect()
     pools._host.release_idle()
+    runtime().trim_pool(0)
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
     Path("/proc/self/clear_refs").write_text("5")

@@ -66,6 +66,10 @@ class Dialect(NamedTuple):
     thread_index: str
     block_index: str
     barrier: str
+    fence: str
+    """Orders a thread's accesses, as all the threads of the device see them."""
+    volatile: str
+    """An `element` of a `type` in a `space`, such that no register or cache stands in for it."""
     atomic: str
     """The name of the function for an `update` of a `type` in a `space`."""
     reinterpret: str
@@ -142,6 +146,8 @@ class Printer:
         self.names: dict[Var | Buffer | Label, str] = {}
         self.jumped_to: set[Label] = set()
         self.variables: dict[Type | str, list[str]] = defaultdict(list)
+        self.coherent = written_buffers(kernel.function) if kernel.signals else set()
+        """The buffers that a lock or a flag may guard. Kernels have no fences of their own."""
 
     def text(self) -> str:
         function, dialect = self.kernel.function, self.dialect
@@ -243,16 +249,20 @@ class Printer:
                 self.define(result, f"({result.type})({self.expression(statement)})")
             case Load(results, buffer, index):
                 for offset, result in enumerate(results):
-                    self.define(result, self.element(buffer, index, offset))
+                    self.define(result, self.access(buffer, index, offset))
+                self.fence(buffer)
             case Store(buffer, index, values):
+                self.fence(buffer)
                 for offset, value in enumerate(values):
-                    self.line(f"{self.element(buffer, index, offset)} = {self.value(value)};")
+                    self.line(f"{self.access(buffer, index, offset)} = {self.value(value)};")
             case Atomic(result, update, buffer, index, values):
                 name = self.dialect.atomic.format(
                     update=update, type=result.type, space=buffer.space
                 )
                 args = [f"&{self.element(buffer, index, 0)}", *map(self.value, values)]
+                self.fence(buffer)
                 self.define(result, f"{name}({', '.join(args)})")
+                self.fence(buffer)
             case Check(condition):
                 self.line(
                     f"if (!{self.value(condition)}) {{ {self.report(statement)} {self.finish} }}"
@@ -261,6 +271,10 @@ class Printer:
                 self.barrier()
             case If() | Scope() | Loop():
                 self.region(statement)
+
+    def fence(self, accessed: Buffer) -> None:
+        if accessed in self.kernel.signals:
+            self.line(f"{self.dialect.fence};")
 
     def barrier(self) -> None:
         self.line(f"{self.dialect.barrier};")
@@ -272,6 +286,12 @@ class Printer:
 
     def element(self, buffer: Buffer, index: Value, offset: int) -> str:
         return f"{self.name(buffer)}[{self.value(index)}{f' + {offset}' if offset else ''}]"
+
+    def access(self, buffer: Buffer, index: Value, offset: int) -> str:
+        element, type = self.element(buffer, index, offset), _stored(buffer.element)
+        if buffer not in self.coherent or buffer.space == "local":
+            return element
+        return self.dialect.volatile.format(element=element, type=type, space=buffer.space)
 
     def region(self, region: If | Scope | Loop) -> None:
         self.declare(region.done)

@@ -140,6 +140,10 @@ class Device(ABC):
     max_threads: int = 1024
     max_shared_bytes: int = 48 * 1024
     """For one block. The defaults are CUDA's, so that what runs on one device runs on all."""
+    forward_progress: bool = False
+    """Whether a thread that has started goes on while another spins, even in the same warp."""
+    time_slice: int = 2**26
+    """How long one thread may hold up the others before it is suspected, in additions."""
     uses_host_cores: bool = False
     """Whether it is the CPU under another name, so that sending work there gains nothing."""
     lacks: tuple[str, ...] = ()

@@ -126,7 +126,10 @@ Update = Literal["add", "min", "max", "and", "or", "xor", "exchange", "compare_e
 
 @node
 class Atomic:
-    """Update an element of 32 or 64 bits in one step, and give what it held. It orders nothing."""
+    """Update an element of 32 or 64 bits in one step, and give what it held.
+
+    It orders other accesses only if its buffer is one of the kernel's `signals`.
+    """
 
     result: Var
     update: Update
@@ -278,6 +281,8 @@ class Kernel:
     may_stop: bool = True
     """Whether some threads may give up at Ctrl-C while the rest of their block goes on. Not if that
     takes an unchecked index from shared memory."""
+    signals: frozenset[Buffer] = frozenset()
+    """The buffers that hold locks and flags. Reading one acquires, and writing one releases."""
 
     @staticmethod
     def of(function: Function, threads: int, lanes: int = 0, may_stop: bool = True) -> Kernel:

@@ -81,11 +81,11 @@ class Launch:
     ) -> operands.Results:
         if not (blocks := self._geometry.blocks):
             return []
-        launcher = specialised.launcher(device)
+        launch = specialised.launcher(device)
 
         def start(buffers: list[Buffer]) -> None:
             given = iter(buffers)
-            launcher.launch(blocks, [x if isinstance(x, Real) else next(given) for x in values])
+            launch(blocks, [x if isinstance(x, Real) else next(given) for x in values])
 
         try:
             return operands.launch(specialised.uses(values), device, start)

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from abreast.backends.device import Device
@@ -27,15 +28,19 @@ from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.analyses.access import touched_buffers, written_buffers
 from abreast.ir.analyses.intervals import MAX_BLOCKS
+from abreast.ir.analyses.trips import may_never_end
+from abreast.ir.analyses.waiting import signals_of, waits_of
 from abreast.ir.analyses.work import work_of
 from abreast.ir.passes.contract import contract
 from abreast.ir.passes.dead_code import remove_dead_code
+from abreast.ir.passes.sequence import sequence_grid
+from abreast.ir.passes.simplify import simplify
 from abreast.ir.types import I64, Type
 from abreast.kernels.geometry import Extent
 from abreast.kernels.operands import Use
 from abreast.library.tiling import lanes_for
 from abreast.runtime.compiler import compiled_once
-from abreast.runtime.launching import Launcher
+from abreast.runtime.launching import Argument, Launcher
 from abreast.runtime.limits import check_block
 from abreast.span import Span
 
@@ -64,7 +69,8 @@ class Specialised:
         live = remove_dead_code(function)
         self.work, touched = work_of(live), touched_buffers(live, "global")
         self._touched, self._written = set(touched), written_buffers(function)
-        self.launcher = compiled_once(self._launcher)
+        self._waits = waits_of(simplify(function)) if may_never_end(function) else []
+        self._launcher = compiled_once(self._new_launcher)
 
     def uses(self, values: Sequence[Any]) -> list[Use]:
         return [
@@ -73,14 +79,26 @@ class Specialised:
             if isinstance(param, ir.Buffer)
         ]
 
-    def _launcher(self, device: Device) -> Launcher:
+    def launcher(self, device: Device) -> Callable[[int, list[Argument]], None]:
+        """A function of the number of blocks and the arguments, which runs the kernel."""
+        launch = self._launcher(device).launch
+        if self._is_sequential_on(device):
+            return lambda blocks, args: launch(1, [*args, blocks])
+        return launch
+
+    def _new_launcher(self, device: Device) -> Launcher:
         return Launcher(self.kernel_for(device), device)
 
     def kernel_for(self, device: Device) -> ir.Kernel:
         threads, lanes = math.prod(self._block), self._lanes(device)
         kernel = ir.Kernel.of(self._function, threads, lanes, may_stop=self._checks)
         check_block(kernel, device)
-        return kernel
+        if self._is_sequential_on(device):
+            return ir.Kernel.of(sequence_grid(simplify(self._function), threads), threads=1)
+        return replace(kernel, signals=signals_of(self._function, self._waits))
+
+    def _is_sequential_on(self, device: Device) -> bool:
+        return bool(self._waits) and not device.forward_progress
 
     def _lanes(self, device: Device) -> int:
         """Where it can, a vector lies within one row of the block, so that y and z are uniform."""

@@ -63,13 +63,15 @@ def _as_word(out: Writer, atomic: Atomic, value: Operand) -> Operand:
 
 
 def _locked(out: Writer, atomic: Atomic, at: Operand, values: Sequence[Operand]) -> Operand:
+    """The two that can take and release a lock also order the accesses around them."""
     if atomic.update != "compare_exchange":
+        order = "acq_rel" if atomic.update == "exchange" else "monotonic"
         return out.emit(
-            values[0].shape, f"atomicrmw {_instruction(atomic)} {at}, {values[0]} monotonic"
+            values[0].shape, f"atomicrmw {_instruction(atomic)} {at}, {values[0]} {order}"
         )
     expected, new = (_as_word(out, atomic, value) for value in values)
     pair = Shape(f"{{{new.shape}, i1}}")
-    outcome = out.emit(pair, f"cmpxchg {at}, {expected}, {new} monotonic monotonic")
+    outcome = out.emit(pair, f"cmpxchg {at}, {expected}, {new} acq_rel acquire")
     return out.cast("bitcast", out.emit(new.shape, f"extractvalue {outcome}, 0"), values[0].shape)
 
 

@@ -54,6 +54,8 @@ template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) 
     # `__syncthreads` promises that a warp comes to it whole, but threads may return or give up.
     # On that promise NVRTC lets the two sides of a later branch overwrite each other's registers.
     barrier="__barrier_sync(0)",
+    fence="__threadfence()",
+    volatile="(*(volatile {type}*)&{element})",
     atomic="atomic_{update}",
     reinterpret="reinterpret<{type}>({value})",
     float32_suffix="f",

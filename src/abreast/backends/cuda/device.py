@@ -75,6 +75,7 @@ class CudaDevice(Device):
             *cu.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
         )
         self._architecture = f"sm_{major}{minor}"
+        self.forward_progress = major >= 7
         self._context = Context(handle)
         self.memory = CudaMemory(self._context, checked(*cu.cuDeviceTotalMem(handle)), ordinal)
         self.name = f"cuda:{ordinal}"

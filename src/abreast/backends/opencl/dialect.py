@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from abreast.backends.c_printer import HIDING, Dialect, Printer
+from abreast.backends.c_printer import HIDING, Dialect
+from abreast.backends.opencl.polling import PollingPrinter
 from abreast.backends.opencl.rounds import (
     PoclPrinter,
     RoundsPrinter,
@@ -49,6 +50,13 @@ typedef double f64;
 #define as_f32 as_float
 #define as_f64 as_double
 #define high_product mul_hi
+#define global_space __global
+#define shared_space __local
+#ifdef __NV_CL_C_VERSION
+#define fence() asm volatile("membar.gl;" ::: "memory")
+#else
+#define fence() mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
 // Only the word's low half is claimed, because 64-bit atomics are optional.
 #define claim(word, value) \\
     (!*(volatile __global u32*)word && !atomic_cmpxchg((volatile __global u32*)word, 0U, value##U))
@@ -61,6 +69,8 @@ typedef double f64;
     thread_index="get_local_id(0)",
     block_index="get_group_id(0)",
     barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)",
+    fence="fence()",
+    volatile="(*(volatile {space}_space {type}*)&{element})",
     atomic="{space}_{update}_{type}",
     reinterpret="as_{type}({value})",
     float32_suffix="",
@@ -88,7 +98,7 @@ def source_of(kernel: Kernel, is_for_pocl: bool) -> str:
     atomics = (s for s in walk(kernel.function.body) if isinstance(s, Atomic))
     used = dict.fromkeys((s.update, s.result.type, s.buffer.space) for s in atomics)
     preamble = "\n".join([OPENCL.preamble, *(_define_atomic(*each) for each in used)])
-    printer = RoundsPrinter if needs_rounds(kernel) else Printer
+    printer = RoundsPrinter if needs_rounds(kernel) else PollingPrinter
     if is_for_pocl and (printer is RoundsPrinter or may_mislead_pocl(kernel)):
         printer = PoclPrinter
     return printer(kernel, OPENCL._replace(preamble=preamble)).text()

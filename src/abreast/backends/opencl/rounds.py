@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from abreast.backends.c_printer import Dialect, Printer
+from abreast.backends.c_printer import Dialect
+from abreast.backends.opencl.polling import PollingPrinter, is_polled
 from abreast.ir.analyses.barriers import first_barrier
 from abreast.ir.analyses.trips import is_unbounded
 from abreast.ir.analyses.uniformity import Uniformity
@@ -41,6 +42,8 @@ def needs_rounds(kernel: Kernel) -> bool:
     def is_plain(statement: Statement) -> bool:
         if not isinstance(statement, Region):
             return not isinstance(statement, Check)
+        if is_polled(statement, kernel):
+            return False
         if statement.escapes() or not first_barrier([statement]):
             return not statement.escapes() and not _can_fail(statement)
         if not isinstance(statement, Loop) or any(map(loops_apart, walk(statement.body))):
@@ -81,7 +84,7 @@ def _can_fail(statement: Statement) -> bool:
     return any(isinstance(part, Check) for part in walk(Block((statement,), None)))
 
 
-class RoundsPrinter(Printer):
+class RoundsPrinter(PollingPrinter):
     """`busy` tells whether any thread waits. Its three flags are set, read and cleared in turn.
 
     `failed` ends the block, whose other threads might wait for ever for the one that has failed.
@@ -89,6 +92,7 @@ class RoundsPrinter(Printer):
     """
 
     finish = "resume = -1; goto wait;"
+    give_up = f"failed[turn] = 1; {finish}"
     _barriers = 0
 
     def body(self) -> None:

@@ -21,6 +21,8 @@ from abreast.ir.nodes import (
     walk,
 )
 
+_FEW_TRIPS = 2**16
+
 
 class Bound(NamedTuple):
     """A counter rises in each iteration, and the loop is left once it has passed a fixed limit."""
@@ -56,6 +58,15 @@ def _loops_in(block: Block) -> Iterator[Loop]:
             yield from (loop for inner in statement.blocks() for loop in _loops_in(inner))
 
 
+def is_long(loop: Loop) -> bool:
+    """Unless it is known to be over in a moment."""
+    return most_trips(loop) > _FEW_TRIPS
+
+
+def has_long_loop(block: Block) -> bool:
+    return any(map(is_long, _loops_in(block)))
+
+
 def may_never_end(function: Function) -> bool:
     return any(is_unbounded(part) for part in walk(function.body) if isinstance(part, Loop))
 
@@ -67,7 +78,7 @@ def is_unbounded(loop: Loop) -> bool:
 def bounds_of(loop: Loop) -> Iterator[Bound]:
     """From tests such as `while i < n and ...`, and `if i >= n or ...: break`."""
     made: dict[Value, Apply] = {x.result: x for x in walk(loop.body) if isinstance(x, Apply)}
-    starts, varying = _counters(loop, made), _varying(loop)
+    starts, varying = _counters(loop, made), varying_in(loop)
 
     for branch in loop.body.statements:
         if isinstance(branch, Region) and loop.head in branch.escapes():
@@ -113,7 +124,8 @@ def _counters(loop: Loop, made: Mapping[Value, Apply]) -> dict[Value, Value]:
     }
 
 
-def _varying(loop: Loop) -> set[Value]:
+def varying_in(loop: Loop) -> set[Value]:
+    """The values that may differ from one iteration to the next."""
     found: set[Value] = {*loop.head.params}
     for part in walk(loop.body):
         is_fixed = isinstance(part, Apply) and found.isdisjoint(part.args)

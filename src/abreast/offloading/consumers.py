@@ -165,7 +165,13 @@ def _fromiter(elements: Elements, /, dtype: Any, count: int = -1) -> HostArray:
     if not plain or type(count) is not int or np.dtype(dtype) not in PARTS:
         decline()
     wanted = np.dtype(dtype)
-    parts = [*_as(np.dtype(wanted.str), elements)]
+    if count != -1 and (count < 1 or (elements.is_even and count != elements.size)):
+        decline()
+    parts, missing = [], count
+    for part in _as(np.dtype(wanted.str), elements):
+        parts.append(part)
+        if count > 0 >= (missing := missing - len(part)):  # NumPy asks for no more.
+            break
     result: HostArray = np.concatenate([np.empty(0, wanted), *parts], dtype=wanted)
     return result if count in (-1, len(result)) else decline()
 

@@ -17,6 +17,7 @@ from abreast.capture.reflection import look_up
 from abreast.capture.source import Definition
 from abreast.capture.source.recompile import parse
 from abreast.errors import AbreastError, UnsupportedError
+from abreast.offloading.budget import Budget
 from abreast.offloading.consumers import Elements, counterpart, decline
 from abreast.offloading.pieces import Job, Piece, joined
 from abreast.offloading.site import Site
@@ -56,13 +57,14 @@ def compute(watch: Watch, seconds_in_python: float) -> tuple[Any, str]:
     if length_of(watch.source) != watch.count:
         raise UnsupportedError(CHANGED)
     finish = _finisher(site, watch.consumer)
+    budget = Budget(site.ledger, seconds_in_python / max(watch.count, 1))
 
     def names(name: str) -> object:
         return outside[0] if isinstance(outside, tuple) else look_up(outside, name)
 
     tracer = FastTracer if site.translation.fastmath else ExactTracer
     definition = _definition(site)
-    job = Job(definition, names, watch.source, watch.count, tracer)
+    job = Job(definition, names, watch.source, watch.count, tracer, budget)
 
     def run(device: Device) -> tuple[Any, str]:
         with registry.on(device), timeline.Line(definition.span(definition.node)):

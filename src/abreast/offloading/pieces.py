@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,11 @@ from abreast.capture.generators import Comprehension, Goal, clauses_of, invarian
 from abreast.capture.reflection import free_reads
 from abreast.capture.source import Definition
 from abreast.capture.specs import FunctionTracer, NumberSpec
-from abreast.capture.tracing import trace_call
+from abreast.capture.tracing import Traced, trace_call
+from abreast.ir.analyses.trips import has_long_loop
 from abreast.ir.analyses.work import Work
 from abreast.offloading.boxing import Boxable, boxed
+from abreast.offloading.budget import Budget, MeteredComprehension, OverBudget
 from abreast.offloading.reflecting import StrictReflector
 from abreast.offloading.sources import SEQUENCES
 
@@ -88,6 +91,7 @@ class Job:
         source: object,
         count: int,
         tracer: type[FunctionTracer],
+        budget: Budget,
     ) -> None:
         self._source, self._count, self._tracer = source, count, tracer
         self.approximates = tracer.approximates
@@ -96,8 +100,11 @@ class Job:
         self._reflector.arguments = [*map(self._resident, self._reflector.arguments)]
         *self._levels, self._flat = _by_depth(definition)
         self._inner: list[int | None] = [None] * len(clauses_of(self._flat))
-        first = self._opened(self._flat, 0, min(count, 1))
-        self.work = _work_of(first)
+        self._budget: Budget | None = None
+        parts = _traced_parts(first := self._opened(self._flat, 0, min(count, 1)))
+        self.work = functools.reduce(Work.then, (part.work for part in parts))
+        if self.work.loops and any(map(_may_run_long, parts)):
+            self._budget = budget
         self._inner = [_length(code, look_up) for code in invariant_iterables(self._flat)]
         self._is_ragged = None in self._inner
         self._row = math.prod(length or 1 for length in self._inner)
@@ -106,17 +113,52 @@ class Job:
         self.is_even = not (self._is_ragged or any(first.filtered) or self._levels)
 
     def pieces(self, first: int = 0) -> Iterator[Piece]:
-        """If the `first` is to have so few elements, they grow from there."""
+        """If the `first` is to have so few elements, they grow from there.
+
+        One that goes over budget is bisected, so that all before the long item come first. Its
+        first item is tried alone at once, since often all are long.
+        """
         start, step = 0, 1 if self._is_ragged else max((first or PIECE) // self._row, 1)
+        suspects_end = 0
         while start < self._count:
             stop = min(start + step, self._count)
-            lengths = [Piece(self._columns(level, start, stop)) for level in self._levels]
-            yield (piece := Piece(self._columns(self._flat, start, stop), lengths))
+            if not (piece := self._within_budget(start, stop)):
+                step, suspects_end = (stop - start) // 2 if start < suspects_end else 1, stop
+                continue
+            yield piece
             each = max(self._row, piece.count // step)
             start, step = stop, max(min(step * _GROWTH, PIECE // each), 1)
+            if start < suspects_end:
+                step = (suspects_end - start + 1) // 2
 
     def items(self) -> list[Any]:
         return joined([piece.items() for piece in self.pieces()])
+
+    def _within_budget(self, start: int, stop: int) -> Piece | None:
+        """A piece, or None if it is over budget. For a single item the budget grows instead.
+
+        But an item may have several elements, of which Python need not reach all. If such a one
+        takes too long, the site is left to Python.
+        """
+        if not (budget := self._budget):
+            return self._piece(start, stop)
+        while True:
+            started = perf_counter()
+            try:
+                piece = self._piece(start, stop)
+            except OverBudget:
+                if stop - start > 1:
+                    return None
+                if self._inner and not budget.is_worth_growing(perf_counter() - started):
+                    raise
+                budget.grow()
+            else:
+                budget.keep()
+                return piece
+
+    def _piece(self, start: int, stop: int) -> Piece:
+        lengths = [Piece(self._columns(level, start, stop)) for level in self._levels]
+        return Piece(self._columns(self._flat, start, stop), lengths)
 
     def _resident(self, argument: Any) -> Any:
         """So that a captured array travels once, and not for each piece."""
@@ -126,16 +168,22 @@ class Job:
     def _opened(self, definition: Definition, start: int, stop: int) -> Comprehension:
         reflector = copy.copy(self._reflector)
         reflector.arguments = [*reflector.arguments]
-        opened = Comprehension(definition, reflector, self._captured)
+        kind = MeteredComprehension if self._budget else Comprehension
+        opened = kind(definition, reflector, self._captured)
         inner = len(opened.filtered) - 1
         opened.tracer = self._tracer
         opened.sources = [reflector.part(self._source, start, stop), *[None] * inner]
         opened.lengths = [stop - start, *self._inner[:inner]]
+        if self._budget:
+            reflector.arguments.append(self._budget.laps)
         return opened
 
     def _columns(self, definition: Definition, start: int, stop: int) -> Columns:
         opened = self._opened(definition, start, stop)
-        return Clauses(Recording(), opened, _LARGEST_PIECE).compute(_ELEMENT)
+        columns = Clauses(Recording(), opened, _LARGEST_PIECE).compute(_ELEMENT)
+        if self._budget:  # They must be known to be within it before anything is made of them.
+            execution.read(columns.outputs[0])
+        return columns
 
 
 def joined(lists: list[list[Any]]) -> list[Any]:
@@ -144,11 +192,16 @@ def joined(lists: list[list[Any]]) -> list[Any]:
     return lists[0] if lists else []
 
 
-def _work_of(opened: Comprehension) -> Work:
-    """Of the element, which traces every clause's iterable too, and of the tests."""
+def _traced_parts(opened: Comprehension) -> list[Traced]:
+    """The tests, and the element, which traces every clause's iterable too."""
     goals = [(Goal("test", i), i + 1) for i, filtered in enumerate(opened.filtered) if filtered]
     goals.append((_ELEMENT, len(opened.filtered)))
-    return functools.reduce(Work.then, (opened.trace(*goal).work for goal in goals))
+    return [opened.trace(*goal) for goal in goals]
+
+
+@functools.lru_cache(maxsize=1024)
+def _may_run_long(traced: Traced) -> bool:
+    return has_long_loop(traced.function.body)
 
 
 def _length(iterable: Any, look_up: Callable[[str], object]) -> int | None:

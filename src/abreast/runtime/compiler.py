@@ -20,6 +20,7 @@ from abreast.ir.nodes import Function, Kernel
 from abreast.ir.passes.converge import converge
 from abreast.ir.passes.dead_code import remove_dead_code
 from abreast.ir.passes.flatten import flatten_branches
+from abreast.ir.passes.preempt import preempt_loops
 from abreast.ir.passes.serialise import serialise_threads
 from abreast.ir.passes.simplify import simplify
 from abreast.ir.printer import fingerprint
@@ -63,6 +64,8 @@ def _thread_passes(kernel: Kernel, device: Device) -> Iterator[Pass]:
         yield functools.partial(serialise_threads, threads=threads, lanes=lanes)
     else:
         yield functools.partial(check_barriers, threads=threads)
+    if lanes > 1 and kernel.faults:
+        yield functools.partial(preempt_loops, time_slice=device.time_slice)
 
 
 def program_for(kernel: Kernel, device: Device) -> Program:

@@ -53,6 +53,7 @@ class Team(Device):
     def __init__(self, members: tuple[Device, ...]) -> None:
         self.members, self.name = members, "+".join(member.name for member in members)
         self.description = "side by side"
+        self.time_slice = min(member.time_slice for member in members)
 
     def build(self, kernel: Kernel) -> Program:
         raise InternalError(f"a kernel was given to {self.name}, and not to one of them")

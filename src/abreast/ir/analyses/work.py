@@ -37,10 +37,11 @@ def work_of(function: Function) -> Work:
     loops = any(isinstance(s, Loop) for s in statements)
     body, used = function.body, {s.op for s in statements if isinstance(s, Apply)}
     host_ops = frozenset(used.intersection(HOST_MATH.values()))
-    return Work(_cost(body, ASSUMED_TRIPS), _cost(body, 1), loops, max(floats, default=0), host_ops)
+    return Work(cost_of(body), cost_of(body, 1), loops, max(floats, default=0), host_ops)
 
 
-def _cost(block: Block, trips: int) -> int:
+def cost_of(block: Block, trips: int = ASSUMED_TRIPS) -> int:
+    """In additions, if each loop runs so often."""
     total = 0
     for statement in block.statements:
         if isinstance(statement, Apply):
@@ -48,6 +49,6 @@ def _cost(block: Block, trips: int) -> int:
         elif isinstance(statement, Access):
             total += 1
         elif isinstance(statement, Region):
-            inside = 1 + sum(_cost(inner, trips) for inner in statement.blocks())
+            inside = 1 + sum(cost_of(inner, trips) for inner in statement.blocks())
             total += inside * trips if isinstance(statement, Loop) else inside
     return total

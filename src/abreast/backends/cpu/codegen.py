@@ -59,6 +59,10 @@ def generate_part(
     return generator.function(name, streams), generator.out.declarations
 
 
+def _is_empty(arm: Block, branch: If) -> bool:
+    return not arm.statements and arm.targets == {branch.done}
+
+
 class _Generator:
     def __init__(self, kernel: Kernel, processor: Processor, polls: bool) -> None:
         self.kernel, self.polls = kernel, polls
@@ -208,11 +212,15 @@ class _Generator:
                 self.block(arm, mask, after)
             return
         taken = out.binary("and", lanes.mask(branch.condition), mask)
-        self.only_if_any(taken, second)
-        self.block(branch.then, taken, second)
+        arms = [(branch.then, taken), (branch.otherwise, out.binary("xor", taken, mask))]
+        # An arm that only hands on values goes first and untested, so that only the other blends.
+        (early, some), (late, others) = arms[::-1] if _is_empty(branch.otherwise, branch) else arms
+        if not _is_empty(early, branch):
+            self.only_if_any(some, second)
+        self.block(early, some, second)
         out.start(second)
-        self.only_if_any(others := out.binary("xor", taken, mask), after)
-        self.block(branch.otherwise, others, after)
+        self.only_if_any(others, after)
+        self.block(late, others, after)
 
     def loop(self, loop: Loop, mask: Operand, after: str, diverges: bool) -> None:
         out, head, latch = self.out, self.out.label(), self.out.label()

@@ -132,6 +132,18 @@ def split_normal(x: Float) -> tuple[Float, Float]:
     return from_bits(biased | to_bits(form.whole)) - (form.whole + 2048), fraction
 
 
+def split_quickly(x: Float) -> tuple[Float, Float, Bool]:
+    """`split_normal` for a float64, and whether it is right: all three from one sum of bits.
+
+    It is right for positive normal numbers, except within a factor of three of either end.
+    """
+    form, least = FORMATS[x.dtype], to_bits(np.sqrt(np.float64(0.5)))
+    raised = to_bits(x) + (to_bits(np.float64(2)) - least)
+    fraction = from_bits((raised & form.mantissa_mask) + least) - 1
+    n = from_bits(raised >> form.mantissa_bits | to_bits(form.whole)) - (form.whole + form.bias + 1)
+    return n, fraction, raised.view(form.signed) >= 3 << form.mantissa_bits
+
+
 def split(x: Float) -> tuple[Float, Float]:
     """`split_normal` for subnormal numbers too."""
     form = FORMATS[x.dtype]

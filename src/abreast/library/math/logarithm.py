@@ -36,8 +36,12 @@ from abreast.library.math.floats import (
     power_of_two,
     split,
     split_normal,
+    split_quickly,
 )
 from abreast.library.math.polynomial import polynomial
+
+_LOG2_2 = 1.0, 2.0**-200
+"""Its low word changes no finite result, but passes an infinite one on."""
 
 
 def log(x: Float) -> Float:
@@ -58,7 +62,7 @@ def quick_log(x: Float) -> Float:
 
 def log2(x: Float) -> Float:
     if x.dtype == np.float64:
-        return _rounded_log(x, (1.0, 0.0), TWO_OVER_LN_2[x.dtype], ATANH_BASE_2[x.dtype])
+        return _rounded_log(x, _LOG2_2, TWO_OVER_LN_2[x.dtype], ATANH_BASE_2[x.dtype])
     n, f = _split_any(x)
     return fma(_log_near_one(f), LOG2_E, n)
 
@@ -99,15 +103,14 @@ def precise_log(x: Float) -> DoubleWord:
     return double_word.ordered_add(double_word.times(LN_2[x.dtype], n), near_one)
 
 
-def extended_log(x: Float) -> DoubleWord:
-    """log(x) for a positive finite float64, with some 17 more bits than a float holds.
+def extended_log(n: Float, f: Float) -> DoubleWord:
+    """The logarithm of a float64 that has been `split`, with some 17 more bits than a float holds.
 
     2 atanh(s) = s (2 + z (2/3 + z (2/5 + z P(z)))) for z = s**2, by Horner's rule in double words.
     """
-    n, f = split(x)
     s, excess = _atanh_argument(f)
     z, z_low = exact_product(s, s)
-    tail, two_thirds = ATANH_TAIL[x.dtype], TWO_THIRDS[x.dtype]
+    tail, two_thirds = ATANH_TAIL[f.dtype], TWO_THIRDS[f.dtype]
     p, p_low = ordered_fma(z, polynomial(z, tail[1:]), tail[0])
     q, q_low = ordered_fma(z, p, two_thirds[0])
     q_low += fma(z, p_low, fma(z_low, p, two_thirds[1]))
@@ -124,18 +127,19 @@ def _rounded_log(x: Float, of_two: DoubleWord, slope: DoubleWord, tail: tuple[Fl
 
     It is n * of_two + s * slope + s**3 P(s**2), where P has the coefficients `tail`.
     """
-    n, f = split_normal(x)
-    special = np.float64(0)
-    if not is_positive_normal(x):
+    n, f, is_usual = split_quickly(x)
+    # A special result travels in the n of the low word, where it meets no other infinity.
+    n_or_special = n
+    if not is_usual:
         n, f = split(x)
-        special = select((x > 0) & (x < np.inf), special, _special_log(x))
+        n_or_special = select((x > 0) & (x < np.inf), n, _special_log(x) * of_two[1])
     s, excess = _atanh_argument(f)
     z = s * s
     high, low = ordered_fma(s, slope[0], n * of_two[0])
-    low = fma(excess, fma(z, slope[0] / 2, slope[0] / 2), fma(n, of_two[1], low))
+    low = fma(excess, fma(z, slope[0] / 2, slope[0] / 2), fma(n_or_special, of_two[1], low))
     # P's constant term is multiplied out, which spares the rounding of P.
     rest = fma(z, tail[0], fma(z * z, polynomial(z, tail[1:]), slope[1]))
-    return (high + special) + fma(s, rest, low)
+    return high + fma(s, rest, low)
 
 
 def _atanh_argument(f: Float) -> tuple[Float, Float]:

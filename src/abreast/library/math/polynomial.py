@@ -17,22 +17,11 @@ def polynomial(x: Float, coefficients: tuple[Float, ...]) -> Float:
     if len(coefficients) < _LONG:
         return _horner(x, coefficients)
     # The constant term goes in alone, so that only one rounding is of its size.
-    return fma(_horner_by_pairs(x, coefficients[1:]), x, coefficients[0])
+    return fma(shallow_polynomial(x, coefficients[1:]), x, coefficients[0])
 
 
 def shallow_polynomial(x: Float, coefficients: tuple[Float, ...]) -> Float:
-    """`polynomial` four terms at a step: a shorter chain, but more roundings at full size."""
-    square = x * x
-    return _horner(square * square, _paired(square, _paired(x, coefficients)))
-
-
-def _paired(x: Float, coefficients: tuple[Float, ...]) -> tuple[Float, ...]:
-    """The coefficients of the same polynomial as one in x**2."""
-    starts = tuple(range(0, len(coefficients), 2))
-    return tuple(_horner(x, coefficients[i : i + 2]) for i in starts)
-
-
-def _horner_by_pairs(x: Float, coefficients: tuple[Float, ...]) -> Float:
+    """`polynomial` two terms at a step: a shorter chain, but more roundings at full size."""
     square = x * x
     paired = (len(coefficients) - 1) // 2 * 2
     total = _horner(x, coefficients[paired:])

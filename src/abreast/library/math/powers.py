@@ -16,7 +16,7 @@ from abreast.library.math.exponential import (
     scale_double_word,
     scale_normal,
 )
-from abreast.library.math.floats import Float, is_positive_normal
+from abreast.library.math.floats import Float, is_positive_normal, split, split_quickly
 from abreast.library.math.logarithm import extended_log, precise_log
 
 
@@ -26,11 +26,13 @@ def power(x: Float, y: Float) -> Float:
         if not (is_positive_normal(x) & np.isfinite(y)):
             result = _with_special_cases(result, x, y)
         return result
-    # Each branch makes a CPU spill registers, so one serves for all that is rare. A y that is not
-    # finite shows in n.
-    (high, low), n, n_bits = extended_exp(double_word.times(extended_log(abs(x)), y))
+    binade, fraction, is_usual = split_quickly(x)
+    if not is_usual:
+        binade, fraction = split(abs(x))
+    # A y that is not finite shows in n.
+    (high, low), n, n_bits = extended_exp(double_word.times(extended_log(binade, fraction), y))
     result = scale_normal(high + low, n_bits)
-    if not (is_positive_normal(x) & keeps_normal(n)):
+    if not (is_usual & keeps_normal(n)):
         if not keeps_normal(n):
             result = scale_double_word((high, low), n)
         result = _with_special_cases(result, x, y)

@@ -203,8 +203,8 @@ def test_a_thread_that_outlives_the_main_one_can_compile():
     assert python(script, ABREAST_CACHE_DIR=os.devnull).stdout == "33\n"
 
 
-@pytest.mark.parametrize("name", [x.name for x in ab.devices() if x.name.startswith("cuda")])
-def test_ctrl_c_stops_a_loop_on_cuda(name):
+@pytest.mark.parametrize("name", [x.name for x in ab.devices()[1:]])
+def test_ctrl_c_stops_a_loop_on_another_device(name):
     script = """
         import signal, sys, numpy as np, abreast as ab
         def spin(v):
@@ -214,7 +214,8 @@ def test_ctrl_c_stops_a_loop_on_cuda(name):
         ab.configure(device=sys.argv[1])
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         sys.unraisablehook = lambda _: signal.alarm(1)  # It was lost in a finaliser.
-        for count in (1, 10**7, 10**7):
+        many = 10**7 if sys.argv[1].startswith("cuda") else 10**5
+        for count in (1, many, many):
             assert ab.map(spin, np.full(count, 4)).sum() == 4 * count
             try:
                 signal.setitimer(signal.ITIMER_REAL, 0.5)

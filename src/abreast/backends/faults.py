@@ -9,12 +9,19 @@ import numpy as np
 
 from abreast.backends.device import Failure, Memory
 from abreast.backends.packing import SLOT
-from abreast.ir.nodes import MAX_DETAILS
+from abreast.ir.analyses.trips import may_never_end
+from abreast.ir.nodes import MAX_DETAILS, Kernel, faults_of
 
 _REPORT_WORDS = 1 + MAX_DETAILS
 REPORT_BYTES = SLOT * _REPORT_WORDS
 
 _WATCHED, _UNWATCHED = b"F", b"-"
+
+
+def needs_report(kernel: Kernel) -> bool:
+    """Whether a launch is waited for: to hear of a failed check, or to stop it at Ctrl-C."""
+    function = kernel.function
+    return bool(faults_of(function)) or (kernel.may_stop and may_never_end(function))
 
 
 def mark(is_watched: bool) -> bytes:

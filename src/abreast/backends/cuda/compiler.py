@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from cuda.bindings import nvrtc
 
 from abreast.backends.c_printer import HIDING, Dialect, Printer
-from abreast.backends.cuda.polling import PollingPrinter, needs_report
+from abreast.backends.cuda.polling import PollingPrinter
+from abreast.backends.faults import needs_report
 from abreast.errors import InternalError
 from abreast.ir.nodes import Kernel
 

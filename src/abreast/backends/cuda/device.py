@@ -14,7 +14,7 @@ from cuda.bindings import driver as cu
 
 from abreast.backends import faults
 from abreast.backends.c_printer import ENTRY
-from abreast.backends.cuda import compiler, cublas, polling
+from abreast.backends.cuda import compiler, cublas
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
 from abreast.backends.cuda.memory import CudaMemory
@@ -84,7 +84,7 @@ class CudaDevice(Device):
 
     def build(self, kernel: Kernel) -> Program:
         cubin = compiler.compile_kernel(kernel, self._architecture)
-        return self.restore(faults.mark(polling.needs_report(kernel)) + cubin, kernel)
+        return self.restore(faults.mark(faults.needs_report(kernel)) + cubin, kernel)
 
     def listing(self, kernel: Kernel) -> str:
         return compiler.source_of(kernel)

@@ -15,8 +15,8 @@ from itertools import takewhile
 
 from abreast.backends.c_printer import Dialect, Printer
 from abreast.ir.analyses.barriers import first_barrier
-from abreast.ir.analyses.trips import Bound, bounds_of, inner_trips, may_never_end, most_trips
-from abreast.ir.nodes import Apply, If, Kernel, Loop, Statement, Var, faults_of, results, walk
+from abreast.ir.analyses.trips import Bound, bounds_of, inner_trips, most_trips
+from abreast.ir.nodes import Apply, If, Kernel, Loop, Statement, Var, results, walk
 
 _STRETCH, _OUTER_STRETCH = 1024, 128
 _FEW_TRIPS, _FEW_INNER_TRIPS = 4096, 64
@@ -24,12 +24,6 @@ _FEW_TRIPS, _FEW_INNER_TRIPS = 4096, 64
 _MAX_UNROLLED = 64
 """In statements."""
 _IS_STOPPED = "*(volatile i64*)report"
-
-
-def needs_report(kernel: Kernel) -> bool:
-    """Whether a launch is waited for: to hear of a failed check, or to stop it at Ctrl-C."""
-    function = kernel.function
-    return bool(faults_of(function)) or (kernel.may_stop and may_never_end(function))
 
 
 class PollingPrinter(Printer):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
 from abreast.backends import faults
@@ -18,9 +18,10 @@ from abreast.backends.opencl.driver import Context, Rejected
 from abreast.backends.opencl.external import OpenCLExternal
 from abreast.backends.opencl.features import REMEDIES, Feature, needs
 from abreast.backends.opencl.memory import OpenCLMemory
+from abreast.backends.opencl.reports import Report
 from abreast.backends.packing import SLOT, slots
 from abreast.errors import DeviceError
-from abreast.ir.nodes import Kernel, Var, faults_of
+from abreast.ir.nodes import Kernel, Var
 
 _POCL = "Portable Computing Language"
 """On this platform the source stands in for a binary, and leads to the driver's own cache.
@@ -34,7 +35,7 @@ _WIDE_ATOMICS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
 class _Program(Program):
     def __init__(self, binary: bytes, built: Any, kernel: Kernel, device: OpenCLDevice) -> None:
         self.binary, self._threads = binary, kernel.threads
-        self._context, self._memory = device.context, device.memory
+        self._context = device.context
         params = kernel.function.params
         scalars = {i: param for i, param in enumerate(params) if isinstance(param, Var)}
         self._slots = slots(scalars.values())
@@ -43,26 +44,24 @@ class _Program(Program):
             for slot, (position, scalar) in enumerate(scalars.items())
         }
         self._is_watched = faults.is_watched(binary)
-        with self._context.queue() as queue:
+        with self._context.queue():
             self._kernel = self._context.hold(cl.Kernel(built, ENTRY))
-            # Even if it is not used, since most releases of pyopencl take no null pointer.
-            report = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, faults.REPORT_BYTES)
-            self._report = self._context.hold(report)
-        weakref.finalize(self, self._context.drop, self._kernel, self._report).atexit = False
+        weakref.finalize(self, self._context.drop, self._kernel).atexit = False
+        # Even if it is not used, since most releases of pyopencl take no null pointer.
+        self._report = Report(device.context, device.memory)
         self._reporting = threading.RLock()
 
     def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
         packed = self._slots.pack(*[args[position] for position in self._scalars])
-        given = [*args, self._report]
+        given = [*args, self._report.buffer]
         for position, part in self._scalars.items():
             given[position] = packed[part]
+        start = partial(self._context.launch, self._kernel, (blocks,), (self._threads,), given)
         if not self._is_watched:
-            self._context.launch(self._kernel, (blocks,), (self._threads,), given)
+            start()
             return None
-        with self._context.queue() as queue, self._reporting:
-            cl.enqueue_fill_buffer(queue, self._report, np.int64(0), 0, faults.REPORT_BYTES)
-            self._context.launch(self._kernel, (blocks,), (self._threads,), given)
-            return faults.read_report(self._memory, self._report)
+        with self._context.queue(), self._reporting:
+            return self._report.watch(start)
 
 
 class OpenCLDevice(Device):
@@ -92,7 +91,7 @@ class OpenCLDevice(Device):
         self._check(kernel)
         built = self._compile(source := self.listing(kernel))
         binary = source.encode() if self._is_pocl else self.context.binary_of(built)
-        mark = faults.mark(is_watched=bool(faults_of(kernel.function)))
+        mark = faults.mark(is_watched=faults.needs_report(kernel))
         return _Program(mark + binary, built, kernel, self)
 
     def listing(self, kernel: Kernel) -> str:

@@ -1,4 +1,4 @@
-"""A printer whose long loops read the report, and give up once another thread has failed.
+"""A printer whose long loops read the report, and give up if it holds a fault or a stop.
 
 Any such loop reads it before it starts. One that may never end also reads it now and then.
 """
@@ -6,6 +6,7 @@ Any such loop reads it before it starts. One that may never end also reads it no
 from __future__ import annotations
 
 from abreast.backends.c_printer import Printer
+from abreast.backends.faults import needs_report
 from abreast.ir.analyses.trips import is_long
 from abreast.ir.nodes import Block, Check, Kernel, Loop, Statement, walk
 
@@ -15,10 +16,9 @@ _IS_STOPPED = "*(volatile __global u32*)report"
 
 def is_polled(statement: Statement, kernel: Kernel) -> bool:
     """Whether a thread can give up in it. A `for` with no check of its own is left to finish."""
-    if not (kernel.may_stop and kernel.faults):
-        return False
     loops = (x for x in walk(Block((statement,), None)) if isinstance(x, Loop) and is_long(x))
-    return any(loop.is_open or _can_fail(loop) for loop in loops)
+    may_poll = kernel.may_stop and any(loop.is_open or _can_fail(loop) for loop in loops)
+    return may_poll and needs_report(kernel)
 
 
 def _can_fail(loop: Loop) -> bool:

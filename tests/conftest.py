@@ -42,6 +42,7 @@ _ON_POCL = {
     "tests/runtime/": 6,
     "tests/switching/": 2,
     "tests/test_random_programs.py": 6,
+    "tests/test_termination.py": 3,
 }
 SAMPLED = {device.name: _ON_POCL for device in ab.devices() if device.uses_host_cores}
 SAMPLED["reference"] = {

@@ -100,6 +100,14 @@ def test_a_skeleton_raises_though_later_elements_never_end(device, name):
         SKELETONS[name](np.array(HIT + [0] * 2000)).tolist()
 
 
+@pytest.mark.parametrize("first", ["cpu", "reference"])
+def test_an_error_on_one_device_stops_the_others(device, first):
+    xs = np.array(HIT + [0] * 2000)
+    with ab.on(*{first: None, device: None}), pytest.raises(ZeroDivisionError):
+        ab.map(after_the_loop, xs).tolist()
+    assert ab.map(after_the_loop, xs[:7]).tolist() == [*map(after_the_loop, range(1, 8))]
+
+
 def test_an_element_that_outlasts_its_time_slice_starts_again(device):
     def root(n):
         k = 0

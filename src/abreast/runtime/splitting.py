@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
+from abreast.backends import cancelling
 from abreast.backends.device import Device
 from abreast.backends.threads import in_parallel
 from abreast.errors import AbreastError
@@ -54,20 +55,26 @@ def share_out(
 ) -> None:
     """Call `work(device, start, stop)` for pieces that begin at multiples of `unit`."""
     dealer = _Dealer(count, unit, _speeds_of(key), crews)
+    cancellation = cancelling.Cancellation()
 
     def lane(crew: Crew, piece: tuple[int, int] | None) -> None:
         token = machine.own_cores.set(_cores_for(crews))
+        outer = cancelling.current.set(cancellation)
         try:
             while piece:
                 started = perf_counter()
                 work(crew.device, *piece)
                 piece = dealer.after(crew, piece[1] - piece[0], perf_counter() - started)
+        except cancelling.Cancelled:
+            pass  # The thread that cancelled it raises.
         except BaseException as error:
             dealer.stop()
+            cancellation.cancel()
             if isinstance(error, AbreastError) and not error.device:
                 error.device = crew.device.name
             raise
         finally:
+            cancelling.current.reset(outer)
             machine.own_cores.reset(token)
 
     # The CPU comes first, since only the calling thread can hear Ctrl-C.

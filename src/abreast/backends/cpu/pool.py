@@ -9,6 +9,7 @@ import threading
 from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_void_p
 from pathlib import Path
 
+from abreast.backends.cancelling import cancellable
 from abreast.backends.cpu import toolchain
 from abreast.backends.device import Failure
 from abreast.ir.nodes import MAX_DETAILS
@@ -40,6 +41,9 @@ class _Job(ctypes.Structure):
         ("details", c_int64 * MAX_DETAILS),
         ("grain", c_int64),
     )
+
+    def cancel(self) -> None:
+        self.stop = 1
 
 
 class _Mailbox(ctypes.Structure):
@@ -97,7 +101,8 @@ class Pool:
         # Only the main thread can handle signals, and `clock` counts the time of every core.
         is_main = threading.current_thread() is threading.main_thread()
         helpers = self.start(min(blocks, cores) - 1)
-        self._run(ctypes.byref(job), self.address, helpers, _SIGNAL_PERIOD * cores * is_main)
+        period = _SIGNAL_PERIOD * cores * is_main
+        cancellable(lambda: self._run(ctypes.byref(job), self.address, helpers, period), job.cancel)
         return Failure(job.fault - 1, job.details[:]) if job.fault else None
 
     def _forget_helpers(self) -> None:

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable
 
 from abreast.backends import faults
+from abreast.backends.cancelling import cancellable
 from abreast.backends.cuda.driver import Context
 from abreast.backends.cuda.memory import CudaMemory
 from abreast.backends.device import Failure
@@ -28,13 +29,20 @@ class Report:
             self._context.wait()
             self._context.write_at_once(self.address, _CLEAR)
         self._is_clear = False
-        try:
+
+        def run() -> Failure | None:
             launch()
-            failure = faults.read_report(self._memory, self.address)
+            return faults.read_report(self._memory, self.address)
+
+        try:
+            failure = cancellable(run, self._stop)
         except BaseException:
-            if self._may_stop:
-                with contextlib.suppress(DeviceError):
-                    self._context.write_at_once(self.address, _STOP)
+            self._stop()
             raise
         self._is_clear = failure is None
         return failure
+
+    def _stop(self) -> None:
+        if self._may_stop:
+            with contextlib.suppress(DeviceError):
+                self._context.write_at_once(self.address, _STOP)

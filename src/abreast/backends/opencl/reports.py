@@ -11,6 +11,7 @@ from typing import Any
 import pyopencl as cl
 
 from abreast.backends import faults
+from abreast.backends.cancelling import cancellable
 from abreast.backends.device import Failure, Memory
 from abreast.backends.opencl.driver import Context
 from abreast.errors import AbreastError
@@ -37,12 +38,15 @@ class Report:
         if not self._is_clear:
             self._clear()
         self._is_clear = False
-        try:
+
+        def run() -> Failure | None:
             launch()
-            failure = faults.read_report(self._memory, self.buffer)
+            return faults.read_report(self._memory, self.buffer)
+
+        try:
+            failure = cancellable(run, self._stop)
         except BaseException:
-            with contextlib.suppress(AbreastError):
-                self._stop()
+            self._stop()
             raise
         self._is_clear = failure is None
         return failure
@@ -58,12 +62,12 @@ class Report:
             self._stopping = None
 
     def _stop(self) -> None:
-        with self._context.queue() as queue:
+        with contextlib.suppress(AbreastError), self._context.queue() as queue:
             if self._page:
                 self._context.hold(self._page)  # For good, since the kernel may outlive us.
                 self._page[: len(_STOP)] = _STOP
-                return
-            beside = cl.CommandQueue(queue.context)
-            written = cl.enqueue_copy(beside, self.buffer, _STOP, is_blocking=False)
-            self._stopping = self._context.hold(written)
-            beside.flush()
+            elif not self._stopping:
+                beside = cl.CommandQueue(queue.context)
+                written = cl.enqueue_copy(beside, self.buffer, _STOP, is_blocking=False)
+                self._stopping = self._context.hold(written)
+                beside.flush()

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from abreast.backends import cancelling
 from abreast.backends.device import Failure, HostArray
 from abreast.errors import InternalError
 from abreast.ir import ops
@@ -153,6 +154,8 @@ class _Interpreter:
             case Loop(initial, head, body, done):
                 self.jump(head, initial, threads)
                 while len(threads := self.arrived(head)):
+                    if cancellation := cancelling.current.get():
+                        cancellation.check()
                     self.block(body, threads)
                 return self.arrived(done)
         return threads

@@ -93,9 +93,12 @@ class Specialised:
         threads, lanes = math.prod(self._block), self._lanes(device)
         kernel = ir.Kernel.of(self._function, threads, lanes, may_stop=self._checks)
         check_block(kernel, device)
-        if self._is_sequential_on(device):
-            return ir.Kernel.of(sequence_grid(simplify(self._function), threads), threads=1)
-        return replace(kernel, signals=signals_of(self._function, self._waits))
+        if not self._is_sequential_on(device):
+            return replace(kernel, signals=signals_of(self._function, self._waits))
+        kernel = ir.Kernel.of(sequence_grid(simplify(self._function), threads), threads=1)
+        if not device.vector_bytes:  # What threads hold across a barrier is now in shared memory.
+            check_block(kernel, device)
+        return kernel
 
     def _is_sequential_on(self, device: Device) -> bool:
         return bool(self._waits) and not device.forward_progress

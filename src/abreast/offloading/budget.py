@@ -36,28 +36,28 @@ class Budget:
 
     def __init__(self, ledger: Ledger, item_seconds: float) -> None:
         """`item_seconds` is Python's time for an item of the first iterable, or 0 if unknown."""
-        self._ledger, self._scale = ledger, ledger.longest
+        self._ledger, self._grown = ledger, ledger.laps
         self._patience = _PATIENCE_SECONDS + item_seconds
 
     @property
     def laps(self) -> int:
         """For one element, on the current device."""
         device = registry.chosen() or registry.find("cpu")
-        return device.time_slice // _ADDITIONS_PER_LAP * self._scale
+        return max(device.time_slice // _ADDITIONS_PER_LAP, self._grown)
 
     def grow(self) -> None:
-        self._scale *= _GROWTH
+        self._grown = self.laps * _GROWTH
 
     def is_worth_growing(self, seconds: float) -> bool:
         """Whether to try again after an attempt of so long, where Python might have ended.
 
         The first attempt does not count, since its time may be the compiler's.
         """
-        return seconds < self._patience or self._scale == self._ledger.longest
+        return seconds < self._patience or self._grown == self._ledger.laps
 
     def keep(self) -> None:
         """Note that it has been enough."""
-        self._ledger.longest = self._scale
+        self._ledger.laps = self._grown
 
 
 class MeteredComprehension(Comprehension):

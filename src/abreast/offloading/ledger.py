@@ -61,8 +61,8 @@ class Ledger:
         """Why the last attempt failed."""
         self.surprises = 0
         """How many calls in a row were over at once although they were long, as a search can be."""
-        self.longest = 1
-        """How many times the first budget of loop iterations its elements have needed."""
+        self.laps = 0
+        """The budget of loop iterations that its elements have needed, if they outgrew one."""
         self._streak = 0
         """How many calls in a row have run compiled."""
 

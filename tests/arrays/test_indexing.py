@@ -207,3 +207,15 @@ def test_short_rows_long_rows_and_transposes(device, shape):
 def test_a_slice_of_one_element_may_have_any_step(step):
     check(S[..., ::step], S[..., ::step])
     assert_same_bits(ab.asarray(CUBE).T[::step, ...].tolist(), CUBE.T[::step].tolist())
+
+
+@pytest.mark.parametrize("part", [slice(None, None, 2), slice(1, 13)])
+@pytest.mark.parametrize("length", [23, 24])
+def test_a_flattened_view_is_written_to_part_of_a_vector(device, part, length):
+    def program(xp):
+        m, x = xp.asarray(np.arange(12.0).reshape(3, 4)), xp.asarray(np.zeros(length))
+        before = x + 0
+        x[part] = m[:, ::-1].reshape(-1) + 1
+        return np.array([x, before])
+
+    np.testing.assert_array_equal(program(ab), program(np))

@@ -72,6 +72,8 @@ class Tape:
         self._repeats = min(first.fused, 1)
         """A result that is stored at its second use takes along what led to it, but only once."""
         self.space: Shape = recipe.space if len(recipe.space) > 1 else ()
+        self._is_flat = not isinstance(recipe, Elementwise) and len(recipe.space) == 1
+        """Whether a collective asks by a single index, which several could not stand for."""
         self.nodes: dict[Node, Elementwise] = {}
         self.waiting: dict[Node, None] = {}
         """The inputs that have no buffers: they have yet to run, or have failed."""
@@ -115,6 +117,8 @@ class Tape:
     def _admit(self, node: Node, recipe: Elementwise) -> bool:
         """A kernel has one index space."""
         if len(recipe.space) > 1:
+            if self._is_flat:
+                return False
             self.space = self.space or recipe.space
             if recipe.space != self.space:
                 return False

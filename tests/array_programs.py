@@ -138,3 +138,75 @@ def outcome(text, wrap, total, evaluate):
     names |= {"rows": np.array([4, 0, -1, 4, 2, 0]), "seen": [], "late": []}
     exec(text, names := names | {"np": np, "total": total, "evaluate": evaluate})
     return names["seen"] + [np.array(x) for x in reversed(names["late"])]
+
+
+PACKED = np.dtype([("tag", "u1"), ("z", "c8"), ("v", "i2", (3,)), ("n", "i8")])
+ALIGNED = np.dtype([("x", "f8"), ("inner", [("p", "i4"), ("q", "f4")]), ("k", "u2")], align=True)
+_VIEWS = """
+    {x}.real | {x}.imag | {x}[{field!r}] | {x}[{field!r}] | {x}[{fields}] | {x}.view({dtype!r})
+    {x}.view({dtype!r}) | {x}.T | {x}[{part}] | {x}[..., {part}] | {x}[1] | {x}.reshape(-1)
+    {x}.ravel() | {x}[None] | {x}.copy() | np.copy({x}) | {x}[..., [1, 0]] | {x} + {x}
+    np.concatenate([{x}, {x}]) | np.roll({x}, 1, 0) | np.zeros_like({x})
+"""
+_EFFECTS = """
+    {x}[...] = {k} | {x}[{part}] = {k} | {x}[..., {part}] += 1 | {x} += 1 | {x}[...] = {x}[::-1]
+    {x}[[0, -1, 0]] = {x}[[1, 0, 1]] | {x}[{first}] = {k} | {x}[{x} != 0] = {k} | {x}.real += 1
+    {x}.imag = {k} | {x}[{field!r}] += 1 | {x}[{first}][{field!r}] = {k} | late.append({x}.copy())
+    late.append({x}[{part}] + 1) | seen.append(np.array({x}))
+    seen.append(np.array({x}[{first}].copy())) | evaluate({x}) | np.add({x}, {x}, out={x})
+    np.add.at(np.asarray({x}[{row}]), [0, 0], 1)
+"""
+
+
+def aliasing_names(wrap):
+    numbers = np.arange(24).reshape(4, 6)
+    data = {"z": numbers + 1j * numbers[::-1], "w": np.asfortranarray(numbers, np.int32)}
+    data |= {"p": numbers.astype(PACKED), "r": numbers.ravel().astype(ALIGNED)}
+    return {name: wrap(x) for name, x in data.items()} | {"np": np, "seen": [], "late": []}
+
+
+def aliasing_program(seed, length=14):
+    """Views of other dtypes and copies in other orders, and writes through all of them.
+
+    Each statement is tried on NumPy's arrays. It is left out if it raises, if it would compute with
+    a NaN, whose bits are the device's own, or if it would read the gaps in a record.
+    """
+    rng, lines = random.Random(seed), []
+    names = aliasing_names(lambda x: x) | {"evaluate": id}
+    arrays = [rng.choice("zzwppr")]
+    while len(lines) < length:
+        x = names[name := rng.choice(arrays[-3:] + arrays)]
+        is_view = len(arrays) < 3 or rng.random() < 0.4
+        choices = (_VIEWS if is_view else _EFFECTS).strip().replace("\n", "|").split("|")
+        fields = x.dtype.names or ["none"]
+        line = rng.choice(choices).strip().format(
+            x=name,
+            k=rng.randint(1, 9),
+            part=rng.choice(["1:", ":-1", "::2", "::-1", "1:2"]),
+            first=(0,) * x.ndim,
+            row=(0,) * (x.ndim - 1),
+            field=rng.choice(fields),
+            fields=[*fields[::2]],
+            dtype=rng.choice(["u1", "i2", "u4", "f4", "i8", "f8", "c8"]),
+        )  # fmt: skip
+        has_gaps = x.dtype.names and x.dtype != PACKED
+        has_nans = x.dtype.kind in "fc" and not (abs(x) < 1e30).all()
+        if (has_gaps and (".view" in line or "conc" in line)) or (has_nans and not is_view):
+            continue
+        line = f"v{len(lines)} = {line}" if is_view else line
+        try:
+            with np.errstate(all="raise"):
+                exec(line, names)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            continue
+        made = names.get(f"v{len(lines)}")
+        if is_view and not (type(made) is np.ndarray and made.size and made.flags.writeable):
+            continue
+        arrays += [f"v{len(lines)}"] * is_view
+        lines.append(line)
+    return "\n".join([*lines, f"late += [{', '.join(arrays)}]"])
+
+
+def aliasing_outcome(text, wrap, evaluate):
+    exec(text, names := aliasing_names(wrap) | {"evaluate": evaluate})
+    return names["seen"] + [np.array(x) for x in reversed(names["late"])]

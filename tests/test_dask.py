@@ -116,7 +116,8 @@ def test_serialising_keeps_values_and_writes_reach_no_frame(data):
 
 def test_serialising_copies_nothing():
     x = ab.asarray(DATA)
-    assert np.shares_memory(np.asarray(deserialize(*serialize(x))), np.asarray(x))
+    (sent,), (sent_on,) = serialize(x)[1], serialize(deserialize(*serialize(x)))[1]
+    assert np.shares_memory(np.asarray(sent), np.asarray(sent_on))
 
 
 def test_seats_share_gpus_and_cores():

@@ -17,6 +17,7 @@ REQUIRED = {
     "clip": [1.0],
     "dot": [np.ones(3)],
     "fill": [7.0],
+    "getfield": [np.int32],
     "put": [[1], [9.0]],
     "repeat": [2],
     "reshape": [3, 2],
@@ -72,9 +73,9 @@ def test_flags_forbid_writes_and_allow_them_again(make, allow):
 
 
 def test_flags_do_not_unlock_a_view_of_what_is_read_only():
-    locked, numbers = ab.arange(4), ab.asarray([1j])
+    locked = ab.arange(4)
     locked.setflags(write=False)
-    for view in (locked[1:], numbers.real):
+    for view in (locked[1:], locked.view(np.uint8), ab.ones(2).imag):
         view.setflags(write=False)
         view.setflags(write=True)
         assert not view.flags.writeable

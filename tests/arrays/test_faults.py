@@ -154,3 +154,32 @@ def test_a_fault_inside_a_reduction(device):
     assert ab.reduce(add, np.ones(80_000, int), 0).item() == 80_000
     with pytest.raises(AssertionError):
         ab.reduce(add, np.ones(100_000, int), 0).item()
+
+
+@SIZES
+@pytest.mark.parametrize(
+    "then", [lambda out: out.fill(0), lambda out: out[1:].fill(0), lambda out: out.numpy()]
+)
+def test_a_bad_gather_that_nobody_reads_stops_the_next_write_or_read(device, size, then):
+    a, i, out = ab.ones(size), ab.arange(size), ab.full(size, 7)
+    a[i + 1]
+    with pytest.raises(IndexError) as caught:
+        then(out)
+    assert "a[i + 1]" in caught.value.__notes__[-1]
+    assert (out == 7).all()
+
+
+def test_a_bad_gather_is_reported_once_and_a_good_one_stays_lazy(device, counted):
+    a, i = ab.ones(3), ab.arange(3)
+    good, bad = a[i * 1], a[i + 1]
+    assert not counted.launches
+    with pytest.raises(IndexError):
+        a[:2] = bad[:2]
+    assert good.tolist() == a.tolist() == [1, 1, 1]
+    del good, bad
+    counted.reset()
+    ab.synchronize()
+    assert not counted.launches
+    a[i + 1]
+    with pytest.raises(IndexError):
+        ab.synchronize()

@@ -68,12 +68,22 @@ def test_without_a_copy_a_change_is_seen_on_every_device(device):
         ab.asarray(data.astype(">f8"), copy=False)
 
 
-def test_immutable_memory_is_not_copied(tmp_path):
+def test_bytes_are_not_copied():
     data = bytes(range(200))
     assert np.shares_memory(ab.asarray(data), np.frombuffer(data, np.uint8))
-    (tmp_path / "data").write_bytes(data)
-    mapped = np.memmap(tmp_path / "data", mode="r")
-    assert np.shares_memory(ab.asarray(mapped), mapped)
+
+
+@pytest.mark.parametrize("size", [3, 600_000])
+def test_a_read_only_map_holds_its_old_values_unless_no_copy_is_asked_for(device, size, tmp_path):
+    writer = np.memmap(tmp_path / "data", np.float64, "w+", shape=size)
+    mapped = np.memmap(tmp_path / "data", np.float64, "r")
+    old = [ab.asarray(mapped) + 1, ab.add(mapped, 1), ab.map(lambda x: x + 1, mapped)]
+    old += [ab.max(mapped) + 1, ab.asarray(np.asarray(mapped)[::-1]) + 1]
+    borrowed = ab.asarray(mapped, copy=False)
+    assert borrowed.max() == 0
+    writer[:] = 5
+    assert all((result.numpy() == 1).all() for result in old)
+    assert borrowed.min() == 5
 
 
 def test_nothing_runs_until_it_is_read_and_then_only_once(device, counted):

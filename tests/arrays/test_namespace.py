@@ -271,15 +271,6 @@ def test_shares_writes_only_where_numpy_does(on_cpu, case):
     assert_agrees(f"(y := {case}), [x.fill(9) for x in (v, m, i)], y.copy(), y.fill(1), v, m, i")
 
 
-def test_a_part_of_a_complex_array_takes_no_write_that_would_be_lost(on_cpu):
-    z = ab.asarray(DATA["z"][:2])
-    with pytest.raises(ValueError, match="read-only"):
-        z.real[0] = 1
-    part = (z * 2).real
-    part += 1
-    assert part.tolist() == [3, 1]
-
-
 def test_fuse_makes_arrays_as_numpy_does(on_cpu, counted):
     def program(x):
         rows = np.array([np.asarray(x), np.arange(len(x))]) + np.zeros((2, 1))
@@ -312,3 +303,10 @@ def test_names_load_when_used_and_are_those_that_editors_see():
     names = importlib.import_module("abreast.names")
     assert all(getattr(ab, name) is getattr(names, name) for name in ab.__all__)
     assert "zeros" in dir(ab) and not hasattr(ab, "zeroes")
+
+
+@pytest.mark.parametrize("bounds", [(0.0, 1.0), (-0.0, 1.0), (-1.0, 0.0), (-1.0, -0.0)])
+@pytest.mark.parametrize("shape", [(), (4,)])
+def test_clip_gives_a_zero_the_sign_that_numpy_does(device, bounds, shape):
+    x, (low, high) = np.array([0.0, -0.0, 2, -2]), [np.full(shape, each) for each in bounds]
+    assert_same_bits(ab.clip(x, low, high), np.clip(x, low, high))

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from array_programs import outcome, program
+from array_programs import aliasing_outcome, aliasing_program, outcome, program
 
 import abreast as ab
 
@@ -27,3 +27,17 @@ def test_program_agrees_when_it_is_called_through_fuse(seed):
     found = ab.fuse(outcome)(text, ab.asarray, np.sum, ab.evaluate)
     for ours, numpys in zip(found, expected, strict=True):
         np.testing.assert_array_equal(ours, numpys, text, strict=True)
+
+
+def bits_of(array):
+    """Without the gaps in its records."""
+    if array.dtype.names:
+        return [bits_of(array[name]) for name in array.dtype.names]
+    return array.shape, array.dtype, array.tobytes()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_views_of_other_dtypes_share_what_numpys_do(device, seed):
+    expected = aliasing_outcome(text := aliasing_program(seed), lambda x: x, id)
+    found = aliasing_outcome(text, ab.asarray, ab.evaluate)
+    assert [*map(bits_of, found)] == [*map(bits_of, expected)], text

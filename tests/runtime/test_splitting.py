@@ -126,7 +126,7 @@ def test_long_sums_of_a_product_leave_room_for_their_operands(remote, counted, m
 def test_a_mapped_file_is_not_loaded_whole(remote, limit, counted, tmp_path):
     np.save(tmp_path / "grid.npy", GRID)
     mapped = np.load(tmp_path / "grid.npy", mmap_mode="r")
-    for x in (ab.asarray(mapped).max(), ab.fuse(np.max)(mapped)):
+    for x in (ab.asarray(mapped, copy=False).max(), ab.fuse(np.max)(mapped)):
         assert float(x) == GRID.max() and counted.host_bytes == 0
 
 

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution, reading
+from abreast.arrays import execution, orders, reading
 from abreast.arrays.attributes import Attributes, add_the_rest, dispatched
 from abreast.arrays.dispatch import ON_NUMPY, Function, implementation
 from abreast.arrays.graph import Handle, Node, Output, holding
+from abreast.arrays.interop import loans, pandas
 from abreast.arrays.layouts import contiguous
 from abreast.arrays.recording import Recording
 from abreast.arrays.structures import spec_of
@@ -22,6 +23,7 @@ from abreast.arrays.ufuncs import apply_plainly
 from abreast.backends.device import HostArray
 from abreast.capture.specs import Spec, TupleSpec
 from abreast.errors import ConfigError, a_kind_of, public
+from abreast.runtime.floating_point import errors_are_acted_on
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -41,6 +43,8 @@ def _references_to_a_temporary() -> int:
 
 
 _TEMPORARY = _references_to_a_temporary()
+_SOLE = 2
+"""What `sys.getrefcount(a.b)` is if nothing else refers to `b`."""
 
 
 Method = Callable[..., "Array"]
@@ -55,11 +59,16 @@ def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Met
             return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
         kinds = _OPERANDS if self._is_scalar else _OPERANDS + _SEQUENCES
         are_arrays = all(type(other) is np.ndarray or isinstance(other, kinds) for other in others)
-        if are_arrays and not self.dtype.names:  # No ufunc compares records, though `==` does.
+        # No ufunc compares records, as `==` does, or reports the overflow of an integer scalar.
+        if are_arrays and not (self.dtype.names or (self._is_scalar and _may_overflow(others))):
             return implementation(np.ufunc)(ufunc, "__call__", *operands)
         return implementation(ON_NUMPY)(python, *operands)
 
     return method
+
+
+def _may_overflow(others: Iterable[Any]) -> bool:
+    return errors_are_acted_on() and not any(getattr(other, "shape", ()) for other in others)
 
 
 def _three_ways(ufunc: np.ufunc, python: Function) -> tuple[Method, ...]:
@@ -106,6 +115,8 @@ class Array(Attributes):
     __dlpack_device__ = dispatched("dlpack_device")
     __cuda_array_interface__ = property(dispatched("cuda_array_interface"))
 
+    _typ = property(pandas.type_tag)
+
     def __getitem__(self, key: Any) -> Any:
         return implementation(operator.getitem)(self, key)
 
@@ -137,11 +148,11 @@ class Array(Attributes):
 
     def numpy(self) -> HostArray:
         """Return the elements as a writable NumPy array of the caller's own."""
-        if self._base is not None:
-            return reading.copy_of(self)
-        buffer, node = execution.read(self._output, homeward=True), self._output.node
         # In `map(f, xs).numpy()` the array is about to die, so its memory can be given away.
         dying = _TEMPORARY and sys.getrefcount(self) == _TEMPORARY
+        if self._base is not None:
+            return reading.copy_of(self, bool(dying) and sys.getrefcount(self._base) == _SOLE)
+        buffer, node = execution.read(self._output, homeward=True), self._output.node
         needed = node.is_needed or buffer.volatile
         return (buffer.host() if dying and not needed else buffer.copy()).reshape(node.shape)
 
@@ -161,10 +172,10 @@ class Array(Attributes):
         return export(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
-        """A read-only view, unless a copy or another dtype is asked for."""
-        if copy:
+        """A read-only view of its own memory, unless a copy or another dtype is asked for."""
+        if copy or (copy is None and dtype is not None and np.dtype(dtype) != self.dtype):
             return np.array(reading.elements(self), dtype)
-        return np.asarray(reading.view_of(self), dtype, copy=copy)
+        return np.asarray(loans.lend(self), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and (node := apply_plainly(ufunc, inputs)):
@@ -194,13 +205,17 @@ class Array(Attributes):
         """For reading at once."""
         return reading.elements(self)[()] if self._is_scalar else reading.elements(self)
 
+    def _for_python(self) -> HostArray:
+        """NumPy gives a record's field as a view if that is an array."""
+        return self.numpy() if _has_arrays(self.dtype) else reading.elements(self)
+
     def item(self, *index: Any) -> Any:
         """Return the only element, or the one at an index, as a Python number."""
-        return reading.elements(self).item(*index)
+        return self._for_python().item(*index)
 
     def tolist(self) -> Any:
         """Return the elements as nested lists of Python numbers."""
-        return reading.elements(self).tolist()
+        return self._for_python().tolist()
 
     def __bool__(self) -> bool:
         return bool(reading.elements(self))
@@ -228,6 +243,8 @@ class Array(Attributes):
     def __hash__(self) -> int:
         if not self._is_scalar:
             raise TypeError("unhashable type: 'Array'")
+        if self.dtype.kind in "iu":
+            pandas.refuse_as_label(self, sys._getframe().f_back)
         return hash(self._as_numpy())
 
     def __len__(self) -> int:
@@ -263,6 +280,10 @@ add_the_rest(Array)
 _square, _power = _operator(np.square, np.square), _operator(np.power, operator.pow)
 
 
+def _has_arrays(dtype: np.dtype[Any]) -> bool:
+    return any(dtype[name].shape or _has_arrays(dtype[name]) for name in dtype.names or ())
+
+
 def _has_foreign(kinds: Iterable[type]) -> bool:
     """Whether some operand, such as a masked array or a Series, has its own say in the result."""
     return any(
@@ -272,7 +293,7 @@ def _has_foreign(kinds: Iterable[type]) -> bool:
 
 
 class ArrayIterator:
-    """Gives rows as views, and elements as NumPy's scalars.
+    """Gives rows and records as views, and numbers as NumPy's scalars.
 
     It reads nothing until an item is wanted, so that `fromiter` can leave the array lazy.
     """
@@ -288,9 +309,10 @@ class ArrayIterator:
             raise StopIteration
         self.position += 1
         offset, shape, strides = self.array._extent
-        if len(shape) > 1:
+        if len(shape) > 1 or self.array.dtype.names:
             return self.array[position]
-        if (buffer := execution.read(self.array._owner._output)).anchor:
+        buffer = execution.read(self.array._root._output)
+        if buffer.anchor or self.array._lens:
             return reading.elements(self.array[position, ...])[()]
         return buffer.host()[offset + position * strides[0]]
 
@@ -303,7 +325,14 @@ def mutable(output: Output) -> Array:
 
 def unpickled(data: HostArray) -> Array:
     """Pickles name this function, and it may be lent memory that is not its own."""
-    return mutable(holding(data if data.flags.owndata else data.copy()))
+    return adopting(data if data.flags.owndata else data.copy("K"))
+
+
+def adopting(data: HostArray) -> Array:
+    """An array that can be written to, in the memory of one of NumPy's that has no gaps."""
+    order = orders.of_copy(data)
+    adopted: Array = orders.restored(mutable(holding(orders.permuted(data, order))), order)
+    return adopted
 
 
 def arrays_of(node: Node) -> tuple[Array, ...]:
@@ -339,7 +368,7 @@ def evaluate(*arrays: Array | tuple[Array, ...]) -> None:
     Arrays of one size share a pass. An error in an element is raised when its array is read, or by
     `synchronize`.
     """
-    execution.run_together(array._owner._output.node for array in _flattened(arrays))
+    execution.run_together(array._root._output.node for array in _flattened(arrays))
 
 
 def _flattened(given: Iterable[object]) -> Iterator[Array]:

@@ -274,6 +274,14 @@ class Attributes(Handle):
     def copy(self, order: str = "C") -> Self:
         """Return a copy."""
 
+    @_like(np.ndarray.view)
+    def view(self, dtype: Any = ..., type: Any = ...) -> Self:
+        """Return a view of the same bytes, as elements of another dtype if one is given."""
+
+    @_like(np.ndarray.getfield)
+    def getfield(self, dtype: Any, offset: SupportsIndex = 0) -> Self:
+        """Return a view of the `dtype` at some byte of each element."""
+
     @_like(np.ndarray.setflags)
     def setflags(self, write: bool | None = None, align: Any = None, uic: Any = None) -> None:
         """Forbid or allow writes through this array and the views that are made of it later."""
@@ -295,12 +303,20 @@ class Attributes(Handle):
     @property
     @_like(np.real)
     def real(self) -> Self:
-        """The real parts."""
+        """A view of the real parts."""
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        implementation(np.ndarray.real)(self, value)
 
     @property
     @_like(np.imag)
     def imag(self) -> Self:
-        """The imaginary parts."""
+        """A view of the imaginary parts."""
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        implementation(np.ndarray.imag)(self, value)
 
     # These are NumPy's own, which `add_the_rest` supplies. The last seven are for scalars.
     argpartition: Callable[..., Self]
@@ -314,13 +330,11 @@ class Attributes(Handle):
     dumps: Callable[[], bytes]
     flags: Any
     flat: Any
-    getfield: Callable[..., Self]
     partition: Callable[..., None]
     setfield: Callable[..., None]
     strides: tuple[int, ...]
     tobytes: Callable[..., bytes]
     tofile: Callable[..., None]
-    view: Callable[..., Self]
     as_integer_ratio: Callable[[], tuple[int, int]]
     bit_count: Callable[[], int]
     denominator: int

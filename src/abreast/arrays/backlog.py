@@ -12,6 +12,7 @@ import collections
 import threading
 import weakref
 from collections.abc import Hashable, Iterable
+from typing import cast
 
 from abreast.arrays import execution
 from abreast.arrays.graph import (
@@ -21,6 +22,7 @@ from abreast.arrays.graph import (
     Output,
     Ready,
     Recipe,
+    Scalar,
     Whole,
     captured_by,
     expression_of,
@@ -72,15 +74,20 @@ def record(shape: Shape, dtypes: tuple[DType, ...], recipe: Recipe, site: Site) 
     backlog.recent.append(weakref.ref(node))
     if type(recipe) is not Elementwise or recipe.call.captured:
         _note_stored_inputs(backlog, node, recipe, site)
-    if buffers.exposed and any(map(_is_exposed, inputs_of(recipe))):
+    if buffers.exposed and _reads_exposed(recipe):
         execution.run(node)
     elif backlog.now - node.since > _MAX_AGE:
         _catch_up(backlog)
     return node
 
 
-def _is_exposed(node: Node) -> bool:
-    return isinstance(node.state, Ready) and any(x.is_exposed for x in node.state.buffers)
+def _reads_exposed(recipe: Recipe) -> bool:
+    for given in recipe.operands + captured_by(recipe):
+        if type(given) is not Scalar:
+            node, position = given.output if isinstance(given, Whole) else cast(Output, given)
+            if type(node.state) is Ready and node.state.buffers[position].is_exposed:
+                return True
+    return False
 
 
 def note_stored(nbytes: int) -> None:

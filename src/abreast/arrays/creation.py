@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import backlog, intake, windows
-from abreast.arrays.array import Array, mutable
+from abreast.arrays import backlog, intake, orders, reading, windows
+from abreast.arrays.array import Array, adopting, mutable
 from abreast.arrays.footprints import footprint_of
 from abreast.arrays.graph import Output, holding, share
 from abreast.arrays.interop.imports import from_cuda
@@ -16,6 +16,7 @@ from abreast.arrays.recording import Recording
 from abreast.arrays.specs import Trusting
 from abreast.capture.values import DType
 from abreast.errors import ConfigError
+from abreast.runtime.floating_point import errors_are_acted_on
 
 
 def asarray(
@@ -24,7 +25,7 @@ def asarray(
     """Return `data` as an `Array`, which stays on a device between the steps that use it.
 
     `data` is anything that `numpy.asarray` takes, `bytes`, or an array on a CUDA device. It is
-    copied, so that changing it later changes nothing, unless its memory is immutable. With
+    copied, so that changing it later changes nothing, unless it is `bytes`. With
     `copy=False` the array reads the caller's memory whenever its elements are needed, and so sees
     any change made before then.
     """
@@ -45,7 +46,10 @@ def asarray(
         if not same and copy is False:
             cause = f"an array of {data.dtype} cannot become one of {wanted} without a copy"
             raise ConfigError(cause, remedy="Leave out copy=False.")
-        return mutable(converted(recording, data, data.dtype if wanted is None else wanted))
+        order, dtype = orders.of_copy(data), data.dtype if wanted is None else wanted
+        output = converted(recording, orders.permuted(data, order), dtype)
+        copied: Array = orders.restored(mutable(output), order)
+        return copied
 
 
 def converted(recording: Recording, data: object, dtype: DType) -> Output:
@@ -56,8 +60,8 @@ def converted(recording: Recording, data: object, dtype: DType) -> Output:
         if array is data and not array._is_volatile:
             return output
         node = windows.copied(output, array.shape, recording.site).node
-    elif dtype.names or array.dtype.names:
-        return holding(np.asarray(Array(recording.array(array))).astype(dtype, order="C"))
+    elif dtype.names or array.dtype.names or _must_report(array.dtype, dtype):
+        return holding(reading.elements(array).astype(dtype, order="C"))
     else:
         if array.dtype.kind == "c" and dtype.kind not in "bc":
             message = "Casting complex values to real discards the imaginary part"
@@ -66,6 +70,12 @@ def converted(recording: Recording, data: object, dtype: DType) -> Output:
         node = recording.map(dtype.type, [array], Trusting)
     recording.settle(node, at_once=array._is_volatile)
     return Output(node)
+
+
+def _must_report(given: DType, wanted: DType) -> bool:
+    """Whether a cast could meet a floating-point error that is to be acted on."""
+    is_risky = given.kind in "fc" and wanted.kind != "b" and not np.can_cast(given, wanted)
+    return is_risky and errors_are_acted_on()
 
 
 def _from_host(data: object, wanted: DType | None, copy: bool | None) -> Array:
@@ -77,7 +87,12 @@ def _from_host(data: object, wanted: DType | None, copy: bool | None) -> Array:
         return mutable(share(holding(source)))
     if copy is not False:
         backlog.note_stored(source.nbytes)
-        return mutable(holding(intake.copied(source, dtype)))
+        if orders.are_all_c([source]):
+            return mutable(holding(intake.copied(source, dtype)))
+        order = orders.of_elementwise(orders.layout_of(source))
+        return adopting(
+            orders.restored(intake.copied(orders.permuted(source, order), dtype), order)
+        )
     if source.dtype != dtype or not (footprint := footprint_of([source])):
         cause = f"this data cannot be used without a copy: it is not aligned {dtype}"
         raise ConfigError(cause, remedy="Leave out copy=False.")

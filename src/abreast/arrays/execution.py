@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+import threading
 from collections.abc import Container, Hashable, Iterable
 
 from abreast.arrays.graph import (
     Collective,
     Elementwise,
     Failed,
+    IndexCheck,
     Joinable,
     Node,
     Output,
     Ready,
     Recipe,
+    dropped_checks,
 )
 from abreast.arrays.passes import Pass
 from abreast.arrays.planning.blueprints import blueprint_of
@@ -52,6 +56,8 @@ def read(output: Output, homeward: bool = False) -> Buffer:
     if isinstance(state, Failed):
         _waiting.pop(state, None)
         raise state.error()
+    if homeward and dropped_checks:
+        raise_dropped_errors()
     return state.buffers[output.position]
 
 
@@ -62,10 +68,21 @@ def succeeds(node: Node) -> bool:
     return isinstance(state, Ready)
 
 
+def raise_dropped_errors(any_thread: bool = False) -> None:
+    """Check the indices of the gathers that this thread has dropped unread."""
+    for check in [x for x in dropped_checks if any_thread or x.thread == threading.get_ident()]:
+        with contextlib.suppress(ValueError):
+            dropped_checks.remove(check)
+        if isinstance(state := check.failure or run(check), Failed) and state in _waiting:
+            _waiting.pop(state, None)
+            raise state.error()
+
+
 @public
 def synchronize() -> None:
     """Wait for all the work that has started, and raise the oldest error that nobody has seen."""
     wait_for_devices()
+    raise_dropped_errors(any_thread=True)
     for failed in list(_waiting):
         _waiting.pop(failed, None)
         raise failed.error()
@@ -132,6 +149,9 @@ def _attempt(group: Group, read_next: Container[int]) -> list[Group]:
             failed = Failed(functools.partial(_late_error, faulted.with_traceback(None), site))
     if failed and len(roots) > 1:
         return [[node] for node in roots]
+    for check in pending.tape.nodes if failed else ():
+        if isinstance(check, IndexCheck):
+            check.failure = failed
     if failed and not waiting and len(_waiting) < _MAX_WAITING:
         _waiting[failed] = None
     for node, recipe in roots.items():

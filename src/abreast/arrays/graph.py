@@ -9,13 +9,15 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
-from abreast.arrays.layouts import Layout, Shape, contiguous
+from abreast.arrays.layouts import Layout, Shape, contiguous, memory_order
+from abreast.arrays.lenses import Lens
 from abreast.arrays.sites import Site, calling_site
 from abreast.backends.device import Device, HostArray
 from abreast.capture.reflection import DeviceArray
@@ -44,6 +46,12 @@ class Whole(NamedTuple):
     """An array of which a function may read any element, and which must therefore be stored."""
 
     output: Output
+    lens: Lens | None = None
+
+    @property
+    def dtype(self) -> DType:
+        """That as which a kernel takes the buffer."""
+        return self.lens.word if self.lens else self.output.dtype
 
 
 class _NegativeZero(float):
@@ -173,6 +181,8 @@ class Node:
     """How often its elements have been computed inside another node's kernel."""
     peeks = 0
     """How many parts of it have been read on their own."""
+    former_home: Device | None = None
+    """The device that had a copy of it, until its memory on the host was lent to NumPy."""
     repeated = 0
     """How many of its elements views have taken it upon themselves to compute."""
 
@@ -214,6 +224,29 @@ class Node:
         return self.size * sum(map(_itemsize, self.dtypes))
 
 
+class IndexCheck(Node):
+    """A node that checks lazy indices. NumPy would raise even if nobody read what they pick.
+
+    So if it is dropped before it has passed, it waits in `dropped_checks` to be run.
+    """
+
+    thread: int
+    failure: Failed | None = None
+    """Of a kernel that it was in."""
+
+    @classmethod
+    def adopt(cls, node: Node) -> Node:
+        node.__class__, vars(node)["thread"] = cls, threading.get_ident()
+        return node
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not (self.fused or is_finalizing()):
+            dropped_checks.append(self)
+
+
+dropped_checks: list[IndexCheck] = []
+
+
 def expression_of(node: Node, recipe: Recipe) -> Hashable:
     """The same for the nodes that one expression makes in each turn of a loop."""
     return node.site, recipe.call and recipe.call.traced
@@ -221,8 +254,8 @@ def expression_of(node: Node, recipe: Recipe) -> Hashable:
 
 Form = tuple[DType, Shape, Layout | None]
 """What never changes about an array. It has a layout if it is a view."""
-Signature = tuple[DType, tuple[bool, ...], bool, bool]
-"""What a region compiles in: the dtype, the axes of length 1, contiguity and writability."""
+Signature = tuple[DType, tuple[bool, ...], tuple[int, ...], bool, bool]
+"""What a region compiles in: the dtype, the axes of length 1, order, density and writability."""
 
 
 class Handle(DeviceArray):
@@ -239,6 +272,12 @@ class Handle(DeviceArray):
     _records: weakref.WeakValueDictionary[int, Handle] | None = None
     """The single records that have been taken from an owner. Each write outdates them."""
     _is_outdated = False
+    _lens: Lens | None = None
+    """Of an owner that has no elements of its own, and of its views. Layouts count its steps."""
+    _source: Self | None = None
+    """The owner whose bytes the lens looks at."""
+    _loan: weakref.ref[Any] | None = None
+    """Of an owner's memory, to `np.asarray`."""
 
     def __init__(self, output: Output) -> None:
         try:
@@ -255,11 +294,31 @@ class Handle(DeviceArray):
         view._form = array._form[0], layout.shape, layout
         view._site = calling_site(2)
         view._read_only = read_only or array._read_only
+        if array._lens:
+            view._lens, view._source = array._lens, array._source
         return view
 
     @property
     def _owner(self) -> Self:
         return self if self._base is None else self._base
+
+    @property
+    def _root(self) -> Self:
+        """The owner that has the memory. It may have another dtype."""
+        if self._source is not None:
+            return self._source
+        return self if self._base is None else self._base
+
+    @property
+    def _byte_layout(self) -> Layout:
+        """Where its elements are among its root's bytes."""
+        return (self._lens or Lens(self.dtype, 0, self.dtype.itemsize)).in_bytes(self._extent)
+
+    def _among(self, memory: HostArray) -> HostArray:
+        """Its elements, as a view of its root's flat ones."""
+        if self._layout is None and not self._lens:
+            return memory.reshape(self._form[1])
+        return self._lens.of(memory, self._extent) if self._lens else self._extent.of(memory)
 
     @property
     def _extent(self) -> Layout:
@@ -274,17 +333,18 @@ class Handle(DeviceArray):
     @property
     def _is_volatile(self) -> bool:
         """Whether its memory is shared with something outside, which must see every write."""
-        node, position = self._owner._output
+        node, position = self._root._output
         return isinstance(node.state, Ready) and node.state.buffers[position].volatile
 
     @property
     def _signature(self) -> Signature | None:
         """None if a region cannot take it for an array that only its own statements change."""
-        if (dtype := self._form[0]).names or self._is_scalar or self._is_volatile:
+        if (dtype := self._form[0]).names or self._lens or self._is_scalar or self._is_volatile:
             return None
         _, shape, layout = self._form
         ones = tuple([length == 1 for length in shape])
-        return dtype, ones, not layout or layout.is_contiguous, not self._read_only
+        order, is_dense = memory_order(layout) if layout else ((*range(len(shape)),), True)
+        return dtype, ones, order, is_dense, not self._read_only
 
     @property
     def shape(self) -> Shape:
@@ -314,3 +374,8 @@ def on_host(output: Output) -> HostArray | None:
     if isinstance(state, Ready) and (buffer := state.buffers[output.position]).on_host:
         return buffer.host()
     return None
+
+
+def elements_on_host(array: Handle) -> HostArray | None:
+    """An array's elements where they lie, if they can be had for nothing."""
+    return None if (memory := on_host(array._root._output)) is None else array._among(memory)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import types
 from typing import Any
 
@@ -79,10 +78,7 @@ def copied(data: HostArray, dtype: DType) -> HostArray:
 
 
 def is_immutable(data: object) -> bool:
-    """A read-only flag is not enough, since another view of the same memory may be writable."""
+    """A read-only flag is not enough: another view may be writable, and so may a mapped file."""
     while isinstance(data, np.ndarray | memoryview):
         data = data.base if isinstance(data, np.ndarray) else data.obj
-    if isinstance(data, mmap.mmap):
-        with memoryview(data) as view:
-            return view.readonly
     return isinstance(data, bytes)

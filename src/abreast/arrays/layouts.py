@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +51,10 @@ class Layout(NamedTuple):
         strides, shape = self.strides, self.shape
         return len(shape) > 1 and strides[0] == 1 < strides[-1] and min(shape[0], shape[-1]) > 1
 
+    def transposed(self, axes: Sequence[int]) -> Layout:
+        shape, strides = (tuple([each[axis] for axis in axes]) for each in self[1:])
+        return Layout(self.offset, shape, strides)
+
     def covers(self, size: int) -> bool:
         """Whether it is all of a base of that size, in the same order."""
         return self.size == size and (size == 0 or self.is_contiguous)
@@ -78,6 +82,17 @@ def contiguous(shape: Shape) -> Layout:
     return Layout(0, shape, tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))]))
 
 
+@functools.lru_cache(maxsize=1024)
+def memory_order(layout: Layout) -> tuple[tuple[int, ...], bool]:
+    """Its axes, outermost first, and whether it is contiguous so. A broadcast counts as C order."""
+    _, shape, strides = layout
+    moving = [axis for axis, length in enumerate(shape) if length > 1]
+    order, by_stride = [*range(len(shape))], sorted(moving, key=lambda axis: -abs(strides[axis]))
+    if by_stride != moving and all(strides[axis] for axis in moving):
+        order = [axis for axis in order if axis not in moving] + by_stride
+    return tuple(order), layout.transposed(order).is_contiguous
+
+
 def with_long_rows(layouts: Sequence[Layout]) -> Shape:
     """Their shape, with axes of length 1 for those that the last stride could run on through."""
     *others, row = layouts[0].shape
@@ -88,16 +103,16 @@ def with_long_rows(layouts: Sequence[Layout]) -> Shape:
     return *others, row
 
 
-def _pretended(layout: Layout, typestr: str) -> HostArray:
+def _pretended(layout: Layout, itemsize: int) -> HostArray:
     address, shape, strides = (_ORIGIN + layout.offset, False), layout.shape, layout.strides
     interface = {"version": 3, "shape": shape, "strides": strides, "data": address}
-    described = interface | {"typestr": typestr, "descr": []}
+    described = interface | {"typestr": f"|V{itemsize}"} | ({} if itemsize else {"descr": []})
     return np.asarray(types.SimpleNamespace(__array_interface__=described))
 
 
 @functools.lru_cache(maxsize=1024)
 def phantom(layout: Layout) -> HostArray:
-    return _pretended(layout, "|V0")
+    return _pretended(layout, 0)
 
 
 def of_phantom(view: HostArray) -> Layout | None:
@@ -110,9 +125,22 @@ def of_phantom(view: HostArray) -> Layout | None:
     return Layout(offset, view.shape, tuple(strides)) if offset >= 0 else None
 
 
+def retyped(
+    layout: Layout, dtype: np.dtype[Any], operation: Callable[[HostArray], HostArray]
+) -> tuple[Layout, np.dtype[Any]]:
+    """The layout and the dtype of the view that NumPy makes of an array. Layouts count bytes here.
+
+    Printing an array with no memory would crash, so no variable holds one while it can fail.
+    """
+    view = operation(_pretended(layout, dtype.itemsize).view(dtype))
+    offset = view.__array_interface__["data"][0] - _ORIGIN
+    return Layout(offset, view.shape, view.strides), view.dtype
+
+
 @functools.lru_cache(maxsize=1024)
-def overlap(a: Layout, b: Layout) -> bool:
-    return share_memory(_pretended(a, "|u1"), _pretended(b, "|u1"))
+def overlap(a: Layout, b: Layout, widths: tuple[int, int] = (1, 1)) -> bool:
+    """Whether they have a place in common, if each element takes so many places."""
+    return share_memory(_pretended(a, widths[0]), _pretended(b, widths[1]))
 
 
 def share_memory(a: HostArray, b: HostArray) -> bool:

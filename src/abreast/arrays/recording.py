@@ -24,8 +24,8 @@ from abreast.arrays.graph import (
     Scalar,
     Whole,
     distinct,
+    elements_on_host,
     holding,
-    on_host,
     share,
 )
 from abreast.arrays.layouts import MAX_AXES, Shape
@@ -103,8 +103,8 @@ class Recording:
             intake.device_dtype(number.dtype)
             return number
         array = self.handle(data)
-        if not array.shape and (base := on_host(array._owner._output)) is not None:
-            element: np.generic = base[array._extent.offset].copy()
+        if not array.shape and (found := elements_on_host(array)) is not None:
+            element: np.generic = found.copy().flat[0]
             return element
         return array
 
@@ -134,7 +134,8 @@ class Recording:
 
     def whole(self, data: object) -> Whole:
         """An array's elements in C order, in a buffer that has no others."""
-        array = self.handle(data)
+        if (array := self.handle(data))._lens:
+            return Whole(self.array(array))
         output = array._owner._output
         return Whole(output if array._extent.covers(output.node.size) else self.array(array))
 

@@ -15,7 +15,7 @@ class Record(Array):
     def __init__(self, copy: Callable[[Array], Array], place: Array) -> None:
         self._copy, self._place = copy, place
         super().__init__(copy(place)._output)
-        vars(place._owner).setdefault("_records", weakref.WeakValueDictionary())[id(self)] = self
+        vars(place._root).setdefault("_records", weakref.WeakValueDictionary())[id(self)] = self
 
     @property
     def _output(self) -> Output:
@@ -25,4 +25,4 @@ class Record(Array):
 
     @_output.setter
     def _output(self, output: Output) -> None:
-        self._latest, self._is_outdated = output, False
+        self._latest, self._is_outdated = output, self._place._is_volatile

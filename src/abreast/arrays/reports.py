@@ -76,7 +76,7 @@ class Log:
 
 def of_array(array: Handle) -> str:
     """Nothing is run."""
-    output = array._owner._output
+    output = array._root._output
     return "\n".join(filter(None, [_of_output(output), output.node.remark]))
 
 

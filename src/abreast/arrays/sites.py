@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import dis
 import functools
 import sys
 import types
+from collections.abc import Callable
+from typing import Any
 
 from abreast.span import Span, users_frame
 
@@ -51,3 +54,18 @@ def calling_site(depth: int) -> Site:
             _by_code.clear()
         sites = _by_code[id(code)] = _Sites(code)
     return sites[frame.f_lasti]
+
+
+def call_from_users_line(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call one of NumPy's functions so that its warnings, and filters, see the user's line."""
+    frame = users_frame(sys._getframe(1))
+    code = _call_at(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
+    return eval(code, frame.f_globals, {"function": function, "args": args, "kwargs": kwargs})
+
+
+@functools.lru_cache(maxsize=256)
+def _call_at(filename: str, name: str, line: int) -> types.CodeType:
+    tree = ast.parse("function(*args, **kwargs)", mode="eval")
+    for node in ast.walk(tree):
+        vars(node).update(lineno=line, end_lineno=line, col_offset=-1, end_col_offset=-1)
+    return compile(tree, filename, "eval").replace(co_name=name)

@@ -10,6 +10,7 @@ import numpy as np
 from abreast.arrays import jobs
 from abreast.arrays.kernels import Elements, compile_pattern
 from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.lenses import Lens
 from abreast.arrays.planning.plans import Plan, work_of
 from abreast.arrays.specs import Column
 from abreast.arrays.windows import compiled_in, spec_of_steps
@@ -26,11 +27,12 @@ from abreast.runtime.launching import Argument
 _INT32 = np.dtype(np.int32)
 
 
-def store_at_strides(layout: Layout, job: jobs.Job) -> tuple[Buffer, ...]:
+def store_at_strides(layout: Layout, lens: Lens | None, job: jobs.Job) -> tuple[Buffer, ...]:
     steps, given = compiled_in(layout.strides or (0,))
-    with _in_place(job, job.dtypes) as (job, target):
-        specs = IndexSpec(), spec_of_steps(steps), Column(target.dtype)
-        kernel = _compiled(windows.store_at_strides, job.plan, job.dtypes, specs, job.device)
+    dtypes = (lens.dtype,) if lens else job.dtypes
+    with _in_place(job, dtypes) as (job, target):
+        specs = IndexSpec(), spec_of_steps(steps), lens or Column(target.dtype)
+        kernel = _compiled(windows.store_at_strides, job.plan, dtypes, specs, job.device)
         _launch(kernel, job, job.size, [layout.offset, *given, target])
     return (target,)
 
@@ -44,13 +46,14 @@ def replace_box(shape: Shape, starts: Shape, job: jobs.Job) -> tuple[Buffer, ...
     return (new,)
 
 
-def scatter(may_conflict: bool, job: jobs.Job) -> tuple[Buffer, ...]:
+def scatter(may_conflict: bool, lens: Lens | None, job: jobs.Job) -> tuple[Buffer, ...]:
     """Of different elements for one place, the last is stored, as by NumPy."""
-    dtypes = (INT64, *job.dtypes)
+    dtypes = (INT64, lens.dtype if lens else job.dtypes[0])
     with _in_place(job, dtypes) as (job, target):
-        plan, device, column = job.plan, job.device, Column(target.dtype)
+        plan, device, column = job.plan, job.device, lens or Column(target.dtype)
         if may_conflict and not device.vector_bytes:
-            (claims,) = job.empty(target.size, [_INT32 if job.size < 2**31 else INT64])
+            length = lens.length(target.nbytes) if lens else target.size
+            (claims,) = job.empty(length, [_INT32 if job.size < 2**31 else INT64])
             specs = IndexSpec(), Column(claims.dtype), column
             kernel = _compiled(windows.scatter_in_stages, plan, dtypes, specs, device)
             for stage in range(3):

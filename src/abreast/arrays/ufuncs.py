@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import uncompiled
+from abreast.arrays import orders, uncompiled
 from abreast.arrays.backlog import record
 from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar, distinct, holding
-from abreast.arrays.layouts import Shape
+from abreast.arrays.layouts import Shape, contiguous
 from abreast.arrays.recording import Recording, broadcast_shapes, checked_size
 from abreast.arrays.sites import calling_site
 from abreast.arrays.windows import value_of
@@ -26,6 +26,7 @@ from abreast.capture.values import PARTS, DType
 from abreast.errors import AbreastError, ConfigError, TypingError, UnsupportedError
 from abreast.library import special
 from abreast.runtime import registry
+from abreast.runtime.floating_point import errors_are_acted_on
 
 Kind = DType | type
 """Of an operand: a dtype, or the class of a Python number, which takes the other's dtype."""
@@ -54,9 +55,9 @@ class Loop(NamedTuple):
 
 
 def apply_plainly(ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
-    """For arrays that have axes and are not transposed, and Python's numbers. Or else None."""
+    """For arrays that have axes and give a result in C order, and Python's numbers. Or None."""
     forms: list[Any] = [x._form if isinstance(x, Handle) else type(x) for x in inputs]
-    if not (plain := _plain(ufunc, *forms)):
+    if not (plain := _plain(ufunc, *forms)) or errors_are_acted_on():
         return None
     (shape, call, ways), site = plain, calling_site(3)
     operands: list[Output | Scalar] = []
@@ -81,7 +82,11 @@ def _plain(ufunc: np.ufunc, *forms: Any) -> tuple[Shape, Call, list[Any]] | None
     numbers = {form for form in forms if type(form) is not tuple}
     if ufunc is np.power or not numbers <= ({float} if ufunc in _COMPARISONS else {float, int}):
         return None
-    if not arrays or any(not own or (view and view.is_transposed) for _, own, view in arrays):
+    if not arrays or not all(own for _, own, _ in arrays):
+        return None
+    if any(view and len(own) > 1 for _, own, view in arrays) and orders.of_elementwise(
+        *[view or contiguous(own) for _, own, view in arrays]
+    ):
         return None
     if not (loop := _loop(ufunc, *[form[0] if type(form) is tuple else form for form in forms])):
         return None

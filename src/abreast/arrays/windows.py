@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from abreast.arrays import uncompiled
+from abreast.arrays import lenses, uncompiled
 from abreast.arrays.backlog import record
 from abreast.arrays.graph import (
     Call,
@@ -25,6 +25,7 @@ from abreast.arrays.graph import (
     share,
 )
 from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.lenses import Lens
 from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
 from abreast.arrays.specs import Column, trace_own
@@ -49,7 +50,27 @@ def value_of(array: Handle, site: Site, shape: Shape | None = None) -> Output:
     if array._base is None and shape in (None, array._output.node.shape):
         return share(array._output)
     layout = array._extent if shape is None else array._extent.broadcast(shape)
+    if array._lens:
+        return through(array._lens, array._root._output, layout, array._site or site)
     return window(array._owner._output, layout, array._site or site)
+
+
+def through(lens: Lens, output: Output, layout: Layout, site: Site) -> Output:
+    """A window on an array's bytes. A part of each element fuses with the array's formula."""
+    if layout.size and (found := lens.enclosing(layout, output.dtype)):
+        traced = lenses.extraction(output.dtype, lens.dtype, found[1])
+        recipe = Elementwise(Call(traced), (window(output, found[0], site),))
+    else:
+        (traced, numbers), _, space = _walk(lens.dtype, lens, layout)
+        recipe = Elementwise(Call(traced, (Whole(output, lens), *numbers)), (), space)
+    return Output(record(layout.shape, (lens.dtype,), recipe, site))
+
+
+def picked(owner: Handle, places: Output, site: Site) -> Output:
+    """As `gathered`, of an owner that may have a lens."""
+    if not (lens := owner._lens):
+        return gathered(owner._output, places, site)
+    return _gather(Whole(owner._root._output, lens), places, site)
 
 
 def window(output: Output, layout: Layout, site: Site) -> Output:
@@ -72,15 +93,20 @@ def gathered(output: Output, places: Output, site: Site) -> Output:
     shape = places.node.shape
 
     def read(stored: Output) -> Output:
-        traced = trace_own(element_of, (Column(stored.dtype),), (IndexSpec(), TupleSpec(())))
-        recipe = Elementwise(Call(traced, (Whole(stored),)), (places,))
-        return Output(record(shape, traced.dtypes, recipe, site))
+        return _gather(Whole(stored), places, site)
 
     formula = _movable(output.node, places.node.size)
     inputs = [x.node for each in formula.values() for x in each.operands if type(x) is Output]
     if not (any(x.space for x in formula.values()) or {*inputs} - formula.keys()):
         formula = {}  # A constant would not need the places, and their errors would be lost.
     return _moved(output, formula, read, places, shape)
+
+
+def _gather(stored: Whole, places: Output, site: Site) -> Output:
+    column = stored.lens or Column(stored.dtype)
+    traced = trace_own(element_of, (column,), (IndexSpec(), TupleSpec(())))
+    recipe = Elementwise(Call(traced, (stored,)), (places,))
+    return Output(record(places.node.shape, traced.dtypes, recipe, site))
 
 
 def positions(layout: Layout, site: Site) -> Output:
@@ -129,7 +155,7 @@ def spec_of_steps(steps: Steps) -> Spec:
 
 def _strided(stored: Output | None, layout: Layout, site: Site) -> Output:
     """The elements of a stored array that a layout picks, or else their positions."""
-    (traced, numbers), _, space = _walk(stored.dtype if stored else None, layout)
+    (traced, numbers), _, space = _walk(stored.dtype if stored else None, None, layout)
     call = Call(traced, (Whole(stored), *numbers) if stored else numbers)
     node = record(layout.shape, traced.dtypes, Elementwise(call, (), space), site)
     node.reads = layout
@@ -137,7 +163,7 @@ def _strided(stored: Output | None, layout: Layout, site: Site) -> Output:
 
 
 @functools.lru_cache(maxsize=1024)
-def _walk(dtype: DType | None, layout: Layout) -> Elementwise:
+def _walk(dtype: DType | None, lens: Lens | None, layout: Layout) -> Elementwise:
     """With as few indices as will do, and all that it captures but the buffer."""
     offset, space, strides = layout
     if not any(strides):
@@ -146,15 +172,16 @@ def _walk(dtype: DType | None, layout: Layout) -> Elementwise:
         space, strides = (layout.size,), (1,)
     steps, given = compiled_in(strides)
     numbers = tuple([Scalar(INT64, (number,)) for number in (offset, *given)])
-    return Elementwise(Call(_indexing(dtype, steps), numbers), (), space)
+    column = None if dtype is None else lens or Column(dtype)
+    return Elementwise(Call(_indexing(column, steps), numbers), (), space)
 
 
 @functools.lru_cache(maxsize=256)
-def _indexing(dtype: DType | None, steps: Steps) -> Traced:
+def _indexing(column: Spec | None, steps: Steps) -> Traced:
     place, indices = (IndexSpec(), spec_of_steps(steps)), (IndexSpec(),) * len(steps)
-    if dtype is None:
+    if column is None:
         return trace_own(position_of, place, indices)
-    return trace_own(element_of, (Column(dtype), *place), indices)
+    return trace_own(element_of, (column, *place), indices)
 
 
 def _moved(

@@ -9,13 +9,26 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from abreast.arrays import execution, layouts, stores, windows
+from abreast.arrays import execution, layouts, lenses, stores, windows
 from abreast.arrays.backlog import record
-from abreast.arrays.graph import Collective, Handle, Node, Output, Ready, Whole, holding, on_host
+from abreast.arrays.graph import (
+    Call,
+    Collective,
+    Elementwise,
+    Handle,
+    Node,
+    Output,
+    Ready,
+    Whole,
+    dropped_checks,
+    elements_on_host,
+    holding,
+    on_host,
+)
 from abreast.arrays.layouts import Layout
 from abreast.arrays.sites import Site
 from abreast.backends.device import HostArray
@@ -32,7 +45,12 @@ def begin(array: Handle) -> contextlib.AbstractContextManager[object]:
     """Every write starts here, and holds the lock, so that threads can fill parts of one array."""
     if array._read_only:
         raise ConfigError("assignment destination is read-only", remedy="Write to a copy of it.")
-    owner = array._owner
+    if dropped_checks:
+        execution.raise_dropped_errors()
+    return locked(array._root)
+
+
+def locked(owner: Handle) -> contextlib.AbstractContextManager[object]:
     lock: threading.RLock = owner._writing or vars(owner).setdefault("_writing", threading.RLock())
     return _outdating_records(owner, lock) if owner._records else lock
 
@@ -54,32 +72,38 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
 
     `harmless` reads the very elements that are written, each for the sake of its own replacement.
     """
-    owner, layout = array._owner, array._extent
+    owner, layout, lens = array._root, array._extent, array._lens
     size = owner._output.node.size
     if not layout.size:
         return
-    algorithm = functools.partial(stores.store_at_strides, layout)
-    if _is_anchored(owner):
+    if lens:
+        value = _keeping_gaps(value, lambda: windows.value_of(array, site), site)
+    replaces = not lens and layout.covers(size)
+    was_lent = bool(owner._loan) and recall(owner, keeps_elements=not replaces)
+    algorithm = functools.partial(stores.store_at_strides, layout, lens)
+    is_volatile = not was_lent and owner._is_volatile
+    if is_volatile and _is_anchored(owner):
         _write_anchored(owner, algorithm, (value,), layout.shape, site)
-    elif owner._is_volatile:
+    elif is_volatile:
         elements = _host(value)
-        np.copyto(layout.of(_released(owner)), elements)
-    elif layout.covers(size):
+        np.copyto(array._among(_released(owner)), elements)
+    elif replaces:
         owner._output = windows.reshaped(value, owner.shape, site)
     elif _stays_home(owner, layout):
         elements, cpu = _host(value), registry.find("cpu")
         with registry.on(cpu):
-            _make_exclusive(owner, layout, [], site)
+            _make_exclusive(owner, _reach(array, layout), [], site)
         with residency.writing([buffer := execution.read(owner._output)], cpu):
-            copying.copy_into(layout.of(buffer.host()), elements)
+            copying.copy_into(array._among(buffer.host()), elements)
     elif (
         2 * layout.size > size
+        and not lens
         and (owner._output.node.shared or _readers(owner, layout, harmless))
         and (box := layouts.as_box(layout, size))
     ):
         _run(owner, functools.partial(stores.replace_box, *box), (value,), layout.shape, site)
     else:
-        _make_exclusive(owner, layout, [value], site, harmless)
+        _make_exclusive(owner, _reach(array, layout), [value], site, harmless)
         if not write_few(array, Handle(value)):
             _run(owner, algorithm, (value,), layout.shape, site)
 
@@ -88,24 +112,75 @@ def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, si
     """Write elements at flat positions, which are in range unless computing them fails."""
     if not places.node.size:
         return
-    algorithm = functools.partial(stores.scatter, may_conflict)
-    if _is_anchored(owner):
-        _write_anchored(owner, algorithm, (places, value), (), site)
-    elif owner._is_volatile:
-        given = _host(places), _host(value)
-        _released(owner).put(*given)
+    if lens := owner._lens:
+        value = _keeping_gaps(value, lambda: windows.picked(owner, places, site), site)
+    recall(root := owner._root)
+    algorithm = functools.partial(stores.scatter, may_conflict, lens)
+    if _is_anchored(root):
+        _write_anchored(root, algorithm, (places, value), (), site)
+    elif root._is_volatile:
+        positions, elements, memory = _host(places), _host(value), _released(root)
+        (lens.of(memory, layouts.contiguous(owner.shape)) if lens else memory)[positions] = elements
     else:
-        _make_exclusive(owner, None, [places, value], site)
-        _run(owner, algorithm, (places, value), (), site)
+        _make_exclusive(root, None, [places, value], site)
+        _run(root, algorithm, (places, value), (), site)
+
+
+def own_on_host(owner: Handle) -> Buffer:
+    """An owner's buffer, once that is on the host and nothing else has yet to read it."""
+    buffer, node = execution.read(owner._output, homeward=True), owner._output.node
+    if homes := buffer.homes:
+        node.former_home = homes[0]
+    if node.readers and not node.shared:
+        readers = node.pending_readers()
+        node.shared = sum([reader.size for reader in readers]) > node.size
+        execution.run_together([] if node.shared else readers)
+    return _copy_on_host(owner) if node.shared else buffer
+
+
+def _copy_on_host(owner: Handle) -> Buffer:
+    old = owner._output
+    owner._output = holding(execution.read(old).copy().reshape(owner.shape))
+    owner._output.node.former_home = old.node.former_home
+    return execution.read(owner._output)
+
+
+def recall(owner: Handle, keeps_elements: bool = True) -> bool:
+    """Leave to NumPy the memory that `np.asarray` still has, if any. Return whether it has some.
+
+    The owner gets a copy, unless the caller is about to give it other elements.
+    """
+    is_lent = owner._loan is not None and owner._loan() is not None
+    if is_lent and keeps_elements:
+        _copy_on_host(owner)
+    owner._loan = None
+    return is_lent
+
+
+def _keeping_gaps(value: Output, old: Callable[[], Output], site: Site) -> Output:
+    """The gaps in a record that is seen through a lens may be another view's fields."""
+    if not (value.dtype.names and (traced := lenses.gap_filling(value.dtype))):
+        return value
+    recipe = Elementwise(Call(traced), (value, old()))
+    execution.read(filled := Output(record(value.node.shape, traced.dtypes, recipe, site)))
+    return filled
+
+
+def _reach(array: Handle, layout: Layout) -> Layout | None:
+    """The elements of its root that a part of an array lies in. None stands for any."""
+    if not (lens := array._lens):
+        return layout
+    found = lens.enclosing(layout, array._root.dtype)
+    return found[0] if found else None
 
 
 def at_hand(array: Handle, layout: Layout) -> Buffer | None:
-    """Its owner's, if NumPy can write to a part with nothing in the way, and then `keep_only`."""
-    (node, position), device = array._owner._output, registry.chosen()
+    """Its root's, if NumPy can write to a part with nothing in the way, and then `keep_only`."""
+    (node, position), device = (root := array._root)._output, registry.chosen()
     if not isinstance(node.state, Ready) or node.shared or (device and device.memory):
         return None
     buffer = node.state.buffers[position]
-    if buffer.volatile or buffer.homes or (node.readers and _readers(array._owner, layout)):
+    if buffer.volatile or buffer.homes or (node.readers and _readers(root, _reach(array, layout))):
         return None
     return buffer
 
@@ -116,10 +191,10 @@ def write_few(array: Handle, value: Handle | HostArray) -> bool:
     if layout.size > _FEW or (buffer := at_hand(array, layout)) is None:
         return False
     if isinstance(value, Handle):
-        if (elements := on_host(value._owner._output)) is None:
+        if (elements := elements_on_host(value)) is None:
             return False
-        value = value._extent.of(elements).copy()
-    layout.of(buffer.host())[...] = value
+        value = elements.copy()
+    array._among(buffer.host())[...] = value
     buffer.keep_only(None)
     return True
 

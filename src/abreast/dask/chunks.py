@@ -14,7 +14,7 @@ from dask.tokenize import normalize_token
 from distributed.protocol import dask_deserialize, dask_serialize
 from distributed.protocol.numpy import deserialize_numpy_ndarray, serialize_numpy_ndarray
 
-from abreast.arrays import intake
+from abreast.arrays import intake, reading
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.creation import asarray
 from abreast.arrays.graph import Node, holding, share
@@ -38,19 +38,20 @@ def register() -> None:
 
 def _size(chunk: Array) -> int:
     """A broadcast holds less than it shows."""
-    return min(chunk.nbytes, chunk._owner.nbytes)
+    return min(chunk.nbytes, chunk._root.nbytes)
 
 
 def _token(chunk: Array) -> object:
     """Names the node, and so reads nothing. Once that is shared, a write makes another."""
     if not chunk.size or chunk._is_volatile:
-        return "abreast", normalize_token(np.asarray(chunk))
-    node, position = share(chunk._owner._output)
-    return "abreast", _names.setdefault(node, uuid.uuid4().hex), position, tuple(chunk._extent)
+        return "abreast", normalize_token(reading.view_of(chunk))
+    node, position = share(chunk._root._output)
+    name = _names.setdefault(node, uuid.uuid4().hex)
+    return "abreast", name, position, tuple(chunk._byte_layout), str(chunk.dtype)
 
 
 def _serialised(chunk: Array) -> Any:
-    return serialize_numpy_ndarray(np.asarray(chunk))
+    return serialize_numpy_ndarray(reading.view_of(chunk))
 
 
 def _deserialised(header: dict[str, Any], frames: list[Any]) -> Array:

@@ -36,6 +36,6 @@ def _finished(result: Any) -> Any:
     if arrays := [leaf for leaf in leaves(result) if isinstance(leaf, Array)]:
         evaluate(*arrays)
         for array in arrays:
-            execution.read(array._owner._output)
+            execution.read(array._root._output)
         wait_for_devices()
     return result

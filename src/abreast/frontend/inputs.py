@@ -124,10 +124,9 @@ class Inputs:
         self.guard(signature, boundary.IsEqual(found._signature))
         if not found._signature or len(found.shape) > MAX_RANK:
             return reference
-        _, ones, is_dense, is_writable = found._signature
-        axes = range(len(ones))
-        thin = tuple(axis for axis in axes if ones[axis])
-        return self._array(index, found, Layout(tuple(axes), thin, is_dense, is_dense, is_writable))
+        _, ones, order, is_dense, is_writable = found._signature
+        thin = tuple(axis for axis, is_one in enumerate(ones) if is_one)
+        return self._array(index, found, Layout(order, thin, is_dense, is_dense, is_writable))
 
     def _is_compiled_as(self, numpys: Any) -> bool:
         """Only in a whole call, where no Python comes after to miss a name's `ab.Array`."""

@@ -41,12 +41,12 @@ def host_memory(array: Array | HostArray) -> HostArray | None:
     if isinstance(array, np.ndarray):
         return array
     is_outside = array._is_volatile and not stored(array).anchor
-    return array._extent.of(stored(array).host()) if is_outside else None
+    return array._among(stored(array).host()) if is_outside else None
 
 
 def stored(array: Array) -> Buffer:
     """The buffer that an array is all of, or a view of."""
-    return execution.read(array._owner._output)
+    return execution.read(array._root._output)
 
 
 def same_as(arrays: Sequence[Array | HostArray]) -> tuple[int, ...]:
@@ -55,7 +55,7 @@ def same_as(arrays: Sequence[Array | HostArray]) -> tuple[int, ...]:
     def identity(array: Array | HostArray) -> object:
         if (memory := host_memory(array)) is None:
             assert isinstance(array, Array)
-            return id(array._owner), array._extent
+            return id(array._root), array._lens, array._extent
         return memory.ctypes.data, memory.shape, memory.strides, memory.dtype
 
     firsts: dict[object, int] = {}
@@ -133,7 +133,8 @@ def _check_writes(uses: Sequence[Use]) -> None:
             cause = f"the kernel writes to `{use.name}`, which is read-only"
             raise ConfigError(cause, remedy="Pass a copy, or an array that can be written.")
         if isinstance(array, Array):
-            writing.begin(array)
+            with writing.begin(array):
+                writing.recall(array._root)
         for other in uses:
             if other is not use and _overlap(array, other.array):
                 cause = f"the kernel writes to `{use.name}`, which overlaps `{other.name}` in part"
@@ -142,8 +143,8 @@ def _check_writes(uses: Sequence[Use]) -> None:
 
 
 def _overlap(a: Array | HostArray, b: Array | HostArray) -> bool:
-    if isinstance(a, Array) and isinstance(b, Array) and a._owner is b._owner:
-        return layouts.overlap(a._extent, b._extent)
+    if isinstance(a, Array) and isinstance(b, Array) and a._root is b._root:
+        return layouts.overlap(a._byte_layout, b._byte_layout, (a.itemsize, b.itemsize))
     ours, theirs = host_memory(a), host_memory(b)
     return ours is not None and theirs is not None and layouts.share_memory(ours, theirs)
 

@@ -13,6 +13,10 @@ def itself(element: Generic) -> Generic:
     return element
 
 
+def applied(function: Generic, *operands: Generic) -> Generic:
+    return function(*operands)
+
+
 def position_of(offset: int, strides: Generic, *indices: int) -> Generic:
     for stride, index in zip(strides, indices, strict=True):
         offset = offset + stride * index

@@ -26,9 +26,9 @@ def convert(values: list[Any], since: int) -> None:
     found: dict[int, Array] = {}
     if not any(isinstance(each, Array) for each in values[1:]):
         _Swapper(lambda array: found.setdefault(id(array), array)).each(values)
-    if not found or any(x._owner._output.node.eldest <= since for x in found.values()):
+    if not found or any(x._root._output.node.eldest <= since for x in found.values()):
         return
-    execution.run_together([x._owner._output.node for x in found.values()], homeward=True)
+    execution.run_together([x._root._output.node for x in found.values()], homeward=True)
     memories = _Memories()
     made = {key: memories.as_numpy(array) for key, array in found.items()}
     values[:] = _Swapper(lambda array: made[id(array)]).each(values)
@@ -46,9 +46,9 @@ class _Memories:
     def as_numpy(self, array: Array) -> Any:
         if array._is_scalar:
             return array._as_numpy().copy()
-        if id(owner := array._owner) not in self._by_owner:
+        if id(owner := array._root) not in self._by_owner:
             self._by_owner[id(owner)] = self._take(execution.read(owner._output))
-        elements = array._extent.of(self._by_owner[id(owner)])
+        elements = array._among(self._by_owner[id(owner)])
         elements.flags.writeable &= not array._read_only
         return elements
 

@@ -16,6 +16,7 @@ from abreast.arrays.graph import holding, share
 from abreast.arrays.nesting import leaves
 from abreast.capture.values import PARTS
 
+_PLAIN = (np.ndarray, np.memmap)
 _LEAST_BORROWED = 2**18
 """In bytes. Less is copied, so that the result can stay lazy."""
 
@@ -42,7 +43,7 @@ def _borrowing(function: F) -> F:
 
     @functools.wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
-        if not args or type(args[0]) is not np.ndarray or (lent := _lent(args[0])) is None:
+        if not args or type(args[0]) not in _PLAIN or (lent := _lent(args[0])) is None:
             return function(*args, **kwargs)
         results = function(lent, *args[1:], **kwargs)
         evaluate(*[result for result in leaves(results) if isinstance(result, Array)])
@@ -55,7 +56,7 @@ def _lent(data: np.ndarray[Any, Any]) -> Array | None:
     if (
         data.nbytes < _LEAST_BORROWED
         or data.dtype not in PARTS
-        or not (footprint := footprint_of([data]))
+        or not (footprint := footprint_of([np.asarray(data)]))
     ):
         return None
     memory, (layout,) = footprint

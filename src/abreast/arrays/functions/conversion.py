@@ -35,10 +35,11 @@ def array(
         if copy is False:
             raise NeedsNumPy
         data, copy = _gathered(data, dtype), None
-    ordered = data.T if order == "F" else data
-    if order in ("C", "F") and not ordered._extent.is_contiguous:
+    if order in ("C", "F") and not methods.has_order(data, order):
         if copy is False:
             raise NeedsNumPy
+        data, copy = methods.copy(data, order), None
+    elif order == "A" and copy:
         data, copy = methods.copy(data, order), None
     result = asarray(data, dtype, copy=copy, device=device)
     return result[(None,) * (ndmin - result.ndim)] if ndmin > result.ndim else result
@@ -53,7 +54,7 @@ def _gathered(data: Any, dtype: Any) -> Any:
     if len({item.shape for item in items}) > 1:
         raise NeedsNumPy
     common = functools.reduce(np.promote_types, [item.dtype for item in items])
-    return np.stack(items, dtype=common)
+    return array(np.stack(items, dtype=common), copy=None, order="C")
 
 
 @implements(np.asarray)

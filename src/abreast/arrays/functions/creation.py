@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake
+from abreast.arrays import intake, orders
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
@@ -57,7 +58,8 @@ def full(
     with made_on(device):
         if isinstance(fill_value, Array) or np.ndim(fill_value):
             everywhere: Any = np.broadcast_to(as_array(fill_value), shape)
-            return copied(everywhere, None if dtype is None else native(dtype))
+            axes = orders.of_copy(everywhere, order)
+            return copied(everywhere, None if dtype is None else native(dtype), axes)
         element: Any = np.full((), fill_value, dtype)
         native(element.dtype)
         return filled(element[()], shape) if order == "C" else filled(element[()], shape[::-1]).T
@@ -81,13 +83,17 @@ def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None
     return zeros(shape, dtype, order, device=device)
 
 
-def _like(model: Any, dtype: Any, shape: Any) -> dict[str, Any]:
+def _like(make: Callable[..., Array], model: Any, dtype: Any, shape: Any, *fill: Any) -> Array:
+    """A new array with its model's memory order, if it has as many axes."""
     if type(model) is not np.ndarray:
         model = as_array(model)
-    return {
-        "shape": model.shape if shape is None else shape,
-        "dtype": model.dtype if dtype is None else dtype,
-    }
+    shape, dtype = model.shape if shape is None else shape, model.dtype if dtype is None else dtype
+    if (order := orders.of_copy(model)) and len(order) == len(shape := _shape(shape)):
+        given = [np.broadcast_to(x, shape).transpose(order) if np.ndim(x) else x for x in fill]
+        made = make([shape[axis] for axis in order], *given, dtype=dtype)
+        restored: Array = orders.restored(made, order)
+        return restored
+    return make(shape, *fill, dtype=dtype)
 
 
 @implements(np.full_like)
@@ -95,25 +101,29 @@ def full_like(
     x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None
 ) -> Array:
     """As `full`, with the shape and dtype of `x`, which is not computed."""
-    return full(fill_value=fill_value, **_like(x, dtype, shape), device=device)
+    with made_on(device):
+        return _like(full, x, dtype, shape, fill_value)
 
 
 @implements(np.zeros_like)
 def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """As `zeros`, with the shape and dtype of `x`, which is not computed."""
-    return zeros(**_like(x, dtype, shape), device=device)
+    with made_on(device):
+        return _like(zeros, x, dtype, shape)
 
 
 @implements(np.ones_like)
 def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """As `ones`, with the shape and dtype of `x`, which is not computed."""
-    return ones(**_like(x, dtype, shape), device=device)
+    with made_on(device):
+        return _like(ones, x, dtype, shape)
 
 
 @implements(np.empty_like)
 def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
     """As `empty`, with the shape and dtype of `x`, which is not computed."""
-    return empty(**_like(x, dtype, shape), device=device)
+    with made_on(device):
+        return _like(empty, x, dtype, shape)
 
 
 def _numbers(*given: Any) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from abreast.arrays import orders
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
@@ -23,8 +24,9 @@ from abreast.errors import ConfigError
 def _accumulated(ufunc: np.ufunc, array: Array, axis: int, dtype: Any) -> Array:
     default = widened(array.dtype) if ufunc in (np.add, np.multiply) else array.dtype
     how = fold_by(ufunc, working_dtype(array.dtype, dtype, default))
-    if array.ndim > 1 and array._layout and array.T._extent.is_contiguous:
-        totals: Array = scanned(how, array.T, array.ndim - 1 - axis).T
+    if order := orders.of_elementwise(array._extent):
+        in_order = scanned(how, array.transpose(order), order.index(axis))
+        totals: Array = orders.restored(in_order, order)
         return totals
     return scanned(how, array, axis)
 

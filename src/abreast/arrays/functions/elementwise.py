@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import functools
-import weakref
+import operator
 from typing import Any
 
 import numpy as np
 
+from abreast.arrays import orders
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
+from abreast.arrays.functions import creation
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy, implements, named
 from abreast.arrays.functions.primitives import (
     as_array,
     assign,
     copied,
+    elementwise,
+    in_common_order,
     mapped,
     numbers,
 )
 from abreast.arrays.graph import Call, Elementwise, Output
 from abreast.arrays.recording import Recording
+from abreast.arrays.retyping import retyped
 from abreast.arrays.specs import trace_own
 from abreast.capture.reflection import IN_DEVICE_CODE
 from abreast.capture.specs import KnownSpec, NumberSpec
@@ -53,7 +58,7 @@ def where(condition: Any, x: Any = _MISSING, y: Any = _MISSING, /) -> Any:
     zero = np.zeros((), _promoted(x, y))
     with np.errstate(over="ignore"):
         x, y = [z if isinstance(z, Array) else np.where(True, z, zero)[()] for z in (x, y)]
-    return asarray(mapped(np.where, numbers(condition), x, y))
+    return asarray(elementwise(np.where, numbers(condition), x, y))
 
 
 @implements(np.select)
@@ -67,7 +72,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     result = as_array(result).astype(dtype)
     for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
         result = where(condition, as_array(choice).astype(dtype), result)
-    return result
+    return result if result._base is None else copied(result)
 
 
 @implements(np.clip)
@@ -85,13 +90,19 @@ def clip(
         a_min = None if type(a_min) is int and a_min <= limits.min else a_min
         a_max = None if type(a_max) is int and a_max >= limits.max else a_max
     if a_max is None:
-        return copied(array) if a_min is None else np.maximum(array, _operand(a_min))
+        return np.positive(array) if a_min is None else np.maximum(array, _operand(a_min))
     if a_min is None:
         return np.minimum(array, _operand(a_max))
     low, high = _operand(a_min), _operand(a_max)
     dtype = _promoted(array, low, high)
     low, high = [z if isinstance(z, Array) else dtype.type(z) for z in (low, high)]
-    return mapped(np.clip, array, low, high)
+    varies = any(z.ndim and (z.size > 1 or array.size == 1) for z in (low, high))
+    return elementwise(_within if varies else np.clip, array, low, high)
+
+
+def _within(x: Any, low: Any, high: Any) -> Any:
+    """Of equal zeros NumPy gives the bound if bounds are arrays, and otherwise the element."""
+    return np.minimum(np.maximum(x, low), high)
 
 
 @implements(np.round, np.around)
@@ -100,7 +111,12 @@ def round(x: Any, /, decimals: int = 0) -> Any:
     array = numbers(x, "iufc")
     if not np.issubdtype(type(decimals), np.integer):
         raise NeedsNumPy
-    return mapped(np.round, array, int(decimals)) if decimals else mapped(_whole, array)
+    if array.dtype.kind == "f" and not decimals:
+        return elementwise(_whole, array)
+    is_copy = array.dtype.kind == "c" or (array.dtype.kind != "f" and decimals >= 0)
+    source = orders.permuted(array, order := orders.of_copy(array, "K" if is_copy else "A"))
+    rounded = mapped(np.round, source, int(decimals)) if decimals else mapped(_whole, source)
+    return orders.restored(rounded, order)
 
 
 around = round
@@ -110,35 +126,25 @@ def _whole(x: Any) -> Any:
     return x if isinstance(x, np.integer) else np.rint(x)
 
 
-class _WhileAlive:
-    """True for as long as an array is in use."""
-
-    def __init__(self, array: Array) -> None:
-        self._owner = weakref.ref(array._owner)
-
-    def __bool__(self) -> bool:
-        return self._owner() is not None
-
-
 def _part(original: Function, array: Array) -> Any:
-    """NumPy's is a view. This is a copy, so it refuses writes that should have been seen."""
-    part = mapped(original, array)
     if array._is_scalar:
-        return part
-    read_only = array._is_volatile or _WhileAlive(array)
-    return Array._viewing(part, part._extent, read_only)
+        return mapped(original, array)
+    return retyped(array, operator.attrgetter(original.__name__))
 
 
 @implements(np.real)
 def real(x: Any, /) -> Any:
-    """Return the real parts. Those of a complex array are a copy, read-only while it is in use."""
+    """Return the real parts, as a view."""
     return _part(np.real, array) if (array := numbers(x)).dtype.kind == "c" else array
 
 
 @implements(np.imag)
 def imag(x: Any, /) -> Any:
-    """Return the imaginary parts, as a copy that is read-only while the array is in use."""
-    return _part(np.imag, numbers(x))
+    """Return the imaginary parts, as a view. Those of real numbers are read-only zeros."""
+    if (array := numbers(x)).dtype.kind == "c" or array._is_scalar:
+        return _part(np.imag, array)
+    zeros: Any = creation.zeros(array.shape, array.dtype, "F" if array.flags.fnc else "C")
+    return Array._viewing(zeros, zeros._extent, read_only=True)
 
 
 @implements(np.angle)
@@ -153,7 +159,7 @@ def _mirrored(original: Function, kinds: str) -> Inferred:
     """A function of one array that device code has too."""
 
     def function(x: Any, /) -> Any:
-        return mapped(original, numbers(x, kinds))
+        return elementwise(original, numbers(x, kinds))
 
     doc = f"As `numpy.{original.__name__}`."
     return implements(original)(named(function, original.__name__, doc))
@@ -174,7 +180,10 @@ def nan_to_num(
         raise NeedsNumPy
     if not copy and not isinstance(x, Array):
         raise NeedsNumPy
-    result = mapped(functools.partial(np.nan_to_num, **replacements), numbers(x))
+    source = orders.permuted(array := numbers(x), order := orders.of_copy(array))
+    result = orders.restored(
+        mapped(functools.partial(np.nan_to_num, **replacements), source), order
+    )
     if copy or x._is_scalar:
         return result
     assign(x, result)
@@ -187,7 +196,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     a, b, rtol, atol = map(_operand, (a, b, rtol, atol))
     if not isinstance(a, Array) and not isinstance(b, Array):
         a = as_array(a)
-    return mapped(np.isclose, a, b, rtol, atol, bool(equal_nan))
+    return elementwise(np.isclose, a, b, rtol, atol, bool(equal_nan))
 
 
 @implements(np.allclose)
@@ -230,9 +239,10 @@ def _special(formula: Function, summary: str) -> Function:
         if (array := as_array(x)).dtype.kind not in "biuf":
             cause = f"{formula.__name__} does not take {array.dtype}"
             raise DTypeError(cause, remedy="Give real numbers, or use SciPy's.")
+        order, (array,) = in_common_order([array])
         with Recording() as recording:
             recipe = Elementwise(call_for(array.dtype), (recording.array(array),))
-            result = Array(Output(recording.node(array.shape, recipe)))
+            result = orders.restored(Array(Output(recording.node(array.shape, recipe))), order)
         return result if out is None else np.positive(result, out=out)
 
     vars(function)[IN_DEVICE_CODE] = of_number

@@ -10,17 +10,23 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from abreast.arrays import intake, layouts, reading
-from abreast.arrays.array import Array, mutable
+from abreast.arrays import intake, orders, reading
+from abreast.arrays.array import Array, adopting
 from abreast.arrays.dispatch import IMPLEMENTATIONS, ON_NUMPY, Function
+from abreast.arrays.functions import deferring
 from abreast.arrays.functions.flags import Flags
 from abreast.arrays.graph import holding
+from abreast.arrays.interop import pandas
+from abreast.arrays.layouts import Layout
 from abreast.arrays.nesting import leaves, map_leaves
+from abreast.arrays.retyping import view_at_bytes
+from abreast.arrays.sites import call_from_users_line
 from abreast.backends.device import HostArray
 from abreast.capture.reflection import IN_DEVICE_CODE
 from abreast.capture.values import is_element
 from abreast.errors import DTypeError
 from abreast.runtime import counters
+from abreast.runtime.floating_point import errors_are_acted_on
 
 F = TypeVar("F", bound=Function)
 Inferred = Any
@@ -44,10 +50,20 @@ def implements(original: Function, *aliases: object) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         takes_out = "out" in inspect.signature(function).parameters
+        name = getattr(original, "__name__", "")
+        is_arithmetic, is_method = name in deferring.ARITHMETIC, name in deferring.BY_METHOD
 
         @functools.wraps(function)
         def entry(*args: Any, **kwargs: Any) -> Any:
+            if (
+                is_method
+                and type(first := args[0] if args else kwargs.get("a")) is not Array
+                and pandas.reduces_in_its_own_way(first)
+            ):
+                return as_values(on_numpy(original, *args, **kwargs))
             try:
+                if is_arithmetic and errors_are_acted_on():
+                    raise NeedsNumPy
                 if takes_out or "out" not in kwargs:
                     return function(*args, **kwargs)
                 others = {name: value for name, value in kwargs.items() if name != "out"}
@@ -84,24 +100,50 @@ def _into(out: Any, result: Any) -> Any:
     return out
 
 
+def as_values(results: Any) -> Any:
+    """With arrays in the place of any that have labels, as abreast's own functions would give."""
+
+    def values(result: Any) -> Any:
+        if pandas.is_labelled(result) and is_element((elements := np.array(result)).dtype):
+            return adopting(elements) if elements.shape else Array(holding(elements))
+        return result
+
+    return map_leaves(values, results)
+
+
 def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of NumPy's functions on the elements, now, and return its results as arrays."""
     counters.count("fallbacks")
+    try:
+        return _call(function, args, kwargs, reading.view_of)
+    except _ViewOfACopy:
+        return _call(function, args, kwargs, _in_place)
+
+
+class _ViewOfACopy(Exception):
+    """NumPy has returned a view of a part that was copied out of its array."""
+
+
+def _in_place(array: Array) -> HostArray:
+    return array._among(reading.view_of(array._root).reshape(-1))
+
+
+def _call(function: Function, args: Any, kwargs: Any, view_of: Callable[[Array], HostArray]) -> Any:
     written = [x for x in leaves(_destinations(function, args, kwargs)) if isinstance(x, Array)]
     lent: dict[int, tuple[Array, Any]] = {id(x): (x, x.numpy()) for x in written}
 
     def plain(given: Any) -> Any:
         if isinstance(given, Array) and id(given) not in lent:
-            lent[id(given)] = (
-                given,
-                given._as_numpy() if given._is_scalar else reading.view_of(given),
-            )
+            lent[id(given)] = given, given._as_numpy() if given._is_scalar else view_of(given)
         return lent[id(given)][1] if isinstance(given, Array) else given
 
     args, kwargs = map_leaves(plain, (args, kwargs))
-    results = function(*args, **kwargs)
-    for array in written:
-        array[...] = lent[id(array)][1]
+    try:
+        results = call_from_users_line(function, args, kwargs)
+    except Exception:
+        _write_back([x for x in written if not x._read_only], lent)  # NumPy raises after a write.
+        raise
+    _write_back(written, lent)
     originals = {id(stand_in): array for array, stand_in in lent.values()}
     inputs = [x for x in leaves((args, kwargs)) if isinstance(x, np.ndarray)]
 
@@ -116,17 +158,13 @@ def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         viewed = [x for x in inputs if np.may_share_memory(x, result)]
         if any(id(x) not in originals for x in viewed):
             return result
-        for each in viewed:
-            if (view := _as_view(originals[id(each)], each, result)) is not None:
-                return view
-        own = (
-            not viewed
-            and result.flags.writeable
-            and intake.is_usable_in_place(result, result.dtype)
-        )
-        array = mutable(holding(result if own else intake.copied(result, result.dtype)))
-        # A write could not reach the array that NumPy's result is a view of.
-        return Array._viewing(array, array._extent, read_only=True) if viewed else array
+        if viewed and not written:
+            return _as_view(originals[id(viewed[0])], viewed[0], result)
+        dense = orders.permuted(result, order := orders.of_copy(result))
+        dtype = intake.device_dtype(result.dtype)
+        if viewed or not (dense.flags.writeable and intake.is_usable_in_place(dense, dtype)):
+            dense = intake.copied(dense, dtype)
+        return adopting(orders.restored(dense, order))
 
     return map_leaves(lazy, results)
 
@@ -134,15 +172,18 @@ def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 IMPLEMENTATIONS[ON_NUMPY] = on_numpy
 
 
-def _as_view(array: Array, elements: HostArray, part: HostArray) -> Array | None:
-    """NumPy's view of an array's elements, as one of the array, unless they had been rearranged."""
-    size, (offset, _, strides) = array.itemsize, array._extent
-    start, *steps = part.ctypes.data - elements.ctypes.data, *part.strides
-    is_in_place = elements.strides == tuple([stride * size for stride in strides])
-    if not is_in_place or part.dtype != array.dtype or any(x % size for x in (start, *steps)):
-        return None
-    layout = layouts.Layout(offset + start // size, part.shape, tuple([x // size for x in steps]))
-    return Array._viewing(array, layout, read_only=True)
+def _write_back(arrays: list[Array], lent: dict[int, tuple[Array, Any]]) -> None:
+    for array in arrays:
+        array[...] = lent[id(array)][1]
+
+
+def _as_view(array: Array, elements: HostArray, part: HostArray) -> Array:
+    """NumPy's view of an array's elements, as one of the array. NumPy's own was read-only."""
+    offset, shape, strides = array._byte_layout
+    if any(a != b for a, b, n in zip(elements.strides, strides, shape, strict=True) if n > 1):
+        raise _ViewOfACopy
+    layout = Layout(offset + part.ctypes.data - elements.ctypes.data, part.shape, part.strides)
+    return view_at_bytes(array._root, layout, part.dtype, read_only=True)
 
 
 def _destinations(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -156,7 +197,8 @@ def _destinations(function: Function, args: tuple[Any, ...], kwargs: dict[str, A
 @functools.lru_cache(maxsize=1024)
 def _position_of_out(function: Function) -> int:
     try:
-        return [*inspect.signature(function).parameters].index("out")
+        parameters = inspect.signature(function).parameters.values()
+        return [x.name for x in parameters if x.kind < x.VAR_POSITIONAL].index("out")
     except (TypeError, ValueError):
         return 2**31
 
@@ -165,6 +207,8 @@ def attribute(array: Array, name: str) -> Any:
     """One of NumPy's that `Array` lacks."""
     if name == "flags" and not array._is_scalar:
         return Flags(array)
+    if name == "strides":
+        return array._byte_layout.strides
     if callable(found := getattr(array._numpy_kind, name)):
         return functools.partial(on_numpy, found, array)
     return getattr(array._as_numpy() if array._is_scalar else np.asarray(array), name)

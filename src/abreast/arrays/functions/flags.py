@@ -15,7 +15,7 @@ _LOCKED = object()
 def set_writeable(array: Array, write: object) -> None:
     if not write:
         array._read_only = array._read_only or _LOCKED
-    elif array._read_only is _LOCKED and (array._base is None or not array._base._read_only):
+    elif array._read_only is _LOCKED and (array._base is None or not array._root._read_only):
         array._read_only = False
 
 
@@ -30,8 +30,7 @@ class Flags:
 
     def _numpys(self) -> Any:
         array = self._array
-        _, shape, strides = array._extent
-        steps = [stride * array.itemsize for stride in strides]
+        _, shape, steps = array._byte_layout
         one, writeable = np.empty(1, array.dtype), not array._read_only
         return np.lib.stride_tricks.as_strided(one, shape, steps, writeable=writeable).flags
 

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from abreast.arrays import orders
 from abreast.arrays.array import Array
 from abreast.arrays.functions import views
 from abreast.arrays.functions.creation import arange
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
+from abreast.arrays.functions.indexing import gather
+from abreast.arrays.functions.places import parsed
 from abreast.arrays.functions.primitives import (
     as_array,
     assign,
@@ -45,6 +48,8 @@ def tile(x: Any, /, reps: Any) -> Any:
     """Return copies of an array side by side, so many along each axis."""
     array, counts = as_array(x), tuple(map(operator.index, reps if np.iterable(reps) else [reps]))
     array = array[(*[None] * (len(counts) - array.ndim), ...)]
+    if all(count == 1 for count in counts):
+        return copied(array, order=orders.of_copy(array))
     return _repeated(array, (1,) * (array.ndim - len(counts)) + counts, (1,) * array.ndim)
 
 
@@ -69,7 +74,8 @@ def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise
     if mode != "raise":
         indices = indices.astype(np.int64)
         indices = indices % length if mode == "wrap" else indices.clip(0, length - 1)
-    return copied(array[(slice(None),) * axis + (indices,)])
+    key = (slice(None),) * axis + (indices,)
+    return gather(array, parsed(key), in_c_order=True) if indices.ndim else copied(array[key])
 
 
 @implements(np.take_along_axis)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import layouts, windows, writing
-from abreast.arrays.array import Array
-from abreast.arrays.functions.fallback import NeedsNumPy, implements
+from abreast.arrays import layouts, orders, windows, writing
+from abreast.arrays.array import Array, mutable
+from abreast.arrays.functions.fallback import implements
 from abreast.arrays.functions.places import Key, flat_places, parsed, position_at, view_at
 from abreast.arrays.functions.primitives import (
     assign,
@@ -19,10 +19,11 @@ from abreast.arrays.functions.primitives import (
     prepared,
     rearranged,
 )
-from abreast.arrays.graph import holding, on_host
+from abreast.arrays.graph import elements_on_host, holding, on_host, share
 from abreast.arrays.layouts import Layout
 from abreast.arrays.recording import Recording
 from abreast.arrays.records import Record
+from abreast.arrays.retyping import retyped
 from abreast.arrays.skeletons.selection import selected
 from abreast.capture.intrinsics import select
 from abreast.capture.values import DType
@@ -36,22 +37,30 @@ def getitem(array: Array, key: Any) -> Any:
         return Array._viewing(array, layout)
     if (position := position_at(array, key)) is not None:
         return _element(array, position)
-    if isinstance(key, str) and key in (array.dtype.names or ()):
-        return _field(array, key)
+    if (names := array.dtype.names) and array._is_scalar and type(key) is int:
+        return _fields(array, names[key])
+    if names and _names_fields(array, key):
+        return _fields(array, key)
     parts = parsed(key)
     if parts.is_basic:
         if not parts.picks_an_element(array.ndim):
             view: Array = rearranged(array, operator.itemgetter(parts.keeping_axes()))
             return view
         return _element(array, _layout_at(array, parts).offset)
-    with Recording() as recording:
-        if (mask := parts.mask_of(array)) is not None:
+    if (mask := parts.mask_of(array)) is not None:
+        with Recording() as recording:
             kept = selected(recording, recording.columns(array), recording.array(mask))
             return Array(kept.outputs[0])
-        places = flat_places(recording, array, parts)
-        gathered = windows.gathered(array._owner._output, places, recording.site)
+    return gather(array, parts, in_c_order=False)
+
+
+def gather(array: Array, key: Key, in_c_order: bool) -> Any:
+    """`array[key]`, for a key that has arrays."""
+    with Recording() as recording:
+        places, order = flat_places(recording, array, key, in_c_order)
+        gathered = windows.picked(array._owner, places, recording.site)
         recording.settle(gathered.node)
-        return Array(gathered)
+        return orders.restored(Array(gathered), order)
 
 
 @implements(operator.setitem)
@@ -59,10 +68,14 @@ def setitem(array: Array, key: Any, value: Any) -> None:
     if type(array) is Record and isinstance(key, str | int | list):
         array._place[(array.dtype.names or ())[key] if isinstance(key, int) else key] = value
         return
+    if array.dtype.names and _names_fields(array, key) and not array._is_scalar:
+        assign(retyped(array, operator.itemgetter(key)), value)
+        return
     is_lazy_scalar = type(value) is Array and value._is_scalar
     if is_lazy_scalar and _may_not_fit(value.dtype, array.dtype) and not _has_arrays(key):
         value = value._as_numpy()
-    if isinstance(value, _NUMBERS) and (position := position_at(array, key)) is not None:
+    is_plain = isinstance(value, _NUMBERS) and not array._lens
+    if is_plain and (position := position_at(array, key)) is not None:
         with writing.begin(array):
             if buffer := writing.at_hand(array, Layout(position, (), ())):
                 buffer.host()[position] = value
@@ -80,10 +93,12 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         elif not isinstance(value, Array | np.ndarray):
             value = elements_for(array.dtype, value)
         if not value.shape and (mask := parts.mask_of(array)) is not None:
+            if order := orders.of_copy(array):
+                array, mask = array.transpose(order), mask.transpose(order)
             chosen = Array(prepared(recording, value, array.dtype, array.shape))
             writing.write(array, mapped(select, mask, chosen, array)._output, recording.site)
             return
-        places = flat_places(recording, array, parts)
+        places, _ = flat_places(recording, array, parts)
         fitted_to(places.node.shape, value.shape)
         elements = prepared(recording, value, array.dtype, places.node.shape)
         may_conflict = value.size > 1 and parts.may_repeat
@@ -115,18 +130,23 @@ def _element(array: Array, position: int) -> Any:
 
 
 def _copy_of(array: Array, position: int) -> Array:
-    output = array._owner._output
-    if (base := on_host(output)) is not None:
+    if not array._lens and (base := on_host(array._owner._output)) is not None:
         return Array(holding(base[position, ...].copy()))
+    place = Array._viewing(array, Layout(position, (), ()))
+    if (element := elements_on_host(place)) is not None:
+        return Array(holding(element.copy()))
     with Recording() as recording:
-        return Array(windows.window(output, Layout(position, (), ()), recording.site))
+        return Array(recording.array(place))
 
 
-def _field(records: Array, name: str) -> Array:
-    """A copy, which cannot be written to since that would not reach the records."""
-    if records.dtype[name].shape:
-        raise NeedsNumPy
-    field: Array = mapped(lambda record: record[name], records)
-    if records._is_scalar and not field.dtype.names:
-        return field
-    return Array._viewing(field, field._extent, read_only=True)
+def _names_fields(records: Array, key: Any) -> bool:
+    names, known = key if isinstance(key, list) else [key], records.dtype.names or ()
+    return bool(names) and all(isinstance(x, str) and x in known for x in names)
+
+
+def _fields(records: Array, key: str | list[str]) -> Any:
+    """A view, but for a number in a single record."""
+    if not records._is_scalar:
+        return retyped(records, operator.itemgetter(key))
+    place = records._place if isinstance(records, Record) else mutable(share(records._output))
+    return view if (view := retyped(place, operator.itemgetter(key))).shape else view[()]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from abreast.arrays import windows
+from abreast.arrays import orders, windows
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions import views
@@ -23,6 +23,7 @@ from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.primitives import as_array, copied, elements_for, with_values
 from abreast.arrays.graph import Call, Elementwise, Output, Scalar, Whole
 from abreast.arrays.layouts import Layout
+from abreast.arrays.orders import Order
 from abreast.arrays.planning.plans import SHORTEST_ROW
 from abreast.arrays.recording import Recording
 from abreast.arrays.specs import Column, trace_own
@@ -30,13 +31,18 @@ from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, TupleSpec
 from abreast.capture.tracing import Traced
 from abreast.capture.values import INT64, DType
 from abreast.library.windows import element_of_parts, itself
+from abreast.runtime.floating_point import errors_are_acted_on
 
 _MAX_PARTS = 8
 _MAX_ARGUMENTS = 64
 """Of one formula. More parts than it can take are joined in groups first."""
 
 
-def _joined(parts: Sequence[Array], axis: int, dtype: DType) -> Array:
+def _joined(parts: Sequence[Array], axis: int, dtype: DType, order: Order = ()) -> Array:
+    if order:
+        joined = _joined([part.transpose(order) for part in parts], order.index(axis), dtype)
+        restored: Array = orders.restored(joined, order)
+        return restored
     before, after = parts[0].shape[:axis], parts[0].shape[axis + 1 :]
     shape = (*before, sum([part.shape[axis] for part in parts]), *after)
     if not (parts := [part for part in parts if part.size]):
@@ -46,6 +52,7 @@ def _joined(parts: Sequence[Array], axis: int, dtype: DType) -> Array:
     if len(parts) > (most := max(2, min(_MAX_PARTS, _MAX_ARGUMENTS // (3 + len(shape))))):
         groups = [parts[start : start + most] for start in range(0, len(parts), most)]
         return _joined([_joined(group, axis, dtype) for group in groups], axis, dtype)
+    parts = [copied(part) if part._lens else part for part in parts]
     with Recording() as recording:
         space = shape
         if after and after[-1] < SHORTEST_ROW and all(_runs_on(part, axis) for part in parts):
@@ -112,7 +119,10 @@ def concatenate(arrays: Any, /, axis: int | None = 0, *, dtype: Any = None) -> A
     dtype = native(np.result_type(*dtypes) if dtype is None else dtype)
     if any(x != dtype and (x.names or not np.can_cast(x, dtype, "same_kind")) for x in dtypes):
         raise NeedsNumPy
-    return _joined(parts, axis, dtype)
+    if any(not np.can_cast(x, dtype) for x in dtypes - {dtype}) and errors_are_acted_on():
+        raise NeedsNumPy
+    is_c = all(part._layout is None for part in parts)
+    return _joined(parts, axis, dtype, () if is_c else orders.of_join([x._extent for x in parts]))
 
 
 concat = concatenate
@@ -172,11 +182,12 @@ def roll(x: Any, /, shift: Any, axis: Any = None) -> Any:
     pairs = np.broadcast(shift, normalize_axis_tuple(axis, array.ndim, allow_duplicate=True))
     if pairs.ndim > 1:
         raise NeedsNumPy
+    order = orders.of_copy(array)
     for steps, along in pairs:
         cut = -int(steps) % (array.shape[along] or 1)
         halves = _along(array, along, slice(cut, None)), _along(array, along, slice(cut))
-        array = _joined(halves, int(along), array.dtype)
-    return array if pairs.size else copied(array)
+        array = _joined(halves, int(along), array.dtype, order)
+    return array if pairs.size else copied(array, order=order)
 
 
 def _copying(start: int, step: int) -> Function:
@@ -226,7 +237,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     values = np.broadcast_to(
         np.asarray(0 if constant_values is None else constant_values), (array.ndim, 2)
     )
+    order = orders.of_copy(array, "A") if array._layout else ()
     for axis, ((before, after), (low, high)) in enumerate(zip(widths, values, strict=True)):
         last = views.flip(margin(views.flip(array, axis), axis, after, high), axis)
-        array = _joined([margin(array, axis, before, low), array, last], axis, array.dtype)
+        array = _joined([margin(array, axis, before, low), array, last], axis, array.dtype, order)
     return array

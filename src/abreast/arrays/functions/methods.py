@@ -2,30 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
+import operator
 from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution, intake, layouts, windows
+from abreast.arrays import execution, intake, layouts, orders, windows
 from abreast.arrays.array import Array, mutable
-from abreast.arrays.dispatch import IMPLEMENTATIONS
-from abreast.arrays.functions.fallback import NeedsNumPy, implements
+from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
+from abreast.arrays.functions.fallback import NeedsNumPy, implements, on_numpy
 from abreast.arrays.functions.flags import set_writeable
 from abreast.arrays.functions.primitives import as_array, assign, copied, rearranged
 from abreast.arrays.graph import Ready
 from abreast.arrays.interop import exports
+from abreast.arrays.orders import Order
 from abreast.arrays.recording import Recording
+from abreast.arrays.retyping import retyped
 from abreast.backends.device import Device
-from abreast.errors import ConfigError
+from abreast.errors import ConfigError, DTypeError
 from abreast.runtime import registry
+
+
+def _is_fortran(array: Array, order: Any) -> bool:
+    if order not in ("C", "F", "A"):
+        raise NeedsNumPy
+    return bool(order == "F" or (order == "A" and array.ndim > 1 and array.flags.fnc))
+
+
+def is_contiguous(array: Array) -> bool:
+    """In C order."""
+    return bool(array.flags.c_contiguous if array._lens else array._extent.is_contiguous)
+
+
+def copy_order(array: Any, letter: Any) -> Order:
+    if letter not in (None, "K", "A", "C", "F"):
+        raise NeedsNumPy
+    return orders.of_copy(array, letter)
 
 
 @implements(np.ndarray.reshape)
 def reshape(array: Array, /, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
-    if order not in ("C", "F"):
-        raise NeedsNumPy
     wanted = layouts.phantom(layouts.contiguous(array.shape)).reshape(*shape).shape
-    if order == "F":
+    if _is_fortran(array, order):
         return reshape(array.T, wanted[::-1], copy=copy).T
     result = rearranged(copied(array) if copy else array, lambda phantom: phantom.reshape(wanted))
     if copy is False and result._owner is not array._owner and not array._is_scalar:
@@ -37,15 +56,19 @@ def reshape(array: Array, /, *shape: Any, order: Any = "C", copy: bool | None = 
 @implements(np.ravel)
 def ravel(array: Any, order: Any = "C") -> Any:
     """Return the elements along one axis: as a view if that is contiguous, or else as a copy."""
-    ordered = as_array(array).T if order == "F" else as_array(array)
-    if order not in ("C", "F"):
-        raise NeedsNumPy
-    return reshape(ordered, -1, copy=None if ordered._extent.is_contiguous else True)
+    array = as_array(array)
+    if order == "K" and 0 not in array._extent.strides:
+        ordered = orders.permuted(array, orders.of_copy(array))
+    else:
+        ordered = array.T if _is_fortran(array, order) else array
+    return reshape(ordered, -1, copy=None if is_contiguous(ordered) else True)
 
 
 @implements(np.ndarray.flatten)
 def flatten(array: Array, order: Any = "C") -> Any:
-    return reshape(array, -1, order=order, copy=True)
+    return (
+        copied(ravel(array, order)) if order == "K" else reshape(array, -1, order=order, copy=True)
+    )
 
 
 @implements(np.ndarray.transpose)
@@ -55,7 +78,7 @@ def transpose(array: Array, /, *axes: Any) -> Any:
 
 @implements(np.ndarray.copy)
 def copy(array: Array, order: Any = "C") -> Any:
-    return copied(array.T).T if order == "F" else copied(array)
+    return copied(array, order=() if order in ("C", None) else copy_order(array, order))
 
 
 @implements(np.ndarray.astype)
@@ -65,9 +88,45 @@ def astype(
     wanted = intake.device_dtype(dtype)
     if np.dtype(dtype) != wanted or not np.can_cast(array.dtype, wanted, casting):
         raise NeedsNumPy
-    if copy or wanted != array.dtype:
-        return copied(array, wanted)
+    if copy or wanted != array.dtype or not has_order(array, order):
+        return copied(array, wanted, copy_order(array, order))
     return array
+
+
+def has_order(array: Array, letter: Any) -> bool:
+    """Whether a conversion with `copy=False` can leave an array as it is."""
+    if letter in (None, "K"):
+        return True
+    return (letter != "F" and is_contiguous(array)) or (letter != "C" and is_contiguous(array.T))
+
+
+def _retyping(name: str) -> Function:
+    """What devices cannot hold, and NumPy's subclasses, are views of `np.asarray(array)`."""
+
+    def method(array: Array, /, *args: Any, **kwargs: Any) -> Any:
+        operation = operator.methodcaller(name, *args, **kwargs)
+        if array._is_scalar:
+            return on_numpy(operation, array)
+        classes = [x for x in (*args, *kwargs.values()) if isinstance(x, type)]
+        if not any(issubclass(x, np.ndarray) for x in classes):
+            with contextlib.suppress(DTypeError):
+                return retyped(array, operation)
+        return operation(np.asarray(array))
+
+    return method
+
+
+def _setting(name: str) -> Function:
+    def setter(array: Array, value: Any) -> None:
+        if array._is_scalar or (name == "imag" and array.dtype.kind != "c"):
+            setattr(array._as_numpy(), name, value)  # It raises NumPy's error.
+        assign(getattr(array, name), value)
+
+    return setter
+
+
+IMPLEMENTATIONS.update({getattr(np.ndarray, x): _retyping(x) for x in ("view", "getfield")})
+IMPLEMENTATIONS.update({getattr(np.ndarray, x): _setting(x) for x in ("real", "imag")})
 
 
 @implements(np.ndarray.fill)
@@ -107,10 +166,11 @@ def resize(array: Array, /, *shape: Any, refcheck: bool = True) -> None:
 
 def device(array: Array) -> Device:
     """Where the elements are, or where they must be computed. Otherwise it is the CPU."""
-    output = array._owner._output
+    output = array._root._output
     state = output.node.state
     homes = state.buffers[output.position].homes if isinstance(state, Ready) else []
-    return next(iter(homes), None) or output.node.device or registry.find("cpu")
+    place = next(iter(homes), output.node.former_home)
+    return place or output.node.device or registry.find("cpu")
 
 
 def to_device(array: Array, target: Device | str, /, *, stream: None = None) -> Array:

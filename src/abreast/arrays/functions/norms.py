@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.primitives import as_array, mapped
+from abreast.arrays.functions.primitives import as_array, elementwise
 
 
 def _squared(x: Any) -> Any:
@@ -23,7 +23,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     if array.dtype.kind not in "fc":
         array = array.astype(np.float64)
     if ord in (None, 2):
-        return np.sqrt(mapped(_squared, array).sum(axis, keepdims=keepdims))
+        return np.sqrt(elementwise(_squared, array).sum(axis, keepdims=keepdims))
     return (np.sum if ord == 1 else np.max)(abs(array), axis, keepdims=keepdims)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from abreast.arrays import orders
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
@@ -27,7 +28,10 @@ def _sorting(original: Function, skeleton: Function) -> Function:
             raise NeedsNumPy
         if axis is None:
             return skeleton(array.reshape(-1))
-        return skeleton(array, axis=axis_of(array, axis))
+        axis = axis_of(array, axis)
+        if original is np.sort and (axes := orders.of_copy(array)):
+            return orders.restored(skeleton(array.transpose(axes), axis=axes.index(axis)), axes)
+        return skeleton(array, axis=axis)
 
     return function
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import layouts, windows
+from abreast.arrays import execution, layouts, orders, windows
 from abreast.arrays.array import Array
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import mapped
-from abreast.arrays.graph import Output, on_host
+from abreast.arrays.graph import IndexCheck, Output, elements_on_host
 from abreast.arrays.layouts import MAX_AXES, Layout
+from abreast.arrays.orders import Order
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.arrays.skeletons.selection import selected
 
@@ -114,8 +115,13 @@ def _item(given: Any) -> Any:
     return index
 
 
-def flat_places(recording: Recording, array: Array, key: Key) -> Output:
-    """For each element of `array[key]`, its position among those of the array's owner."""
+def flat_places(
+    recording: Recording, array: Array, key: Key, in_c_order: bool = True
+) -> tuple[Output, Order]:
+    """For each element of `array[key]`, its position among those of the array's owner.
+
+    Unless they are to be in C order, their axes are permuted to the order of NumPy's result.
+    """
     basic, picks = _split(key, array.ndim)
     try:
         view = layouts.of_phantom(layouts.phantom(array._extent)[basic])
@@ -131,10 +137,25 @@ def flat_places(recording: Recording, array: Array, key: Key) -> Output:
     first = picks[0][0].start if _are_adjacent(key) else 0
     shape, strides = [view.shape[axis] for axis in rest], [view.strides[axis] for axis in rest]
     shape[first:first], strides[first:first] = picked, [0] * len(picked)
-    places = Array(windows.positions(Layout(view.offset, (*shape,), (*strides,)), recording.site))
+    order = () if in_c_order else _result_order(view, rest, picks, first, len(picked))
+    start = Layout(view.offset, (*shape,), (*strides,))
+    places = Array(windows.positions(start.transposed(order) if order else start, recording.site))
     for each in offsets:
-        places = places + each[(..., *[None] * (len(rest) - first))]
-    return places._output
+        spread = orders.permuted(each[(..., *[None] * (len(rest) - first))], order)
+        places = places + spread
+    return places._output, order
+
+
+def _result_order(
+    view: Layout, rest: list[int], picks: list[tuple[range, Any]], first: int, count: int
+) -> Order:
+    """The `count` axes of the indices are outermost, and the others keep their own order."""
+    kept = view.transposed(rest)
+    indices = [orders.layout_of(index) for _, index in picks if index.dtype != bool]
+    own = orders.of_elementwise(*indices) if kept.size == 1 else ()
+    order = [first + axis for axis in own or range(count)]
+    order += [x if x < first else x + count for x in orders.by_strides(kept) or range(len(rest))]
+    return () if order == sorted(order) else tuple(order)
 
 
 def _split(key: Key, ndim: int) -> tuple[tuple[Any, ...], list[tuple[range, Any]]]:
@@ -177,18 +198,14 @@ def _offsets(recording: Recording, index: Any, view: Layout, axes: range) -> Arr
         everywhere = Array(windows.positions(Layout(0, shape, strides), recording.site))
         kept = selected(recording, recording.columns(everywhere), recording.array(index))
         return Array(kept.outputs[0])
-    known = index if isinstance(index, np.ndarray) else _at_hand(index)
+    known = index if isinstance(index, np.ndarray) else elements_on_host(index)
     if known is None:
-        return Array(Output(recording.map(_checked, [index, *shape, *strides])))
+        execution.raise_dropped_errors()  # Or a loop could heap them up.
+        return Array(Output(IndexCheck.adopt(recording.map(_checked, [index, *shape, *strides]))))
     if known.size and not -shape[0] <= int(known.min()) <= int(known.max()) < shape[0]:
         raise NeedsNumPy
     offsets: Array = mapped(_wrapped, index, *shape, *strides)
     return offsets
-
-
-def _at_hand(index: Array) -> Any:
-    base = on_host(index._owner._output)
-    return None if base is None else index._extent.of(base)
 
 
 def _wrapped(index: Any, length: int, stride: int) -> Any:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from abreast.arrays import layouts, windows, writing
+from abreast.arrays import intake, layouts, orders, windows, writing
 from abreast.arrays.array import Array, finished, mutable
 from abreast.arrays.creation import asarray, converted
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.graph import Output
 from abreast.arrays.layouts import Shape
 from abreast.arrays.nesting import map_leaves
-from abreast.arrays.recording import Recording
+from abreast.arrays.orders import Order
+from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.arrays.specs import Trusting
 from abreast.backends.device import HostArray
 from abreast.capture.reflection import Reflector
@@ -49,6 +50,28 @@ def mapped(function: Callable[..., Any], *operands: Any) -> Any:
         return finished(recording, recording.map(function, operands, Trusting))
 
 
+def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
+    """As `mapped`, in the memory order that a ufunc's result would have."""
+    if orders.are_all_c(operands):
+        return mapped(function, *operands)
+    order, operands = in_common_order(operands)
+    return orders.restored(mapped(function, *operands), order)
+
+
+def in_common_order(operands: Sequence[Any], target: Any = None) -> tuple[Order, tuple[Any, ...]]:
+    """The order of an elementwise result, or of its target, and the operands permuted to that."""
+    if orders.are_all_c(operands if target is None else [target]):
+        return (), tuple(operands)
+    given = [x if isinstance(x, Array) or np.isscalar(x) else intake.as_numpy(x) for x in operands]
+    arrays: list[Any] = [x for x in given if getattr(x, "shape", ())]
+    shape = broadcast_shapes([x.shape for x in arrays])
+    order = orders.of_elementwise(*map(orders.layout_of, arrays if target is None else [target]))
+    if len(order) != len(shape) or (target is not None and shape != target.shape):
+        return (), tuple(operands)
+    permuted = {id(x): orders.permuted(x, order) for x in given}
+    return order, tuple([permuted[id(x)] for x in given])
+
+
 def generated(function: Callable[..., Any], shape: Shape) -> Any:
     """As `tabulate`, with nothing checked."""
     with Recording() as recording:
@@ -68,11 +91,19 @@ def filled(element: np.generic, shape: Shape) -> Array:
         return mutable(Output(recording.filled(element, shape)))
 
 
-def copied(array: Array, dtype: DType | None = None) -> Array:
+def copied(array: Array, dtype: DType | None = None, order: Order = ()) -> Array:
     """It costs nothing until one of the two is written to."""
+    if order:
+        restored: Array = orders.restored(copied(array.transpose(order), dtype), order)
+        return restored
     with Recording() as recording:
         output = converted(recording, array, array.dtype if dtype is None else dtype)
         return Array(output) if array._is_scalar else mutable(output)
+
+
+def in_order(result: Array, order: Order) -> Array:
+    """A new array, copied if it does not have a memory order yet."""
+    return result if orders.of_copy(result) == order else copied(result, order=order)
 
 
 def taken(array: Array, places: Array) -> Array:
@@ -101,16 +132,22 @@ def assign(target: Array, value: Any) -> None:
     """`target[...] = value`."""
     with Recording() as recording, writing.begin(target):
         if isinstance(value, Array):
-            if value._owner is target._owner and value._extent == target._extent:
+            if value._root is target._root and _place(value) == _place(target):
                 return
         elif not isinstance(value, np.ndarray):
             value = elements_for(target.dtype, value)
         if value.shape != target.shape:
             fitted_to(target.shape, value.shape)
         if not writing.write_few(target, value):
+            if value.ndim <= target.ndim:
+                _, (target, value) = in_common_order((target, value), target)
             writing.write(
                 target, prepared(recording, value, target.dtype, target.shape), recording.site
             )
+
+
+def _place(array: Array) -> object:
+    return array._lens, array._extent
 
 
 def elements_for(dtype: DType, value: Any) -> HostArray:

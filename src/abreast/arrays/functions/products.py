@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from abreast.arrays import intake, jobs
+from abreast.arrays import intake, jobs, orders
 from abreast.arrays.array import Array
 from abreast.arrays.creation import converted
 from abreast.arrays.dispatch import IMPLEMENTATIONS
@@ -132,7 +132,10 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
         a, b = _factors(x1, x2)
         _check(a, [axis], b, [axis])
         a, b = (x if axis == -1 else moveaxis(x, axis, -1) for x in (a, b))
-        return _sum(_times(as_array(a).conj() if a.dtype.kind == "c" else a, b), axis=-1)
+        terms = _times(as_array(a).conj() if a.dtype.kind == "c" else a, b)
+        order = orders.by_strides(terms._extent.transposed(range(terms.ndim - 1)))
+        terms = terms.transpose(*order, -1) if order else terms
+        return orders.restored(_sum(terms, axis=-1), order)
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -197,6 +200,8 @@ def _as_matrices(
         x = x[:, None] if new_axis else x[None]
     swapped = isinstance(x, np.ndarray) and not x.flags.c_contiguous and x.mT.flags.c_contiguous
     array = recording.handle(x.mT if swapped else x)
+    if array._lens:
+        array = Array(recording.array(array))
     output, layout = array._owner._output, array._extent
     stack = Stack(None, 0, min(layout.strides[:-2], default=0), *layout.strides[-2:])
     if array.dtype != dtype:

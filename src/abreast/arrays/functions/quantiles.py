@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from abreast.arrays import orders
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
-from abreast.arrays.functions.primitives import mapped, positions, reals
+from abreast.arrays.functions.primitives import in_order, mapped, positions, reals
 from abreast.arrays.functions.slices import Slices, axes_of
 from abreast.arrays.skeletons.sorting import sort
 from abreast.errors import ConfigError
@@ -35,6 +36,9 @@ def _picked(method: Function, skips_nans: bool, a: Any, q: Any, axis: Any, keepd
     fractions = q if type(q) is float else q.reshape(q.shape + (1,) * len(shape))
     of_line = functools.partial(quantiles.of_line, method, skips_nans, ordered, length)
     result: Array = mapped(of_line, positions(shape), fractions)
+    if method is quantiles.median and len(others) > 1:
+        kept = array._extent.transposed(range(array.ndim) if keepdims else others)
+        return in_order(result, orders.by_strides(kept._replace(shape=shape)))
     return result
 
 

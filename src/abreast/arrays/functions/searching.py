@@ -13,7 +13,7 @@ from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
-from abreast.arrays.functions.primitives import mapped, numbers, positions, reals
+from abreast.arrays.functions.primitives import in_order, mapped, numbers, positions, reals
 from abreast.arrays.functions.reductions import can_be_nan, reduced, without_nans
 from abreast.arrays.functions.slices import Slices, axes_of, slices_of
 from abreast.arrays.skeletons.axes import around
@@ -48,8 +48,8 @@ def _arg(original: Function, combine: Function, skips_nans: bool = False) -> Inf
         array = numbers(a)
         if type(axis) is tuple:
             raise NeedsNumPy
-        in_order = Slices(array, axes_of(array, None), bool(keepdims))
-        slices = in_order if axis is None else slices_of(array, axis, keepdims)
+        flattened = Slices(array, axes_of(array, None), bool(keepdims))
+        slices = flattened if axis is None else slices_of(array, axis, keepdims)
         if not (length := slices.length):
             cause = f"attempt to get {original.__name__} of an empty sequence"
             raise ShapeError(cause, remedy="Check for an empty array first.")
@@ -62,7 +62,7 @@ def _arg(original: Function, combine: Function, skips_nans: bool = False) -> Inf
         if found.shape:
             inner = around(elements.shape, slices.axes[0], slices.axes[0] + 1).inner
             found = mapped(_index_along, found, inner, length)
-        return slices.finished(found)
+        return in_order(slices.finished(found), ())
 
     return function
 
@@ -102,8 +102,8 @@ def argwhere(a: Any) -> Array:
     """As `numpy.argwhere`."""
     if not (array := numbers(a)).shape:
         raise NeedsNumPy
-    strides = layouts.contiguous(array.shape).strides
-    indices: Array = mapped(_index_along, flatnonzero(array)[:, None], strides, array.shape)
+    strides, lengths = np.array([layouts.contiguous(array.shape).strides, array.shape])[..., None]
+    indices: Array = mapped(_index_along, flatnonzero(array), strides, lengths).T
     return indices
 
 

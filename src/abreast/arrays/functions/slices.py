@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from typing import Any, NamedTuple
@@ -10,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from abreast.arrays import intake
+from abreast.arrays import intake, orders
 from abreast.arrays.array import Array
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import (
     as_array,
-    mapped,
+    elementwise,
     numbers,
     rearranged,
 )
@@ -51,7 +50,7 @@ class Slices(NamedTuple):
         return self._replace(mask=wanted if self.mask is None else self.mask & wanted)
 
     def masked(self, values: Array, filler: np.generic) -> Array:
-        return values if self.mask is None else mapped(_or_else, self.mask, values, filler)
+        return values if self.mask is None else elementwise(_or_else, self.mask, values, filler)
 
     def spread(self, result: Array) -> Array:
         """One element for each slice, ready to be broadcast against the elements."""
@@ -69,15 +68,18 @@ def slices_of(data: Any, axis: Any, keepdims: Any, where: Any = True) -> Slices:
     """For a result that does not depend on the order of a slice's elements, rounding aside."""
     array = numbers(data)
     axes = axes_of(array, axis)
+    mask = None
     if where is not True:
         if (mask := as_array(where)).dtype != bool:
             raise NeedsNumPy
         mask = rearranged(mask, lambda phantom: np.broadcast_to(phantom, array.shape))
+    masks = [] if mask is None else [mask._extent]
+    if array._layout is None or not (order := orders.of_elementwise(array._layout, *masks)):
         return Slices(array, axes, bool(keepdims), mask)
-    if array._layout is None or not (order := _memory_order(array._layout.strides)):
-        return Slices(array, axes, bool(keepdims))
     moved = tuple(sorted(map(order.index, axes)))
-    return Slices(array.transpose(order), moved, bool(keepdims), None, order)
+    return Slices(
+        array.transpose(order), moved, bool(keepdims), orders.permuted(mask, order), order
+    )
 
 
 def axes_of(array: Array, axis: Any) -> Axes:
@@ -102,13 +104,6 @@ def working_dtype(given: DType, wanted: Any, default: DType) -> DType:
     if (dtype := intake.device_dtype(wanted)).names or (given.kind == "c" and dtype.kind != "c"):
         raise NeedsNumPy
     return dtype
-
-
-@functools.lru_cache(maxsize=256)
-def _memory_order(strides: tuple[int, ...]) -> Axes:
-    """Nothing if the axes are in that order already, or if some are broadcast."""
-    order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
-    return () if 0 in strides or order == sorted(order) else tuple(order)
 
 
 def _or_else(wanted: Any, element: Any, filler: Any) -> Any:

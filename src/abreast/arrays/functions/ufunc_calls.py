@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import ufuncs, writing
+from abreast.arrays import orders, ufuncs, writing
 from abreast.arrays.array import Array, arrays_of
 from abreast.arrays.dispatch import IMPLEMENTATIONS, implementation
-from abreast.arrays.functions.fallback import NeedsNumPy, on_numpy
-from abreast.arrays.functions.primitives import as_array, copied, mapped, prepared
+from abreast.arrays.functions import deferring
+from abreast.arrays.functions.fallback import NeedsNumPy, as_values, on_numpy
+from abreast.arrays.functions.primitives import as_array, copied, in_common_order, mapped, prepared
 from abreast.arrays.graph import Elementwise, Node, Output
+from abreast.arrays.interop import pandas
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.capture.intrinsics import select
 from abreast.capture.values import PARTS
 from abreast.errors import DTypeError, ShapeError
+from abreast.runtime.floating_point import errors_are_acted_on
 
 _REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.minimum: np.min, np.maximum: np.max}
 _REDUCTIONS |= {np.logical_and: np.all, np.logical_or: np.any}
@@ -25,7 +28,11 @@ _ALIKE: dict[str, dict[Any, Any]] = {"reduce": _REDUCTIONS, "accumulate": _SCANS
 
 
 def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+    if not isinstance(inputs[0], Array) and deferring.are_aligned(inputs):
+        return as_values(on_numpy(getattr(ufunc, method), *inputs, **options))
     try:
+        if errors_are_acted_on() and deferring.can_report(ufunc, inputs):
+            raise NeedsNumPy
         if method == "__call__" and ufunc.signature:
             return _generalised(ufunc, inputs, **options)
         if method == "__call__" and options.keys() <= {"out", "where", "dtype", "casting"}:
@@ -35,7 +42,8 @@ def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
             return call(ufunc, "__call__", a[(..., *[None] * b.ndim)], b, **options)
         if function := _alike(ufunc, method, inputs, options):
             given = {name: x for name, x in options.items() if name != "dtype" or x is not None}
-            return function(*inputs, **{"axis": 0, **given})
+            first = as_array(inputs[0]) if pandas.is_labelled(inputs[0]) else inputs[0]
+            return function(first, *inputs[1:], **{"axis": 0, **given})
     except (NeedsNumPy, DTypeError):
         pass
     return on_numpy(getattr(ufunc, method), *inputs, **options)
@@ -67,38 +75,45 @@ def _elementwise(
 ) -> Any:
     if casting not in ("same_kind", "unsafe") or (where is not True and len(out) != 1):
         raise NeedsNumPy
+    if not out:
+        order, inputs = in_common_order(inputs)
+        results = _applied(ufunc, inputs, dtype, casting)
+        if order:
+            results = tuple([orders.restored(result, order) for result in results])
+        return results[0] if len(results) == 1 else results
+    if len(out) > 1 or not isinstance(out[0], Array) or out[0]._layout is None:
+        return _applied_into(ufunc, inputs, out, where, dtype, casting)
+    _, (target, where, *inputs) = in_common_order((out[0], where, *inputs), out[0])
+    _applied_into(ufunc, inputs, [target], where, dtype, casting)
+    return out[0]
+
+
+def _applied(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> tuple[Array, ...]:
     if dtype is not None:
         inputs = _for_dtype(ufunc, inputs, dtype, casting)
-    if not out and ufunc.nout == 1 and _are_transposed(inputs):
-        return _elementwise(ufunc, [x.T if np.ndim(x) else x for x in inputs]).T
     if not (node := ufuncs.apply_plainly(ufunc, inputs)):
         with Recording() as recording:
             if not (node := ufuncs.apply(recording, ufunc, inputs)):
                 raise NeedsNumPy
             recording.settle(node)
-    results = arrays_of(node)
-    if out:
-        pairs = [(x, result) for x, result in zip(out, results, strict=True) if x is not None]
-        if not all(x.dtype == y.dtype or np.can_cast(y.dtype, x.dtype, casting) for x, y in pairs):
-            raise NeedsNumPy
-        if len(pairs) > 1:
-            for result in results:
-                result._output.node.shared = True
-        for target, result in pairs:
-            _store(
-                target, result, where, _own_reader(node, inputs, target) if len(out) == 1 else None
-            )
-        results = tuple([y if x is None else x for x, y in zip(out, results, strict=True)])
-    return results[0] if len(results) == 1 else results
+    return arrays_of(node)
 
 
-def _are_transposed(inputs: Sequence[Any]) -> bool:
-    """Then the result is too, as NumPy's would be, and memory is read in order."""
-    arrays = [x for x in inputs if not (np.isscalar(x) or getattr(x, "shape", None) == ())]
-    return bool(arrays) and all(
-        isinstance(x, Array) and x._extent.is_transposed and x.ndim == arrays[0].ndim
-        for x in arrays
-    )
+def _applied_into(
+    ufunc: np.ufunc, inputs: Sequence[Any], out: Sequence[Any], where: Any, dtype: Any, casting: Any
+) -> Any:
+    results = _applied(ufunc, inputs, dtype, casting)
+    node = results[0]._output.node
+    pairs = [(x, result) for x, result in zip(out, results, strict=True) if x is not None]
+    if not all(x.dtype == y.dtype or np.can_cast(y.dtype, x.dtype, casting) for x, y in pairs):
+        raise NeedsNumPy
+    if len(pairs) > 1:
+        node.shared = True
+    is_plain = len(out) == 1 and dtype is None
+    for target, result in pairs:
+        _store(target, result, where, _own_reader(node, inputs, target) if is_plain else None)
+    given = [y if x is None else x for x, y in zip(out, results, strict=True)]
+    return given[0] if len(given) == 1 else tuple(given)
 
 
 def _for_dtype(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[Any]:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from abreast.arrays import layouts
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions import methods
-from abreast.arrays.functions.fallback import Inferred, implements, named
+from abreast.arrays.functions.fallback import Inferred, NeedsNumPy, implements, named
 from abreast.arrays.functions.primitives import as_array, rearranged, with_values
 from abreast.arrays.recording import Recording, broadcast_shapes
 
@@ -93,3 +94,15 @@ def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
         given = [*map(asarray, arrays)]
         shape = broadcast_shapes([x.shape for x in given])
         return tuple([x if x.shape == shape else broadcast_to(x, shape) for x in given])
+
+
+@implements(np.shares_memory, np.may_share_memory)
+def shares_memory(a: Any, b: Any, /) -> bool:
+    """Whether a write to one could change the other. That is never so of a lazy copy."""
+    if not (isinstance(a, Array) and isinstance(b, Array)):
+        raise NeedsNumPy
+    if a._root is b._root:
+        return layouts.overlap(a._byte_layout, b._byte_layout, (a.itemsize, b.itemsize))
+    if a._is_volatile and b._is_volatile:
+        raise NeedsNumPy
+    return False

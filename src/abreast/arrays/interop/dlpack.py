@@ -37,7 +37,7 @@ def from_dlpack(
             raise ConfigError(cause, remedy="Leave out copy=False.")
         return asarray(array, device=device)
     if copy is None and array is not x and array._is_volatile:
-        buffer = execution.read(array._owner._output)
+        buffer = execution.read(array._root._output)
         buffer.expose(buffer.anchor)
     return asarray(array, copy=copy or None)
 

@@ -9,7 +9,9 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from abreast.arrays import execution, windows
+import numpy as np
+
+from abreast.arrays import execution, windows, writing
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.graph import Output, holding
 from abreast.arrays.interop.regions import HOST, LEGACY_STREAM, DeviceId, Region
@@ -79,8 +81,10 @@ def cuda_array_interface(array: Array) -> dict[str, Any]:
 
 
 def _place_of(array: Array) -> Place:
-    buffer = execution.read(array._owner._output)
+    buffer, former = execution.read(output := array._root._output), output.node.former_home
     homes = buffer.homes if buffer.size else [array.device]
+    if former and not homes:
+        homes = [former]
     return next((device for device in homes if id_of(device) != HOST), None)
 
 
@@ -107,24 +111,25 @@ def _check_stream(stream: object, place: Place) -> None:
 def _copy(array: Array, place: Place) -> Output:
     """The elements, in memory that nothing else has."""
     if not place:
-        return holding(array.numpy())
+        return holding(np.asarray(array.numpy(), order="C"))
     with Recording() as recording, registry.on(place):
         return windows.copied(recording.array(array), array.shape, recording.site)
 
 
 def _lent(array: Array, place: Place) -> Region:
-    owner, dtype, (offset, shape, strides) = array._owner, array.dtype, array._extent
-    if owner._output.node.is_needed and not owner._is_volatile:
-        owner._output = _copy(owner, place)
-    loan = _Loan(execution.read(owner._output), place)
+    owner, dtype, (offset, shape, strides) = array._root, array.dtype, array._byte_layout
+    with writing.locked(owner):
+        writing.recall(owner)
+        if owner._output.node.is_needed and not owner._is_volatile:
+            owner._output = _copy(owner, place)
+        owner._output.node.former_home = None
+        loan = _Loan(execution.read(owner._output), place)
     interface = {
         "shape": shape,
-        "strides": None
-        if array._extent.is_contiguous
-        else tuple([s * dtype.itemsize for s in strides]),
+        "strides": None if array._extent.is_contiguous else strides,
         "typestr": dtype.str,
         "descr": dtype.descr,
-        "data": (loan.address + offset * dtype.itemsize, bool(array._read_only)),
+        "data": (loan.address + offset, bool(array._read_only)),
     }
     return Region(interface, loan)
 

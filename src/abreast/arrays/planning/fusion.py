@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from abreast.arrays.graph import Output, Real, Scalar, Whole
+from abreast.arrays.graph import Output, Real, Scalar
 from abreast.arrays.planning.plans import Compute, Given, Read, Source, Step, Table
 from abreast.arrays.planning.tapes import Input, Item, Listing, Slot
 from abreast.capture.specs import NumberSpec
@@ -42,8 +42,7 @@ class Fuser:
         if isinstance(value, Scalar):
             return self._add(Given(NumberSpec(value.dtype)), value.parts), 0
         if (source := self._sources.get(value)) is None:
-            dtype = (value.output if isinstance(value, Whole) else value).dtype
-            step = Read(dtype) if isinstance(value, Output) else Table(dtype)
+            step = Read(value.dtype) if isinstance(value, Output) else Table(value.dtype)
             argument = value if isinstance(value, Listing) else Slot(self._slots[value])
             source = self._sources[value] = self._add(step, [argument]), 0
         return source

@@ -151,7 +151,7 @@ class Tape:
             return given.dtype
         node, position = given.output if isinstance(given, Whole) else given
         self.values.append(node.state.buffers[position] if isinstance(node.state, Ready) else None)
-        return node.dtypes[position]
+        return given.dtype if type(given) is Whole else node.dtypes[position]
 
     def items(self) -> list[Item]:
         """With slots for the parts of numbers."""

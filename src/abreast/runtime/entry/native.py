@@ -14,7 +14,7 @@ from ctypes import c_char_p, c_int, c_int64, c_void_p, py_object
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath, _ufunc_config  # type: ignore[attr-defined]
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from abreast import config
 from abreast.backends.cpu import host_math, pool, toolchain, words
@@ -22,7 +22,7 @@ from abreast.backends.cpu.words import External, Field
 from abreast.errors import UnsupportedError
 from abreast.ir.program.boundary import REPEATABLE, UNBOUND
 from abreast.locks import after_fork, fork_safe_lock
-from abreast.runtime import counters, disk_cache, registry
+from abreast.runtime import counters, disk_cache, floating_point, registry
 from abreast.runtime.entry import abi, machine, scheduling, storage
 from abreast.runtime.entry.abi import Global, Mode, NumPy, Python
 
@@ -175,7 +175,7 @@ class Runtime:
             Global.REPEATABLE: REPEATABLE,
             Global.ALLOCATOR: new_capsule(ctypes.addressof(allocator), label, None),
             Global.DEVICE_VARIABLE: registry.choice,
-            Global.ERRORS_VARIABLE: _ufunc_config._extobj_contextvar,  # type: ignore[attr-defined]
+            Global.ERRORS_VARIABLE: floating_point.error_state,
             Global.WARNINGS: vars(warnings),
             Global.READ_SETTINGS: self._read_settings,
         }
@@ -188,10 +188,10 @@ class Runtime:
     def _read_settings(self) -> int:
         device, filters = registry.chosen(), [*warnings.filters]
         mode = Mode.NATIVE if device is None or device.name == "cpu" else Mode.DEVICE
-        mode = Mode.PYTHON if _acts_on_floating_point_errors(filters) else mode
+        mode = Mode.PYTHON if floating_point.errors_are_acted_on() else mode
         write(Global.HELPERS, self._state, pool.workers.start(config.THREADS.get() - 1))
         write(Global.WORKERS, self._state, pool.workers.address)
-        errors = _ufunc_config._extobj_contextvar.get()  # type: ignore[attr-defined]
+        errors = floating_point.error_state.get()
         with _loading:
             self._forget_settings()
             self.mode = mode
@@ -211,17 +211,6 @@ class Runtime:
             ctypes.addressof(self._enter), (site, callee, miss, fallback), None
         )
         return made
-
-
-def _acts_on_floating_point_errors(filters: list[Any]) -> bool:
-    actions = {*np.geterr().values()}
-    for action, message, category, module, line in filters:
-        if issubclass(RuntimeWarning, category):
-            if action == "error":
-                return True
-            if not (message or module or line):
-                break
-    return not actions <= {"ignore", "warn"}
 
 
 _runtime = functools.cache(Runtime)

@@ -15,6 +15,7 @@ WRITES = {
     "buffer": lambda x: np.add.at(np.frombuffer(x.data), [0], 1),
     "reversed": lambda x: np.add.at(np.asarray(x[::-1]), [-1], 1),
     "reshaped": lambda x: np.add.at(np.asarray(x.reshape(1, -1))[0], [0], 1),
+    "callback": lambda x: np.apply_along_axis(lambda row: np.add.at(row, [0], 1) or 0, 0, x),
     "dlpack": lambda x: np.add.at(np.from_dlpack(x, device="cpu"), [0], 1),
 }
 

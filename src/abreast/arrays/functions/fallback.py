@@ -114,8 +114,10 @@ def as_values(results: Any) -> Any:
 def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of NumPy's functions on the elements, now, and return its results as arrays."""
     counters.count("fallbacks")
+    # The user's own function, as for `np.apply_along_axis`, may write to what it is given.
+    calls_back = any(callable(x) and not isinstance(x, type) for x in (*args, *kwargs.values()))
     try:
-        return _call(function, args, kwargs, reading.view_of)
+        return _call(function, args, kwargs, np.asarray if calls_back else reading.view_of)
     except _ViewOfACopy:
         return _call(function, args, kwargs, _in_place)
 

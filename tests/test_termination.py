@@ -85,6 +85,7 @@ def in_an_outer_loop(x):
 
 SKELETONS = {
     "map": lambda xs: ab.map(after_the_loop, xs),
+    "past a filter": lambda xs: ab.fromiter(1 // (int(x) - 27) for x in xs if steps(x)),
     "arm": lambda xs: ab.map(in_the_other_arm, xs),
     "outer loop": lambda xs: ab.map(in_an_outer_loop, xs),
     "tabulate": lambda xs: ab.tabulate(lambda i: after_the_loop(xs[i]), len(xs)),

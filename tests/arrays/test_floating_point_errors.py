@@ -1,6 +1,7 @@
 """Where the user acts on floating-point errors, they come from NumPy, at their own line."""
 
 import contextlib
+import functools
 import warnings
 
 import numpy as np
@@ -79,3 +80,50 @@ def test_a_seed_keeps_its_draws():
             return [rng.normal(1, 2, 9).tolist(), rng.normal(0, 1e-310, 9).tolist()]
 
     assert draws(np.errstate(all="raise")) == draws(contextlib.nullcontext())
+
+
+@ab.kernel
+def apply(function, xs):
+    function(xs[0])
+
+
+WAYS = {
+    "map": lambda f, xs: ab.map(f, xs).numpy(),
+    "fromiter": lambda f, xs: ab.fromiter(f(x) for x in xs).numpy(),
+    "reduce": lambda f, xs: ab.reduce(lambda t, x: f(x), xs, 0).numpy(),
+    "kernel": lambda f, xs: apply[1, 1](f, xs),
+}
+ELEMENTS = [
+    (lambda x: 1 / x, np.float32([0, 1, np.nan, np.inf, 1e-45])),
+    (lambda x: np.log(x) - x, np.array([0, -1, 2, np.inf])),
+    (lambda x: np.exp(x), np.array([1000, np.inf, 0])),
+    (lambda x: x**-1.0, np.array([0, 1e-320, 2])),
+    (lambda x: 7 % x + 124, np.int8([0, 1, 8])),
+    (lambda x: np.multiply(x, x), np.int8([100])),
+    (lambda x: x * x - 2, np.uint64([0, 2, 2**32])),
+    (lambda x: x + x, np.int64([2**62, -(2**62)])),
+]
+
+
+def error_of(compute, *args):
+    try:
+        compute(*args)
+    except (FloatingPointError, RuntimeWarning) as error:
+        return type(error), str(error).partition(" encountered")[0]
+
+
+@pytest.mark.parametrize(("function", "values"), ELEMENTS)
+def test_a_device_function_raises_them_too(device, function, values):
+    with np.errstate(all="raise", under="ignore"):
+        for i, value in enumerate(values):
+            assert error_of(WAYS["map"], function, values[i : i + 1]) == error_of(function, value)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_in_follows_the_settings_at_its_line(way):
+    run = functools.partial(error_of, WAYS[way], lambda x: 1 / x, np.zeros(1))
+    with warnings.catch_warnings(), ab.on("cpu"):
+        warnings.simplefilter("error")
+        assert run() == (RuntimeWarning, "divide by zero")
+        with np.errstate(divide="ignore"):
+            assert run() is None

@@ -16,6 +16,9 @@ from abreast.ir import ops
 from abreast.ir.builder import Builder, Leave
 from abreast.ir.types import Type
 
+Traps = tuple[tuple[str, Any], ...]
+"""Kinds of floating-point error, by `np.errstate`'s names, each with what it is to raise."""
+
 
 class LaunchShape(NamedTuple):
     block: tuple[Value, ...]
@@ -49,6 +52,7 @@ class Context(Builder, ABC):
         In Python each keeps its own."""
         self.in_float32: dict[ir.Value, Callable[[], ir.Value]] = {}
         """For `math.f` of a float32, a quicker way to get the result rounded to float32."""
+        self.traps: Traps = ()
         self.launch: LaunchShape | None = None
         self.deferrals: list[Deferral] = []
         self.visited: set[ast.AST] = set()

@@ -14,11 +14,20 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from abreast.capture import flow, numbers, scopes, sequences, views
+from abreast.capture.context import Traps
 from abreast.capture.expressions import Expressions
 from abreast.capture.operators import python_bool
 from abreast.capture.reflection import Reflector, free_reads
 from abreast.capture.source import Definition, definition_of
-from abreast.capture.specs import CallSpec, FunctionTracer, IndexSpec, Named, Spec, declare_frame
+from abreast.capture.specs import (
+    CallSpec,
+    FunctionTracer,
+    IndexSpec,
+    Named,
+    Spec,
+    TrappedSpec,
+    declare_frame,
+)
 from abreast.capture.tracing import Traced, trace_call
 from abreast.capture.values import DType, Known, Native, Series, Value, python_number, tuple_like
 from abreast.errors import UnsupportedError
@@ -50,9 +59,12 @@ class Converted(NamedTuple):
 
 
 class Goal(NamedTuple):
-    """What to compute: the element, or one clause's length, or whether its `if`s pass."""
+    """What to compute: the element, or one clause's length, or whether its `if`s pass.
 
-    what: Literal["element", "length", "test"]
+    A "trial" is a test that also computes the element that passes, for the sake of its errors.
+    """
+
+    what: Literal["element", "length", "test", "trial"]
     clause: int = -1
     encoder: Encoder = Converted()
 
@@ -80,6 +92,8 @@ class ComprehensionSpec(NamedTuple):
 
         def passes(tests: Sequence[ast.expr]) -> Value:
             if not tests:
+                if goal.what == "trial":
+                    goal.encoder.encode(scope, node.elt)
                 return Known(True)
             first = scope.condition(tests[0])
             return flow.branch(tracer, first, lambda: passes(tests[1:]), lambda: python_bool(first))
@@ -90,7 +104,7 @@ class ComprehensionSpec(NamedTuple):
                 scope.assign(node.generators[clause].target, item)
             if goal.what == "length":
                 return python_number(series(goal.clause).length)
-            if goal.what == "test":
+            if goal.what != "element":
                 result = passes(traced := node.generators[goal.clause].ifs)
             else:
                 with scope.at(node.elt):
@@ -105,6 +119,7 @@ class Comprehension:
     """A generator expression, with what it reads from outside and what its clauses run over."""
 
     tracer = FunctionTracer
+    traps: Traps = ()
 
     def __init__(self, definition: Definition, reflector: Reflector, captured: Named) -> None:
         self.definition, self.reflector, self.captured = definition, reflector, captured
@@ -115,6 +130,7 @@ class Comprehension:
 
     def trace(self, goal: Goal, positions: int) -> Traced:
         spec: Spec = ComprehensionSpec(self.definition, self.captured, tuple(self.sources), goal)
+        spec = TrappedSpec(spec, self.traps) if self.traps else spec
         return trace_call(spec, (IndexSpec(),) * positions, (), self.tracer)
 
 

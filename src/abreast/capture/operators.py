@@ -10,7 +10,17 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from abreast.capture import enums, limits, merging, named_tuples, numbers, sequences, ufuncs, unions
+from abreast.capture import (
+    enums,
+    limits,
+    merging,
+    named_tuples,
+    numbers,
+    sequences,
+    traps,
+    ufuncs,
+    unions,
+)
 from abreast.capture.context import Context
 from abreast.capture.prelude import comparisons, python_arithmetic
 from abreast.capture.values import (
@@ -101,7 +111,10 @@ def operate(ctx: Context, op: Operator, *args: Value) -> Value:
         # NumPy's float64 is a float to Python's complex, which is asked first.
         return _on_python_numbers(ctx, op, [args[0], numbers.to_python(ctx, args[1], float)])
     if all(map(numbers.is_number, args)):
-        return ufuncs.apply_ufunc(ctx, op.ufunc, args)
+        result = ufuncs.apply_ufunc(ctx, op.ufunc, args)
+        if ctx.traps and not ctx.promotes:
+            traps.check_operator(ctx, op.ufunc.__name__, args, result)
+        return result
     require_plain(ctx, *map(python_type, args))
     kinds = {list if python_type(arg) is list else tuple for arg in args if isinstance(arg, tuple)}
     joined = functools.partial(Record, list) if kinds == {list} else tuple

@@ -36,6 +36,7 @@ from abreast.capture.specs import (
     RowsSpec,
     ScalarSpec,
     Spec,
+    TrappedSpec,
     TupleSpec,
 )
 from abreast.capture.tables import (
@@ -47,6 +48,7 @@ from abreast.capture.tables import (
     is_masked,
     words_in,
 )
+from abreast.capture.traps import Trapped
 from abreast.capture.values import PARTS, STABLE_MODULES, UINT64, DType, Refusal, is_element
 from abreast.errors import CompileError, SourceError, TypingError, UnsupportedError
 from abreast.garbage import collector_paused
@@ -184,6 +186,8 @@ class Reflector:
         match value:
             case np.ndarray() | DeviceArray():
                 return self.array(value)
+            case Trapped():
+                return TrappedSpec(self.spec(value.function), value.traps)
             case np.void() if is_element(dtype := value.dtype.newbyteorder("=")):
                 self.arguments += words_in(value, dtype)
                 return NumberSpec(dtype)

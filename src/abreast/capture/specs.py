@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 
 from abreast.capture import enums, flow, numbers, operators, scopes, sequences, views
 from abreast.capture.calls import Tracer
+from abreast.capture.context import Traps
 from abreast.capture.source import Definition
 from abreast.capture.values import (
     Closure,
@@ -291,6 +292,15 @@ class PartialSpec(NamedTuple):
             return tracer.call(function, [*first, *args], {**keywords, **kwargs})
 
         return Native(call)
+
+
+class TrappedSpec(NamedTuple):
+    function: Spec
+    traps: Traps
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        tracer.traps = self.traps
+        return self.function.declare(tracer, name)
 
 
 class CallSpec(NamedTuple):

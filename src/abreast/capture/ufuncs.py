@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from abreast.capture import numbers
+from abreast.capture import numbers, traps
 from abreast.capture.context import Context
 from abreast.capture.prelude import comparisons, complex_ufuncs, real_ufuncs, small_powers
 from abreast.capture.values import (
@@ -81,7 +81,10 @@ def apply_ufunc(ctx: Context, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
             "Convert the operand first, with np.float32().",
         )
     operands = [numbers.convert(ctx, arg, dtype) for arg, dtype in zip(args, loop, strict=False)]
-    return compute(ctx, name, operands)
+    result = compute(ctx, name, operands)
+    if ctx.traps and not ctx.promotes:
+        traps.check_ufunc(ctx, name, operands, result)
+    return result
 
 
 def loop_for(ufunc: np.ufunc, args: Sequence[Value]) -> tuple[DType, ...] | None:

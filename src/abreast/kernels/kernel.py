@@ -20,6 +20,7 @@ from abreast.kernels.geometry import Geometry
 from abreast.kernels.specialising import Options, Signature, Specialised, specialise
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.compiler import lower
+from abreast.runtime.floating_point import traps
 from abreast.runtime.launching import Faulted
 
 T = TypeVar("T")
@@ -104,7 +105,7 @@ class Launch:
         values: list[Any] = [*reflector.arguments, *(max(n, 1) for n in geometry.grid[:rank])]
         arrays: list[Array] = [value for value in values if not isinstance(value, Real)]
         signature = Signature(
-            call, operands.same_as(arrays), geometry.block, rank, self._kernel._options
+            call, operands.same_as(arrays), geometry.block, rank, self._kernel._options, traps()
         )
         try:
             specialised = specialise(signature, values)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from abreast.backends.device import Device
 from abreast.capture import deferring, scopes
-from abreast.capture.context import LaunchShape
+from abreast.capture.context import LaunchShape, Traps
 from abreast.capture.specs import (
     FunctionSpec,
     FunctionTracer,
@@ -61,6 +61,7 @@ class Signature(NamedTuple):
     block: Extent
     grid_rank: int
     options: Options
+    traps: Traps
 
 
 class Specialised:
@@ -169,7 +170,7 @@ class _KernelTracer(FunctionTracer):
 
     def __init__(self, signature: Signature, fixed: Mapping[int, int]) -> None:
         super().__init__(signature.options.checks)
-        self._same_as, self._fixed = signature.same_as, fixed
+        self._same_as, self._fixed, self.traps = signature.same_as, fixed, signature.traps
         self._buffers: list[ir.Buffer] = []
         self._operands: dict[ir.Value, Sequence[ir.Value]] = {}
 

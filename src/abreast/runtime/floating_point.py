@@ -1,12 +1,17 @@
-"""Whether the user has asked to hear of floating-point errors, which only NumPy can report."""
+"""Whether the user has asked to hear of floating-point errors."""
 
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
+
+from abreast.capture.context import Traps
+from abreast.capture.traps import Trapped
+
+T = TypeVar("T")
 
 error_state: Any = _extobj_contextvar
 """The context variable that `np.errstate` and `np.seterr` set, to a new object each time."""
@@ -24,6 +29,21 @@ def errors_are_acted_on() -> bool:
         answer = _raises_warnings(filters) or not {*np.geterr().values()} <= {"ignore", "warn"}
         _latest = state, filters, answer
     return answer
+
+
+def traps() -> Traps:
+    """The errors that a device function is to raise. It cannot call, log or print one instead."""
+    if not errors_are_acted_on():
+        return ()
+    exceptions: dict[str, type[Exception]]
+    exceptions = dict.fromkeys(("raise", "call", "log", "print"), FloatingPointError)
+    exceptions |= {"warn": RuntimeWarning} if _raises_warnings([*warnings.filters]) else {}
+    return tuple([(kind, exceptions[x]) for kind, x in np.geterr().items() if x in exceptions])
+
+
+def trapped(function: T) -> T | Trapped:
+    """A user's function, as a skeleton is to trace it now."""
+    return Trapped(function, now) if (now := traps()) else function
 
 
 def _raises_warnings(filters: list[Any]) -> bool:

@@ -29,6 +29,7 @@ from abreast.capture.values import INT64, DType
 from abreast.errors import ConfigError, OutOfMemoryError, a_kind_of
 from abreast.ir.types import MAX_SIZE
 from abreast.library import positions
+from abreast.runtime import floating_point
 
 
 def fromiter(generator: Iterable[Any], /, dtype: Any = None) -> Any:
@@ -53,7 +54,8 @@ def record(
 ) -> Columns:
     opened = OpenGenerator(generator, {ArrayIterator: _remaining})
     generator.close()
-    return Clauses(recording, opened).compute(Goal("element", encoder=Converted(dtype)))
+    opened.traps, element = floating_point.traps(), Goal("element", encoder=Converted(dtype))
+    return Clauses(recording, opened, element=element).compute(element)
 
 
 def _remaining(iterator: ArrayIterator) -> Array:
@@ -63,7 +65,13 @@ def _remaining(iterator: ArrayIterator) -> Array:
 class Clauses:
     """Where each element stands in the clauses so far: a rectangle, or a list for each clause."""
 
-    def __init__(self, recording: Recording, opened: Comprehension, most: int = MAX_SIZE) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        opened: Comprehension,
+        most: int = MAX_SIZE,
+        element: Goal | None = None,
+    ) -> None:
         self._recording, self._opened, self._most = recording, opened, most
         self._space: Shape = ()
         self._lists: Columns | None = None
@@ -73,7 +81,16 @@ class Clauses:
             else:
                 self.extend(length)
             if opened.filtered[clause]:
-                self.keep(Goal("test", clause))
+                self.keep(self._test(clause, element))
+
+    def _test(self, clause: int, element: Goal | None) -> Goal:
+        """Python would raise an element's error before it came to a later test that never ends."""
+        test, positions = Goal("test", clause), clause + 1
+        if element and positions == len(self._opened.lengths):
+            has_loops = self._opened.trace(test, positions).work.loops
+            if has_loops and self._opened.trace(element, positions).faults:
+                return element._replace(what="trial", clause=clause)
+        return test
 
     def compute(self, goal: Goal) -> Columns:
         lists = self._lists.outputs if self._lists else ()

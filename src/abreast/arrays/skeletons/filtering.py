@@ -14,6 +14,7 @@ from abreast.capture.reflection import Reflector
 from abreast.capture.tracing import trace_call
 from abreast.capture.values import BOOL_, describe
 from abreast.errors import TypingError
+from abreast.runtime.floating_point import trapped
 
 
 def filter(predicate: Callable[[Any], Any] | None, array: Any) -> Any:
@@ -24,7 +25,7 @@ def filter(predicate: Callable[[Any], Any] | None, array: Any) -> Any:
     """
     with Recording() as recording:
         elements, reflector = operands.take_exactly(recording, array), Reflector()
-        function = reflector.spec(bool if predicate is None else predicate)
+        function = reflector.spec(bool if predicate is None else trapped(predicate))
         if isinstance(result := trace_call(function, (elements.element,)).result, tuple):
             cause = f"the predicate returns a {describe(result)}, which is always true"
             raise TypingError(cause, remedy="Return one condition, joined with `and` or `or`.")

@@ -157,9 +157,10 @@ def _even(edges: HostArray, bounds: Any) -> Finder:
     with np.errstate(all="ignore"):
         scale = (len(edges) - 1) / (edges[-1] - edges[0])
         slack = np.abs((edges - edges[0]) * scale - np.arange(len(edges))).max()
+        margin = np.nextafter(edges.dtype.type(slack), 1)
     if not slack < 0.5:
         return _searched(edges, edges.dtype)
-    scaling = edges[0], scale, np.nextafter(edges.dtype.type(slack), 1)
+    scaling = edges[0], scale, margin
     return functools.partial(
         binning.even_bin, owning(edges), low, high, scaling, _number_of_bins(edges)
     )

@@ -14,6 +14,7 @@ from abreast.arrays.recording import Recording, element_of
 from abreast.arrays.skeletons import operands
 from abreast.capture.reflection import Reflector
 from abreast.errors import ConfigError, ShapeError
+from abreast.runtime.floating_point import trapped
 
 
 def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
@@ -32,14 +33,16 @@ def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
             given += [recording.number_or_array(part) for part in parts]
             elements.append(element or element_of(given[-1]))
         shape, columns = recording.broadcast(given)
-        return finished(recording, recording.elementwise(function, columns, (*elements,), shape))
+        return finished(
+            recording, recording.elementwise(trapped(function), columns, (*elements,), shape)
+        )
 
 
 def tabulate(function: Callable[..., Any], shape: int | Sequence[int]) -> Any:
     """Return the array of `function(i, j, ...)` for every index of `shape`."""
     with Recording() as recording:
         reflector = Reflector()
-        node = recording.tabulate(reflector.spec(function), reflector, _as_shape(shape))
+        node = recording.tabulate(reflector.spec(trapped(function)), reflector, _as_shape(shape))
         return finished(recording, node)
 
 
@@ -50,7 +53,7 @@ def map_rows(function: Callable[..., Any], matrix: Any) -> Any:
         if rows.ndim < 2:
             cause = f"map_rows needs a matrix, not an array of shape {rows.shape}"
             raise ShapeError(cause, remedy="Use map for single elements.")
-        return finished(recording, recording.map_items(function, rows, len(rows)))
+        return finished(recording, recording.map_items(trapped(function), rows, len(rows)))
 
 
 def _as_shape(given: Any) -> Shape:

@@ -23,6 +23,7 @@ from abreast.capture.numbers import WEAK_DTYPES, dtype_of
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
 from abreast.capture.values import DType, Known
 from abreast.errors import ShapeError, TypingError
+from abreast.runtime.floating_point import trapped
 
 
 def reduce(
@@ -49,7 +50,7 @@ def reduce(
         ) is not None:
             return result
         if math.prod(columns.shape):
-            return in_order.reduce(recording, function, columns, along, initial)
+            return in_order.reduce(recording, trapped(function), columns, along, initial)
         starts = (holding(np.full(along.kept, start)) for start in _numbers(initial))
         return arranged(_type_of(initial, columns.element), starts)
 

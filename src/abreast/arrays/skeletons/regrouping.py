@@ -18,6 +18,7 @@ from abreast.capture.tracing import trace_call
 from abreast.capture.values import DType, Known
 from abreast.errors import CompileError
 from abreast.library import monoids
+from abreast.runtime.floating_point import trapped
 
 
 class Regrouped(NamedTuple):
@@ -43,7 +44,7 @@ def regrouped(
     element, reflector = columns.element, Reflector()
     if has_unions(element):
         return None
-    spec = reflector.spec(function)
+    spec = reflector.spec(trapped(function))
     is_known = isinstance(element, NumberSpec) and any(
         function is each for each in associativity.ASSOCIATIVE
     )

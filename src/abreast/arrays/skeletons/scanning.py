@@ -17,6 +17,7 @@ from abreast.arrays.skeletons.prefixes import scanning
 from abreast.arrays.skeletons.regrouping import regrouped
 from abreast.capture.specs import NumberSpec
 from abreast.errors import ShapeError
+from abreast.runtime.floating_point import trapped
 
 
 def scan(
@@ -40,7 +41,9 @@ def scan(
         axis = checked_axis(0 if axis is None else axis, columns.shape)
         if (result := _in_parallel(recording, function, columns, axis, associative)) is not None:
             return result
-        return in_order.scan(recording, function, columns, around(columns.shape, axis, axis + 1))
+        return in_order.scan(
+            recording, trapped(function), columns, around(columns.shape, axis, axis + 1)
+        )
 
 
 def _in_parallel(

@@ -25,6 +25,7 @@ from abreast.capture.tracing import Traced, trace_call
 from abreast.library.ordering import Order, Place, digit, numbers_in, own_row, places
 from abreast.library.windows import itself, position_of
 from abreast.runtime.buffers import Buffer
+from abreast.runtime.floating_point import trapped
 
 Key = Callable[[Any], Any]
 T = TypeVar("T")
@@ -89,7 +90,7 @@ def _sorted(
         parts.append(_ramp(recording, shape, along, shape[axis]))
 
     reflector = Reflector()
-    function, args = reflector.spec(itself if key is None else key), (columns.element,)
+    function, args = reflector.spec(itself if key is None else trapped(key)), (columns.element,)
     if any(dtype.names for dtype in trace_call(function, args).dtypes):
         function = PartialSpec(KnownSpec(numbers_in), (function,))
     traced = trace_call(function, args, trace_call(function, args).dtypes)

@@ -135,7 +135,7 @@ GPU = Suite(
         Line(workloads.BLACK_SCHOLES, 200_000_000, target=0.8, check=same_bits),
         Line(workloads.JULIA, 8192, target=1.0, check=same_bits),
         Line(workloads.FILTER, 200_000_000, target=1.5, check=same_bits),
-        Line(workloads.CUMSUM, 200_000_000, target=1.5),
+        Line(workloads.CUMSUM, 200_000_000, target=1.5, check=same_bits),
         Line(workloads.SORT, 200_000_000, target=0.5, check=same_bits),
         Line(workloads.HISTOGRAM, 200_000_000, target=1.5, check=same_bits),
         Line(workloads.LAMBDA_KERNEL, 200_000_000, target=1.0, check=same_bits),

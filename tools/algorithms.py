@@ -6,6 +6,7 @@
 Each result is compared with NumPy's too. The exit status is 1 if one differs.
 """
 
+import math
 import sys
 from unittest import mock
 
@@ -27,10 +28,24 @@ def scatter(x):
     return x
 
 
+def from_zero(x):
+    """Factors whose products overflow, unless they are taken in order."""
+    return np.concatenate([x[:1] * 0.0, np.abs(x[1:]) + 1e30])
+
+
+def running_divisors(x):
+    """A function with a loop, so that a block takes its tile in several steps."""
+    return ab.scan(math.gcd, abs(x)) if isinstance(x, ab.Array) else np.gcd.accumulate(abs(x))
+
+
 OF_VECTORS = {
     "map": lambda x: x * 2 + x[::-1],
     "reduce": lambda x: np.stack([x.max(), x.sum(dtype=np.int64), x.argmin()]),
     "scan": lambda x: np.cumsum(x, dtype=np.int64),
+    "scan in steps": lambda x: running_divisors(x.astype(np.int64) * 6),
+    "scan of groups": lambda x: np.cumsum(np.tile(x, 16), dtype=np.float64),
+    "recomputed product": lambda x: from_zero(x).prod(),
+    "recomputed scan": lambda x: from_zero(x).cumprod(),
     "filter": lambda x: x[x > 3],
     "sort": np.sort,
     "argsort": lambda x: np.argsort(x, stable=True),
@@ -44,6 +59,8 @@ OF_VECTORS = {
 OF_MATRICES = {
     "sum of rows": lambda x: (x - x[:, :1]).sum(axis=1),
     "sum of columns": lambda x: (x - x[0]).sum(axis=0),
+    "least of rows": lambda x: x.argmin(axis=1),
+    "recomputed columns": lambda x: from_zero(x).prod(axis=0) + from_zero(x).cumprod(axis=0),
     "scan of rows": lambda x: np.cumsum(x, axis=1),
     "scan of columns": lambda x: np.cumsum(x, axis=0),
     "sort of rows": lambda x: np.sort(x, axis=1),

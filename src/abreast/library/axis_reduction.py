@@ -3,6 +3,10 @@
 A launch cuts that axis into pieces, and reduces each to one element. The host repeats it on the
 result until one piece is left, and that launch applies `initial` too. A *line* is one piece at one
 outer index, so a launch's outputs have the shape (lines, inner).
+
+The order depends on the shape alone, so each has a form for a CPU and one for a GPU. Long rows are
+the tree of `reduction`. Middling ones go by lanes, if the function commutes. Short rows, and the
+pieces of any other axis, are taken in order. A pattern's `results` are an `Alarm` and its outputs.
 """
 
 from typing import NamedTuple
@@ -14,11 +18,12 @@ from abreast.capture.prelude.generic import Generic
 from abreast.library.blocks import get, put, stage
 from abreast.library.elements import Source, produce, produce_at, produce_in_row
 from abreast.library.lanes import reduce_lanes
+from abreast.library.overflow import is_extreme, sound
 from abreast.library.reduction import partial_branch, reduce_share, whole_branch
 from abreast.library.tiling import Tiling
 
 SHORT_ROW = 32
-"""A tree over fewer elements costs a CPU more than it saves."""
+"""Shorter rows are taken in order: a tree would cost a CPU more than it saves."""
 
 
 class Cut(NamedTuple):
@@ -34,7 +39,7 @@ class Cut(NamedTuple):
 
 
 def reduce_rows(
-    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
 ) -> None:
     """For a long last axis: the whole block takes a line, in the tree of a whole reduction."""
 
@@ -49,34 +54,94 @@ def reduce_rows(
                 return initial
             return partial_branch(produced, combine, start + offset, start + length, tiling.run)
 
-        return reduce_share(tiling, length, branch, combine, [out.dtype for out in outputs])
+        return reduce_share(tiling, length, branch, combine, [out.dtype for out in results[-1]])
 
     for line in own_tasks(cut):
         total = reduce_line(*extent(cut, line))
         if thread_index() == 0:
-            put(outputs, line, combine(initial, total) if cut.pieces == 1 else total)
+            _store(results, line, combine(initial, total) if cut.pieces == 1 else total)
         barrier()
 
 
 def reduce_rows_by_lanes(
-    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
 ) -> None:
     """For a commutative function, and rows of a few vectors: each lane keeps a total of its own."""
     lanes, lane = tiling.threads, thread_index()
     for line in own_tasks(cut):
-        total = produce_in_row(source, line, cut.length, lane)
-        for first in range(lanes, cut.length, lanes):
-            overlap = max(first + lanes - cut.length, 0)
-            element = produce_in_row(source, line, cut.length, first - overlap + lane)
-            if np.int32(lane) >= np.int32(overlap):
-                total = combine(total, element)
+        (total,) = _lane_totals(lanes, [lane], cut, line, source, combine)
         total = combine(initial, reduce_lanes(lanes, total, combine))
         if lane == 0:
-            put(outputs, line, total)
+            _store(results, line, total)
+
+
+def reduce_rows_by_teams(
+    lanes: int,
+    tiling: Tiling,
+    cut: Cut,
+    source: Source,
+    combine: Generic,
+    initial: Generic,
+    *results: Generic,
+) -> None:
+    """`reduce_rows_by_lanes` on a GPU: a few threads take a row, and each stands for some lanes."""
+    assume(cut.length > 0)
+    thread, team, lines = thread_index(), lanes // tiling.run, source.size // cut.length
+    rows = tiling.threads // team
+    first = block_index() * rows
+    # The spare column makes the rows start in different banks of shared memory.
+    table = [shared_array((rows, team + 1), output.dtype) for output in results[-1]]
+    row, member = thread // team, thread % team
+    if first + row < lines:
+        own = [member + k * team for k in range(tiling.run)]
+        totals = _lane_totals(lanes, own, cut, first + row, source, combine)
+        put(table, (row, member), _by_halves(totals, combine))
+    barrier()
+    if (thread < rows) & (first + thread < lines):
+        total = _by_halves([get(table, (thread, k)) for k in range(team)], combine)
+        _store(results, first + thread, combine(initial, total))
+
+
+def _lane_totals(
+    lanes: int, own: Generic, cut: Cut, line: int, source: Source, combine: Generic
+) -> Generic:
+    """Of some of a row's lanes. Its last vector overlaps the one before, so as to be whole."""
+    totals = [produce_in_row(source, line, cut.length, lane) for lane in own]
+    for first in range(lanes, cut.length, lanes):
+        overlap = max(first + lanes - cut.length, 0)
+        terms = [produce_in_row(source, line, cut.length, first - overlap + lane) for lane in own]
+        totals = [
+            combine(total, term) if np.int32(lane) >= np.int32(overlap) else total
+            for lane, total, term in zip(own, totals, terms, strict=True)
+        ]
+    return totals
+
+
+def _by_halves(values: Generic, combine: Generic) -> Generic:
+    """The total of a power of two of values, in the order of `reduce_lanes`."""
+    for level in tuple(range(len(values).bit_length() - 2, -1, -1)):
+        values = [combine(values[k], values[k + (1 << level)]) for k in range(1 << level)]
+    return values[0]
+
+
+def reduce_branches(
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
+) -> None:
+    """For rows that would leave most of a GPU's block idle: a thread takes a branch of the tree."""
+
+    def produced(position: int) -> Generic:
+        return produce(source, position, 1)[0]
+
+    assume(cut.length > 0)
+    line = block_index() * tiling.threads + thread_index()
+    if line < source.size // cut.length * cut.pieces:
+        start, length = extent(cut, line)
+        total = partial_branch(produced, combine, start, start + length, tiling.run)
+        _store(results, line, combine(initial, total) if cut.pieces == 1 else total)
 
 
 def reduce_short_rows(
-    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, outputs: Generic
+    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
 ) -> None:
     """Each thread takes a row. The source has no indices, or else the last runs along the rows."""
 
@@ -87,7 +152,7 @@ def reduce_short_rows(
         total = initial
         for k in range(cut.length):
             total = combine(total, element(k))
-        put(outputs, line, total)
+        _store(results, line, total)
 
     assume(cut.length > 0)
     for task in own_tasks(cut):
@@ -145,6 +210,12 @@ def scattered(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: G
             visit(cut, line, output - line * cut.inner, source, *rest)
 
 
+def _store(results: Generic, index: int, total: Generic) -> None:
+    alarm, outputs = results
+    put(outputs, index, total)
+    sound(alarm, is_extreme(alarm.hazard, total))
+
+
 def own_tasks(cut: Cut) -> range:
     first = block_index() * cut.steps
     return range(first, min(first + cut.steps, cut.tasks))
@@ -165,11 +236,13 @@ def reduce_column(
     source: Source,
     combine: Generic,
     initial: Generic,
-    outputs: Generic,
+    *results: Generic,
 ) -> None:
     start, length = extent(cut, line)
     total = produce_in_row(source, start, cut.inner, column)
+    if cut.pieces == 1:
+        total = combine(initial, total)
     for k in range(1, min(cut.piece, cut.length)):
         if k < length:
             total = combine(total, produce_in_row(source, start + k, cut.inner, column))
-    put(outputs, line * cut.inner + column, combine(initial, total) if cut.pieces == 1 else total)
+    _store(results, line * cut.inner + column, total)

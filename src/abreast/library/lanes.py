@@ -1,15 +1,31 @@
 """What the lanes of a vector do together, in registers. All of them must take part."""
 
+import numpy as np
+
 from abreast.capture.intrinsics import rotate, thread_index
 from abreast.capture.prelude.generic import Generic
 
 
-def scan_lanes(lanes: int, value: Generic, combine: Generic) -> Generic:
-    """The total of the lanes up to each, in order."""
+def scan_lanes(lanes: int, active: int, value: Generic, combine: Generic) -> Generic:
+    """The total of the lanes up to each of the first `active`, in the order of `scan`."""
+    lane = np.int32(thread_index())
     for level in tuple(range(lanes.bit_length() - 1)):
-        earlier = rotate(value, -(1 << level))
-        if thread_index() >= 1 << level:
-            value = combine(earlier, value)
+        branch = _spread(rotate(value, -1), level)
+        if (lane & 1 << level != 0) & (lane < np.int32(active)):
+            value = combine(branch, value)
+    return value
+
+
+def last_lane(lanes: int, value: Generic) -> Generic:
+    """The last lane's value, in all of them."""
+    return _spread(rotate(value, -1), lanes.bit_length() - 1)
+
+
+def _spread(value: Generic, bits: int) -> Generic:
+    """Of each 2 ** bits lanes, the first's value. LLVM folds these steps into one shuffle."""
+    for bit in tuple(range(bits)):
+        earlier = rotate(value, -(1 << bit))
+        value = earlier if np.int32(thread_index()) & 1 << bit else value
     return value
 
 

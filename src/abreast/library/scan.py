@@ -1,145 +1,290 @@
-"""The scan pattern: each block scans its share, starting from the total of all before it.
+"""The scan pattern for a last axis, whose results have the same bits on every device.
 
-Those `carries` come from a reduction of each share, and a scan of the results. Looking back at
-other blocks would spare reading the elements twice, but only some devices let blocks wait.
+A line is cut into *leaves*, which make *tiles*, which make *groups*. Within a leaf, running totals
+are Sklansky's tree. At each level above, the members' totals run in order, and an element's total
+is combined with that of the members before its own, from the lowest level up. So a member's total
+is also its own last running total, and a sum of floats is flat over zeros, and never falls over
+positive terms. Adding the levels' totals to each other first would lose that.
+
+The running totals of tiles and of groups are `carries`, from a first pass. Looking back at other
+blocks would spare reading the elements twice, but only some devices let blocks wait.
 """
 
-from abreast.capture.intrinsics import block_index, shared_array, thread_index
+import numpy as np
+
+from abreast.capture.intrinsics import (
+    assume,
+    barrier,
+    block_index,
+    load_pair,
+    shared_array,
+    thread_index,
+)
 from abreast.capture.prelude.generic import Generic
 from abreast.library.axis_reduction import Cut, extent, own_tasks
-from abreast.library.blocks import get, produce_padded, put, scan_threads, stage
-from abreast.library.elements import Source, produce_in_row
-from abreast.library.lanes import scan_lanes
+from abreast.library.blocks import get, produce_padded, put, stage
+from abreast.library.elements import Source, produce
+from abreast.library.lanes import last_lane, scan_lanes
+from abreast.library.overflow import Alarm, is_extreme, sound
 from abreast.library.tiling import Tiling
 
+LEAF, TILE = 32, 1024
+"""In elements. A leaf is a CPU's vector, and a tile is a GPU's block."""
+GROUP = 512
+"""In tiles."""
 
-def scan_elements(
-    tiling: Tiling, steps: int, source: Source, combine: Generic, carries: Generic, outputs: Generic
+
+def total_tiles(
+    is_flat: bool, tiling: Tiling, cut: Cut, source: Source, combine: Generic, outputs: Generic
 ) -> None:
-    block, share = block_index(), steps * tiling.step if tiling.lockstep else tiling.step
-    start = block * share
-    stop = min(start + share, source.size) if tiling.lockstep else source.size
-    _scan_share(tiling, start, stop, source, combine, carries, block - 1, outputs)
+    """The first pass. Its pieces are each line's tiles but the last, so all of them are whole.
 
-
-def scan_rows(
-    tiling: Tiling, cut: Cut, source: Source, combine: Generic, carries: Generic, outputs: Generic
-) -> None:
-    """For a long last axis, which is cut as it is for a reduction: a block takes a line."""
-
-    def scan_line(line: int) -> None:
-        (start, length), previous = extent(cut, line), _previous(cut, line)
-        _scan_share(tiling, start, start + length, source, combine, carries, previous, outputs)
-
+    If the elements are one line, `is_flat` lets a GPU's compiler see that runs are aligned.
+    """
     if tiling.lockstep:
-        for line in own_tasks(cut):
-            scan_line(line)
-    else:  # A GPU's block takes one line. PoCL would miscompile a loop around these barriers.
-        scan_line(block_index())
+        staged = [shared_array(TILE, output.dtype) for output in outputs]
+        for tile in own_tasks(cut):
+            start, _ = extent(cut, tile)
+            put(outputs, tile, _tile_total_in_lockstep(start, source, combine, staged))
+        return
+    tile = block_index()
+    start = tile * TILE if is_flat else extent(cut, tile)[0]
+    leaves = [shared_array(TILE // LEAF, output.dtype) for output in outputs]
+
+    def step(slot: int) -> None:
+        elements = produce(source, start + slot, tiling.run)
+        _scan_leaves(tiling, slot, slot, TILE - slot, elements, tiling.run, combine, leaves)
+
+    _for_each_step(tiling, step)
+    if thread_index() == 0:
+        put(outputs, tile, get(leaves, TILE // LEAF - 1))
 
 
-def scan_column(
+def run_totals(
+    threads: int,
+    run: int,
+    lines: int,
+    count: int,
+    stride: int,
+    span: int,
+    combine: Generic,
+    carries: Generic,
+) -> None:
+    """Scan in place every `stride`th of each line's `count` totals. A thread takes `span` of them.
+
+    So the last tile of a group, whose carry within it nothing needs, holds that of the groups.
+    """
+    assume((stride > 0) & (span > 0))
+    members = count // stride
+    spans, task = (members - 1) // span + 1, block_index() * threads + thread_index()
+    assume(spans > 0)
+    if task < lines * spans:
+        skipped = task % spans * span
+        first = task // spans * count + (skipped + 1) * stride - 1
+        total, length = get(carries, first), min(members - skipped, span)
+        for base in range(1, length, run):
+            totals = [get(carries, first + min(base + k, length - 1) * stride) for k in range(run)]
+            for k, own in enumerate(totals):
+                if base + k < length:
+                    total = combine(total, own)
+                    put(carries, first + (base + k) * stride, total)
+
+
+def scan_tiles(
+    is_flat: bool,
+    tiling: Tiling,
     cut: Cut,
-    line: int,
-    column: int,
     source: Source,
     combine: Generic,
     carries: Generic,
+    alarm: Alarm,
     outputs: Generic,
 ) -> None:
-    start, length = extent(cut, line)
-    first = start * cut.inner + column
-    total = produce_in_row(source, start, cut.inner, column)
-    if _previous(cut, line) >= 0:
-        total = combine(get(carries, (line - 1) * cut.inner + column), total)
-    put(outputs, first, total)
-    for k in range(1, min(cut.piece, cut.length)):
-        if k < length:
-            total = combine(total, produce_in_row(source, start + k, cut.inner, column))
-            put(outputs, first + k * cut.inner, total)
+    """The second pass. A CPU's piece is some tiles of a group; a GPU's a tile, or a short row."""
+    assume(cut.pieces > 0)
+
+    def offsets(line: int, filler: Generic) -> Generic:
+        """Whether there are tiles before a piece in its group, and their total. Then groups."""
+        outer = 0 if is_flat else line if cut.pieces == 1 else line // cut.pieces
+        first = outer * ((cut.length - 1) // TILE)
+        tile = (line - outer * cut.pieces) * cut.piece // TILE
+        ends = (tile % GROUP > 0, tile), (tile >= GROUP, tile // GROUP * GROUP)
+        return [(has, get(carries, first + end - 1) if has else filler) for has, end in ends]
+
+    if tiling.lockstep:
+        for line in own_tasks(cut):
+            start, length = extent(cut, line)
+            before = offsets(line, get(carries, 0))
+            _scan_in_lockstep(start, start + length, source, combine, before, alarm, outputs)
+        return
+    leaves = [shared_array(TILE // LEAF, output.dtype) for output in outputs]
+
+    def step(slot: int) -> None:
+        line, place, start, length = _piece_at(is_flat, cut, slot)
+        first, left = start + place, min(length, source.size - start) - place
+        active = np.int32(max(min(left, tiling.run), 0))
+        elements = produce_padded(source, first, tiling.run)
+        before = offsets(line, elements[0])
+        totals = _scan_leaves(tiling, slot, place, left, elements, active, combine, leaves)
+        if active > 0:
+            within = (place >= LEAF, get(leaves, max(slot // LEAF - 1, 0)))
+            for has, offset in [within, *before]:
+                if has:
+                    totals = [combine(offset, total) for total in totals]
+            _store_run(first, active, totals, alarm, outputs)
+
+    _for_each_step(tiling, step)
 
 
-def _previous(cut: Cut, line: int) -> int:
-    """The line that one continues, or -1."""
-    return -1 if cut.pieces == 1 or line % cut.pieces == 0 else line - 1
-
-
-def _scan_share(tiling: Tiling, *share: Generic) -> None:
-    (_scan_in_lockstep if tiling.lockstep else _scan_in_runs)(tiling, *share)
+def _tile_total_in_lockstep(
+    start: int, source: Source, combine: Generic, staged: Generic
+) -> Generic:
+    """All the leaves' trees are climbed together, so that every lane has work."""
+    lane = thread_index()
+    for first in range(0, TILE, LEAF):
+        put(staged, first + lane, produce(source, start + first + lane, 1)[0])
+    for level in range(1, LEAF.bit_length()):
+        for first in range(0, TILE >> level, LEAF):
+            pairs = [load_pair(column, 2 * (first + lane)) for column in staged]
+            put(staged, first + lane, combine([a for a, _ in pairs], [b for _, b in pairs]))
+    total = get(staged, 0)
+    for leaf in range(1, TILE // LEAF):
+        total = combine(total, get(staged, leaf))
+    return total
 
 
 def _scan_in_lockstep(
-    tiling: Tiling,
     start: int,
     stop: int,
     source: Source,
     combine: Generic,
-    carries: Generic,
-    previous: int,
+    before: Generic,
+    alarm: Alarm,
     outputs: Generic,
 ) -> None:
     """For a CPU. Each vector is scanned on its own, and only then joined to all before it.
 
     So the processor can work on the next meanwhile, and stores are of whole vectors.
     """
-    staged = [shared_array(tiling.threads, output.dtype) for output in outputs]
-    total, lane = get(carries, max(previous, 0)), thread_index()
-    for base in range(start, stop, tiling.threads):
-        stage(source, base, stop, staged)
-        length = min(tiling.threads, stop - base)
-        if length == tiling.threads:
-            put(staged, lane, scan_lanes(tiling.threads, get(staged, lane), combine))
-        else:
-            for k in range(1, length):
-                put(staged, k, combine(get(staged, k - 1), get(staged, k)))
-        own = get(staged, length - 1)
-        is_first = (base == start) & (previous < 0)
-        if lane < length:
-            element = get(staged, lane)
-            put(outputs, base + lane, element if is_first else combine(total, element))
-        total = own if is_first else combine(total, own)
+    lane, staged = thread_index(), [shared_array(LEAF, output.dtype) for output in outputs]
+    (has_tiles, tiles), groups = before
+    # A flag in memory, behind a branch, costs a vector less than a mask that it must keep up.
+    extreme = shared_array(1, np.bool_)
+    extreme[0] = False
+
+    def finish(base: int, total: Generic, offsets: Generic) -> None:
+        for has, offset in offsets:
+            if has:
+                total = combine(offset, total)
+        put(outputs, base + lane, total)
+        if is_extreme(alarm.hazard, total):
+            extreme[0] = True
+
+    for first in range(start, stop, TILE):
+        leaves, whole = tiles, min(stop - first, TILE) // LEAF
+        for leaf in range(whole):
+            base = first + leaf * LEAF
+            own = scan_lanes(LEAF, LEAF, produce(source, base + lane, 1)[0], combine)
+            finish(base, own, [(leaf > 0, leaves), (has_tiles, tiles), groups])
+            leaves = combine(leaves, last_lane(LEAF, own)) if leaf else last_lane(LEAF, own)
+        base = first + whole * LEAF
+        if first + TILE < stop:
+            put(staged, lane, leaves)
+            has_tiles, tiles = True, combine(tiles, get(staged, 0)) if has_tiles else get(staged, 0)
+        elif base < stop:
+            stage(source, base, stop, staged)
+            own = scan_lanes(LEAF, stop - base, get(staged, lane), combine)
+            if base + lane < stop:
+                finish(base, own, [(whole > 0, leaves), (has_tiles, tiles), groups])
+    sound(alarm, extreme[0])
 
 
-def _scan_in_runs(
-    tiling: Tiling,
-    start: int,
-    stop: int,
-    source: Source,
-    combine: Generic,
-    carries: Generic,
-    previous: int,
-    outputs: Generic,
-) -> None:
-    """For a GPU, in one step: each thread scans a run, and the block scans the runs' totals."""
-    thread, run = thread_index(), tiling.run
-    first = start + thread * run
-    left = stop - first
-    total, *others = produce_padded(source, first, run)
-    if (thread == 0) & (previous >= 0):
-        total = combine(get(carries, previous), total)
-    totals = [total]
-    for k, element in enumerate(others, 1):
-        if k < left:
-            total = combine(total, element)
-        totals = [*totals, total]
-
-    active = min((stop - start - 1) // run + 1, tiling.threads)
-    dtypes = [output.dtype for output in outputs]
-    total_up_to = scan_threads(tiling.threads, active, total, combine, dtypes)
-    before = total_up_to(max(min(thread, active) - 1, 0))
-
-    def finished(k: int) -> Generic:
-        return combine(before, totals[k]) if thread > 0 else totals[k]
-
-    if left >= run:
-        results = [finished(k) for k in range(run)]
-        for part, output in enumerate(outputs):
-            for k, result in enumerate(results):
-                output[first + k] = result[part]
+def _for_each_step(tiling: Tiling, step: Generic) -> None:
+    """Give `step` the *slot* of a thread's run: its place among the elements of the GPU's block."""
+    slot = thread_index() * tiling.run
+    if tiling.step == TILE:
+        step(slot)
     else:
-        for k in tuple(range(run - 1)):
-            if k < left:
-                put(outputs, first + k, finished(k))
+        for first in range(0, TILE, tiling.step):
+            step(first + slot)
+
+
+def _piece_at(is_flat: bool, cut: Cut, slot: int) -> tuple[int, int, int, int]:
+    """The number of the piece that a slot is in, its place in that, and the piece's extent."""
+    if is_flat:
+        return block_index(), slot, block_index() * TILE, TILE
+    piece = np.int32(cut.piece)
+    assume(piece > 0)
+    line = block_index() * int(TILE // piece) + int(np.int32(slot) // piece)
+    return line, slot & cut.piece - 1, *extent(cut, line)
+
+
+def _scan_leaves(
+    tiling: Tiling,
+    slot: int,
+    place: int,
+    left: int,
+    elements: Generic,
+    active: Generic,
+    combine: Generic,
+    leaves: Generic,
+) -> Generic:
+    """For a GPU: the running totals of a thread's run within its leaf. `leaves` gets theirs.
+
+    The run is at `place` in its piece, which has `left` elements from there on.
+    """
+    thread, team = thread_index(), LEAF // tiling.run
+    totals = _scan_run(elements, active, combine)
+    ends = [shared_array(tiling.threads, column.dtype) for column in leaves]
+    for level in tuple(range(team.bit_length() - 1)):
+        if thread & (2 << level) - 1 == (1 << level) - 1:
+            put(ends, thread, totals[-1])
+        barrier()
+        if (thread & 1 << level != 0) & (active > 0):
+            branch = get(ends, (thread >> level << level) - 1)
+            totals = [combine(branch, total) for total in totals]
+    leaf = slot // LEAF
+    if thread % team == team - 1:
+        put(leaves, leaf, totals[-1])
+    barrier()
+    if (thread == 0) | (place == 0):
+        skipped = 0 if place else 1
+        total = get(leaves, leaf + skipped - 1)
+        for k in range(skipped, min(left, tiling.step) // LEAF):
+            total = combine(total, get(leaves, leaf + k))
+            put(leaves, leaf + k, total)
+    barrier()
+    return totals
+
+
+def _scan_run(values: Generic, length: Generic, combine: Generic) -> Generic:
+    """Of the first `length`. The last total fills the rest, so `combine` never sees padding."""
+    for level in tuple(range(len(values).bit_length() - 1)):
+        values = [
+            combine(values[(k >> level << level) - 1], x) if k >> level & 1 and k < length else x
+            for k, x in enumerate(values)
+        ]
+    totals = values[:1]
+    for k, value in enumerate(values[1:], 1):
+        totals = [*totals, value if k < length else totals[-1]]
+    return totals
+
+
+def _store_run(
+    first: int, length: Generic, totals: Generic, alarm: Alarm, outputs: Generic
+) -> None:
+    if length == len(totals):
+        for part, output in enumerate(outputs):
+            for k, total in enumerate(totals):
+                output[first + k] = total[part]
+    else:  # Backwards, or NVRTC would share the first store with those above, and not widen them.
+        for k in tuple(range(len(totals) - 2, -1, -1)):
+            if k < length:
+                put(outputs, first + k, totals[k])
+    extreme = False
+    for total in totals:
+        extreme |= is_extreme(alarm.hazard, total)
+    sound(alarm, extreme)
 
 
 def copy_element(column: Generic, position: int, output: Generic) -> None:

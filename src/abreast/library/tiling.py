@@ -51,6 +51,12 @@ def tile(vector_bytes: int, work: Work, itemsizes: Sequence[int], reducing: bool
     return Tiling(128, run, 3, lockstep=False) if reducing else Tiling(256, run, 0, lockstep=False)
 
 
+def unrolled(work: Work, most: int, least: int = 1) -> int:
+    """How many copies of an element's code a thread may have: a power of two."""
+    fitting = 1 if work.loops else max(_MAX_UNROLLED_SIZE // max(work.size, 1), 1)
+    return max(min(1 << fitting.bit_length() - 1, most), least)
+
+
 def steps_per_block(tiling: Tiling, work: Work, count: int, cores: int) -> int:
     """A power of two, so that blocks fall on the branches of the reduction tree."""
     steps = -(-count // tiling.step)

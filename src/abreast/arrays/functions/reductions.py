@@ -38,7 +38,12 @@ def reduced(
     """One element for each slice of `values`, which stand in the place of the slices' own."""
     how = fold_by(ufunc, dtype)
     start = () if initial is None else (_start(initial, dtype),)
-    return folded(how, (slices.masked(values, how.identity[0]),), slices.axes, start)[0]
+    values, axes = slices.masked(values, how.identity[0]), slices.axes
+    if ufunc is np.multiply and dtype.kind in "fc" and axes and axes[-1] - axes[0] >= len(axes):
+        # Axes that are apart would take a pass each, and one's overflow meet the next's zero.
+        kept = [axis for axis in range(values.ndim) if axis not in axes]
+        values, axes = values.transpose([*kept, *axes]), tuple(range(len(kept), values.ndim))
+    return folded(how, (values,), axes, start)[0]
 
 
 def _start(initial: Any, dtype: DType) -> np.generic:

@@ -1,4 +1,7 @@
-"""Axes, and going along one with the pattern that suits the shape at each stage."""
+"""Axes, and going along one with the pattern that suits the shape at each stage.
+
+The order of combination is chosen from the shape alone. A device only chooses how to follow it.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from abreast.arrays.graph import Real
 from abreast.arrays.kernels import Elements, Function, compile_pattern
 from abreast.arrays.layouts import Shape
 from abreast.arrays.planning.plans import SHORTEST_ROW, Plan, work_of
-from abreast.arrays.skeletons import shares
+from abreast.arrays.skeletons import overflows, shares
 from abreast.arrays.skeletons.whole_reductions import WholeReduction
 from abreast.arrays.specs import columns
 from abreast.backends.device import Device
@@ -25,14 +28,15 @@ from abreast.library.axis_reduction import (
     Cut,
     by_columns,
     by_short_rows,
+    reduce_branches,
     reduce_column,
     reduce_rows,
     reduce_rows_by_lanes,
+    reduce_rows_by_teams,
     reduce_short_rows,
     scattered,
 )
-from abreast.library.scan import scan_column, scan_rows
-from abreast.library.tiling import Tiling
+from abreast.library.tiling import Tiling, unrolled
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
@@ -41,11 +45,12 @@ Pattern = Callable[..., None]
 
 _PIECE = 16
 """How many elements a thread combines alone: few enough for a cache to follow all their lines."""
-_NARROW_PIECE = 128
-"""The same, where a vector or two span the inner axes, so that memory is read in order."""
+_LONGEST_PIECE, _NARROW_ELEMENTS = 128, 4096
+"""Where the inner axes are narrow, memory is read in order, so a piece may have more."""
 _FEWEST_LANES = 4
 _GPU_THREADS_FOR_A_ROW = 64
-_MOST_FOR_A_LANE = 64
+_LANES_FOR_A_ROW = 32
+_MOST_FOR_A_LANE = 128
 """How many elements of a row a lane may combine one after another, for the sake of accuracy."""
 
 
@@ -87,88 +92,147 @@ def _reduce_axis(
 ) -> tuple[Buffer, ...]:
     """Reduce elements of the shape (outer, length, inner), none of which is zero."""
     job, (_, length, inner) = shares.with_resident_inputs(job), axis
-    while True:
-        stage = _in_one_piece(job, combine, length, commutes) if inner == 1 else None
-        stage = stage or stage_for(job, combine, length, inner)
-        outputs = stage.reduce(initial)
-        if stage.cut.pieces == 1:
-            return outputs
-        job, length = job.reading(outputs), stage.cut.pieces
+    if inner > 1:
+        stage = in_columns(job, combine, length, inner, column_piece(inner), reduce_column)
+    elif commutes and SHORTEST_ROW <= length <= _MOST_FOR_A_LANE * _LANES_FOR_A_ROW:
+        stage = _by_lanes(job, combine, length)
+    else:
+        stage = (_short_rows if length < SHORT_ROW else _in_a_tree)(job, combine, length)
+    is_in_order = stage.cut.pieces == 1 and bool(stage.visit or stage.pattern is reduce_short_rows)
+    if is_in_order and (inner > 1 or not overflows.is_pairwise_in_numpy(combine, length)):
+        return stage.reduce(initial)
+    alarm = overflows.new_alarm(job, combine)
+    totals = stage.reduce(initial, alarm)
+    while (length := stage.cut.pieces) > 1:
+        if inner == 1:
+            stage = _in_a_tree(job.reading(totals), combine, length)
+        else:
+            piece = stage.cut.piece
+            stage = in_columns(job.reading(totals), combine, length, inner, piece, reduce_column)
+        totals = stage.reduce(initial, alarm)
+    overflows.mend_totals(job, combine, initial, inner, alarm, totals)
+    return totals
 
 
 class Stage(NamedTuple):
-    """A job whose middle axis has been cut into pieces."""
+    """A launch on a job whose middle axis has been cut into pieces."""
 
     job: jobs.Job
     combine: Traced
-    walk: Pattern | None
-    """How columns are dealt out to threads. With none, each block takes rows."""
+    pattern: Pattern
     tiling: Tiling
     cut: Cut
-    row_reducer: Pattern = reduce_rows
+    visit: Pattern | None = None
+    """What a thread does with a column, if the pattern only deals columns out."""
+    constant: object = None
+    """The pattern's first argument, if it has one before the tiling."""
 
-    def reduce(self, initial: Sequence[Real]) -> tuple[Buffer, ...]:
+    def reduce(
+        self, initial: Sequence[Real], alarm: overflows.AlarmArguments = ()
+    ) -> tuple[Buffer, ...]:
         """The total of each piece."""
         job, cut, dtypes = self.job, self.cut, self.combine.dtypes
         outputs = job.empty(job.size // cut.length * cut.pieces, dtypes)
-        start = TupleSpec(tuple(map(NumberSpec, dtypes)))
-        self._launch(self.row_reducer, reduce_column, start, [*initial, *outputs])
+        specs = (
+            TupleSpec(tuple(map(NumberSpec, dtypes))),
+            overflows.alarm_spec(self.combine, bool(alarm)),
+        )
+        self.launch(specs, [*initial, *alarm, *outputs])
         return outputs
 
-    def scan(self, carries: Sequence[Buffer]) -> tuple[Buffer, ...]:
-        """The running totals of each piece, from that of all the pieces before it."""
-        dtypes = self.combine.dtypes
-        outputs = self.job.empty(self.job.size, dtypes)
-        self._launch(scan_rows, scan_column, columns(dtypes), [*carries, *outputs])
-        return outputs
-
-    def _launch(self, row: Pattern, column: Pattern, start: Spec, rest: list[Argument]) -> None:
-        job, combine, walk, tiling, cut, _ = self
-        patterns = (walk, column) if walk else (row,)
-        launcher = _compiled(patterns, tiling, job.plan, combine, start, job.device)
+    def launch(self, specs: tuple[Spec, ...], rest: Sequence[Argument]) -> None:
+        """`specs` are those of the pattern's own arguments, which the outputs follow."""
+        job, combine, pattern, tiling, cut, visit, constant = self
+        launcher = _compiled(pattern, visit, constant, tiling, job.plan, combine, specs, job.device)
         args = [*cut, job.size, *job.arguments, *job.captured, *rest]
         launcher.launch(-(-cut.tasks // cut.steps), args)
 
 
-def stage_for(
-    job: jobs.Job, combine: Traced, length: int, inner: int, scans: bool = False
+def column_piece(inner: int) -> int:
+    """How many elements along an axis other than the last are combined in order."""
+    return max(min(_NARROW_ELEMENTS >> (inner - 1).bit_length(), _LONGEST_PIECE), _PIECE)
+
+
+def in_columns(
+    job: jobs.Job, combine: Traced, length: int, inner: int, piece: int, visit: Pattern
 ) -> Stage:
-    work = work_of(job.plan).then(combine.work)
-    tiling = shares.tiling_for(job.plan, combine.dtypes, work, job.device)
-    walk, tiling = _choose(shares.for_storing(tiling) if scans else tiling, length, inner)
-    if tiling.lockstep:
-        share = tiling.step * shares.fixed_steps(tiling, work)
-    else:
-        share = tiling.step if scans else tiling.step << tiling.levels
-    is_narrow = tiling.lockstep and inner <= 2 * tiling.threads
-    piece = share if walk is None else _NARROW_PIECE if is_narrow else _PIECE
+    """Each thread takes a piece in order. If `inner` is 1, the piece is a whole short row."""
+    tiling, share = tiling_and_share(job, combine)
     pieces = -(-length // piece)
-    tasks = lines = job.size // (length * inner) * pieces
-    if walk is by_columns:
+    lines = job.size // (length * inner) * pieces
+    walk: Pattern
+    if tiling.lockstep and inner > 1:
+        walk, tiling = by_columns, _no_wider(tiling, inner)
         tasks = lines * -(-inner // tiling.threads)
-    elif walk:
-        tasks = -(-lines * inner // tiling.threads)
-    steps = max(share * tasks // job.size, 1) if tiling.lockstep else 1
-    job = _with_rows(job, inner) if inner > 1 else job
-    return Stage(job, combine, walk, tiling, Cut(length, inner, piece, pieces, tasks, steps))
-
-
-def _in_one_piece(job: jobs.Job, combine: Traced, length: int, commutes: bool) -> Stage | None:
-    """For reducing rows that are too short to repay a tree."""
-    job, work = _with_rows(job, length), work_of(job.plan).then(combine.work)
-    tiling, plan = shares.tiling_for(job.plan, combine.dtypes, work, job.device), job.plan
-    pattern: Pattern = reduce_short_rows
-    tasks = job.size // length
-    if tiling.lockstep and commutes and SHORTEST_ROW <= length <= _MOST_FOR_A_LANE * tiling.threads:
-        pattern, tiling = reduce_rows_by_lanes, _no_wider(tiling, length)
-    elif length <= _PIECE and (plan.has_rows or not plan.rank):
-        narrow = plan.rank > 2 and _length_of(job, -2) < SHORTEST_ROW
-        job, tasks = job._replace(plan=plan._replace(narrow=narrow)), -(-tasks // tiling.threads)
     else:
-        return None
-    steps = max(tiling.step * shares.fixed_steps(tiling, work) * tasks // job.size, 1)
-    cut = Cut(length, 1, length, 1, tasks, steps if tiling.lockstep else 1)
-    return Stage(job, combine, None, tiling, cut, pattern)
+        walk, tiling = by_short_rows if tiling.lockstep else scattered, tiling._replace(run=1)
+        tasks = -(-lines * inner // tiling.threads)
+    cut = Cut(length, inner, piece, pieces, tasks, _steps(job, share, tasks))
+    return Stage(_with_rows(job, inner) if inner > 1 else job, combine, walk, tiling, cut, visit)
+
+
+def _in_rows(
+    job: jobs.Job, combine: Traced, length: int, piece: int, tiling: Tiling, pattern: Pattern
+) -> Stage:
+    """Each block takes pieces of rows, which are branches of their trees."""
+    pieces = -(-length // piece)
+    lines = job.size // length * pieces
+    steps = _steps(job, piece if tiling.lockstep else 0, lines)
+    return Stage(job, combine, pattern, tiling, Cut(length, 1, piece, pieces, lines, steps))
+
+
+def tiling_and_share(job: jobs.Job, combine: Traced) -> tuple[Tiling, int]:
+    """The share is how many elements a CPU's block takes. A GPU's takes one step, and has 0."""
+    return _tiling_and_share(job.plan, combine, job.device)
+
+
+@functools.lru_cache(maxsize=512)
+def _tiling_and_share(plan: Plan, combine: Traced, device: Device) -> tuple[Tiling, int]:
+    work = work_of(plan).then(combine.work)
+    tiling = shares.tiling_for(plan, combine.dtypes, work, device)
+    return tiling, tiling.step * shares.fixed_steps(tiling, work) if tiling.lockstep else 0
+
+
+def _steps(job: jobs.Job, share: int, tasks: int) -> int:
+    return max(share * tasks // job.size, 1)
+
+
+def _in_a_tree(job: jobs.Job, combine: Traced, length: int) -> Stage:
+    tiling, share = tiling_and_share(job, combine)
+    if tiling.lockstep:
+        return _in_rows(job, combine, length, share, tiling, reduce_rows)
+    narrow = tiling._replace(threads=min(tiling.threads, _GPU_THREADS_FOR_A_ROW))
+    if length >= narrow.step // 2:
+        return _in_rows(job, combine, length, narrow.step << narrow.levels, narrow, reduce_rows)
+    run = unrolled(work_of(job.plan).then(combine.work), _PIECE, least=2)
+    stage = _in_rows(job, combine, length, run, tiling._replace(run=run), reduce_branches)
+    return stage._replace(cut=stage.cut._replace(tasks=-(-stage.cut.tasks // tiling.threads)))
+
+
+def _by_lanes(job: jobs.Job, combine: Traced, length: int) -> Stage:
+    job, (tiling, share) = _with_rows(job, length), tiling_and_share(job, combine)
+    lines, lanes = job.size // length, min(1 << length.bit_length() - 1, _LANES_FOR_A_ROW)
+    if tiling.lockstep:
+        cut = Cut(length, 1, length, 1, lines, _steps(job, share, lines))
+        return Stage(job, combine, reduce_rows_by_lanes, tiling._replace(threads=lanes), cut)
+    # Short rows go many to a block. Longer ones have more threads, whose loads fill a sector.
+    run = unrolled(work_of(job.plan).then(combine.work), 8 if length < 4 * lanes else 4)
+    tiling = tiling._replace(run=run, threads=max(tiling.threads, lanes // run))
+    cut = Cut(length, 1, length, 1, -(-lines * lanes // tiling.step), 1)
+    return Stage(job, combine, reduce_rows_by_teams, tiling, cut, constant=lanes)
+
+
+def _short_rows(job: jobs.Job, combine: Traced, length: int) -> Stage:
+    with_rows = _with_rows(job, length)
+    plan = with_rows.plan
+    if length > _PIECE or (plan.rank and not plan.has_rows):
+        return in_columns(job, combine, length, 1, SHORT_ROW, reduce_column)
+    tiling, share = tiling_and_share(job, combine)
+    narrow = plan.rank > 2 and _length_of(job, -2) < SHORTEST_ROW
+    job = with_rows._replace(plan=plan._replace(narrow=narrow))
+    tasks = -(-job.size // length // tiling.threads)
+    cut = Cut(length, 1, length, 1, tasks, _steps(job, share, tasks))
+    return Stage(job, combine, reduce_short_rows, tiling, cut)
 
 
 def _with_rows(job: jobs.Job, width: int) -> jobs.Job:
@@ -188,27 +252,20 @@ def _no_wider(tiling: Tiling, length: int) -> Tiling:
     return tiling._replace(threads=min(fitting, tiling.threads))
 
 
-def _choose(tiling: Tiling, length: int, inner: int) -> tuple[Pattern | None, Tiling]:
-    if not tiling.lockstep:
-        narrow = tiling._replace(threads=min(tiling.threads, _GPU_THREADS_FOR_A_ROW))
-        by_rows = inner == 1 and length >= max(narrow.step // 2, _PIECE)
-        return (None, narrow) if by_rows else (scattered, tiling._replace(run=1))
-    if inner > 1:
-        return by_columns, _no_wider(tiling, inner)
-    return by_short_rows if length < SHORT_ROW else None, tiling
-
-
 @compiled_once
 def _compiled(
-    patterns: tuple[Pattern, ...],
+    pattern: Pattern,
+    visit: Pattern | None,
+    constant: object,
     tiling: Tiling,
     plan: Plan,
     combine: Traced,
-    start: Spec,
+    specs: tuple[Spec, ...],
     device: Device,
 ) -> Launcher:
-    (pattern, *visit), dtypes = patterns, combine.dtypes
-    args: list[Spec] = [KnownSpec(tiling), TupleSpec((IndexSpec(),) * len(Cut._fields), Cut)]
-    args += [Elements(plan, dtypes, tiling.lockstep)]
-    args += [*map(KnownSpec, visit), Function(combine), start, columns(dtypes)]
+    dtypes = combine.dtypes
+    args: list[Spec] = [] if constant is None else [KnownSpec(constant)]
+    args += [KnownSpec(tiling), TupleSpec((IndexSpec(),) * len(Cut._fields), Cut)]
+    args += [Elements(plan, dtypes, tiling.lockstep), *([KnownSpec(visit)] if visit else [])]
+    args += [Function(combine), *specs, columns(dtypes)]
     return compile_pattern(pattern, args, tiling.threads, device)

@@ -1,63 +1,135 @@
-"""Launching a scan: reduce each block's share, scan those totals, and scan each share from them."""
+"""Launching a scan: reduce each piece, combine those totals, and scan each piece from them."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from abreast.arrays import jobs
-from abreast.arrays.kernels import Elements, Function, compile_pattern
-from abreast.arrays.planning.plans import Plan, work_of
-from abreast.arrays.skeletons import shares
-from abreast.arrays.skeletons.axes import Around, stage_for
+from abreast.arrays.kernels import Function, compile_pattern
+from abreast.arrays.skeletons import overflows, shares
+from abreast.arrays.skeletons.axes import (
+    Around,
+    Stage,
+    column_piece,
+    in_columns,
+    tiling_and_share,
+)
 from abreast.arrays.specs import Column, columns
 from abreast.backends.device import Device
-from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
+from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced, trace_call
 from abreast.capture.values import INT64, DType
-from abreast.library.scan import copy_element, scan_elements
-from abreast.library.tiling import Tiling
+from abreast.library.axis_reduction import SHORT_ROW, Cut, reduce_column
+from abreast.library.column_scan import Carries, scan_column
+from abreast.library.scan import (
+    GROUP,
+    LEAF,
+    TILE,
+    copy_element,
+    run_totals,
+    scan_tiles,
+    total_tiles,
+)
+from abreast.library.tiling import Tiling, unrolled
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.compiler import compiled_once
-from abreast.runtime.launching import Launcher
+from abreast.runtime.launching import Argument, Launcher
+
+_GPU_THREADS = 32
+_LONGEST_RUN = 16
+"""Of the carries that a thread loads before it combines any."""
 
 
 def scanning(combine: Traced, axis: Around) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
     if math.prod(axis.kept) * axis.length in (0, axis.length):
         return functools.partial(scan_job, combine)
-    return functools.partial(_scan_axis, combine, axis.length, axis.inner)
-
-
-def _scan_axis(combine: Traced, length: int, inner: int, job: jobs.Job) -> tuple[Buffer, ...]:
-    stage = stage_for(shares.with_resident_inputs(job), combine, length, inner, scans=True)
-    if stage.cut.pieces == 1:
-        return stage.scan(job.empty(1, combine.dtypes))
-    totals = stage.job.reading(stage.reduce(shares.zeros(combine.dtypes)))
-    return stage.scan(_scan_axis(combine, stage.cut.pieces, inner, totals))
+    if axis.inner == 1 and axis.length >= SHORT_ROW:
+        return functools.partial(_scan_rows, combine, axis.length)
+    return functools.partial(_scan_columns, combine, axis.length, axis.inner)
 
 
 def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
-    if not job.size:
-        return job.empty(0, combine.dtypes)
-    job, kernel = shares.with_resident_inputs(job), _scanning(job.plan, combine, job.device)
-    steps = shares.fixed_steps(kernel.tiling, kernel.work)
-    blocks = kernel.blocks(job.size, steps)
-    if blocks > 1:
-        totals = shares.totals(job, combine, _in_longer_runs(kernel.tiling), steps)
-        carries = scan_job(combine, job.reading(totals))
+    """The running totals of all of a job's elements."""
+    return _scan_rows(combine, job.size, job) if job.size else job.empty(0, combine.dtypes)
+
+
+def _scan_rows(combine: Traced, length: int, job: jobs.Job) -> tuple[Buffer, ...]:
+    job, (tiling, share) = shares.with_resident_inputs(job), tiling_and_share(job, combine)
+    lines, is_flat = job.size // length, job.size == length
+    if tiling.lockstep:
+        tiling, piece = Tiling(LEAF, 1, 0, lockstep=True), max(share, TILE)
+    else:
+        tiling = shares.for_storing(tiling._replace(threads=max(tiling.threads, LEAF)))
+        piece = TILE if is_flat else min(1 << (length - 1).bit_length(), TILE)
+    pieces = -(-length // piece)
+    if pieces > 1:
+        count = (length - 1) // TILE
+        cut = Cut(length, 1, TILE, count, lines * count, piece // TILE)
+        first = Stage(job, combine, total_tiles, _in_longer_runs(tiling), cut, constant=is_flat)
+        first.launch((), carries := job.empty(lines * count, combine.dtypes))
+        _run_totals(job, combine, lines, count, carries)
     else:
         carries = job.empty(1, combine.dtypes)
-    outputs = job.empty(job.size, combine.dtypes)
-    args = [steps, job.size, *job.arguments, *job.captured, *carries, *outputs]
-    kernel.launcher.launch(blocks, args)
+    if tiling.lockstep:
+        cut = Cut(length, 1, piece, pieces, lines * pieces, max(share * pieces // length, 1))
+    else:
+        cut = Cut(length, 1, piece, pieces, -(-lines * pieces * piece // TILE), 1)
+    outputs, alarm = job.empty(job.size, combine.dtypes), overflows.new_alarm(job, combine)
+    second = Stage(job, combine, scan_tiles, tiling, cut, constant=is_flat)
+    specs = columns(combine.dtypes), overflows.alarm_spec(combine, bool(alarm))
+    second.launch(specs, [*carries, *alarm, *outputs])
+    overflows.mend_running_totals(job, combine, length, 1, alarm, outputs)
     return outputs
+
+
+def _scan_columns(combine: Traced, length: int, inner: int, job: jobs.Job) -> tuple[Buffer, ...]:
+    """Along an axis that is not the last, or is so short that it is one piece."""
+    job, dtypes = shares.with_resident_inputs(job), combine.dtypes
+    piece = column_piece(inner) if inner > 1 else SHORT_ROW
+
+    def scan(
+        job: jobs.Job,
+        length: int,
+        levels: Sequence[Sequence[Buffer]],
+        alarm: overflows.AlarmArguments,
+    ) -> tuple[Buffer, ...]:
+        carries = TupleSpec((IndexSpec(), TupleSpec((columns(dtypes),) * len(levels))), Carries)
+        outputs = job.empty(job.size, dtypes)
+        args: list[Argument] = [piece.bit_length() - 1, *itertools.chain(*levels), *alarm, *outputs]
+        stage = in_columns(job, combine, length, inner, piece, scan_column)
+        stage.launch((carries, overflows.alarm_spec(combine, bool(alarm))), args)
+        return outputs
+
+    members, count, levels = job, length, []
+    while count > piece:
+        stage = in_columns(members, combine, count, inner, piece, reduce_column)
+        members, count = job.reading(stage.reduce(shares.zeros(dtypes))), stage.cut.pieces
+        levels.append(scan(members, count, (), ()))
+    alarm = overflows.new_alarm(job, combine) if levels else ()
+    outputs = scan(job, length, levels, alarm)
+    overflows.mend_running_totals(job, combine, length, inner, alarm, outputs)
+    return outputs
+
+
+def _run_totals(
+    job: jobs.Job, combine: Traced, lines: int, count: int, carries: Sequence[Buffer]
+) -> None:
+    """Turn the totals of each line's `count` tiles into carries: within groups, then across."""
+    threads = 1 if job.device.vector_bytes else _GPU_THREADS
+    for stride, span in (1, GROUP), (GROUP, count):
+        if (members := count // stride) > 1:
+            blocks = -(-lines * -(-members // span) // threads)
+            args = [lines, count, stride, span, *job.captured, *carries]
+            _running(threads, combine, job.device).launch(blocks, args)
 
 
 def _in_longer_runs(tiling: Tiling) -> Tiling:
     """The same share for half the threads, whose tree then has less to do."""
-    if tiling.run < shares.LONGEST_STORED_RUN or tiling.threads < 4:
+    if tiling.run < shares.LONGEST_STORED_RUN or tiling.threads <= LEAF:
         return tiling
     return tiling._replace(threads=tiling.threads // 2, run=2 * tiling.run)
 
@@ -83,9 +155,8 @@ def _copying(device: Device) -> Launcher:
 
 
 @compiled_once
-def _scanning(plan: Plan, combine: Traced, device: Device) -> jobs.Tiled:
-    dtypes, work = combine.dtypes, work_of(plan).then(combine.work)
-    tiling = shares.for_storing(shares.tiling_for(plan, dtypes, work, device))
-    args: list[Spec] = [KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep)]
-    args += [Function(combine), columns(dtypes), columns(dtypes)]
-    return jobs.Tiled(compile_pattern(scan_elements, args, tiling.threads, device), tiling, work)
+def _running(threads: int, combine: Traced, device: Device) -> Launcher:
+    run = 1 if device.vector_bytes else unrolled(combine.work, _LONGEST_RUN)
+    args: list[Spec] = [KnownSpec(threads), KnownSpec(run), *[IndexSpec()] * 4]
+    args += [Function(combine), columns(combine.dtypes)]
+    return compile_pattern(run_totals, args, threads, device)

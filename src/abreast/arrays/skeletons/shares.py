@@ -25,7 +25,7 @@ LONGEST_STORED_RUN = 8
 _SHARED_BYTES = 30 * 1024
 """Every OpenCL device has 32 KB, of which its compiler may need a little."""
 _SHARE, _SHARE_WITH_LOOPS = 2**15, 2**9
-"""Of a CPU's block. It does not depend on the cores, since the bits of a float scan follow it."""
+"""Of a CPU's block."""
 
 
 def tiling_for(plan: Plan, dtypes: tuple[DType, ...], work: Work, device: Device) -> Tiling:
@@ -56,12 +56,18 @@ def zeros(dtypes: Sequence[DType]) -> list[Real]:
 
 def resident(arguments: Sequence[Argument]) -> list[Argument]:
     """With stand-ins for the user's memory, which travel once for all of a job's launches."""
-    borrowed = [x for x in arguments if type(x) is Buffer and x.volatile and not x.anchor]
+    borrowed = _borrowed(arguments)
     stand_ins: dict[Argument, Buffer] = {x: Buffer.holding(x.host()) for x in borrowed}
     return [stand_ins.get(x, x) for x in arguments]
 
 
+def _borrowed(arguments: Sequence[Argument]) -> list[Buffer]:
+    return [x for x in arguments if type(x) is Buffer and x.volatile and not x.anchor]
+
+
 def with_resident_inputs(job: jobs.Job) -> jobs.Job:
+    if not _borrowed([*job.arguments, *job.captured]):
+        return job
     return job._replace(arguments=resident(job.arguments), captured=resident(job.captured))
 
 

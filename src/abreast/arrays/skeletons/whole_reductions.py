@@ -11,12 +11,13 @@ from abreast.arrays import jobs
 from abreast.arrays.graph import Joinable, Real
 from abreast.arrays.kernels import Function
 from abreast.arrays.planning.plans import Plan, work_of
-from abreast.arrays.skeletons import shares
+from abreast.arrays.skeletons import overflows, shares
 from abreast.arrays.specs import trace_own
 from abreast.backends.device import Device, HostArray
 from abreast.capture.specs import KnownSpec, NumberSpec, TupleSpec
 from abreast.capture.tracing import Traced
 from abreast.library.reduction import side_by_side
+from abreast.runtime import registry
 from abreast.runtime.buffers import Buffer
 from abreast.runtime.launching import Argument
 
@@ -28,18 +29,25 @@ class WholeReduction(Joinable, jobs.Divisible):
 
     def __init__(self, combine: Traced, initial: Sequence[Real]) -> None:
         self._combine, self._initial = combine, initial
+        self._members = [(combine, initial)]
 
     @classmethod
     def joined(cls, algorithms: Sequence[Self]) -> Self:
         combine = _side_by_side(*[each._combine for each in algorithms])
-        return cls(combine, [part for each in algorithms for part in each._initial])
+        joint = cls(combine, [part for each in algorithms for part in each._initial])
+        joint._members = [member for each in algorithms for member in each._members]
+        return joint
 
     def assembly(self, job: jobs.Job) -> jobs.Assembly:
         return _Branches(self, job)
 
-    def __call__(self, job: jobs.Job, is_whole: bool = True) -> tuple[Buffer, ...]:
+    def __call__(self, job: jobs.Job) -> tuple[Buffer, ...]:
+        job = shares.with_resident_inputs(job)
+        return self.mended(job, self.in_a_tree(job))
+
+    def in_a_tree(self, job: jobs.Job, is_whole: bool = True) -> tuple[Buffer, ...]:
         kernel = _reducing(job.plan, self._combine, job.device)
-        given = [*shares.resident([*job.arguments, *job.captured]), *self._initial, is_whole]
+        given = [*job.arguments, *job.captured, *self._initial, is_whole]
         count, steps = job.size, kernel.steps(job.size)
         partials: tuple[Buffer, ...] = ()
         while True:
@@ -52,6 +60,20 @@ class WholeReduction(Joinable, jobs.Divisible):
             if kernel.blocks(count, steps) > 1:  # Another launch is due anyway, so spread this one.
                 steps = kernel.steps(count)
 
+    def mended(self, job: jobs.Job, totals: tuple[Buffer, ...]) -> tuple[Buffer, ...]:
+        """Each member by itself, so that one's overflow changes no other's bits."""
+        if len(self._members) == 1:
+            overflows.mend_total(job, self._combine, self._initial, totals)
+            return totals
+        output = captured = 0
+        for combine, initial in self._members:
+            own = slice(output, output := output + len(combine.dtypes))
+            values = job.captured[captured : (captured := captured + len(combine.captured))]
+            plan = job.plan._replace(outputs=job.plan.outputs[own])
+            member = job._replace(plan=plan, captured=values)
+            overflows.mend_total(member, combine, initial, totals[own])
+        return totals
+
 
 class _Branches(jobs.Assembly):
     def __init__(self, reduction: WholeReduction, job: jobs.Job) -> None:
@@ -59,10 +81,15 @@ class _Branches(jobs.Assembly):
         self._totals: dict[int, list[HostArray]] = {}
 
     def add(self, start: int, piece: jobs.Job) -> None:
-        self._totals[start] = [total.host() for total in self._reduction(piece, is_whole=False)]
+        totals = self._reduction.in_a_tree(shares.with_resident_inputs(piece), is_whole=False)
+        self._totals[start] = [total.host() for total in totals]
 
     def result(self) -> tuple[Buffer, ...]:
-        return self._reduction(self._job.reading(jobs.in_order(self._totals)))
+        """Only the host has all the elements, in case they must be taken in order."""
+        branches = self._job.reading(jobs.in_order(self._totals))
+        totals = self._reduction.in_a_tree(shares.with_resident_inputs(branches))
+        on_host = tuple([Buffer.holding(total.copy()) for total in totals])
+        return self._reduction.mended(self._job._replace(device=registry.find("cpu")), on_host)
 
 
 @functools.lru_cache(maxsize=256)

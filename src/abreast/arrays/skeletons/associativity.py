@@ -74,6 +74,17 @@ def without_nans(combine: Traced) -> Traced:
     return Traced(guarded, len(combine.captured), combine.result)
 
 
+@functools.lru_cache(maxsize=1024)
+def is_speculative(combine: Traced) -> bool:
+    """Whether it can fail a check that it would pass in order.
+
+    A sum of Python's integers is let off: it overflows only if some neighbours' sum does.
+    """
+    applied = {x.op for x in ir.walk(combine.function.body) if isinstance(x, ir.Apply)}
+    only_overflows = all(fault.exception is OverflowError for fault in combine.faults)
+    return not only_overflows or ops.MULTIPLY_OVERFLOWS in applied
+
+
 class _NanChecker(Rewriter):
     def apply(self, op: ops.Op, args: tuple[ir.Value, ...], type: Type) -> ir.Value:
         if op.typing is ops.truth and args[0].type.is_float:

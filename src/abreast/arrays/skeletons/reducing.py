@@ -16,6 +16,7 @@ from abreast.arrays.graph import Collective, Output, Scalar, holding
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import in_order, operands
+from abreast.arrays.skeletons.associativity import is_speculative
 from abreast.arrays.skeletons.axes import Around, around, checked_axis, reduction
 from abreast.arrays.skeletons.regrouping import regrouped
 from abreast.capture.named_tuples import record_of
@@ -80,7 +81,7 @@ def _in_parallel(
     parts = [part for scalar in map(Scalar.of, starts, dtypes) for part in scalar.parts]
     algorithm = reduction(call.traced, parts, along, commutes=combine is operator.add)
     node = recording.node(along.kept, Collective(algorithm, outputs, call))
-    if call.traced.faults and not execution.succeeds(node):
+    if is_speculative(call.traced) and not execution.succeeds(node):
         return None
     recording.settle(node)
     return arranged(element, operands.converted(recording, node, results))

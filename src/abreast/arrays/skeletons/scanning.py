@@ -12,6 +12,7 @@ from abreast.arrays.graph import Collective, Output
 from abreast.arrays.layouts import Layout
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import in_order, operands
+from abreast.arrays.skeletons.associativity import is_speculative
 from abreast.arrays.skeletons.axes import around, checked_axis
 from abreast.arrays.skeletons.prefixes import scanning
 from abreast.arrays.skeletons.regrouping import regrouped
@@ -66,7 +67,7 @@ def _in_parallel(
     _, call, (outputs, element, _), results = found
     algorithm = scanning(call.traced, around(shape, axis, axis + 1))
     node = recording.node(shape, Collective(algorithm, outputs, call, verb="scans"))
-    if call.traced.faults and not execution.succeeds(node):
+    if is_speculative(call.traced) and not execution.succeeds(node):
         return None
     recording.settle(node)
     return arranged(element, operands.converted(recording, node, results))

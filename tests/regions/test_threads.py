@@ -149,3 +149,13 @@ def test_what_a_loop_compiles_does_not_depend_on_other_threads(counted):
     alone = counted.launches.total()
     late(np.ones(3), elsewhere)
     assert counted.launches.total() == 2 * alone + 10
+
+
+def test_a_sum_of_more_pieces_than_places(counted):
+    @ab.fuse
+    def total(n):
+        odd = np.arange(n) & 1
+        return odd.sum()
+
+    assert total(2**31 + 77) == 2**30 + 38
+    assert counted.launches.total() == 1

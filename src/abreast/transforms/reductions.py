@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from abreast.ir import ops
 from abreast.ir.nodes import ONE, TRUE, ZERO, Value
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import integer
 from abreast.transforms.kernels import KernelWriter, Position, State
 from abreast.transforms.launching import Launcher
@@ -20,8 +21,10 @@ from abreast.transforms.launching import Launcher
 SUM_LANES = 16
 PIECE = 2**13
 """The fewest elements in a piece of a whole sum."""
-MAX_PIECES = 256
+MAX_PIECES = ir.MAX_BLOCKS_AT_ONCE
 
+_LONGEST_PIECE = 2**22
+"""Ctrl-C is heard only between pieces."""
 _ROWS_SIDE_BY_SIDE = 4
 """Of sums along rows. One core reads half as much again from several places as from one."""
 _ROWS_IN_A_BAND = 8
@@ -78,12 +81,11 @@ def lower_fold(launcher: Launcher, fold: ir.Fold) -> None:
     writer = launcher.writer(axes if lanes > 1 else (), lanes)
     pieces = [out.array(x.type.dtype, [integer(MAX_PIECES)], [0]) for x in fold.results]
     out.statements += (ir.Scratch(each, MAX_PIECES * i) for i, each in enumerate(pieces))
-    for array, total in zip(
-        pieces, _totals(writer, formula, fold.monoids, axes, [{}]), strict=True
-    ):
-        writer.write(array, [writer.block_index], [total])
-    wanted = out.add(out.apply(ops.QUOTIENT, out.multiply(*formula.shape), integer(PIECE)), 1)
-    count = launcher.launch(writer, may_stop=True, blocks=out.minimum(wanted, MAX_PIECES))
+    _store_piece(writer, fold.monoids, pieces, _totals(writer, formula, fold.monoids, axes, [{}]))
+    size = out.multiply(*formula.shape)
+    most, fewest = (out.apply(ops.QUOTIENT, size, integer(x)) for x in (PIECE, _LONGEST_PIECE))
+    wanted = out.maximum(out.minimum(out.add(most, 1), MAX_PIECES), fewest)
+    count = out.minimum(launcher.launch(writer, may_stop=True, blocks=wanted), MAX_PIECES)
 
     def piece(position: Value) -> State:
         return [value for array in pieces for value in out.read(array, [position])]
@@ -95,6 +97,22 @@ def lower_fold(launcher: Launcher, fold: ir.Fold) -> None:
     done = ir.Label(fold.results)
     body = out.block(lambda: ir.Jump(done, out.repeat(out.subtract(count, 1), piece(ZERO), add)))
     out.emit(ir.Scope(body, done))
+
+
+def _store_piece(
+    writer: KernelWriter, monoids: Sequence[ir.Monoid], pieces: Sequence[Array], totals: State
+) -> None:
+    """Past the last place, a piece is added to that of an earlier one, which has ended by then."""
+    place = writer.apply(ops.AND, writer.block_index, integer(MAX_PIECES - 1))
+
+    def added() -> State:
+        before = [value for array in pieces for value in writer.read(array, [place])]
+        groups = _by_monoid(monoids, before, totals)
+        return [x for monoid, args in groups for x in writer.combined(monoid.combine, args, ())]
+
+    is_first = writer.less(writer.block_index, integer(MAX_PIECES))
+    for array, total in zip(pieces, writer.branch(is_first, lambda: totals, added), strict=True):
+        writer.write(array, [place], [total])
 
 
 def lower_reduce(launcher: Launcher, reduce: ir.Reduce) -> None:

@@ -279,6 +279,10 @@ class Return:
     exit: Exit
 
 
+MAX_BLOCKS_AT_ONCE = 256
+"""A launch's block begins only when those that are so far before it have ended."""
+
+
 class Sharing(enum.IntEnum):
     """How many blocks a launch has, unless it says so itself."""
 

@@ -3,7 +3,7 @@
 from abreast.backends.cpu.pool import CLOCKS_PER_SECOND
 from abreast.backends.cpu.regions import LEAST_SHARED, WORK_PER_FUEL
 from abreast.backends.cpu.words import BYTE, WORD, indirect, scratch, state
-from abreast.ir.program.nodes import Sharing
+from abreast.ir.program.nodes import MAX_BLOCKS_AT_ONCE, Sharing
 from abreast.runtime.entry.abi import C, Context, Global, Python, share
 
 FUEL = 2**18
@@ -88,9 +88,10 @@ def launch(
         _let_go(context)
     rounds = work // (_WORK_PER_POLL * cores) + 1 if may_stop else 1
     while first < blocks:
-        if first and _is_interrupted(context):
+        if first and may_stop and _is_interrupted(context):
             return 0
-        last = min(first + max((blocks + rounds - 1) // rounds, cores), blocks)
+        batch = min(max((blocks + rounds - 1) // rounds, cores), MAX_BLOCKS_AT_ONCE)
+        last = min(first + batch, blocks)
         if cores > 1:
             WORD[job, _KERNEL], WORD[job, _ARGS], WORD[job, _STOP] = kernel, args, 0
             WORD[job, _NEXT], WORD[job, _BLOCKS] = first, last

@@ -40,6 +40,14 @@ def backing_off(lock, counts):
     cuda.atomic.exch(lock, 0, 0)
 
 
+def giving_up(lock, counts):
+    for _ in range(10**9):
+        if cuda.atomic.cas(lock, 0, 0, 1) == 0:
+            tally(counts)
+            cuda.atomic.exch(lock, 0, 0)
+            break
+
+
 def by_ticket(lock, counts):
     ticket = cuda.atomic.add(lock, 0, 1)
     while cuda.atomic.add(lock, 1, 0) != ticket:
@@ -60,12 +68,24 @@ def in_shared_memory(lock, counts):
 
 
 @pytest.mark.parametrize(
-    "locked", [spinning, with_a_flag, backing_off, by_ticket, in_shared_memory]
+    "locked", [spinning, with_a_flag, backing_off, giving_up, by_ticket, in_shared_memory]
 )
 def test_a_lock_admits_every_thread_in_turn(device, locked):
     blocks, counts = 2 if device == "reference" else 50, np.zeros(3, np.int64)
     ab.kernel(locked)[blocks, 40](np.zeros(2, np.int32), counts)
     assert counts.tolist() == [sum(range(k, blocks * 40, 3)) for k in range(3)]
+
+
+def test_a_semaphore_admits_every_thread(device):
+    @ab.kernel
+    def counting(entered, counts):
+        while cuda.atomic.add(entered, 0, 1) > 0:
+            cuda.atomic.sub(entered, 0, 1)
+        tally(counts)
+        cuda.atomic.sub(entered, 0, 1)
+
+    counting[1, 2](np.zeros(1, np.int32), counts := np.zeros(3, np.int64))
+    assert counts.tolist() == [0, 1, 0]
 
 
 def test_a_lock_that_is_only_tried_guards_its_data(device):

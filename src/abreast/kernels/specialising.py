@@ -29,7 +29,7 @@ from abreast.ir import ops
 from abreast.ir.analyses.access import touched_buffers, written_buffers
 from abreast.ir.analyses.intervals import MAX_BLOCKS
 from abreast.ir.analyses.trips import may_never_end
-from abreast.ir.analyses.waiting import signals_of, waits_of
+from abreast.ir.analyses.waiting import contended, signals_of, waits_of
 from abreast.ir.analyses.work import work_of
 from abreast.ir.passes.contract import contract
 from abreast.ir.passes.dead_code import remove_dead_code
@@ -70,7 +70,10 @@ class Specialised:
         live = remove_dead_code(function)
         self.work, touched = work_of(live), touched_buffers(live, "global")
         self._touched, self._written = set(touched), written_buffers(function)
-        self._waits = waits_of(simplify(function)) if may_never_end(function) else []
+        has_atomics = any(isinstance(x, ir.Atomic) for x in ir.walk(function.body))
+        simple = simplify(function) if has_atomics or may_never_end(function) else None
+        self._waits = waits_of(simple) if simple else []
+        self._contended = contended(simple) if simple else frozenset()
         self._launcher = compiled_once(self._new_launcher)
 
     def uses(self, values: Sequence[Any]) -> list[Use]:
@@ -95,14 +98,16 @@ class Specialised:
         kernel = ir.Kernel.of(self._function, threads, lanes, may_stop=self._checks)
         check_block(kernel, device)
         if not self._is_sequential_on(device):
-            return replace(kernel, signals=signals_of(self._function, self._waits))
+            return replace(
+                kernel, signals=signals_of(self._function, self._waits) | self._contended
+            )
         kernel = ir.Kernel.of(sequence_grid(simplify(self._function), threads), threads=1)
         if not device.vector_bytes:  # What threads hold across a barrier is now in shared memory.
             check_block(kernel, device)
         return kernel
 
     def _is_sequential_on(self, device: Device) -> bool:
-        return bool(self._waits) and not device.forward_progress
+        return bool(self._waits or self._contended) and not device.forward_progress
 
     def _lanes(self, device: Device) -> int:
         """Where it can, a vector lies within one row of the block, so that y and z are uniform."""

@@ -71,6 +71,25 @@ def waits_of(function: Function) -> list[Wait]:
     return found
 
 
+def contended(function: Function) -> frozenset[Buffer]:
+    """The locks and semaphores that some loop tries to take, even one that would give up in time.
+
+    A semaphore is told from a counter by its going both up and down.
+    """
+    steps = defaultdict(set)
+    for x in walk(function.body):
+        if isinstance(x, Atomic) and x.update == "add" and isinstance(step := x.values[0], Const):
+            steps[x.buffer].add(step.bits >> step.type.bits - 1)
+    given_back = signals_of(function, ()).union(x for x in steps if len(steps[x]) > 1)
+    found = set()
+    for loop in (x for x in walk(function.body) if isinstance(x, Loop) and given_back):
+        deciding = _reached(_steering(loop), _sources(loop))
+        found |= {
+            x.buffer for x in walk(loop.body) if isinstance(x, Atomic) and x.result in deciding
+        }
+    return given_back & found
+
+
 def signals_of(function: Function, waits: Iterable[Wait]) -> frozenset[Buffer]:
     """The buffers that hold flags and locks: those that are polled, and those that are only tried.
 

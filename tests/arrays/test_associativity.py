@@ -89,6 +89,7 @@ ONLY_REDUCED = [
     (lambda t, x: t + x[0] * x[1], (FLOATS, INTS), 0),
     (lambda t, x: (t[0] + x, t[1] + 1, min(t[2], x)), FLOATS, (0, 0, math.inf)),
     (lambda t, p: (t[0] + p.x, t[1] + p.y), [Point(1, 2), Point(3, 4), Point(5, 6)], (0, 0)),
+    (lambda a, b: b if b[0] > a[0] else a, (INTS.astype(np.uint8), range(300)), (-1, -1)),
     (operator.add, b"\xff\xff", 0),
 ]
 IN_ORDER = [
@@ -97,6 +98,8 @@ IN_ORDER = [
     (lambda t, x: t / 2 + x, INTS, 0),
     (lambda t, x: (t * 31 + x) % 1_000_003, range(500), 7),
     (lambda t, x: x - t, INTS, 0),
+    (lambda state, x: ((0, 1), (1, 0), (0, 0))[state][x], [1, 0, 1, 1], 0),
+    (lambda p, x: math.sqrt(1 - p * p) * x, [0.5, 0.5, 0.25], 0.1),
     (lambda t, x: max(t + x, 0), FLOATS, 0),
     (lambda t, x: min(t + x, 100), INTS, 0),
     (lambda t, x: float(t + x), FLOATS.astype(np.float32) / 3, 0),

@@ -37,7 +37,7 @@ def test_a_map_moves_sixteen_bytes_at_a_time_and_fuses_no_multiply_add(ptx):
 
 def test_a_reduction_loads_sixteen_bytes_at_a_time(ptx):
     ab.reduce(operator.add, ab.map(lambda x: np.sqrt(x), DATA), 0).item()
-    (listing,) = ptx
+    listing, *_ = ptx
     assert "ld.global.v4" in listing and "sqrt.rn.f32" in listing
 
 

@@ -77,6 +77,14 @@ def test_the_items_of_a_sequence_are_pythons_numbers(device, function, items):
     same_as_python(function, items)
 
 
+def test_an_empty_list_has_no_item_to_misuse(device):
+    assert ab.map(lambda x: x & 1, []).tolist() == []
+
+
+def test_a_character_is_a_constant(device):
+    same_as_python(lambda x: x == ord("a"), b"abc")
+
+
 def test_nested_lists_broadcast(device):
     sums = on_device(lambda x, y: (x + y) * np.uint8(2), [[100], [1]], range(28, 30))
     assert sums.tolist() == [[0, 2], [58, 60]]
@@ -232,6 +240,11 @@ def test_an_enum_with_its_own_arithmetic_is_refused():
         ab.map(lambda x: one + x, [1])
 
 
+def test_looking_up_a_member_is_refused_at_its_line():
+    with pytest.raises(ab.UnsupportedError, match=r"look up(.|\n)*test_meaning"):
+        ab.map(lambda x: Level(x) == Level.LOW, [1])
+
+
 def add_to(total, amount):
     total += amount
 
@@ -276,3 +289,17 @@ def test_a_skeleton_cannot_change_a_0d_array():
     total = np.array(1)
     with pytest.raises(ab.UnsupportedError, match="in place"):
         ab.map(lambda x: add_to(total, x) or 0, [1])
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [1e16, 1.0, -1e16, 0.1],
+        [1e16, 1, 1, -1e16, True],
+        [3, 1e16, 1.0, np.float64(1), -1e16, 1.0],
+        [1e16 + 1j, 1.0, 1 + 1e16j, -1e16 - 1e16j],
+        [math.inf, 1.0],
+    ],
+)
+def test_a_sum_is_compensated_where_this_pythons_is(device, items):
+    same_as_python(lambda n: sum(items[i] for i in range(n)), range(len(items) + 1))

@@ -10,7 +10,7 @@ import numpy as np
 from abreast.backends.device import HostArray
 from abreast.capture.tables import is_masked
 from abreast.capture.values import MAX_RECORD_BYTES, PARTS, DType, is_element
-from abreast.errors import DTypeError, ShapeError
+from abreast.errors import DTypeError, ShapeError, a_kind_of
 from abreast.runtime import copying, pools
 
 _CANONICAL = {dtype: dtype for dtype in PARTS}
@@ -52,9 +52,9 @@ def as_numpy(data: object, dtype: DType | None = None) -> HostArray:
     if isinstance(data, types.GeneratorType):
         remedy = "Give it to fromiter, or make a list of it."
         raise DTypeError("a generator is given in the place of an array", remedy=remedy)
-    if isinstance(data, zip):
+    if isinstance(data, zip | enumerate):
         remedy = "Give the arrays themselves: ab.map(f, x, y), or (x, y) to reduce, scan or filter."
-        raise DTypeError("a zip is given in the place of an array", remedy=remedy)
+        raise DTypeError(f"{a_kind_of(data)} is given in the place of an array", remedy=remedy)
     if isinstance(data, bytes):
         return np.frombuffer(data, np.uint8)
     if not isinstance(data, list | tuple | int | float | complex):

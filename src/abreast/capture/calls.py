@@ -50,7 +50,10 @@ _MAX_REENTRIES = 6
 """A function may be entered again by way of its arguments: `twice(lambda x: twice(f, x), x)`."""
 
 _PURE = {abs, bool, complex, divmod, float, int, max, min, pow, round, np.dtype, np.finfo, np.iinfo}
-_PURE |= {f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)}
+_PURE |= {
+    ord,
+    *(f for module in (math, cmath) for f in vars(module).values() if inspect.isbuiltin(f)),
+}
 
 
 class Tracer(Context):

@@ -224,6 +224,16 @@ class Reflector:
                 return counterpart
             case np.dtype():
                 return KnownSpec(value)
+            case enum.Enum() if not reads:
+                cause = f"a member of {type(value).__name__} is no number"
+                return refused(UnsupportedError, cause, "Use its `.value`, or an IntEnum.")
+            case enum.EnumType():
+                members = self.named(reads, functools.partial(self.attribute, value))
+                cause = f"{value.__name__}() cannot look up a member in device code"
+                lookup = refused(
+                    UnsupportedError, cause, "Compare the number with members instead."
+                )
+                return NamespaceSpec(value.__name__, (*members, ("__call__", lookup)))
             case dict():
                 remedy = "Read its items into variables outside the function, or use an array."
                 return refused(UnsupportedError, "a dict cannot be captured", remedy)

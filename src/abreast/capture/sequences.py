@@ -66,11 +66,11 @@ def as_series(ctx: Context, value: Value) -> Series:
                 f"a {describe(value)} cannot be used as a sequence here",
                 "Use an array, a range or a tuple of numbers.",
             )
-        case Number(parts=(part, *_), weak=False) if not ctx.launch and ctx.is_parameter(part):
+        case Number(parts=(part, *_)) if not ctx.launch and ctx.is_parameter(part):
             ctx.mistyped(
                 f"{describe(value)} is not a sequence",
                 "A skeleton passes single numbers, even from a matrix or a list of tuples. "
-                "For its rows, use ab.map_rows(function, matrix).",
+                "For its rows, use ab.map_rows(function, matrix), or give a tuple of its columns.",
             )
     ctx.mistyped(f"{describe(value)} is not a sequence")
 

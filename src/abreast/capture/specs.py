@@ -43,6 +43,8 @@ class FunctionTracer(Tracer):
     """A tracer that is writing a whole IR function, and so has parameters to hand out."""
 
     arrays_are_writable = False
+    is_tentative = False
+    """Whether the arguments may be such as the function never meets, and so may its errors."""
 
     def __init__(self, checks: bool, own_code: bool = False) -> None:
         super().__init__(checks, own_code)
@@ -67,6 +69,10 @@ class FunctionTracer(Tracer):
     def buffer(self, dtype: DType, name: str = "") -> ir.Buffer:
         self.params.append(param := ir.Buffer(words_of(dtype)[0], name))
         return param
+
+
+class TentativeTracer(FunctionTracer):
+    is_tentative = True
 
 
 class Spec(Protocol):

@@ -81,7 +81,7 @@ def trace(body: Callable[[FunctionTracer], Value], tracer: FunctionTracer | None
         cause, remedy = TOO_DEEP
         raise UnsupportedError(cause, None, remedy)
     if block.exit is None:
-        raise _certain_error(block)
+        raise UnsupportedError("it never returns") if tracer.is_tentative else _certain_error(block)
     return Outcome(ir.Function(tuple(tracer.params), block, block.exit.target), results[0])
 
 

@@ -23,7 +23,14 @@ import numpy as np
 from abreast.arrays.skeletons.folding import limits
 from abreast.arrays.structures import Leaves, leaves, shape_of, spec_of, with_leaves
 from abreast.capture import merging, numbers
-from abreast.capture.specs import FunctionTracer, KnownSpec, LiteralSpec, NumberSpec, Spec
+from abreast.capture.specs import (
+    FunctionTracer,
+    KnownSpec,
+    LiteralSpec,
+    NumberSpec,
+    Spec,
+    TentativeTracer,
+)
 from abreast.capture.tracing import Traced, trace, trace_call
 from abreast.capture.values import BOOL_, Known, Number, Value, python_type, tuple_like
 from abreast.errors import CompileError
@@ -93,6 +100,36 @@ class _NanChecker(Rewriter):
         return super().apply(op, args, type)
 
 
+@functools.lru_cache(maxsize=1024)
+def only_converts(function: Spec, total: Spec, element: Spec, working: Spec) -> bool:
+    """Whether the function gives the same if both its operands are first converted to one type."""
+
+    def step(converts: bool) -> ir.Function:
+        def body(tracer: FunctionTracer) -> Value:
+            callee, *given, template = (
+                x.declare(tracer) for x in (function, total, element, working)
+            )
+
+            def converted(value: Value) -> Value:
+                return merging.rebuild(template, iter(merging.leaves_as(tracer, value, template)))
+
+            return converted(tracer.call(callee, [*map(converted, given)] if converts else given))
+
+        return simplify(trace(body, TentativeTracer(checks=True)).function)
+
+    def are_alike(place: int, case: Case) -> bool:
+        ways = (lambda f=f: case.call(f, 0, given(case))[place]() for f in both)
+        return _agree(case, *ways)
+
+    def given(case: Case) -> list[Lazy]:
+        types = (x.type if isinstance(x, ir.Var) else x.element for x in both[0].params)
+        return [_symbol(case, type, place) for place, type in enumerate(types)]
+
+    both = step(converts=False), step(converts=True)
+    places = range(len(both[0].done.params))
+    return all(holds_always(functools.partial(are_alike, x), with_nans=True) for x in places)
+
+
 class Monoid(NamedTuple):
     combine: Callable[[Any, Any], Any]
     identity: Callable[[np.dtype[Any]], Any]
@@ -123,9 +160,9 @@ class Terms(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def terms_of(function: Spec, first: Spec, element: Spec) -> Terms | None:
-    with contextlib.suppress(CompileError, ArithmeticError):
+    with contextlib.suppress(CompileError):
         if total := _settled_type(function, first, element):
-            step = trace_call(function, (total, element))
+            step = trace_call(function, (total, element), (), TentativeTracer)
             if leaves(spec_of(step.result)) == leaves(total):
                 found = [*itertools.takewhile(bool, _monoids(step, leaves(total)))]
                 if len(found) == len(leaves(total)):
@@ -172,7 +209,7 @@ def _settled_type(function: Spec, first: Spec, element: Spec) -> Spec | None:
                 return merging.generalise(only)
         raise _Unsettled
 
-    trace(body, FunctionTracer(checks=True))
+    trace(body, TentativeTracer(checks=True))
     try:
         total = spec_of(settled(found[0]))
     except _Unsettled:

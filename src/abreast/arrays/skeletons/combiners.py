@@ -10,16 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.arrays.structures import Leaves, leaves, spec_of, with_leaves
-from abreast.capture.specs import LiteralSpec, NumberSpec, Spec
+from abreast.capture.specs import LiteralSpec, NumberSpec, Spec, TentativeTracer
 from abreast.capture.tracing import Traced, trace_call
 from abreast.capture.values import PYTHON_TYPES, DType
-from abreast.errors import TypingError
+from abreast.errors import TypingError, UnsupportedError
 
 
 class Combiner(NamedTuple):
     traced: Traced
     """In dtypes that hold the first value, the elements and the results alike."""
-    results: tuple[DType, ...]
+    totals: Leaves
+    """The types that the function's results have in Python."""
+    working: Leaves
 
 
 class _NoCommonType(Exception):
@@ -41,7 +43,9 @@ def _combiner(function: Spec, first: Leaves, element: Spec) -> Combiner:
         return tuple(with_leaves(element, iter(side)) for side in sides)
 
     def returned(left: Sequence[Spec], right: Leaves) -> Leaves:
-        results = leaves(spec_of(trace_call(function, arguments(left, right)).result))
+        results = leaves(
+            spec_of(trace_call(function, arguments(left, right), (), TentativeTracer).result)
+        )
         if len(results) != len(elements):
             cause = f"the function returns {len(results)} values, but takes {len(elements)} a side"
             raise TypingError(cause, remedy="Make it return what it takes.")
@@ -49,13 +53,15 @@ def _combiner(function: Spec, first: Leaves, element: Spec) -> Combiner:
 
     # A Python number that is only passed on takes the type of the elements, as a literal would.
     ones = [LiteralSpec.of(PYTHON_TYPES[x.dtype.kind](1)) if x.weak else x for x in first]
-    results = returned(ones if first != elements else first, elements)
+    results = returned(first, elements)
+    with contextlib.suppress(UnsupportedError):
+        results = returned(ones, elements) if first != elements else results
     while True:
         working = tuple(map(_holding, map(_joined, results, elements), first))
         later = tuple(map(_joined, results, returned(working, working)))
         if later == results:
             both, into = arguments(working, working), _dtypes(working)
-            return Combiner(trace_call(function, both, into, wraps=False), _dtypes(results))
+            return Combiner(trace_call(function, both, into, wraps=False), results, working)
         results = later
 
 

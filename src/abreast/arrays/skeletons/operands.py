@@ -29,8 +29,11 @@ from abreast.library.windows import itself
 
 
 def take(recording: Recording, data: object) -> Columns:
-    """With one array for each number of an element, so a list's types are promoted."""
-    return promoted(recording, take_exactly(recording, data))
+    """With one array for each number of an element, so a list's types are as NumPy has them."""
+    is_empty = type(data) in (list, tuple) and not data
+    return (
+        recording.columns(data) if is_empty else promoted(recording, take_exactly(recording, data))
+    )
 
 
 def take_exactly(recording: Recording, data: object) -> Columns:
@@ -64,6 +67,8 @@ def of_sequence(data: Any) -> tuple[tuple[object, ...], Spec] | None:
         return (data,), NumberSpec(INT64, weak=True)
     if type(data) in tables.BUFFERS and (table := tables.as_table(data)):
         return (data,), NumberSpec(table.data.dtype, weak=True)
+    if type(data) in (list, tuple) and not data:
+        return (np.empty(0, INT64),), NumberSpec(INT64, weak=True)
     if not (isinstance(data, list | tuple) and (flat := _flattened(data))):
         return None
     items, shape = flat

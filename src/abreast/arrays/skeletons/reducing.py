@@ -18,7 +18,7 @@ from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import in_order, operands
 from abreast.arrays.skeletons.associativity import is_speculative
 from abreast.arrays.skeletons.axes import Around, around, checked_axis, reduction
-from abreast.arrays.skeletons.regrouping import regrouped
+from abreast.arrays.skeletons.regrouping import REMARK, regrouped
 from abreast.capture.named_tuples import record_of
 from abreast.capture.numbers import WEAK_DTYPES, dtype_of
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
@@ -83,6 +83,7 @@ def _in_parallel(
     node = recording.node(along.kept, Collective(algorithm, outputs, call))
     if is_speculative(call.traced) and not execution.succeeds(node):
         return None
+    node.remark = REMARK
     recording.settle(node)
     return arranged(element, operands.converted(recording, node, results))
 

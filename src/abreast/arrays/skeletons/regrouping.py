@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import associativity
 from abreast.arrays.skeletons.associativity import Terms
 from abreast.arrays.skeletons.combiners import Combiner, combiner
-from abreast.arrays.structures import Leaves, has_unions, leaves, shape_of
+from abreast.arrays.structures import Leaves, has_unions, leaves, shape_of, with_leaves
 from abreast.capture.numbers import mirrors
 from abreast.capture.reflection import Reflector
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, PartialSpec, Spec, TupleSpec
@@ -19,6 +20,8 @@ from abreast.capture.values import DType, Known
 from abreast.errors import CompileError
 from abreast.library import monoids
 from abreast.runtime.floating_point import trapped
+
+REMARK = "Its function allows the elements to be regrouped, so it runs in parallel."
 
 
 class Regrouped(NamedTuple):
@@ -45,28 +48,36 @@ def regrouped(
     if has_unions(element):
         return None
     spec = reflector.spec(trapped(function))
-    is_known = isinstance(element, NumberSpec) and any(
-        function is each for each in associativity.ASSOCIATIVE
-    )
+    is_known = _is_known(function, first, element)
     typed = combiner if trusted or is_known else _proved
     if shape_of(first) == shape_of(element) and (found := typed(spec, leaves(first), element)):
-        return Regrouped(function, recording.call(found.traced, reflector), columns, found.results)
+        results = tuple([leaf.dtype for leaf in found.totals])
+        return Regrouped(function, recording.call(found.traced, reflector), columns, results)
     terms = associativity.terms_of(spec, first, element)
     if terms is None or not _can_start(terms.total, first, starts):
         return None
     return _of_terms(recording, spec, reflector, columns, terms, positions)
 
 
+def _is_known(function: object, first: Spec, element: Spec) -> bool:
+    """Not if each of Python's numbers has to be converted to the type of the start."""
+    if not (isinstance(first, NumberSpec) and isinstance(element, NumberSpec)):
+        return False
+    is_listed = any(function is each for each in associativity.ASSOCIATIVE)
+    return is_listed and (first.weak or not element.weak)
+
+
 def _proved(function: Spec, first: Leaves, element: Spec) -> Combiner | None:
     """The function need not even be able to take two totals."""
-    try:
-        typed = combiner(function, first, element)
-    except (CompileError, ArithmeticError):
-        return None
-    if typed is None or typed.traced.dtypes != tuple([leaf.dtype for leaf in leaves(element)]):
-        return None
-    checked = associativity.proved(typed.traced)
-    return typed._replace(traced=checked) if checked else None
+    with contextlib.suppress(CompileError):
+        if (typed := combiner(function, first, element)) is None:
+            return None
+        total, working = (with_leaves(element, iter(x)) for x in (typed.totals, typed.working))
+        is_uniform = total == element == working
+        if is_uniform or associativity.only_converts(function, total, element, working):
+            checked = associativity.proved(typed.traced)
+            return typed._replace(traced=checked) if checked else None
+    return None
 
 
 def _can_start(total: Spec, first: Spec, starts: Sequence[Any]) -> bool:

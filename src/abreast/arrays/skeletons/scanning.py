@@ -15,7 +15,7 @@ from abreast.arrays.skeletons import in_order, operands
 from abreast.arrays.skeletons.associativity import is_speculative
 from abreast.arrays.skeletons.axes import around, checked_axis
 from abreast.arrays.skeletons.prefixes import scanning
-from abreast.arrays.skeletons.regrouping import regrouped
+from abreast.arrays.skeletons.regrouping import REMARK, regrouped
 from abreast.capture.specs import NumberSpec
 from abreast.errors import ShapeError
 from abreast.runtime.floating_point import trapped
@@ -69,6 +69,7 @@ def _in_parallel(
     node = recording.node(shape, Collective(algorithm, outputs, call, verb="scans"))
     if is_speculative(call.traced) and not execution.succeeds(node):
         return None
+    node.remark = REMARK
     recording.settle(node)
     return arranged(element, operands.converted(recording, node, results))
 

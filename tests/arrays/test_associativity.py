@@ -25,6 +25,24 @@ class Point(NamedTuple):
     y: int
 
 
+def steps(n):
+    """Endless for 0."""
+    count = 0
+    while n != 1:
+        n, count = 3 * n + 1 if n % 2 else n // 2, count + 1
+    return count
+
+
+def scrambled(x):
+    for _ in (0,) * 60:
+        x = (x ^ (x >> 7)) * 31 + 5
+    return x
+
+
+def logistic(x):
+    return 3 * x * (1 - x) // 0.25 / 4
+
+
 def items_of(data):
     return zip(*data) if isinstance(data, tuple) else data
 
@@ -81,6 +99,9 @@ ASSOCIATIVE = [
     (lambda t, x: t ^ x * 3, INTS, 0),
     (lambda t, x: max(t, abs(x)), FLOATS, 0),
     (lambda t, x: x * 2, INTS, 0),
+    (lambda t, x: t + (x - 1) * (x + 1), FLOATS, 0),
+    (lambda t, x: t ^ scrambled(x), INTS, 0),
+    (lambda t, x: t + logistic(logistic(logistic(logistic(logistic(x))))), PLACES % 2 / 2, 0),
 ]
 ONLY_REDUCED = [
     (lambda t, x: t + (x > 0), FLOATS, 0),
@@ -90,6 +111,8 @@ ONLY_REDUCED = [
     (lambda t, x: (t[0] + x, t[1] + 1, min(t[2], x)), FLOATS, (0, 0, math.inf)),
     (lambda t, p: (t[0] + p.x, t[1] + p.y), [Point(1, 2), Point(3, 4), Point(5, 6)], (0, 0)),
     (lambda a, b: b if b[0] > a[0] else a, (INTS.astype(np.uint8), range(300)), (-1, -1)),
+    (operator.add, [200, 100], np.uint8(0)),
+    (lambda a, b: a * b, range(1, 15), np.int32(1)),
     (operator.add, b"\xff\xff", 0),
 ]
 IN_ORDER = [
@@ -106,6 +129,9 @@ IN_ORDER = [
     (lambda a, b: (a[0] + b[0], max(a[1], a[0] + b[0])), (FLOATS, FLOATS), (0, 0)),
     (operator.add, [2**53, 1, 0.5, 1], 0),
     (operator.mul, range(300), 1),
+    (lambda t, x: t * x * x, np.array([0, 1e200]), 1.0),
+    (lambda found, x: found or steps(x) > 100, [27, 0], False),
+    (lambda found, x: found or x * x > 5, [3, 2**40], False),
     (lambda a, b: a if a > b else b, WITH_NANS, 0),
     (min, (WITH_NANS, PLACES), (math.inf, -1)),
     (lambda t, x: t if t > abs(x) else abs(x), WITH_NANS, 0),
@@ -146,6 +172,25 @@ def test_one_line_runs_on_the_host_and_many_on_the_device(device):
 
 def test_a_total_that_may_stay_a_python_int_does_not_wrap(device):
     assert reduced(lambda t, x: t + 1 if x < 250 else t + x, np.zeros(300, np.uint8), 0) == 300
+
+
+@pytest.mark.parametrize("function", [np.logical_and, lambda t, x: int(x > 0)])
+def test_a_scan_keeps_its_first_element(device, function):
+    scanned(function, np.array([7.5, -1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("function", "data", "initial"),
+    [
+        (lambda t, x: (t[0] + x[0], t[1] * x[1]), (WITH_NANS, PLACES * 1e3), (0.0, 1.0)),
+        (lambda t, x: (min(t[0], x), t[1] + x), np.array([-1, 0, 1, 1]) * 1e308, (np.inf, 0.0)),
+        (lambda t, x: (t[0] * x, t[1] + 1), 2.0 ** np.array([900, 0, -900, -900]), (1.0, 0)),
+    ],
+)
+def test_each_number_of_a_tuple_is_saved_from_overflow(device, function, data, initial):
+    assert not is_in_order(reduced(function, data, initial))
+    if isinstance(data, tuple):
+        scanned(function, data)
 
 
 def test_no_elements(device):

@@ -7,7 +7,10 @@ import numpy as np
 from abreast.capture.prelude.generic import Generic
 
 ORDINARY, ZERO, INFINITE, NAN = range(4)
-"""The classes of a total. It is *extreme* unless it is ordinary."""
+"""The classes of a number. It is *extreme* unless it is ordinary."""
+
+_PLACES = 31
+_LOW_BITS = int("01" * _PLACES, 2)
 
 
 class Hazard(NamedTuple):
@@ -18,8 +21,8 @@ class Hazard(NamedTuple):
     paths: tuple[tuple[int | str, ...], ...] = ()
     """The indices and field names that lead from a total to each float or complex number."""
     is_sum: bool = False
-    is_product: bool = False
-    """Then a zero is extreme too, since it may be an underflow."""
+    products: tuple[tuple[int | str, ...], ...] = ()
+    """The paths at which a zero is extreme too, since it may be an underflow."""
 
 
 class Alarm(NamedTuple):
@@ -43,27 +46,40 @@ def sound(alarm: Alarm, wanted: bool) -> None:
 
 
 def is_extreme(hazard: Hazard, total: Generic) -> bool:
-    if not hazard.rounds:
-        return False
-    finite, zero = True, hazard.is_product
-    for x in floats(hazard, total):
-        finite, zero = finite & (abs(x) < np.inf), zero & (x == 0)
-    return (not finite) | zero
+    extreme = False
+    for path in hazard.paths:
+        x = _at(total, path)
+        extreme |= (not np.isfinite(x)) | (path in hazard.products and bool(x == 0))
+    return extreme
 
 
 def classify(hazard: Hazard, total: Generic) -> int:
-    infinite, nan = False, False
-    for x in floats(hazard, total):
-        infinite, nan = infinite | (abs(x) == np.inf), nan | (x != x)
-    return NAN if nan else INFINITE if infinite else ZERO if is_extreme(hazard, total) else ORDINARY
+    """The class of each of a total's numbers, in two bits."""
+    classes = 0
+    for place, path in enumerate(hazard.paths):
+        x = _at(total, path)
+        kind = ZERO if path in hazard.products and x == 0 else ORDINARY
+        classes |= (
+            NAN if np.isnan(x) else INFINITE if np.isinf(x) else kind
+        ) << place % _PLACES * 2
+    return classes
 
 
-def floats(hazard: Hazard, total: Generic) -> Generic:
-    """The real floats in a total."""
-    found: Generic = ()
+def differing(a: int, b: int) -> int:
+    """A bit for each place at which two totals' classes differ."""
+    return (a ^ b | (a ^ b) >> 1) & _LOW_BITS
+
+
+def end_alike(hazard: Hazard, a: Generic, b: Generic) -> bool:
+    """Whether two totals are extreme in the same way, so that going on in order gains nothing."""
+    classes, alike = classify(hazard, a), True
     for path in hazard.paths:
-        x = total
-        for key in path:
-            x = x[key]
-        found += (x.real, x.imag) if x.dtype.kind == "c" else (x,)
-    return found
+        x = _at(a, path)
+        alike &= bool((x == _at(b, path)) | np.isnan(x) | ~np.isinf(x))
+    return (classes != ORDINARY) & (classes == classify(hazard, b)) & alike
+
+
+def _at(total: Generic, path: Generic) -> Generic:
+    for key in path:
+        total = total[key]
+    return total

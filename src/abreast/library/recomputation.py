@@ -12,7 +12,15 @@ from abreast.capture.intrinsics import assume, block_index, local_array, thread_
 from abreast.capture.prelude.generic import Generic
 from abreast.library.blocks import get, put
 from abreast.library.elements import Source, produce
-from abreast.library.overflow import INFINITE, ORDINARY, Alarm, Hazard, classify, floats, is_extreme
+from abreast.library.overflow import (
+    ORDINARY,
+    Alarm,
+    Hazard,
+    classify,
+    differing,
+    end_alike,
+    is_extreme,
+)
 from abreast.library.reduction import whole_branch
 
 _PAIRWISE_LEAF, PAIRWISE_LANES = 128, 8
@@ -40,7 +48,7 @@ def recompute_totals(
     findings: Generic,
     outputs: Generic,
 ) -> None:
-    """After a reduction. A total is explained by an element of its own class."""
+    """After a reduction. A total's number is explained by an element's that has its class."""
     hazard = alarm.hazard
 
     def visit(line: int, piece: int, is_last: bool) -> None:
@@ -52,18 +60,18 @@ def recompute_totals(
         def element(k: int) -> Generic:
             return produce(source, first + k * search.inner, 1)[0]
 
-        explained = classify(hazard, initial) == kind
+        doubtful = differing(kind, ORDINARY) & differing(kind, classify(hazard, initial))
         if is_last and search.pieces > 1:
             for each in range(search.pieces):
-                explained |= findings[line * search.pieces + each] != 0
+                doubtful &= int(findings[line * search.pieces + each])
         else:
             for k in _places(search, piece):
-                if explained:
+                if not doubtful:
                     break
-                explained = classify(hazard, element(k)) == kind
+                doubtful &= differing(kind, classify(hazard, element(k)))
         if not is_last:
-            findings[line * search.pieces + piece] = explained
-        elif not explained:
+            findings[line * search.pieces + piece] = doubtful
+        elif doubtful:
             put(outputs, line, _redone(search, element, combine, hazard, initial, found))
 
     if alarm.word is None or alarm.word[0] == alarm.ticket:
@@ -104,15 +112,16 @@ def recompute_running_totals(
             for k in _places(search, piece):
                 new = classify(hazard, stored(k))
                 if new != kind:
+                    odd = differing(new, classify(hazard, element(k))) | ~differing(new, ORDINARY)
+                    unexplained |= differing(new, kind) & odd != 0
                     kind, last_change = new, k
-                    unexplained |= (kind == ORDINARY) | (classify(hazard, element(k)) != kind)
         if not is_last:
             findings[line * search.pieces + piece] = 2 * last_change + unexplained
         elif unexplained:
             total = stored(0)
             for k in range(1, search.length):
                 total = combine(total, element(k))
-                if k >= last_change and _end_alike(hazard, total, stored(k)):
+                if k >= last_change and end_alike(hazard, total, stored(k)):
                     break
                 put(outputs, first + k * search.inner, total)
 
@@ -141,14 +150,6 @@ def _places(search: Search, piece: int) -> range:
     return range(piece * search.piece, min((piece + 1) * search.piece, search.length))
 
 
-def _end_alike(hazard: Hazard, a: Generic, b: Generic) -> bool:
-    """Whether two totals are extreme in the same way, so that going on in order gains nothing."""
-    kind, equal = classify(hazard, a), True
-    for x, y in zip(floats(hazard, a), floats(hazard, b), strict=True):
-        equal &= x == y
-    return (kind != ORDINARY) & (kind == classify(hazard, b)) & (equal | (kind != INFINITE))
-
-
 def _redone(
     search: Search,
     element: Generic,
@@ -161,7 +162,7 @@ def _redone(
     total = initial
     for k in range(search.length):
         total = combine(total, element(k))
-        if _end_alike(hazard, total, found):
+        if end_alike(hazard, total, found):
             total = found
             break
     if hazard.is_sum and search.inner == 1 and is_extreme(hazard, total):

@@ -36,7 +36,15 @@ from abreast.capture.values import BOOL_, Known, Number, Value, python_type, tup
 from abreast.errors import CompileError
 from abreast.ir import nodes as ir
 from abreast.ir import ops
-from abreast.ir.analyses.symbolic import Case, Failure, Lazy, Term, holds_always
+from abreast.ir.analyses.symbolic import (
+    Case,
+    Failure,
+    Lazy,
+    Term,
+    Unproved,
+    holds_always,
+    is_compound,
+)
 from abreast.ir.passes.flatten import flatten_branches
 from abreast.ir.passes.simplify import simplify
 from abreast.ir.rewriter import Rewriter
@@ -52,6 +60,7 @@ ASSOCIATIVE: tuple[object, ...] = (
 
 _NAN = ir.Fault(ArithmeticError, lambda _: ArithmeticError("a NaN is compared"))
 _PROBE = 3
+"""Stands for a Python start, and is known again if the function only passes it on."""
 
 
 @functools.lru_cache(maxsize=1024)
@@ -71,12 +80,12 @@ def proved(combine: Traced) -> Traced | None:
     for with_nans in (True, False):
         claims = (functools.partial(regroups, place) for place in range(len(types)))
         if all(holds_always(claim, with_nans) for claim in claims):
-            return combine if with_nans else without_nans(combine)
+            return combine if with_nans else checking_for_nans(combine)
     return None
 
 
 @functools.lru_cache(maxsize=1024)
-def without_nans(combine: Traced) -> Traced:
+def checking_for_nans(combine: Traced) -> Traced:
     guarded = _NanChecker().function(flatten_branches(simplify(combine.function)))
     return Traced(guarded, len(combine.captured), combine.result)
 
@@ -248,6 +257,8 @@ def _only_combines(
             term = case.call(step, fixed, [*other, *given[width:]], len(types) - width)[own]
             if monoid.is_extreme and any(case.is_nan(x()) for x in (*given[own], *term)):
                 raise _Checked
+            if monoid.combine is operator.mul and leaf.dtype.kind == "f" and is_compound(term[0]()):
+                raise Unproved  # In `t * x * y`, the product of `x` and `y` alone may overflow.
             return case.call(combine, 0, [*given[own], *term])[part]()
 
         def directly() -> Term:
@@ -262,7 +273,7 @@ def _only_combines(
 
 
 class _Checked(Exception):
-    """The case has a NaN that `without_nans` will find."""
+    """The case has a NaN that `checking_for_nans` will find."""
 
 
 def _identity(case: Case, monoid: Monoid, constant: ir.Value) -> Lazy:

@@ -53,16 +53,16 @@ def _combiner(function: Spec, first: Leaves, element: Spec) -> Combiner:
 
     # A Python number that is only passed on takes the type of the elements, as a literal would.
     ones = [LiteralSpec.of(PYTHON_TYPES[x.dtype.kind](1)) if x.weak else x for x in first]
-    results = returned(first, elements)
+    totals = returned(first, elements)
     with contextlib.suppress(UnsupportedError):
-        results = returned(ones, elements) if first != elements else results
-    while True:
-        working = tuple(map(_holding, map(_joined, results, elements), first))
-        later = tuple(map(_joined, results, returned(working, working)))
-        if later == results:
-            both, into = arguments(working, working), _dtypes(working)
-            return Combiner(trace_call(function, both, into, wraps=False), results, working)
-        results = later
+        totals = returned(ones, elements) if first != elements else totals
+    while (later := tuple(map(_joined, totals, returned(totals, elements)))) != totals:
+        totals = later
+    working = tuple(map(_holding, map(_joined, totals, elements), first))
+    while (later := tuple(map(_joined, working, returned(working, working)))) != working:
+        working = later
+    traced = trace_call(function, arguments(working, working), _dtypes(working), wraps=False)
+    return Combiner(traced, totals, working)
 
 
 def _dtypes(numbers: Leaves) -> tuple[DType, ...]:

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import itertools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from abreast.arrays.array import Array
-from abreast.arrays.graph import Node, Output
+from abreast.arrays.graph import Output
 from abreast.arrays.layouts import MAX_AXES, Shape
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import comprehensions
@@ -23,7 +22,7 @@ from abreast.capture import tables
 from abreast.capture.named_tuples import record_of
 from abreast.capture.numbers import WEAK_DTYPES
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec, UnionSpec
-from abreast.capture.values import INT64, DType
+from abreast.capture.values import INT64
 from abreast.errors import DTypeError, ShapeError
 from abreast.library.windows import itself
 
@@ -100,12 +99,3 @@ def _flattened(data: Sequence[Any]) -> tuple[Sequence[Any], Shape] | None:
 
 def _is_number(data: object) -> bool:
     return type(data) in WEAK_DTYPES or isinstance(data, np.number | np.bool_)
-
-
-def converted(recording: Recording, node: Node, dtypes: Sequence[DType]) -> Iterator[Output]:
-    """From the type that holds the elements too, to that of the function's results."""
-    for position, dtype in enumerate(dtypes):
-        output = Output(node, position)
-        yield (
-            output if output.dtype == dtype else Output(recording.map(dtype.type, [Array(output)]))
-        )

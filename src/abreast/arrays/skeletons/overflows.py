@@ -10,6 +10,7 @@ import cmath
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from abreast.arrays import jobs
@@ -20,9 +21,11 @@ from abreast.arrays.specs import Column, columns
 from abreast.backends.device import Device
 from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.capture.tracing import Traced
-from abreast.capture.values import INT64, DType
+from abreast.capture.values import INT64, DType, words_of
 from abreast.ir import ops
-from abreast.ir.nodes import Apply, walk
+from abreast.ir.nodes import Apply, operands, walk
+from abreast.ir.passes.dead_code import remove_dead_code
+from abreast.ir.passes.simplify import simplify
 from abreast.library.overflow import Alarm, Hazard
 from abreast.library.recomputation import (
     PAIRWISE_LANES,
@@ -52,8 +55,23 @@ def hazard_of(combine: Traced) -> Hazard:
     paths = tuple(path for i, dtype in enumerate(combine.dtypes) for path in _paths(dtype, i))
     if not (used and paths):
         return Hazard()
-    is_product = ops.MULTIPLY in used and len(combine.dtypes) == 1 and paths == ((0,),)
-    return Hazard(rounds=True, paths=paths, is_sum=used == {ops.ADD}, is_product=is_product)
+    is_lone = len(combine.dtypes) == 1 and paths == ((0,),)
+    products = () if ops.MULTIPLY not in used else paths if is_lone else tuple(_products(combine))
+    return Hazard(rounds=True, paths=paths, is_sum=used == {ops.ADD}, products=products)
+
+
+def _products(combine: Traced) -> Iterator[tuple[int]]:
+    """The floats of a tuple that are products, and that nothing else uses, unlike a map's slope."""
+    body = remove_dead_code(simplify(combine.function)).body
+    uses = Counter(value for part in walk(body) for value in operands(part))
+    made: dict[object, Apply] = {
+        x.result: x for x in body.statements if isinstance(x, Apply) and x.op is ops.MULTIPLY
+    }
+    results = iter(body.exit.values if body.exit else ())
+    for place, dtype in enumerate(combine.dtypes):
+        first, *_ = [*itertools.islice(results, len(words_of(dtype))), None]
+        if dtype.kind == "f" and first in made and all(uses[x] == 1 for x in made[first].args):
+            yield (place,)
 
 
 def _paths(dtype: DType, *keys: int | str) -> Iterator[tuple[int | str, ...]]:
@@ -127,9 +145,13 @@ def _may_have_sounded(job: jobs.Job, alarm: AlarmArguments) -> bool:
 
 def _may_be_extreme(hazard: Hazard, total: Sequence[Buffer]) -> bool:
     """A record is left for the kernel to look into."""
-    for part in total:
+    for place, part in enumerate(total):
         value = part.host().item()
-        if part.dtype.names or not cmath.isfinite(value) or (hazard.is_product and not value):
+        if (
+            part.dtype.names
+            or not cmath.isfinite(value)
+            or ((place,) in hazard.products and not value)
+        ):
             return True
     return False
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from abreast.arrays import execution, intake
-from abreast.arrays.array import arranged
-from abreast.arrays.graph import Collective, Output, Scalar, holding
+from abreast.arrays.array import Array, arranged
+from abreast.arrays.graph import Collective, Node, Output, Scalar, holding
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import in_order, operands
@@ -74,18 +73,27 @@ def _in_parallel(
     found = regrouped(recording, function, columns, first, associative, starts)
     if found is None:
         return None
-    combine, call, (outputs, element, shape), results = found
+    call, (outputs, element, shape), results, is_sum = found
     if not math.prod(shape):
         return arranged(element, map(functools.partial(_filled, along.kept), starts, results))
     dtypes = call.traced.dtypes
     parts = [part for scalar in map(Scalar.of, starts, dtypes) for part in scalar.parts]
-    algorithm = reduction(call.traced, parts, along, commutes=combine is operator.add)
+    algorithm = reduction(call.traced, parts, along, commutes=is_sum)
     node = recording.node(along.kept, Collective(algorithm, outputs, call))
     if is_speculative(call.traced) and not execution.succeeds(node):
         return None
     node.remark = REMARK
     recording.settle(node)
-    return arranged(element, operands.converted(recording, node, results))
+    return arranged(element, _converted(recording, node, results))
+
+
+def _converted(recording: Recording, node: Node, dtypes: Sequence[DType]) -> Iterator[Output]:
+    """From the types that hold the elements too, to those of the function's results."""
+    for position, dtype in enumerate(dtypes):
+        output = Output(node, position)
+        yield (
+            output if output.dtype == dtype else Output(recording.map(dtype.type, [Array(output)]))
+        )
 
 
 def _as_columns(array: Any, initial: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -27,10 +28,11 @@ REMARK = "Its function allows the elements to be regrouped, so it runs in parall
 class Regrouped(NamedTuple):
     """An associative function, and the elements that it is to combine."""
 
-    function: object
     call: Call
     columns: Columns
     results: tuple[DType, ...]
+    """Of a reduction. A scan's must hold its first element too."""
+    is_sum: bool
 
 
 def regrouped(
@@ -52,7 +54,9 @@ def regrouped(
     typed = combiner if trusted or is_known else _proved
     if shape_of(first) == shape_of(element) and (found := typed(spec, leaves(first), element)):
         results = tuple([leaf.dtype for leaf in found.totals])
-        return Regrouped(function, recording.call(found.traced, reflector), columns, results)
+        return Regrouped(
+            recording.call(found.traced, reflector), columns, results, function is operator.add
+        )
     terms = associativity.terms_of(spec, first, element)
     if terms is None or not _can_start(terms.total, first, starts):
         return None
@@ -111,6 +115,6 @@ def _of_terms(
         PartialSpec(KnownSpec(monoids.each), (functions,)), (TupleSpec(total),) * 2
     )
     if any(monoid.is_extreme for monoid in terms.monoids):
-        combine = associativity.without_nans(combine)
-    alone = None if total[1:] else terms.monoids[0].combine
-    return Regrouped(alone, Call(combine), Columns(outputs, terms.total, columns.shape), dtypes)
+        combine = associativity.checking_for_nans(combine)
+    is_sum = [monoid.combine for monoid in terms.monoids] == [operator.add]
+    return Regrouped(Call(combine), Columns(outputs, terms.total, columns.shape), dtypes, is_sum)

@@ -64,14 +64,14 @@ def _in_parallel(
     found = regrouped(recording, function, columns, element, associative, positions=positions)
     if found is None:
         return None
-    _, call, (outputs, element, _), results = found
+    call, (outputs, element, _), *_ = found
     algorithm = scanning(call.traced, around(shape, axis, axis + 1))
     node = recording.node(shape, Collective(algorithm, outputs, call, verb="scans"))
     if is_speculative(call.traced) and not execution.succeeds(node):
         return None
     node.remark = REMARK
     recording.settle(node)
-    return arranged(element, operands.converted(recording, node, results))
+    return arranged(element, (Output(node, i) for i in range(len(outputs))))
 
 
 def _without_later_nans(x: Any, position: int, loser: Any) -> Any:

@@ -64,6 +64,7 @@ def polar(z: Generic, /) -> Generic:
 def rect(r: Generic, phi: Generic, /) -> Generic:
     size, angle = np.float64(r), np.float64(phi)
     forbid(size != 0 and _has_no_angle(angle, size), ValueError, DOMAIN)
+    angle = select((size == 0) & ~np.isfinite(angle), 0.0, angle)
     imag = select(angle == 0, select(size < 0, -angle, angle), size * np.sin(angle))
     return complex(size * np.cos(angle), imag)
 

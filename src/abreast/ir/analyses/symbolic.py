@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 _MAX_STEPS = 60_000
 """Statements that are run, over all the cases of a proof. That takes about half a second."""
-_MAX_MONOMIALS = 1_000
+_MAX_DEGREE = 16
 _COMPARISONS = {
     ops.LESS: operator.lt,
     ops.LESS_EQUAL: operator.le,
@@ -74,7 +74,7 @@ def holds_always(claim: Callable[[Case], bool], with_nans: bool) -> bool:
             if not claim(case):
                 return False
             steps = case.steps
-    except Unproved:
+    except (Unproved, RecursionError):
         return False
     return True
 
@@ -92,6 +92,11 @@ class Case:
         self._truths: dict[Hashable, bool] = {}
         self._order: dict[tuple[Term, Term], int] = {}
         """The sign of the first less the second, closed under transitivity."""
+
+    def spend(self, steps: int) -> None:
+        self.steps -= steps
+        if self.steps < 0:
+            raise Unproved
 
     def symbol(self, type: Type, head: Hashable, args: Hashable = ()) -> Term:
         if type is BOOL:
@@ -138,7 +143,9 @@ class Case:
             is_unordered = any(map(self.is_nan, args))
             return Const(_COMPARISONS[op](math.nan if is_unordered else self._sign(*args), 0), BOOL)
         if op in (ops.ADD, ops.SUBTRACT, ops.NEGATE, ops.MULTIPLY):
-            return self._from_polynomial(_arithmetic(op, [*map(_polynomial, args)], type), type)
+            operands = [*map(_polynomial, args)]
+            self.spend(math.prod(map(len, operands)))
+            return self._from_polynomial(_arithmetic(op, operands, type), type)
         if op in (ops.AND, ops.OR, ops.XOR):
             return self._bitwise(op, args, type)
         return self.symbol(type, op, frozenset(args) if op.commutative else tuple(args))
@@ -190,6 +197,11 @@ class Case:
         return next(iter(joined)) if len(joined) == 1 else self.symbol(type, op, joined)
 
 
+def is_compound(x: Term) -> bool:
+    """Whether it is a sum or a product."""
+    return isinstance(x, Symbol) and x.head == _SUM
+
+
 def _polynomial(x: Term) -> Polynomial:
     if isinstance(x, Const) and math.isfinite(x.value):
         return {frozenset(): Fraction(x.value)} if x.value else {}
@@ -215,7 +227,8 @@ def _arithmetic(op: ops.Op, args: Sequence[Polynomial], type: Type) -> Polynomia
     for monomial, coefficient in terms:
         total[monomial] = total.get(monomial, 0) + coefficient
     cancels = not all(total.values()) or (op is ops.MULTIPLY and not total)
-    if len(total) > _MAX_MONOMIALS or (cancels and type.is_float):
+    degree = max((sum(power for _, power in monomial) for monomial in total), default=0)
+    if degree > _MAX_DEGREE or (cancels and type.is_float):
         raise Unproved
     return {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
 
@@ -261,9 +274,7 @@ class _Frame:
     def _block(self, block: ir.Block) -> tuple[ir.Label, list[Lazy]]:
         """Where it jumps to, and with what."""
         for statement in block.statements:
-            self._case.steps -= 1
-            if self._case.steps < 0:
-                raise Unproved
+            self._case.spend(1)
             if not self._varying.isdisjoint(self._outline.reads[statement]):
                 self._varying.update(ir.results(statement))
             if jump := self._statement(statement):
@@ -275,14 +286,17 @@ class _Frame:
     def _statement(self, statement: ir.Statement) -> tuple[ir.Label, list[Lazy]] | None:
         case = self._case
         match statement:
+            case ir.Apply(result) if result not in self._varying:
+                self._values[result] = functools.partial(case.symbol, result.type, result)
             case ir.Apply(result, ops.SELECT, (condition, a, b)):
                 self._define(result, lambda: self._lazy(a if self._holds(condition) else b)())
             case ir.Apply(result, op, args):
                 self._define(result, lambda: case.apply(op, self._terms(args), result.type))
             case ir.Load(results, buffer, index):
                 self._opaque(results, self._buffers[buffer], [index])
-            case ir.Check(condition) if statement in self._outline.may_fail:
-                if not self._holds(condition):
+            case ir.Check(condition):
+                is_let_off = condition in self._outline.overflows and condition in self._varying
+                if not (is_let_off or self._holds(condition)):
                     raise Failure
             case ir.If() | ir.Scope() | ir.Loop():
                 return self._region(statement)
@@ -332,12 +346,14 @@ class _Outline:
     reads: dict[ir.Statement, tuple[ir.Var, ...]]
     """What each statement reads from outside itself."""
     may_fail: set[ir.Statement]
-    """Those with a check, other than of an overflow: that depends on the grouping."""
+    """Those with a check, or with a loop, which may not end."""
+    overflows: set[ir.Value]
+    """The conditions that integers do not overflow, which depends on their grouping."""
 
 
 @functools.lru_cache(maxsize=64)
 def _outline(function: ir.Function) -> _Outline:
-    outline, overflows = _Outline({}, set()), set[ir.Value]()
+    outline = _Outline({}, set(), overflows := set())
 
     def visit(block: ir.Block) -> dict[ir.Value, None]:
         free: dict[ir.Value, None] = {}
@@ -347,12 +363,12 @@ def _outline(function: ir.Function) -> _Outline:
                 case ir.Apply(result, op, args):
                     if op in _OVERFLOWS or (op is ops.NOT and args[0] in overflows):
                         overflows.add(result)
-                case ir.Check(condition) if condition not in overflows:
+                case ir.Check():
                     outline.may_fail.add(statement)
                 case ir.If() | ir.Scope() | ir.Loop():
                     for inner in statement.blocks():
                         reads |= visit(inner)
-                        if not outline.may_fail.isdisjoint(inner.statements):
+                        if isinstance(statement, ir.Loop) or outline.may_fail & {*inner.statements}:
                             outline.may_fail.add(statement)
             own = statement.head.params if isinstance(statement, ir.Loop) else ()
             outside = [x for x in reads if isinstance(x, ir.Var) and x not in own]

@@ -193,6 +193,15 @@ def test_each_number_of_a_tuple_is_saved_from_overflow(device, function, data, i
         scanned(function, data)
 
 
+def test_large_integers_are_not_rounded_for_an_infinite_start(device):
+    times = 2**60 + INTS
+    least, place = reduced(min, (times, PLACES), (math.inf, -1))
+    assert (least.item(), place.item()) == (times.min(), times.argmin())
+    assert not is_in_order(least)
+    assert ab.reduce(lambda t, x: x if t < x < 0 else t, times, -math.inf).item() == -math.inf
+    assert ab.reduce(lambda t, x: x, times, 1.0).item() == times[-1]
+
+
 def test_no_elements(device):
     assert ab.reduce(lambda t, x: t / 2 + x, np.ones((2, 0)), 3, axis=1).tolist() == [3, 3]
     assert ab.reduce(lambda t, x: t + x * x, [], 3) == 3

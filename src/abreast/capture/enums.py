@@ -56,7 +56,8 @@ def operate(
     """An operator with a member among its operands. `plainly` applies it to plain numbers."""
     among_ints = all(numbers.is_weak(x) and issubclass(python_type(x), int) for x in args)
     flags = [kind for kind in map(python_type, args) if issubclass(kind, enum.IntFlag)]
-    if not (flags and among_ints and symbol in _OF_FLAGS) or python_type(args[0]) is bool:
+    is_asked = flags and python_type(args[0]) in (int, flags[0])
+    if not (is_asked and among_ints and symbol in _OF_FLAGS):
         return plainly(*(as_number(x, not all(map(numbers.is_weak, args))) for x in args))
     if None not in (known := [*map(numbers.constant_of, args)]):
         result = in_python(*(python_type(x)(value) for x, value in zip(args, known, strict=True)))

@@ -170,7 +170,7 @@ class Terms(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def terms_of(function: Spec, first: Spec, element: Spec) -> Terms | None:
     with contextlib.suppress(CompileError):
-        if total := _settled_type(function, first, element):
+        if total := settled_type(function, first, element):
             step = trace_call(function, (total, element), (), TentativeTracer)
             if leaves(spec_of(step.result)) == leaves(total):
                 found = [*itertools.takewhile(bool, _monoids(step, leaves(total)))]
@@ -190,7 +190,8 @@ def _constant(value: Any, leaf: NumberSpec) -> Spec:
     return LiteralSpec.of(number.item() if leaf.weak else number)
 
 
-def _settled_type(function: Spec, first: Spec, element: Spec) -> Spec | None:
+@functools.lru_cache(maxsize=1024)
+def settled_type(function: Spec, first: Spec, element: Spec) -> Spec | None:
     """The type of the total after the first element, unless that depends on the element.
 
     A Python number that may only be passed on unchanged takes the type that it would otherwise get.
@@ -218,10 +219,10 @@ def _settled_type(function: Spec, first: Spec, element: Spec) -> Spec | None:
                 return merging.generalise(only)
         raise _Unsettled
 
-    trace(body, TentativeTracer(checks=True))
     try:
+        trace(body, TentativeTracer(checks=True))
         total = spec_of(settled(found[0]))
-    except _Unsettled:
+    except (CompileError, _Unsettled):
         return None
     return total if shape_of(total) == shape_of(first) else None
 

@@ -14,12 +14,14 @@ from abreast.arrays.array import Array, arranged
 from abreast.arrays.graph import Collective, Node, Output, Scalar, holding
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Columns, Recording
-from abreast.arrays.skeletons import in_order, operands
-from abreast.arrays.skeletons.associativity import is_speculative
+from abreast.arrays.skeletons import folding, in_order, operands
+from abreast.arrays.skeletons.associativity import is_speculative, settled_type
 from abreast.arrays.skeletons.axes import Around, around, checked_axis, reduction
 from abreast.arrays.skeletons.regrouping import REMARK, regrouped
+from abreast.arrays.structures import leaves
 from abreast.capture.named_tuples import record_of
 from abreast.capture.numbers import WEAK_DTYPES, dtype_of
+from abreast.capture.reflection import Reflector
 from abreast.capture.specs import NumberSpec, Spec, TupleSpec
 from abreast.capture.values import DType, Known
 from abreast.errors import ShapeError, TypingError
@@ -45,14 +47,61 @@ def reduce(
         columns = operands.take_exactly(recording, _as_columns(array, initial))
         columns = columns._replace(element=_named_like(initial, columns.element))
         along = _around(axis, columns.shape)
-        if (
-            result := _in_parallel(recording, function, columns, along, initial, associative)
-        ) is not None:
-            return result
-        if math.prod(columns.shape):
-            return in_order.reduce(recording, trapped(function), columns, along, initial)
-        starts = (holding(np.full(along.kept, start)) for start in _numbers(initial))
-        return arranged(_type_of(initial, columns.element), starts)
+        run = functools.partial(_reduced, recording, function, columns, along, associative)
+        if math.prod(columns.shape) and (limits := _integer_limits(function, columns, initial)):
+            result = run(_with_numbers(initial, limits))
+            totals = _numbers(result)
+            if not any((totals[place] == limit).any() for place, limit in limits.items()):
+                return result
+        return run(initial)
+
+
+def _reduced(
+    recording: Recording,
+    function: Callable[[Any, Any], Any],
+    columns: Columns,
+    along: Around,
+    associative: bool,
+    initial: Any,
+) -> Any:
+    result = _in_parallel(recording, function, columns, along, initial, associative)
+    if result is not None:
+        return result
+    if math.prod(columns.shape):
+        return in_order.reduce(recording, trapped(function), columns, along, initial)
+    starts = (holding(np.full(along.kept, start)) for start in _numbers(initial))
+    return arranged(_type_of(initial, columns.element), starts)
+
+
+def _integer_limits(function: object, columns: Columns, initial: Any) -> dict[int, Any]:
+    """By their places, stand-ins for the infinities that integers are only compared with.
+
+    The totals then need not be floats, which would round them. One that is still its stand-in at
+    the end may have been meant to stay infinite.
+    """
+    starts = _numbers(initial)
+    places = [i for i, x in enumerate(starts) if type(x) is float and math.isinf(x)]
+    if not places or (function in (min, max) and not isinstance(initial, tuple)):
+        return {}
+    first = _type_of(initial, columns.element)
+    total = settled_type(Reflector().spec(function), first, columns.element)
+    limits = {}
+    for place, leaf in enumerate(leaves(total) if total else ()):
+        if place in places and leaf.dtype.kind in "iu":
+            limit = folding.limits(leaf.dtype)[starts[place] > 0]
+            limits[place] = limit.item() if leaf.weak else limit
+    return limits
+
+
+def _with_numbers(initial: Any, changes: dict[int, Any]) -> Any:
+    numbers = (changes.get(place, x) for place, x in enumerate(_numbers(initial)))
+
+    def rebuilt(part: Any) -> Any:
+        if not isinstance(part, tuple):
+            return next(numbers)
+        return getattr(record_of(part), "_make", tuple)(map(rebuilt, part))
+
+    return rebuilt(initial)
 
 
 def _in_parallel(

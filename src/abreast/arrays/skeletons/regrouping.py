@@ -76,6 +76,9 @@ def _proved(function: Spec, first: Leaves, element: Spec) -> Combiner | None:
     with contextlib.suppress(CompileError):
         if (typed := combiner(function, first, element)) is None:
             return None
+        pairs = zip(typed.totals, typed.working, strict=True)
+        if any(a.dtype.kind in "iu" and b.dtype.kind in "fc" for a, b in pairs):
+            return None
         total, working = (with_leaves(element, iter(x)) for x in (typed.totals, typed.working))
         is_uniform = total == element == working
         if is_uniform or associativity.only_converts(function, total, element, working):

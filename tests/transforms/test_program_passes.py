@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from region_oracle import agree
 
+import abreast as ab
 from abreast import transforms
 from abreast.errors import InternalError
 from abreast.frontend import tracer
@@ -19,6 +20,7 @@ from abreast.runtime.entry.guards import Roots
 from abreast.transforms import strips
 from abreast.transforms.launching import Target
 from abreast.transforms.overlap import resolve_overlaps
+from abreast.transforms.sweeps import share_sweeps
 
 RNG = np.random.default_rng(0)
 X, Y, M = RNG.random(50), RNG.random(50), RNG.random((50, 50))
@@ -247,3 +249,47 @@ def test_a_stencil_goes_in_strips(function, order, monkeypatch):
     for shape in ((3, 2), (4, 0 if function is smooth_rows else 2), (8, 2), (23, 2), (50, 37)):
         grid = RNG.random(shape)
         agree(function, lambda grid=grid: [grid.copy(order)], launches=True)
+
+
+def there_and_back(m, x, y):
+    return (m @ x) @ m
+
+
+def both_ways(m, x, y):
+    return y @ m, m.max(axis=1)
+
+
+def updates_both(m, x, y):
+    y += m @ x
+    x += np.abs(m).sum(axis=0)
+
+
+def needs_the_update(m, x, y):
+    y += m @ x
+    x += y @ m
+
+
+def needs_all_columns(m, x, y):
+    return m @ (y @ m)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "function", [there_and_back, both_ways, updates_both, needs_the_update, needs_all_columns]
+)
+def test_two_sweeps_of_a_matrix_share_its_strips_and_keep_their_bits(function, order, monkeypatch):
+    rng = np.random.default_rng(0)
+    args = np.array(rng.random((900, 501)), order=order), rng.random(501), rng.random(900)
+    is_shared = function not in (
+        needs_the_update,
+        needs_all_columns if order == "C" else there_and_back,
+    )
+    assert count(share_sweeps(optimised(function, *args)), ir.For) == is_shared
+
+    def results(fused):
+        given = [x.copy("K") for x in args]
+        return given, fused(*given)
+
+    shared = results(ab.fuse(function))
+    monkeypatch.setattr(transforms, "share_sweeps", lambda program: program)
+    np.testing.assert_equal(results(ab.fuse(lambda m, x, y: function(m, x, y))), shared)

@@ -22,6 +22,7 @@ from abreast.transforms.memory import plan_memory
 from abreast.transforms.overlap import resolve_overlaps
 from abreast.transforms.scheduling import schedule
 from abreast.transforms.siblings import fuse_siblings
+from abreast.transforms.sweeps import share_sweeps
 
 Pass = Callable[[Program], Program]
 
@@ -52,4 +53,5 @@ def optimise(program: Program) -> Program:
 
 def lower_for_cpu(program: Program, target: Target, notes: list[Schedule]) -> Program:
     scheduled = functools.partial(schedule, target=target, notes=notes)
-    return run(program, (hoist_checks, resolve_overlaps, scheduled, remove_dead_code, plan_memory))
+    passes = hoist_checks, share_sweeps, resolve_overlaps, scheduled, remove_dead_code, plan_memory
+    return run(program, passes)

@@ -209,10 +209,9 @@ def of_watches(inputs: Sequence[Input], objects: Sequence[Any], registers: int) 
 def of_exit(exit: Exit, registers: int) -> Table:
     """Every object is made before any is stored, so that running out of memory loses nothing."""
     table, words = Table(registers), _words(boxes_of(exit))
-    values, result = (
-        [table.box(box, words) for _, box in exit.stores],
-        table.box(exit.result, words),
-    )
+    # The result comes first, so that a store that is made only on some paths can share its objects.
+    result = table.box(exit.result, words)
+    values = [table.box(box, words) for _, box in exit.stores]
     for (place, _), value in zip(exit.stores, values, strict=True):
         table.add(_STORES[place.access], value, place.parent or 0, table.constant(place.key))
     return table.finished(exit.resumes, result)

@@ -209,10 +209,13 @@ def of_watches(inputs: Sequence[Input], objects: Sequence[Any], registers: int) 
 def of_exit(exit: Exit, registers: int) -> Table:
     """Every object is made before any is stored, so that running out of memory loses nothing."""
     table, words = Table(registers), _words(boxes_of(exit))
-    # The result comes first, so that a store that is made only on some paths can share its objects.
+    # What is made only on some paths comes last, so that it can share the others' objects.
+    boxes = [*(box for _, box in exit.stores), exit.result]
+    for box in sorted(boxes, key=lambda box: isinstance(box, boundary.OneOf)):
+        table.box(box, words)
     result = table.box(exit.result, words)
-    values = [table.box(box, words) for _, box in exit.stores]
-    for (place, _), value in zip(exit.stores, values, strict=True):
+    for place, box in exit.stores:
+        value = table.box(box, words)
         table.add(_STORES[place.access], value, place.parent or 0, table.constant(place.key))
     return table.finished(exit.resumes, result)
 

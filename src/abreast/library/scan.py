@@ -247,12 +247,17 @@ def _scan_leaves(
     if thread % team == team - 1:
         put(leaves, leaf, totals[-1])
     barrier()
-    if (thread == 0) | (place == 0):
-        skipped = 0 if place else 1
-        total = get(leaves, leaf + skipped - 1)
-        for k in range(skipped, min(left, tiling.step) // LEAF):
-            total = combine(total, get(leaves, leaf + k))
-            put(leaves, leaf + k, total)
+
+    def run_on(first: int, stop: int) -> None:
+        total = get(leaves, first - 1)
+        for k in range(first, stop):
+            total = combine(total, get(leaves, k))
+            put(leaves, k, total)
+
+    if tiling.step == TILE and (thread == 0) & (left >= TILE):
+        run_on(1, TILE // LEAF)  # With fixed bounds, the loads need not wait for the stores.
+    elif (thread == 0) | (place == 0):
+        run_on(leaf + (place == 0), leaf + min(left, tiling.step) // LEAF)
     barrier()
     return totals
 

@@ -39,8 +39,8 @@ from abreast.runtime.buffers import Buffer
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
 
-_GPU_THREADS = 32
-_LONGEST_RUN = 16
+_GPU_THREADS = 8
+_LONGEST_RUN = 32
 """Of the carries that a thread loads before it combines any."""
 
 

@@ -9,22 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution, intake
+from abreast.arrays import execution
 from abreast.arrays.array import Array, arranged
 from abreast.arrays.graph import Collective, Node, Output, Scalar, holding
 from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Columns, Recording
-from abreast.arrays.skeletons import folding, in_order, operands
-from abreast.arrays.skeletons.associativity import is_speculative, settled_type
+from abreast.arrays.skeletons import in_order, initials, operands
+from abreast.arrays.skeletons.associativity import is_speculative
 from abreast.arrays.skeletons.axes import Around, around, checked_axis, reduction
 from abreast.arrays.skeletons.regrouping import REMARK, regrouped
-from abreast.arrays.structures import leaves
 from abreast.capture.named_tuples import record_of
-from abreast.capture.numbers import WEAK_DTYPES, dtype_of
-from abreast.capture.reflection import Reflector
-from abreast.capture.specs import NumberSpec, Spec, TupleSpec
-from abreast.capture.values import DType, Known
-from abreast.errors import ShapeError, TypingError
+from abreast.capture.specs import NumberSpec
+from abreast.capture.values import DType
+from abreast.errors import ShapeError
 from abreast.runtime.floating_point import trapped
 
 
@@ -43,14 +40,14 @@ def reduce(
     generator expression.
     """
     with Recording() as recording:
-        initial = _checked(initial)
+        initial = initials.checked(initial)
         columns = operands.take_exactly(recording, _as_columns(array, initial))
-        columns = columns._replace(element=_named_like(initial, columns.element))
+        columns = columns._replace(element=initials.named_like(initial, columns.element))
         along = _around(axis, columns.shape)
         run = functools.partial(_reduced, recording, function, columns, along, associative)
-        if math.prod(columns.shape) and (limits := _integer_limits(function, columns, initial)):
-            result = run(_with_numbers(initial, limits))
-            totals = _numbers(result)
+        if limits := initials.integer_limits(function, columns, initial):
+            result = run(initials.with_numbers(initial, limits))
+            totals = initials.numbers_of(result)
             if not any((totals[place] == limit).any() for place, limit in limits.items()):
                 return result
         return run(initial)
@@ -69,39 +66,8 @@ def _reduced(
         return result
     if math.prod(columns.shape):
         return in_order.reduce(recording, trapped(function), columns, along, initial)
-    starts = (holding(np.full(along.kept, start)) for start in _numbers(initial))
-    return arranged(_type_of(initial, columns.element), starts)
-
-
-def _integer_limits(function: object, columns: Columns, initial: Any) -> dict[int, Any]:
-    """By their places, stand-ins for the infinities that integers are only compared with.
-
-    The totals then need not be floats, which would round them. One that is still its stand-in at
-    the end may have been meant to stay infinite.
-    """
-    starts = _numbers(initial)
-    places = [i for i, x in enumerate(starts) if type(x) is float and math.isinf(x)]
-    if not places or (function in (min, max) and not isinstance(initial, tuple)):
-        return {}
-    first = _type_of(initial, columns.element)
-    total = settled_type(Reflector().spec(function), first, columns.element)
-    limits = {}
-    for place, leaf in enumerate(leaves(total) if total else ()):
-        if place in places and leaf.dtype.kind in "iu":
-            limit = folding.limits(leaf.dtype)[starts[place] > 0]
-            limits[place] = limit.item() if leaf.weak else limit
-    return limits
-
-
-def _with_numbers(initial: Any, changes: dict[int, Any]) -> Any:
-    numbers = (changes.get(place, x) for place, x in enumerate(_numbers(initial)))
-
-    def rebuilt(part: Any) -> Any:
-        if not isinstance(part, tuple):
-            return next(numbers)
-        return getattr(record_of(part), "_make", tuple)(map(rebuilt, part))
-
-    return rebuilt(initial)
+    starts = (holding(np.full(along.kept, start)) for start in initials.numbers_of(initial))
+    return arranged(initials.type_of(initial, columns.element), starts)
 
 
 def _in_parallel(
@@ -115,10 +81,10 @@ def _in_parallel(
     """None if it cannot be done so."""
     element, is_extreme = columns.element, function is min or function is max
     if is_extreme and along.length and isinstance(element, NumberSpec):
-        initial = _within_reach(function, initial, element.dtype)
+        initial = initials.within_reach(function, initial, element.dtype)
         if element.dtype.kind == "f" and initial == initial:
             function, associative = _WITHOUT_NANS[function], True
-    first, starts = _type_of(initial, element), _numbers(initial)
+    first, starts = initials.type_of(initial, element), initials.numbers_of(initial)
     found = regrouped(recording, function, columns, first, associative, starts)
     if found is None:
         return None
@@ -178,64 +144,3 @@ def _around(axis: int | None, shape: Shape) -> Around:
         return around(shape, 0, len(shape))
     axis = checked_axis(axis, shape)
     return around(shape, axis, axis + 1)
-
-
-def _checked(initial: Any) -> Any:
-    if isinstance(initial, tuple):
-        return getattr(record_of(initial), "_make", tuple)(map(_checked, initial))
-    if type(initial) in WEAK_DTYPES:
-        return initial
-    number = intake.as_numpy(initial)
-    if number.shape or number.dtype.kind not in "biufcV":
-        remedy = "Give a number or a record, or a tuple of them."
-        raise TypingError(f"`initial` cannot be {initial!r}", remedy=remedy)
-    return number.astype(intake.device_dtype(number.dtype))[()]
-
-
-def _numbers(initial: Any) -> list[Any]:
-    if isinstance(initial, tuple):
-        return [number for item in initial for number in _numbers(item)]
-    return [initial]
-
-
-def _named_like(initial: Any, element: Spec) -> Spec:
-    """Where results may stand on either side of the function, elements take `initial`'s fields."""
-    if not (isinstance(initial, tuple) and isinstance(element, TupleSpec)):
-        return element
-    if len(initial) != len(element.items):
-        return element
-    record = record_of(initial) or element.record
-    return TupleSpec(tuple(map(_named_like, initial, element.items)), record)
-
-
-def _type_of(initial: Any, element: Spec | None) -> Spec:
-    if not isinstance(initial, tuple):
-        return _spec_of(initial, element)
-    items = element.items if isinstance(element, TupleSpec) else ()
-    matches = items if len(items) == len(initial) else [None] * len(initial)
-    return TupleSpec(tuple(map(_type_of, initial, matches)), record_of(initial))
-
-
-def _within_reach(extreme: object, start: Any, dtype: DType) -> Any:
-    """A start that loses to every integer of a dtype, as `inf` does in `min`, acts as its limit."""
-    if dtype.kind not in "iu" or type(start) not in (int, float):
-        return start
-    limits = np.iinfo(dtype)
-    return min(start, limits.max) if extreme is min else max(start, limits.min)
-
-
-def _spec_of(start: Any, element: Spec | None) -> NumberSpec:
-    """A Python int that the elements' dtype cannot hold, such as -1 for unsigned ones, is typed."""
-    if type(start) not in WEAK_DTYPES:
-        return NumberSpec(start.dtype)
-    is_typed = isinstance(element, NumberSpec) and not element.weak and element.dtype.kind in "iu"
-    if type(start) is not int or not is_typed:
-        return NumberSpec(dtype_of(Known(start)), weak=True)
-    assert isinstance(element, NumberSpec)
-    if (limits := np.iinfo(element.dtype)).min <= start <= limits.max:
-        return NumberSpec(WEAK_DTYPES[int], weak=True)
-    own = np.array(start).dtype
-    if np.promote_types(own, element.dtype).kind not in "iu":
-        cause = f"no integer type holds both the initial value {start} and every {element.dtype}"
-        raise TypingError(cause, remedy=f"Start from a {element.dtype}, or from a float.")
-    return NumberSpec(intake.device_dtype(own))

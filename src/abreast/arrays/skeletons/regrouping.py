@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from abreast.arrays.graph import Call, Elementwise, Output
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import associativity
-from abreast.arrays.skeletons.associativity import Terms
 from abreast.arrays.skeletons.combiners import Combiner, combiner
+from abreast.arrays.skeletons.terms import Terms, terms_of
 from abreast.arrays.structures import Leaves, has_unions, leaves, shape_of, with_leaves
 from abreast.capture.numbers import mirrors
 from abreast.capture.reflection import Reflector
@@ -44,8 +44,11 @@ def regrouped(
     starts: Sequence[Any] = (),
     positions: Callable[[], Output] | None = None,
 ) -> Regrouped | None:
-    """`first` is the type of the leftmost operand. A reduction has its `starts`, and a scan, whose
-    leftmost operand is an element, gives their `positions` along the axis."""
+    """The function itself if it is associative, or else what combines its terms, or None.
+
+    `first` is the type of the leftmost operand. A reduction has its `starts`, and a scan, whose
+    leftmost operand is an element, gives their `positions` along the axis.
+    """
     element, reflector = columns.element, Reflector()
     if has_unions(element):
         return None
@@ -57,7 +60,7 @@ def regrouped(
         return Regrouped(
             recording.call(found.traced, reflector), columns, results, function is operator.add
         )
-    terms = associativity.terms_of(spec, first, element)
+    terms = terms_of(spec, first, element)
     if terms is None or not _can_start(terms.total, first, starts):
         return None
     return _of_terms(recording, spec, reflector, columns, terms, positions)

@@ -5,8 +5,13 @@ Its last parameter is the *report*: zeroed words, for 1 + the number of a fault,
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from abreast.backends.cancelling import cancellable
 from abreast.backends.device import Failure, Memory
 from abreast.backends.packing import SLOT
 from abreast.ir.analyses.trips import may_never_end
@@ -14,6 +19,7 @@ from abreast.ir.nodes import MAX_DETAILS, Kernel, faults_of
 
 _REPORT_WORDS = 1 + MAX_DETAILS
 REPORT_BYTES = SLOT * _REPORT_WORDS
+CLEAR, STOP = bytes(REPORT_BYTES), b"\xff"
 
 _WATCHED, _UNWATCHED = b"F", b"-"
 
@@ -33,7 +39,37 @@ def is_watched(binary: bytes) -> bool:
     return binary.startswith(_WATCHED)
 
 
-def read_report(memory: Memory, report: object) -> Failure | None:
-    memory.download(report, words := np.empty(_REPORT_WORDS, np.int64))
-    number, *details = words.tolist()
-    return Failure(number - 1, details) if number else None
+class Report(ABC):
+    """A watched kernel's report: it tells the host of a failed check, or the kernel to stop."""
+
+    def __init__(self, memory: Memory, buffer: Any) -> None:
+        self._memory, self.buffer = memory, buffer
+        self._is_clear = True
+
+    def watch(self, launch: Callable[[], None]) -> Failure | None:
+        """Launch the kernel and wait for it. If the wait is interrupted, so is the kernel."""
+        if not self._is_clear:
+            self._clear()
+        self._is_clear = False
+
+        def run() -> Failure | None:
+            launch()
+            self._memory.download(self.buffer, words := np.empty(_REPORT_WORDS, np.int64))
+            number, *details = words.tolist()
+            return Failure(number - 1, details) if number else None
+
+        try:
+            failure = cancellable(run, self._stop)
+        except BaseException:
+            self._stop()
+            raise
+        self._is_clear = failure is None
+        return failure
+
+    @abstractmethod
+    def _clear(self) -> None:
+        """Write `CLEAR` at once, since a queued write could wipe out a later request to stop."""
+
+    @abstractmethod
+    def _stop(self) -> None:
+        """Write `STOP` while the kernel runs. Any thread may call this."""

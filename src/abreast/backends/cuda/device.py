@@ -18,7 +18,7 @@ from abreast.backends.cuda import compiler, cublas
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
 from abreast.backends.cuda.memory import CudaMemory
-from abreast.backends.cuda.reports import Report
+from abreast.backends.cuda.reports import CudaReport
 from abreast.backends.device import (
     Blas,
     Device,
@@ -39,8 +39,8 @@ class _Program(Program):
         module = context.call(cu.cuModuleLoadData, binary[1:])
         self._function = context.call(cu.cuModuleGetFunction, module, ENTRY.encode())
         is_watched = faults.is_watched(binary)
-        self._report = Report(context, memory, kernel.may_stop) if is_watched else None
-        self._report_address = self._report.address if self._report else 0
+        self._report = CudaReport(context, memory, kernel.may_stop) if is_watched else None
+        self._report_address = self._report.buffer if self._report else 0
         weakref.finalize(self, context.unload, module, self._report_address).atexit = False
         self._slots = slots([*kernel.function.params, Buffer(I64)])
         self._values = ctypes.create_string_buffer(self._slots.size)

@@ -18,7 +18,7 @@ from abreast.backends.opencl.driver import Context, Rejected
 from abreast.backends.opencl.external import OpenCLExternal
 from abreast.backends.opencl.features import REMEDIES, Feature, needs
 from abreast.backends.opencl.memory import OpenCLMemory
-from abreast.backends.opencl.reports import Report
+from abreast.backends.opencl.reports import OpenCLReport
 from abreast.backends.packing import SLOT, slots
 from abreast.errors import DeviceError
 from abreast.ir.nodes import Kernel, Var
@@ -48,7 +48,7 @@ class _Program(Program):
             self._kernel = self._context.hold(cl.Kernel(built, ENTRY))
         weakref.finalize(self, self._context.drop, self._kernel).atexit = False
         # Even if it is not used, since most releases of pyopencl take no null pointer.
-        self._report = Report(device.context, device.memory)
+        self._report = OpenCLReport(device.context, device.memory)
         self._reporting = threading.RLock()
 
     def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:

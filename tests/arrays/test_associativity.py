@@ -154,6 +154,19 @@ def test_any_other_goes_in_order(device, function, data, initial):
     assert is_in_order(scanned(function, data))
 
 
+@pytest.mark.parametrize(
+    ("function", "initial"),
+    [
+        (lambda t, x: t + 2 * x if isinstance(t, int) else t + x, 0),
+        (lambda t, x: 3 * x if type(t) is int else t + x * x, 0),
+        (lambda t, x: t + x if isinstance(t, np.float64) else x + 100, 0.0),
+        (lambda t, x: x + 100 if isinstance(t, np.integer) else t + x, np.int32(0)),
+    ],
+)
+def test_a_first_step_that_tells_the_start_by_its_type_is_taken(device, function, initial):
+    reduced(function, FLOATS, initial)
+
+
 def test_one_line_runs_on_the_host_and_many_on_the_device(device):
     def smooth(t, x):
         return t / 2 + x

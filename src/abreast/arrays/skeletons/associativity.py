@@ -22,6 +22,7 @@ from abreast.capture.specs import (
 )
 from abreast.capture.tracing import Traced, trace
 from abreast.capture.values import Value
+from abreast.errors import CompileError
 from abreast.ir import nodes as ir
 from abreast.ir import ops
 from abreast.ir.analyses.symbolic import (
@@ -33,6 +34,7 @@ from abreast.ir.analyses.symbolic import (
 )
 from abreast.ir.passes.flatten import flatten_branches
 from abreast.ir.passes.simplify import simplify
+from abreast.ir.printer import show
 from abreast.ir.rewriter import Rewriter
 from abreast.ir.types import Type
 
@@ -101,25 +103,48 @@ def only_converts(function: Spec, total: Spec, element: Spec, working: Spec) -> 
             callee, *given, template = (
                 x.declare(tracer) for x in (function, total, element, working)
             )
-
-            def converted(value: Value) -> Value:
-                return merging.rebuild(template, iter(merging.leaves_as(tracer, value, template)))
-
+            converted = functools.partial(_converted, tracer, template)
             return converted(tracer.call(callee, [*map(converted, given)] if converts else given))
 
         return simplify(trace(body, TentativeTracer(checks=True)).function)
 
-    def are_alike(place: int, case: Case) -> bool:
-        ways = (lambda f=f: case.call(f, 0, given(case))[place]() for f in both)
+    return _are_alike(step(converts=False), step(converts=True))
+
+
+@functools.lru_cache(maxsize=1024)
+def starts_alike(function: Spec, first: Spec, total: Spec, element: Spec) -> bool:
+    """Whether the first step gives the same once its leftmost operand has the type of a total."""
+
+    def step(converts: bool) -> ir.Function:
+        def body(tracer: FunctionTracer) -> Value:
+            callee, start, given, template = (
+                x.declare(tracer) for x in (function, first, element, total)
+            )
+            start = _converted(tracer, template, start) if converts else start
+            return _converted(tracer, template, tracer.call(callee, [start, given]))
+
+        return simplify(trace(body, TentativeTracer(checks=True)).function)
+
+    with contextlib.suppress(CompileError):
+        return first == total or _are_alike(step(converts=False), step(converts=True))
+    return False
+
+
+def _converted(tracer: FunctionTracer, template: Value, value: Value) -> Value:
+    return merging.rebuild(template, iter(merging.leaves_as(tracer, value, template)))
+
+
+def _are_alike(one: ir.Function, other: ir.Function) -> bool:
+    def agree_at(place: int, case: Case) -> bool:
+        ways = (lambda f=f: case.call(f, 0, given(case))[place]() for f in (one, other))
         return agree(case, *ways)
 
     def given(case: Case) -> list[Lazy]:
-        types = (x.type if isinstance(x, ir.Var) else x.element for x in both[0].params)
+        types = (x.type if isinstance(x, ir.Var) else x.element for x in one.params)
         return [symbol(case, type, place) for place, type in enumerate(types)]
 
-    both = step(converts=False), step(converts=True)
-    places = range(len(both[0].done.params))
-    return all(holds_always(functools.partial(are_alike, x), with_nans=True) for x in places)
+    claims = (functools.partial(agree_at, place) for place in range(len(one.done.params)))
+    return show(one) == show(other) or all(holds_always(x, with_nans=True) for x in claims)
 
 
 def symbol(case: Case, type: Type, *name: object) -> Lazy:

@@ -15,7 +15,15 @@ from abreast.arrays.skeletons.terms import Terms, terms_of
 from abreast.arrays.structures import Leaves, has_unions, leaves, shape_of, with_leaves
 from abreast.capture.numbers import mirrors
 from abreast.capture.reflection import Reflector
-from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, PartialSpec, Spec, TupleSpec
+from abreast.capture.specs import (
+    IndexSpec,
+    KnownSpec,
+    LiteralSpec,
+    NumberSpec,
+    PartialSpec,
+    Spec,
+    TupleSpec,
+)
 from abreast.capture.tracing import trace_call
 from abreast.capture.values import DType, Known
 from abreast.errors import CompileError
@@ -56,12 +64,17 @@ def regrouped(
     is_known = _is_known(function, first, element)
     typed = combiner if trusted or is_known else _proved
     if shape_of(first) == shape_of(element) and (found := typed(spec, leaves(first), element)):
+        total = with_leaves(element, iter(found.totals))
+        if typed is _proved and not _starts_alike(spec, first, total, element, starts):
+            return None
         results = tuple([leaf.dtype for leaf in found.totals])
         return Regrouped(
             recording.call(found.traced, reflector), columns, results, function is operator.add
         )
     terms = terms_of(spec, first, element)
     if terms is None or not _can_start(terms.total, first, starts):
+        return None
+    if not _starts_alike(spec, first, terms.total, element, starts):
         return None
     return _of_terms(recording, spec, reflector, columns, terms, positions)
 
@@ -98,6 +111,19 @@ def _can_start(total: Spec, first: Spec, starts: Sequence[Any]) -> bool:
         leaf == own or (own.weak and mirrors(leaf.dtype, Known(start)))
         for leaf, own, start in zip(leaves(total), leaves(first), starts, strict=True)
     )
+
+
+def _starts_alike(
+    function: Spec, first: Spec, total: Spec, element: Spec, starts: Sequence[Any]
+) -> bool:
+    """For any start of its type or, failing that, for this one. A function can ask for types."""
+    if associativity.starts_alike(function, first, total, element):
+        return True
+    if not starts:
+        return False
+    pairs = zip(starts, leaves(first), strict=True)
+    literals = (leaf if leaf.dtype.names else LiteralSpec.of(start) for start, leaf in pairs)
+    return associativity.starts_alike(function, with_leaves(first, literals), total, element)
 
 
 def _of_terms(

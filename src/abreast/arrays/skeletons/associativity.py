@@ -97,41 +97,32 @@ class _NanChecker(Rewriter):
 @functools.lru_cache(maxsize=1024)
 def only_converts(function: Spec, total: Spec, element: Spec, working: Spec) -> bool:
     """Whether the function gives the same if both its operands are first converted to one type."""
-
-    def step(converts: bool) -> ir.Function:
-        def body(tracer: FunctionTracer) -> Value:
-            callee, *given, template = (
-                x.declare(tracer) for x in (function, total, element, working)
-            )
-            converted = functools.partial(_converted, tracer, template)
-            return converted(tracer.call(callee, [*map(converted, given)] if converts else given))
-
-        return simplify(trace(body, TentativeTracer(checks=True)).function)
-
-    return _are_alike(step(converts=False), step(converts=True))
+    return _converts_freely(function, (total, element), working, count=2)
 
 
 @functools.lru_cache(maxsize=1024)
 def starts_alike(function: Spec, first: Spec, total: Spec, element: Spec) -> bool:
     """Whether the first step gives the same once its leftmost operand has the type of a total."""
-
-    def step(converts: bool) -> ir.Function:
-        def body(tracer: FunctionTracer) -> Value:
-            callee, start, given, template = (
-                x.declare(tracer) for x in (function, first, element, total)
-            )
-            start = _converted(tracer, template, start) if converts else start
-            return _converted(tracer, template, tracer.call(callee, [start, given]))
-
-        return simplify(trace(body, TentativeTracer(checks=True)).function)
-
     with contextlib.suppress(CompileError):
-        return first == total or _are_alike(step(converts=False), step(converts=True))
+        return first == total or _converts_freely(function, (first, element), total, count=1)
     return False
 
 
-def _converted(tracer: FunctionTracer, template: Value, value: Value) -> Value:
-    return merging.rebuild(template, iter(merging.leaves_as(tracer, value, template)))
+def _converts_freely(function: Spec, operands: Sequence[Spec], to: Spec, count: int) -> bool:
+    """Whether the result, as a `to`, is the same if the first `count` operands are made one too."""
+
+    def step(count: int) -> ir.Function:
+        def body(tracer: FunctionTracer) -> Value:
+            callee, *given, template = (x.declare(tracer) for x in (function, *operands, to))
+
+            def converted(value: Value) -> Value:
+                return merging.rebuild(template, iter(merging.leaves_as(tracer, value, template)))
+
+            return converted(tracer.call(callee, [*map(converted, given[:count]), *given[count:]]))
+
+        return simplify(trace(body, TentativeTracer(checks=True)).function)
+
+    return _are_alike(step(0), step(count))
 
 
 def _are_alike(one: ir.Function, other: ir.Function) -> bool:

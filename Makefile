@@ -46,8 +46,8 @@ test: setup
 ROUNDS ?= 1
 MINUTES ?= 0
 GENERATORS := tests/test_random_programs.py tests/kernels/test_random_barriers.py \
-	tests/offloading/test_random_sites.py tests/arrays/test_random_arrays.py \
-	tests/capture/test_source_random.py tests/regions/test_random_functions.py \
+	tests/regions/offloading/test_random_sites.py tests/arrays/test_random_arrays.py \
+	tests/frontend/test_source_random.py tests/regions/test_random_functions.py \
 	$(if $(filter Linux,$(shell uname -s)),tests/switching/test_control_random.py)
 
 fuzz: setup

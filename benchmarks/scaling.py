@@ -17,8 +17,9 @@ from unittest import mock
 import numpy as np
 
 import abreast as ab
-from abreast.runtime import disk_cache, pools
+from abreast.runtime import disk_cache
 from abreast.runtime.entry.native import runtime
+from abreast.runtime.memory import pools
 from benchmarks import contestants, everyday, offloaded
 from benchmarks.options import Options
 from benchmarks.report import milliseconds

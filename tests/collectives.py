@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 import abreast as ab
-from abreast.runtime.pools import Pool
+from abreast.runtime.memory.pools import Pool
 
 SEAMS = [16, 32, 64, 256, 512, 1024, 2048, 4096, 32768, 65536]
 """Of vectors, groups of threads, steps and shares."""

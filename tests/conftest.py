@@ -31,13 +31,14 @@ settings.load_profile("abreast")
 DEVICES = ["reference", *(device.name for device in ab.devices())]
 WITH_OWN_MEMORY = [name for name in DEVICES if name != "cpu"]
 _ON_POCL = {
-    "tests/prelude/": 24,
-    "tests/library/": 32,
+    "tests/frontend/prelude/": 24,
+    "tests/mathlib/": 32,
     "tests/arrays/": 72,
+    "tests/patterns/": 72,
     "tests/backends/test_rewrites.py": 4,
-    "tests/capture/": 5,
+    "tests/frontend/": 5,
     "tests/ir/": 3,
-    "tests/offloading/": 3,
+    "tests/regions/offloading/": 3,
     "tests/kernels/": 8,
     "tests/runtime/": 6,
     "tests/switching/": 2,
@@ -46,9 +47,10 @@ _ON_POCL = {
 }
 SAMPLED = {device.name: _ON_POCL for device in ab.devices() if device.uses_host_cores}
 SAMPLED["reference"] = {
-    "tests/prelude/": 5,
-    "tests/library/": 10,
+    "tests/frontend/prelude/": 5,
+    "tests/mathlib/": 10,
     "tests/arrays/": 12,
+    "tests/patterns/": 12,
     "tests/runtime/test_splitting.py": 3,
     "tests/backends/test_rewrites.py": 4,
     "tests/test_random_programs.py": 3,

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from offloading.cases import compare, compiles, outcome
 from oracle import assert_same_bits, python
+from regions.offloading.cases import compare, compiles, outcome
 
 import abreast as ab
 from abreast import config, simt
-from abreast.offloading import importing
+from abreast.regions.offloading import importing
 
 TABLE = np.array([7, 8, 9])
 

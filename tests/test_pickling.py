@@ -11,7 +11,7 @@ import pytest
 from oracle import python
 
 import abreast as ab
-from abreast.offloading.site import Site
+from abreast.regions.offloading.site import Site
 
 SENDER = """
 import ctypes.util, math, pathlib, pickle, sys

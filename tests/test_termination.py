@@ -4,7 +4,7 @@ import faulthandler
 
 import numpy as np
 import pytest
-from offloading.cases import compare, compiles
+from regions.offloading.cases import compare, compiles
 
 import abreast as ab
 

@@ -14,7 +14,7 @@ import click
 import numpy as np
 
 import abreast as ab
-from abreast.runtime import pools
+from abreast.runtime.memory import pools
 
 
 def stencil(x):

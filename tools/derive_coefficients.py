@@ -28,7 +28,7 @@ Polynomials start with the constant term. Beside each is the largest relative er
 in its formula, in exact arithmetic and in units of 2**-24 or 2**-53.
 """
 
-from abreast.library.math.floats import by_type
+from abreast.mathlib.floats import by_type
 
 # fmt: off
 '''

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 import abreast as ab
-from abreast.arrays import jobs
+from abreast.patterns import jobs
 from benchmarks.contestants import Contestant, with_abreast, with_numpy
 from benchmarks.workloads import call_price, logistic, payoff, sums
 

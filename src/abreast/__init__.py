@@ -7,7 +7,7 @@ array([ 2,  5, 10])
 
 from typing import TYPE_CHECKING
 
-import abreast.capture.tracing  # noqa: F401 (every way in starts by tracing)
+import abreast.frontend.tracing.tracing  # noqa: F401 (every way in starts by tracing)
 from abreast import loading
 
 __version__ = "0.1.0"

@@ -10,9 +10,9 @@ from abreast.arrays.array import Array
 from abreast.errors import public
 from abreast.kernels.external import External
 from abreast.kernels.kernel import Kernel
-from abreast.offloading.reports import of_function
 from abreast.regions import reports as listings
 from abreast.regions.decorator import Fused
+from abreast.regions.offloading.reports import of_function
 
 
 @public

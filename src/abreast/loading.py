@@ -7,7 +7,7 @@ import functools
 import importlib
 import pkgutil
 
-from abreast.capture.source.recompile import parse
+from abreast.frontend.source.recompile import parse
 
 _INSTEAD = {
     ("jit", "njit", "compile"): "Use @ab.fuse for NumPy code, and @ab.offload for comprehensions.",

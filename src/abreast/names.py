@@ -20,8 +20,8 @@ from abreast.arrays.execution import synchronize
 from abreast.explaining import explain
 from abreast.kernels.external import In, InOut, Out, external
 from abreast.kernels.kernel import kernel
-from abreast.offloading.decorator import offload
-from abreast.offloading.notebook import load_ipython_extension, unload_ipython_extension
+from abreast.regions.offloading.decorator import offload
+from abreast.regions.offloading.notebook import load_ipython_extension, unload_ipython_extension
 from abreast.regions.decorator import fuse
 from abreast.runtime.counters import stats
 from abreast.runtime.registry import devices, on

@@ -17,16 +17,16 @@ import numpy as np
 from abreast.arrays import intake
 from abreast.arrays.array import Array, finished
 from abreast.arrays.graph import Elementwise
-from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.backends.device import HostArray
-from abreast.capture.reflection import Reflector
-from abreast.capture.specs import IndexSpec
-from abreast.capture.tracing import trace_call
 from abreast.errors import ConfigError, DTypeError, ShapeError
-from abreast.library import distributions
-from abreast.library.philox import WORD, philox
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import IndexSpec
+from abreast.frontend.tracing.tracing import trace_call
 from abreast.locks import fork_safe_lock
+from abreast.mathlib import distributions
+from abreast.mathlib.philox import WORD, philox
+from abreast.patterns.jobs import Shape
 
 __all__ = ["Generator", "default_rng", "philox"]
 

@@ -9,9 +9,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from abreast.capture import intrinsics
-from abreast.capture.prelude.generic import Generic
 from abreast.errors import MissingNameError
+from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing import intrinsics
 
 __all__ = [
     "atomic",

@@ -7,8 +7,8 @@ import pytest
 from oracle import assert_same_bits
 
 import abreast as ab
-from abreast.arrays import jobs
-from abreast.arrays.planning.plans import Compute
+from abreast.patterns import jobs
+from abreast.patterns.plans import Compute
 
 GRID = np.random.default_rng(0).random((9, 70))
 PLACES = np.array([5, -1, 0, 5])

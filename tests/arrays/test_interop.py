@@ -13,7 +13,8 @@ from abreast import simt
 from abreast.arrays.interop.regions import Region
 from abreast.backends.device import AddressedMemory
 from abreast.backends.reference import ReferenceDevice
-from abreast.runtime import draining, registry
+from abreast.runtime import registry
+from abreast.runtime.memory import draining
 
 CUDA = (2, 7)
 pytestmark = pytest.mark.skipif(

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import abreast as ab
-from abreast.runtime import placement, registry
+from abreast.runtime import registry
+from abreast.runtime.placement import placing
 
 RANDOM = np.random.default_rng(0)
 
@@ -165,8 +166,8 @@ def test_placement_is_told_the_true_cost(monkeypatch):
 
     def run(request, job):
         asked.append((sorted(x.size for x in request.inputs), request.additions, request.output))
-        return job(placement.Decision(registry.find("cpu")))
+        return job(placing.Decision(registry.find("cpu")))
 
-    monkeypatch.setattr(placement, "run", run)
+    monkeypatch.setattr(placing, "run", run)
     check(np.matmul, whole_numbers((2, 3, 5)), whole_numbers((5, 7)))
     assert asked == [([30, 35], 2 * 2 * 3 * 5 * 7, 2 * 3 * 7 * 4)]

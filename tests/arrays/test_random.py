@@ -14,7 +14,7 @@ from oracle import FLOATS, INTEGERS, assert_same_bits, on_device
 
 import abreast as ab
 from abreast import simt
-from abreast.library import distributions
+from abreast.mathlib import distributions
 from abreast.random import default_rng, philox
 
 ONES = 0xFFFFFFFF

@@ -12,8 +12,10 @@ import abreast as ab
 from abreast import simt
 from abreast.backends.device import Missing
 from abreast.backends.opencl import discovery
-from abreast.runtime import placement, pools, registry
-from abreast.runtime.buffers import Buffer
+from abreast.runtime import registry
+from abreast.runtime.memory import pools
+from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.placement import placing
 
 cl = pytest.importorskip("pyopencl", reason="needs the opencl extra")
 HANDLES = [device.context.device for device in registry.present(("opencl",))]
@@ -105,7 +107,7 @@ def test_auto_sends_heavy_work_only_to_a_whole_gpu(poorer, monkeypatch, kind, an
     monkeypatch.setitem(registry._discovered, "cuda", Missing("cuda", "", ""))
     poorer(type=getattr(cl.device_type, kind), **answers)
     assert (
-        placement.decide(placement.Request(kind, 10**15, 12, [Buffer.holding(SINGLES)])).device.name
+        placing.decide(placing.Request(kind, 10**15, 12, [Buffer.holding(SINGLES)])).device.name
         == chosen
     )
 

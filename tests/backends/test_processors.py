@@ -18,7 +18,8 @@ from abreast.backends.cpu import device as cpu_device
 from abreast.backends.cpu import toolchain
 from abreast.backends.cpu.codegen import generate
 from abreast.backends.cpu.device import CpuDevice
-from abreast.runtime import pools, registry
+from abreast.runtime import registry
+from abreast.runtime.memory import pools
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracle import assert_same_bits, edges, on_device
 
-from abreast.capture.intrinsics import primitive
+from abreast.frontend.tracing.intrinsics import primitive
 from abreast.ir import exact, ops
-from abreast.ir.analyses.intervals import Interval, interval_of
+from abreast.ir.kernel.analyses.intervals import Interval, interval_of
 from abreast.ir.types import ALL, BOOL, I8, U8
 
 TYPED = [op for op in vars(ops).values() if isinstance(op, ops.Op) and op.typing and op.meaning]
@@ -41,7 +41,7 @@ def applying(table):
 @functools.cache
 def library_function(source):
     """`primitive` is for the library's own functions, whose globals are constants."""
-    return eval(source, {"__name__": "abreast.library.test", "primitive": primitive, "ops": ops})
+    return eval(source, {"__name__": "abreast.patterns.test", "primitive": primitive, "ops": ops})
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False), st.floats(-1e9, 1e9), st.integers(-3, 3))

@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 
 from abreast.backends.reference import ReferenceDevice
-from abreast.capture.reflection import Reflector
-from abreast.capture.specs import IndexSpec, NumberSpec
-from abreast.capture.tracing import trace_call
 from abreast.errors import InternalError
-from abreast.ir import nodes, ops
-from abreast.ir.analyses.uniformity import Uniformity
-from abreast.ir.builder import Builder
-from abreast.ir.printer import fingerprint, show
-from abreast.ir.rewriter import inline
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import IndexSpec, NumberSpec
+from abreast.frontend.tracing.tracing import trace_call
+from abreast.ir import ops
+from abreast.ir.kernel import nodes
+from abreast.ir.kernel.analyses.uniformity import Uniformity
+from abreast.ir.kernel.builder import Builder
+from abreast.ir.kernel.printer import fingerprint, show
+from abreast.ir.kernel.rewriter import inline
+from abreast.ir.kernel.verifier import verify
 from abreast.ir.types import F32, I64
-from abreast.ir.verifier import verify
 from abreast.runtime.compiler import lower
 
 DATA = np.zeros(4, np.float32)

@@ -5,7 +5,7 @@ import pytest
 
 import abreast as ab
 from abreast import simt as cuda
-from abreast.ir.analyses.waiting import waits_of
+from abreast.ir.kernel.analyses.waiting import waits_of
 from abreast.kernels import specialising
 from abreast.runtime import registry
 

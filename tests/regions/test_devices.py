@@ -16,7 +16,7 @@ import abreast as ab
 from abreast.backends.reference import programs
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.lifetimes import Lifetimes
-from abreast.library.expansion import expand_library_ops
+from abreast.mathlib.expansion import expand_library_ops
 from abreast.regions import compiling, decorator, versions
 from abreast.regions.devices import executor, nests
 from abreast.runtime.entry.entry import Interface

@@ -145,7 +145,7 @@ def parts(x):
     return (x + 1).max()
 
 print(whole(np.full(4, 4.0)), parts(np.ones(4)), ab.stats().compiles, ab.stats().launches["cpu"])
-print("abreast.frontend.tracer" in sys.modules)
+print("abreast.regions.tracing.tracer" in sys.modules)
 """
 
 

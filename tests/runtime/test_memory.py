@@ -11,7 +11,9 @@ import abreast as ab
 from abreast import config
 from abreast.arrays import pieces
 from abreast.backends import staging
-from abreast.runtime import copying, draining, machine, pools, registry
+from abreast.runtime import registry
+from abreast.runtime.memory import copying, draining, pools
+from abreast.runtime.placement import machine
 
 pytestmark = pytest.mark.usefixtures("no_garbage")
 

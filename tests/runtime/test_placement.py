@@ -13,9 +13,10 @@ from abreast import config, simt
 from abreast.arrays import stores
 from abreast.backends.device import Missing
 from abreast.backends.reference import ReferenceDevice
-from abreast.runtime import machine, placement, registry
-from abreast.runtime.estimates import HOST, Candidate, Demand, Input, break_even, place
-from abreast.runtime.machine import Rates
+from abreast.runtime import registry
+from abreast.runtime.placement import machine, placing
+from abreast.runtime.placement.estimates import HOST, Candidate, Demand, Input, break_even, place
+from abreast.runtime.placement.machine import Rates
 
 CPU = Candidate("cpu", Rates(5e11, 7e10, 1, 1, 1e-5, 0.05, 0.06), has_memory=False)
 GPU = Candidate("gpu", Rates(3e13, 4e12, 4e10, 4e10, 2e-5, 0.5, 0.1), has_memory=True)
@@ -64,7 +65,7 @@ class MadeUp(ReferenceDevice):
 def test_no_processor_is_counted_twice():
     cards = [MadeUp("cuda:0"), MadeUp("cuda:1"), MadeUp("opencl:2", "Another, 1 GiB")]
     doubles = [MadeUp("opencl:0"), MadeUp("opencl:1", "The CPU", uses_host_cores=True)]
-    assert placement.distinct_gpus([*cards[:2], *doubles, cards[2]]) == cards
+    assert placing.distinct_gpus([*cards[:2], *doubles, cards[2]]) == cards
 
 
 @pytest.fixture
@@ -78,9 +79,9 @@ def gpu(monkeypatch):
     monkeypatch.setattr(
         machine, "rates_of", lambda x: rates.get(x, Rates(1e18, 1e6, 1, 1, 0, 0, 0))
     )
-    monkeypatch.setattr(placement, "_TRIFLING", 0)
-    monkeypatch.setattr(placement, "_learn", lambda *args, **options: None)
-    placement._experience_of.cache_clear()
+    monkeypatch.setattr(placing, "_TRIFLING", 0)
+    monkeypatch.setattr(placing, "_learn", lambda *args, **options: None)
+    placing._experience_of.cache_clear()
     return device
 
 
@@ -148,10 +149,10 @@ def test_a_job_beyond_the_limit_does_not_set_the_gpu_aside(gpu, monkeypatch, cou
 
 
 def test_one_slow_run_does_not_banish_a_gpu(gpu):
-    request = placement.Request("paused", 1e9, 10**6)
-    known = placement._experience_of(request.key)
+    request = placing.Request("paused", 1e9, 10**6)
+    known = placing._experience_of(request.key)
     known.corrections[gpu.name], known.bans[gpu.name] = 1e30, 1e-9
-    places = [placement.run(request, lambda decision: decision.device.name) for _ in range(2)]
+    places = [placing.run(request, lambda decision: decision.device.name) for _ in range(2)]
     assert places == ["cpu", gpu.name]
 
 
@@ -193,7 +194,7 @@ def test_numpy_gives_the_kernels_bits(numpy_may_run, dtype, counted):
         return (x[::-1] // x + 3) % x[2] * x / 7 - abs(x) < x * np.float32(0.1)
 
     data = np.array([0, 1, 127, 3, 100]).astype(dtype)
-    placement._experience_of.cache_clear()
+    placing._experience_of.cache_clear()
     assert "on NumPy" in ab.explain(lazy := formula(ab.asarray(data)))
     with ab.on("cpu"):
         assert lazy.tolist() == formula(ab.asarray(data)).tolist()
@@ -225,10 +226,10 @@ def test_calibrate_measures_and_remembers(tmp_path):
 
 
 def test_a_short_job_is_weighed_ever_more_seldom(gpu, monkeypatch):
-    monkeypatch.setattr(placement, "perf_counter", lambda: 0.0)
-    request = placement.Request("habitual", 1e9, 10**6)
-    with mock.patch.object(placement, "decide", wraps=placement.decide) as decide:
-        places = {placement.run(request, lambda decision: decision.device) for _ in range(100)}
+    monkeypatch.setattr(placing, "perf_counter", lambda: 0.0)
+    request = placing.Request("habitual", 1e9, 10**6)
+    with mock.patch.object(placing, "decide", wraps=placing.decide) as decide:
+        places = {placing.run(request, lambda decision: decision.device) for _ in range(100)}
         assert places == {gpu} and decide.call_count < 10
         registry.set_aside.add(gpu)
-        assert placement.run(request, lambda decision: decision.device.name) == "cpu"
+        assert placing.run(request, lambda decision: decision.device.name) == "cpu"

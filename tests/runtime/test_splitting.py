@@ -7,8 +7,9 @@ from oracle import assert_same_bits
 import abreast as ab
 from abreast import config, simt
 from abreast.arrays import pieces
-from abreast.runtime import pools, registry
-from abreast.runtime.splitting import portion
+from abreast.runtime import registry
+from abreast.runtime.memory import pools
+from abreast.runtime.placement.splitting import portion
 
 GRID = np.random.default_rng(0).random((150, 131), np.float32)
 TABLE = np.arange(10.0)

@@ -14,7 +14,8 @@ import pytest
 
 import abreast as ab
 from abreast import config, garbage, simt
-from abreast.arrays import batching, execution, jobs
+from abreast.arrays import batching, execution
+from abreast.patterns import jobs
 from abreast.runtime import registry
 
 DATA = np.arange(512.0)

@@ -10,8 +10,9 @@ import pytest
 
 import abreast as ab
 from abreast import config, simt
-from abreast.runtime import draining, pools, registry
-from abreast.runtime.buffers import Buffer
+from abreast.runtime import registry
+from abreast.runtime.memory import draining, pools
+from abreast.runtime.memory.buffers import Buffer
 
 DATA = np.arange(1000.0)
 

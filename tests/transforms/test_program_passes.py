@@ -9,13 +9,13 @@ from region_oracle import agree
 import abreast as ab
 from abreast import transforms
 from abreast.errors import InternalError
-from abreast.frontend import tracer
-from abreast.ir.nodes import Var
+from abreast.ir.kernel.nodes import Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.printer import show
 from abreast.ir.program.verifier import verify
 from abreast.ir.types import BOOL
+from abreast.regions.tracing import tracer
 from abreast.runtime.entry.guards import Roots
 from abreast.transforms import strips
 from abreast.transforms.launching import Target

@@ -21,8 +21,8 @@ from abreast.arrays.recording import Recording
 from abreast.arrays.structures import spec_of
 from abreast.arrays.ufuncs import apply_plainly
 from abreast.backends.device import HostArray
-from abreast.capture.specs import Spec, TupleSpec
 from abreast.errors import ConfigError, a_kind_of, public
+from abreast.frontend.tracing.specs import Spec, TupleSpec
 from abreast.runtime.floating_point import errors_are_acted_on
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")

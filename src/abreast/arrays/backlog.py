@@ -28,12 +28,13 @@ from abreast.arrays.graph import (
     expression_of,
     inputs_of,
 )
-from abreast.arrays.layouts import Shape
 from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
-from abreast.capture.values import DType
-from abreast.runtime import buffers, registry
+from abreast.frontend.tracing.values import DType
+from abreast.patterns.jobs import Shape
+from abreast.runtime import registry
 from abreast.runtime.laziness import fastmath
+from abreast.runtime.memory import buffers
 
 _MAX_AGE = 2**14
 _BYTES_PER_TICK = 2**14

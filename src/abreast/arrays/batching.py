@@ -11,15 +11,15 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from abreast.arrays import jobs
-from abreast.arrays.jobs import Job
-from abreast.arrays.planning.plans import Compute, Formula, Given, Read, Step, formulas
 from abreast.backends.device import HostArray
-from abreast.capture.values import words_of
 from abreast.errors import AbreastError
+from abreast.frontend.tracing.values import words_of
 from abreast.locks import after_fork, fork_safe_lock
-from abreast.runtime.buffers import Buffer
+from abreast.patterns import jobs
+from abreast.patterns.jobs import Job
+from abreast.patterns.plans import Compute, Formula, Given, Read, Step, formulas
 from abreast.runtime.launching import Faulted
+from abreast.runtime.memory.buffers import Buffer
 
 _MAX_SIZE = 2**14
 _MAX_JOBS = 256

@@ -11,10 +11,11 @@ from abreast.arrays.array import Array, evaluate
 from abreast.arrays.creation import asarray
 from abreast.arrays.skeletons.mapping import map as map_elements
 from abreast.backends.device import Device
-from abreast.runtime import pools, registry
-from abreast.runtime.buffers import Buffer
-from abreast.runtime.machine import Rate
-from abreast.runtime.residency import pinned
+from abreast.runtime import registry
+from abreast.runtime.memory import pools
+from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.memory.residency import pinned
+from abreast.runtime.placement.machine import Rate
 
 _BYTES = 2**28
 _TURNS = 256

@@ -13,9 +13,9 @@ from abreast.arrays.footprints import footprint_of
 from abreast.arrays.graph import Output, holding, share
 from abreast.arrays.interop.imports import from_cuda
 from abreast.arrays.recording import Recording
-from abreast.arrays.specs import Trusting
-from abreast.capture.values import DType
 from abreast.errors import ConfigError
+from abreast.frontend.tracing.values import DType
+from abreast.patterns.specs import Trusting
 from abreast.runtime.floating_point import errors_are_acted_on
 
 

@@ -13,7 +13,6 @@ from abreast.arrays.graph import (
     Elementwise,
     Failed,
     IndexCheck,
-    Joinable,
     Node,
     Output,
     Ready,
@@ -25,8 +24,9 @@ from abreast.arrays.planning.blueprints import blueprint_of
 from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
 from abreast.errors import public
-from abreast.runtime.buffers import Buffer
+from abreast.patterns.jobs import Joinable
 from abreast.runtime.launching import Faulted, wait_for_devices
+from abreast.runtime.memory.buffers import Buffer
 
 Group = list[Node]
 """Nodes that one pass computes."""

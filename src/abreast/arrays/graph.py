@@ -12,23 +12,21 @@ import operator
 import sys
 import threading
 import weakref
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, Self
 
-from abreast.arrays.layouts import Layout, Shape, contiguous, memory_order
+from abreast.arrays.layouts import Layout, contiguous, memory_order
 from abreast.arrays.lenses import Lens
 from abreast.arrays.sites import Site, calling_site
 from abreast.backends.device import Device, HostArray
-from abreast.capture.reflection import DeviceArray
-from abreast.capture.tables import words_in
-from abreast.capture.tracing import Traced
-from abreast.capture.values import DType
 from abreast.errors import ConfigError
-from abreast.runtime.buffers import Buffer
+from abreast.frontend.tracing.reflection import DeviceArray
+from abreast.frontend.tracing.tables import words_in
+from abreast.frontend.tracing.tracing import Traced
+from abreast.frontend.tracing.values import DType
+from abreast.patterns.jobs import Real, Shape
 from abreast.runtime.laziness import census
-
-Real = bool | int | float
+from abreast.runtime.memory.buffers import Buffer
 
 
 class Output(NamedTuple):
@@ -119,18 +117,6 @@ class Collective(NamedTuple):
     """Whether it takes a team, or more than a device holds, without being `Divisible`."""
     verb: str = "reduces"
     """What `explain` says that it does to the elements."""
-
-
-class Joinable(ABC):
-    """An algorithm that can share one pass over the elements with others of its kind."""
-
-    @abstractmethod
-    def __call__(self, job: Any) -> tuple[Buffer, ...]: ...
-
-    @classmethod
-    @abstractmethod
-    def joined(cls, algorithms: Sequence[Self]) -> Self:
-        """The algorithm that takes all their operands in turn, and gives all their results."""
 
 
 class Ready(NamedTuple):

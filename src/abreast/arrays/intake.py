@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from abreast.backends.device import HostArray
-from abreast.capture.tables import is_masked
-from abreast.capture.values import MAX_RECORD_BYTES, PARTS, DType, is_element
 from abreast.errors import DTypeError, ShapeError, a_kind_of
-from abreast.runtime import copying, pools
+from abreast.frontend.tracing.tables import is_masked
+from abreast.frontend.tracing.values import MAX_RECORD_BYTES, PARTS, DType, is_element
+from abreast.runtime.memory import copying, pools
 
 _CANONICAL = {dtype: dtype for dtype in PARTS}
 _SUPPORTED = "bool, integers of 8 to 64 bits, float32, float64, complex64 or complex128"

@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.backends.device import HostArray
-
-Shape = tuple[int, ...]
+from abreast.patterns.jobs import Shape
 
 MAX_AXES = 64
 """As in NumPy."""

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.arrays.layouts import Layout
-from abreast.arrays.specs import trace_own
 from abreast.backends.device import HostArray
-from abreast.capture import views
-from abreast.capture.specs import FunctionTracer, NumberSpec
-from abreast.capture.tracing import Traced
-from abreast.capture.values import DType, Native, Value, View, fields_of, words_of
-from abreast.ir import nodes as ir
+from abreast.frontend.tracing import views
+from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
+from abreast.frontend.tracing.tracing import Traced
+from abreast.frontend.tracing.values import DType, Native, Value, View, fields_of, words_of
+from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import I64, MAX_SIZE, UNSIGNED
-from abreast.library.windows import applied
+from abreast.patterns.specs import trace_own
+from abreast.patterns.windows import applied
 
 
 class Lens(NamedTuple):

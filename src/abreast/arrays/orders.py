@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.graph import Handle
-from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.layouts import Layout
+from abreast.patterns.jobs import Shape
 
 Order = tuple[int, ...]
 """The axes, outermost first. It is empty for C order."""

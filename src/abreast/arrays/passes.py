@@ -8,29 +8,24 @@ import math
 from collections.abc import Callable, Container, Hashable, Iterator
 from time import perf_counter
 
-from abreast.arrays import batching, jobs, pieces, uncompiled
-from abreast.arrays.graph import (
-    Collective,
-    Joinable,
-    Node,
-    Output,
-    Ready,
-    Recipe,
-    Whole,
-    captured_by,
-)
-from abreast.arrays.layouts import Layout, Shape, with_long_rows
+from abreast.arrays import batching, pieces, uncompiled
+from abreast.arrays.graph import Collective, Node, Output, Ready, Recipe, Whole, captured_by
+from abreast.arrays.layouts import Layout, with_long_rows
 from abreast.arrays.planning.blueprints import Blueprint
-from abreast.arrays.planning.plans import SHORTEST_ROW, Plan
 from abreast.arrays.planning.tapes import Tape, by_age
 from abreast.arrays.sites import Site
 from abreast.backends.device import Device
 from abreast.errors import OutOfMemoryError
-from abreast.ir.nodes import Fault
-from abreast.runtime import counters, placement, pools, registry, timeline
-from abreast.runtime.buffers import Buffer
+from abreast.ir.kernel.nodes import Fault
+from abreast.patterns import jobs
+from abreast.patterns.jobs import Joinable, Shape
+from abreast.patterns.plans import SHORTEST_ROW, Plan
+from abreast.runtime import counters, registry, timeline
 from abreast.runtime.launching import Argument
-from abreast.runtime.placement import Decision, Request
+from abreast.runtime.memory import pools
+from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.placement import placing
+from abreast.runtime.placement.placing import Decision, Request
 
 _STORE = batching.Store()
 _MAX_TRAVELLERS = 8
@@ -72,7 +67,7 @@ class Pass:
                 or any(pieces.are_too_wide(buffer, layouts, device) for device in devices)
             ):
                 for node, layout in windows:
-                    node.state = Ready((uncompiled.packed(layout.of(buffer.host())),))
+                    node.state = Ready((Buffer.copying(layout.of(buffer.host())),))
                     node.since, sent = math.inf, True
         return sent
 
@@ -83,7 +78,7 @@ class Pass:
             else:
                 request = self.request(blueprint, homeward)
                 attempt = functools.partial(self._try, blueprint, homeward, request)
-                buffers = placement.run(request, attempt)
+                buffers = placing.run(request, attempt)
         for node in self.tape.nodes:
             node.fused += 1
         return buffers
@@ -101,7 +96,7 @@ class Pass:
         output = sum([node.nbytes for node in self.roots])
         read = sum([min(x.size, size or x.size) * x.dtype.itemsize for x in inputs])
         divisible = isinstance(algorithm, jobs.Divisible)
-        is_plain = not (self._collectives or self.first.fastmath or placement.has_run_on_cpu(key))
+        is_plain = not (self._collectives or self.first.fastmath or placing.has_run_on_cpu(key))
         return Request(
             key,
             additions,
@@ -127,7 +122,7 @@ class Pass:
         buffers = self._run(blueprint, homeward, decision)
         for buffer in buffers if homeward else ():
             buffer.host()
-        placement.bequeath(request, decision, buffers)
+        placing.bequeath(request, decision, buffers)
         return buffers
 
     def _run(self, blueprint: Blueprint, homeward: bool, decision: Decision) -> tuple[Buffer, ...]:
@@ -140,7 +135,7 @@ class Pass:
         job, algorithm = self._job(blueprint, decision.device), self._algorithm
         if not (job.size and isinstance(algorithm, jobs.Divisible)):
             inputs = [x for x in (*job.arguments, *job.captured) if type(x) is Buffer]
-            device = job.device if self._divides_itself else placement.one_of(job.device, inputs)
+            device = job.device if self._divides_itself else placing.one_of(job.device, inputs)
             return algorithm(job if device is job.device else job._replace(device=device))
         if not pieces.is_needed(job, algorithm, homeward):
             try:

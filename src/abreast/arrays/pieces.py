@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from abreast.arrays.jobs import Divisible, Job
 from abreast.arrays.layouts import Layout
-from abreast.arrays.planning.plans import Compute, Given, Plan, Read, Table, formulas, work_of
 from abreast.backends.device import Device
-from abreast.capture.values import words_of
-from abreast.runtime import machine, pools, registry
-from abreast.runtime.buffers import Buffer
+from abreast.frontend.tracing.values import words_of
+from abreast.patterns.jobs import Divisible, Job
+from abreast.patterns.plans import Compute, Given, Plan, Read, Table, formulas, work_of
+from abreast.runtime import registry
 from abreast.runtime.launching import Argument
-from abreast.runtime.splitting import LANES, Crew, share_out
+from abreast.runtime.memory import pools
+from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.placement import machine
+from abreast.runtime.placement.splitting import LANES, Crew, share_out
 
 Windows = Mapping[Buffer, Sequence[Layout]]
 """For buffers that are read only through windows, where each position of the job reads."""

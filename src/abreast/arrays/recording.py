@@ -28,23 +28,24 @@ from abreast.arrays.graph import (
     holding,
     share,
 )
-from abreast.arrays.layouts import MAX_AXES, Shape
+from abreast.arrays.layouts import MAX_AXES
 from abreast.arrays.sites import calling_site
-from abreast.capture.numbers import WEAK_DTYPES
-from abreast.capture.reflection import Reflector
-from abreast.capture.specs import (
+from abreast.errors import AbreastError, DTypeError, OutOfMemoryError, ShapeError
+from abreast.frontend.tracing.numbers import WEAK_DTYPES
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import (
     FunctionTracer,
     IndexSpec,
     ItemCallSpec,
     NumberSpec,
     Spec,
 )
-from abreast.capture.tracing import Traced, trace_call
-from abreast.capture.values import DType
-from abreast.errors import AbreastError, DTypeError, OutOfMemoryError, ShapeError
-from abreast.ir import nodes as ir
+from abreast.frontend.tracing.tracing import Traced, trace_call
+from abreast.frontend.tracing.values import DType
+from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import I64, MAX_SIZE, U64
-from abreast.runtime.buffers import Buffer
+from abreast.patterns.jobs import Shape
+from abreast.runtime.memory.buffers import Buffer
 
 _MAX_SNAPSHOT = 2**18
 """Up to so many bytes are copied to keep a result lazy. Beyond, it is cheaper to run at once."""

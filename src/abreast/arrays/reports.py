@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from abreast.arrays import execution
 from abreast.arrays.graph import Collective, Failed, Handle, Node, Output, Ready, Recipe
-from abreast.arrays.layouts import Shape
 from abreast.arrays.passes import Pass
 from abreast.arrays.planning.blueprints import Blueprint, Outline, Rolled, blueprint_of
 from abreast.arrays.sites import Site
-from abreast.runtime import placement
-from abreast.runtime.placement import Decision
+from abreast.patterns.jobs import Shape
+from abreast.runtime.placement import placing
+from abreast.runtime.placement.placing import Decision
 
 _MAX_KINDS = 64
 
@@ -44,7 +44,7 @@ class Log:
         kernel = Kernel(
             verb,
             first.site,
-            decision.device.name if decision.device else placement.NUMPY,
+            decision.device.name if decision.device else placing.NUMPY,
             bool(first.device),
             blueprint.outline,
         )
@@ -104,7 +104,7 @@ def _foresee(each: Pass, done: set[Node], log: Log) -> list[execution.Group]:
     if isinstance(blueprint := blueprint_of(each.tape), list):
         return blueprint
     device = each.first.device
-    decision = Decision(device) if device else placement.decide(each.request(blueprint, False))
+    decision = Decision(device) if device else placing.decide(each.request(blueprint, False))
     log.note(each, blueprint, decision)
     return []
 

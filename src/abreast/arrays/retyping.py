@@ -13,8 +13,8 @@ from abreast.arrays.layouts import Layout, contiguous
 from abreast.arrays.lenses import Lens
 from abreast.arrays.sites import calling_site
 from abreast.backends.device import HostArray
-from abreast.capture.values import DType
 from abreast.errors import DTypeError
+from abreast.frontend.tracing.values import DType
 
 
 class _Retyped(Array):

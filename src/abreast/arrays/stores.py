@@ -7,22 +7,22 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from abreast.arrays import jobs
-from abreast.arrays.kernels import Elements, compile_pattern
-from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.layouts import Layout
 from abreast.arrays.lenses import Lens
-from abreast.arrays.planning.plans import Plan, work_of
-from abreast.arrays.specs import Column
 from abreast.arrays.windows import compiled_in, spec_of_steps
 from abreast.backends.device import Device
-from abreast.capture.specs import IndexSpec, KnownSpec, Spec, TupleSpec
-from abreast.capture.values import INT64
-from abreast.library import windows
-from abreast.library.tiling import tile
-from abreast.runtime import residency
-from abreast.runtime.buffers import Buffer
+from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, Spec, TupleSpec
+from abreast.frontend.tracing.values import INT64
+from abreast.patterns import jobs, windows
+from abreast.patterns.compiling import Elements, compile_pattern
+from abreast.patterns.jobs import Shape
+from abreast.patterns.plans import Plan, work_of
+from abreast.patterns.specs import Column
+from abreast.patterns.tiling import tile
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument
+from abreast.runtime.memory import residency
+from abreast.runtime.memory.buffers import Buffer
 
 _INT32 = np.dtype(np.int32)
 

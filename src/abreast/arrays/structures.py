@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from abreast.capture import flow, views
-from abreast.capture.context import Context
-from abreast.capture.specs import NumberSpec, Spec, TupleSpec, UnionSpec
-from abreast.capture.values import Number, Record, Struct, Value
+from abreast.frontend.tracing import flow, views
+from abreast.frontend.tracing.context import Context
+from abreast.frontend.tracing.specs import NumberSpec, Spec, TupleSpec, UnionSpec
+from abreast.frontend.tracing.values import Number, Record, Struct, Value
 
 Leaves = tuple[NumberSpec, ...]
 

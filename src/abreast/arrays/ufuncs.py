@@ -16,15 +16,16 @@ import numpy as np
 from abreast.arrays import orders, uncompiled
 from abreast.arrays.backlog import record
 from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar, distinct, holding
-from abreast.arrays.layouts import Shape, contiguous
+from abreast.arrays.layouts import contiguous
 from abreast.arrays.recording import Recording, broadcast_shapes, checked_size
 from abreast.arrays.sites import calling_site
 from abreast.arrays.windows import value_of
-from abreast.capture.specs import KnownSpec, NumberSpec, PartialSpec, Spec
-from abreast.capture.tracing import trace_call
-from abreast.capture.values import PARTS, DType
 from abreast.errors import AbreastError, ConfigError, TypingError, UnsupportedError
-from abreast.library import special
+from abreast.frontend.tracing.specs import KnownSpec, NumberSpec, PartialSpec, Spec
+from abreast.frontend.tracing.tracing import trace_call
+from abreast.frontend.tracing.values import PARTS, DType
+from abreast.mathlib import special
+from abreast.patterns.jobs import Shape
 from abreast.runtime import registry
 from abreast.runtime.floating_point import errors_are_acted_on
 

@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake
 from abreast.arrays.graph import Elementwise, Node, Output, Scalar, Whole
 from abreast.arrays.layouts import Layout
 from abreast.arrays.planning.tapes import by_age
 from abreast.backends.device import HostArray
-from abreast.capture.tracing import Traced
-from abreast.runtime import pools
-from abreast.runtime.buffers import Buffer
+from abreast.frontend.tracing.tracing import Traced
+from abreast.runtime.memory import pools
+from abreast.runtime.memory.buffers import Buffer
 
 equivalents: weakref.WeakKeyDictionary[Traced, Callable[..., Any]] = weakref.WeakKeyDictionary()
 """For a traced function, one of NumPy's that takes arrays and typed numbers for its operands."""
@@ -67,11 +66,7 @@ def compute(
     results = [
         Buffer.holding(stored[x.node])
         if x.node in stored
-        else packed(np.broadcast_to(values[x.node], x.node.size))
+        else Buffer.copying(np.broadcast_to(values[x.node], x.node.size))
         for x in wanted
     ]
     return tuple(results)
-
-
-def packed(elements: HostArray) -> Buffer:
-    return Buffer.holding(intake.copied(elements, elements.dtype))

@@ -24,15 +24,16 @@ from abreast.arrays.graph import (
     expression_of,
     share,
 )
-from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.layouts import Layout
 from abreast.arrays.lenses import Lens
 from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
-from abreast.arrays.specs import Column, trace_own
-from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
-from abreast.capture.tracing import Traced
-from abreast.capture.values import INT64, DType
-from abreast.library.windows import element_of, itself, position_of
+from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.frontend.tracing.tracing import Traced
+from abreast.frontend.tracing.values import INT64, DType
+from abreast.patterns.jobs import Shape
+from abreast.patterns.specs import Column, trace_own
+from abreast.patterns.windows import element_of, itself, position_of
 from abreast.runtime import registry
 
 Steps = tuple[int | None, ...]

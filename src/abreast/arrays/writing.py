@@ -33,8 +33,10 @@ from abreast.arrays.layouts import Layout
 from abreast.arrays.sites import Site
 from abreast.backends.device import HostArray
 from abreast.errors import ConfigError
-from abreast.runtime import copying, pools, registry, residency
-from abreast.runtime.buffers import Buffer
+from abreast.patterns.jobs import Shape
+from abreast.runtime import registry
+from abreast.runtime.memory import copying, pools, residency
+from abreast.runtime.memory.buffers import Buffer
 
 _MAX_BYSTANDERS = 32
 _FEW = 2**15
@@ -232,7 +234,7 @@ def _write_anchored(
     owner: Handle,
     algorithm: functools.partial[tuple[Buffer, ...]],
     operands: tuple[Output, ...],
-    space: layouts.Shape,
+    space: Shape,
     site: Site,
 ) -> None:
     """As with `_released`, on a device. An operand may be the same memory by another name."""
@@ -286,7 +288,7 @@ def _run(
     owner: Handle,
     algorithm: functools.partial[tuple[Buffer, ...]],
     operands: tuple[Output, ...],
-    space: layouts.Shape,
+    space: Shape,
     site: Site,
 ) -> None:
     old = owner._output

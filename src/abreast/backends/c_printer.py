@@ -15,8 +15,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from abreast.ir import ops
-from abreast.ir.analyses.access import touched_buffers, written_buffers
-from abreast.ir.nodes import (
+from abreast.ir.kernel.analyses.access import touched_buffers, written_buffers
+from abreast.ir.kernel.nodes import (
     Apply,
     Atomic,
     Barrier,

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.backends.matrices import Product
-from abreast.ir.nodes import Kernel
+from abreast.ir.kernel.nodes import Kernel
+from abreast.ir.kernel.printer import show
 from abreast.ir.ops import Op
-from abreast.ir.printer import show
 
 HostArray = np.ndarray[Any, Any]
 Blas = Callable[[Product], None]

@@ -14,8 +14,8 @@ import numpy as np
 from abreast.backends.cancelling import cancellable
 from abreast.backends.device import Failure, Memory
 from abreast.backends.packing import SLOT
-from abreast.ir.analyses.trips import may_never_end
-from abreast.ir.nodes import MAX_DETAILS, Kernel, faults_of
+from abreast.ir.kernel.analyses.trips import may_never_end
+from abreast.ir.kernel.nodes import MAX_DETAILS, Kernel, faults_of
 
 _REPORT_WORDS = 1 + MAX_DETAILS
 REPORT_BYTES = SLOT * _REPORT_WORDS

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterable
 
-from abreast.ir.nodes import Buffer, Var
+from abreast.ir.kernel.nodes import Buffer, Var
 from abreast.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 
 SLOT = 8

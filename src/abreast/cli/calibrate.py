@@ -12,7 +12,8 @@ from rich.text import Text
 from abreast.cli.output import json_option, open_console, print_json, print_progress
 from abreast.cli.settings import check_settings
 from abreast.errors import ConfigError
-from abreast.runtime import estimates, machine, placement, registry
+from abreast.runtime import registry
+from abreast.runtime.placement import estimates, machine, placing
 
 _JOBS = {"a + 1": 1, "Black-Scholes": 150, "1,000 operations": 1000}
 """And their additions for each float32."""
@@ -29,7 +30,7 @@ def calibrate(as_json: bool) -> None:
 
     check_settings()
     cpu, *others = registry.devices()
-    gpus = placement.distinct_gpus(others)
+    gpus = placing.distinct_gpus(others)
     for device in (cpu, *gpus):
         print_progress(f"Measuring {device.name}")
         for rate, value in measure(device).items():

@@ -49,7 +49,7 @@ def run(
 
     It behaves as `python PROGRAM ARGS` does, and prints the same.
     """
-    from abreast.offloading import launching
+    from abreast.regions.offloading import launching
 
     check_settings()
     file = None if profile is None else timeline.checked_file(profile)
@@ -68,7 +68,7 @@ def run(
 
 
 def _report_at_exit() -> None:
-    from abreast.offloading import importing, reports
+    from abreast.regions.offloading import importing, reports
 
     def print_report(process: int) -> None:
         if os.getpid() == process:
@@ -83,7 +83,7 @@ def _report_at_exit() -> None:
 @click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def explain(as_json: bool, script: Path) -> None:
     """List a script's comprehensions, and what would keep any in Python. It is not run."""
-    from abreast.offloading import importing, reports
+    from abreast.regions.offloading import importing, reports
 
     try:
         tree = importing.read(script.read_bytes(), str(script)).tree

@@ -9,8 +9,8 @@ from typing import Any
 
 import cloudpickle
 
-from abreast.capture.source.excerpts import excerpt_of
-from abreast.capture.source.texts import Excerpt, receive
+from abreast.frontend.source.excerpts import excerpt_of
+from abreast.frontend.source.texts import Excerpt, receive
 
 
 def register() -> None:

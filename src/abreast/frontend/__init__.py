@@ -1,5 +1,1 @@
-"""From the statements of a function, and the objects that they will meet, to the program IR.
-
-The tracer runs the syntax tree on symbolic values. It runs none of the user's code, and looks at an
-object only through `inputs`, which turns each look into a guard.
-"""
+"""From a Python function to the kernel IR: finding its source, tracing it, and what it can call."""

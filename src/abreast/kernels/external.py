@@ -16,25 +16,19 @@ from typing import Any, NamedTuple, NoReturn
 
 from abreast.arrays.array import Array
 from abreast.backends.device import Device, ExternalProgram, Missing, Source
-from abreast.capture.pickling import Picklable, State
 from abreast.errors import AbreastError, ConfigError, DeviceError, TypingError, public
+from abreast.frontend.tracing.pickling import Picklable, State
 from abreast.kernels import operands
 from abreast.kernels.external_files import Define, Text, define_lines, text_of
 from abreast.kernels.external_signature import In, InOut, Out, Signature
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.operands import Use
 from abreast.locks import fork_safe_lock
-from abreast.runtime import (
-    counters,
-    disk_cache,
-    launching,
-    placement,
-    registry,
-    residency,
-    timeline,
-)
-from abreast.runtime.buffers import Buffer
+from abreast.runtime import counters, disk_cache, launching, registry, timeline
 from abreast.runtime.limits import check_threads
+from abreast.runtime.memory import residency
+from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.placement import placing
 from abreast.span import Span
 
 __all__ = ["External", "In", "InOut", "Out", "external"]
@@ -171,7 +165,7 @@ class External(Picklable):
                 return member
         needed = [use.array for use in uses if use.needed]
         inputs = [operands.stored(x) for x in needed if isinstance(x, Array)]
-        if device := placement.place_among(tuple(self._files), inputs):
+        if device := placing.place_among(tuple(self._files), inputs):
             return device
         missing = [x for x in map(registry.discover, self._files) if isinstance(x, Missing)]
         reasons = "; ".join(f"{kind.name} is not available: {kind.reason}" for kind in missing)

@@ -14,8 +14,8 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.intake import in_native_order
 from abreast.backends.device import Parameter
-from abreast.capture.values import fields_of
 from abreast.errors import ConfigError, TypingError, a_kind_of
+from abreast.frontend.tracing.values import fields_of
 from abreast.kernels.operands import Use
 from abreast.span import Span
 

@@ -7,7 +7,7 @@ import operator
 from typing import Any, NamedTuple
 
 from abreast.errors import ConfigError
-from abreast.ir.analyses.intervals import MAX_BLOCKS
+from abreast.ir.kernel.analyses.intervals import MAX_BLOCKS
 from abreast.runtime.limits import check_threads
 
 Extent = tuple[int, int, int]

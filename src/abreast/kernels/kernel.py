@@ -8,20 +8,20 @@ from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
 from abreast.arrays.array import Array
-from abreast.arrays.graph import Real
 from abreast.arrays.recording import Recording
 from abreast.backends.device import Device
-from abreast.capture.pickling import Picklable
-from abreast.capture.reflection import Reflector, Wrapper
 from abreast.errors import ConfigError, TypingError, a_kind_of
-from abreast.ir.printer import show
+from abreast.frontend.tracing.pickling import Picklable
+from abreast.frontend.tracing.reflection import Reflector, Wrapper
+from abreast.ir.kernel.printer import show
 from abreast.kernels import operands
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.specialising import Options, Signature, Specialised, specialise
-from abreast.runtime.buffers import Buffer
+from abreast.patterns.jobs import Real
 from abreast.runtime.compiler import lower
 from abreast.runtime.floating_point import traps
 from abreast.runtime.launching import Faulted
+from abreast.runtime.memory.buffers import Buffer
 
 T = TypeVar("T")
 

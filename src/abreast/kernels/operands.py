@@ -7,18 +7,21 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from abreast.arrays import execution, intake, jobs, layouts, writing
+from abreast.arrays import execution, intake, layouts, writing
 from abreast.arrays.array import Array
 from abreast.arrays.graph import Node, Output, Ready
-from abreast.arrays.planning.plans import Plan, Read
 from abreast.arrays.recording import Recording
 from abreast.arrays.sites import calling_site
 from abreast.backends.device import Device, HostArray
 from abreast.errors import ConfigError
-from abreast.ir.analyses.work import Work
-from abreast.runtime import placement, registry, residency
-from abreast.runtime.buffers import Buffer
-from abreast.runtime.placement import Request
+from abreast.ir.kernel.analyses.work import Work
+from abreast.patterns import jobs
+from abreast.patterns.plans import Plan, Read
+from abreast.runtime import registry
+from abreast.runtime.memory import residency
+from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.placement import placing
+from abreast.runtime.placement.placing import Request
 
 T = TypeVar("T")
 Results = list[tuple[Array | HostArray, Buffer]]
@@ -72,13 +75,13 @@ def placed(
     """Do a job on the device that a kernel with these arguments should run on."""
     inputs = [stored(x) if isinstance(x, Array) else _passing(x) for x in arrays]
     if device := registry.chosen():
-        return job(placement.one_of(device, inputs))
+        return job(placing.one_of(device, inputs))
     back = sum([x.nbytes for x in arrays if not isinstance(x, Array)]) // 2
     traffic = sum([x.nbytes for x in arrays])
     request = Request(
         key, threads * work.cost, traffic, inputs, back, bool(back), is_guess=work.loops
     )
-    return placement.run(request, lambda decision: job(decision.device or registry.find("cpu")))
+    return placing.run(request, lambda decision: job(decision.device or registry.find("cpu")))
 
 
 def _passing(array: HostArray) -> Buffer:

@@ -13,32 +13,32 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from abreast.backends.device import Device
-from abreast.capture import deferring, scopes
-from abreast.capture.context import LaunchShape, Traps
-from abreast.capture.specs import (
+from abreast.frontend.tracing import deferring, scopes
+from abreast.frontend.tracing.context import LaunchShape, Traps
+from abreast.frontend.tracing.specs import (
     FunctionSpec,
     FunctionTracer,
     IntegerSpec,
     PartialSpec,
     Spec,
 )
-from abreast.capture.tracing import trace
-from abreast.capture.values import DType, Known, Value, describe
-from abreast.ir import nodes as ir
+from abreast.frontend.tracing.tracing import trace
+from abreast.frontend.tracing.values import DType, Known, Value, describe
 from abreast.ir import ops
-from abreast.ir.analyses.access import touched_buffers, written_buffers
-from abreast.ir.analyses.intervals import MAX_BLOCKS
-from abreast.ir.analyses.trips import may_never_end
-from abreast.ir.analyses.waiting import contended, signals_of, waits_of
-from abreast.ir.analyses.work import work_of
-from abreast.ir.passes.contract import contract
-from abreast.ir.passes.dead_code import remove_dead_code
-from abreast.ir.passes.sequence import sequence_grid
-from abreast.ir.passes.simplify import simplify
+from abreast.ir.kernel import nodes as ir
+from abreast.ir.kernel.analyses.access import touched_buffers, written_buffers
+from abreast.ir.kernel.analyses.intervals import MAX_BLOCKS
+from abreast.ir.kernel.analyses.trips import may_never_end
+from abreast.ir.kernel.analyses.waiting import contended, signals_of, waits_of
+from abreast.ir.kernel.analyses.work import work_of
+from abreast.ir.kernel.passes.contract import contract
+from abreast.ir.kernel.passes.dead_code import remove_dead_code
+from abreast.ir.kernel.passes.sequence import sequence_grid
+from abreast.ir.kernel.passes.simplify import simplify
 from abreast.ir.types import I64, Type
 from abreast.kernels.geometry import Extent
 from abreast.kernels.operands import Use
-from abreast.library.tiling import lanes_for
+from abreast.patterns.tiling import lanes_for
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
 from abreast.runtime.limits import check_block

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.ir.nodes import ONE
+from abreast.ir.kernel.nodes import ONE
 from abreast.numpy import primitives, views
 from abreast.numpy.primitives import as_tensor
 from abreast.numpy.registry import implements

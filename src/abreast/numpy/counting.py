@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast.ir import ops
-from abreast.ir.nodes import Value
+from abreast.ir.kernel.nodes import Value
 from abreast.ir.program.boundary import DType
 from abreast.ir.types import I32
 from abreast.numpy import primitives, reductions, scalars, searching, views

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.ir.nodes import Value
+from abreast.ir.kernel.nodes import Value
 from abreast.ir.program.boundary import DType
 from abreast.numpy import layouts, primitives, scalars, views
 from abreast.numpy.axes import with_rank

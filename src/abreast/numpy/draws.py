@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.ir import ops
-from abreast.ir.nodes import ONE, ZERO, Const, Value, Var
+from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array, DType, Layout
 from abreast.ir.program.builder import integer, part_types

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from abreast.ir import nodes as kernel
 from abreast.ir import ops
-from abreast.ir.builder import Builder
-from abreast.ir.nodes import Value, Var
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.builder import Builder
+from abreast.ir.kernel.nodes import Value, Var
 from abreast.ir.types import BOOL, I64, Type
 from abreast.numpy import scalars
 from abreast.numpy.trace import Trace

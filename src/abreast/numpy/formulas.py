@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from abreast.capture.numbers import WEAK_DTYPES
-from abreast.capture.prelude import rounding
-from abreast.capture.values import PYTHON_TYPES
-from abreast.ir.nodes import ONE, Const, Value
+from abreast.frontend.prelude import rounding
+from abreast.frontend.tracing.numbers import WEAK_DTYPES
+from abreast.frontend.tracing.values import PYTHON_TYPES
+from abreast.ir.kernel.nodes import ONE, Const, Value
 from abreast.numpy import layouts, primitives, scalars, ufuncs, views
 from abreast.numpy.primitives import as_tensor, element_of
 from abreast.numpy.registry import implements

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.ir import ops
-from abreast.ir.nodes import ONE, ZERO, Const, Value
+from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
 from abreast.ir.program.boundary import SMALL, Array
 from abreast.numpy import primitives, scalars, ufuncs
 from abreast.numpy.registry import implements

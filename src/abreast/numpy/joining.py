@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.ir.nodes import ONE, ZERO, Value
+from abreast.ir.kernel.nodes import ONE, ZERO, Value
 from abreast.numpy import layouts, primitives, scalars, views
 from abreast.numpy.axes import with_depth, with_rank
 from abreast.numpy.primitives import as_tensor, assign

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from abreast.ir.nodes import ONE, Value
+from abreast.ir.kernel.nodes import ONE, Value
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import Tensor
 

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.capture.numbers import WEAK_DTYPES
-from abreast.capture.values import PARTS, PYTHON_TYPES
-from abreast.ir.nodes import ONE, Const, Value, Var
+from abreast.frontend.tracing.numbers import WEAK_DTYPES
+from abreast.frontend.tracing.values import PARTS, PYTHON_TYPES
+from abreast.ir.kernel.nodes import ONE, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import (
     Array,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.ir.nodes import ONE, ZERO, Value
+from abreast.ir.kernel.nodes import ONE, ZERO, Value
 from abreast.numpy import layouts, primitives, scalars, ufuncs, views
 from abreast.numpy.primitives import as_tensor
 from abreast.numpy.registry import implements

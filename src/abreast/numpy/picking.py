@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.ir.nodes import ONE, ZERO, Const, Value
+from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
 from abreast.numpy import indexing, layouts, primitives, scalars, ufuncs, views
 from abreast.numpy.axes import with_rank
 from abreast.numpy.primitives import as_tensor

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from abreast.capture.values import PYTHON_TYPES
-from abreast.ir.nodes import ONE, Value, Var
+from abreast.frontend.tracing.values import PYTHON_TYPES
+from abreast.ir.kernel.nodes import ONE, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import DType
 from abreast.numpy import scalars

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.ir.nodes import FALSE, ONE, Const
+from abreast.ir.kernel.nodes import FALSE, ONE, Const
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import DType
 from abreast.ir.program.builder import part_types

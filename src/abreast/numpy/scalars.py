@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.capture import limits, numbers, operators
-from abreast.capture.specs import FunctionTracer, NumberSpec
-from abreast.capture.tracing import flatten, trace
-from abreast.capture.values import Known, Number
-from abreast.capture.values import Value as Traced
-from abreast.ir import nodes as kernel
+from abreast.frontend.tracing import limits, numbers, operators
+from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
+from abreast.frontend.tracing.tracing import flatten, trace
+from abreast.frontend.tracing.values import Known, Number
+from abreast.frontend.tracing.values import Value as Traced
 from abreast.ir import ops
-from abreast.ir.nodes import FALSE, Const, Value
-from abreast.ir.passes.dead_code import remove_dead_code
-from abreast.ir.passes.flatten import flatten_branches
-from abreast.ir.passes.simplify import simplify
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.nodes import FALSE, Const, Value
+from abreast.ir.kernel.passes.dead_code import remove_dead_code
+from abreast.ir.kernel.passes.flatten import flatten_branches
+from abreast.ir.kernel.passes.simplify import simplify
+from abreast.ir.kernel.rewriter import Rewriter
 from abreast.ir.program.boundary import DType
 from abreast.ir.program.nodes import Monoid
-from abreast.ir.rewriter import Rewriter
 from abreast.ir.types import F64, Type
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import BOOL, Scalar, as_scalar, is_number, scalar

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Any, NoReturn
 
 from abreast.errors import UnsupportedError
-from abreast.ir.nodes import Value
+from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array, Box, Exit
 from abreast.ir.program.builder import Builder

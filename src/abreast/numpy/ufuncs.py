@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from abreast.capture.values import PARTS
-from abreast.ir.nodes import Const
+from abreast.frontend.tracing.values import PARTS
+from abreast.ir.kernel.nodes import Const
 from abreast.ir.program.boundary import DType
-from abreast.library import special
+from abreast.mathlib import special
 from abreast.numpy import primitives, scalars
 from abreast.numpy.registry import FUNCTIONS, implements, invoke
 from abreast.numpy.trace import Trace, unsupported

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from abreast.capture.numbers import WEAK_DTYPES
-from abreast.capture.values import PARTS, PYTHON_TYPES
 from abreast.errors import UnsupportedError, a_kind_of
+from abreast.frontend.tracing.numbers import WEAK_DTYPES
+from abreast.frontend.tracing.values import PARTS, PYTHON_TYPES
 from abreast.ir import ops
-from abreast.ir.nodes import ONE, ZERO, Const, Value
+from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import MAX_RANK, SMALL, Array, DType
 from abreast.ir.types import I64, U64

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast.ir import ops
-from abreast.ir.nodes import ONE, ZERO, Const, Value
+from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
 from abreast.ir.program.boundary import Array, Layout
 from abreast.numpy import layouts, library, primitives
 from abreast.numpy.primitives import as_tensor

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from abreast.ir import ops
-from abreast.ir.nodes import ZERO, Value
+from abreast.ir.kernel.nodes import ZERO, Value
 from abreast.ir.program.boundary import DType
 from abreast.ir.program.builder import integer
 from abreast.numpy import library, primitives, scalars

@@ -10,12 +10,9 @@ from typing import Any
 from abreast import transforms
 from abreast.backends.cpu import regions, toolchain
 from abreast.backends.cpu.device import least_streamed
-from abreast.capture.reflection import DeviceArray
-from abreast.frontend import own_names
-from abreast.frontend.resuming import Form
-from abreast.frontend.tracer import Region
-from abreast.ir.nodes import Kernel
-from abreast.ir.passes.contract import contract
+from abreast.frontend.tracing.reflection import DeviceArray
+from abreast.ir.kernel.nodes import Kernel
+from abreast.ir.kernel.passes.contract import contract
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.boundary import (
@@ -29,6 +26,9 @@ from abreast.ir.program.boundary import (
     Literal,
 )
 from abreast.ir.program.outcomes import Schedule
+from abreast.regions.tracing import own_names
+from abreast.regions.tracing.resuming import Form
+from abreast.regions.tracing.tracer import Region
 from abreast.regions.versions import DEVICE, Version, are_apart
 from abreast.runtime import compiler, counters, registry, timeline
 from abreast.runtime.entry import guards

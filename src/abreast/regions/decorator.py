@@ -7,9 +7,9 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-from abreast.capture.pickling import Picklable, State
-from abreast.capture.reflection import Wrapper
 from abreast.errors import ConfigError, UnsupportedError, a_kind_of, public
+from abreast.frontend.tracing.pickling import Picklable, State
+from abreast.frontend.tracing.reflection import Wrapper
 from abreast.regions.sites import Site
 from abreast.runtime import laziness
 from abreast.runtime.entry.entry import Compiled

@@ -11,11 +11,11 @@ from typing import Any
 
 from abreast import config
 from abreast.errors import CompileError
-from abreast.frontend.syntax import Syntax, blocks_of, own_statements, syntax_of
 from abreast.ir.program.nodes import Line
 from abreast.ir.program.outcomes import Outcome, Refusal, Schedule
 from abreast.regions.decorator import Fused
 from abreast.regions.rewriting import Rewritten, rewritten
+from abreast.regions.tracing.syntax import Syntax, blocks_of, own_statements, syntax_of
 from abreast.runtime.entry.abi import Mode
 from abreast.runtime.entry.guards import is_the_users
 from abreast.runtime.entry.native import runtime

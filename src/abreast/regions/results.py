@@ -12,7 +12,7 @@ from abreast.arrays import execution
 from abreast.arrays.array import Array
 from abreast.arrays.nesting import MAX_DEPTH, items_of, rebuilt
 from abreast.backends.device import HostArray
-from abreast.runtime.buffers import Buffer
+from abreast.runtime.memory.buffers import Buffer
 
 Swap = Callable[[Array], Any]
 

@@ -17,14 +17,14 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from abreast.capture import scopes
-from abreast.capture.source.recompile import bare
 from abreast.errors import CompileError
-from abreast.frontend import resuming
-from abreast.frontend.resuming import Form, code_of
-from abreast.frontend.splitting import may_be_unknown
-from abreast.frontend.syntax import RESULT, blocks_of, own_statements, syntax_of
+from abreast.frontend.source.recompile import bare
+from abreast.frontend.tracing import scopes
 from abreast.regions.sites import Site
+from abreast.regions.tracing import resuming
+from abreast.regions.tracing.resuming import Form, code_of
+from abreast.regions.tracing.splitting import may_be_unknown
+from abreast.regions.tracing.syntax import RESULT, blocks_of, own_statements, syntax_of
 from abreast.runtime.entry.guards import describe, is_the_users
 from abreast.runtime.entry.native import runtime
 

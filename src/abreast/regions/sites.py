@@ -19,7 +19,7 @@ from abreast.runtime.entry.entry import Versions
 from abreast.runtime.entry.guards import Roots
 
 if TYPE_CHECKING:
-    from abreast.frontend.syntax import Syntax
+    from abreast.regions.tracing.syntax import Syntax
 
 _compiling = fork_safe_lock()
 
@@ -86,8 +86,8 @@ class Site:
         if found := shelf.find(roots):
             return found
         # A process that finds all its regions on disk does not pay for importing the compiler.
-        from abreast.frontend import tracer  # noqa: PLC0415
         from abreast.regions import compiling  # noqa: PLC0415
+        from abreast.regions.tracing import tracer  # noqa: PLC0415
 
         if self._start:
             region = tracer.trace_statements(*self._start, roots, self._fastmath)

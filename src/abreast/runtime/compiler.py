@@ -14,20 +14,21 @@ from abreast import config
 from abreast.backends.device import Device, Program
 from abreast.backends.threads import on_a_helper
 from abreast.garbage import collector_paused
-from abreast.ir.analyses.access import touched_buffers
-from abreast.ir.analyses.barriers import check_barriers
-from abreast.ir.nodes import Function, Kernel
-from abreast.ir.passes.converge import converge
-from abreast.ir.passes.dead_code import remove_dead_code
-from abreast.ir.passes.flatten import flatten_branches
-from abreast.ir.passes.preempt import preempt_loops
-from abreast.ir.passes.serialise import serialise_threads
-from abreast.ir.passes.simplify import simplify
-from abreast.ir.printer import fingerprint
-from abreast.ir.verifier import verify
-from abreast.library.expansion import expand_library_ops
+from abreast.ir.kernel.analyses.access import touched_buffers
+from abreast.ir.kernel.analyses.barriers import check_barriers
+from abreast.ir.kernel.nodes import Function, Kernel
+from abreast.ir.kernel.passes.converge import converge
+from abreast.ir.kernel.passes.dead_code import remove_dead_code
+from abreast.ir.kernel.passes.flatten import flatten_branches
+from abreast.ir.kernel.passes.preempt import preempt_loops
+from abreast.ir.kernel.passes.serialise import serialise_threads
+from abreast.ir.kernel.passes.simplify import simplify
+from abreast.ir.kernel.printer import fingerprint
+from abreast.ir.kernel.verifier import verify
 from abreast.locks import fork_safe_lock
-from abreast.runtime import counters, disk_cache, machine, timeline
+from abreast.mathlib.expansion import expand_library_ops
+from abreast.runtime import counters, disk_cache, timeline
+from abreast.runtime.placement import machine
 
 P = ParamSpec("P")
 T = TypeVar("T")

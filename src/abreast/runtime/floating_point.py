@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
-from abreast.capture.context import Traps
-from abreast.capture.traps import Trapped
+from abreast.frontend.tracing.context import Traps
+from abreast.frontend.tracing.traps import Trapped
 
 T = TypeVar("T")
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from abreast.backends.device import Blas, Device
 from abreast.backends.matrices import Product
-from abreast.ir import nodes as ir
-from abreast.ir.nodes import Fault, Kernel
-from abreast.runtime import counters, machine, registry, timeline
-from abreast.runtime.buffers import Buffer
+from abreast.ir.kernel import nodes as ir
+from abreast.ir.kernel.nodes import Fault, Kernel
+from abreast.runtime import counters, registry, timeline
 from abreast.runtime.compiler import program_for
-from abreast.runtime.residency import pinned
+from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.memory.residency import pinned
+from abreast.runtime.placement import machine
 
 Argument = bool | int | float | Buffer
 

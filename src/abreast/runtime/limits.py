@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abreast.backends.device import Device
 from abreast.errors import ConfigError, UnsupportedError
-from abreast.ir.analyses.access import bytes_in, touched_buffers
-from abreast.ir.nodes import Kernel, Space
+from abreast.ir.kernel.analyses.access import bytes_in, touched_buffers
+from abreast.ir.kernel.nodes import Kernel, Space
 
 _MAX_LOCAL_BYTES = 2**16
 """For one thread."""

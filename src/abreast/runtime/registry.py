@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from abreast import config
 from abreast.backends.device import Device, Missing, Program
 from abreast.errors import InternalError, UnknownDeviceError, public
-from abreast.ir.nodes import Kernel
+from abreast.ir.kernel.nodes import Kernel
 from abreast.locks import after_fork, fork_safe_lock
 
 AUTO = "auto"

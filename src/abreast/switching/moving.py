@@ -9,7 +9,8 @@ from typing import Any
 from abreast.arrays.graph import Node
 from abreast.errors import ConfigError
 from abreast.locks import fork_safe_lock
-from abreast.runtime import draining, pools, registry
+from abreast.runtime import registry
+from abreast.runtime.memory import draining, pools
 from abreast.runtime.settings import configure
 
 _moving = fork_safe_lock()

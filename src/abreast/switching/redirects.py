@@ -12,8 +12,8 @@ import linecache
 from types import CodeType, FunctionType
 from typing import Any
 
-from abreast.capture.source.instructions import nested_in
 from abreast.errors import ConfigError
+from abreast.frontend.source.instructions import nested_in
 from abreast.locks import fork_safe_lock
 from abreast.switching import names
 from abreast.switching.interfaces import Interface

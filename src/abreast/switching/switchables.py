@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterator
 from threading import Thread
 from typing import Any, overload
 
-from abreast.capture.pickling import Picklable, State
-from abreast.capture.reflection import Wrapper
-from abreast.capture.source.excerpts import Sources
 from abreast.errors import ConfigError, public
+from abreast.frontend.source.excerpts import Sources
+from abreast.frontend.tracing.pickling import Picklable, State
+from abreast.frontend.tracing.reflection import Wrapper
 from abreast.locks import fork_safe_lock
 from abreast.switching import names, threads
 from abreast.switching.implementations import Implementation

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from abreast.ir.nodes import Apply
+from abreast.ir.kernel.nodes import Apply
 from abreast.ir.program import nodes as ir
 
 _ONLY_COMPUTES = (

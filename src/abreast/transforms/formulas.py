@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from abreast.ir import ops
-from abreast.ir.analyses.work import ASSUMED_TRIPS, work_of
-from abreast.ir.nodes import ONE, ZERO, Apply, Value, Var
+from abreast.ir.kernel.analyses.work import ASSUMED_TRIPS, work_of
+from abreast.ir.kernel.nodes import ONE, ZERO, Apply, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import Affine, AffineForms
 from abreast.ir.program.boundary import Array

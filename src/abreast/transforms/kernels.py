@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from abreast.ir import nodes as kernel
 from abreast.ir import ops
-from abreast.ir.builder import Builder
-from abreast.ir.nodes import ZERO, Apply, Buffer, Const, Value, Var
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.builder import Builder
+from abreast.ir.kernel.nodes import ZERO, Apply, Buffer, Const, Value, Var
+from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import integer, part_types
-from abreast.ir.rewriter import inline
 from abreast.ir.types import I64
 
 State = Sequence[Value]

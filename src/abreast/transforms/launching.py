@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from abreast.ir import nodes as kernel
-from abreast.ir.analyses.work import work_of
-from abreast.ir.nodes import FALSE, ZERO, Apply, Const, Value, Var
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.analyses.work import work_of
+from abreast.ir.kernel.nodes import FALSE, ZERO, Apply, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, part_types

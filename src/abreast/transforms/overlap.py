@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from abreast.ir.nodes import FALSE, ONE, TRUE, ZERO, Value, Var
+from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, ZERO, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from abreast.ir import ops
-from abreast.ir.nodes import ONE, TRUE, ZERO, Value
+from abreast.ir.kernel.nodes import ONE, TRUE, ZERO, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import integer

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from abreast.ir import ops
-from abreast.ir.nodes import Apply, Value
+from abreast.ir.kernel.nodes import Apply, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array

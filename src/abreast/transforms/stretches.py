@@ -11,7 +11,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from abreast.ir.nodes import TRUE, Apply, Value, Var
+from abreast.ir.kernel.nodes import TRUE, Apply, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import SMALL
 from abreast.ir.program.builder import Builder

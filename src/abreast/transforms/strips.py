@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from abreast import config
 from abreast.ir import ops
-from abreast.ir.nodes import Value
+from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array

@@ -13,7 +13,7 @@ from typing import TypeGuard
 
 from abreast import config
 from abreast.ir import ops
-from abreast.ir.nodes import Apply, Const, Value
+from abreast.ir.kernel.nodes import Apply, Const, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing

@@ -14,7 +14,7 @@ from abreast.arrays.footprints import footprint_of
 from abreast.arrays.functions.fallback import F, implements, named
 from abreast.arrays.graph import holding, share
 from abreast.arrays.nesting import leaves
-from abreast.capture.values import PARTS
+from abreast.frontend.tracing.values import PARTS
 
 _PLAIN = (np.ndarray, np.memmap)
 _LEAST_BORROWED = 2**18

@@ -22,9 +22,10 @@ from abreast.arrays.functions.primitives import (
     generated,
     with_values,
 )
-from abreast.arrays.layouts import MAX_AXES, Shape
-from abreast.capture.intrinsics import select
-from abreast.capture.values import DType
+from abreast.arrays.layouts import MAX_AXES
+from abreast.frontend.tracing.intrinsics import select
+from abreast.frontend.tracing.values import DType
+from abreast.patterns.jobs import Shape
 from abreast.runtime import registry
 
 

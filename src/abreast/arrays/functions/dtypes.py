@@ -11,7 +11,7 @@ from abreast.arrays.array import API_VERSIONS, Array
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
 from abreast.arrays.nesting import map_leaves
 from abreast.backends.device import Device
-from abreast.capture.values import PARTS, DType
+from abreast.frontend.tracing.values import PARTS, DType
 from abreast.runtime import registry
 
 __array_api_version__ = API_VERSIONS[-1]

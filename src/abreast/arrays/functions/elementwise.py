@@ -26,12 +26,12 @@ from abreast.arrays.functions.primitives import (
 from abreast.arrays.graph import Call, Elementwise, Output
 from abreast.arrays.recording import Recording
 from abreast.arrays.retyping import retyped
-from abreast.arrays.specs import trace_own
-from abreast.capture.reflection import IN_DEVICE_CODE
-from abreast.capture.specs import KnownSpec, NumberSpec
-from abreast.capture.values import PARTS, DType
 from abreast.errors import DTypeError, public
-from abreast.library import special
+from abreast.frontend.tracing.reflection import IN_DEVICE_CODE
+from abreast.frontend.tracing.specs import KnownSpec, NumberSpec
+from abreast.frontend.tracing.values import PARTS, DType
+from abreast.mathlib import special
+from abreast.patterns.specs import trace_own
 
 _PYTHON_NUMBERS = (int, float, complex)
 _MISSING = object()

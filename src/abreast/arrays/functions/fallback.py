@@ -22,9 +22,9 @@ from abreast.arrays.nesting import leaves, map_leaves
 from abreast.arrays.retyping import view_at_bytes
 from abreast.arrays.sites import call_from_users_line
 from abreast.backends.device import HostArray
-from abreast.capture.reflection import IN_DEVICE_CODE
-from abreast.capture.values import is_element
 from abreast.errors import DTypeError
+from abreast.frontend.tracing.reflection import IN_DEVICE_CODE
+from abreast.frontend.tracing.values import is_element
 from abreast.runtime import counters
 from abreast.runtime.floating_point import errors_are_acted_on
 

@@ -22,7 +22,7 @@ from abreast.arrays.functions.primitives import (
     numbers,
     with_values,
 )
-from abreast.arrays.layouts import Shape
+from abreast.patterns.jobs import Shape
 
 
 def _repeated(array: Array, outer: Shape, inner: Shape) -> Any:

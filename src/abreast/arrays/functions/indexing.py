@@ -24,9 +24,9 @@ from abreast.arrays.layouts import Layout
 from abreast.arrays.recording import Recording
 from abreast.arrays.records import Record
 from abreast.arrays.retyping import retyped
-from abreast.arrays.skeletons.selection import selected
-from abreast.capture.intrinsics import select
-from abreast.capture.values import DType
+from abreast.arrays.selection import selected
+from abreast.frontend.tracing.intrinsics import select
+from abreast.frontend.tracing.values import DType
 
 _NUMBERS = (int, float, np.generic)
 

@@ -24,13 +24,13 @@ from abreast.arrays.functions.primitives import as_array, copied, elements_for, 
 from abreast.arrays.graph import Call, Elementwise, Output, Scalar, Whole
 from abreast.arrays.layouts import Layout
 from abreast.arrays.orders import Order
-from abreast.arrays.planning.plans import SHORTEST_ROW
 from abreast.arrays.recording import Recording
-from abreast.arrays.specs import Column, trace_own
-from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, TupleSpec
-from abreast.capture.tracing import Traced
-from abreast.capture.values import INT64, DType
-from abreast.library.windows import element_of_parts, itself
+from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, TupleSpec
+from abreast.frontend.tracing.tracing import Traced
+from abreast.frontend.tracing.values import INT64, DType
+from abreast.patterns.plans import SHORTEST_ROW
+from abreast.patterns.specs import Column, trace_own
+from abreast.patterns.windows import element_of_parts, itself
 from abreast.runtime.floating_point import errors_are_acted_on
 
 _MAX_PARTS = 8

@@ -16,9 +16,9 @@ from abreast.arrays.functions.reductions import can_be_nan, reduced, without_nan
 from abreast.arrays.functions.slices import Slices, axes_of, slices_of, working_dtype
 from abreast.arrays.functions.views import broadcast_to
 from abreast.arrays.skeletons.folding import Fold, fold, folded
-from abreast.capture.intrinsics import select
-from abreast.capture.values import DType
 from abreast.errors import ConfigError
+from abreast.frontend.tracing.intrinsics import select
+from abreast.frontend.tracing.values import DType
 
 _FLOAT64 = np.dtype(np.float64)
 

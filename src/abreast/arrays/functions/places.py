@@ -15,7 +15,7 @@ from abreast.arrays.graph import IndexCheck, Output, elements_on_host
 from abreast.arrays.layouts import MAX_AXES, Layout
 from abreast.arrays.orders import Order
 from abreast.arrays.recording import Recording, broadcast_shapes
-from abreast.arrays.skeletons.selection import selected
+from abreast.arrays.selection import selected
 
 _BASIC = {int, slice, type(None), type(Ellipsis)}
 

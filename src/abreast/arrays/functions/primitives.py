@@ -12,15 +12,15 @@ from abreast.arrays.array import Array, finished, mutable
 from abreast.arrays.creation import asarray, converted
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.graph import Output
-from abreast.arrays.layouts import Shape
 from abreast.arrays.nesting import map_leaves
 from abreast.arrays.orders import Order
 from abreast.arrays.recording import Recording, broadcast_shapes
-from abreast.arrays.specs import Trusting
 from abreast.backends.device import HostArray
-from abreast.capture.reflection import Reflector
-from abreast.capture.values import DType
 from abreast.errors import ShapeError
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.values import DType
+from abreast.patterns.jobs import Shape
+from abreast.patterns.specs import Trusting
 
 
 def as_array(data: Any) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from abreast.arrays import intake, jobs, orders
+from abreast.arrays import intake, orders
 from abreast.arrays.array import Array
 from abreast.arrays.creation import converted
 from abreast.arrays.dispatch import IMPLEMENTATIONS
@@ -20,17 +20,20 @@ from abreast.arrays.functions.primitives import as_array, filled
 from abreast.arrays.functions.ufunc_calls import call
 from abreast.arrays.functions.views import moveaxis
 from abreast.arrays.graph import Collective, Output, Whole
-from abreast.arrays.layouts import Layout, Shape, contiguous
-from abreast.arrays.matrices.blocking import product
-from abreast.arrays.matrices.multiplying import Operand
+from abreast.arrays.layouts import Layout, contiguous
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.arrays.skeletons.reducing import reduce
 from abreast.backends.device import HostArray
 from abreast.backends.matrices import Stack
-from abreast.capture.values import DType
 from abreast.errors import ShapeError
-from abreast.runtime import pools, registry
-from abreast.runtime.buffers import Buffer
+from abreast.frontend.tracing.values import DType
+from abreast.patterns import jobs
+from abreast.patterns.jobs import Shape
+from abreast.patterns.matmul.blocking import product
+from abreast.patterns.matmul.driver import Operand
+from abreast.runtime import registry
+from abreast.runtime.memory import pools
+from abreast.runtime.memory.buffers import Buffer
 
 Factor = Array | HostArray
 

@@ -16,7 +16,7 @@ from abreast.arrays.functions.primitives import in_order, mapped, positions, rea
 from abreast.arrays.functions.slices import Slices, axes_of
 from abreast.arrays.skeletons.sorting import sort
 from abreast.errors import ConfigError
-from abreast.library import quantiles
+from abreast.patterns import quantiles
 
 _METHODS = {
     name: getattr(quantiles, name) for name in ("linear", "lower", "higher", "midpoint", "nearest")

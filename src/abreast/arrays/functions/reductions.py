@@ -14,8 +14,8 @@ from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import elements_for, mapped, numbers
 from abreast.arrays.functions.slices import Slices, slices_of, working_dtype
 from abreast.arrays.skeletons.folding import Fold, both_ends, fold, folded, limits
-from abreast.capture.values import BOOL_, INT64, UINT64, DType
 from abreast.errors import ShapeError
+from abreast.frontend.tracing.values import BOOL_, INT64, UINT64, DType
 
 
 def widened(dtype: DType) -> DType:

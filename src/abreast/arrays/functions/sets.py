@@ -24,7 +24,7 @@ from abreast.arrays.functions.primitives import (
 from abreast.arrays.functions.searching import flatnonzero, looked_up
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons.sorting import sort
-from abreast.library.searching import is_among
+from abreast.patterns.searching import is_among
 
 
 class UniqueAllResult(NamedTuple):

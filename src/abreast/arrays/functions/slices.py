@@ -18,10 +18,10 @@ from abreast.arrays.functions.primitives import (
     numbers,
     rearranged,
 )
-from abreast.arrays.layouts import Shape
 from abreast.arrays.skeletons.folding import Axes
-from abreast.capture.intrinsics import select
-from abreast.capture.values import DType
+from abreast.frontend.tracing.intrinsics import select
+from abreast.frontend.tracing.values import DType
+from abreast.patterns.jobs import Shape
 
 
 class Slices(NamedTuple):

@@ -16,9 +16,9 @@ from abreast.arrays.functions.primitives import as_array, copied, in_common_orde
 from abreast.arrays.graph import Elementwise, Node, Output
 from abreast.arrays.interop import pandas
 from abreast.arrays.recording import Recording, broadcast_shapes
-from abreast.capture.intrinsics import select
-from abreast.capture.values import PARTS
 from abreast.errors import DTypeError, ShapeError
+from abreast.frontend.tracing.intrinsics import select
+from abreast.frontend.tracing.values import PARTS
 from abreast.runtime.floating_point import errors_are_acted_on
 
 _REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.minimum: np.min, np.maximum: np.max}

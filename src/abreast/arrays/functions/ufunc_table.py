@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.functions.ufunc_calls import call
-from abreast.capture.reflection import Wrapper
+from abreast.frontend.tracing.reflection import Wrapper
 
 _METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 

@@ -19,9 +19,9 @@ from abreast.arrays.recording import Recording
 from abreast.backends.device import AddressedMemory, Device
 from abreast.errors import ConfigError
 from abreast.runtime import registry
-from abreast.runtime.buffers import Buffer
-from abreast.runtime.pools import Pin
-from abreast.runtime.residency import pinned
+from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.memory.pools import Pin
+from abreast.runtime.memory.residency import pinned
 
 Place = Device | None
 """None is the host."""

@@ -16,8 +16,9 @@ from abreast.arrays.interop.regions import Region
 from abreast.arrays.layouts import Layout
 from abreast.backends.device import AddressedMemory, Device
 from abreast.errors import DeviceError, DTypeError
-from abreast.runtime import pools, registry
-from abreast.runtime.buffers import Buffer
+from abreast.runtime import registry
+from abreast.runtime.memory import pools
+from abreast.runtime.memory.buffers import Buffer
 
 _CUDA, _CUDA_MANAGED = 2, 13
 _ALIGNMENT = 16

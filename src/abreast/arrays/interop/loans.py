@@ -18,7 +18,7 @@ from abreast.arrays import execution, reading, writing
 from abreast.arrays.graph import Handle
 from abreast.arrays.sites import Site, calling_site
 from abreast.backends.device import HostArray
-from abreast.runtime.buffers import Buffer
+from abreast.runtime.memory.buffers import Buffer
 
 _MOST_FETCHED = 2**20
 _MOST_COMPUTED = 2**26

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays.graph import Node, Real
+from abreast.arrays.graph import Node
 from abreast.arrays.planning.cutting import stages
 from abreast.arrays.planning.fusion import Fuser
 from abreast.arrays.planning.rolling import roll
 from abreast.arrays.planning.tapes import Item, Listing, Slot, Tape, Turns
 from abreast.arrays.sites import Site
-from abreast.capture.values import words_of
-from abreast.runtime.buffers import Buffer
+from abreast.frontend.tracing.values import words_of
+from abreast.patterns.jobs import Real
 from abreast.runtime.launching import Argument
+from abreast.runtime.memory.buffers import Buffer
 
 _LONG_TAPE = 128
 

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from abreast.arrays.graph import Node, Output, Scalar, Whole
-from abreast.arrays.planning.plans import work_of
 from abreast.arrays.planning.repeats import Repeat, has_duplicates, repeats
 from abreast.arrays.planning.tapes import Input, Item, last_uses
+from abreast.patterns.plans import work_of
 
 _MAX_SIZE = 2000
 """Of a kernel's code, in additions. It keeps compiling to a fraction of a second."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from abreast.arrays.graph import Output, Real, Scalar
-from abreast.arrays.planning.plans import Compute, Given, Read, Source, Step, Table
+from abreast.arrays.graph import Output, Scalar
 from abreast.arrays.planning.tapes import Input, Item, Listing, Slot
-from abreast.capture.specs import NumberSpec
+from abreast.frontend.tracing.specs import NumberSpec
+from abreast.patterns.jobs import Real
+from abreast.patterns.plans import Compute, Given, Read, Source, Step, Table
 
 
 class Fuser:

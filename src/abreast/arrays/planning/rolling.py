@@ -15,14 +15,14 @@ import numpy as np
 
 from abreast.arrays.graph import Node, Output, Ready, Scalar, Whole
 from abreast.arrays.planning.cutting import fits_a_kernel
-from abreast.arrays.planning.plans import Compute, Formula, Loop, Source, work_of
 from abreast.arrays.planning.repeats import Repeat, has_duplicates, repeats
 from abreast.arrays.planning.tapes import Input, Item, Listing, Turns, last_uses
 from abreast.arrays.sites import Site
-from abreast.arrays.specs import Column, trace_own
-from abreast.capture.specs import IndexSpec, NumberSpec
-from abreast.capture.values import INT64, DType, words_of
-from abreast.library.windows import listed
+from abreast.frontend.tracing.specs import IndexSpec, NumberSpec
+from abreast.frontend.tracing.values import INT64, DType, words_of
+from abreast.patterns.plans import Compute, Formula, Loop, Source, work_of
+from abreast.patterns.specs import Column, trace_own
+from abreast.patterns.windows import listed
 
 _MAX_LAG = 4
 COUNTER = np.dtype(np.int32)

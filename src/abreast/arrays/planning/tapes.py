@@ -19,10 +19,10 @@ from abreast.arrays.graph import (
     captured_by,
     expression_of,
 )
-from abreast.arrays.layouts import Shape
-from abreast.arrays.planning.plans import Formula, Loop
 from abreast.arrays.sites import Site
-from abreast.capture.values import DType
+from abreast.frontend.tracing.values import DType
+from abreast.patterns.jobs import Shape
+from abreast.patterns.plans import Formula, Loop
 
 _MAX_REGENERATED = 64
 by_age = operator.attrgetter("serial")

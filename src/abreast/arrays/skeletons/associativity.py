@@ -14,28 +14,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from abreast.capture import merging
-from abreast.capture.specs import (
+from abreast.errors import CompileError
+from abreast.frontend.tracing import merging
+from abreast.frontend.tracing.specs import (
     FunctionTracer,
     Spec,
     TentativeTracer,
 )
-from abreast.capture.tracing import Traced, trace
-from abreast.capture.values import Value
-from abreast.errors import CompileError
-from abreast.ir import nodes as ir
+from abreast.frontend.tracing.tracing import Traced, trace
+from abreast.frontend.tracing.values import Value
 from abreast.ir import ops
-from abreast.ir.analyses.symbolic import (
+from abreast.ir.kernel import nodes as ir
+from abreast.ir.kernel.analyses.symbolic import (
     Case,
     Failure,
     Lazy,
     Term,
     holds_always,
 )
-from abreast.ir.passes.flatten import flatten_branches
-from abreast.ir.passes.simplify import simplify
-from abreast.ir.printer import show
-from abreast.ir.rewriter import Rewriter
+from abreast.ir.kernel.passes.flatten import flatten_branches
+from abreast.ir.kernel.passes.simplify import simplify
+from abreast.ir.kernel.printer import show
+from abreast.ir.kernel.rewriter import Rewriter
 from abreast.ir.types import Type
 
 ASSOCIATIVE: tuple[object, ...] = (

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from abreast.arrays.structures import Leaves, leaves, spec_of, with_leaves
-from abreast.capture.specs import LiteralSpec, NumberSpec, Spec, TentativeTracer
-from abreast.capture.tracing import Traced, trace_call
-from abreast.capture.values import PYTHON_TYPES, DType
 from abreast.errors import TypingError, UnsupportedError
+from abreast.frontend.tracing.specs import LiteralSpec, NumberSpec, Spec, TentativeTracer
+from abreast.frontend.tracing.tracing import Traced, trace_call
+from abreast.frontend.tracing.values import PYTHON_TYPES, DType
 
 
 class Combiner(NamedTuple):

@@ -16,19 +16,19 @@ from typing import Any
 from abreast.arrays import execution, intake
 from abreast.arrays.array import Array, ArrayIterator, arranged
 from abreast.arrays.graph import Collective, Elementwise, Output
-from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Columns, Recording
-from abreast.arrays.skeletons.prefixes import addition, grand_total, scan_job
-from abreast.arrays.skeletons.selection import selected
+from abreast.arrays.selection import selected
 from abreast.arrays.structures import spec_of
-from abreast.capture.generators import Comprehension, Converted, Goal, OpenGenerator
-from abreast.capture.reflection import Reflector
-from abreast.capture.specs import IndexSpec, KnownSpec, PartialSpec
-from abreast.capture.tracing import trace_call
-from abreast.capture.values import INT64, DType
 from abreast.errors import ConfigError, OutOfMemoryError, a_kind_of
+from abreast.frontend.tracing.generators import Comprehension, Converted, Goal, OpenGenerator
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, PartialSpec
+from abreast.frontend.tracing.tracing import trace_call
+from abreast.frontend.tracing.values import INT64, DType
 from abreast.ir.types import MAX_SIZE
-from abreast.library import positions
+from abreast.patterns import positions
+from abreast.patterns.jobs import Shape
+from abreast.patterns.scan.driver import addition, grand_total, scan_job
 from abreast.runtime import floating_point
 
 

@@ -8,12 +8,12 @@ from typing import Any
 from abreast.arrays.array import arranged
 from abreast.arrays.graph import Elementwise, Output
 from abreast.arrays.recording import Recording
+from abreast.arrays.selection import selected
 from abreast.arrays.skeletons import operands
-from abreast.arrays.skeletons.selection import selected
-from abreast.capture.reflection import Reflector
-from abreast.capture.tracing import trace_call
-from abreast.capture.values import BOOL_, describe
 from abreast.errors import TypingError
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.tracing import trace_call
+from abreast.frontend.tracing.values import BOOL_, describe
 from abreast.runtime.floating_point import trapped
 
 

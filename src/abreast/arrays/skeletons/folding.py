@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.arrays.array import Array, arrays_of, owning
-from abreast.arrays.graph import Call, Collective, Real, Scalar
+from abreast.arrays.graph import Call, Collective, Scalar
 from abreast.arrays.recording import Recording
-from abreast.arrays.skeletons.axes import Around, around, reduction
-from abreast.arrays.skeletons.prefixes import scanning
-from abreast.capture.reflection import Reflector
-from abreast.capture.specs import NumberSpec, Spec, TupleSpec
-from abreast.capture.tracing import trace_call
-from abreast.capture.values import DType
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import NumberSpec, Spec, TupleSpec
+from abreast.frontend.tracing.tracing import trace_call
+from abreast.frontend.tracing.values import DType
+from abreast.patterns.jobs import Real
+from abreast.patterns.reduce.axis_driver import Around, around, reduction
+from abreast.patterns.scan.driver import scanning
 
 Axes = tuple[int, ...]
 

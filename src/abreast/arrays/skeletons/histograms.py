@@ -8,34 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from abreast import config
-from abreast.arrays import intake, jobs
+from abreast.arrays import intake
 from abreast.arrays.array import Array, owning
 from abreast.arrays.graph import Collective, Output
-from abreast.arrays.kernels import Elements, compile_pattern
-from abreast.arrays.planning.plans import Given, Plan, work_of
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import operands
 from abreast.arrays.skeletons.folding import both_ends, folded
-from abreast.arrays.specs import Column, Trusting
-from abreast.backends.device import Device, HostArray
-from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, Spec
-from abreast.capture.values import DType
+from abreast.backends.device import HostArray
 from abreast.errors import ConfigError, DTypeError, ShapeError, UnsupportedError
-from abreast.library import binning
-from abreast.library.tiling import Tiling
-from abreast.runtime.buffers import Buffer
-from abreast.runtime.compiler import compiled_once
-from abreast.runtime.launching import Launcher
+from abreast.frontend.tracing.specs import NumberSpec
+from abreast.frontend.tracing.values import INT64, DType
+from abreast.patterns.histogram import binning
+from abreast.patterns.histogram.driver import count_in_bins
+from abreast.patterns.specs import Trusting
 
 Finder = Callable[[Any], Any]
-
-_COUNT = np.dtype(np.int64)
-_CPU_ROOM, _GPU_ROOM = 2**15, 2**13
-"""How many counters a block may have."""
-_BLOCKS_PER_CORE, _GPU_BLOCKS = 16, 4096
-_LEAST_SHARE, _LARGEST_SHARE = 2**14, 2**31
-_MAX_UNROLLED_SIZE = 2048
 
 
 def histogram(
@@ -59,7 +46,7 @@ def histogram(
             sample = _extremes(numbers) if spans else np.empty(0, numbers.dtype)
             edges, finder = _bins(sample, bins, range)
         if finder is None:
-            return owning(np.zeros(0, np.float64 if density else _COUNT)), owning(edges)
+            return owning(np.zeros(0, np.float64 if density else INT64)), owning(edges)
         counts = _counted(
             recording, Output(recording.map(finder, [numbers], Trusting)), len(edges) - 1
         )
@@ -78,7 +65,7 @@ def bincount(x: Any, /, weights: None = None, minlength: int = 0) -> Array:
             raise DTypeError(f"minlength cannot be {minlength!r}", remedy="Give an integer.")
         if minlength < 0:
             raise ConfigError("minlength must not be negative", remedy="Give 0 or more.")
-        given = np.zeros(0, _COUNT) if isinstance(x, list | tuple) and not x else x
+        given = np.zeros(0, INT64) if isinstance(x, list | tuple) and not x else x
         numbers = _numbers(recording, given, "biu", "bincount counts integers")
         if numbers.ndim != 1:
             cause = f"bincount needs a 1-D array, not one of shape {numbers.shape}"
@@ -172,35 +159,9 @@ def _searched(edges: HostArray, dtype: DType) -> Finder:
 
 
 def _counted(recording: Recording, numbers: Output, bins: int) -> Array:
-    recipe = Collective(functools.partial(_count, numbers.dtype, bins), (numbers,), verb="counts")
-    node = recording.node((bins,), recipe, (_COUNT,))
+    recipe = Collective(
+        functools.partial(count_in_bins, numbers.dtype, bins), (numbers,), verb="counts"
+    )
+    node = recording.node((bins,), recipe, (INT64,))
     recording.settle(node)
     return Array(Output(node))
-
-
-def _count(dtype: DType, bins: int, job: jobs.Job) -> tuple[Buffer, ...]:
-    zeros = Plan(0, (Given(NumberSpec(_COUNT)),), ((0, 0),))
-    (totals,) = jobs.store(job._replace(size=bins, plan=zeros, arguments=[0]))
-    if job.size:
-        on_cpu = job.device.vector_bytes > 0
-        room = _CPU_ROOM if on_cpu else _GPU_ROOM
-        launcher, tiling = _counting(job.plan, dtype, room if bins < room else 0, job.device)
-        blocks = _BLOCKS_PER_CORE * config.THREADS.get() if on_cpu else _GPU_BLOCKS
-        steps = min(max(job.size // blocks, _LEAST_SHARE), _LARGEST_SHARE) // tiling.step + 1
-        blocks = -(-job.size // (steps * tiling.step))
-        launcher.launch(blocks, [steps, job.size, *job.arguments, bins, totals])
-    return (totals,)
-
-
-def _tiling(plan: Plan, device: Device) -> Tiling:
-    if device.vector_bytes:
-        return Tiling(16, 1, 0, lockstep=True)
-    return Tiling(256, 8 if 8 * work_of(plan).size <= _MAX_UNROLLED_SIZE else 1, 0, False)
-
-
-@compiled_once
-def _counting(plan: Plan, dtype: DType, room: int, device: Device) -> tuple[Launcher, Tiling]:
-    tiling = _tiling(plan, device)
-    args: list[Spec] = [KnownSpec(tiling), KnownSpec(room), IndexSpec()]
-    args += [Elements(plan, (dtype,), tiling.lockstep), IndexSpec(), Column(_COUNT)]
-    return compile_pattern(binning.count_bins, args, tiling.threads, device), tiling

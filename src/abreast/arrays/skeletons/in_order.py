@@ -11,19 +11,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from abreast.arrays import jobs
 from abreast.arrays.array import Array, arranged
 from abreast.arrays.graph import Call, Collective, Elementwise, Node, Output
-from abreast.arrays.kernels import Function, compile_pattern
 from abreast.arrays.recording import Columns, Recording
-from abreast.arrays.skeletons.axes import Around
-from abreast.arrays.specs import Column
 from abreast.arrays.structures import assembled, spec_of
 from abreast.backends.device import Device
-from abreast.capture import views
-from abreast.capture.numbers import number
-from abreast.capture.reflection import Reflector
-from abreast.capture.specs import (
+from abreast.frontend.tracing import views
+from abreast.frontend.tracing.numbers import number
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import (
     FunctionTracer,
     IndexSpec,
     KnownSpec,
@@ -32,16 +28,19 @@ from abreast.capture.specs import (
     Spec,
     TupleSpec,
 )
-from abreast.capture.tracing import Traced, trace_call
-from abreast.capture.unions import fitted
-from abreast.capture.values import NONE, DType, Native, Series, Value, View
-from abreast.ir import nodes as ir
+from abreast.frontend.tracing.tracing import Traced, trace_call
+from abreast.frontend.tracing.unions import fitted
+from abreast.frontend.tracing.values import NONE, DType, Native, Series, Value, View
 from abreast.ir import ops
-from abreast.library import in_order
+from abreast.ir.kernel import nodes as ir
+from abreast.patterns import in_order, jobs
+from abreast.patterns.compiling import Function, compile_pattern
+from abreast.patterns.reduce.axis_driver import Around
+from abreast.patterns.specs import Column
 from abreast.runtime import registry
-from abreast.runtime.buffers import Buffer
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
+from abreast.runtime.memory.buffers import Buffer
 
 REMARK = (
     "It goes in order, since its function is not known to be associative on these elements."

@@ -12,12 +12,12 @@ from abreast.arrays.recording import Columns
 from abreast.arrays.skeletons import folding
 from abreast.arrays.skeletons.terms import settled_type
 from abreast.arrays.structures import leaves
-from abreast.capture.named_tuples import record_of
-from abreast.capture.numbers import WEAK_DTYPES, dtype_of
-from abreast.capture.reflection import Reflector
-from abreast.capture.specs import NumberSpec, Spec, TupleSpec
-from abreast.capture.values import DType, Known
 from abreast.errors import TypingError
+from abreast.frontend.tracing.named_tuples import record_of
+from abreast.frontend.tracing.numbers import WEAK_DTYPES, dtype_of
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import NumberSpec, Spec, TupleSpec
+from abreast.frontend.tracing.values import DType, Known
 
 
 def checked(initial: Any) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.array import Array, finished
-from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Recording, element_of
 from abreast.arrays.skeletons import operands
-from abreast.capture.reflection import Reflector
 from abreast.errors import ConfigError, ShapeError
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.patterns.jobs import Shape
 from abreast.runtime.floating_point import trapped
 
 

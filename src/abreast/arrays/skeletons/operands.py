@@ -7,6 +7,7 @@ Python's numbers.
 from __future__ import annotations
 
 import itertools
+import operator
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -14,17 +15,18 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.graph import Output
-from abreast.arrays.layouts import MAX_AXES, Shape
+from abreast.arrays.layouts import MAX_AXES
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import comprehensions
 from abreast.arrays.structures import has_unions, spec_of
-from abreast.capture import tables
-from abreast.capture.named_tuples import record_of
-from abreast.capture.numbers import WEAK_DTYPES
-from abreast.capture.specs import NumberSpec, Spec, TupleSpec, UnionSpec
-from abreast.capture.values import INT64
-from abreast.errors import DTypeError, ShapeError
-from abreast.library.windows import itself
+from abreast.errors import DTypeError, ShapeError, TypingError
+from abreast.frontend.tracing import tables
+from abreast.frontend.tracing.named_tuples import record_of
+from abreast.frontend.tracing.numbers import WEAK_DTYPES
+from abreast.frontend.tracing.specs import NumberSpec, Spec, TupleSpec, UnionSpec
+from abreast.frontend.tracing.values import INT64
+from abreast.patterns.jobs import Shape
+from abreast.patterns.windows import itself
 
 
 def take(recording: Recording, data: object) -> Columns:
@@ -99,3 +101,13 @@ def _flattened(data: Sequence[Any]) -> tuple[Sequence[Any], Shape] | None:
 
 def _is_number(data: object) -> bool:
     return type(data) in WEAK_DTYPES or isinstance(data, np.number | np.bool_)
+
+
+def checked_axis(axis: Any, shape: Shape) -> int:
+    """The user's axis, counted from 0."""
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypingError(f"`axis` cannot be {axis!r}", remedy="Give one integer.")
+    if not -len(shape) <= (index := operator.index(axis)) < len(shape):
+        remedy = "Count axes from 0, or from -1 for the last." if shape else "Give it a dimension."
+        raise ShapeError(f"an array of shape {shape} has no axis {index}", remedy=remedy)
+    return index % len(shape)

@@ -12,16 +12,17 @@ import numpy as np
 from abreast.arrays import execution
 from abreast.arrays.array import Array, arranged
 from abreast.arrays.graph import Collective, Node, Output, Scalar, holding
-from abreast.arrays.layouts import Shape
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import in_order, initials, operands
 from abreast.arrays.skeletons.associativity import is_speculative
-from abreast.arrays.skeletons.axes import Around, around, checked_axis, reduction
+from abreast.arrays.skeletons.operands import checked_axis
 from abreast.arrays.skeletons.regrouping import REMARK, regrouped
-from abreast.capture.named_tuples import record_of
-from abreast.capture.specs import NumberSpec
-from abreast.capture.values import DType
 from abreast.errors import ShapeError
+from abreast.frontend.tracing.named_tuples import record_of
+from abreast.frontend.tracing.specs import NumberSpec
+from abreast.frontend.tracing.values import DType
+from abreast.patterns.jobs import Shape
+from abreast.patterns.reduce.axis_driver import Around, around, reduction
 from abreast.runtime.floating_point import trapped
 
 

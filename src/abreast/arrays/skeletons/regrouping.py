@@ -13,9 +13,10 @@ from abreast.arrays.skeletons import associativity
 from abreast.arrays.skeletons.combiners import Combiner, combiner
 from abreast.arrays.skeletons.terms import Terms, terms_of
 from abreast.arrays.structures import Leaves, has_unions, leaves, shape_of, with_leaves
-from abreast.capture.numbers import mirrors
-from abreast.capture.reflection import Reflector
-from abreast.capture.specs import (
+from abreast.errors import CompileError
+from abreast.frontend.tracing.numbers import mirrors
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import (
     IndexSpec,
     KnownSpec,
     LiteralSpec,
@@ -24,10 +25,9 @@ from abreast.capture.specs import (
     Spec,
     TupleSpec,
 )
-from abreast.capture.tracing import trace_call
-from abreast.capture.values import DType, Known
-from abreast.errors import CompileError
-from abreast.library import monoids
+from abreast.frontend.tracing.tracing import trace_call
+from abreast.frontend.tracing.values import DType, Known
+from abreast.patterns.reduce import monoids
 from abreast.runtime.floating_point import trapped
 
 REMARK = "Its function allows the elements to be regrouped, so it runs in parallel."

@@ -13,11 +13,12 @@ from abreast.arrays.layouts import Layout
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import in_order, operands
 from abreast.arrays.skeletons.associativity import is_speculative
-from abreast.arrays.skeletons.axes import around, checked_axis
-from abreast.arrays.skeletons.prefixes import scanning
+from abreast.arrays.skeletons.operands import checked_axis
 from abreast.arrays.skeletons.regrouping import REMARK, regrouped
-from abreast.capture.specs import NumberSpec
 from abreast.errors import ShapeError
+from abreast.frontend.tracing.specs import NumberSpec
+from abreast.patterns.reduce.axis_driver import around
+from abreast.patterns.scan.driver import scanning
 from abreast.runtime.floating_point import trapped
 
 

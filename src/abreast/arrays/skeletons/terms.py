@@ -18,8 +18,9 @@ import numpy as np
 from abreast.arrays.skeletons.associativity import agree, symbol
 from abreast.arrays.skeletons.folding import limits
 from abreast.arrays.structures import Leaves, leaves, shape_of, spec_of, with_leaves
-from abreast.capture import merging, numbers
-from abreast.capture.specs import (
+from abreast.errors import CompileError
+from abreast.frontend.tracing import merging, numbers
+from abreast.frontend.tracing.specs import (
     FunctionTracer,
     KnownSpec,
     LiteralSpec,
@@ -27,11 +28,10 @@ from abreast.capture.specs import (
     Spec,
     TentativeTracer,
 )
-from abreast.capture.tracing import Traced, trace, trace_call
-from abreast.capture.values import BOOL_, Known, Number, Value, python_type, tuple_like
-from abreast.errors import CompileError
-from abreast.ir import nodes as ir
-from abreast.ir.analyses.symbolic import (
+from abreast.frontend.tracing.tracing import Traced, trace, trace_call
+from abreast.frontend.tracing.values import BOOL_, Known, Number, Value, python_type, tuple_like
+from abreast.ir.kernel import nodes as ir
+from abreast.ir.kernel.analyses.symbolic import (
     Case,
     Lazy,
     Term,
@@ -39,8 +39,8 @@ from abreast.ir.analyses.symbolic import (
     holds_always,
     is_compound,
 )
-from abreast.ir.passes.simplify import simplify
-from abreast.library import monoids
+from abreast.ir.kernel.passes.simplify import simplify
+from abreast.patterns.reduce import monoids
 
 _PROBE = 3
 """Stands for a Python start, and is known again if the function only passes it on."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from abreast.backends.cpu.lanes import Lanes
 from abreast.backends.cpu.writer import I32, I64, Operand, Shape, element_name
-from abreast.ir.nodes import Buffer, Load, Store
+from abreast.ir.kernel.nodes import Buffer, Load, Store
 from abreast.ir.types import BOOL
 
 _UNALIGNED = I32.constant(1)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from abreast.backends.cpu.accesses import Accesses
 from abreast.backends.cpu.writer import I1, I64, Operand, Shape, Writer, element_name
-from abreast.ir.nodes import Atomic
+from abreast.ir.kernel.nodes import Atomic
 
 
 def update_atomically(accesses: Accesses, atomic: Atomic, mask: Operand) -> None:

@@ -18,8 +18,8 @@ from abreast.backends.cpu.lanes import Lanes
 from abreast.backends.cpu.toolchain import Processor
 from abreast.backends.cpu.writer import I64, POINTER, Operand, Shape, Writer
 from abreast.ir import ops
-from abreast.ir.analyses.access import read_buffers, touched_buffers
-from abreast.ir.nodes import (
+from abreast.ir.kernel.analyses.access import read_buffers, touched_buffers
+from abreast.ir.kernel.nodes import (
     Apply,
     Atomic,
     Block,

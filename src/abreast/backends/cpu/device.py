@@ -14,8 +14,8 @@ from abreast.backends.cpu import host_math, pool, toolchain
 from abreast.backends.cpu.codegen import generate
 from abreast.backends.device import Device, Failure, HostArray, Program
 from abreast.backends.packing import slots
-from abreast.ir.analyses.access import written_buffers
-from abreast.ir.nodes import Buffer, Kernel, Var
+from abreast.ir.kernel.analyses.access import written_buffers
+from abreast.ir.kernel.nodes import Buffer, Kernel, Var
 from abreast.ir.types import BOOL
 
 _USUAL_CACHE_BYTES = 2**25

@@ -8,7 +8,7 @@ from abreast.backends.cpu import host_math, reciprocals
 from abreast.backends.cpu.toolchain import Processor
 from abreast.backends.cpu.writer import I1, Operand, Shape, Writer, element_name
 from abreast.ir import ops
-from abreast.ir.nodes import Apply, Const
+from abreast.ir.kernel.nodes import Apply, Const
 from abreast.ir.types import F64, I64, Type
 
 _BINARY = {

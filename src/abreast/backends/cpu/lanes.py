@@ -22,8 +22,8 @@ from abreast.backends.cpu.writer import (
     sequence,
 )
 from abreast.ir import ops
-from abreast.ir.analyses.uniformity import Uniformity
-from abreast.ir.nodes import Apply, Const, Kernel, Value
+from abreast.ir.kernel.analyses.uniformity import Uniformity
+from abreast.ir.kernel.nodes import Apply, Const, Kernel, Value
 
 _LOGIC = {ops.AND: "and", ops.OR: "or", ops.NOT: "xor"}
 _ORDERINGS = (ops.LESS, ops.LESS_EQUAL)

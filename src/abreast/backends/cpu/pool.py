@@ -12,7 +12,7 @@ from pathlib import Path
 from abreast.backends.cancelling import cancellable
 from abreast.backends.cpu import toolchain
 from abreast.backends.device import Failure
-from abreast.ir.nodes import MAX_DETAILS
+from abreast.ir.kernel.nodes import MAX_DETAILS
 from abreast.locks import after_fork, fork_safe_lock
 
 FUEL, REFUEL, DETAILS = 0, 1, 2

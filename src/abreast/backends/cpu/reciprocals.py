@@ -8,7 +8,7 @@ The method is Granlund and Montgomery's.
 from __future__ import annotations
 
 from abreast.backends.cpu.writer import Operand, Writer
-from abreast.ir.nodes import Const
+from abreast.ir.kernel.nodes import Const
 
 _HALF = 32
 _LOW = 2**_HALF - 1

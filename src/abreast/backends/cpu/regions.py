@@ -24,10 +24,10 @@ from abreast.backends.cpu.writer import (
     element_name,
     literal,
 )
-from abreast.ir import nodes as kernel
 from abreast.ir import ops
-from abreast.ir.nodes import FALSE, Apply, Const, Value, Var
-from abreast.ir.printer import fingerprint
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.nodes import FALSE, Apply, Const, Value, Var
+from abreast.ir.kernel.printer import fingerprint
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.boundary import Array, Exit, Guard

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from abreast.ir.nodes import Const
+from abreast.ir.kernel.nodes import Const
 from abreast.ir.types import BOOL, F32, F64, Type
 
 

@@ -12,7 +12,7 @@ from abreast.backends.c_printer import HIDING, Dialect, Printer
 from abreast.backends.cuda.polling import PollingPrinter
 from abreast.backends.faults import needs_report
 from abreast.errors import InternalError
-from abreast.ir.nodes import Kernel
+from abreast.ir.kernel.nodes import Kernel
 
 CUDA = Dialect(
     preamble="""\

@@ -28,7 +28,7 @@ from abreast.backends.device import (
     Source,
 )
 from abreast.backends.packing import SLOT, slots
-from abreast.ir.nodes import Buffer, Kernel
+from abreast.ir.kernel.nodes import Buffer, Kernel
 from abreast.ir.types import I64
 
 

@@ -14,9 +14,9 @@ from dataclasses import replace
 from itertools import takewhile
 
 from abreast.backends.c_printer import Dialect, Printer
-from abreast.ir.analyses.barriers import first_barrier
-from abreast.ir.analyses.trips import Bound, bounds_of, inner_trips, most_trips
-from abreast.ir.nodes import Apply, If, Kernel, Loop, Statement, Var, results, walk
+from abreast.ir.kernel.analyses.barriers import first_barrier
+from abreast.ir.kernel.analyses.trips import Bound, bounds_of, inner_trips, most_trips
+from abreast.ir.kernel.nodes import Apply, If, Kernel, Loop, Statement, Var, results, walk
 
 _STRETCH, _OUTER_STRETCH = 1024, 128
 _FEW_TRIPS, _FEW_INNER_TRIPS = 4096, 64

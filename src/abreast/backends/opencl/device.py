@@ -21,7 +21,7 @@ from abreast.backends.opencl.memory import OpenCLMemory
 from abreast.backends.opencl.reports import OpenCLReport
 from abreast.backends.packing import SLOT, slots
 from abreast.errors import DeviceError
-from abreast.ir.nodes import Kernel, Var
+from abreast.ir.kernel.nodes import Kernel, Var
 
 _POCL = "Portable Computing Language"
 """On this platform the source stands in for a binary, and leads to the driver's own cache.

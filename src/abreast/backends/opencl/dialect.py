@@ -10,7 +10,7 @@ from abreast.backends.opencl.rounds import (
     may_mislead_pocl,
     needs_rounds,
 )
-from abreast.ir.nodes import Atomic, Kernel, Space, Update, walk
+from abreast.ir.kernel.nodes import Atomic, Kernel, Space, Update, walk
 from abreast.ir.types import UNSIGNED, Type
 
 _HIDING = f"""\

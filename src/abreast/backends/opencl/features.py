@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from enum import Enum
 
 from abreast.ir import ops
-from abreast.ir.nodes import Apply, Atomic, Jump, Kernel, Statement, operands, results, walk
+from abreast.ir.kernel.nodes import Apply, Atomic, Jump, Kernel, Statement, operands, results, walk
 from abreast.ir.types import F32, F64
 from abreast.span import Span
 

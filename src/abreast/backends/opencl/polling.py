@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from abreast.backends.c_printer import Printer
 from abreast.backends.faults import needs_report
-from abreast.ir.analyses.trips import is_long
-from abreast.ir.nodes import Block, Check, Kernel, Loop, Statement, walk
+from abreast.ir.kernel.analyses.trips import is_long
+from abreast.ir.kernel.nodes import Block, Check, Kernel, Loop, Statement, walk
 
 _STRETCH = 1024
 _IS_STOPPED = "*(volatile __global u32*)report"

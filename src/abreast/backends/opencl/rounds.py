@@ -11,10 +11,10 @@ from dataclasses import replace
 
 from abreast.backends.c_printer import Dialect
 from abreast.backends.opencl.polling import PollingPrinter, is_polled
-from abreast.ir.analyses.barriers import first_barrier
-from abreast.ir.analyses.trips import is_unbounded
-from abreast.ir.analyses.uniformity import Uniformity
-from abreast.ir.nodes import (
+from abreast.ir.kernel.analyses.barriers import first_barrier
+from abreast.ir.kernel.analyses.trips import is_unbounded
+from abreast.ir.kernel.analyses.uniformity import Uniformity
+from abreast.ir.kernel.nodes import (
     Barrier,
     Block,
     Check,

@@ -13,7 +13,7 @@ import numpy as np
 
 from abreast.backends.device import Device, Failure, HostArray, Memory, Program
 from abreast.backends.reference.interpreter import UNWRITTEN, run
-from abreast.ir.nodes import Kernel
+from abreast.ir.kernel.nodes import Kernel
 
 _THREADS_AT_ONCE = 2**16
 

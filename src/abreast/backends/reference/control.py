@@ -18,9 +18,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from abreast.backends.reference.formulas import CheckFailed, Expand, call, function_of
-from abreast.ir import nodes as kernel
 from abreast.ir import ops
-from abreast.ir.nodes import Apply, Const
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.nodes import Apply, Const
 from abreast.ir.program import boundary
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import UNBOUND, Access, Array, Box, Exit, Guard, Place

@@ -18,12 +18,12 @@ import numpy as np
 
 from abreast.backends.device import HostArray
 from abreast.backends.reference.interpreter import run
-from abreast.ir import nodes as kernel
 from abreast.ir import ops
-from abreast.ir.builder import Builder
-from abreast.ir.nodes import Apply, Const, Value, Var
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.builder import Builder
+from abreast.ir.kernel.nodes import Apply, Const, Value, Var
+from abreast.ir.kernel.rewriter import Rewriter, inline
 from abreast.ir.program import nodes as ir
-from abreast.ir.rewriter import Rewriter, inline
 from abreast.ir.types import I64, Type
 
 Expand = Callable[[kernel.Function], kernel.Function]

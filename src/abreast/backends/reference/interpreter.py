@@ -17,8 +17,8 @@ from abreast.backends import cancelling
 from abreast.backends.device import Failure, HostArray
 from abreast.errors import InternalError
 from abreast.ir import ops
-from abreast.ir.analyses.access import touched_buffers
-from abreast.ir.nodes import (
+from abreast.ir.kernel.analyses.access import touched_buffers
+from abreast.ir.kernel.nodes import (
     Access,
     Apply,
     Assume,

@@ -18,7 +18,7 @@ from abreast.backends.reference import formulas
 from abreast.backends.reference.control import Interpreter
 from abreast.backends.reference.formulas import CheckFailed, Expand, from_parts, parts_of
 from abreast.backends.reference.interpreter import UNWRITTEN
-from abreast.ir import nodes as kernel
+from abreast.ir.kernel import nodes as kernel
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array, IsArray
 from abreast.ir.program.lifetimes import Lifetimes

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from abreast.ir import ops
-from abreast.ir.analyses.facts import Expression
-from abreast.ir.nodes import Apply, Const, Value, Var
+from abreast.ir.kernel.analyses.facts import Expression
+from abreast.ir.kernel.nodes import Apply, Const, Value, Var
 from abreast.ir.program.nodes import Statement, walk
 from abreast.ir.types import I64
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from abreast.ir.nodes import Value, node
+from abreast.ir.kernel.nodes import Value, node
 
 DType: TypeAlias = np.dtype[Any]
 

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.errors import InternalError
-from abreast.ir import nodes as kernel
 from abreast.ir import ops
-from abreast.ir.analyses.facts import Facts
-from abreast.ir.analyses.intervals import Interval
-from abreast.ir.nodes import FALSE, ONE, TRUE, ZERO, Apply, Const, Value, Var
-from abreast.ir.passes.algebra import RULES, Term
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.analyses.facts import Facts
+from abreast.ir.kernel.analyses.intervals import Interval
+from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, ZERO, Apply, Const, Value, Var
+from abreast.ir.kernel.passes.algebra import RULES, Term
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import Affine, AffineForms
 from abreast.ir.program.boundary import SMALL, Array, DType

@@ -19,8 +19,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
-from abreast.ir import nodes as kernel
-from abreast.ir.nodes import Apply, Const, Value, Var, node
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.nodes import Apply, Const, Value, Var, node
 from abreast.ir.program.boundary import Array, Called, Exit, Guard, Handle, Input, Object
 from abreast.ir.program.boundary import Literal as _Literal
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from abreast.ir import nodes as kernel
-from abreast.ir.nodes import Apply, Const, Var
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.nodes import Apply, Const, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array, Called, Exit, Object
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from abreast.ir.nodes import Apply, Value, Var
+from abreast.ir.kernel.nodes import Apply, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array, Object
 from abreast.ir.program.builder import Builder

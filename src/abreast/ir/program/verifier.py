@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from abreast.errors import InternalError
-from abreast.ir.nodes import Apply, Value
+from abreast.ir.kernel.nodes import Apply, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array, Object
 from abreast.ir.program.builder import part_types

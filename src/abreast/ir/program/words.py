@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from abreast.ir.nodes import Value
+from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import boundary
 from abreast.ir.program.boundary import Array, Box, Exit, Guard, Handle
 

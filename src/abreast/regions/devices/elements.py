@@ -12,20 +12,21 @@ from typing import Any, NamedTuple
 
 from abreast.arrays import backlog, windows
 from abreast.arrays.graph import Call, Elementwise, Node, Output, Scalar, Whole, distinct
-from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.layouts import Layout
 from abreast.arrays.sites import Site
-from abreast.capture.tracing import Traced
-from abreast.capture.values import INT64, Number
-from abreast.ir import nodes as kernel
+from abreast.frontend.tracing.tracing import Traced
+from abreast.frontend.tracing.values import INT64, Number
 from abreast.ir import ops
-from abreast.ir.builder import Builder
-from abreast.ir.nodes import Const, Value, Var
-from abreast.ir.passes.dead_code import remove_dead_code
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.builder import Builder
+from abreast.ir.kernel.nodes import Const, Value, Var
+from abreast.ir.kernel.passes.dead_code import remove_dead_code
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import Affine, AffineForms
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import integer, part_types
 from abreast.ir.types import I64
+from abreast.patterns.jobs import Shape
 from abreast.span import Span
 from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import Accesses, moving_axes

@@ -22,8 +22,8 @@ from abreast.arrays.sites import calling_site
 from abreast.backends.device import HostArray
 from abreast.backends.reference import control, formulas
 from abreast.errors import public
-from abreast.ir import nodes as kernel
-from abreast.ir.nodes import Apply
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.nodes import Apply
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import (
     Array,
@@ -36,15 +36,15 @@ from abreast.ir.program.boundary import (
 )
 from abreast.ir.program.lifetimes import Lifetimes
 from abreast.ir.program.words import boxes_in, boxes_of
-from abreast.library.expansion import expand_library_ops
+from abreast.mathlib.expansion import expand_library_ops
 from abreast.regions.devices.elements import Origin
 from abreast.regions.devices.nests import Context, Recorder, recorder_of
 from abreast.regions.devices.storage import Storage, View
 from abreast.regions.devices.suitability import lazy_counterpart, parts_of_complex, reads_nothing
 from abreast.runtime import laziness, registry
-from abreast.runtime.buffers import Buffer
 from abreast.runtime.entry import guards
 from abreast.runtime.launching import Faulted, Launcher
+from abreast.runtime.memory.buffers import Buffer
 
 _FEW = 2**10
 """A new array of so many elements begins on the host, where they can be written one by one."""

@@ -13,17 +13,18 @@ import numpy as np
 from abreast.arrays import backlog, execution, writing
 from abreast.arrays.array import arrays_of
 from abreast.arrays.graph import Call, Elementwise, Node, Output, holding
-from abreast.arrays.layouts import Layout, Shape
+from abreast.arrays.layouts import Layout
 from abreast.arrays.skeletons.folding import Fold, scanned
 from abreast.backends.device import HostArray
-from abreast.ir import nodes as kernel
 from abreast.ir import ops
-from abreast.ir.builder import Builder
-from abreast.ir.nodes import Apply, Var
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.builder import Builder
+from abreast.ir.kernel.nodes import Apply, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import part_types
+from abreast.patterns.jobs import Shape
 from abreast.regions.devices.elements import AffineAccess, Elements, Origin, Values, traced
 from abreast.regions.devices.reductions import (
     LONGEST_CHAIN,
@@ -33,7 +34,8 @@ from abreast.regions.devices.reductions import (
     rounds,
 )
 from abreast.regions.devices.storage import View
-from abreast.runtime import pools, registry
+from abreast.runtime import registry
+from abreast.runtime.memory import pools
 from abreast.transforms.formulas import Accesses, moving_axes, split_values
 
 _UFUNCS = {ops.ADD: np.add, ops.SUBTRACT: np.subtract, ops.MULTIPLY: np.multiply}

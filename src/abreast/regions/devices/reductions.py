@@ -14,21 +14,21 @@ from typing import Any
 from abreast.arrays import backlog
 from abreast.arrays.array import Array, arrays_of
 from abreast.arrays.graph import Call, Elementwise, Node, Output, Scalar, Whole, distinct
-from abreast.arrays.kernels import Function
-from abreast.arrays.layouts import Shape
 from abreast.arrays.skeletons.folding import Fold, folded
-from abreast.arrays.specs import columns, trace_own
-from abreast.capture.prelude.generic import Generic
-from abreast.capture.specs import IndexSpec, KnownSpec, NumberSpec, TupleSpec
-from abreast.capture.tracing import Traced
-from abreast.capture.values import INT64
-from abreast.ir import nodes as kernel
+from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, TupleSpec
+from abreast.frontend.tracing.tracing import Traced
+from abreast.frontend.tracing.values import INT64
 from abreast.ir import ops
-from abreast.ir.builder import Builder
-from abreast.ir.nodes import Apply, Value, Var
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.builder import Builder
+from abreast.ir.kernel.nodes import Apply, Value, Var
+from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
-from abreast.ir.rewriter import inline
-from abreast.library.ordered_sums import column_total, lane_total, row_total
+from abreast.patterns.compiling import Function
+from abreast.patterns.jobs import Shape
+from abreast.patterns.reduce.ordered_sums import column_total, lane_total, row_total
+from abreast.patterns.specs import columns, trace_own
 from abreast.regions.devices.elements import Origin, traced
 from abreast.transforms.reductions import MAX_PIECES, PIECE, SUM_LANES
 

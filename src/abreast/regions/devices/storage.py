@@ -15,8 +15,8 @@ from abreast.arrays.graph import Output, holding
 from abreast.arrays.layouts import Layout, contiguous
 from abreast.backends.device import HostArray
 from abreast.ir.program.boundary import DType
-from abreast.runtime import copying
-from abreast.runtime.buffers import Buffer
+from abreast.runtime.memory import copying
+from abreast.runtime.memory.buffers import Buffer
 
 
 class Storage:

@@ -1,9 +1,0 @@
-"""A tree from bytecode alone, for functions that consist of one expression.
-
-This is what lets a lambda work when it was piped to Python or made by `eval`.
-"""
-
-from abreast.capture.source.rebuild.checked import rebuild
-from abreast.capture.source.rebuild.refusal import RebuildError
-
-__all__ = ["RebuildError", "rebuild"]

@@ -1,0 +1,103 @@
+"""Algorithms on whole numbers. They work on magnitudes, where the least integer has room too."""
+
+import numpy as np
+
+from abreast.frontend.prelude import operands
+from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.intrinsics import select, unchecked_cast
+
+_UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+
+
+def magnitude(x: Generic) -> Generic:
+    """abs(x), in the unsigned type of the same width."""
+    return _UNSIGNED[x.dtype.itemsize](abs(x))
+
+
+def wide_magnitude(x: Generic) -> Generic:
+    """abs(x) as a uint64, for Python's integers as well as NumPy's."""
+    return np.uint64(magnitude(operands.typed(operands.integer(x))))
+
+
+def euclid(a: Generic, b: Generic) -> Generic:
+    """The greatest common divisor of two numbers that are not negative."""
+    while b:
+        a, b = b, a % b
+    return a
+
+
+def count_ones(word: Generic) -> Generic:
+    """Count in every pair of bits, then every nibble, then every byte, and add the bytes up."""
+    ones = np.iinfo(word.dtype).max
+    word = word - ((word >> 1) & (ones // 3))
+    word = (word & (ones // 5)) + ((word >> 2) & (ones // 5))
+    word = (word + (word >> 4)) & (ones // 17)
+    return np.uint8((word * (ones // 255)) >> (8 * word.dtype.itemsize - 8))
+
+
+def bit_length(word: Generic) -> Generic:
+    for distance in (1, 2, 4, 8, 16, 32):
+        word |= word >> distance
+    return count_ones(word)
+
+
+def square_root(n: Generic) -> Generic:
+    """Rounded down, of a uint64. The root of the nearest float is at most one too large."""
+    root = np.minimum(unchecked_cast(np.sqrt(np.float64(n)), np.uint64), 2**32 - 1)
+    return root - (root * root > n)
+
+
+def check_modulus(modulus: Generic) -> None:
+    if modulus == 0:
+        raise ZeroDivisionError("integer modulo by zero")
+    if modulus > 2**63:
+        raise OverflowError("a device reduces large integers only by moduli up to 2**63")
+
+
+def residue(x: Generic, modulus: Generic) -> Generic:
+    """Of an int64 or a uint64. This and what follows take a uint64 modulus, at most 2**63."""
+    rest = magnitude(x) % modulus
+    return select((x < 0) & (rest != 0), modulus - rest, rest)
+
+
+def modular_sum(a: Generic, b: Generic, modulus: Generic) -> Generic:
+    return select(a + b >= modulus, a + b - modulus, a + b)
+
+
+def modular_difference(a: Generic, b: Generic, modulus: Generic) -> Generic:
+    return select(a < b, a - b + modulus, a - b)
+
+
+def modular_power(base: Generic, exponent: Generic, modulus: Generic) -> Generic:
+    """Of uint64s, with base < modulus <= 2**63."""
+    result = np.uint64(modulus != 1)
+    while exponent:
+        if exponent & 1:
+            result = modular_product(result, base, modulus)
+        base, exponent = modular_product(base, base, modulus), exponent >> 1
+    return result
+
+
+def modular_product(a: Generic, b: Generic, modulus: Generic) -> Generic:
+    """a * b % modulus, taking `b` 32 bits at a time.
+
+    Each quotient is then small enough for floats to round it all but perfectly. That leaves a
+    remainder of about half the modulus at most, which wrapping arithmetic gets exactly.
+    """
+    a, reciprocal, rest = np.int64(a), 1 / np.float64(modulus), np.int64(0)
+    for digit in (np.uint32(b >> 32), np.uint32(b)):
+        estimate = np.float64(rest) * 2.0**32 + np.float64(a) * digit
+        quotient = unchecked_cast(np.rint(estimate * reciprocal), np.int64)
+        rest = (rest << 32) + a * digit - quotient * np.int64(modulus)
+    return select(rest < 0, np.uint64(rest) + modulus, np.uint64(rest))
+
+
+def modular_inverse(a: Generic, modulus: Generic) -> Generic:
+    """Euclid's algorithm, keeping the multiple of `a` that each remainder is congruent to."""
+    b, for_a, for_b = modulus, np.uint64(1), np.uint64(0)
+    while b:
+        quotient = a // b
+        a, b, for_a, for_b = b, a - quotient * b, for_b, for_a - quotient * for_b
+    if a != 1:
+        raise ValueError("base is not invertible for the given modulus")
+    return select(np.int64(for_a) < 0, for_a + modulus, for_a)

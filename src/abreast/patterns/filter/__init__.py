@@ -1,0 +1,1 @@
+"""The filter pattern: its kernels, and the driver that launches them."""

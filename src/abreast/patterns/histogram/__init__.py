@@ -1,0 +1,1 @@
+"""The histogram pattern: its kernel, and the driver that launches it."""

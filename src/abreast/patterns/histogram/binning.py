@@ -1,0 +1,118 @@
+"""The histogram pattern, and finding a number's bin.
+
+Counts are integers, so the order in which threads add to them cannot be seen.
+"""
+
+import numpy as np
+
+from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.intrinsics import (
+    atomic,
+    barrier,
+    block_index,
+    shared_array,
+    thread_index,
+)
+from abreast.patterns.blocks import clear, stage
+from abreast.patterns.elements import Source, produce
+from abreast.patterns.tiling import Tiling
+
+
+def count_bins(
+    tiling: Tiling, room: int, steps: int, source: Source, bins: int, totals: Generic
+) -> None:
+    """Add 1 to `totals[i]` for each element i. The element `bins` stands for no bin.
+
+    With `room` for so many counters, a block first counts in shared memory.
+    """
+
+    def add(i: Generic) -> None:
+        if i < bins:
+            atomic("add", totals, i, 1)
+
+    if not room:
+        _visit_share(tiling, steps, source, add)
+        return
+    counts = count_share(tiling, room, steps, source, bins + 1)
+    for i in range(thread_index(), bins, tiling.threads):
+        if counts[i]:
+            atomic("add", totals, i, counts[i])
+
+
+def count_share(tiling: Tiling, room: int, steps: int, source: Source, bins: int) -> Generic:
+    """A shared array of how often each number below `bins` is among this block's elements."""
+    counts = shared_array(room, np.uint32)
+    clear(tiling.threads, counts, bins)
+    barrier()
+    if tiling.lockstep:
+        _count_in_lockstep(tiling, steps, source, counts)
+    else:
+        _visit_share(tiling, steps, source, lambda i: atomic("add", counts, i, 1))
+    barrier()
+    return counts
+
+
+def _count_in_lockstep(tiling: Tiling, steps: int, source: Source, counts: Generic) -> None:
+    """For a CPU. A vector of numbers is found at once, and counted one by one."""
+    staged, start = shared_array(tiling.threads, np.uint32), block_index() * steps * tiling.step
+    stop = min(start + steps * tiling.step, source.size)
+    for base in range(start, stop, tiling.threads):
+        stage(source, base, stop, [staged])
+        if stop - base >= tiling.threads:
+            for k in tuple(range(tiling.threads)):
+                counts[staged[k]] += 1
+        else:
+            for k in range(stop - base):
+                counts[staged[k]] += 1
+
+
+def _visit_share(tiling: Tiling, steps: int, source: Source, visit: Generic) -> None:
+    def take(first: int, run: int) -> None:
+        for (i,) in produce(source, first, run):
+            visit(i)
+
+    last = min((block_index() + 1) * steps, (source.size + tiling.step - 1) // tiling.step)
+    for step in range(block_index() * steps, last):
+        first = step * tiling.step + thread_index() * tiling.run
+        if first + tiling.run <= source.size:
+            take(first, tiling.run)
+        elif tiling.run > 1:
+            for position in range(first, source.size):
+                take(position, 1)
+
+
+def even_bin(
+    edges: Generic, low: Generic, high: Generic, scaling: Generic, bins: Generic, x: Generic
+) -> Generic:
+    """The bin of x among edges that are evenly spaced but for rounding, or `bins` if it has none.
+
+    Scaling never reverses two numbers, and takes each edge to within `slack` of its own index. So
+    only what lands that near a whole number has to be compared with the edges.
+    """
+    origin, scale, slack = scaling
+    if not (x >= low) & (x <= high):
+        return bins
+    x = type(origin)(x)
+    scaled = (x - origin) * scale
+    if abs(scaled - np.rint(scaled)) > slack:
+        return type(bins)(scaled)
+    i = min(type(bins)(scaled), bins - 1)
+    while i > 0 and x < edges[i]:
+        i -= 1
+    while i < bins - 1 and x >= edges[i + 1]:
+        i += 1
+    return i
+
+
+def searched_bin(edges: Generic, bins: Generic, x: Generic) -> Generic:
+    """The bin of x among any edges in order, or `bins` if it has none."""
+    x = edges.dtype.type(x)
+    if not edges[0] <= x <= edges[bins]:
+        return bins
+    first, length = type(bins)(0), bins
+    while length > 1:
+        half = length >> 1
+        if edges[first + half] <= x:
+            first += half
+        length -= half
+    return first

@@ -1,0 +1,44 @@
+"""Reductions and scans that take their elements in order, as `functools.reduce` does.
+
+These are traced with Python's meaning, so a total may change its type as it goes. A *line* is the
+elements along the axis, for one place on the other axes.
+"""
+
+from abreast.frontend.prelude.generic import Generic, transparent
+from abreast.frontend.tracing.intrinsics import block_index, thread_index
+
+
+@transparent
+def reduced(function: Generic, lines: Generic, initial: Generic, *place: int) -> Generic:
+    line = lines(*place)
+    total = function(initial, line[0])
+    for item in line[1:]:
+        total = function(total, item)
+    return total
+
+
+@transparent
+def last_total(function: Generic, lines: Generic) -> Generic:
+    """Of a scan. It can have each type that any of the totals has."""
+    line = lines()
+    total = line[0]
+    for item in line[1:]:
+        total = function(total, item)
+    return total
+
+
+@transparent
+def scanned(function: Generic, lines: Generic, store: Generic, outer: int, inner: int) -> bool:
+    line, put = lines(outer, inner), store(outer, inner)
+    total = line[0]
+    put(0, total)
+    for position, item in enumerate(line[1:], 1):
+        total = function(total, item)
+        put(position, total)
+    return True
+
+
+def each_line(threads: int, steps: int, count: int, width: int, visit: Generic) -> None:
+    first = (block_index() * threads + thread_index()) * steps
+    for line in range(first, min(first + steps, count)):
+        visit(line // width, line % width)

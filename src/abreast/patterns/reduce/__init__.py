@@ -1,0 +1,1 @@
+"""The reduce pattern: its kernels, and the drivers that launch them."""

@@ -1,0 +1,196 @@
+"""Launching the recomputation of totals that may have overflowed or underflowed on the way.
+
+A GPU is always given the launch, which ends at once in the usual case, so that the host need not
+wait for the totals. On a CPU the host looks first, and usually nothing is even compiled.
+"""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from abreast.backends.device import Device
+from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.frontend.tracing.tracing import Traced
+from abreast.frontend.tracing.values import INT64, DType, words_of
+from abreast.ir import ops
+from abreast.ir.kernel.nodes import Apply, operands, walk
+from abreast.ir.kernel.passes.dead_code import remove_dead_code
+from abreast.ir.kernel.passes.simplify import simplify
+from abreast.patterns import jobs
+from abreast.patterns.compiling import Elements, Function, compile_pattern
+from abreast.patterns.jobs import Real
+from abreast.patterns.plans import Plan
+from abreast.patterns.reduce.overflow import Alarm, Hazard
+from abreast.patterns.reduce.recomputation import (
+    PAIRWISE_LANES,
+    Search,
+    recompute_running_totals,
+    recompute_totals,
+)
+from abreast.patterns.specs import Column, columns
+from abreast.runtime.compiler import compiled_once
+from abreast.runtime.launching import Launcher
+from abreast.runtime.memory.buffers import Buffer
+
+AlarmArguments = tuple[Buffer, int] | tuple[()]
+
+_EXACT = {ops.SELECT, ops.NEGATE, ops.ABS, ops.COPYSIGN, ops.CAST, ops.BITCAST}
+_GPU_THREADS = 128
+_MOST_BLOCKS = 1024
+_PIECE, _PIECE_OF_A_LARGE_JOB, _LARGE_JOB = 2**14, 2**10, 2**24
+"""Inspecting a line in pieces takes a launch more, which only a large job hides."""
+
+_tickets = itertools.count(0x5CA9 << 24)
+
+
+@functools.lru_cache(maxsize=1024)
+def hazard_of(combine: Traced) -> Hazard:
+    applied = (x for x in walk(combine.function.body) if isinstance(x, Apply))
+    used = {x.op for x in applied if x.result.type.is_float} - _EXACT
+    paths = tuple(path for i, dtype in enumerate(combine.dtypes) for path in _paths(dtype, i))
+    if not (used and paths):
+        return Hazard()
+    is_lone = len(combine.dtypes) == 1 and paths == ((0,),)
+    products = () if ops.MULTIPLY not in used else paths if is_lone else tuple(_products(combine))
+    return Hazard(rounds=True, paths=paths, is_sum=used == {ops.ADD}, products=products)
+
+
+def _products(combine: Traced) -> Iterator[tuple[int]]:
+    """The floats of a tuple that are products, and that nothing else uses, unlike a map's slope."""
+    body = remove_dead_code(simplify(combine.function)).body
+    uses = Counter(value for part in walk(body) for value in operands(part))
+    made: dict[object, Apply] = {
+        x.result: x for x in body.statements if isinstance(x, Apply) and x.op is ops.MULTIPLY
+    }
+    results = iter(body.exit.values if body.exit else ())
+    for place, dtype in enumerate(combine.dtypes):
+        first, *_ = [*itertools.islice(results, len(words_of(dtype))), None]
+        if dtype.kind == "f" and first in made and all(uses[x] == 1 for x in made[first].args):
+            yield (place,)
+
+
+def _paths(dtype: DType, *keys: int | str) -> Iterator[tuple[int | str, ...]]:
+    if dtype.shape:
+        for indices in itertools.product(*map(range, dtype.shape)):
+            yield from _paths(dtype.base, *keys, *indices)
+    elif dtype.kind in "fc":
+        yield keys
+    for name in dtype.names or ():
+        yield from _paths(dtype[name], *keys, name)
+
+
+def is_pairwise_in_numpy(combine: Traced, length: int) -> bool:
+    """Whether NumPy would not take a row of this length in order."""
+    reals = length * (2 if combine.dtypes[0].kind == "c" else 1)
+    return hazard_of(combine).is_sum and reals >= PAIRWISE_LANES
+
+
+@functools.lru_cache(maxsize=1024)
+def alarm_spec(combine: Traced, has_word: bool) -> Spec:
+    hazard = hazard_of(combine)
+    if has_word:
+        return TupleSpec((KnownSpec(hazard), Column(INT64), IndexSpec()), Alarm)
+    return TupleSpec((KnownSpec(hazard), KnownSpec(None), KnownSpec(0)), Alarm)
+
+
+def new_alarm(job: jobs.Job, combine: Traced) -> AlarmArguments:
+    """One that has not sounded."""
+    return (Buffer.empty(1, INT64, job.device), next(_tickets)) if hazard_of(combine).rounds else ()
+
+
+def mend_total(
+    job: jobs.Job, combine: Traced, initial: Sequence[Real], total: Sequence[Buffer]
+) -> None:
+    """Recompute in place the result of a whole reduction, if it needs it."""
+    hazard = hazard_of(combine)
+    if hazard.rounds and (job.device.memory or _may_be_extreme(hazard, total)):
+        _launch(recompute_totals, job, combine, job.size, 1, initial, (), total)
+
+
+def mend_totals(
+    job: jobs.Job,
+    combine: Traced,
+    initial: Sequence[Real],
+    inner: int,
+    alarm: AlarmArguments,
+    totals: Sequence[Buffer],
+) -> None:
+    """Recompute in place those results of a reduction along an axis that need it."""
+    if _may_have_sounded(job, alarm):
+        length = job.size // totals[0].size
+        _launch(recompute_totals, job, combine, length, inner, initial, alarm, totals)
+
+
+def mend_running_totals(
+    job: jobs.Job,
+    combine: Traced,
+    length: int,
+    inner: int,
+    alarm: AlarmArguments,
+    totals: Sequence[Buffer],
+) -> None:
+    """Recompute in place those lines of a scan that need it."""
+    if _may_have_sounded(job, alarm):
+        _launch(recompute_running_totals, job, combine, length, inner, (), alarm, totals)
+
+
+def _may_have_sounded(job: jobs.Job, alarm: AlarmArguments) -> bool:
+    return len(alarm) == 2 and bool(job.device.memory or alarm[0].host().item() == alarm[1])
+
+
+def _may_be_extreme(hazard: Hazard, total: Sequence[Buffer]) -> bool:
+    """A record is left for the kernel to look into."""
+    for place, part in enumerate(total):
+        value = part.host().item()
+        if (
+            part.dtype.names
+            or not cmath.isfinite(value)
+            or ((place,) in hazard.products and not value)
+        ):
+            return True
+    return False
+
+
+def _launch(
+    pattern: Callable[..., None],
+    job: jobs.Job,
+    combine: Traced,
+    length: int,
+    inner: int,
+    initial: Sequence[Real],
+    alarm: AlarmArguments,
+    totals: Sequence[Buffer],
+) -> None:
+    piece = max(_PIECE if job.size < _LARGE_JOB else _PIECE_OF_A_LARGE_JOB, math.isqrt(length))
+    lines, pieces = job.size // length, -(-length // piece)
+    threads = 1 if job.device.vector_bytes else _GPU_THREADS
+    launcher = _compiled(pattern, threads, bool(alarm), job.plan, combine, job.device)
+    findings = Buffer.empty(lines * pieces if pieces > 1 else 1, INT64, job.device)
+    rest = [job.size, *job.arguments, *job.captured, *initial, *alarm, findings, *totals]
+    for tasks in (lines * pieces, lines) if pieces > 1 else (lines,):
+        steps = -(-tasks // (threads * _MOST_BLOCKS))
+        search = Search(length, inner, piece, pieces, tasks, steps)
+        launcher.launch(-(-tasks // (threads * steps)), [*search, *rest])
+
+
+@compiled_once
+def _compiled(
+    pattern: Callable[..., None],
+    threads: int,
+    has_word: bool,
+    plan: Plan,
+    combine: Traced,
+    device: Device,
+) -> Launcher:
+    dtypes = combine.dtypes
+    args: list[Spec] = [KnownSpec(threads), TupleSpec((IndexSpec(),) * len(Search._fields), Search)]
+    args += [Elements(plan, dtypes, lockstep=False), Function(combine)]
+    if pattern is recompute_totals:
+        args += [TupleSpec(tuple(map(NumberSpec, dtypes)))]
+    args += [alarm_spec(combine, has_word), Column(INT64), columns(dtypes)]
+    return compile_pattern(pattern, args, threads, device)

@@ -1,0 +1,1 @@
+"""The scan pattern: its kernels, and the driver that launches them."""

@@ -1,0 +1,165 @@
+"""Launching a scan: reduce each piece, combine those totals, and scan each piece from them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+from abreast.backends.device import Device
+from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.frontend.tracing.tracing import Traced, trace_call
+from abreast.frontend.tracing.values import INT64, DType
+from abreast.patterns import jobs, shares
+from abreast.patterns.compiling import Function, compile_pattern
+from abreast.patterns.reduce import recomputation_driver
+from abreast.patterns.reduce.axis import SHORT_ROW, Cut, reduce_column
+from abreast.patterns.reduce.axis_driver import (
+    Around,
+    Stage,
+    column_piece,
+    in_columns,
+    tiling_and_share,
+)
+from abreast.patterns.scan.columns import Carries, scan_column
+from abreast.patterns.scan.tiles import (
+    GROUP,
+    LEAF,
+    TILE,
+    copy_element,
+    run_totals,
+    scan_tiles,
+    total_tiles,
+)
+from abreast.patterns.specs import Column, columns
+from abreast.patterns.tiling import Tiling, unrolled
+from abreast.runtime.compiler import compiled_once
+from abreast.runtime.launching import Argument, Launcher
+from abreast.runtime.memory.buffers import Buffer
+
+_GPU_THREADS = 8
+_LONGEST_RUN = 32
+"""Of the carries that a thread loads before it combines any."""
+
+
+def scanning(combine: Traced, axis: Around) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
+    if math.prod(axis.kept) * axis.length in (0, axis.length):
+        return functools.partial(scan_job, combine)
+    if axis.inner == 1 and axis.length >= SHORT_ROW:
+        return functools.partial(_scan_rows, combine, axis.length)
+    return functools.partial(_scan_columns, combine, axis.length, axis.inner)
+
+
+def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
+    """The running totals of all of a job's elements."""
+    return _scan_rows(combine, job.size, job) if job.size else job.empty(0, combine.dtypes)
+
+
+def _scan_rows(combine: Traced, length: int, job: jobs.Job) -> tuple[Buffer, ...]:
+    job, (tiling, share) = shares.with_resident_inputs(job), tiling_and_share(job, combine)
+    lines, is_flat = job.size // length, job.size == length
+    if tiling.lockstep:
+        tiling, piece = Tiling(LEAF, 1, 0, lockstep=True), max(share, TILE)
+    else:
+        tiling = shares.for_storing(tiling._replace(threads=max(tiling.threads, LEAF)))
+        piece = TILE if is_flat else min(1 << (length - 1).bit_length(), TILE)
+    pieces = -(-length // piece)
+    if pieces > 1:
+        count = (length - 1) // TILE
+        cut = Cut(length, 1, TILE, count, lines * count, piece // TILE)
+        first = Stage(job, combine, total_tiles, _in_longer_runs(tiling), cut, constant=is_flat)
+        first.launch((), carries := job.empty(lines * count, combine.dtypes))
+        _run_totals(job, combine, lines, count, carries)
+    else:
+        carries = job.empty(1, combine.dtypes)
+    if tiling.lockstep:
+        cut = Cut(length, 1, piece, pieces, lines * pieces, max(share * pieces // length, 1))
+    else:
+        cut = Cut(length, 1, piece, pieces, -(-lines * pieces * piece // TILE), 1)
+    outputs, alarm = (
+        job.empty(job.size, combine.dtypes),
+        recomputation_driver.new_alarm(job, combine),
+    )
+    second = Stage(job, combine, scan_tiles, tiling, cut, constant=is_flat)
+    specs = columns(combine.dtypes), recomputation_driver.alarm_spec(combine, bool(alarm))
+    second.launch(specs, [*carries, *alarm, *outputs])
+    recomputation_driver.mend_running_totals(job, combine, length, 1, alarm, outputs)
+    return outputs
+
+
+def _scan_columns(combine: Traced, length: int, inner: int, job: jobs.Job) -> tuple[Buffer, ...]:
+    """Along an axis that is not the last, or is so short that it is one piece."""
+    job, dtypes = shares.with_resident_inputs(job), combine.dtypes
+    piece = column_piece(inner) if inner > 1 else SHORT_ROW
+
+    def scan(
+        job: jobs.Job,
+        length: int,
+        levels: Sequence[Sequence[Buffer]],
+        alarm: recomputation_driver.AlarmArguments,
+    ) -> tuple[Buffer, ...]:
+        carries = TupleSpec((IndexSpec(), TupleSpec((columns(dtypes),) * len(levels))), Carries)
+        outputs = job.empty(job.size, dtypes)
+        args: list[Argument] = [piece.bit_length() - 1, *itertools.chain(*levels), *alarm, *outputs]
+        stage = in_columns(job, combine, length, inner, piece, scan_column)
+        stage.launch((carries, recomputation_driver.alarm_spec(combine, bool(alarm))), args)
+        return outputs
+
+    members, count, levels = job, length, []
+    while count > piece:
+        stage = in_columns(members, combine, count, inner, piece, reduce_column)
+        members, count = job.reading(stage.reduce(shares.zeros(dtypes))), stage.cut.pieces
+        levels.append(scan(members, count, (), ()))
+    alarm = recomputation_driver.new_alarm(job, combine) if levels else ()
+    outputs = scan(job, length, levels, alarm)
+    recomputation_driver.mend_running_totals(job, combine, length, inner, alarm, outputs)
+    return outputs
+
+
+def _run_totals(
+    job: jobs.Job, combine: Traced, lines: int, count: int, carries: Sequence[Buffer]
+) -> None:
+    """Turn the totals of each line's `count` tiles into carries: within groups, then across."""
+    threads = 1 if job.device.vector_bytes else _GPU_THREADS
+    for stride, span in (1, GROUP), (GROUP, count):
+        if (members := count // stride) > 1:
+            blocks = -(-lines * -(-members // span) // threads)
+            args = [lines, count, stride, span, *job.captured, *carries]
+            _running(threads, combine, job.device).launch(blocks, args)
+
+
+def _in_longer_runs(tiling: Tiling) -> Tiling:
+    """The same share for half the threads, whose tree then has less to do."""
+    if tiling.run < shares.LONGEST_STORED_RUN or tiling.threads <= LEAF:
+        return tiling
+    return tiling._replace(threads=tiling.threads // 2, run=2 * tiling.run)
+
+
+@functools.cache
+def addition(dtype: DType, checked: bool = False) -> Traced:
+    return trace_call(KnownSpec(operator.add), (NumberSpec(dtype, weak=checked),) * 2)
+
+
+def grand_total(ends: Buffer) -> int:
+    """The last of the running totals of some counts."""
+    if ends.size > 1 and not ends.on_host and (homes := ends.homes):
+        device = homes[0]
+        last = Buffer.empty(1, INT64, device)
+        _copying(device).launch(1, [ends, ends.size - 1, last])
+        ends = last
+    return int(ends.host()[-1])
+
+
+@compiled_once
+def _copying(device: Device) -> Launcher:
+    return compile_pattern(copy_element, [Column(INT64), IndexSpec(), Column(INT64)], 1, device)
+
+
+@compiled_once
+def _running(threads: int, combine: Traced, device: Device) -> Launcher:
+    run = 1 if device.vector_bytes else unrolled(combine.work, _LONGEST_RUN)
+    args: list[Spec] = [KnownSpec(threads), KnownSpec(run), *[IndexSpec()] * 4]
+    args += [Function(combine), columns(combine.dtypes)]
+    return compile_pattern(run_totals, args, threads, device)

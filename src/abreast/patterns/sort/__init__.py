@@ -1,0 +1,1 @@
+"""The sort pattern: its kernels, and the drivers that launch them."""

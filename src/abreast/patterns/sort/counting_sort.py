@@ -1,0 +1,62 @@
+"""The two halves of a counting sort, for a CPU's block.
+
+Digits are found a vector at a time, and then used one by one, since neighbours may share a counter.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.intrinsics import shared_array, thread_index
+from abreast.patterns.blocks import get, put
+from abreast.patterns.tiling import Tiling
+
+_UNROLLED = 8
+
+
+class Stretch(NamedTuple):
+    """The items from `start` to `stop`, each of which has the counter `row(digit(item))`."""
+
+    items: Generic
+    start: int
+    stop: int
+    digit: Generic
+    row: Generic
+    """This is the place for a table, which scalar code reads faster than a gather does."""
+
+
+def tally(tiling: Tiling, stretch: Stretch, counts: Generic) -> None:
+    """Add each item to its counter."""
+
+    def count(position: int, row: Generic) -> None:
+        counts[row] += 1
+
+    _in_turn(tiling, stretch, count)
+
+
+def scatter(tiling: Tiling, stretch: Stretch, cursors: Generic, outputs: Generic) -> None:
+    """Move each item to where its counter points, and move that on."""
+
+    def move(position: int, row: Generic) -> None:
+        target = cursors[row]
+        cursors[row] = target + 1
+        put(outputs, target, get(stretch.items, position))
+
+    _in_turn(tiling, stretch, move)
+
+
+def _in_turn(tiling: Tiling, stretch: Stretch, visit: Generic) -> None:
+    digits = shared_array(tiling.step, np.uint32)
+    for base in range(stretch.start, stretch.stop, tiling.step):
+        length = min(stretch.stop - base, tiling.step)
+        for first in range(0, length, tiling.threads):
+            own = first + thread_index()
+            if own < length:
+                digits[own] = stretch.digit(get(stretch.items, base + own))
+        whole = length - length % _UNROLLED
+        for first in range(0, whole, _UNROLLED):
+            for k in tuple(range(_UNROLLED)):
+                visit(base + first + k, stretch.row(digits[first + k]))
+        for k in range(whole, length):
+            visit(base + k, stretch.row(digits[k]))

@@ -1,0 +1,54 @@
+"""The elementwise names in `ab`, as the functions of NumPy's arrays that they compile to."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from abreast.mathlib import special
+from abreast.numpy import primitives, scalars
+from abreast.numpy.registry import implements
+from abreast.numpy.trace import Trace, unsupported
+
+_AS_IN_NUMPY = {
+    *("angle", "clip", "imag", "isclose", "isneginf", "isposinf", "nan_to_num", "real", "round"),
+    *("select", "sinc", "where"),
+}
+
+
+@dataclass(frozen=True)
+class _Special:
+    """One that NumPy lacks. SciPy has it, but may not be installed."""
+
+    name: str
+
+    def __call__(self, x: Any, /) -> Any:
+        return getattr(sys.modules["abreast"], self.name)(x).numpy()[()]
+
+
+def _compile_special(name: str, t: Trace, x: Any, /) -> Any:
+    dtype = primitives.result_type(t, x := primitives.operand(t, x))
+    if dtype.kind == "c":
+        unsupported(f"{name} does not take complex numbers")
+    function, kind = special.BY_SCIPYS_NAME[name], np.float32 if dtype == np.float32 else np.float64
+    return primitives.elementwise(t, functools.partial(scalars.inline, t, function, kind), x)
+
+
+for _name in special.BY_SCIPYS_NAME:
+    implements(_Special(_name))(functools.partial(_compile_special, _name))
+
+
+def counterpart(found: object) -> Any:
+    """The function that stands for an object, if that is one of those names. Otherwise None."""
+    names = vars(sys.modules["abreast"])
+    name = (
+        next((x for x, value in [*names.items()] if value is found), "") if callable(found) else ""
+    )
+    if name in special.BY_SCIPYS_NAME:
+        return _Special(name)
+    numpys = getattr(np, name, None)
+    return numpys if name in _AS_IN_NUMPY or isinstance(numpys, np.ufunc) else None

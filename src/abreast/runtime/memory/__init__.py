@@ -1,0 +1,1 @@
+"""Where arrays' elements are: buffers, the pools behind them, and making room on a device."""

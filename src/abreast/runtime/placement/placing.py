@@ -1,0 +1,382 @@
+"""Where a job runs when the user has not said, and what is learned from running it there.
+
+`estimates` decides. This module tells it what there is, loading no driver until a GPU could win.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from time import perf_counter
+from typing import NamedTuple, TypeVar
+
+from abreast import config
+from abreast.backends.device import Device
+from abreast.errors import DeviceError, OutOfMemoryError
+from abreast.runtime import launching, registry
+from abreast.runtime.memory import pools
+from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.placement import estimates, machine
+from abreast.runtime.placement.estimates import HOST, Candidate, Demand, Input, Placement
+from abreast.runtime.placement.machine import Rates
+
+T = TypeVar("T")
+
+NUMPY = "NumPy"
+_UNSEEN = "a GPU, if there is one"
+_ON_NUMPY = Rates(2e9, 5e9, 1, 1, 2e-6, 0, 0)
+_TOO_SHORT_FOR_A_GPU = 60e-6
+_LEAST_TIMED_SECONDS = 200e-6
+_TRIFLING = 2**20
+_PATTERN_THREADS = 256
+_WORTH_WEIGHING_SECONDS = 5e-3
+_LONGEST_HABIT = 31
+_RETRIAL_SHARE = 20
+"""A GPU that proved slow may only have paused. Trying it again takes one part in so many."""
+
+
+class Request(NamedTuple):
+    key: Hashable
+    """The same for jobs that are the same kernel."""
+    additions: float
+    traffic: int
+    """The bytes that it reads and writes."""
+    inputs: Sequence[Buffer] = ()
+    output: int = 0
+    homeward: bool = False
+    divisible: bool = False
+    """Whether it can be run in pieces, and so be split or streamed."""
+    is_guess: bool = False
+    """Whether it has loops of unknown length, so that only a run can tell its additions."""
+    numpy_calls: int = 0
+    """With how many calls NumPy could give the same bits, if it can."""
+
+
+class _Experience:
+    """Of one kernel, by the name of the device."""
+
+    def __init__(self) -> None:
+        self.runs: dict[str, int] = {}
+        self.corrections: dict[str, float] = {}
+        self.credits: dict[str, float] = {}
+        self.bans: dict[str, float] = {}
+        """For how many more seconds of running elsewhere a correction stands."""
+        self.habit: _Habit | None = None
+
+
+class Decision(NamedTuple):
+    device: Device | None
+    """None is for NumPy."""
+    placement: Placement | None = None
+    """There is none if the user chose, or if nothing else could have won."""
+
+
+class _Habit:
+    """A short job's decision, which stands for as many more like jobs as it has stood already."""
+
+    def __init__(self, situation: Hashable, decision: Decision, earlier: _Habit | None) -> None:
+        self.situation, self.decision, self.age = situation, decision, 0
+        if earlier and (earlier.situation, earlier.decision.device) == (situation, decision.device):
+            self.age = min(2 * earlier.age + 1, _LONGEST_HABIT)
+        self.uses_left = self.age
+
+
+@functools.lru_cache(maxsize=2048)
+def _experience_of(key: Hashable) -> _Experience:
+    return _Experience()
+
+
+def decide(request: Request, too_small: Container[Device] = ()) -> Decision:
+    known, demand = _experience_of(request.key), _demand(request)
+    at_home = all(HOST in each.homes for each in demand.inputs)
+    plain = []
+    if request.numpy_calls and at_home and "cpu" not in known.runs:
+        rates = _ON_NUMPY._replace(latency=_ON_NUMPY.latency * request.numpy_calls)
+        plain.append(Candidate(NUMPY, rates, has_memory=False))
+        if not registry.is_discovered("cpu"):  # Even to look at it loads the compiler.
+            unseen = Candidate("cpu", machine.usual_cpu(), False, False, False)
+            placement = estimates.place(demand, [*plain, _experienced(unseen, request, known)])
+            if NUMPY in placement.best.names:
+                return Decision(None, placement)
+    cpu = registry.find("cpu")
+    is_short = _expected(demand, cpu, known) < _TOO_SHORT_FOR_A_GPU
+    if is_short and at_home and not plain:
+        return Decision(cpu)
+    while True:
+        devices = {x.name: x for x in (cpu, *_accelerators(request)) if x not in too_small}
+        candidates = plain + [_candidate(device, request, known) for device in devices.values()]
+        if kind := not is_short and _unseen_kind():
+            unseen = Candidate(_UNSEEN, machine.USUAL_GPU, True, False, False)
+            candidates.append(_experienced(unseen, request, known))
+        sharing = [x for x in devices if x == cpu.name or not devices[x].uses_host_cores]
+        placement = estimates.place(demand, candidates, sharing if request.divisible else ())
+        placement = estimates.staying(demand, placement)
+        if not (kind and _UNSEEN in placement.best.names):
+            names = placement.best.names
+            return Decision(None if NUMPY in names else registry.find("+".join(names)), placement)
+        registry.discover(kind)
+
+
+def run(request: Request, job: Callable[[Decision], T]) -> T:
+    """If a GPU fails, it is set aside and the job is run again without it."""
+    if _is_trifling(request):
+        return job(Decision(registry.find("cpu")))
+    known, too_small = _experience_of(request.key), list[Device]()
+    while True:
+        situation, habit = _situation(request), known.habit
+        is_usual = habit and habit.uses_left > 0 and habit.situation == situation and not too_small
+        decision = habit.decision if habit and is_usual else decide(request, too_small)
+        try:
+            if is_usual:
+                return _as_before(decision, known, job)
+            return _timed(request, decision, job, situation)
+        except (DeviceError, OutOfMemoryError) as error:
+            used = [x for x in registry.members(decision.device) if x.memory]
+            if not (failed := [x for x in used if error.device in (x.name, None)]):
+                raise
+            if isinstance(error, OutOfMemoryError) and config.MEMORY_LIMIT.get():
+                too_small += failed
+                continue
+            for device in failed:
+                _put_aside(device, error)
+
+
+def has_run_on_cpu(key: Hashable) -> bool:
+    return "cpu" in _experience_of(key).runs
+
+
+def bequeath(request: Request, decision: Decision, results: Sequence[Buffer]) -> None:
+    """Leave credit with a job's arrays, for what a GPU that held them would have saved."""
+    if not decision.placement or (decision.device and decision.device.memory):
+        return
+    best, rejected = decision.placement
+    runs = [x.run for x in rejected if x.transfer and len(x.names) == 1]
+    if not request.homeward or request.output < sum([x.nbytes for x in request.inputs]) // 8:
+        saved = max(best.run - min(runs, default=best.run), 0)
+        credit = saved + max([x.credit for x in request.inputs], default=0)
+        for buffer in (*request.inputs, *results):
+            buffer.credit = 0 if buffer.is_passing else credit
+
+
+def one_of(device: Device, inputs: Sequence[Buffer]) -> Device:
+    """For a job that cannot be split: the first member of a team that has most of its data."""
+    if not registry.is_team(device):
+        return device
+
+    def held(member: Device) -> int:
+        return sum(
+            [x.nbytes for x in inputs if (member in x.homes if member.memory else x.on_host)]
+        )
+
+    return max(registry.members(device), key=held)
+
+
+def place_among(kinds: Sequence[str], inputs: Sequence[Buffer]) -> Device | None:
+    """For a job that only some kinds of device can run, however light it is."""
+    for buffer in sorted(inputs, key=lambda buffer: -buffer.nbytes):
+        for device in buffer.homes:
+            if registry.kind_of(device) in kinds and registry.is_usable_accelerator(device):
+                return device
+    found = (registry.present((kind,)) for kind in registry.ACCELERATORS if kind in kinds)
+    return next((devices[0] for devices in found if devices), None)
+
+
+def distinct_gpus(devices: Sequence[Device]) -> list[Device]:
+    """Without the CPU under another name, or a card that an earlier kind of device has listed."""
+    kinds: dict[str, str] = {}
+    return [
+        device
+        for device in devices
+        if not device.uses_host_cores
+        and kinds.setdefault(device.model, registry.kind_of(device)) == registry.kind_of(device)
+    ]
+
+
+def _is_trifling(request: Request) -> bool:
+    """Whether weighing it would take a good part of its time."""
+    if request.is_guess or request.additions + request.traffic > _TRIFLING:
+        return False
+    is_compiled = not request.numpy_calls or has_run_on_cpu(request.key)
+    return is_compiled and all(x.on_host for x in request.inputs)
+
+
+def _situation(request: Request) -> Hashable:
+    """What a decision rests on, but for the rates and a kernel's credit, which change slowly."""
+    places = [(x.credit, x.on_host, *x.homes) for x in request.inputs]
+    settings = config.MEMORY_LIMIT.get(), config.THREADS.get(), len(registry.set_aside), os.getpid()
+    options = request.homeward, request.divisible, request.numpy_calls
+    return request.additions, request.traffic, options, *places, settings
+
+
+def _as_before(decision: Decision, known: _Experience, job: Callable[[Decision], T]) -> T:
+    started, result = perf_counter(), job(decision)
+    seconds = perf_counter() - started
+    if habit := known.habit:
+        habit.uses_left = habit.uses_left - 1 if seconds < _WORTH_WEIGHING_SECONDS else 0
+    if decision.placement:
+        _leave_credit(decision.placement, known)
+        _lift_bans(decision.placement, known, seconds)
+    return result
+
+
+def _timed(
+    request: Request, decision: Decision, job: Callable[[Decision], T], situation: Hashable
+) -> T:
+    (device, placement), known = decision, _experience_of(request.key)
+    name = device.name if device else NUMPY
+    runs = known.runs.get(name, 0)
+    waited_for = device if runs.bit_count() == 1 and _is_worth_a_wait(request, decision) else None
+    with _alone_on(waited_for):
+        started, overheads = perf_counter(), machine.overheads.seconds
+        result = job(decision)
+    seconds = perf_counter() - started - (machine.overheads.seconds - overheads)
+    for member in registry.members(device):
+        known.runs[member.name] = known.runs.get(member.name, 0) + 1
+    if device and not registry.is_team(device) and (waited_for or not device.memory):
+        _learn(request, device, known, seconds, is_first=not runs)
+    if placement:
+        _leave_credit(placement, known)
+        _lift_bans(placement, known, seconds)
+    is_short = seconds < _WORTH_WEIGHING_SECONDS
+    known.habit = _Habit(situation, decision, known.habit) if is_short else None
+    return result
+
+
+def _is_worth_a_wait(request: Request, decision: Decision) -> bool:
+    """Whether it runs on a GPU, and might be long there or elsewhere."""
+    if not (decision.placement and decision.device and decision.device.memory):
+        return False
+    best, rejected = decision.placement
+    return request.is_guess or any(x.run > _LEAST_TIMED_SECONDS for x in (best, *rejected))
+
+
+@contextlib.contextmanager
+def _alone_on(device: Device | None) -> Iterator[None]:
+    """Wait for a device before and after, so that the time between is one job's."""
+    if not device:
+        yield
+        return
+    device.synchronize()
+    machine.overheads.are_wanted = True
+    try:
+        yield
+        device.synchronize()
+    finally:
+        machine.overheads.are_wanted = False
+
+
+def _learn(
+    request: Request, device: Device, known: _Experience, seconds: float, is_first: bool
+) -> None:
+    """A first run also traces, and faults in fresh memory. It counts only if it was long."""
+    if (
+        seconds < (0.25 if is_first else _LEAST_TIMED_SECONDS)
+        and device.name not in known.corrections
+    ):
+        return
+    rates, demand = machine.rates_of(device), _demand(request)
+    expected = estimates.run_time(demand, rates)
+    if (
+        not request.is_guess
+        and request.divisible
+        and min(seconds, expected) > 10 * _LEAST_TIMED_SECONDS
+    ):
+        by_work = request.additions / rates.additions > expected / 2
+        rate: machine.Rate = "additions" if by_work else "bandwidth"
+        machine.learn(device, rate, getattr(rates, rate) * expected / seconds, weight=0.1)
+        expected = estimates.run_time(demand, machine.rates_of(device))
+    before = known.corrections.get(device.name, seconds / expected)
+    known.corrections[device.name] = (before * seconds / expected) ** 0.5
+    if device.memory and seconds > expected:
+        known.bans[device.name] = _RETRIAL_SHARE * seconds
+
+
+def _lift_bans(placement: Placement, known: _Experience, seconds: float) -> None:
+    for name, left in list(known.bans.items()):
+        if name not in placement.best.names:
+            known.bans[name] = left - seconds
+            if left <= seconds:
+                known.runs[name] = 1
+                known.corrections.pop(name, None)
+                known.bans.pop(name, None)
+
+
+def _leave_credit(placement: Placement, known: _Experience) -> None:
+    for other in placement.rejected:
+        if (saved := placement.best.warm - other.warm) > 0:
+            for name in other.names:
+                known.credits[name] = known.credits.get(name, 0) + saved
+
+
+def _demand(request: Request) -> Demand:
+    inputs = [
+        Input(x.nbytes, [device.name for device in x.homes] + [HOST] * x.on_host)
+        for x in request.inputs
+    ]
+    credit = max([x.credit for x in request.inputs], default=0)
+    return Demand(
+        request.additions, request.traffic, inputs, request.output, request.homeward, credit
+    )
+
+
+def _expected(demand: Demand, device: Device, known: _Experience) -> float:
+    return known.corrections.get(device.name, 1) * estimates.run_time(
+        demand, machine.rates_of(device)
+    )
+
+
+def _candidate(device: Device, request: Request, known: _Experience) -> Candidate:
+    started, compiled = launching.has_started(device), device.name in known.runs
+    plain = Candidate(device.name, machine.rates_of(device), bool(device.memory), started, compiled)
+    return _experienced(plain, request, known)
+
+
+def _experienced(candidate: Candidate, request: Request, known: _Experience) -> Candidate:
+    """Loops that have proved long on the CPU will be as long anywhere."""
+    name, credits = candidate.name, known.credits
+    usual = known.corrections.get("cpu", 1) if request.is_guess else 1
+    credit = credits.get(name, 0) + credits.get(_UNSEEN, 0) * (
+        candidate.has_memory and name != _UNSEEN
+    )
+    return candidate._replace(correction=known.corrections.get(name, usual), credit=credit)
+
+
+def _unseen_kind() -> str | None:
+    """OpenCL is looked for only where CUDA has found nothing."""
+    for kind in registry.ACCELERATORS:
+        if not registry.is_discovered(kind):
+            return kind if registry.may_have_gpu(kind) else None
+        if registry.present((kind,)):
+            return None
+    return None
+
+
+def _accelerators(request: Request) -> Iterator[Device]:
+    """The GPUs, and any other that has the only copy of an input."""
+    found = registry.present(tuple(filter(registry.is_discovered, registry.ACCELERATORS)))
+    holders = {device for x in request.inputs if not x.on_host for device in x.homes}
+    gpus, sizes = distinct_gpus(found), [request.output, *[x.nbytes for x in request.inputs]]
+    for device in found:
+        fits = request.divisible or pools.fit(device, sizes, spare=2)
+        if (device in gpus or device in holders) and fits and _runs_anything(device):
+            yield device
+
+
+def _runs_anything(device: Device) -> bool:
+    """What a job needs is known only once it is compiled, and by then it is too late to move."""
+    return (
+        device not in registry.set_aside
+        and not device.lacks
+        and device.max_threads >= _PATTERN_THREADS
+        and device.max_shared_bytes >= Device.max_shared_bytes
+    )
+
+
+def _put_aside(device: Device, error: DeviceError | OutOfMemoryError) -> None:
+    if device not in registry.set_aside:
+        registry.set_aside.add(device)
+        message = f"{device.name} has failed, so abreast will no longer choose it: {error.cause}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -7,10 +7,10 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from abreast.backends.cpu.writer import Shape
 from abreast.frontend.tracing.specs import IndexSpec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.patterns import jobs, shares
+from abreast.patterns.jobs import Shape
 from abreast.patterns.plans import Read
 from abreast.patterns.sort import part_sort_driver
 from abreast.patterns.sort.ordering import Order, Place, digit, own_row, places

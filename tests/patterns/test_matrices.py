@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import types
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -17,6 +17,7 @@ from abreast.patterns.matmul.driver import Operand, multiply
 from abreast.patterns.matmul.gemm import Contiguity, Tile
 from abreast.runtime import disk_cache, registry
 from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.placement.payoff import Account
 
 RANDOM = np.random.default_rng(0)
 LAYOUTS = {
@@ -219,8 +220,7 @@ def tuned(monkeypatch, tmp_path):
     def run(operations=1):
         tried.clear()
         monkeypatch.setattr(tuning, "_winners", {})
-        monkeypatch.setattr(tuning, "_operations", Counter())
-        monkeypatch.setattr(tuning, "_REPAYING_OPERATIONS", operations)
+        monkeypatch.setattr(tuning, "_accounts", defaultdict(lambda: Account(operations)))
         np.testing.assert_array_equal(product(a, b, device), untuned)
         (winner,) = tuning._winners.values()
         return winner, set(tried) - set(tuning.DEFAULTS)

@@ -6,7 +6,8 @@ import pytest
 
 import abreast as ab
 from abreast.regions.offloading import watch
-from abreast.regions.offloading.ledger import COMPILE_SECONDS, LAUNCH_SECONDS, Pace
+from abreast.regions.offloading.ledger import Pace
+from abreast.runtime.placement.payoff import COMPILE_SECONDS, LAUNCH_SECONDS
 
 
 @pytest.fixture

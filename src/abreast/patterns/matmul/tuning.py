@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from time import monotonic, perf_counter
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from abreast.patterns.matmul import kernels
 from abreast.patterns.matmul.gemm import Contiguity, Tile, shared_bytes
 from abreast.runtime import disk_cache
 from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.placement import payoff
 
 DEFAULTS = Tile(64, 64, 8, 4, 4), Tile(32, 32, 8, 4, 4)
 """The first that fits is used for small products, and until there is a winner."""
@@ -38,7 +39,6 @@ CANDIDATES = (
 
 _LARGE_RESULT = 2**21
 """A smaller one has too few large tiles to fill a device."""
-_REPAYING_OPERATIONS = 10**12
 _LIMIT_SECONDS = 10.0
 """After which no further candidate is begun."""
 _TRIAL_SECONDS = 0.04
@@ -61,7 +61,7 @@ class _Kind(NamedTuple):
 
 
 _winners: dict[_Kind, Tile | None] = {}
-_operations: Counter[_Kind] = Counter()
+_accounts = defaultdict[_Kind, payoff.Account](lambda: payoff.Account(payoff.TUNING_OPERATIONS))
 
 
 def tile_for(product: Product, device: Device) -> Tile:
@@ -73,8 +73,8 @@ def tile_for(product: Product, device: Device) -> Tile:
         return default
     if kind not in _winners:
         _winners[kind] = _remembered(kind)
-    _operations[kind] += 2 * size * product.k
-    if not _winners[kind] and _operations[kind] >= _REPAYING_OPERATIONS:
+    _accounts[kind].note_loss(2 * size * product.k)
+    if not _winners[kind] and _accounts[kind].repays():
         _, winner = min(_trials(product, default, kind))
         _winners[kind] = winner
         disk_cache.store(kind.key, repr(winner).encode())

@@ -1,4 +1,4 @@
-"""Whether compiling a site pays, from the times of its runs. Nothing here reads a clock."""
+"""The times of a site's runs, from which `payoff` decides. Nothing here reads a clock."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ from collections import Counter
 from typing import Literal
 
 from abreast.errors import AbreastError
+from abreast.runtime.placement.payoff import COMPILE_SECONDS, LAUNCH_SECONDS, Account
 
 PYTHON = "Python"
 
-COMPILE_SECONDS = 0.12
-"""About what a first kernel costs, with the loading of the compiler."""
-LAUNCH_SECONDS = 200e-6
-"""About what any compiled run costs, with room for doubt."""
 PLAIN_ITEM_SECONDS = 10e-6
 """The most that an item with no loop or helper is believed to take. The rest was a pause."""
 _GLIMPSE_SECONDS = 1e-3
@@ -48,10 +45,8 @@ class Ledger:
         """The most seconds that an item can take."""
         self.per_item: float | None = None
         """Seconds in Python for an item of the first iterable, when last measured."""
-        self.lost = 0.0
-        """Seconds spent in Python, on calls that were long enough to have run compiled."""
-        self.price = COMPILE_SECONDS
-        """How many of those an attempt has to repay. Each failure raises it."""
+        self.account = Account()
+        """It loses the time of each call in Python that was long enough to have run compiled."""
         self.floor = LAUNCH_SECONDS
         """A call that Python would finish sooner stays there."""
         self.calls: Counter[str] = Counter()
@@ -74,39 +69,39 @@ class Ledger:
     def plan(self, count: int, is_predictable: bool) -> Plan:
         if self.per_item is None or (expected := self.per_item * count) < self.floor:
             return "watch"
-        if self.lost >= self.price:
+        if self.account.repays():
             # Python is timed again now and then, since a pause can make it look slow.
             is_due = self.calls.total() % 64 == 0 or self._streak.bit_count() == 1
             return "compiled" if is_predictable and not is_due else "watch"
-        if (is_predictable or self.reason) and self.lost + expected < self.price:
+        if (is_predictable or self.reason) and not self.account.repays(expected):
             self.note_python(count, expected)
             return "python"
         return "watch"
 
     def pays(self, elapsed: float, remaining: float) -> bool:
         """Whether to switch, `elapsed` into a call that would stay `remaining` longer in Python."""
-        if elapsed < (_GLIMPSE_SECONDS if self.lost < self.price else LAUNCH_SECONDS / 4):
+        if elapsed < (LAUNCH_SECONDS / 4 if self.account.repays() else _GLIMPSE_SECONDS):
             return False
-        return remaining > self.floor and self.lost + remaining > self.price
+        return remaining > self.floor and self.account.repays(remaining)
 
     def note_python(self, count: int, seconds: float, was_cut: bool = False) -> None:
         self._note(PYTHON, seconds)
         self._streak, seconds = 0, min(seconds, self.slowest * max(count, 1))
         self.surprises = self.surprises + 1 if was_cut and seconds < self.floor else 0
         self.per_item = seconds / count if count else self.per_item
-        self.lost += seconds if seconds > self.floor else 0
+        self.account.note_loss(seconds if seconds > self.floor else 0)
 
     def note_compiled(self, device: str, seconds: float, in_python: float = math.inf) -> None:
         """`in_python` is what the call would have taken there, if this one compiled nothing."""
-        self.price, self.lost, self.reason, self.surprises = 0, 0, None, 0
+        self.account.note_purchase()
+        self.reason, self.surprises = None, 0
         self._streak += 1
         if seconds > in_python:
             self.floor = 2 * in_python
         self._note(device, seconds)
 
     def note_failure(self, reason: AbreastError, seconds: float, expected: float) -> None:
-        """Failed attempts stay a small and shrinking part of the site's time."""
-        self.price = max(2 * self.price, 32 * seconds, 2 * (self.lost + expected), LAUNCH_SECONDS)
+        self.account.note_failure(seconds, expected)
         self.reason = reason
 
     def note_interruption(self, seconds: float) -> None:

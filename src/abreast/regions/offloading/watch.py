@@ -122,7 +122,7 @@ class Watch:
             counters.count("fallbacks")
             return False
         seconds = perf_counter() - started
-        if ledger.price or self.forced or counters.stats().compiles > compiles:
+        if ledger.account.price or self.forced or counters.stats().compiles > compiles:
             ledger.note_compiled(device, seconds)
         else:
             ledger.note_compiled(device, seconds, expected)

@@ -16,6 +16,7 @@ import numpy as np
 from abreast.frontend.source.instructions import nested_in
 from abreast.runtime.entry.entry import Compiled
 from abreast.runtime.entry.guards import is_the_users
+from abreast.runtime.placement.payoff import may_repay
 
 _ARRAY_PACKAGES = "abreast", "numpy"
 
@@ -37,10 +38,11 @@ def is_promising(value: Any) -> bool:
         return is_of_arrays(value)
     reached = _reached_from(function)
     others = [each for each in reached if not _users_function(each)]
-    if any(is_promising(x) or _is_the_users_module(x) for x in others):
-        return True
-    functions = {function, *filter(None, map(_users_function, reached))}
-    return any(_has_loops(each.__code__) and not is_recursive(each) for each in functions)
+    has_arrays = any(is_promising(x) or _is_the_users_module(x) for x in others)
+    return any(
+        may_repay(has_arrays=has_arrays, has_loops=_has_loops(x), is_recursive=is_recursive(x))
+        for x in {function, *filter(None, map(_users_function, reached))}
+    )
 
 
 def is_recursive(value: Any) -> bool:
@@ -84,6 +86,8 @@ def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
         yield from _with_nested(inner)
 
 
-def _has_loops(code: types.CodeType) -> bool:
-    instructions = (x for each in _with_nested(code) for x in dis.get_instructions(each))
+def _has_loops(function: types.FunctionType) -> bool:
+    instructions = (
+        x for each in _with_nested(function.__code__) for x in dis.get_instructions(each)
+    )
     return any("JUMP_BACKWARD" in each.opname for each in instructions)

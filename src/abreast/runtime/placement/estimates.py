@@ -1,8 +1,8 @@
 """Placement by cost, as pure functions from a job and some devices to a decision with its reasons.
 
 What is paid once, such as an upload or a compile, may be repaid only by many jobs. So each job that
-goes the other way leaves *credit* for what it would have saved, and the price is paid once the
-credit covers it. That is never worse than twice the best choice in hindsight.
+goes the other way leaves *credit* for what it would have saved, and `payoff` says how much of the
+price is then left for this job to repay.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from abreast.runtime.placement.machine import Rates
+from abreast.runtime.placement.payoff import outstanding
 
 HOST = "host"
 _STAYING_FACTOR = 64
@@ -96,9 +97,9 @@ def estimate(demand: Demand, candidate: Candidate, others: Sequence[Candidate]) 
             sent += rates.latency + size / rates.upload
     back = rates.latency + demand.output / rates.download if has_memory and demand.homeward else 0
     set_up = rates.start * (not candidate.started) + rates.compile * (not candidate.compiled)
-    credit = min(min(candidate.credit, set_up) + demand.credit * has_memory, set_up + sent)
+    owed = outstanding(outstanding(set_up, candidate.credit) + sent, demand.credit * has_memory)
     run = candidate.correction * run_time(demand, rates)
-    return Estimate((name,), set_up, fetched + sent + back, run, credit)
+    return Estimate((name,), set_up, fetched + sent + back, run, set_up + sent - owed)
 
 
 def together(members: Sequence[Estimate]) -> Estimate:

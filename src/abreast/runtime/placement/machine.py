@@ -21,6 +21,7 @@ from typing import Literal, NamedTuple
 from abreast import config
 from abreast.backends.device import Device
 from abreast.runtime.files import write_atomically
+from abreast.runtime.placement import payoff
 
 FORMAT = 1
 _WEIGHT = 0.3
@@ -43,7 +44,7 @@ class Rates(NamedTuple):
 
 Rate = Literal["additions", "bandwidth", "upload", "download", "latency", "start", "compile"]
 
-USUAL_GPU = Rates(1e13, 1e12, 2e10, 2e10, 20e-6, 0.6, 0.15)
+USUAL_GPU = Rates(1e13, 1e12, 2e10, 2e10, 20e-6, *payoff.GPU)
 
 _learned: dict[str, dict[str, float]] = {}
 """By `_identity`, in this process."""
@@ -149,4 +150,4 @@ def _guess(device: Device) -> Rates:
 def usual_cpu() -> Rates:
     threads = config.THREADS.get()
     bandwidth = 2e10 * math.sqrt(threads)
-    return Rates(3e10 * threads, bandwidth, bandwidth / 2, bandwidth / 2, 10e-6, 0.05, 0.06)
+    return Rates(3e10 * threads, bandwidth, bandwidth / 2, bandwidth / 2, 10e-6, *payoff.CPU)

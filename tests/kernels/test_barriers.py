@@ -6,7 +6,7 @@ from oracle import assert_same_bits
 
 import abreast as ab
 from abreast import simt as cuda
-from abreast.backends.opencl import rounds
+from abreast.backends.opencl import printers
 
 rng = np.random.default_rng(6)
 TILE = 8
@@ -234,7 +234,7 @@ def test_a_loop_of_barriers_that_could_be_endless_needs_no_rounds(name, monkeypa
             width //= 2
         out[t] = cells[0]
 
-    monkeypatch.setattr(rounds.RoundsPrinter, "body", lambda _: pytest.fail("it runs in rounds"))
+    monkeypatch.setattr(printers.RoundsPrinter, "body", lambda _: pytest.fail("it runs in rounds"))
     xs, out = np.arange(64) * 7, np.zeros(64, int)
     with ab.on(name):
         total[1, 64](xs, out, np.False_)

@@ -15,7 +15,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from abreast.ir import ops
-from abreast.ir.kernel.analyses.access import touched_buffers, written_buffers
 from abreast.ir.kernel.nodes import (
     Apply,
     Atomic,
@@ -35,7 +34,9 @@ from abreast.ir.kernel.nodes import (
     Value,
     Var,
     operands,
+    touched_buffers,
     walk,
+    written_buffers,
 )
 from abreast.ir.types import BOOL, F32, U8, U32, UNSIGNED, Type
 
@@ -46,28 +47,31 @@ HIDING = """\
 {qualifier} f32 hidden_f32(f32 x) {{ asm("" : "+f"(x)); return x; }}
 {qualifier} f64 hidden_f64(f64 x) {{ asm("" : "+d"(x)); return x; }}
 """
-"""NVIDIA's compilers have rewrites that change results. A hidden value stops them, almost for free.
+"""Optimisation barriers, in C, against the rewrites of NVIDIA's compilers that change results.
 
 They take `x < y ? x : y` for a minimum, which picks the other of two zeros. And they work in 16
 bits where they can. Some releases then widen a negation as if -32768 had become 32768, or take
-`min(x, 7) == 7` for `min(x, 7) == x`.
+`min(x, 7) == 7` for `min(x, 7) == x`. A hidden value stops them, almost for free.
 """
 
 
 class Dialect(NamedTuple):
     preamble: str
-    """Defines the IR's type names, `high_product`, `claim`, which sets a word if it is zero, and
-    `hidden_u32`, `hidden_f32` and `hidden_f64`, which are there for the reasons of `HIDING`."""
+    """The C that comes before every kernel.
+
+    It defines the IR's type names, `high_product`, `claim`, which sets a word if it is zero, and
+    `hidden_u32`, `hidden_f32` and `hidden_f64`, which are there for the reasons of `HIDING`.
+    """
     entry: str
     pointer: str
     aligned: str
-    """Promises that a buffer starts on a 16-byte boundary, so that accesses can be merged."""
+    """A statement that promises a buffer's 16-byte alignment, so that accesses can be merged."""
     shared: str
     thread_index: str
     block_index: str
     barrier: str
     fence: str
-    """Orders a thread's accesses, as all the threads of the device see them."""
+    """A statement that orders a thread's accesses, as all the threads of the device see them."""
     volatile: str
     """An `element` of a `type` in a `space`, such that no register or cache stands in for it."""
     atomic: str
@@ -119,19 +123,22 @@ def _may_order_zeros(apply: Apply) -> bool:
 
 
 def _may_negate_in_16_bits(apply: Apply) -> bool:
-    """Or else what it is computed from may, once that is narrowed to the bits that are used."""
+    """Whether a compiler may negate in 16 bits: for this op, or for its operands once narrowed."""
     narrows = apply.op is ops.CAST and apply.args[0].type.is_integer
     return apply.result.type.bits == 16 and (narrows or apply.op in (*_WRAPPING, ops.QUOTIENT))
 
 
 def _may_order_in_16_bits(apply: Apply) -> bool:
-    """Or else what is computed from it may, if it is seen to come from a narrow integer."""
+    """Whether a compiler may compare in 16 bits: for this op, or for a user of its result."""
     source, widens = apply.args[0].type, apply.op is ops.CAST and apply.result.type.bits > 16
     return source.is_integer and source.bits <= 16 and (widens or apply.op in _ORDERINGS)
 
 
 def _may_divide_in_16_bits(apply: Apply) -> bool:
-    """A 64-bit division of small numbers has been narrowed to 32 bits by now."""
+    """Whether a compiler may divide in 16 bits.
+
+    A 64-bit division of small numbers has 32 by now.
+    """
     return apply.op is ops.QUOTIENT and apply.result.type.bits == 32
 
 
@@ -187,7 +194,7 @@ class Printer:
         self.lines.append("    " * self.depth + text)
 
     def name(self, named: Var | Buffer | Label) -> str:
-        """Numbered, never taken from the user's own names."""
+        """The C name of a value or a label: numbered, never taken from the user's own names."""
         if named not in self.names:
             letter = "v" if isinstance(named, Var) else "b" if isinstance(named, Buffer) else "L"
             self.names[named] = f"{letter}{next(self.numbers)}"
@@ -313,7 +320,7 @@ class Printer:
         return "} else {"
 
     def loop(self, loop: Loop, heading: str = "for (;;) {") -> None:
-        """All but the closing brace."""
+        """Print a loop, all but its closing brace."""
         self.line(heading)
         self.depth += 1
         self.receive(loop.head)

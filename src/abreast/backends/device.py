@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import struct
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast.backends.matrices import Product
-from abreast.ir.kernel.nodes import Kernel
+from abreast.ir.kernel.nodes import Buffer, Kernel, Var
 from abreast.ir.kernel.printer import show
 from abreast.ir.ops import Op
+from abreast.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 
 HostArray = np.ndarray[Any, Any]
 Blas = Callable[[Product], None]
-"""Queues a product of allocations, whose layout `suits_blas`."""
+"""A function that queues a matrix product of allocations, whose layout `suits_blas`."""
 
 
 class Failure(NamedTuple):
@@ -37,13 +39,16 @@ class Missing(NamedTuple):
 
 
 class Allocator(ABC):
-    """An allocation is a hashable handle that only its allocator understands."""
+    """A source of memory.
+
+    An allocation is a hashable handle that only its allocator understands.
+    """
 
     capacity: int
 
     @abstractmethod
     def allocate(self, size: int) -> Any | None:
-        """Return None if there is no room."""
+        """Allocate `size` bytes, or return None if there is no room."""
 
     @abstractmethod
     def release(self, allocation: Any) -> None: ...
@@ -58,7 +63,7 @@ class Memory(Allocator):
 
     @abstractmethod
     def upload(self, source: HostArray, allocation: Any, cores: int = 1) -> None:
-        """Return once `source` may be changed again."""
+        """Copy to the device, and return once `source` may be changed again."""
 
     @abstractmethod
     def download(self, allocation: Any, destination: HostArray, cores: int = 1) -> None:
@@ -66,7 +71,7 @@ class Memory(Allocator):
 
 
 class AddressedMemory(Memory):
-    """One whose allocations are addresses, which other libraries in the process can use too."""
+    """Memory whose allocations are addresses, which other libraries in the process can use too."""
 
     dlpack_device: tuple[int, int]
 
@@ -93,35 +98,38 @@ class Program(ABC):
         """
 
 
-class Source(NamedTuple):
+class ExternalSource(NamedTuple):
     """A kernel that the user wrote in a vendor's language."""
 
     path: Path
     text: str
-    """With the user's defines, and `#line`s that keep the compiler's log true to the files."""
+    """The file's text, with the user's defines and `#line`s that keep the log true to the files."""
     name: str
     include: tuple[Path, ...]
 
 
 class Parameter(NamedTuple):
-    """What a vendor's tools tell of a parameter of such a kernel. None is for what they do not."""
+    """What a vendor's tools tell of an external kernel's parameter.
+
+    None is for what they do not.
+    """
 
     spelling: str
     is_array: bool | None
     kinds: str | None = None
     """The values of `dtype.kind` that fit it, or its elements."""
     size: int | None = None
-    """In bytes, of it or of an element."""
+    """The size in bytes of the parameter, or of one of its elements."""
     is_constant: bool = False
 
 
 class ExternalProgram(ABC):
-    """A `Source` that is ready to run."""
+    """A `ExternalSource` that is ready to run."""
 
     binary: bytes | None = None
     """What `Device.build_external` can make it from again, in another process."""
     parameters: Sequence[Parameter] = ()
-    """Known only if it was compiled, and not loaded from its binary."""
+    """The kernel's parameters, known only if it was compiled and not loaded from its binary."""
 
     @abstractmethod
     def launch(self, blocks: Sequence[int], threads: Sequence[int], args: Sequence[Any]) -> None:
@@ -136,10 +144,13 @@ class Device(ABC):
     vector_bytes: int = 0
     """The width of its registers if a block's threads are lanes of a vector, and otherwise 0."""
     memory: Memory | None = None
-    """None if it works in the host's."""
+    """The device's own memory, or None if it works in the host's."""
     max_threads: int = 1024
     max_shared_bytes: int = 48 * 1024
-    """For one block. The defaults are CUDA's, so that what runs on one device runs on all."""
+    """The most shared memory of one block.
+
+    The defaults are CUDA's, so that what runs on one device runs on all.
+    """
     forward_progress: bool = False
     """Whether a thread that has started goes on while another spins, even in the same warp."""
     time_slice: int = 2**26
@@ -149,13 +160,13 @@ class Device(ABC):
     lacks: tuple[str, ...] = ()
     """What some kernels need and it does not have, such as "float64". It refuses to build those."""
     host_ops: frozenset[Op] = frozenset()
-    """Those of `ops.HOST_MATH` that it has."""
+    """The ops of `ops.HOST_MATH` that the device has."""
     toolchain: str | None = None
     """Compiler, flags and hardware: all that a binary depends on. None if it has no binaries."""
 
     @property
     def model(self) -> str:
-        """The same for one card under any driver."""
+        """The hardware's name, which is the same for one card under any driver."""
         return self.description.partition(",")[0]
 
     @abstractmethod
@@ -170,7 +181,9 @@ class Device(ABC):
         """Load a program's `binary`. Of the kernel's function, only the parameters are read."""
         raise NotImplementedError
 
-    def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:
+    def build_external(
+        self, source: ExternalSource, binary: bytes | None = None
+    ) -> ExternalProgram:
         """Compile a source in this kind of device's language, or load its `binary`."""
         raise NotImplementedError
 
@@ -183,3 +196,17 @@ class Device(ABC):
 
     def __repr__(self) -> str:
         return f"<Device {self.name}: {self.description}>"
+
+
+SLOT = 8
+
+_CODES = {BOOL: "?", F32: "f", F64: "d", I8: "b", I16: "h", I32: "i", I64: "q"}
+_CODES |= {U8: "B", U16: "H", U32: "I", U64: "Q"}
+
+
+def slots(params: Iterable[Var | Buffer]) -> struct.Struct:
+    """The layout of a launch's arguments: an 8-byte slot each, which for a buffer holds its
+    address.
+    """
+    types = (U64 if isinstance(param, Buffer) else param.type for param in params)
+    return struct.Struct("=" + "".join(f"{_CODES[t]}{SLOT - t.size}x" for t in types))

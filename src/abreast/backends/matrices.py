@@ -12,9 +12,9 @@ class Stack(NamedTuple):
     """A buffer, or for a back end its allocation."""
     offset: int
     step: int
-    """From one matrix to the next."""
+    """The stride from one matrix to the next."""
     down: int
-    """From one row to the next."""
+    """The stride from one row to the next."""
     across: int
 
     @property

@@ -16,7 +16,7 @@ from abreast.backends.device import HostArray
 
 SLOT_BYTES = 2**25
 LEAST_BYTES = 2**21
-"""Fewer are left to the driver."""
+"""The smallest copy that is staged. Smaller ones are left to the driver."""
 _PAGE_BYTES = 4096
 
 
@@ -39,13 +39,19 @@ Scope = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class Staging:
-    """No launch that uses the allocation may still be running. Slots are kept until the exit."""
+    """Double-buffered copies between the host and one device.
+
+    No launch that uses the allocation may still be running. Slots are kept until the exit.
+    """
 
     def __init__(self, new_slot: Callable[[], Slot], scope: Scope = contextlib.nullcontext) -> None:
-        """Slots are used inside `scope`."""
+        """`new_slot` makes pinned memory, which is only used inside `scope`."""
         self._new_slot, self._scope = new_slot, scope
         self._idle: list[tuple[Slot, Slot]] = []
-        """A second pair is needed only if a signal handler interrupts a copy to make another."""
+        """The pairs of slots that are not in use.
+
+        A second pair is needed only if a signal handler interrupts a copy to make another.
+        """
 
     def upload(self, source: HostArray, allocation: Any, cores: int) -> None:
         address = source.ctypes.data
@@ -79,6 +85,6 @@ class Staging:
 
 
 def _pieces(total: int) -> list[tuple[int, int]]:
-    """Offsets and sizes, of two at least."""
+    """The offset and size of each piece of a copy, of which there are two at least."""
     size = min(-(-total // (2 * _PAGE_BYTES)) * _PAGE_BYTES, SLOT_BYTES)
     return [(offset, min(size, total - offset)) for offset in range(0, total, size)]

@@ -1,4 +1,7 @@
-"""Running a few Python functions at once, for work that spends its time without the GIL."""
+"""Running the parts of a job on Python's threads, and cancelling them once one has failed.
+
+The parts spend their time without the GIL. Those that are left might never end by themselves.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import contextvars
 import queue
 import threading
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import TypeVar
 
 from abreast.locks import after_fork
@@ -14,7 +18,7 @@ from abreast.locks import after_fork
 T = TypeVar("T")
 
 _IDLE_SECONDS = 5.0
-"""After which a helper ends."""
+"""How long an idle helper thread waits before it ends."""
 
 Outcomes = queue.SimpleQueue[BaseException | None]
 Inbox = queue.SimpleQueue[tuple[Callable[[], object], contextvars.Context, Outcomes]]
@@ -24,7 +28,10 @@ after_fork(_idle.clear)
 
 
 def in_parallel(tasks: Sequence[Callable[[], object]]) -> None:
-    """The first runs on this thread. All have ended when this returns, or raises what one did."""
+    """Run tasks at once, the first on this thread.
+
+    All have ended when this returns, or raises what one did.
+    """
     outcomes: Outcomes = queue.SimpleQueue()
     errors: list[BaseException] = []
     running, own = 0, [tasks[0]]
@@ -51,14 +58,20 @@ def in_parallel(tasks: Sequence[Callable[[], object]]) -> None:
 
 
 def on_a_helper(task: Callable[[], T]) -> T:
-    """The helper that worked last is taken first, so calls that take turns all get the same."""
+    """Run a task on another thread.
+
+    The helper that worked last is taken first, so calls that take turns all get the same.
+    """
     results: list[T] = []
     in_parallel([lambda: None, lambda: results.append(task())])
     return results[0]
 
 
 def _helper() -> Inbox | None:
-    """None if no thread can be started, as Python 3.12 starts none once the main one has ended."""
+    """An idle helper's inbox, or None if no thread can be started.
+
+    Python 3.12 starts none once the main one has ended.
+    """
     with contextlib.suppress(KeyError):
         return _idle.popitem()[0]
     inbox: Inbox = queue.SimpleQueue()
@@ -84,3 +97,47 @@ def _serve(inbox: Inbox) -> None:
         del task, context
         _idle[inbox] = None
         outcomes.put(errors.pop())
+
+
+class Cancelled(Exception):
+    """A launch was stopped, or not begun, because another part of its job failed."""
+
+
+class Cancellation:
+    """What the threads of one job share: how to stop each launch that is running."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._stops: list[Callable[[], None]] = []
+        self._is_cancelled = False
+
+    def cancel(self) -> None:
+        with self._lock:
+            self._is_cancelled = True
+            for stop in self._stops:
+                stop()
+
+    def check(self) -> None:
+        if self._is_cancelled:
+            raise Cancelled
+
+    def run(self, launch: Callable[[], T], stop: Callable[[], None]) -> T:
+        with self._lock:
+            self.check()
+            self._stops.append(stop)
+        try:
+            outcome = launch()
+        finally:
+            with self._lock:
+                self._stops.remove(stop)
+        self.check()
+        return outcome
+
+
+current_cancellation: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
+
+
+def cancellable(launch: Callable[[], T], stop: Callable[[], None]) -> T:
+    """`launch()`, which waits for a kernel. Meanwhile another thread may call `stop`."""
+    cancellation = current_cancellation.get()
+    return cancellation.run(launch, stop) if cancellation else launch()

@@ -22,7 +22,7 @@ def shift(direction: np.ufunc) -> Callable[[Values, Values], Values]:
 
 
 def overflows(operation: np.ufunc) -> Callable[[Values, Values], Values]:
-    """Whether the wrapped result differs from the one in Python's integers."""
+    """The test of whether an operation's wrapped result differs from that in Python's integers."""
     return lambda a, b: operation(a, b).astype(object) != operation(a.astype(object), b)
 
 
@@ -44,7 +44,7 @@ def fma(a: Values, b: Values, c: Values) -> Values:
 
 
 def _fma_in_integers(*operands: float) -> float:
-    """Python rounds a quotient of integers correctly."""
+    """a * b + c as a quotient of integers, which Python rounds correctly."""
     (a, a_unit), (b, b_unit), (c, c_unit) = (x.as_integer_ratio() for x in operands)
     numerator = a * b * c_unit + c * a_unit * b_unit
     try:

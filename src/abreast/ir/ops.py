@@ -102,7 +102,10 @@ LESS_EQUAL = Op("less_equal", (ALL, ALL), truth, np.less_equal)
 SELECT = Op("select", (frozenset({BOOL}), ALL, ALL), choice, np.where)
 
 CAST = Op("cast", (ALL,), None, np.ndarray.astype)
-"""Not to bool. A float that its integer type cannot hold gives some value, which must go unused."""
+"""A numeric conversion, though not to bool.
+
+A float that its integer type cannot hold gives some value, which must go unused.
+"""
 BITCAST = Op("bitcast", (NUMBERS,), None, np.ndarray.view, cost=0)
 
 THREAD_INDEX = Op("thread_index", (), index, cost=0)
@@ -138,4 +141,7 @@ HOST_MATH = {
     for name in MATH.keys() - {"fmod", "gamma", "lgamma"}
     for in_c in [name.replace("arc", "a").replace("power", "pow")]
 }
-"""For each, the op that calls the host's C library instead, as CPython does. Only a CPU has it."""
+"""For each math op, the one that calls the host's C library instead, as CPython does.
+
+Only a CPU has it.
+"""

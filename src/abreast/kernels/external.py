@@ -15,7 +15,7 @@ from time import perf_counter
 from typing import Any, NamedTuple, NoReturn
 
 from abreast.arrays.array import Array
-from abreast.backends.device import Device, ExternalProgram, Missing, Source
+from abreast.backends.device import Device, ExternalProgram, ExternalSource, Missing
 from abreast.errors import AbreastError, ConfigError, DeviceError, TypingError, public
 from abreast.frontend.tracing.pickling import Picklable, State
 from abreast.kernels import operands
@@ -185,7 +185,7 @@ class External(Picklable):
     def _restore_or_build(self, path: Path, device: Device) -> _Built:
         """The key covers the declaration, since only a fresh build can be checked against it."""
         text = self._texts.get(path) or text_of(path, self._defines, self._include)
-        source = Source(path, text.code, self._name, self._include)
+        source = ExternalSource(path, text.code, self._name, self._include)
         count = len(declared := self._signature.parameters)
         identity = ascii((source, text.headers, declared, device.toolchain, _Built._fields))
         key = None if text.headers is None else hashlib.sha256(identity.encode()).hexdigest()

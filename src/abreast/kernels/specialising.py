@@ -26,11 +26,11 @@ from abreast.frontend.tracing.tracing import trace
 from abreast.frontend.tracing.values import DType, Known, Value, describe
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
-from abreast.ir.kernel.analyses.access import touched_buffers, written_buffers
 from abreast.ir.kernel.analyses.intervals import MAX_BLOCKS
 from abreast.ir.kernel.analyses.trips import may_never_end
 from abreast.ir.kernel.analyses.waiting import contended, signals_of, waits_of
 from abreast.ir.kernel.analyses.work import work_of
+from abreast.ir.kernel.nodes import touched_buffers, written_buffers
 from abreast.ir.kernel.passes.contract import contract
 from abreast.ir.kernel.passes.dead_code import remove_dead_code
 from abreast.ir.kernel.passes.sequence import sequence_grid

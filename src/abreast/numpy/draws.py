@@ -41,7 +41,7 @@ _BINOMIAL_WORDS = 32
 """Room for a `binomial_t`, which only caches what follows from `n` and `p`."""
 
 
-class Source(NamedTuple):
+class RandomSource(NamedTuple):
     generator: Any
     is_legacy: bool
     """Whether it is a `RandomState`, as that behind `np.random.rand` is."""
@@ -50,7 +50,7 @@ class Source(NamedTuple):
 
 
 def draw(
-    t: Trace, source: Source, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+    t: Trace, source: RandomSource, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Trace a call of a generator's method."""
     if method := (_OF_LEGACY if source.is_legacy else _OF_GENERATOR).get(name):
@@ -69,7 +69,9 @@ def draw(
 # Calling NumPy
 
 
-def _variate(t: Trace, source: Source, name: str, dtype: DType, *args: Value | Array) -> Scalar:
+def _variate(
+    t: Trace, source: RandomSource, name: str, dtype: DType, *args: Value | Array
+) -> Scalar:
     result = Var(part_types(dtype)[0])
     t.emit(ir.Foreign((result,), _MODULE, f"random_{name}", (source.state(), *args)))
     return Scalar(t, [result], dtype, weak=False)
@@ -95,7 +97,7 @@ def _filled(t: Trace, result: Tensor, element: Callable[..., Any]) -> Tensor:
     return result
 
 
-def _by_method(t: Trace, source: Source, name: str, given: Sequence[Any], size: Any) -> Any:
+def _by_method(t: Trace, source: RandomSource, name: str, given: Sequence[Any], size: Any) -> Any:
     """mtrand exports no C function, and keeps every second Gaussian where only it can reach."""
     if not isinstance(np.random.PCG64(0).lock, type(threading.RLock())):
         unsupported(f"RandomState.{name} needs a lock that the region may hold", "Use a Generator.")
@@ -198,7 +200,7 @@ def _checked(t: Trace, parameter: _Parameter, value: Any) -> Any:
     return value
 
 
-def _distributed(t: Trace, source: Source, name: str, given: Sequence[Any], size: Any) -> Any:
+def _distributed(t: Trace, source: RandomSource, name: str, given: Sequence[Any], size: Any) -> Any:
     values = [_checked(t, *pair) for pair in zip(_DISTRIBUTIONS[name], given, strict=True)]
     dtype = INT64 if name in _COUNTS else FLOAT64
     variate = functools.partial(_variate, t, source, name, dtype)
@@ -226,7 +228,7 @@ def _sampled(
 def _standard(name: str) -> Callable[..., Any]:
     """A distribution with no parameters, for which NumPy can fill a whole array."""
 
-    def standard(t: Trace, source: Source, size: Any = None, dtype: Any = np.float64) -> Any:
+    def standard(t: Trace, source: RandomSource, size: Any = None, dtype: Any = np.float64) -> Any:
         if (kind := as_dtype(dtype)).kind != "f":
             unsupported(f"NumPy does not draw this in {kind}")
         suffix = "" if kind == FLOAT64 else "_f"
@@ -243,7 +245,9 @@ def _standard(name: str) -> Callable[..., Any]:
 _random = _standard("standard_uniform")
 
 
-def _uniform(t: Trace, source: Source, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+def _uniform(
+    t: Trace, source: RandomSource, low: Any = 0.0, high: Any = 1.0, size: Any = None
+) -> Any:
     def is_width(t: Trace, x: Any) -> Any:
         return t.call(np.isfinite, x) & (source.is_legacy or _is_unsigned(t, x))
 
@@ -273,7 +277,7 @@ def _range(t: Trace, low: Any, high: Any, dtype: DType, endpoint: bool) -> _Rang
     return _Range(first, t.apply(ops.SUBTRACT, last, first))
 
 
-def _bounded(t: Trace, source: Source, among: _Range) -> Scalar:
+def _bounded(t: Trace, source: RandomSource, among: _Range) -> Scalar:
     """One of 32 bits or more. A `RandomState` draws under a mask until it meets the range."""
     mask = among.span
     for shift in (1, 2, 4, 8, 16, 32) * source.is_legacy:
@@ -282,7 +286,7 @@ def _bounded(t: Trace, source: Source, among: _Range) -> Scalar:
     return _variate(t, source, "bounded_uint64", INT64, *among, mask, is_masked)
 
 
-def _all_bounded(t: Trace, source: Source, among: _Range, size: Any, dtype: DType) -> Tensor:
+def _all_bounded(t: Trace, source: RandomSource, among: _Range, size: Any, dtype: DType) -> Tensor:
     result = primitives.allocate(t, as_shape(t, size), dtype)
     # C's narrow arguments are passed as 32 bits, with zeros above their own.
     own, passed = part_types(np.dtype(f"u{dtype.itemsize}"))[0], U64 if dtype.itemsize > 4 else U32
@@ -295,7 +299,7 @@ def _all_bounded(t: Trace, source: Source, among: _Range, size: Any, dtype: DTyp
 
 def _integers(
     t: Trace,
-    source: Source,
+    source: RandomSource,
     low: Any,
     high: Any = None,
     size: Any = None,
@@ -316,7 +320,7 @@ def _integers(
 
 
 def _randint(
-    t: Trace, source: Source, low: Any, high: Any = None, size: Any = None, dtype: Any = int
+    t: Trace, source: RandomSource, low: Any, high: Any = None, size: Any = None, dtype: Any = int
 ) -> Any:
     return _integers(t, source, low, high, size, dtype)
 
@@ -325,7 +329,7 @@ def _randint(
 
 
 def _choice(
-    t: Trace, source: Source, a: Any, size: Any = None, replace: Any = True, p: Any = None
+    t: Trace, source: RandomSource, a: Any, size: Any = None, replace: Any = True, p: Any = None
 ) -> Any:
     a = primitives.operand(t, a)
     is_array = isinstance(a, Tensor)
@@ -366,13 +370,13 @@ def _cumulative(t: Trace, p: Any, count: Value) -> Tensor:
     return result
 
 
-def _weighted(t: Trace, source: Source, cumulative: Tensor) -> Scalar:
+def _weighted(t: Trace, source: RandomSource, cumulative: Tensor) -> Scalar:
     chance = _variate(t, source, "standard_uniform", FLOAT64)
     found = searching.bisect(t, cumulative.extents[0], lambda i: cumulative.at(i) <= chance)
     return Scalar(t, [found], INT64, weak=False)
 
 
-def _shuffle(t: Trace, source: Source, x: Any) -> None:
+def _shuffle(t: Trace, source: RandomSource, x: Any) -> None:
     """Fisher and Yates's, from the last element down."""
     if not (isinstance(x, Tensor) and x.ndim == 1):
         unsupported("only an array with one axis is shuffled in compiled code")
@@ -389,7 +393,7 @@ def _shuffle(t: Trace, source: Source, x: Any) -> None:
     t.repeat(t.maximum(last, ZERO), (), swap)
 
 
-def _permutation(t: Trace, source: Source, x: Any) -> Any:
+def _permutation(t: Trace, source: RandomSource, x: Any) -> Any:
     if isinstance(x := primitives.operand(t, x), Tensor):
         result = primitives.cast(t, x, x.dtype)
     elif type(x) is int or getattr(x, "dtype", None) == INT64:
@@ -404,19 +408,19 @@ def _permutation(t: Trace, source: Source, x: Any) -> Any:
 # RandomState's own
 
 
-def _random_sample(t: Trace, source: Source, size: Any = None) -> Any:
+def _random_sample(t: Trace, source: RandomSource, size: Any = None) -> Any:
     return _random(t, source, size)
 
 
-def _rand(t: Trace, source: Source, *shape: Any) -> Any:
+def _rand(t: Trace, source: RandomSource, *shape: Any) -> Any:
     return _random(t, source, shape or None)
 
 
-def _randn(t: Trace, source: Source, *shape: Any) -> Any:
+def _randn(t: Trace, source: RandomSource, *shape: Any) -> Any:
     return _by_method(t, source, "standard_normal", (), shape or None)
 
 
-def _exponential(t: Trace, source: Source, scale: Any = 1.0, size: Any = None) -> Any:
+def _exponential(t: Trace, source: RandomSource, scale: Any = 1.0, size: Any = None) -> Any:
     """By inversion, with the C library's logarithm."""
 
     def variate(factor: Value) -> Scalar:

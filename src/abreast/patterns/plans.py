@@ -17,7 +17,7 @@ from abreast.ir.kernel.analyses.work import ASSUMED_TRIPS, Work
 SHORTEST_ROW = 8
 """Along which a vector can go."""
 
-Source = tuple[int, int]
+StepResult = tuple[int, int]
 """A step, and which of its results."""
 
 
@@ -58,13 +58,13 @@ class Loop(NamedTuple):
     steps: tuple[Compute, ...]
     invariant: frozenset[int]
     """The steps that need to run only once."""
-    following: tuple[Source, ...]
+    following: tuple[StepResult, ...]
     """Each variable's value in the next turn."""
 
 
 class Compute(NamedTuple):
     operation: Formula | Loop
-    inputs: tuple[Source, ...]
+    inputs: tuple[StepResult, ...]
 
 
 Step = Read | Given | Table | Compute
@@ -74,7 +74,7 @@ class Plan(NamedTuple):
     rank: int
     """Of the index space, or 0 if positions are enough."""
     steps: tuple[Step, ...]
-    outputs: tuple[Source, ...]
+    outputs: tuple[StepResult, ...]
     fastmath: bool = False
     partial: bool = False
     """Whether it runs from a given position on, and is told where each table's part begins."""

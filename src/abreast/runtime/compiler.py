@@ -14,9 +14,8 @@ from abreast import config
 from abreast.backends.device import Device, Program
 from abreast.backends.threads import on_a_helper
 from abreast.garbage import collector_paused
-from abreast.ir.kernel.analyses.access import touched_buffers
 from abreast.ir.kernel.analyses.barriers import check_barriers
-from abreast.ir.kernel.nodes import Function, Kernel
+from abreast.ir.kernel.nodes import Function, Kernel, touched_buffers
 from abreast.ir.kernel.passes.converge import converge
 from abreast.ir.kernel.passes.dead_code import remove_dead_code
 from abreast.ir.kernel.passes.flatten import flatten_branches

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from abreast.backends.device import Device
 from abreast.errors import ConfigError, UnsupportedError
-from abreast.ir.kernel.analyses.access import bytes_in, touched_buffers
-from abreast.ir.kernel.nodes import Kernel, Space
+from abreast.ir.kernel.nodes import Kernel, Space, bytes_in, touched_buffers
 
 _MAX_LOCAL_BYTES = 2**16
 """For one thread."""

@@ -32,7 +32,7 @@ def _only_computes(statement: ir.Statement) -> bool:
 
 
 class _Sweeper:
-    """Goes backwards, and renames nothing."""
+    """Removes dead statements, going backwards, and renames nothing."""
 
     def __init__(self) -> None:
         self.live: set[ir.Name] = set()

@@ -14,7 +14,7 @@ from abreast.ir.program.builder import Builder
 
 
 def cost_of(statements: tuple[ir.Statement, ...]) -> int:
-    """Of the arithmetic for one element, in additions. That on indices is as good as free."""
+    """The cost of one element's arithmetic, in additions. That on indices is as good as free."""
     forms, total = AffineForms(), 0
     for each in statements:
         if isinstance(each, Apply):
@@ -32,7 +32,7 @@ def moving_axes(shape: Sequence[Value]) -> list[int]:
 
 
 def own_position(formula: ir.Formula, at: Sequence[Value] = ()) -> tuple[Value, ...]:
-    """The indices by which it reads an array of its own shape, element by element."""
+    """The indices by which a formula reads an array of its own shape, element by element."""
     pairs = zip(at or formula.indices, formula.shape, strict=True)
     return tuple(ZERO if extent == ONE else index for index, extent in pairs)
 
@@ -44,7 +44,7 @@ def split_values(nest: ir.Assign | ir.Scatter) -> tuple[tuple[Value, ...], tuple
 
 
 def mask_of(assign: ir.Assign) -> Value | None:
-    """The condition on which it writes a new element, if otherwise it writes the old one back."""
+    """The condition on which an `Assign` writes a new element, if otherwise it keeps the old."""
     (place, parts), statements = split_values(assign), assign.formula.statements
     old = [
         x.results for x in ir.reads(assign.formula) if (x.array, x.indices) == (assign.array, place)
@@ -62,7 +62,7 @@ def mask_of(assign: ir.Assign) -> Value | None:
 
 
 def writes_each_once(nest: ir.Assign | ir.Scatter, forms: AffineForms) -> bool:
-    """Whether each of its indices is a function of one that it writes at, and so none repeats."""
+    """Whether a nest writes no element twice, since what it writes at determines each index."""
     formula, accesses = nest.formula, Accesses(nest.formula, forms)
     places = [accesses.affine(value) for value in split_values(nest)[0]]
     moved = [{i for i in formula.indices if form.factor(i)} for form in places if form]
@@ -90,11 +90,11 @@ class Accesses:
             self._depends.update(dict.fromkeys(defined, self.indices_of(given)))
 
     def indices_of(self, values: Sequence[Value]) -> frozenset[Var]:
-        """Those of the formula's on which some values depend."""
+        """The formula's indices on which some values depend."""
         return frozenset[Var]().union(*(self._depends.get(value, ()) for value in values))
 
     def affine(self, value: Value) -> Affine | None:
-        """Its form, if that has only the formula's indices and values from before the formula."""
+        """A value's form, if that has only the formula's indices and values from before it."""
         form, own = self.forms(value), self.formula.indices
         return None if any(x in self._depends and x not in own for x in form.terms) else form
 
@@ -103,7 +103,7 @@ class Accesses:
         return index not in self.indices_of(others)
 
     def stride(self, out: Builder, array: Array, at: Sequence[Value], index: Var) -> Value:
-        """In elements, for an access that is affine along an index."""
+        """The stride in elements of an access that is affine along an index."""
         steps = (self.forms(value).factor(index) for value in at)
         return out.add(*map(out.multiply, array.strides, steps))
 

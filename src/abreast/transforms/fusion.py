@@ -31,15 +31,15 @@ class _Use(NamedTuple):
     """Where an array's elements are needed, once what is fused so far has been."""
 
     nest: int
-    """The position of the statement."""
+    """The position of the statement that reads them."""
     place: Hashable
-    """Equal for reads at the same indices there."""
+    """A key that is equal for reads at the same indices in that statement."""
     is_repeated: bool
     """Whether one element may be needed at many positions, as under broadcasting."""
 
 
 class _Debt(NamedTuple):
-    """What the maps that are fused on the way to an array have run up."""
+    """The repeated work and the depth of the maps that are fused on the way to an array."""
 
     repeated: int = 0
     depth: int = 0

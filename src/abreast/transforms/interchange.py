@@ -63,7 +63,10 @@ def _interchanged(out: Builder, loop: ir.For) -> bool:
 
 
 def _reads_only_its_past(out: Builder, loop: ir.For, made: ir.Map, arrays: Sequence[Array]) -> bool:
-    """Nor may it walk down columns, as it would by taking another row of an array in each turn."""
+    """Whether each element of a map needs only its own earlier values.
+
+    Nor may the map walk down columns, as it would by taking another row of an array in each turn.
+    """
     formula, scalar = made.formula, [x for x in loop.body.statements if x is not made]
     accesses, defined = Accesses(formula, out.forms), {loop.counter}.union(*map(ir.defined, scalar))
     for read in ir.reads(formula):

@@ -29,7 +29,7 @@ class KernelWriter(Builder):
     def __init__(
         self, extents: Sequence[Value], shared: Sequence[int], lanes: int, has_tail: bool = True
     ) -> None:
-        """Blocks share out one of the axes that are `shared`.
+        """Begin a kernel. Blocks share out one of the axes that are `shared`.
 
         The last, partial vector of a row has a copy of the code if it `has_tail`.
         """
@@ -122,7 +122,10 @@ class KernelWriter(Builder):
         state: State,
         body: Callable[[Value, State], State],
     ) -> tuple[Value, State]:
-        """A loop, as over `range`. It gives its last counter too, for which no turn was taken."""
+        """Emit a loop, as over `range`.
+
+        It gives its last counter too, for which the body did not run.
+        """
         head, done = kernel.fresh([low, *state]), kernel.fresh([low, *state])
         counter, *current = head.params
 
@@ -138,7 +141,7 @@ class KernelWriter(Builder):
         return last, results
 
     def loops(self, axes: Sequence[int], at: Position, state: State, body: Body) -> State:
-        """One inside the other, with every lane at the same position."""
+        """Emit a nest of loops, with every lane at the same position."""
         if not axes:
             return body(at, state)
         axis, *inner = axes
@@ -147,7 +150,7 @@ class KernelWriter(Builder):
         )[1]
 
     def vectors(self, axes: Sequence[int], at: Position, state: State, body: Body) -> State:
-        """The same, but along the last axis each lane has a position of its own."""
+        """Emit a nest of loops, in which each lane has its own position along the last axis."""
         if self.lanes == 1 or not axes:
             return self.loops(axes, at, state, body)
         *outer, axis = axes

@@ -27,7 +27,7 @@ Access = tuple[Array, Sequence[Value]]
 class Target(NamedTuple):
     vector_bytes: int
     least_streamed: int
-    """In bytes: the size of a result that is stored past the cache."""
+    """The least size in bytes of a result that is stored past the cache."""
 
 
 class Launcher:
@@ -54,7 +54,9 @@ class Launcher:
         return stride.value if isinstance(stride, Const) else None
 
     def lanes(self, axes: Sequence[int], writes: Sequence[Access]) -> int:
-        """One, if moving the elements in and out of vectors would cost more than it saves."""
+        """How many lanes to use: one, if moving elements in and out of vectors costs more than it
+        saves.
+        """
         if not axes:
             return 1
         loads, stores = ([self.step(x, axes[-1]) for x in each] for each in (self.reads, writes))
@@ -71,7 +73,7 @@ class Launcher:
         return self.narrowed(min(width // max(*sizes, *(x.size for x in types), 1), 64), axes[-1])
 
     def narrowed(self, lanes: int, axis: int) -> int:
-        """No more than a row of known length needs."""
+        """`lanes`, cut down to what a row of known length needs."""
         if isinstance(extent := self._extents[axis], Const):
             return min(lanes, 1 << int(max(extent.value - 1, 0)).bit_length())
         return lanes
@@ -112,7 +114,7 @@ class Launcher:
         self.out.statements += map(ir.Allocate, arrays)
 
     def writer(self, shared: Sequence[int], lanes: int) -> KernelWriter:
-        """Blocks may share out any of some axes."""
+        """A writer for the kernel, whose blocks may share out any of the axes in `shared`."""
         known = {
             k: extent.value for k, extent in enumerate(self._extents) if isinstance(extent, Const)
         }

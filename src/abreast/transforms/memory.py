@@ -28,7 +28,7 @@ class _Planner:
     def __init__(self, aliasing: Aliasing) -> None:
         self._aliasing = aliasing
         self._held: list[list[Handle]] = []
-        """By each of the blocks that are open."""
+        """The references that each of the open blocks holds."""
         self._depths: dict[ir.Label, int] = {}
         """How many blocks stay open at a jump to each label."""
 

@@ -23,7 +23,7 @@ from abreast.transforms.formulas import Accesses, moving_axes, split_values, wri
 from abreast.transforms.strips import in_strips, lag_of
 
 Range = tuple[Value, Value]
-"""The least and the greatest."""
+"""The least and the greatest of some integers."""
 
 
 def resolve_overlaps(program: ir.Program) -> ir.Program:
@@ -121,7 +121,10 @@ def _bytes(out: Builder, array: Array) -> Range:
 
 
 def _with_copies(out: Builder, accesses: Accesses, reads: Sequence[ir.Read]) -> ir.Formula:
-    """A row or a column that is broadcast costs next to nothing to copy."""
+    """The formula, reading from copies.
+
+    A row or a column that is broadcast costs next to nothing.
+    """
     formula, copies = accesses.formula, {}
     for read in reads:
         needed = accesses.indices_of(read.indices)
@@ -148,7 +151,10 @@ def _with_copies(out: Builder, accesses: Accesses, reads: Sequence[ir.Read]) -> 
 
 
 def _by_way_of_a_copy(out: Builder, assign: ir.Assign, conflict: Value) -> None:
-    """One kernel serves both cases, since it is told where to write."""
+    """Write through a copy if there is a conflict.
+
+    One kernel serves both cases, since it is told where to write.
+    """
     formula, target = assign.formula, assign.array
     accesses, (place, parts) = Accesses(formula, out.forms), split_values(assign)
     order, computed = accesses.order(target, place), pruned(replace(formula, values=parts))

@@ -24,11 +24,14 @@ PIECE = 2**13
 MAX_PIECES = ir.MAX_BLOCKS_AT_ONCE
 
 _LONGEST_PIECE = 2**22
-"""Ctrl-C is heard only between pieces."""
+"""The most elements in a piece. Ctrl-C is heard only between pieces."""
 _ROWS_SIDE_BY_SIDE = 4
-"""Of sums along rows. One core reads half as much again from several places as from one."""
+"""How many rows are summed at once.
+
+One core reads half as much again from several places as from one.
+"""
 _ROWS_IN_A_BAND = 8
-"""Of a sum down columns. More streams than this defeat the prefetcher."""
+"""How many rows a sum down columns reads at once. More streams than this defeat the prefetcher."""
 _LIGHT = 8
 
 
@@ -56,7 +59,7 @@ def _totals(
     axes: Sequence[int],
     rows: Sequence[Position],
 ) -> State:
-    """For each row in turn, over axes of which the last is in vectors. All lanes end alike."""
+    """Emit each row's totals, over axes of which the last is in vectors. All lanes end alike."""
     monoids = [*monoids] * len(rows)
 
     def combined(first: State, second: State) -> State:
@@ -102,7 +105,10 @@ def lower_fold(launcher: Launcher, fold: ir.Fold) -> None:
 def _store_piece(
     writer: KernelWriter, monoids: Sequence[ir.Monoid], pieces: Sequence[Array], totals: State
 ) -> None:
-    """Past the last place, a piece is added to that of an earlier one, which has ended by then."""
+    """Store a block's totals.
+
+    Past the last place, a piece is added to that of an earlier one, which has ended by then.
+    """
     place = writer.apply(ops.AND, writer.block_index, integer(MAX_PIECES - 1))
 
     def added() -> State:
@@ -145,7 +151,7 @@ def _along_rows(
         return ()
 
     def side_by_side(at: Position, _: State) -> State:
-        """Past the end, the last row is done again."""
+        """Reduce several rows at once. Past the end, the last row is done again."""
         low, high = writer.bounds[axis := kept[-1]]
 
         def group(first: Value, _: State) -> State:
@@ -164,7 +170,10 @@ def _along_rows(
 def _down_columns(
     launcher: Launcher, reduce: ir.Reduce, kept: Sequence[int], reduced: Sequence[int]
 ) -> None:
-    """The totals stay in registers for a band of rows, and in the result between bands."""
+    """Launch a reduction down columns.
+
+    The totals stay in registers for a band of rows, and in the result between bands.
+    """
     formula, monoid = reduce.formula, reduce.monoid
     result = reduce.results[0], _result_indices(reduce, dict(enumerate(formula.indices)))
     writer = launcher.writer(kept, launcher.lanes(kept, [result]))

@@ -66,7 +66,11 @@ def _store(
     order: Sequence[int],
     mask: Value | None = None,
 ) -> None:
-    """To new arrays, or else where a mask holds: the other elements may be another thread's."""
+    """Launch a formula that writes its elements.
+
+    It writes to new arrays, or else only where a mask holds: the other elements may be another
+    thread's.
+    """
     is_new, mask = mask is None, mask or TRUE
     out, axes, writes = launcher.out, launcher.moving(order), [(array, place) for array in arrays]
     launcher.flatten(axes, writes, [*parts, mask])
@@ -90,7 +94,10 @@ def _store(
 
 
 def _scatter(launcher: Launcher, scatter: ir.Scatter) -> None:
-    """On one core. A whole row that it picks has no element twice, and so can be in vectors."""
+    """Launch a scatter, on one core.
+
+    A whole row that it picks has no element twice, and so can be in vectors.
+    """
     array, formula, (place, _) = scatter.array, scatter.formula, split_values(scatter)
     axes = launcher.moving(range(len(formula.shape)))
     is_row = bool(axes) and launcher.step((array, place), axes[-1]) == 1

@@ -21,13 +21,16 @@ _MAX_STEP = 2**10
 
 
 class Stretches(ABC):
-    """The test before a loop. A subclass says how a stretch is run."""
+    """The test that proves a loop's checks before it runs. A subclass says how a stretch is run."""
 
     length: int
     """The turns in a stretch."""
 
     def __init__(self, out: Builder, loop: ir.For, steady: Sequence[Var] = ()) -> None:
-        """The parameters that are `steady` must be shown to keep their first values."""
+        """Find the checks to prove.
+
+        Parameters that are `steady` must be shown to keep their first values.
+        """
         self.out, self.loop, self._before = out, loop, Copier(out)
         inside = [*ir.walk(loop.body.statements)]
         self._varying = {loop.counter, *loop.head.params}.union(*map(ir.defined, inside))
@@ -97,7 +100,10 @@ class Stretches(ABC):
         )
 
     def _all_stretches(self) -> tuple[ir.Operand, ...]:
-        """Poll before each, from the checkpoint at the head of its first turn."""
+        """Emit the loop of stretches.
+
+        Each polls first, from the checkpoint at the head of its first turn.
+        """
         out, loop, copier = self.out, self.loop, Copier(self.out)
         count = out.divide_up(loop.count, self.length)
         stretch, head = out.counter(count), copier.label(loop.head)

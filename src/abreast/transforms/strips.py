@@ -20,7 +20,7 @@ from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import Accesses, moving_axes, split_values
 
 BYTES_FOR_A_CORE = 2**20
-"""Of one strip. Less would not repay waking the core."""
+"""The size of one core's share of a strip. Less would not repay waking the core."""
 
 
 def _outermost(assign: ir.Assign, forms: AffineForms) -> tuple[list[int], int | None]:
@@ -30,7 +30,7 @@ def _outermost(assign: ir.Assign, forms: AffineForms) -> tuple[list[int], int | 
 
 
 def lag_of(assign: ir.Assign, reads: Sequence[ir.Read], forms: AffineForms) -> int | None:
-    """How many rows back they go, if some reads are all at fixed distances from what is written."""
+    """How many rows back some reads go, if all are at fixed distances from what is written."""
     (place, _), (_, axis) = split_values(assign), _outermost(assign, forms)
     if axis is None or any(read.array is not assign.array for read in reads):
         return None

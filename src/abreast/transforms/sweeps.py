@@ -23,7 +23,7 @@ from abreast.ir.program.rewriter import Copier, rewrite_blocks
 
 _BYTES_FOR_A_CORE = 2**19
 _FEWEST_ROWS = 16
-"""Of a strip. The totals of the columns are copied once for each."""
+"""The least height of a strip. The totals of the columns are copied once for each."""
 
 
 def share_sweeps(program: ir.Program) -> ir.Program:
@@ -46,7 +46,7 @@ def share_sweeps(program: ir.Program) -> ir.Program:
 
 
 def _is_sweep(statement: ir.Statement) -> TypeGuard[ir.Reduce]:
-    """Whether it reduces one axis of two, to an array that holds its totals exactly."""
+    """Whether a statement reduces one axis of two, to an array that holds its totals exactly."""
     match statement:
         case ir.Reduce([result], ir.Formula([rows, columns]), monoid, _, [_]):
             is_exact = [x.type for x in monoid.neutral] == [*part_types(result.dtype)]
@@ -55,7 +55,7 @@ def _is_sweep(statement: ir.Statement) -> TypeGuard[ir.Reduce]:
 
 
 def _matrices(reduce: ir.Reduce) -> set[Array]:
-    """The arrays that it reads from end to end, in the order of their memory."""
+    """The arrays that a reduction reads from end to end, in the order of their memory."""
     at = [reduce.formula.indices[axis] for axis in reduce.order]
     reads = (x for x in ir.reads(reduce.formula) if len(x.indices) == 2)
     return {x.array for x in reads if [x.indices[axis] for axis in x.array.order] == at}
@@ -88,7 +88,10 @@ def _partner(
 
 
 def _can_share(first: ir.Reduce, second: ir.Reduce) -> bool:
-    """Of the first's result, the second may read only the total of the row that it is at."""
+    """Whether two reductions can share a sweep.
+
+    Of the first's result, the second may read only the total of the row that it is at.
+    """
     row = second.formula.indices[second.order[0]]
     taken = {x.indices for x in ir.reads(second.formula) if x.array in first.results}
     return (
@@ -120,7 +123,10 @@ def _sweep(out: Builder, first: ir.Reduce, second: ir.Reduce) -> None:
 
 
 def _reduce_strip(out: Builder, reduce: ir.Reduce, start: Value, count: Value) -> None:
-    """Down columns, the totals so far come first, as one more row."""
+    """Emit a reduction of one strip.
+
+    Down columns, the totals so far come first, as one more row.
+    """
     (result,), formula, (down, across) = reduce.results, reduce.formula, reduce.order
     is_along_rows = _is_along_rows(reduce)
 

@@ -8,7 +8,7 @@ from abreast.arrays.graph import Output, Scalar
 from abreast.arrays.planning.tapes import Input, Item, Listing, Slot
 from abreast.frontend.tracing.specs import NumberSpec
 from abreast.patterns.jobs import Real
-from abreast.patterns.plans import Compute, Given, Read, Source, Step, Table
+from abreast.patterns.plans import Compute, Given, Read, Step, StepResult, Table
 
 
 class Fuser:
@@ -16,10 +16,10 @@ class Fuser:
         self._slots = slots
         self.steps: list[Step] = []
         self.arguments: list[Real | Slot | Listing] = []
-        self._sources: dict[Input, Source] = {}
+        self._sources: dict[Input, StepResult] = {}
         self._computed: dict[Hashable, int] = {}
 
-    def fuse(self, items: Sequence[Item], wanted: Sequence[Output]) -> tuple[Source, ...]:
+    def fuse(self, items: Sequence[Item], wanted: Sequence[Output]) -> tuple[StepResult, ...]:
         """Return where the wanted values are. Those that are stored are the first steps."""
         made = {output for item in items for output in item.outputs}
         for output in wanted:
@@ -39,7 +39,7 @@ class Fuser:
             self._computed[item.operation, inputs] = step
         return step
 
-    def _source(self, value: Input) -> Source:
+    def _source(self, value: Input) -> StepResult:
         if isinstance(value, Scalar):
             return self._add(Given(NumberSpec(value.dtype)), value.parts), 0
         if (source := self._sources.get(value)) is None:

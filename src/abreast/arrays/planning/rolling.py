@@ -20,7 +20,7 @@ from abreast.arrays.planning.tapes import Input, Item, Listing, Turns, last_uses
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.specs import IndexSpec, NumberSpec
 from abreast.frontend.tracing.values import INT64, DType, words_of
-from abreast.patterns.plans import Compute, Formula, Loop, Source, work_of
+from abreast.patterns.plans import Compute, Formula, Loop, StepResult, work_of
 from abreast.patterns.specs import Column, trace_own
 from abreast.patterns.windows import listed
 
@@ -208,7 +208,7 @@ class _Loop:
         body = _Body(len(self._variables), listings)
         placed: list[int] = []
 
-        def source(operand: Variable | list[Input]) -> Source:
+        def source(operand: Variable | list[Input]) -> StepResult:
             if isinstance(operand, list):
                 return body.invariant(operand[0]) if len(operand) == 1 else body.listed(operand)
             (instruction, index), first = operand
@@ -240,20 +240,20 @@ class _Body:
         self.invariants: list[Input] = []
         self.invariant_steps: set[int] = set()
 
-    def add(self, operation: Formula | Loop, inputs: tuple[Source, ...]) -> int:
+    def add(self, operation: Formula | Loop, inputs: tuple[StepResult, ...]) -> int:
         self.steps.append(Compute(operation, inputs))
         if all(s in self.invariant_steps if s else i > self._variables for s, i in inputs):
             self.invariant_steps.add(len(self.steps))
         return len(self.steps)
 
-    def invariant(self, value: Input) -> Source:
+    def invariant(self, value: Input) -> StepResult:
         """Numbers are not shared, or the plan would depend on which of them are equal."""
         others = [None if isinstance(x, Scalar) else x for x in self.invariants]
         if value not in others:
             self.invariants.append(value)
         return 0, 1 + self._variables + [*others, value].index(value)
 
-    def listed(self, column: Sequence[Input]) -> Source:
+    def listed(self, column: Sequence[Input]) -> StepResult:
         scalars = [x for x in column if isinstance(x, Scalar)]
         dtype = scalars[0].dtype
         listing = self._listings.setdefault(dtype, Listing(dtype))

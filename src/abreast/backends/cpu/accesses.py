@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from abreast.backends.cpu.lanes import Lanes
-from abreast.backends.cpu.writer import I32, I64, Operand, Shape, element_name
+from abreast.backends.cpu.writer import I32, I64, LlvmType, Operand, element_name
 from abreast.ir.kernel.nodes import Buffer, Load, Store
 from abreast.ir.types import BOOL
 
@@ -30,7 +30,10 @@ class Accesses:
         """Whether a masked load is as quick as asking if the mask is full."""
 
     def prefetch(self, load: Load) -> None:
-        """Ask for what follows a contiguous load. That reads a fifth more a second than without."""
+        """Prefetch what follows a contiguous load.
+
+        That reads a fifth more a second than without.
+        """
         out, width = self.out, len(load.results)
         if self.lanes.stride(load.index) == width and load.buffer.space == "global":
             (pointer,) = self._addresses(load.buffer, self.lanes.held(load.index), 1)
@@ -45,19 +48,23 @@ class Accesses:
             values = self._load_contiguous(load, mask)
         elif stride == -1 == -width and mask == lanes.full:
             first = out.binary("sub", lanes.held(load.index), lanes.count - 1)
-            run = out.load(Shape(element, lanes.count), self._addresses(load.buffer, first, 1)[0])
+            run = out.load(
+                LlvmType(element, lanes.count), self._addresses(load.buffer, first, 1)[0]
+            )
             values = [out.shuffle(run, run, [*range(lanes.count)][::-1])]
         elif stride == 0:
             pointers = self._addresses(load.buffer, lanes.held(load.index), width)
-            values = [out.load(Shape(element), pointer) for pointer in pointers]
+            values = [out.load(LlvmType(element), pointer) for pointer in pointers]
         else:
             # Idle lanes read element 0, which exists since some lane is active. That spares a
             # processor without a gather instruction a branch for each lane.
-            index, shape = lanes.vector(load.index), Shape(element, lanes.count)
-            index = out.select(lanes.flags(mask), index, index.shape.zero())
-            rest = _UNALIGNED, shape.of("i1").constant(1), shape.zero()
+            index, llvm_type = lanes.vector(load.index), LlvmType(element, lanes.count)
+            index = out.select(lanes.flags(mask), index, index.type.zero())
+            rest = _UNALIGNED, llvm_type.of("i1").constant(1), llvm_type.zero()
             values = [
-                out.intrinsic(shape, f"masked.gather.{shape.suffix}.{at.shape.suffix}", at, *rest)
+                out.intrinsic(
+                    llvm_type, f"masked.gather.{llvm_type.suffix}.{at.type.suffix}", at, *rest
+                )
                 for at in self._addresses(load.buffer, index, width)
             ]
         for result, value in zip(load.results, values, strict=True):
@@ -71,7 +78,7 @@ class Accesses:
         values = [
             lanes.first_active(v, mask) if stride == 0 else lanes.vector(v) for v in store.values
         ]
-        values = [out.cast("zext", value, value.shape.of(element)) for value in values]
+        values = [out.cast("zext", value, value.type.of(element)) for value in values]
         if stride == width <= 2:
             self._store_contiguous(store, values, mask)
             return
@@ -80,7 +87,7 @@ class Accesses:
             if stride == 0:
                 out.store(value, at)
             else:
-                name = f"masked.scatter.{value.shape.suffix}.{at.shape.suffix}"
+                name = f"masked.scatter.{value.type.suffix}.{at.type.suffix}"
                 out.intrinsic(None, name, value, at, _UNALIGNED, lanes.flags(mask))
 
     def _addresses(self, buffer: Buffer, index: Operand, width: int) -> list[Operand]:
@@ -89,20 +96,20 @@ class Accesses:
 
     def _load_contiguous(self, load: Load, mask: Operand) -> list[Operand]:
         out, width = self.out, len(load.results)
-        shape = Shape(stored_as(load.buffer), self.lanes.count * width)
+        llvm_type = LlvmType(stored_as(load.buffer), self.lanes.count * width)
         (pointer,) = self._addresses(load.buffer, self.lanes.held(load.index), 1)
 
         def masked(flags: Operand) -> Operand:
-            name = f"masked.load.{shape.suffix}.p0"
-            return out.intrinsic(shape, name, pointer, _UNALIGNED, flags, shape.zero())
+            name = f"masked.load.{llvm_type.suffix}.p0"
+            return out.intrinsic(llvm_type, name, pointer, _UNALIGNED, flags, llvm_type.zero())
 
         whole = (
             None
             if self.prefers_masks and mask != self.lanes.full
-            else lambda: out.load(shape, pointer)
+            else lambda: out.load(llvm_type, pointer)
         )
         run = self._whole_or_masked(mask, width, whole, masked)
-        return [out.shuffle(run, run, [*range(i, shape.lanes, width)]) for i in range(width)]
+        return [out.shuffle(run, run, [*range(i, llvm_type.lanes, width)]) for i in range(width)]
 
     def _store_contiguous(self, store: Store, values: Sequence[Operand], mask: Operand) -> None:
         out, count, width = self.out, self.lanes.count, len(values)
@@ -112,7 +119,7 @@ class Accesses:
 
         def masked(flags: Operand) -> None:
             out.intrinsic(
-                None, f"masked.store.{run.shape.suffix}.p0", run, pointer, _UNALIGNED, flags
+                None, f"masked.store.{run.type.suffix}.p0", run, pointer, _UNALIGNED, flags
             )
 
         def whole() -> None:
@@ -133,7 +140,7 @@ class Accesses:
         whole: Callable[[], Operand | None] | None,
         masked: Callable[[Operand], Operand | None],
     ) -> Operand:
-        """Masked accesses are slow on most processors, and most masks are full."""
+        """Emit a plain access if the mask is full, as most are: masked ones are often slow."""
 
         def some() -> Operand | None:
             flags = self.lanes.flags(mask)

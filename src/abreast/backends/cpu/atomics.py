@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from abreast.backends.cpu.accesses import Accesses
-from abreast.backends.cpu.writer import I1, I64, Operand, Shape, Writer, element_name
+from abreast.backends.cpu.writer import I1, I64, LlvmType, Operand, Writer, element_name
 from abreast.ir.kernel.nodes import Atomic
 
 
 def update_atomically(accesses: Accesses, atomic: Atomic, mask: Operand) -> None:
     out, lanes = accesses.out, accesses.lanes
-    element = Shape(element_name(atomic.result.type))
+    element = LlvmType(element_name(atomic.result.type))
     operands = (atomic.index, *atomic.values)
 
     def update(index: Operand, *values: Operand) -> Operand:
@@ -27,26 +27,26 @@ def update_atomically(accesses: Accesses, atomic: Atomic, mask: Operand) -> None
         return
     # Each lane's operands are read back from the stack, which is quicker than from a register.
     vectors = [lanes.vector(operand) for operand in operands]
-    slots = [out.slot(vector.shape) for vector in vectors]
-    results, waiting = out.slot(lanes.shape(atomic.result)), out.slot(mask.shape)
+    slots = [out.slot(vector.type) for vector in vectors]
+    results, waiting = out.slot(lanes.type_of(atomic.result)), out.slot(mask.type)
     for value, slot in zip([*vectors, mask], [*slots, waiting], strict=True):
         out.store(value, slot)
-    out.store(lanes.shape(atomic.result).zero(), results)
+    out.store(lanes.type_of(atomic.result).zero(), results)
     out.goto(turn := out.label())
     out.start(turn)
-    left = out.load(mask.shape, waiting)
-    zeros = out.intrinsic(mask.shape, f"cttz.{mask.shape.suffix}", left, I1.constant(1))
+    left = out.load(mask.type, waiting)
+    zeros = out.intrinsic(mask.type, f"cttz.{mask.type.suffix}", left, I1.constant(1))
     lane = out.cast("zext", zeros, I64)
-    shapes = [Shape(vector.shape.element) for vector in vectors]
+    llvm_types = [LlvmType(vector.type.element) for vector in vectors]
     own = (
         out.load(s, out.offset(slot, s.element, lane))
-        for s, slot in zip(shapes, slots, strict=True)
+        for s, slot in zip(llvm_types, slots, strict=True)
     )
     out.store(update(*own), out.offset(results, element.element, lane))
     out.store(left := out.binary("and", left, out.binary("sub", left, 1)), waiting)
     out.branch(out.binary("icmp ne", left, 0), turn, finished := out.label())
     out.start(finished)
-    lanes.registers[atomic.result] = out.load(lanes.shape(atomic.result), results)
+    lanes.registers[atomic.result] = out.load(lanes.type_of(atomic.result), results)
 
 
 def _instruction(atomic: Atomic) -> str:
@@ -59,30 +59,33 @@ def _instruction(atomic: Atomic) -> str:
 
 
 def _as_word(out: Writer, atomic: Atomic, value: Operand) -> Operand:
-    return out.cast("bitcast", value, Shape(f"i{atomic.result.type.bits}"))
+    return out.cast("bitcast", value, LlvmType(f"i{atomic.result.type.bits}"))
 
 
 def _locked(out: Writer, atomic: Atomic, at: Operand, values: Sequence[Operand]) -> Operand:
-    """The two that can take and release a lock also order the accesses around them."""
+    """Emit a hardware atomic.
+
+    The two that can take and release a lock also order other accesses.
+    """
     if atomic.update != "compare_exchange":
         order = "acq_rel" if atomic.update == "exchange" else "monotonic"
         return out.emit(
-            values[0].shape, f"atomicrmw {_instruction(atomic)} {at}, {values[0]} {order}"
+            values[0].type, f"atomicrmw {_instruction(atomic)} {at}, {values[0]} {order}"
         )
     expected, new = (_as_word(out, atomic, value) for value in values)
-    pair = Shape(f"{{{new.shape}, i1}}")
+    pair = LlvmType(f"{{{new.type}, i1}}")
     outcome = out.emit(pair, f"cmpxchg {at}, {expected}, {new} acq_rel acquire")
-    return out.cast("bitcast", out.emit(new.shape, f"extractvalue {outcome}, 0"), values[0].shape)
+    return out.cast("bitcast", out.emit(new.type, f"extractvalue {outcome}, 0"), values[0].type)
 
 
 def _plain(out: Writer, atomic: Atomic, at: Operand, values: Sequence[Operand]) -> Operand:
-    old, new, instruction = out.load(values[0].shape, at), values[-1], _instruction(atomic)
+    old, new, instruction = out.load(values[0].type, at), values[-1], _instruction(atomic)
     if atomic.update == "compare_exchange":
         same = out.binary("icmp eq", _as_word(out, atomic, old), _as_word(out, atomic, values[0]))
         new = out.select(same, new, old)
     elif atomic.update in ("min", "max"):
         name = instruction if instruction.startswith("u") else f"s{instruction}"
-        new = out.intrinsic(old.shape, f"{name}.{old.shape.suffix}", old, new)
+        new = out.intrinsic(old.type, f"{name}.{old.type.suffix}", old, new)
     elif atomic.update != "exchange":
         new = out.binary(instruction, old, new)
     out.store(new, at)

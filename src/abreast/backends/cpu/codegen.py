@@ -16,9 +16,8 @@ from abreast.backends.cpu.accesses import Accesses, stored_as
 from abreast.backends.cpu.atomics import update_atomically
 from abreast.backends.cpu.lanes import Lanes
 from abreast.backends.cpu.toolchain import Processor
-from abreast.backends.cpu.writer import I64, POINTER, Operand, Shape, Writer
+from abreast.backends.cpu.writer import I64, POINTER, LlvmType, Operand, Writer
 from abreast.ir import ops
-from abreast.ir.kernel.analyses.access import read_buffers, touched_buffers
 from abreast.ir.kernel.nodes import (
     Apply,
     Atomic,
@@ -35,13 +34,15 @@ from abreast.ir.kernel.nodes import (
     Store,
     Value,
     Var,
+    read_buffers,
+    touched_buffers,
 )
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.types import BOOL
 
 _ARGS, _WORKER = Operand(POINTER, "%args"), Operand(POINTER, "%worker")
 _ONE_STREAM = 64
-"""In bytes."""
+"""How near, in bytes, two loads must be to count as one stream."""
 _INDICES = {ops.THREAD_INDEX: I64.constant(0), ops.BLOCK_INDEX: Operand(I64, "%block")}
 
 
@@ -87,7 +88,7 @@ class _Generator:
         for position, param in enumerate(function.params):
             self.parameter(param, out.offset(_ARGS, "i64", position))
         if streams:
-            last = out.load(Shape("i8"), out.offset(_ARGS, "i64", len(function.params)))
+            last = out.load(LlvmType("i8"), out.offset(_ARGS, "i64", len(function.params)))
             outputs = {*touched_buffers(function, "global")} - read_buffers(function)
             self.accesses.streaming = dict.fromkeys(outputs, out.binary("icmp ne", last, 0))
         for buffer in touched_buffers(function, "shared"):
@@ -107,10 +108,10 @@ class _Generator:
             self.accesses.pointers[param] = self.out.load(POINTER, slot)
         elif param.type is BOOL:
             self.lanes.registers[param] = self.out.binary(
-                "icmp ne", self.out.load(Shape("i8"), slot), 0
+                "icmp ne", self.out.load(LlvmType("i8"), slot), 0
             )
         else:
-            self.lanes.registers[param] = self.out.load(self.lanes.shape(param), slot)
+            self.lanes.registers[param] = self.out.load(self.lanes.type_of(param), slot)
 
     def field(self, position: int) -> Operand:
         return self.out.offset(_WORKER, "i64", position)
@@ -140,7 +141,10 @@ class _Generator:
         self.out.goto(self.jump(block.exit, mask) or after if block.exit else after)
 
     def begins_a_stream(self, load: Load) -> bool:
-        """A stencil's neighbours in one row need only be prefetched once."""
+        """Whether a load needs a prefetch of its own.
+
+        A stencil's neighbours in one row share one.
+        """
         terms, offset = self.forms(load.index).key
         stream = load.buffer, terms, round(offset * load.buffer.element.size / _ONE_STREAM)
         is_new = stream not in self.streams
@@ -154,7 +158,7 @@ class _Generator:
         self.untouched.discard(label)
         self.deliver(label, jump.values, mask if blends else None)
         if waiting := self.waiting.get(label):
-            out.store(out.binary("or", out.load(mask.shape, waiting), mask), waiting)
+            out.store(out.binary("or", out.load(mask.type, waiting), mask), waiting)
         return self.places.get(label)
 
     def deliver(self, label: Label, values: Sequence[Value], only: Operand | None = None) -> None:
@@ -162,21 +166,23 @@ class _Generator:
         for param, value in zip(label.params, values, strict=True):
             given, slot = self.lanes.like(param, value), self.slots[param]
             if only:
-                given = out.select(self.lanes.flags(only), given, out.load(given.shape, slot))
+                given = out.select(self.lanes.flags(only), given, out.load(given.type, slot))
             out.store(given, slot)
 
     def receive(self, label: Label) -> None:
         for param in label.params:
-            self.lanes.registers[param] = self.out.load(self.lanes.shape(param), self.slots[param])
+            self.lanes.registers[param] = self.out.load(
+                self.lanes.type_of(param), self.slots[param]
+            )
 
     def open(self, label: Label, place: str, diverges: bool) -> None:
         for param in label.params:
-            self.slots[param] = self.out.slot(shape := self.lanes.shape(param))
-            self.out.store(shape.zero(), self.slots[param])
+            self.slots[param] = self.out.slot(llvm_type := self.lanes.type_of(param))
+            self.out.store(llvm_type.zero(), self.slots[param])
         self.untouched.add(label)
         if diverges:
-            self.waiting[label] = self.out.slot(self.lanes.full.shape)
-            self.out.store(self.lanes.full.shape.zero(), self.waiting[label])
+            self.waiting[label] = self.out.slot(self.lanes.full.type)
+            self.out.store(self.lanes.full.type.zero(), self.waiting[label])
         else:
             self.places[label] = place
 
@@ -185,7 +191,7 @@ class _Generator:
         self.out.start(some)
 
     def region(self, region: If | Scope | Loop, mask: Operand, after: str) -> Operand:
-        """Return the mask of the lanes that go on."""
+        """Emit a region, and return the mask of the lanes that go on."""
         out, join, diverges = self.out, self.out.label(), self.lanes.uniformity.diverges(region)
         self.open(region.done, join, diverges)
         inner_after = join if diverges else after
@@ -198,7 +204,7 @@ class _Generator:
                 self.loop(region, mask, inner_after, diverges)
         out.start(join)
         if diverges and region.escapes():
-            mask = out.load(mask.shape, self.waiting[region.done])
+            mask = out.load(mask.type, self.waiting[region.done])
             self.only_if_any(mask, after)
         self.receive(region.done)
         return mask
@@ -234,14 +240,14 @@ class _Generator:
         out.start(head)
         self.receive(loop.head)
         if waiting:
-            mask = out.load(mask.shape, waiting)
-            out.store(mask.shape.zero(), waiting)
+            mask = out.load(mask.type, waiting)
+            out.store(mask.type.zero(), waiting)
         self.loop_depth += 1
         self.block(loop.body, mask, latch if waiting else after)
         self.loop_depth -= 1
         out.start(latch)
         if waiting:
-            self.only_if_any(out.load(mask.shape, waiting), after)
+            self.only_if_any(out.load(mask.type, waiting), after)
         if self.polls:
             self.burn_fuel(head)
         else:

@@ -13,12 +13,18 @@ _ROW_BYTES = 2**17
 _COPY = struct.Struct("PqPqqq")
 
 _copiers = pool.Pool()
-"""Of their own, since the CPU may be working beside the device that they feed."""
+"""The copying threads.
+
+They are a pool apart, since the CPU may work beside the device they feed.
+"""
 turn = fork_safe_lock()
-"""One copy takes all that the memory can give, so it is better for the next to wait."""
+"""The lock that copies hold.
+
+One takes all that the memory can give, so the next had better wait.
+"""
 
 Rows = tuple[int, int]
-"""The address of the first, and the bytes from each to the next."""
+"""Strided memory: the address of the first row, and the bytes from each to the next."""
 
 
 def copy(destination: int, source: int, size: int, cores: int) -> None:

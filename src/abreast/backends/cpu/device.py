@@ -12,10 +12,8 @@ from typing import Any
 
 from abreast.backends.cpu import host_math, pool, toolchain
 from abreast.backends.cpu.codegen import generate
-from abreast.backends.device import Device, Failure, HostArray, Program
-from abreast.backends.packing import slots
-from abreast.ir.kernel.analyses.access import written_buffers
-from abreast.ir.kernel.nodes import Buffer, Kernel, Var
+from abreast.backends.device import Device, Failure, HostArray, Program, slots
+from abreast.ir.kernel.nodes import Buffer, Kernel, Var, written_buffers
 from abreast.ir.types import BOOL
 
 _USUAL_CACHE_BYTES = 2**25
@@ -24,9 +22,10 @@ _CACHE_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index3/size")
 
 @functools.cache
 def least_streamed() -> int:
-    """In bytes. Storing past the cache saves reading each line first: a quarter of a sum's time.
+    """The least size in bytes of a result that is stored past the cache.
 
-    But what fits in the cache beside its input is likely to be read from there next.
+    That saves reading each line first: a quarter of a sum's time. But what fits in the cache beside
+    its input is likely to be read from there next.
     """
     with contextlib.suppress(OSError, ValueError):
         size = 1024 * int(_CACHE_SIZE_FILE.read_text().strip().removesuffix("K"))
@@ -35,7 +34,7 @@ def least_streamed() -> int:
 
 
 def _address_of(array: HostArray) -> int | None:
-    """NumPy's C interface has it first in the object. `array.ctypes` takes ten times as long."""
+    """An array's data pointer, read from the C object. `array.ctypes` takes ten times as long."""
     return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value
 
 

@@ -9,10 +9,10 @@ import os
 from collections.abc import Sequence
 
 from abreast.backends.cpu import toolchain
-from abreast.backends.cpu.writer import I64, Operand, Shape, Writer
+from abreast.backends.cpu.writer import I64, LlvmType, Operand, Writer
 from abreast.ir import ops
 
-_DOUBLE = Shape("double")
+_DOUBLE = LlvmType("double")
 
 
 @functools.cache
@@ -32,7 +32,7 @@ def exported() -> frozenset[ops.Op]:
 
 
 def call(out: Writer, op: ops.Op, args: Sequence[Operand]) -> Operand:
-    """Under a name of our own, so that LLVM neither folds the call nor rewrites it."""
+    """Call a C function, under a name of ours so that LLVM neither folds nor rewrites it."""
     callee = f"double @abreast_{op.name}"
     declared = f"declare {callee}({', '.join(['double'] * len(args))})"
     out.declarations[f"{declared} nounwind willreturn memory(none)"] = None
@@ -40,10 +40,10 @@ def call(out: Writer, op: ops.Op, args: Sequence[Operand]) -> Operand:
     def scalar(operands: Sequence[Operand]) -> Operand:
         return out.emit(_DOUBLE, f"call {callee}({', '.join(map(str, operands))})")
 
-    shape = args[0].shape
-    if not shape.lanes:
+    llvm_type = args[0].type
+    if not llvm_type.lanes:
         return scalar(args)
-    slots, counter = [out.slot(shape) for _ in args], out.slot(I64)
+    slots, counter = [out.slot(llvm_type) for _ in args], out.slot(I64)
     for value, slot in zip([*args, I64.constant(0)], [*slots, counter], strict=True):
         out.store(value, slot)
     out.goto(turn := out.label())
@@ -52,6 +52,6 @@ def call(out: Writer, op: ops.Op, args: Sequence[Operand]) -> Operand:
     places = [out.offset(slot, "double", lane) for slot in slots]
     out.store(scalar([out.load(_DOUBLE, place) for place in places]), places[0])
     out.store(lane := out.binary("add", lane, 1), counter)
-    out.branch(out.binary("icmp ne", lane, shape.lanes), turn, finished := out.label())
+    out.branch(out.binary("icmp ne", lane, llvm_type.lanes), turn, finished := out.label())
     out.start(finished)
-    return out.load(shape, slots[0])
+    return out.load(llvm_type, slots[0])

@@ -14,8 +14,8 @@ from abreast.backends.cpu.toolchain import Processor
 from abreast.backends.cpu.writer import (
     I1,
     I64,
+    LlvmType,
     Operand,
-    Shape,
     Writer,
     element_name,
     literal,
@@ -35,25 +35,25 @@ class Lanes:
         self.count = kernel.lanes
         self.uniformity = Uniformity(kernel.function, kernel.lanes)
         self.stride = self.uniformity.stride
-        self.full = Shape(f"i{self.count}").constant(-1)
+        self.full = LlvmType(f"i{self.count}").constant(-1)
         self.registers: dict[Value, Operand] = {}
         self._instructions = Instructions(out, processor)
         self._has_mask_registers = processor.has("avx512f")
         self._definitions: dict[Value, Apply] = {}
 
-    def shape(self, value: Value) -> Shape:
-        return Shape(element_name(value.type), self.count if self.stride(value) is None else 0)
+    def type_of(self, value: Value) -> LlvmType:
+        return LlvmType(element_name(value.type), self.count if self.stride(value) is None else 0)
 
     def held(self, value: Value) -> Operand:
-        """The value in its own shape."""
+        """A value as it is held: a vector if it varies, and otherwise a scalar."""
         if isinstance(value, Const):
-            return self.shape(value).constant(literal(value))
+            return self.type_of(value).constant(literal(value))
         return self.registers[value]
 
     def vector(self, value: Value) -> Operand:
         stride = self.stride(value)
         if isinstance(value, Const):
-            return Shape(element_name(value.type), self.count).constant(literal(value))
+            return LlvmType(element_name(value.type), self.count).constant(literal(value))
         if stride is None:
             return self.registers[value]
         same = self.out.splat(self.registers[value], self.count)
@@ -67,10 +67,10 @@ class Lanes:
         out, stride, held = self.out, self.stride(value), self.held(value)
         if stride == 0:
             return held
-        zeros = out.intrinsic(mask.shape, f"cttz.{mask.shape.suffix}", mask, I1.constant(0))
+        zeros = out.intrinsic(mask.type, f"cttz.{mask.type.suffix}", mask, I1.constant(0))
         lane = out.cast("zext", zeros, I64)
         if stride is None:
-            return out.emit(Shape(held.shape.element), f"extractelement {held}, {lane}")
+            return out.emit(LlvmType(held.type.element), f"extractelement {held}, {lane}")
         return out.binary("add", held, out.binary("mul", lane, stride))
 
     def apply(self, apply: Apply) -> None:
@@ -84,10 +84,13 @@ class Lanes:
         return self._instructions.compute(apply, args)
 
     def flags(self, mask: Operand) -> Operand:
-        """Without mask registers, LLVM would move the bits one by one."""
-        out, word = self.out, Shape("i64" if self.count > 32 else "i32")
+        """A mask as a vector of `i1`.
+
+        Without mask registers, LLVM would move the bits one by one.
+        """
+        out, word = self.out, LlvmType("i64" if self.count > 32 else "i32")
         if self._has_mask_registers:
-            return out.cast("bitcast", mask, Shape("i1", self.count))
+            return out.cast("bitcast", mask, LlvmType("i1", self.count))
         bits = sequence(word.element, [1 << lane for lane in range(self.count)])
         own = out.binary("and", out.splat(out.cast("zext", mask, word), self.count), bits)
         return out.binary("icmp eq", own, bits)
@@ -96,13 +99,13 @@ class Lanes:
         """The lanes in which a condition holds."""
         out, apply = self.out, self._definitions.get(condition)
         if self.stride(condition) == 0:
-            return out.cast("sext", self.held(condition), self.full.shape)
+            return out.cast("sext", self.held(condition), self.full.type)
         if apply and apply.op in _LOGIC and self._has_shortcut(condition):
             a, b = [*map(self.mask, apply.args), self.full][:2]
             return out.binary(_LOGIC[apply.op], a, b)
         if apply and self._has_shortcut(condition):
             return self._mask_from_ends(apply)
-        return out.cast("bitcast", self.held(condition), self.full.shape)
+        return out.cast("bitcast", self.held(condition), self.full.type)
 
     def _has_shortcut(self, condition: Value, depth: int = 4) -> bool:
         """Whether scalar code can usually find the mask of a condition, or of a part of it."""
@@ -116,10 +119,11 @@ class Lanes:
         return monotonic and None not in strides and 0 in strides
 
     def _mask_from_ends(self, apply: Apply) -> Operand:
-        """A test of a linear value against a uniform one changes its answer at most once.
+        """The mask of a test of a linear value against a uniform one, from its first and last
+        lanes.
 
-        So if the first lane and the last agree, all do. An overflow can happen at both ends and
-        not between them, so there only "no" counts.
+        Such a test changes its answer at most once, so if those two agree, all do. An overflow can
+        happen at both ends and not between them, so there only "no" counts.
         """
         out, compute = self.out, functools.partial(self._instructions.compute, apply)
         firsts = [self.held(arg) for arg in apply.args]
@@ -131,6 +135,6 @@ class Lanes:
         wraps = self._instructions.with_overflow("sadd", firsts[linear], reach)
         return out.usually(
             out.binary("xor", out.binary("or", unsure, wraps), -1),
-            lambda: out.cast("sext", first, self.full.shape),
-            lambda: out.cast("bitcast", self._compute(apply), self.full.shape),
+            lambda: out.cast("sext", first, self.full.type),
+            lambda: out.cast("bitcast", self._compute(apply), self.full.type),
         )

@@ -9,9 +9,9 @@ import threading
 from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_void_p
 from pathlib import Path
 
-from abreast.backends.cancelling import cancellable
 from abreast.backends.cpu import toolchain
 from abreast.backends.device import Failure
+from abreast.backends.threads import cancellable
 from abreast.ir.kernel.nodes import MAX_DETAILS
 from abreast.locks import after_fork, fork_safe_lock
 
@@ -58,7 +58,7 @@ class _Mailbox(ctypes.Structure):
 
 
 def _from_python(name: str, result: type, *args: type) -> ctypes._CFunctionType:
-    """With a prototype of our own: those of `ctypes.pythonapi` are shared with other libraries."""
+    """A function of the C API, with a prototype of our own: `ctypes.pythonapi`'s are shared."""
     return ctypes.PYFUNCTYPE(result, *args)((name, ctypes.pythonapi))
 
 
@@ -110,7 +110,10 @@ class Pool:
         self.address: int = _calloc(1 + _MAX_HELPERS, ctypes.sizeof(_Mailbox))
 
     def start(self, wanted: int) -> int:
-        """Return how many helpers there are to use. If the system refuses one, fewer will do."""
+        """Start workers, and return how many there are to use.
+
+        If the system refuses one, fewer will do.
+        """
         code, wanted = self._code or self.load(), min(wanted, _MAX_HELPERS)
         if self._started < wanted:
             with self._lock:

@@ -15,12 +15,15 @@ _LOW = 2**_HALF - 1
 
 
 def needs_reciprocal(divisor: Const) -> bool:
-    """LLVM keeps narrower integers in vectors, and shifts for a power of two."""
+    """Whether LLVM needs help to divide.
+
+    It keeps narrow integers in vectors, and shifts for 2 ** n.
+    """
     return divisor.type.bits == 64 and abs(int(divisor.value)).bit_count() > 1
 
 
 def quotient(out: Writer, dividend: Operand, divisor: Const) -> Operand:
-    """Rounded towards zero."""
+    """Emit a division by a constant, rounded towards zero."""
     size = abs(int(divisor.value))
     if not divisor.type.is_signed:
         return _of_64_bits(out, dividend, size)
@@ -30,13 +33,16 @@ def quotient(out: Writer, dividend: Operand, divisor: Const) -> Operand:
 
 
 def _of_63_bits(out: Writer, dividend: Operand, divisor: int) -> Operand:
-    """Or of 2 ** 63 itself: times that, the reciprocal's error is still less than one step."""
+    """Divide a number of up to 2 ** 63: times that, the reciprocal's error is less than a step."""
     shift = divisor.bit_length() - 1
     return out.binary("lshr", _high_product(out, dividend, 2 ** (64 + shift) // divisor + 1), shift)
 
 
 def _of_64_bits(out: Writer, dividend: Operand, divisor: int) -> Operand:
-    """The reciprocal has 65 bits. The top one adds the dividend, in a mean that cannot overflow."""
+    """Divide any unsigned number, by a reciprocal of 65 bits.
+
+    The top one adds the dividend, in a mean that cannot overflow.
+    """
     shift = divisor.bit_length() - 1
     product = _high_product(out, dividend, 2 ** (65 + shift) // divisor + 1 - 2**64)
     mean = out.binary("add", product, out.binary("lshr", out.binary("sub", dividend, product), 1))
@@ -44,7 +50,7 @@ def _of_64_bits(out: Writer, dividend: Operand, divisor: int) -> Operand:
 
 
 def _high_product(out: Writer, x: Operand, factor: int) -> Operand:
-    """Unsigned, from four products of halves."""
+    """The high half of an unsigned 64-bit product, from four products of halves."""
 
     def high(a: Operand) -> Operand:
         return out.binary("lshr", a, _HALF)
@@ -60,5 +66,5 @@ def _high_product(out: Writer, x: Operand, factor: int) -> Operand:
 
 
 def _negated_where(out: Writer, sign: Operand, x: Operand) -> Operand:
-    """Each lane of `sign` is 0 or -1."""
+    """`x`, negated in the lanes where `sign` is -1. In the others `sign` is 0."""
     return out.binary("sub", out.binary("xor", x, sign), sign)

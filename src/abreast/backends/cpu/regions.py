@@ -6,7 +6,6 @@ Its inputs, and what an exit or a call is to make objects of, are in the context
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,8 +17,8 @@ from abreast.backends.cpu.writer import (
     I64,
     POINTER,
     VOID,
+    LlvmType,
     Operand,
-    Shape,
     Writer,
     element_name,
     literal,
@@ -38,7 +37,7 @@ from abreast.ir.types import BOOL
 LEAST_SHARED = 2**16
 """The work, in additions, that repays waking a second core."""
 WORK_PER_FUEL = 4
-"""A turn of a scalar loop is worth about so many additions."""
+"""About how many additions an iteration of a scalar loop is worth."""
 
 ENTRY = "region"
 
@@ -52,11 +51,11 @@ class Runtime(NamedTuple):
     """What the code must know of the runtime."""
 
     words: int
-    """Their offset in a context, which begins with its fuel."""
+    """The offset of the words in a context, which begins with its fuel."""
     data: int
     """The offset of the address in a storage, which begins with its count of references."""
     lower: Callable[[kernel.Kernel], kernel.Kernel]
-    """Leaves a kernel with only primitive ops."""
+    """The function that leaves a kernel with only primitive ops."""
 
 
 class Generated(NamedTuple):
@@ -129,15 +128,15 @@ class _Generator:
 
     def value(self, word: Word | None) -> Operand:
         if isinstance(word, Const):
-            return Shape(element_name(word.type)).constant(literal(word))
+            return LlvmType(element_name(word.type)).constant(literal(word))
         return self.registers[word]
 
     @staticmethod
-    def shape(word: Word) -> Shape:
+    def type_of(word: Word) -> LlvmType:
         return (
             POINTER
             if isinstance(word, Address)
-            else Shape(element_name(word.type))
+            else LlvmType(element_name(word.type))
             if isinstance(word, Value)
             else I64
         )
@@ -147,7 +146,7 @@ class _Generator:
         for position, word in enumerate(words):
             value = self.value(word)
             out.store(
-                out.cast("zext", value, I64) if value.shape.element == "i1" else value,
+                out.cast("zext", value, I64) if value.type.element == "i1" else value,
                 out.offset(memory, "i64", position),
             )
 
@@ -159,8 +158,8 @@ class _Generator:
 
     def load(self, word: Word, pointer: Operand, facts: str = "align 1") -> Operand:
         if isinstance(word, Var) and word.type is BOOL:
-            return self.out.binary("icmp ne", self.out.load(Shape("i8"), pointer, facts), 0)
-        return self.out.load(self.shape(word), pointer, facts)
+            return self.out.binary("icmp ne", self.out.load(LlvmType("i8"), pointer, facts), 0)
+        return self.out.load(self.type_of(word), pointer, facts)
 
     def routine(self, name: str, *args: Operand | int) -> Operand:
         out = self.out
@@ -189,7 +188,7 @@ class _Generator:
 
     def open(self, label: ir.Label | kernel.Label) -> str:
         for word in (part for param in label.params for part in self.parts(param)):
-            self.slots[word] = self.out.slot(self.shape(word), align=8)
+            self.slots[word] = self.out.slot(self.type_of(word), align=8)
         self.places[label] = self.out.label()
         return self.places[label]
 
@@ -205,7 +204,7 @@ class _Generator:
 
     def receive(self, label: ir.Label | kernel.Label) -> None:
         for word in (part for param in label.params for part in self.parts(param)):
-            self.registers[word] = self.out.load(self.shape(word), self.slots[word])
+            self.registers[word] = self.out.load(self.type_of(word), self.slots[word])
 
     def arrive(self, label: ir.Label | kernel.Label) -> None:
         self.out.start(self.places[label])
@@ -259,7 +258,7 @@ class _Generator:
         self.out.leave(I64.constant([*self.exits].index(exit)))
 
     def save(self, exit: Exit) -> None:
-        """The way out is written here, where all that it needs is sure to be visible."""
+        """Emit a checkpoint's exit here, where all that it needs is sure to be visible."""
         out, way_out, onwards = self.out, self.out.label(), self.out.label()
         out.goto(onwards)
         out.start(way_out)
@@ -269,7 +268,7 @@ class _Generator:
 
     def require(self, condition: Operand) -> None:
         assert self.saved
-        if condition.shape == I64:
+        if condition.type == I64:
             condition = self.out.binary("icmp ne", condition, 0)
         self.out.branch(condition, passed := self.out.label(), self.exits[self.saved], likely=True)
         self.out.start(passed)
@@ -280,7 +279,7 @@ class _Generator:
         out, value = self.out, self.value
         match statement:
             case Apply(result, op, args) if not op.primitive:
-                self.evaluate([result], _alone(op, result.type), args)
+                self.evaluate([result], kernel.function_of(op, result.type), args)
             case Apply(result, op, args) if (
                 self.fastmath and result.type.is_float and op in _RELAXED
             ):
@@ -306,7 +305,9 @@ class _Generator:
                     map(value, values), self.pointers(array, indices), strict=True
                 ):
                     stored = (
-                        out.cast("zext", part, Shape("i8")) if part.shape.element == "i1" else part
+                        out.cast("zext", part, LlvmType("i8"))
+                        if part.type.element == "i1"
+                        else part
                     )
                     out.store(stored, pointer, self.facts(array))
             case ir.Checkpoint(exit):
@@ -327,7 +328,7 @@ class _Generator:
             case ir.Foreign(results, module, symbol, args):
                 self.symbols.add((module, symbol))
                 made = out.call(
-                    self.shape(results[0]) if results else VOID,
+                    self.type_of(results[0]) if results else VOID,
                     PREFIX + symbol,
                     *map(self.argument, args),
                 )
@@ -353,7 +354,10 @@ class _Generator:
     def evaluate(
         self, results: Sequence[Var], function: kernel.Function, args: Sequence[Value]
     ) -> None:
-        """The math library counts on each rounding, so it is never relaxed."""
+        """Inline a function of the kernel IR.
+
+        It is never relaxed: the math library counts on each rounding.
+        """
         if function not in self.lowered:
             self.lowered[function] = self.runtime.lower(kernel.Kernel.of(function, 1)).function
         function = self.lowered[function]
@@ -426,7 +430,7 @@ class _Generator:
         out.usually(out.binary("icmp sgt", fuel, 0), lambda: None, ask)
 
     def launch(self, launch: ir.Launch) -> None:
-        """Little work is done at once, in one block."""
+        """Emit a launch. Little work is done at once, in one block."""
         out, value, streams = self.out, self.value, launch.streams != FALSE
         if (key := (fingerprint(launch.kernel), streams)) not in self.kernels:
             lowered, name = self.runtime.lower(launch.kernel), f"kernel{len(self.kernels)}"
@@ -462,12 +466,3 @@ class _Generator:
         if launch.may_stop:
             self.require(blocks)
         self.burn(out.binary("sdiv", value(launch.work), WORK_PER_FUEL))
-
-
-@functools.cache
-def _alone(op: ops.Op, type: Any) -> kernel.Function:
-    params, result = tuple(Var(type) for _ in op.operands), Var(type)
-    done = kernel.fresh([result])
-    return kernel.Function(
-        params, kernel.Block((Apply(result, op, params),), kernel.Jump(done, (result,))), done
-    )

@@ -35,7 +35,10 @@ _PASSES = (
     "simplify_cfg",
 )
 _HUGE = 2**19
-"""In characters. Combining instructions takes time that is quadratic in a long row of checks."""
+"""The length of source, in characters, that gets fewer passes.
+
+Combining instructions takes time that is quadratic in a long row of checks.
+"""
 
 
 class Processor(NamedTuple):
@@ -61,7 +64,11 @@ def host() -> Processor:
 
 
 def _machine(processor: Processor, effort: int) -> Any:
-    """In a process that has mapped gigabytes, code and its constants may be loaded far apart."""
+    """A new target machine.
+
+    Its code model allows for code and constants that are loaded far apart, as in a process that has
+    mapped gigabytes.
+    """
     return llvm.Target.from_triple(processor.triple).create_target_machine(
         cpu=processor.name,
         features=processor.features,
@@ -77,7 +84,7 @@ _compiler = functools.cache(_machine)
 
 @functools.cache
 def _pass_manager(is_huge: bool) -> Any:
-    """Shared among modules, since llvmlite never frees one."""
+    """The passes for vector code, shared among modules since llvmlite never frees a manager."""
     manager = llvm.create_new_module_pass_manager()
     for name in _PASSES:
         if not (is_huge and name == "instruction_combine"):
@@ -103,7 +110,10 @@ def _optimised(source: str, machine: Any, fully: bool = False) -> Any:
 def compile_object(
     source: str, processor: Processor, effort: int = 2, fully: bool = False
 ) -> bytes:
-    """Code that is not in vectors already is optimised `fully`, by LLVM's own pipeline."""
+    """An object file from LLVM text.
+
+    Code that is not in vectors already is optimised `fully`, by LLVM's own pipeline.
+    """
     machine = _compiler(processor, effort)
     return bytes(machine.emit_object(_optimised(source, machine, fully)))
 
@@ -137,7 +147,10 @@ class Loaded:
 
 
 def load_support(source: str, effort: int = 0, binary: bytes | None = None) -> Loaded:
-    """Hand-written code, which may call Python's own API. Threads may be inside it at the exit."""
+    """Load hand-written code, which may call Python's own API.
+
+    Threads may be inside it at the exit.
+    """
     for name in set(re.findall(r"@(Py\w+)", source)):
         export(name, ctypes.pythonapi[name])
     code = Loaded(binary or compile_object(source, host(), effort))

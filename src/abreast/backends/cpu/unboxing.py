@@ -12,7 +12,7 @@ from abreast.backends.cpu import toolchain
 from abreast.backends.device import HostArray
 
 _TYPE_AT = object.__basicsize__ - ctypes.sizeof(c_void_p)
-"""An object's header ends with its type."""
+"""The offset of an object's type, with which its header ends."""
 _GETTERS = {list: ctypes.pythonapi["PyList_GetItem"], tuple: ctypes.pythonapi["PyTuple_GetItem"]}
 
 

@@ -12,11 +12,11 @@ import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from abreast.backends.cpu.writer import I64, POINTER, Operand, Shape, Writer
+from abreast.backends.cpu.writer import I64, POINTER, LlvmType, Operand, Writer
 from abreast.errors import InternalError
 
 PREFIX = "abreast_"
-"""Of the symbols of routines."""
+"""The prefix of every routine's symbol."""
 STATE = f"{PREFIX}state"
 STATE_WORDS = 256
 
@@ -48,7 +48,7 @@ def _natively() -> NoReturn:
 
 
 class Field:
-    """`field[address]` is a signed integer in a structure, and `field[address, i]` the i-th."""
+    """A signed integer in a structure: `field[address]` is it, and `field[address, i]` the i-th."""
 
     def __init__(self, offset: int, size: int = 8) -> None:
         self.offset, self.size = offset, size
@@ -216,18 +216,20 @@ class _Routine:
         if isinstance(target, ast.Name):
             self.out.store(word, self._variable(target.id))
         else:
-            shape, pointer = self._place(target)
-            self.out.store(self.out.cast("trunc", word, shape), pointer)
+            llvm_type, pointer = self._place(target)
+            self.out.store(self.out.cast("trunc", word, llvm_type), pointer)
 
-    def _place(self, node: ast.expr) -> tuple[Shape, Operand]:
+    def _place(self, node: ast.expr) -> tuple[LlvmType, Operand]:
         assert isinstance(node, ast.Subscript)
         out, field = self.out, self._known(node.value)
         address, *index = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-        shape = Shape(f"i{8 * field.size}")
+        llvm_type = LlvmType(f"i{8 * field.size}")
         pointer = out.offset(
             out.cast("inttoptr", self._value(address), POINTER), "i8", field.offset
         )
-        return shape, out.offset(pointer, shape.element, self._value(*index)) if index else pointer
+        return llvm_type, out.offset(
+            pointer, llvm_type.element, self._value(*index)
+        ) if index else pointer
 
     def _known(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Attribute):
@@ -294,19 +296,22 @@ class _Routine:
                 callee = out.cast("inttoptr", address, POINTER).name
                 return out.emit(I64, f"call i64 {callee}({', '.join(map(str, rest))})")
             case "bit_length", [word]:
-                zeros = out.intrinsic(I64, "ctlz.i64", word, Shape("i1").constant(0))
+                zeros = out.intrinsic(I64, "ctlz.i64", word, LlvmType("i1").constant(0))
                 return out.binary("sub", I64.constant(64), zeros)
             case "min" | "max" as name, [a, b]:
                 return out.intrinsic(I64, f"s{name}.i64", a, b)
             case "abs", [word]:
-                return out.intrinsic(I64, "abs.i64", word, Shape("i1").constant(0))
+                return out.intrinsic(I64, "abs.i64", word, LlvmType("i1").constant(0))
         return out.emit(I64, f"call i64 @{PREFIX}{function.__name__}({', '.join(map(str, args))})")
 
     def _external(self, function: External, args: list[Operand]) -> Operand:
-        out, (result, *params) = self.out, [Shape(_TYPES[letter]) for letter in function.signature]
+        out, (result, *params) = (
+            self.out,
+            [LlvmType(_TYPES[letter]) for letter in function.signature],
+        )
         given = [
-            out.cast("bitcast" if shape.element == "double" else "trunc", arg, shape)
-            for arg, shape in zip(args, params, strict=True)
+            out.cast("bitcast" if llvm_type.element == "double" else "trunc", arg, llvm_type)
+            for arg, llvm_type in zip(args, params, strict=True)
         ]
         returned = out.call(result, PREFIX + function.name, *given)
         if result.element == "void":

@@ -11,7 +11,7 @@ from abreast.ir.kernel.nodes import Const
 from abreast.ir.types import BOOL, F32, F64, Type
 
 
-class Shape(NamedTuple):
+class LlvmType(NamedTuple):
     """An LLVM type: a scalar, or a vector of `lanes` of them."""
 
     element: str
@@ -26,8 +26,8 @@ class Shape(NamedTuple):
         element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
         return f"v{self.lanes}{element}" if self.lanes else element
 
-    def of(self, element: str) -> Shape:
-        return Shape(element, self.lanes)
+    def of(self, element: str) -> LlvmType:
+        return LlvmType(element, self.lanes)
 
     def constant(self, value: object) -> Operand:
         return Operand(self, f"splat ({self.element} {value})" if self.lanes else str(value))
@@ -37,15 +37,15 @@ class Shape(NamedTuple):
 
 
 class Operand(NamedTuple):
-    shape: Shape
+    type: LlvmType
     name: str
 
     def __str__(self) -> str:
-        return f"{self.shape} {self.name}"
+        return f"{self.type} {self.name}"
 
 
-I1, I32, I64, POINTER = Shape("i1"), Shape("i32"), Shape("i64"), Shape("ptr")
-VOID = Shape("void")
+I1, I32, I64, POINTER = LlvmType("i1"), LlvmType("i32"), LlvmType("i64"), LlvmType("ptr")
+VOID = LlvmType("void")
 
 
 def element_name(type: Type) -> str:
@@ -60,7 +60,7 @@ def literal(constant: Const) -> str:
 
 def sequence(element: str, values: list[int]) -> Operand:
     items = ", ".join(f"{element} {value}" for value in values)
-    return Operand(Shape(element, len(values)), f"<{items}>")
+    return Operand(LlvmType(element, len(values)), f"<{items}>")
 
 
 class Writer:
@@ -73,40 +73,38 @@ class Writer:
         self._numbers = itertools.count()
         self._current = "start"
 
-    def emit(self, shape: Shape, instruction: str) -> Operand:
+    def emit(self, type: LlvmType, instruction: str) -> Operand:
         name = f"%v{next(self._numbers)}"
         self.lines.append(f"  {name} = {instruction}")
-        return Operand(shape, name)
+        return Operand(type, name)
 
     def binary(self, instruction: str, a: Operand, b: Operand | int) -> Operand:
-        b = a.shape.constant(b) if isinstance(b, int) else b
-        shape = a.shape.of("i1") if instruction.startswith(("icmp", "fcmp")) else a.shape
-        return self.emit(shape, f"{instruction} {a}, {b.name}")
+        b = a.type.constant(b) if isinstance(b, int) else b
+        type = a.type.of("i1") if instruction.startswith(("icmp", "fcmp")) else a.type
+        return self.emit(type, f"{instruction} {a}, {b.name}")
 
-    def cast(self, instruction: str, value: Operand, shape: Shape) -> Operand:
-        return (
-            value if value.shape == shape else self.emit(shape, f"{instruction} {value} to {shape}")
-        )
+    def cast(self, instruction: str, value: Operand, type: LlvmType) -> Operand:
+        return value if value.type == type else self.emit(type, f"{instruction} {value} to {type}")
 
     def select(self, condition: Operand, a: Operand, b: Operand) -> Operand:
-        return self.emit(a.shape, f"select {condition}, {a}, {b}")
+        return self.emit(a.type, f"select {condition}, {a}, {b}")
 
     def shuffle(self, a: Operand, b: Operand, lanes: list[int]) -> Operand:
-        shape = Shape(a.shape.element, len(lanes))
-        return self.emit(shape, f"shufflevector {a}, {b}, {sequence('i32', lanes)}")
+        type = LlvmType(a.type.element, len(lanes))
+        return self.emit(type, f"shufflevector {a}, {b}, {sequence('i32', lanes)}")
 
     def splat(self, scalar: Operand, lanes: int) -> Operand:
-        shape = Shape(scalar.shape.element, lanes)
-        first = self.emit(shape, f"insertelement {shape} poison, {scalar}, i32 0")
-        return self.emit(shape, f"shufflevector {first}, {shape} poison, {shape.of('i32').zero()}")
+        type = LlvmType(scalar.type.element, lanes)
+        first = self.emit(type, f"insertelement {type} poison, {scalar}, i32 0")
+        return self.emit(type, f"shufflevector {first}, {type} poison, {type.of('i32').zero()}")
 
-    def intrinsic(self, shape: Shape | None, name: str, *args: Operand) -> Operand:
-        """Call `llvm.name`. With no shape, it returns nothing."""
-        return self.call(shape or VOID, f"llvm.{name}", *args)
+    def intrinsic(self, type: LlvmType | None, name: str, *args: Operand) -> Operand:
+        """Call `llvm.name`. With no type, it returns nothing."""
+        return self.call(type or VOID, f"llvm.{name}", *args)
 
-    def call(self, result: Shape, name: str, *args: Operand) -> Operand:
+    def call(self, result: LlvmType, name: str, *args: Operand) -> Operand:
         """Call a function of another module."""
-        declared = ", ".join(str(arg.shape) for arg in args)
+        declared = ", ".join(str(arg.type) for arg in args)
         self.declarations[f"declare {result} @{name}({declared})"] = None
         call = f"call {result} @{name}({', '.join(map(str, args))})"
         if result != VOID:
@@ -114,7 +112,7 @@ class Writer:
         self.lines.append(f"  {call}")
         return Operand(result, "")
 
-    def slot(self, type: Shape | str, align: int = 64) -> Operand:
+    def slot(self, type: LlvmType | str, align: int = 64) -> Operand:
         """Memory on the stack. LLVM turns what it can of it into registers and phis."""
         name = f"%s{next(self._numbers)}"
         self.prologue.append(f"  {name} = alloca {type}, align {align}")
@@ -122,10 +120,10 @@ class Writer:
 
     def offset(self, pointer: Operand, element: str, index: Operand | int) -> Operand:
         index = I64.constant(index) if isinstance(index, int) else index
-        return self.emit(index.shape.of("ptr"), f"getelementptr {element}, {pointer}, {index}")
+        return self.emit(index.type.of("ptr"), f"getelementptr {element}, {pointer}, {index}")
 
-    def load(self, shape: Shape, pointer: Operand, facts: str = "align 1") -> Operand:
-        return self.emit(shape, f"load {shape}, {pointer}, {facts}")
+    def load(self, type: LlvmType, pointer: Operand, facts: str = "align 1") -> Operand:
+        return self.emit(type, f"load {type}, {pointer}, {facts}")
 
     def store(self, value: Operand, pointer: Operand, facts: str = "align 1") -> None:
         self.lines.append(f"  store {value}, {pointer}, {facts}")
@@ -168,7 +166,7 @@ class Writer:
             self.goto(join)
         self.start(join)
         return (
-            self.emit(result.shape, f"phi {result.shape} {', '.join(incoming)}")
+            self.emit(result.type, f"phi {result.type} {', '.join(incoming)}")
             if result
             else condition
         )

@@ -25,7 +25,7 @@ _ALLOCATION_FAILED = 3
 
 @functools.cache
 def library() -> ctypes.CDLL | None:
-    """None if it is not installed, or is too old to have 64-bit lengths."""
+    """The cuBLAS library, or None if it is not installed or is too old to have 64-bit lengths."""
     try:
         found = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
     except (OSError, RuntimeError):
@@ -60,7 +60,7 @@ def _as_gemm(p: Product, itemsize: int, one: c_void_p, zero: c_void_p) -> tuple[
 
 
 def _as_gemv(p: Product, itemsize: int, one: c_void_p, zero: c_void_p) -> tuple[str, list[Any]]:
-    """`out = matrix.T @ column`, whichever side the vector is on."""
+    """The call of `gemv` for `out = matrix.T @ column`, whichever side the vector is on."""
     matrix, column = (p.right, p.left.transposed) if p.m == 1 else (p.left.transposed, p.right)
     size = p.m * p.n
     a, x = _Operand.of(matrix, p.k, size, itemsize), _Operand.of(column, p.k, 1, itemsize)
@@ -74,7 +74,10 @@ class Cublas:
     def __init__(self, functions: ctypes.CDLL, context: Context) -> None:
         self._functions, self._context = functions, context
         self._idle: list[c_void_p] = []
-        """Handles. Only one thread at a time may use one, and each is slow to make."""
+        """The handles that are not in use.
+
+        Only one thread at a time may use one, and each is slow to make.
+        """
 
     def multiply(self, dtype: np.dtype[Any], product: Product) -> None:
         factors = np.array([1, 0], dtype)

@@ -17,17 +17,17 @@ from abreast.backends.c_printer import ENTRY
 from abreast.backends.cuda import compiler, cublas
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
-from abreast.backends.cuda.memory import CudaMemory
-from abreast.backends.cuda.reports import CudaReport
+from abreast.backends.cuda.memory import CudaMemory, CudaReport
 from abreast.backends.device import (
+    SLOT,
     Blas,
     Device,
     ExternalProgram,
+    ExternalSource,
     Failure,
     Program,
-    Source,
+    slots,
 )
-from abreast.backends.packing import SLOT, slots
 from abreast.ir.kernel.nodes import Buffer, Kernel
 from abreast.ir.types import I64
 
@@ -92,7 +92,9 @@ class CudaDevice(Device):
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
         return _Program(binary, kernel, self._context, self.memory)
 
-    def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:
+    def build_external(
+        self, source: ExternalSource, binary: bytes | None = None
+    ) -> ExternalProgram:
         return CudaExternal(source, binary, self._context, self._architecture)
 
     def blas(self, dtype: np.dtype[Any]) -> Blas | None:

@@ -16,7 +16,7 @@ from abreast.errors import DeviceError
 
 SUCCESS, NOT_READY = cu.CUresult.CUDA_SUCCESS, cu.CUresult.CUDA_ERROR_NOT_READY
 STREAM = cu.CUstream(0)
-"""One stream orders everything, so memory can be reused as soon as its last launch is queued."""
+"""The only stream. It orders everything, so memory can be reused once its last launch is queued."""
 
 _SPIN_SECONDS = 0.05
 _CRASHES = {700, 702, 710, *range(714, 720)}
@@ -65,7 +65,10 @@ class Context:
         return os.getpid() != self._process
 
     def attempt(self, function: Any, *args: object) -> tuple[Any, ...]:
-        """Any thread may get here, so the context is pushed; and popped, for other libraries."""
+        """Call the driver, and return its status unchecked.
+
+        Any thread may get here, so the context is pushed; and popped, for other libraries.
+        """
         if self.inherited:
             raise DeviceError(
                 "CUDA cannot be used in a process that was forked after it started",
@@ -81,7 +84,10 @@ class Context:
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        """For many calls in a row. Each push and pop would be another wait for the GIL."""
+        """Keep the context current for many calls.
+
+        Each push and pop would be another wait for the GIL.
+        """
         checked(*cu.cuCtxPushCurrent(self._handle))
         had_it, self._thread.has_it = self._thread.has_it, True
         try:
@@ -94,19 +100,22 @@ class Context:
         return checked(*self.attempt(function, *args))
 
     def write_at_once(self, address: int, data: bytes) -> None:
-        """Ahead of all that is queued, and even while a kernel runs."""
+        """Write to the device ahead of all that is queued, and even while a kernel runs."""
         self.call(cu.cuMemcpyHtoDAsync, address, data, len(data), self._bypass)
         self.call(cu.cuStreamSynchronize, self._bypass)
 
     def unload(self, module: Any, report: int = 0) -> None:
-        """For finalisers, which have nobody to raise to."""
+        """Free a module and its report, ignoring errors: a finaliser has nobody to raise to."""
         if not self.inherited:
             self.attempt(cu.cuStreamSynchronize, STREAM)
             self.attempt(cu.cuModuleUnload, module)
             self.attempt(cu.cuMemFree, report)
 
     def wait(self) -> None:
-        """The main thread polls, because a wait inside the driver would be deaf to Ctrl-C."""
+        """Wait for the stream.
+
+        The main thread polls, since a wait in the driver is deaf to Ctrl-C.
+        """
         if threading.current_thread() is not threading.main_thread():
             self.call(cu.cuStreamSynchronize, STREAM)
             return

@@ -13,8 +13,7 @@ from cuda.bindings import driver as cu
 
 from abreast.backends.cuda.driver import STREAM, SUCCESS, Context, checked
 from abreast.backends.cuda.sources import image_of
-from abreast.backends.device import ExternalProgram, Source
-from abreast.backends.packing import SLOT
+from abreast.backends.device import SLOT, ExternalProgram, ExternalSource
 from abreast.errors import CompileError, ConfigError
 
 _LOG_BYTES = 16_384
@@ -23,10 +22,10 @@ _MAX_THREADS = (1024, 1024, 64)
 
 
 class CudaExternal(ExternalProgram):
-    """Its binary is the kernel's symbol, a zero, and the code."""
+    """A user's kernel, loaded. Its binary is the kernel's symbol, a zero, and the code."""
 
     def __init__(
-        self, source: Source, binary: bytes | None, context: Context, architecture: str
+        self, source: ExternalSource, binary: bytes | None, context: Context, architecture: str
     ) -> None:
         if binary is None:
             image = image_of(source, architecture)
@@ -39,8 +38,8 @@ class CudaExternal(ExternalProgram):
         limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         self._max_threads = context.call(cu.cuFuncGetAttribute, limit, self._function)
 
-    def _load(self, code: bytes, source: Source) -> Any:
-        """The driver assembles PTX itself, so this is where its errors are found."""
+    def _load(self, code: bytes, source: ExternalSource) -> Any:
+        """Load a module. The driver assembles PTX itself, so this is where its errors are found."""
         option, log = cu.CUjit_option, bytearray(_LOG_BYTES)
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         status, module = self._context.attempt(

@@ -1,20 +1,22 @@
-"""A CUDA device's memory."""
+"""A CUDA device's memory, and a watched kernel's report in it."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 
 from cuda.bindings import driver as cu
 
-from abreast.backends import staging
+from abreast.backends import faults, staging
 from abreast.backends.cuda.driver import Context, checked
 from abreast.backends.device import AddressedMemory, HostArray
+from abreast.errors import DeviceError, OutOfMemoryError
 
 _DLPACK_CUDA = 2
 
 
 class _Slot(staging.Slot):
-    """Its stream does not wait for the one that launches use, nor that for it."""
+    """A staging slot with a stream of its own, which neither waits for launches nor delays them."""
 
     def __init__(self, context: Context) -> None:
         self._call, flags = context.call, cu.CUstream_flags.CU_STREAM_NON_BLOCKING
@@ -77,3 +79,21 @@ class CudaMemory(AddressedMemory):
 
     def wait_for(self, stream: int) -> None:
         self._context.call(cu.cuStreamSynchronize, cu.CUstream(stream))
+
+
+class CudaReport(faults.Report):
+    def __init__(self, context: Context, memory: CudaMemory, may_stop: bool) -> None:
+        if (address := memory.allocate(faults.REPORT_BYTES)) is None:
+            raise OutOfMemoryError("the GPU has no memory left", remedy="Drop some arrays.")
+        super().__init__(memory, address)
+        context.write_at_once(address, faults.CLEAR)
+        self._context, self._may_stop = context, may_stop
+
+    def _clear(self) -> None:
+        self._context.wait()
+        self._context.write_at_once(self.buffer, faults.CLEAR)
+
+    def _stop(self) -> None:
+        if self._may_stop:
+            with contextlib.suppress(DeviceError):
+                self._context.write_at_once(self.buffer, faults.STOP)

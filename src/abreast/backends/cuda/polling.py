@@ -1,11 +1,11 @@
-"""A watched kernel's loops read its report now and then, and give up if it holds anything.
+"""The printer whose loops read the kernel's report now and then, and give up if it holds anything.
 
 So Ctrl-C stops them, and no loop of barriers waits for ever for a thread that has failed. A barrier
 itself does not wait for those that have left.
 
-A test in every lap would make a tight loop up to three times as slow. So an innermost loop runs in
-*stretches*, between which it polls. If it has a counter, a stretch is the same loop with a nearer
-limit, which NVRTC can unroll as it would the whole.
+A test in every iteration would make a tight loop up to three times as slow. So an innermost loop is
+strip-mined: it runs in *stretches*, between which it polls. If it has a counter, a stretch is the
+same loop with a nearer limit, which NVRTC can unroll as it would the whole.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ from abreast.ir.kernel.nodes import Apply, If, Kernel, Loop, Statement, Var, res
 
 _STRETCH, _OUTER_STRETCH = 1024, 128
 _FEW_TRIPS, _FEW_INNER_TRIPS = 4096, 64
-"""A loop with so few needs no poll, and one around so few is as good as innermost."""
+"""The trip counts below which a loop needs no poll, and the loop around it counts as innermost."""
 _MAX_UNROLLED = 64
-"""In statements."""
+"""The most statements in a loop that is unrolled."""
 _IS_STOPPED = "*(volatile i64*)report"
 
 
@@ -33,14 +33,14 @@ class PollingPrinter(Printer):
         self._pauses: dict[Statement, str] = {}
 
     def body(self) -> None:
-        self.line("u32 laps = 0;")
+        self.line("u32 trips = 0;")
         super().body()
 
     def loop(self, loop: Loop, heading: str = "for (;;) {") -> None:
         if most_trips(loop) <= _FEW_TRIPS or not (self.kernel.may_stop or first_barrier([loop])):
             super().loop(loop)
         elif inner_trips(loop) > _FEW_INNER_TRIPS:
-            poll = f"if (++laps % {_OUTER_STRETCH} == 0 && {_IS_STOPPED}) return;"
+            poll = f"if (++trips % {_OUTER_STRETCH} == 0 && {_IS_STOPPED}) return;"
             super().loop(loop, f"{heading} {poll}")
         else:
             self.line(heading)
@@ -51,7 +51,7 @@ class PollingPrinter(Printer):
             else:
                 is_small = len([*walk(loop.body)]) <= _MAX_UNROLLED
                 self.line(f"#pragma unroll {4 if is_small else 1}")
-                super().loop(loop, f"for (int lap = 0; lap < {_STRETCH}; lap++) {{")
+                super().loop(loop, f"for (int trip = 0; trip < {_STRETCH}; trip++) {{")
             self.line("}")
             self.line(f"if ({_IS_STOPPED}) return;")
             self.depth -= 1
@@ -73,7 +73,7 @@ class PollingPrinter(Printer):
 
 
 def _bound_at_top(loop: Loop) -> Bound | None:
-    """One like that of `while i < n`: nothing happens before it, so a lap can be begun again."""
+    """A bound like that of `while i < n`: nothing precedes it, so an iteration can restart."""
     statements = loop.body.statements
     before = {v for x in takewhile(lambda x: isinstance(x, Apply), statements) for v in results(x)}
     for bound in bounds_of(loop):

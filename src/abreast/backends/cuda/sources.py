@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from abreast.backends.cuda.compiler import Rejected, run_nvrtc
-from abreast.backends.device import Parameter, Source
+from abreast.backends.device import ExternalSource, Parameter
 from abreast.errors import CompileError
 
 _FLAGS = ("--std=c++17", "--device-as-default-execution-space", "-w")
@@ -22,7 +22,7 @@ _STAND_INS = {
     "stdint.h": _FIXED_WIDTHS,
     "math.h": "#define INFINITY __int_as_float(0xff << 23)\n#define NAN __int_as_float(~0u >> 1)",
 }
-"""For headers that kernels often include. NVRTC has no such files, but has most of their names."""
+"""Stubs for the headers that kernels often include. NVRTC lacks the files but has most names."""
 
 _DESCRIBER = """#line 1 "abreast"
 namespace abreast {
@@ -45,9 +45,10 @@ template <class... T> constexpr auto describe(void (*)(T...)) {
 }
 }
 """
-"""An `extern "C"` kernel's name tells nothing of its types, so this spells them into another's.
+"""C++ that spells a kernel's parameter types into the mangled name of another.
 
-It comes before the user's text, whose macros could otherwise change it.
+An `extern "C"` kernel's own name tells nothing of them. This comes before the user's text, whose
+macros could otherwise change it.
 """
 _POINTER, _CONSTANT = 1 << 24, 1 << 25
 _KIND_NAMES = {"b": "bool", "i": "int", "u": "uint", "f": "float"}
@@ -65,13 +66,13 @@ class Image(NamedTuple):
     parameters: list[Parameter]
 
 
-def image_of(source: Source, architecture: str) -> Image:
+def image_of(source: ExternalSource, architecture: str) -> Image:
     if source.path.suffix.lower() == ".ptx":
         return _read_ptx(source)
     return _compile(source, architecture)
 
 
-def _compile(source: Source, architecture: str) -> Image:
+def _compile(source: ExternalSource, architecture: str) -> Image:
     folders = (source.path.parent, *source.include)
     options = [*_FLAGS, f"--gpu-architecture={architecture}"]
     options += [f"--include-path={folder}" for folder in source.include]
@@ -106,7 +107,7 @@ def _decode(code: int) -> Parameter:
     return Parameter(spelling, is_array, kinds, size, bool(code & _CONSTANT))
 
 
-def _read_ptx(source: Source) -> Image:
+def _read_ptx(source: ExternalSource) -> Image:
     entries = dict(_PTX_ENTRY.findall(_PTX_COMMENT.sub("", source.text)))
     mangled = [name for name in entries if name.startswith(f"_Z{len(source.name)}{source.name}")]
     found = [source.name] if source.name in entries else mangled
@@ -121,7 +122,7 @@ def _read_ptx(source: Source) -> Image:
 
 
 def _ptx_parameter(text: str) -> Parameter:
-    """An address is a 64-bit integer like any other."""
+    """A parameter from its PTX declaration, where an address is a 64-bit integer like any other."""
     if not (match := _PTX_PARAMETER.search(text)):
         return Parameter(text.strip(), None)
     kind, bits, length = match.groups()

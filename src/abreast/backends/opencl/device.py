@@ -1,10 +1,11 @@
-"""The `opencl:N` devices."""
+"""The `opencl:N` devices, and the optional features that a kernel may need of one."""
 
 from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -12,22 +13,84 @@ import pyopencl as cl
 
 from abreast.backends import faults
 from abreast.backends.c_printer import ENTRY
-from abreast.backends.device import Device, ExternalProgram, Failure, Program, Source
+from abreast.backends.device import (
+    SLOT,
+    Device,
+    ExternalProgram,
+    ExternalSource,
+    Failure,
+    Program,
+    slots,
+)
 from abreast.backends.opencl.dialect import source_of
 from abreast.backends.opencl.driver import Context, Rejected
 from abreast.backends.opencl.external import OpenCLExternal
-from abreast.backends.opencl.features import REMEDIES, Feature, needs
-from abreast.backends.opencl.memory import OpenCLMemory
-from abreast.backends.opencl.reports import OpenCLReport
-from abreast.backends.packing import SLOT, slots
+from abreast.backends.opencl.memory import OpenCLMemory, OpenCLReport
 from abreast.errors import DeviceError
-from abreast.ir.kernel.nodes import Kernel, Var
+from abreast.ir import ops
+from abreast.ir.kernel.nodes import (
+    Apply,
+    Atomic,
+    Jump,
+    Kernel,
+    Statement,
+    Var,
+    operands,
+    results,
+    walk,
+)
+from abreast.ir.types import F32, F64
+from abreast.span import Span
+
+
+class Feature(Enum):
+    FLOAT64 = "float64"
+    WIDE_ATOMICS = "64-bit atomics"
+    DENORMALS = "float32 denormals"
+    ROUNDING = "correctly rounded float32 division and square roots"
+
+
+REMEDIES = {
+    Feature.FLOAT64: "Use another device, or only float32: a Python float on its own is float64.",
+    Feature.WIDE_ATOMICS: "Use another device, or an array with elements of 32 bits.",
+    Feature.DENORMALS: "Use another device, or float64. The results here could differ.",
+    Feature.ROUNDING: "Use another device, or float64. The results here could differ.",
+}
+
+_MOVES_BITS = {ops.SELECT, ops.BITCAST}
+
+
+def needs(kernel: Kernel) -> dict[Feature, Span | None]:
+    """Each feature that a kernel uses, with the first place where it does."""
+    found: dict[Feature, Span | None] = {}
+    for statement in walk(kernel.function.body):
+        for feature in _needed_by(statement):
+            span = None if isinstance(statement, Jump) else statement.span
+            found[feature] = found.get(feature) or span
+    return found
+
+
+def _needed_by(statement: Statement | Jump) -> Iterator[Feature]:
+    made = () if isinstance(statement, Jump) else results(statement)
+    types = {value.type for value in (*operands(statement), *made)}
+    if F64 in types:
+        yield Feature.FLOAT64
+    match statement:
+        case Atomic(result) if result.type.bits == 64:
+            yield Feature.WIDE_ATOMICS
+        case Atomic(update="add") if F32 in types:
+            yield Feature.DENORMALS
+        case Apply(op=op) if F32 in types and op not in _MOVES_BITS:
+            yield Feature.DENORMALS
+            if op in (ops.DIVIDE, ops.SQRT):
+                yield Feature.ROUNDING
+
 
 _POCL = "Portable Computing Language"
-"""On this platform the source stands in for a binary, and leads to the driver's own cache.
+"""The name of PoCL's platform, where the source stands in for a binary.
 
-Asked for a binary, PoCL compiles a second version, for blocks of any size, that is never run. With
-barriers, that takes five times as long as the first.
+That leads to the driver's own cache. Asked for a binary, PoCL compiles a second version, for blocks
+of any size, that is never run. With barriers, that takes five times as long as the first.
 """
 _WIDE_ATOMICS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
 
@@ -101,7 +164,9 @@ class OpenCLDevice(Device):
         code = binary[1:].decode() if self._is_pocl else binary[1:]
         return _Program(binary, self._compile(code), kernel, self)
 
-    def build_external(self, source: Source, binary: bytes | None = None) -> ExternalProgram:
+    def build_external(
+        self, source: ExternalSource, binary: bytes | None = None
+    ) -> ExternalProgram:
         return OpenCLExternal(source, binary, self.context, not self._is_pocl)
 
     def synchronize(self) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abreast.backends.c_printer import HIDING, Dialect
-from abreast.backends.opencl.polling import PollingPrinter
-from abreast.backends.opencl.rounds import (
+from abreast.backends.opencl.printers import (
     PoclPrinter,
+    PollingPrinter,
     RoundsPrinter,
     may_mislead_pocl,
     needs_rounds,
@@ -21,7 +21,10 @@ _HIDING = f"""\
 #define hidden_f64(x) ((x) + 0.0)
 #endif
 """
-"""PoCL's LLVM mixes up zeros too. A float is hidden only to be compared, so it may lose a sign."""
+"""The optimisation barriers, for NVIDIA and for PoCL, whose LLVM mixes up zeros too.
+
+A float is hidden only to be compared, so it may lose a sign.
+"""
 
 OPENCL = Dialect(
     preamble="""\
@@ -94,7 +97,9 @@ _FLOAT_ADD = """\
 
 
 def source_of(kernel: Kernel, is_for_pocl: bool) -> str:
-    """With only the atomics that it uses, since C has no templates and a device may lack some."""
+    """A kernel as OpenCL C, with only the atomics it uses: C has no templates, and devices lack
+    some.
+    """
     atomics = (s for s in walk(kernel.function.body) if isinstance(s, Atomic))
     used = dict.fromkeys((s.update, s.result.type, s.buffer.space) for s in atomics)
     preamble = "\n".join([OPENCL.preamble, *(_define_atomic(*each) for each in used)])

@@ -41,7 +41,10 @@ def discover() -> list[Device] | Missing:
 
 
 def _knows_its_processor(handle: Any) -> bool:
-    """PoCL lists a processor newer than its LLVM as "generic", and builds nothing for it."""
+    """Whether a driver can build for its device.
+
+    PoCL lists a processor newer than its LLVM as "generic", and builds nothing for it.
+    """
     return not ("pocl hstr" in handle.version.lower() and handle.version.endswith("-generic"))
 
 

@@ -8,18 +8,21 @@ import ctypes
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from time import perf_counter, sleep
+from time import monotonic, perf_counter, sleep
 from typing import Any
 
 import pyopencl as cl
 
-from abreast.backends.opencl.exiting import gate
 from abreast.errors import DeviceError, OutOfMemoryError
+from abreast.locks import after_fork
 
 _LONGEST_NAP_SECONDS = 0.001
 
 _held: set[Any] = set()
-"""Driver objects. A forked child must release none, nor must a Python that is shutting down."""
+"""The driver's objects that are kept alive.
+
+A forked child must release none, nor must a Python that is shutting down.
+"""
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held))
 
 
@@ -47,7 +50,10 @@ class Context:
 
     @contextlib.contextmanager
     def queue(self) -> Iterator[Any]:
-        """Every call to the driver is made inside this."""
+        """Give the command queue, and translate errors.
+
+        Every call to the driver is made inside this.
+        """
         if self.inherited:
             raise DeviceError(
                 "OpenCL cannot be used in a process that was forked after it started",
@@ -81,7 +87,7 @@ class Context:
         return driver_object
 
     def drop(self, *driver_objects: Any) -> None:
-        """The driver itself keeps what queued work still needs."""
+        """Let go of some held objects. The driver itself keeps what queued work still needs."""
         if not self.inherited:
             _held.difference_update(driver_objects)
 
@@ -108,7 +114,10 @@ class Context:
     def launch(
         self, kernel: Any, blocks: Sequence[int], threads: Sequence[int], args: Sequence[Any]
     ) -> None:
-        """A kernel object remembers its arguments, so only one thread at a time may use it."""
+        """Queue a kernel.
+
+        Its object remembers the arguments, so one thread at a time may use it.
+        """
         grid = tuple(b * t for b, t in zip(blocks, threads, strict=True))
         with self.queue() as queue, self._lock:
             for position, arg in enumerate(args):
@@ -119,7 +128,7 @@ class Context:
             queue.flush()
 
     def wait(self) -> None:
-        """By polling, because a wait inside the driver would be deaf to Ctrl-C."""
+        """Poll for the last launch's end: a wait inside the driver would be deaf to Ctrl-C."""
         if (event := self._last_launch) is None:
             return
         started, self._abandoned = perf_counter(), True
@@ -137,7 +146,65 @@ class Context:
             return int(event.command_execution_status)
 
     def _drain(self) -> None:
-        """A driver's threads can crash if it is unloaded under them. Ctrl-C still means now."""
+        """Finish the queued work, unless Ctrl-C has cut a wait short.
+
+        A driver's threads can crash if it is unloaded under them.
+        """
         if not self._abandoned:
             with contextlib.suppress(DeviceError, KeyboardInterrupt):
                 self.wait()
+
+
+_PATIENCE_SECONDS = 10.0
+"""How long the exit waits for a thread that is compiling, or waiting for an endless kernel."""
+
+
+class _Gate:
+    """Keeps daemon threads out of pyopencl while Python shuts down.
+
+    Before 3.14, Python ends such a thread wherever it next asks for the GIL. Inside pyopencl's C++,
+    that aborts the process. So every call to a driver is made inside this gate, and once it has
+    closed, other threads stop at it.
+    """
+
+    def __init__(self) -> None:
+        self._inside: list[int] = []
+        """The threads in the driver, each as often as it has entered."""
+        self._stopped: set[int] = set()
+        self._closer: int | None = None
+        after_fork(self._inside.clear)
+
+    def __enter__(self) -> None:
+        self._inside.append(thread := threading.get_ident())
+        if self._closer not in (None, thread):
+            self._stopped.add(thread)
+            threading.Event().wait()
+
+    def __exit__(self, *_: object) -> None:
+        self._inside.remove(threading.get_ident())
+
+    def close(self) -> None:
+        self._closer, deadline = threading.get_ident(), monotonic() + _PATIENCE_SECONDS
+        with contextlib.suppress(KeyboardInterrupt):
+            while {*self._inside} - {*self._stopped, self._closer} and monotonic() < deadline:
+                sleep(0.001)
+
+
+class _AfterExitHandlers:
+    """Closes the gate when `atexit` drops it, after all the handlers have run.
+
+    They may need a lock that a stopped thread holds.
+    """
+
+    is_due = False
+
+    def __call__(self) -> None:
+        self.is_due = True
+
+    def __del__(self) -> None:
+        if self.is_due:
+            gate.close()
+
+
+gate = _Gate()
+atexit.register(_AfterExitHandlers())

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from abreast.backends.device import ExternalProgram, Parameter, Source
+from abreast.backends.device import ExternalProgram, ExternalSource, Parameter
 from abreast.backends.opencl.driver import Context, Rejected
 from abreast.errors import CompileError, ConfigError, UnsupportedError
 
@@ -27,7 +27,7 @@ _SCALARS = {
 
 class OpenCLExternal(ExternalProgram):
     def __init__(
-        self, source: Source, binary: bytes | None, context: Context, has_binary: bool
+        self, source: ExternalSource, binary: bytes | None, context: Context, has_binary: bool
     ) -> None:
         self._context, self._name = context, source.name
         try:
@@ -93,8 +93,11 @@ class OpenCLExternal(ExternalProgram):
         self._context.launch(self._kernel, blocks[:rank], threads[:rank], args)
 
 
-def _placed(log: Rejected, source: Source) -> str:
-    """NVIDIA's compiler ignores `#line`, and counts the lines of the whole text."""
+def _placed(log: Rejected, source: ExternalSource) -> str:
+    """A compiler's log, with the user's files and lines.
+
+    NVIDIA's compiler ignores `#line`, and counts the lines of the whole text.
+    """
     lines = source.text.split("\n")
 
     def place(reported: re.Match[str]) -> str:

@@ -1,18 +1,23 @@
-"""An OpenCL device's memory. Even on a CPU it is treated as separate from the host's."""
+"""An OpenCL device's memory, and a watched kernel's report in it.
+
+Even on a CPU the memory is treated as separate from the host's.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import mmap
+import weakref
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from abreast.backends import staging
+from abreast.backends import faults, staging
 from abreast.backends.device import HostArray, Memory
 from abreast.backends.opencl.driver import Context
-from abreast.errors import DeviceError, OutOfMemoryError
+from abreast.errors import AbreastError, DeviceError, OutOfMemoryError
 
 
 class _Slot(staging.Slot):
@@ -76,7 +81,10 @@ class OpenCLMemory(Memory):
         return self._context.hold(buffer)
 
     def release(self, allocation: Any) -> None:
-        """A driver frees a buffer only after its queued work, and the pool counts on the room."""
+        """Free a buffer now.
+
+        A driver would wait for its queued work, and the pool counts on the room.
+        """
         if not self._context.inherited:
             with contextlib.suppress(DeviceError), self._context.queue() as queue:
                 queue.finish()
@@ -100,3 +108,41 @@ class OpenCLMemory(Memory):
         self._context.wait()
         with self._context.queue() as queue:
             cl.enqueue_copy(queue, destination, source, is_blocking=True)
+
+
+class OpenCLReport(faults.Report):
+    """A watched kernel's report, in an OpenCL buffer.
+
+    On a CPU it is in the host's memory, since a busy driver has no thread left for a copy.
+    """
+
+    def __init__(self, context: Context, memory: Memory) -> None:
+        self._context = context
+        self._stopping: Any = None
+        is_cpu = context.device.type & cl.device_type.CPU
+        self._page = mmap.mmap(-1, faults.REPORT_BYTES) if is_cpu else None
+        flags = cl.mem_flags.USE_HOST_PTR if is_cpu else cl.mem_flags.COPY_HOST_PTR
+        with context.queue() as queue:
+            buffer = context.hold(cl.Buffer(queue.context, flags, 0, self._page or faults.CLEAR))
+        super().__init__(memory, buffer)
+        weakref.finalize(self, context.drop, self.buffer).atexit = False
+
+    def _clear(self) -> None:
+        self._context.wait()
+        with self._context.queue() as queue:
+            cl.enqueue_copy(
+                queue, self.buffer, faults.CLEAR, wait_for=self._stopping and [self._stopping]
+            )
+            self._context.drop(self._stopping)
+            self._stopping = None
+
+    def _stop(self) -> None:
+        with contextlib.suppress(AbreastError), self._context.queue() as queue:
+            if self._page:
+                self._context.hold(self._page)  # For good, since the kernel may outlive us.
+                self._page[: len(faults.STOP)] = faults.STOP
+            elif not self._stopping:
+                beside = cl.CommandQueue(queue.context)
+                written = cl.enqueue_copy(beside, self.buffer, faults.STOP, is_blocking=False)
+                self._stopping = self._context.hold(written)
+                beside.flush()

@@ -17,7 +17,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from abreast.backends.reference.formulas import CheckFailed, Expand, call, function_of
+from abreast.backends.reference.formulas import CheckFailed, Expand, call
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.nodes import Apply, Const
@@ -41,13 +41,13 @@ _ON_INDICES: dict[ops.Op, Callable[..., Any]] = {
     ops.LESS_EQUAL: operator.le,
     ops.SELECT: lambda holds, a, b: a if holds else b,
 }
-"""Python's own operators agree with these ops on `int64` and `bool`, until a result must wrap."""
+"""The ops that Python's own operators compute on `int64` and `bool`, until a result must wrap."""
 
 
 class _Saved(NamedTuple):
     exit: Exit
     values: dict[Any, Any]
-    """Of the names that it uses."""
+    """The values of the names that the exit uses."""
 
 
 class _Returned(Exception):
@@ -66,24 +66,24 @@ class Interpreter(ABC, Generic[A]):
         self._saved: _Saved | None = None
         """The checkpoint that is visible, by which a failure leaves."""
         self._latest: _Saved | None = None
-        """The one that was passed last, which is the nearest to an interrupt."""
+        """The checkpoint that was passed last, which is the nearest to an interrupt."""
 
     @abstractmethod
     def array_of(self, guard: boundary.IsArray, found: Any) -> A:
-        """For an input or a call's result, whose lengths and strides it gives their names."""
+        """The array for an input or a call's result. This also binds its lengths and strides."""
 
     @abstractmethod
     def box_array(self, array: A, writable: bool) -> Any: ...
 
     @abstractmethod
     def address_of(self, array: A) -> int:
-        """Of its first element, for a C function that may write to it."""
+        """The address of an array's first element, for a C function that may write to it."""
 
     @abstractmethod
     def array_statement(self, statement: ir.Statement) -> None: ...
 
     def poll(self) -> None:
-        """Python lets other threads and signal handlers run by itself."""
+        """Run a `Poll`. By default Python itself lets other threads and signal handlers run."""
 
     def run(self) -> Callable[[], Any]:
         """Leave by an exit. Return a function that gives its result, or does the rest in Python."""
@@ -113,7 +113,7 @@ class Interpreter(ABC, Generic[A]):
         return self._saved
 
     def _abandon(self) -> None:
-        """After Ctrl-C, Python is left with the work that was done, if that can still be had."""
+        """Leave Python with the work that was done before Ctrl-C, if that can still be had."""
         if self._latest:
             exit, self.values = self._latest
             with contextlib.suppress(Exception):
@@ -128,7 +128,7 @@ class Interpreter(ABC, Generic[A]):
         return [*map(self.value, operands)]
 
     def bind(self, names: Iterable[object], values: Iterable[Any]) -> None:
-        """A constant among the names is passed over, since it is known already."""
+        """Give values to names. A constant among them is passed over, since it is known already."""
         for name, value in zip(names, values, strict=True):
             if type(name) is not Const:
                 self.values[name] = value
@@ -139,7 +139,7 @@ class Interpreter(ABC, Generic[A]):
         if is_index and I64.min <= (result := _ON_INDICES[op](*args)) <= I64.max:
             return result
         if not op.meaning:
-            return self.evaluate(function_of(op, type), args)[0]
+            return self.evaluate(kernel.function_of(op, type), args)[0]
         return op.evaluate(as_arrays(apply.args, args), type).item()
 
     def evaluate(self, function: kernel.Function, args: Sequence[Any]) -> list[Any]:
@@ -149,7 +149,7 @@ class Interpreter(ABC, Generic[A]):
     # Control
 
     def _block(self, block: ir.Block) -> ir.Label:
-        """Return the label that it has jumped to."""
+        """Run a block, and return the label that it has jumped to."""
         saved, dying, target = self._saved, self._lifetimes.dying(block), None
         for statement in block.statements:
             if type(statement) is Apply:
@@ -171,7 +171,7 @@ class Interpreter(ABC, Generic[A]):
             del self.values[name]
 
     def statement(self, statement: ir.Statement) -> ir.Label | None:
-        """Return the label, if it has jumped to one outside itself."""
+        """Run a statement, and return the label if it has jumped to one outside itself."""
         match statement:
             case Apply(result):
                 self.values[result] = self._apply(statement)

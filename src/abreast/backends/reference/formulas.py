@@ -34,15 +34,6 @@ class CheckFailed(Exception):
     """The program must leave by its checkpoint."""
 
 
-@functools.cache
-def function_of(op: ops.Op, type: Type) -> kernel.Function:
-    """An op alone, for one whose operands have the type of its result."""
-    params, result = tuple(Var(type) for _ in op.operands), Var(type)
-    done = kernel.fresh([result])
-    body = kernel.Block((Apply(result, op, params),), kernel.Jump(done, (result,)))
-    return kernel.Function(params, body, done)
-
-
 def mapping(function: kernel.Function) -> kernel.Kernel:
     """A kernel that calls a function once a block, with a buffer for each argument and result."""
     out, done = Builder(), kernel.Label()
@@ -91,7 +82,7 @@ def parts_of(elements: HostArray) -> list[HostArray]:
 
 
 def from_parts(parts: Sequence[HostArray], dtype: np.dtype[Any]) -> HostArray:
-    """They are rounded to the dtype."""
+    """An array of `dtype` from its real and imaginary parts, which are rounded to it."""
     elements = np.empty(parts[0].shape, dtype)
     with np.errstate(all="ignore"):
         for view, part in zip(parts_of(elements), parts, strict=True):
@@ -100,7 +91,10 @@ def from_parts(parts: Sequence[HostArray], dtype: np.dtype[Any]) -> HostArray:
 
 
 def evaluate(formula: ir.Formula, outside: Mapping[Any, Any], expand: Expand) -> list[HostArray]:
-    """Each of its values, with its shape. `outside` has the numbers and the arrays that it uses."""
+    """A formula's values, each as an array of its shape.
+
+    `outside` has the numbers and the arrays that it uses.
+    """
     shape = [x.value if isinstance(x, Const) else outside[x] for x in formula.shape]
     count = math.prod(shape)
     grids = np.indices(shape, I64.dtype).reshape(len(shape), count)
@@ -140,7 +134,7 @@ class _Positions:
             case Apply(result, op, args) if op.meaning:
                 return [op.evaluate(self._each(args), result.type)]
             case Apply(result, op, args):
-                function = function_of(op, result.type)
+                function = kernel.function_of(op, result.type)
                 return call(function, self._each(args), self._count, self._expand)
             case ir.Evaluate(_, function, args):
                 return call(function, self._each(args), self._count, self._expand)

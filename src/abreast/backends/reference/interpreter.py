@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from abreast.backends import cancelling
 from abreast.backends.device import Failure, HostArray
+from abreast.backends.threads import current_cancellation
 from abreast.errors import InternalError
 from abreast.ir import ops
-from abreast.ir.kernel.analyses.access import touched_buffers
 from abreast.ir.kernel.nodes import (
     Access,
     Apply,
@@ -37,12 +36,13 @@ from abreast.ir.kernel.nodes import (
     Store,
     Value,
     Var,
+    touched_buffers,
 )
 
 Threads = HostArray
 
 UNWRITTEN = 0xA5
-"""Fills new memory, so that reading what nothing wrote shows up."""
+"""The byte that fills new memory, so that reading what nothing wrote shows up."""
 
 
 def _compare_exchange(old: HostArray, expected: HostArray, new: HostArray) -> HostArray:
@@ -154,7 +154,7 @@ class _Interpreter:
             case Loop(initial, head, body, done):
                 self.jump(head, initial, threads)
                 while len(threads := self.arrived(head)):
-                    if cancellation := cancelling.current.get():
+                    if cancellation := current_cancellation.get():
                         cancellation.check()
                     self.block(body, threads)
                 return self.arrived(done)
@@ -173,7 +173,10 @@ class _Interpreter:
             raise _Failed(Failure(self.kernel.faults.index(failure.fault), details))
 
     def atomic(self, atomic: Atomic, threads: Threads) -> HostArray:
-        """In the order of the threads. Each round serves the first that is left at each address."""
+        """Run an atomic update in the order of the threads.
+
+        Each round serves the first that is left at each address.
+        """
         memory, at = self.address(atomic, threads, 1)
         values = [self.read(value, threads) for value in atomic.values]
         before, left = np.empty(len(at), memory.dtype), np.arange(len(at))

@@ -14,7 +14,7 @@ from abreast.errors import UnsupportedError
 from abreast.frontend.tracing.context import Context, Deferral
 from abreast.frontend.tracing.values import Series, Stream, Value
 from abreast.ir.kernel import nodes as ir
-from abreast.ir.kernel.analyses.access import written_buffers
+from abreast.ir.kernel.nodes import written_buffers
 
 
 def row(ctx: Context, series: Series) -> Series:

@@ -9,6 +9,7 @@ outlives a loop is always named at the loop's exit, which is what masked executi
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -43,7 +44,7 @@ class Const:
     """A Python bool, int or float that `type` holds exactly."""
     type: Type
     bits: int = field(init=False, repr=False)
-    """What constants are compared by, since 0.0 == -0.0 and nan != nan."""
+    """The bit pattern, by which constants are compared, since 0.0 == -0.0 and nan != nan."""
 
     def __post_init__(self) -> None:
         if self.type.is_float:
@@ -76,7 +77,7 @@ class Buffer:
     name: str = ""
     space: Space = "global"
     length: int = 0
-    """Unless it is global. Such a buffer is no parameter, and starts with any contents."""
+    """The size of a shared or local buffer, which is no parameter and starts with any contents."""
     span: Span | None = None
 
 
@@ -178,7 +179,7 @@ class Jump:
 class Block:
     statements: tuple[Statement, ...]
     exit: Jump | None
-    """None if control never gets this far."""
+    """The jump that ends the block, or None if control never gets this far."""
     targets: frozenset[Label] = field(init=False)
     """The labels outside this block to which it can jump."""
 
@@ -187,7 +188,7 @@ class Block:
         object.__setattr__(self, "targets", frozenset(self.early_targets() | last))
 
     def early_targets(self) -> set[Label]:
-        """The outside labels to which it can jump before its end."""
+        """The outside labels to which this block can jump before its end."""
         return {t for s in self.statements if isinstance(s, Region) for t in s.escapes()}
 
 
@@ -204,7 +205,7 @@ class Region:
         return (self.done,)
 
     def escapes(self) -> set[Label]:
-        """The labels of enclosing regions to which it can jump."""
+        """The labels of enclosing regions to which this one can jump."""
         return {t for block in self.blocks() for t in block.targets}.difference(self.labels())
 
     def completes(self) -> bool:
@@ -275,12 +276,14 @@ class Kernel:
     function: Function
     threads: int
     faults: tuple[Fault, ...]
-    """A device reports a fault by its position here, which no pass changes."""
+    """The kernel's faults. A device reports one by its position here, which no pass changes."""
     lanes: int
     """How many threads a vector device runs in lockstep: a power of two, at most 64."""
     may_stop: bool = True
-    """Whether some threads may give up at Ctrl-C while the rest of their block goes on. Not if that
-    takes an unchecked index from shared memory."""
+    """Whether some threads may give up at Ctrl-C while the rest of their block goes on.
+
+    They may not if the rest would take an unchecked index from shared memory.
+    """
     signals: frozenset[Buffer] = frozenset()
     """The buffers that hold locks and flags. Reading one acquires, and writing one releases."""
 
@@ -292,6 +295,14 @@ class Kernel:
 def fresh(like: Iterable[Value]) -> Label:
     """A new label that takes values of the same types."""
     return Label(tuple(Var(v.type, v.name if isinstance(v, Var) else "") for v in like))
+
+
+@functools.cache
+def function_of(op: Op, type: Type) -> Function:
+    """The function that only applies an op, whose operands have the type of its result."""
+    params, result = tuple(Var(type) for _ in op.operands), Var(type)
+    done = fresh([result])
+    return Function(params, Block((Apply(result, op, params),), Jump(done, (result,))), done)
 
 
 def walk(block: Block) -> Iterator[Statement | Jump]:
@@ -339,3 +350,20 @@ def results(statement: Statement) -> tuple[Var, ...]:
         case Region():
             return statement.done.params
     return ()
+
+
+def touched_buffers(function: Function, space: Space) -> list[Buffer]:
+    touched = {s.buffer: None for s in walk(function.body) if isinstance(s, Access)}
+    return [buffer for buffer in touched if buffer.space == space]
+
+
+def written_buffers(function: Function) -> set[Buffer]:
+    return {s.buffer for s in walk(function.body) if isinstance(s, Store | Atomic)}
+
+
+def read_buffers(function: Function) -> set[Buffer]:
+    return {s.buffer for s in walk(function.body) if isinstance(s, Load | Atomic)}
+
+
+def bytes_in(function: Function, space: Space) -> int:
+    return sum(buffer.length * buffer.element.size for buffer in touched_buffers(function, space))

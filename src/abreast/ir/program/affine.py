@@ -47,7 +47,10 @@ ZERO = Affine({})
 
 
 class AffineForms:
-    """The form of each integer. One that is no sum or constant multiple is its own only term."""
+    """The affine form of each integer.
+
+    One that is no sum or constant multiple is its own only term.
+    """
 
     def __init__(self, statements: tuple[Statement, ...] = ()) -> None:
         self._forms: dict[Var, Affine] = {}

@@ -21,7 +21,10 @@ def jumps_in(block: ir.Block) -> Iterator[tuple[ir.Label, tuple[ir.Operand, ...]
 
 
 class Aliasing:
-    """An array's *origins* are the inputs and allocations that its memory may have come from."""
+    """Alias analysis of one program.
+
+    An array's *origins* are the inputs and allocations that its memory may have come from.
+    """
 
     def __init__(self, program: ir.Program) -> None:
         self._apart = program.apart
@@ -62,7 +65,7 @@ class Aliasing:
                 self._allocated.update(made)
 
     def owner(self, array: Array) -> Array:
-        """The array that it is a view of, or else itself."""
+        """The array that `array` is a view of, or else itself."""
         return self._owners.get(array, array)
 
     def origins(self, array: Array) -> set[Array]:
@@ -75,7 +78,7 @@ class Aliasing:
         return found
 
     def may_alias(self, a: Array, b: Array) -> bool:
-        """For two arrays of which at least one is written to."""
+        """Whether two arrays may share memory, given that at least one of them is written to."""
         older, newer = sorted(map(self.owner, (a, b)), key=self._born.__getitem__)
         if older is newer or newer in self._allocated:
             return older is newer
@@ -90,7 +93,10 @@ class Aliasing:
         }
 
     def classes(self, arrays: Iterable[Array]) -> dict[Array, int]:
-        """Numbers that differ only for arrays which never share memory that is written to."""
+        """An alias class for each array.
+
+        Those of two classes never share memory that is written to.
+        """
         groups: list[set[object]] = []
         members = {x: self.origins(x) for x in arrays}
         for origins in members.values():

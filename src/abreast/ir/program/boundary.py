@@ -16,11 +16,11 @@ DType: TypeAlias = np.dtype[Any]
 
 MAX_RANK = 8
 SMALL = 2**48
-"""A Python int that is smaller than this is known to be, which proves most index arithmetic."""
+"""The bound that a guard puts on a small Python int, which proves most index arithmetic."""
 
 
 REPEATABLE = ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning
-"""What a call may raise for Python to make it again, and so raise it at the user's line."""
+"""The exceptions after which Python makes a call again, and so raises them at the user's line."""
 
 
 class Absent(enum.Enum):
@@ -33,7 +33,7 @@ UNBOUND = Absent.UNBOUND
 
 @node
 class Array:
-    """Memory, and how it is indexed. The strides count elements."""
+    """An array of the program: its memory, and how that is indexed. The strides count elements."""
 
     dtype: DType
     shape: tuple[Value, ...]
@@ -41,7 +41,7 @@ class Array:
     order: tuple[int, ...]
     """The axes, from the largest stride to the smallest."""
     contiguous: bool
-    """Whether it is known to have no gaps, when taken in that order."""
+    """Whether the array is known to have no gaps, when its axes are taken in `order`."""
 
 
 @node
@@ -98,14 +98,14 @@ class Layout(NamedTuple):
 
 @node
 class IsMissing:
-    """There is no such object."""
+    """The guard that there is no such object."""
 
 
 @node
 class IsNumber:
     dtype: DType
     weak: bool
-    """Whether it is Python's number, and not NumPy's."""
+    """Whether the number is Python's, and not NumPy's."""
     small: bool
     parts: tuple[Value, ...]
 
@@ -127,19 +127,22 @@ class IsArray:
 
 @node
 class IsUnsuitable:
-    """It is an int or an array of a kind that is not compiled, such as one of strings."""
+    """The guard for an int or an array of a kind that is not compiled, such as one of strings."""
 
 
 @node
 class IsSame:
-    """It is the very object that was compiled for. Another process compares the description."""
+    """The guard for the very object that was compiled for.
+
+    Another process compares the description.
+    """
 
     description: str
 
 
 @node
 class IsInstance:
-    """Its type is the very one that was compiled for."""
+    """The guard that an object's type is the very one that was compiled for."""
 
     description: str
 
@@ -156,7 +159,7 @@ class HasLength:
 
 @node
 class IsInput:
-    """It is the object of another input, or it is not."""
+    """The guard that an object is that of another input, or that it is not."""
 
     other: int
     same: bool
@@ -164,14 +167,14 @@ class IsInput:
 
 @node
 class IsHeld:
-    """Any object, of which the program is given a handle."""
+    """The guard that admits any object, and gives the program a handle to it."""
 
     handle: Object
 
 
 @node
 class IsBitGenerator:
-    """One of NumPy's, whose lock is held for as long as the program runs."""
+    """The guard for a NumPy bit generator, whose lock is held for as long as the program runs."""
 
     state: Value
     """The address of its `bitgen_t`."""
@@ -243,7 +246,7 @@ class Called:
 class OneOf:
     tag: Value
     options: tuple[tuple[int, Box], ...]
-    """Each with the tag that selects it."""
+    """The boxes to choose from, each with the tag that selects it."""
 
 
 Box: TypeAlias = Literal | Given | BoxedNumber | BoxedArray | Object | Items | Called | OneOf

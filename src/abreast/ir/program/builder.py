@@ -45,7 +45,7 @@ class Mark(NamedTuple):
 class _OpenFormula(NamedTuple):
     outside: list[ir.Statement]
     inside: set[ir.Name | Const]
-    """What depends on its indices or on memory."""
+    """The names that depend on the formula's indices or on memory."""
 
 
 def integer(value: Integer) -> Value:
@@ -216,7 +216,7 @@ class Builder:
         return value
 
     def bounds(self, form: Affine) -> Interval:
-        """In unbounded integers."""
+        """The range of an affine form, in unbounded integers."""
         low = high = form.constant
         for value, factor in form.terms.items():
             ends = [factor * end for end in self.facts.interval(value)]
@@ -279,7 +279,7 @@ class Builder:
         return count
 
     def divide_up(self, a: Integer, b: Integer) -> Value:
-        """For a dividend that is not negative, and a positive divisor."""
+        """a / b rounded up, for a dividend that is not negative and a positive divisor."""
         return self.apply(ops.QUOTIENT, self.add(a, b, -1), integer(b))
 
     def less(self, a: Integer, b: Integer) -> Value:

@@ -24,7 +24,7 @@ class Lifetimes:
         return self._needed[exit]
 
     def _visit(self, block: ir.Block, params: Iterable[ir.Name]) -> set[ir.Name]:
-        """Return the names that it uses."""
+        """Find the last uses of a block's arrays, and return the outer names that it uses."""
         own, last = set(params), dict[ir.Name, Point]()
         for statement in block.statements:
             names = ir.used(statement)

@@ -28,12 +28,12 @@ T = TypeVar("T")
 
 Name: TypeAlias = Var | Handle
 Operand: TypeAlias = Value | Handle | None
-"""None stands for a handle that will not be used."""
+"""What a jump passes. None stands for a handle that will not be used."""
 
 
 @dataclass(slots=True, eq=False)
 class Label:
-    """The parameters, and the values of its jumps, are filled in once all those jumps are known."""
+    """A jump's target. Its parameters, and its jumps' values, are filled in once all are known."""
 
     params: tuple[Name, ...] = ()
 
@@ -48,7 +48,7 @@ class Jump:
 class Block:
     statements: tuple[Statement, ...]
     exit: Jump | None
-    """None if control never gets this far."""
+    """The jump that ends the block, or None if control never gets this far."""
 
 
 @node
@@ -78,7 +78,10 @@ class Loop:
 
 @node
 class For:
-    """A loop of at most `count` turns. After it, the parameters of `head` hold the last values."""
+    """A loop of at most `count` iterations.
+
+    After it, the parameters of `head` hold the last values.
+    """
 
     count: Value
     counter: Var
@@ -112,7 +115,7 @@ class Index:
 
 @node
 class Read:
-    """One element, at indices that are known to be in range. A complex one has two parts."""
+    """Read one element, at indices that are known to be in range. A complex one has two parts."""
 
     results: tuple[Var, ...]
     array: Array
@@ -139,7 +142,7 @@ class Alias:
     result: Array
     source: Array
     offset: Value | None
-    """In bytes. With none it is no view, but the same array under a better description."""
+    """The view's offset in bytes. None gives the same array under a better description."""
 
 
 @node
@@ -151,7 +154,7 @@ class Formula:
     statements: tuple[Statement, ...]
     values: tuple[Value, ...]
     lines: frozenset[Line] = frozenset()
-    """The lines of the user's whose work it does."""
+    """The user's lines whose work the formula does."""
 
 
 Line: TypeAlias = tuple[str, int]
@@ -178,7 +181,7 @@ class Assign:
 
 @node
 class Scatter:
-    """As `Assign`, but in C order, so that an element may be written or combined with again."""
+    """Write elements in C order, so that one may be written or combined with again."""
 
     array: Array
     formula: Formula
@@ -280,7 +283,7 @@ class Return:
 
 
 MAX_BLOCKS_AT_ONCE = 256
-"""A launch's block begins only when those that are so far before it have ended."""
+"""How far blocks may overlap: one begins only when those so far before it have ended."""
 
 
 class Sharing(enum.IntEnum):
@@ -303,9 +306,9 @@ class Launch:
     extents: tuple[Value, ...]
     args: tuple[Value | Array, ...]
     work: Value
-    """About how many additions it is worth."""
+    """About how many additions the launch is worth."""
     blocks: Value
-    """At most, or a `Sharing`."""
+    """The most blocks that the launch may have, or a `Sharing`."""
     may_stop: bool
     """Whether it writes only new memory, so that a signal handler can cut it short."""
     streams: Value
@@ -374,7 +377,7 @@ class Program:
     inputs: tuple[Input, ...]
     body: Block
     apart: bool = False
-    """Whether an array that it is given and writes to is known to share no memory with another."""
+    """Whether an input array that is written to is known to share no memory with another."""
 
 
 def blocks(statement: Statement) -> tuple[Block, ...]:
@@ -399,7 +402,10 @@ def has_checks(function: kernel.Function) -> bool:
 
 
 def can_fail(statement: Statement) -> bool:
-    """Whether it can itself leave by the checkpoint. Memory may run out for any array statement."""
+    """Whether a statement can itself leave by the checkpoint.
+
+    Memory may run out for any array statement.
+    """
     match statement:
         case Evaluate(function=function):
             return has_checks(function)
@@ -409,7 +415,7 @@ def can_fail(statement: Statement) -> bool:
 
 
 def written(statement: Statement) -> tuple[Array, ...]:
-    """The arrays that it may change, leaving aside its blocks."""
+    """The arrays that a statement may change, leaving aside its blocks."""
     if isinstance(statement, Foreign):
         return tuple(arg for arg in statement.args if isinstance(arg, Array))
     return (statement.array,) if isinstance(statement, Write | Assign | Scatter) else ()
@@ -438,7 +444,9 @@ def defined(statement: Statement) -> tuple[Name, ...]:
 
 
 def used(statement: Statement) -> set[Name]:
-    """The names that it needs from before it, leaving aside its blocks but not its formula."""
+    """The names that a statement needs from before it, leaving aside its blocks but not its
+    formula.
+    """
     match statement:
         case Apply():
             return {arg for arg in statement.args if isinstance(arg, Var)}

@@ -27,15 +27,15 @@ class Refusal(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """That of one version of a region."""
+    """What became of one version of a region."""
 
     lines: frozenset[Line]
     refusal: Refusal | None
-    """Of the statement that ends it."""
+    """Why the statement that ends the region is left to Python."""
     device: str | None = None
-    """None if it has nothing to gain, and stays Python."""
+    """The device that runs the region, or None if it has nothing to gain and stays Python."""
     schedules: tuple[Schedule, ...] = ()
     delegated: frozenset[Line] = frozenset()
     """The lines that may call NumPy's own code."""
     is_lazy: bool = False
-    """Whether it was given `ab.Array`s."""
+    """Whether the region was given `ab.Array`s."""

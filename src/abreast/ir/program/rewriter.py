@@ -62,7 +62,10 @@ class Copier:
         return result
 
     def define(self, names: Sequence[ir.Name]) -> None:
-        """Scalars come first, since the arrays' shapes may be among them."""
+        """Give new names to these.
+
+        Scalars come first, since the arrays' shapes may be among them.
+        """
         for name in sorted(names, key=lambda name: isinstance(name, Array)):
             if isinstance(name, Array):
                 shape, strides = self.renamed((name.shape, name.strides))

@@ -11,7 +11,7 @@ from abreast.ir.program.boundary import Array, Box, Exit, Guard, Handle
 
 
 class Address(NamedTuple):
-    """Of an array's first element."""
+    """The address of an array's first element."""
 
     array: Array
 
@@ -24,7 +24,7 @@ def _of_array(array: Array) -> tuple[Word, ...]:
 
 
 def words_of(part: Guard | Box) -> tuple[Word, ...]:
-    """Its own, and not those of the boxes in it."""
+    """The words of a guard or a box, without those of the boxes in it."""
     match part:
         case boundary.IsNumber(parts=parts) | boundary.BoxedNumber(parts):
             return parts

@@ -200,7 +200,7 @@ class Calls(Objects):
             unsupported(f"it draws from {generator.description}")
         is_legacy = type(generator.object) is np.random.RandomState
         bits = self.attribute_at(generator, "_bit_generator")
-        source = draws.Source(generator, is_legacy, lambda: self.inputs.bit_generator(bits))
+        source = draws.RandomSource(generator, is_legacy, lambda: self.inputs.bit_generator(bits))
         args = tuple(map(self.as_integer, args))
         return self._call_numpy(lambda a, k: draws.draw(self, source, name, a, k), args, kwargs)
 

@@ -185,7 +185,7 @@ class Mode(enum.IntEnum):
     DEVICE = 2
 
 
-class Shape:
+class ArrayBits:
     """The bits of the word that describes an array, whose lowest four are its rank."""
 
     RANK = 15

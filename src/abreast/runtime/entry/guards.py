@@ -13,7 +13,7 @@ import numpy as np
 
 from abreast.ir.program import boundary
 from abreast.ir.program.boundary import UNBOUND, Access, DType, Input, Layout, Place
-from abreast.runtime.entry.abi import Shape
+from abreast.runtime.entry.abi import ArrayBits
 from abreast.runtime.entry.native import runtime
 
 _LIBRARIES = {
@@ -35,8 +35,8 @@ _LIBRARIES = {
 """Packages whose functions are called as they are. They have been tuned for NumPy as it is."""
 
 _REPLACEABLE = Access.ATTRIBUTE, Access.CLASS_ATTRIBUTE, Access.CONTENTS, Access.INDEX, Access.ITEM
-_ONES, _ORDER = 0xFF << Shape.ONES, 0xFFFFFF << Shape.ORDER
-_DTYPE = 0xFFFF << Shape.KIND
+_ONES, _ORDER = 0xFF << ArrayBits.ONES, 0xFFFFFF << ArrayBits.ORDER
+_DTYPE = 0xFFFF << ArrayBits.KIND
 
 
 class Roots(NamedTuple):
@@ -176,17 +176,19 @@ def _holds(guard: boundary.Guard, found: Any, objects: Sequence[Any]) -> bool:
 
 def layout_of(array: np.ndarray[Any, Any]) -> Layout | None:
     word, rank = runtime().shape_of(array), range(array.ndim)
-    if word & Shape.UNSUITABLE:
+    if word & ArrayBits.UNSUITABLE:
         return None
     ones, writable = (
-        tuple(k for k in rank if word >> Shape.ONES + k & 1),
-        bool(word & Shape.WRITABLE),
+        tuple(k for k in rank if word >> ArrayBits.ONES + k & 1),
+        bool(word & ArrayBits.WRITABLE),
     )
-    if word & (Shape.C_ORDER | Shape.F_ORDER):
-        order = sorted(rank if word & Shape.C_ORDER else rank[::-1], key=lambda k: k not in ones)
+    if word & (ArrayBits.C_ORDER | ArrayBits.F_ORDER):
+        order = sorted(
+            rank if word & ArrayBits.C_ORDER else rank[::-1], key=lambda k: k not in ones
+        )
         return Layout(tuple(order), ones, contiguous=True, unit=True, writable=writable)
-    axes = tuple(word >> Shape.ORDER + 3 * k & 7 for k in rank)
-    return Layout(axes, ones, bool(word & Shape.DENSE), bool(word & Shape.UNIT), writable)
+    axes = tuple(word >> ArrayBits.ORDER + 3 * k & 7 for k in rank)
+    return Layout(axes, ones, bool(word & ArrayBits.DENSE), bool(word & ArrayBits.UNIT), writable)
 
 
 def shape_test(dtype: DType, layout: Layout, exactly: bool) -> tuple[int, int]:
@@ -196,15 +198,25 @@ def shape_test(dtype: DType, layout: Layout, exactly: bool) -> tuple[int, int]:
     """
     order, rank = layout.order, len(layout.order)
     moving = [axis for axis in order if axis not in layout.ones]
-    mask = Shape.RANK | Shape.WRITABLE | Shape.UNSUITABLE | _DTYPE | _ONES * exactly
-    word = rank | Shape.WRITABLE * layout.writable | sum(1 << Shape.ONES + k for k in layout.ones)
-    word |= ord(dtype.kind) << Shape.KIND | dtype.itemsize << Shape.ITEM_SIZE
+    mask = ArrayBits.RANK | ArrayBits.WRITABLE | ArrayBits.UNSUITABLE | _DTYPE | _ONES * exactly
+    word = (
+        rank
+        | ArrayBits.WRITABLE * layout.writable
+        | sum(1 << ArrayBits.ONES + k for k in layout.ones)
+    )
+    word |= ord(dtype.kind) << ArrayBits.KIND | dtype.itemsize << ArrayBits.ITEM_SIZE
     if layout.contiguous and moving == sorted(moving):
-        return mask | Shape.C_ORDER, word | Shape.C_ORDER
+        return mask | ArrayBits.C_ORDER, word | ArrayBits.C_ORDER
     if layout.contiguous and moving == sorted(moving, reverse=True):
-        return mask | Shape.F_ORDER | Shape.C_ORDER * exactly, word | Shape.F_ORDER
+        return mask | ArrayBits.F_ORDER | ArrayBits.C_ORDER * exactly, word | ArrayBits.F_ORDER
     if not exactly:
-        return mask | Shape.LAST_IS_UNIT * layout.unit, word | Shape.LAST_IS_UNIT * layout.unit
-    word |= sum(axis << Shape.ORDER + 3 * k for k, axis in enumerate(order))
-    word |= Shape.DENSE * layout.contiguous | Shape.UNIT * layout.unit
-    return mask | Shape.C_ORDER | Shape.F_ORDER | Shape.DENSE | Shape.UNIT | _ORDER, word
+        return (
+            mask | ArrayBits.LAST_IS_UNIT * layout.unit,
+            word | ArrayBits.LAST_IS_UNIT * layout.unit,
+        )
+    word |= sum(axis << ArrayBits.ORDER + 3 * k for k, axis in enumerate(order))
+    word |= ArrayBits.DENSE * layout.contiguous | ArrayBits.UNIT * layout.unit
+    return (
+        mask | ArrayBits.C_ORDER | ArrayBits.F_ORDER | ArrayBits.DENSE | ArrayBits.UNIT | _ORDER,
+        word,
+    )

@@ -3,6 +3,7 @@
 from abreast.backends.cpu.words import BYTE, WORD, address_of, bit_length, indirect, scratch, state
 from abreast.ir.program.boundary import MAX_RANK, SMALL
 from abreast.runtime.entry.abi import (
+    ArrayBits,
     C,
     Context,
     Global,
@@ -10,7 +11,6 @@ from abreast.runtime.entry.abi import (
     NumPy,
     Op,
     Python,
-    Shape,
     Site,
     Storage,
     Version,
@@ -39,17 +39,17 @@ def shape_of(array: int) -> int:
     )
     is_plain = NumPy.BYTE_ORDER[dtype] != _FOREIGN_ORDER and not NumPy.METADATA[dtype]
     if not (is_number and is_plain and flags & NumPy.ALIGNED) or rank > MAX_RANK:
-        return Shape.UNSUITABLE
-    word = rank | kind << Shape.KIND | size << Shape.ITEM_SIZE
-    word |= Shape.WRITABLE if flags & NumPy.WRITABLE else 0
-    word |= Shape.F_ORDER if flags & NumPy.F_ORDER else 0
+        return ArrayBits.UNSUITABLE
+    word = rank | kind << ArrayBits.KIND | size << ArrayBits.ITEM_SIZE
+    word |= ArrayBits.WRITABLE if flags & NumPy.WRITABLE else 0
+    word |= ArrayBits.F_ORDER if flags & NumPy.F_ORDER else 0
     shape, strides = NumPy.SHAPE[array], NumPy.STRIDES[array]
     for axis in range(rank):
-        word |= (WORD[shape, axis] == 1) << (Shape.ONES + axis)
+        word |= (WORD[shape, axis] == 1) << (ArrayBits.ONES + axis)
     if flags & NumPy.C_ORDER:
-        return word | Shape.C_ORDER | Shape.LAST_IS_UNIT
+        return word | ArrayBits.C_ORDER | ArrayBits.LAST_IS_UNIT
     if WORD[strides, rank - 1] == size or WORD[shape, rank - 1] == 1:
-        word |= Shape.LAST_IS_UNIT
+        word |= ArrayBits.LAST_IS_UNIT
     return word if flags & NumPy.F_ORDER else word | _order_of(rank, shape, strides, size, flags)
 
 
@@ -59,23 +59,23 @@ def _order_of(rank: int, shape: int, strides: int, size: int, flags: int) -> int
     for axis in range(rank):
         key = 16 * SMALL if WORD[shape, axis] == 1 else abs(WORD[strides, axis])
         if not key or key % size:
-            return Shape.UNSUITABLE
+            return ArrayBits.UNSUITABLE
         place = axis
         while place and WORD[keys, place - 1] < key:
             WORD[keys, place], WORD[axes, place] = WORD[keys, place - 1], WORD[axes, place - 1]
             place -= 1
         WORD[keys, place], WORD[axes, place] = key, axis
     word, reach = (
-        Shape.DENSE | (Shape.UNIT if WORD[strides, WORD[axes, rank - 1]] == size else 0),
+        ArrayBits.DENSE | (ArrayBits.UNIT if WORD[strides, WORD[axes, rank - 1]] == size else 0),
         size,
     )
     for back in range(rank):
         axis = WORD[axes, rank - 1 - back]
-        word |= axis << (Shape.ORDER + 3 * (rank - 1 - back))
+        word |= axis << (ArrayBits.ORDER + 3 * (rank - 1 - back))
         if WORD[shape, axis] > 1:
             if abs(WORD[strides, axis]) < reach and flags & NumPy.WRITABLE:
-                return Shape.UNSUITABLE
-            word &= -1 if WORD[strides, axis] == reach else -1 - Shape.DENSE
+                return ArrayBits.UNSUITABLE
+            word &= -1 if WORD[strides, axis] == reach else -1 - ArrayBits.DENSE
             reach += abs(WORD[strides, axis]) * (WORD[shape, axis] - 1)
     return word
 
@@ -136,7 +136,7 @@ def _passes(context: int, op: int, found: int, a: int, b: int, c: int) -> int:
         WORD[words] = number
         return not WORD[overflows] and (not b or (number < SMALL and number > -SMALL))
     elif op == Op.IS_UNSUITABLE:
-        return shape_of(found) & Shape.UNSUITABLE
+        return shape_of(found) & ArrayBits.UNSUITABLE
     elif op == Op.AS_ARRAY:
         return shape_of(found) & b == c and _unpack(found, words)
     elif op == Op.AS_POINTER:
@@ -215,7 +215,7 @@ def _made(context: int, op: int, a: int, b: int, c: int) -> int:
             WORD[words] = WORD[words] & 0xFFFFFFFF | WORD[words, 1] << 32
         return NumPy.new_scalar(words, b, 0)
     if op == Op.NEW_ARRAY:
-        return array_from(words, b, c & Shape.RANK, c & NumPy.WRITABLE)
+        return array_from(words, b, c & ArrayBits.RANK, c & NumPy.WRITABLE)
     if op == Op.NEW_TUPLE:
         return Python.new_tuple(b)
     if op == Op.NEW_LIST:

@@ -11,9 +11,8 @@ from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
-from abreast.backends import cancelling
 from abreast.backends.device import Device
-from abreast.backends.threads import in_parallel
+from abreast.backends.threads import Cancellation, Cancelled, current_cancellation, in_parallel
 from abreast.errors import AbreastError
 from abreast.runtime.placement import machine
 
@@ -55,17 +54,17 @@ def share_out(
 ) -> None:
     """Call `work(device, start, stop)` for pieces that begin at multiples of `unit`."""
     dealer = _Dealer(count, unit, _speeds_of(key), crews)
-    cancellation = cancelling.Cancellation()
+    cancellation = Cancellation()
 
     def lane(crew: Crew, piece: tuple[int, int] | None) -> None:
         token = machine.own_cores.set(_cores_for(crews))
-        outer = cancelling.current.set(cancellation)
+        outer = current_cancellation.set(cancellation)
         try:
             while piece:
                 started = perf_counter()
                 work(crew.device, *piece)
                 piece = dealer.after(crew, piece[1] - piece[0], perf_counter() - started)
-        except cancelling.Cancelled:
+        except Cancelled:
             pass  # The thread that cancelled it raises.
         except BaseException as error:
             dealer.stop()
@@ -74,7 +73,7 @@ def share_out(
                 error.device = crew.device.name
             raise
         finally:
-            cancelling.current.reset(outer)
+            current_cancellation.reset(outer)
             machine.own_cores.reset(token)
 
     # The CPU comes first, since only the calling thread can hear Ctrl-C.

@@ -30,7 +30,7 @@ def first_barrier(statements: Iterable[Statement]) -> Barrier | None:
 
 
 def check_barriers(function: Function, threads: int) -> Function:
-    """As a pass, for a device that needs no other."""
+    """The pass that only refuses divergent barriers, for a device that needs no other."""
     if first_barrier(function.body.statements):
         Barriers(function, threads)
     return function

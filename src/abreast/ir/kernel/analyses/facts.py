@@ -25,7 +25,7 @@ class Facts:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """What is learned inside a block holds only there."""
+        """Forget on exit what was learned inside, since it holds only in that block."""
         mark = self.mark()
         try:
             yield

@@ -33,7 +33,10 @@ MAX_THREADS, MAX_BLOCKS = 1024, 2**31 - 1
 
 
 def interval_of(op: ops.Op, args: Sequence[Interval], result: Type) -> Interval:
-    """Each rule works in unbounded integers; a result that might wrap could be anything."""
+    """The range of an op's result.
+
+    Rules work in unbounded integers: what might wrap is anything.
+    """
     if op in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT):
         interval = _shifted(op, args[0], args[1], result.bits)
     else:
@@ -42,7 +45,7 @@ def interval_of(op: ops.Op, args: Sequence[Interval], result: Type) -> Interval:
 
 
 def _corners(operation: Callable[[int, int], int]) -> Callable[[Interval, Interval], Interval]:
-    """For an operation that is monotonic in each operand."""
+    """The range rule for an operation that is monotonic in each operand."""
 
     def rule(a: Interval, b: Interval) -> Interval:
         corners = [operation(x, y) for x in a for y in b]

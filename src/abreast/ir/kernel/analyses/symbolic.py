@@ -28,7 +28,7 @@ from abreast.ir.types import BOOL, Type
 T = TypeVar("T")
 
 _MAX_STEPS = 60_000
-"""Statements that are run, over all the cases of a proof. That takes about half a second."""
+"""The most statements that a proof runs, over all its cases. That takes about half a second."""
 _MAX_DEGREE = 16
 _COMPARISONS = {
     ops.LESS: operator.lt,
@@ -91,7 +91,7 @@ class Case:
         self._symbols: dict[Hashable, Symbol] = {}
         self._truths: dict[Hashable, bool] = {}
         self._order: dict[tuple[Term, Term], int] = {}
-        """The sign of the first less the second, closed under transitivity."""
+        """For two terms, the sign of the first less the second, closed under transitivity."""
 
     def spend(self, steps: int) -> None:
         self.steps -= steps
@@ -119,7 +119,7 @@ class Case:
         return may_be and self.truth((math.isnan, x))
 
     def are_same(self, a: Term, b: Term) -> bool:
-        """Floats that compare equal may still be zeros of two signs."""
+        """Whether two terms are proved identical. Equal floats may still be zeros of two signs."""
         if a.type.is_float:
             return a == b or all(self._truths.get((math.isnan, x)) for x in (a, b))
         return a == b or self._order.get((a, b)) == 0
@@ -198,7 +198,7 @@ class Case:
 
 
 def is_compound(x: Term) -> bool:
-    """Whether it is a sum or a product."""
+    """Whether a term is a sum or a product."""
     return isinstance(x, Symbol) and x.head == _SUM
 
 
@@ -212,7 +212,10 @@ def _polynomial(x: Term) -> Polynomial:
 
 
 def _arithmetic(op: ops.Op, args: Sequence[Polynomial], type: Type) -> Polynomial:
-    """Floats may not cancel: with an infinity among them, `x - x` and `0 * x` are not 0."""
+    """An arithmetic op on polynomials.
+
+    Floats may not cancel: with an infinity among them, `x - x` and `0 * x` are not 0.
+    """
     terms: Iterable[tuple[Monomial, Fraction]]
     if op is ops.MULTIPLY:
         pairs = itertools.product(args[0].items(), args[1].items())
@@ -238,7 +241,7 @@ def _product(a: Monomial, b: Monomial) -> Monomial:
 
 
 def _once(compute: Callable[[], T]) -> Callable[[], T]:
-    """`functools.cache` takes longer to set up than most values take to compute."""
+    """Memoise a thunk. `functools.cache` takes longer to set up than most values do to compute."""
     kept: list[T] = []
 
     def value() -> T:
@@ -250,7 +253,10 @@ def _once(compute: Callable[[], T]) -> Callable[[], T]:
 
 
 class _Frame:
-    """One call. Control flow and checks are followed at once, and values when they are used."""
+    """The symbolic execution of one call.
+
+    Control flow and checks are followed at once, and values when they are used.
+    """
 
     def __init__(
         self, case: Case, function: ir.Function, fixed: int, args: Sequence[Lazy], fixed_args: int
@@ -272,7 +278,7 @@ class _Frame:
         return tuple([self._lazy(value)() for value in values])
 
     def _block(self, block: ir.Block) -> tuple[ir.Label, list[Lazy]]:
-        """Where it jumps to, and with what."""
+        """Run a block, and return the label that it jumps to with the values that it passes."""
         for statement in block.statements:
             self._case.spend(1)
             if not self._varying.isdisjoint(self._outline.reads[statement]):
@@ -346,7 +352,7 @@ class _Outline:
     reads: dict[ir.Statement, tuple[ir.Var, ...]]
     """What each statement reads from outside itself."""
     may_fail: set[ir.Statement]
-    """Those with a check, or with a loop, which may not end."""
+    """The statements with a check, or with a loop, which may not end."""
     overflows: set[ir.Value]
     """The conditions that integers do not overflow, which depends on their grouping."""
 

@@ -1,12 +1,17 @@
-"""How long a loop can run, as far as a test of its counter shows."""
+"""A loop's counters: what values they take, and how long their tests let it run.
+
+No loop is taken to run 2 ** 60 times, which would take decades. So a counter, which starts
+somewhere and goes up by a little in each iteration, has a range.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from abreast.ir import ops
+from abreast.ir.kernel.analyses.intervals import Interval
 from abreast.ir.kernel.nodes import (
     Apply,
     Block,
@@ -17,25 +22,30 @@ from abreast.ir.kernel.nodes import (
     Loop,
     Region,
     Value,
+    Var,
     results,
     walk,
 )
+from abreast.ir.types import I64
 
 _FEW_TRIPS = 2**16
 
 
 class Bound(NamedTuple):
-    """A counter rises in each iteration, and the loop is left once it has passed a fixed limit."""
+    """A limit on a loop's trip count.
+
+    A counter rises in each iteration, and the loop is left once it has passed a fixed limit.
+    """
 
     first: Value
     limit: Value
     comparison: Apply
     exit: If
-    """One of the body's own statements, which every iteration reaches."""
+    """The branch that leaves: one of the body's own statements, which every iteration reaches."""
 
 
 def most_trips(loop: Loop) -> float:
-    """About how often its innermost body can run: infinite, unless the bounds are constants."""
+    """About how often a loop's innermost body can run: infinite, unless bounds are constants."""
     spans = [
         max(limit.value - first.value, 1)
         for first, limit, *_ in bounds_of(loop)
@@ -45,12 +55,12 @@ def most_trips(loop: Loop) -> float:
 
 
 def inner_trips(loop: Loop) -> float:
-    """The same, for one of its iterations."""
+    """About how often a loop's innermost body can run in one iteration of that loop."""
     return max(map(most_trips, _loops_in(loop.body)), default=1)
 
 
 def _loops_in(block: Block) -> Iterator[Loop]:
-    """Only the outermost."""
+    """The outermost loops of a block."""
     for statement in block.statements:
         if isinstance(statement, Loop):
             yield statement
@@ -59,7 +69,7 @@ def _loops_in(block: Block) -> Iterator[Loop]:
 
 
 def is_long(loop: Loop) -> bool:
-    """Unless it is known to be over in a moment."""
+    """Whether a loop is not known to be over in a moment."""
     return most_trips(loop) > _FEW_TRIPS
 
 
@@ -76,7 +86,7 @@ def is_unbounded(loop: Loop) -> bool:
 
 
 def bounds_of(loop: Loop) -> Iterator[Bound]:
-    """From tests such as `while i < n and ...`, and `if i >= n or ...: break`."""
+    """A loop's bounds, from tests such as `while i < n and ...` and `if i >= n or ...: break`."""
     made: dict[Value, Apply] = {x.result: x for x in walk(loop.body) if isinstance(x, Apply)}
     starts, varying = _counters(loop, made), varying_in(loop)
 
@@ -94,7 +104,7 @@ def bounds_of(loop: Loop) -> Iterator[Bound]:
 
 
 def _comparisons(condition: Value, joiner: ops.Op, made: Mapping[Value, Apply]) -> Iterator[Apply]:
-    """Those that are joined to make a condition, each once."""
+    """The comparisons that `joiner` joins to make a condition, each once."""
     unvisited, unseen = [condition], {**made}
     while unvisited:
         if (apply := unseen.pop(unvisited.pop(), None)) and apply.op is joiner:
@@ -132,3 +142,26 @@ def varying_in(loop: Loop) -> set[Value]:
         if not (is_fixed or isinstance(part, Jump)):
             found.update(results(part), part.head.params if isinstance(part, Loop) else ())
     return found
+
+
+_MAX_STEP, _MAX_TRIPS = 4, 2**60
+
+
+def counters_of(loop: Loop, repeats: Sequence[Jump]) -> set[Var]:
+    """The parameters of a loop that are counters. `repeats` are the jumps to its head."""
+    stepped: dict[Value, Value] = {}
+    for part in walk(loop.body):
+        match part:
+            case Apply(result, ops.ADD, (before, Const(int(step)))) if 0 <= step <= _MAX_STEP:
+                stepped[result] = before
+    return {
+        param
+        for i, param in enumerate(loop.head.params)
+        if param.type is I64
+        and all(param in (jump.values[i], stepped.get(jump.values[i])) for jump in repeats)
+    }
+
+
+def counted(initial: Interval) -> Interval:
+    reached = Interval(initial.low, initial.high + _MAX_STEP * _MAX_TRIPS)
+    return reached if reached.fits(I64) else Interval.whole(I64)

@@ -142,7 +142,7 @@ class Uniformity:
 
 
 def _linear(op: ops.Op, args: Sequence[Value], strides: Sequence[int]) -> Stride:
-    """These hold even where the arithmetic wraps."""
+    """The stride of a linear op's result. These rules hold even where the arithmetic wraps."""
     match op, args:
         case ops.ADD, _:
             return strides[0] + strides[1]

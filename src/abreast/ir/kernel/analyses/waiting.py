@@ -12,7 +12,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from abreast.ir import ops
-from abreast.ir.kernel.analyses.access import written_buffers
 from abreast.ir.kernel.analyses.barriers import first_barrier
 from abreast.ir.kernel.analyses.trips import is_unbounded, varying_in
 from abreast.ir.kernel.builder import Builder
@@ -34,6 +33,7 @@ from abreast.ir.kernel.nodes import (
     operands,
     results,
     walk,
+    written_buffers,
 )
 from abreast.ir.types import BOOL
 
@@ -44,9 +44,9 @@ Known = list[Const | None]
 class Wait(NamedTuple):
     loop: Loop
     polled: frozenset[Buffer]
-    """Those that decide its exit, and that another thread may write."""
+    """The buffers that decide the loop's exit, and that another thread may write."""
     progress: frozenset[Store | Atomic]
-    """Its writes that may bring its exit nearer. An iteration with none of them is idle."""
+    """The loop's writes that may bring its exit nearer. An iteration with none of them is idle."""
 
 
 def waits_of(function: Function) -> list[Wait]:
@@ -168,7 +168,10 @@ class _IdlePaths:
         self.arrivals: dict[Label, list[Known]] = defaultdict(list)
 
     def can_repeat(self) -> bool:
-        """Twice, since the first iteration may only have set a flag that ends the second."""
+        """Whether two idle iterations can follow each other.
+
+        The first may only set a flag that ends the second.
+        """
         for _ in range(2):
             self.block(self.loop.body)
             if not self.receive(self.loop.head):
@@ -179,7 +182,7 @@ class _IdlePaths:
         return [x if isinstance(x, Const) else self.constants.get(x) for x in values]
 
     def receive(self, label: Label) -> bool:
-        """Return whether any path has come."""
+        """Merge the constants that have reached a label, and return whether any path has come."""
         arrivals = self.arrivals.pop(label, [])
         for param, given in zip(label.params, zip(*arrivals, strict=True), strict=False):
             self.constants[param] = given[0] if len(set(given)) == 1 else None
@@ -200,7 +203,10 @@ class _IdlePaths:
             self.arrivals[block.exit.target].append(self.known(block.exit.values))
 
     def entered(self, region: Region) -> tuple[Block, ...]:
-        """An inner loop that can make progress is taken to do so."""
+        """The blocks that an idle path may enter.
+
+        An inner loop that can make progress is taken to.
+        """
         if isinstance(region, If) and (condition := self.known([region.condition])[0]):
             return (region.then if condition.value else region.otherwise,)
         if isinstance(region, Loop) and not self.progress.isdisjoint(walk(region.body)):

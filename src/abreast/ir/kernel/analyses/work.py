@@ -23,12 +23,12 @@ ASSUMED_TRIPS = 32
 
 class Work(NamedTuple):
     cost: int = 0
-    """Of one call, in additions."""
+    """The cost of one call, in additions."""
     size: int = 0
-    """Of the code, in the same unit: each loop counts once."""
+    """The size of the code, in additions: each loop counts once."""
     loops: bool = False
     widest_float: int = 0
-    """In bytes."""
+    """The size of the widest float, in bytes."""
     host_ops: frozenset[Op] = frozenset()
 
     def then(self, other: Work) -> Work:
@@ -51,7 +51,7 @@ def work_of(function: Function) -> Work:
 
 
 def cost_of(block: Block, trips: int = ASSUMED_TRIPS) -> int:
-    """In additions, if each loop runs so often."""
+    """The cost of a block in additions, if each loop runs `trips` times."""
     total = 0
     for statement in block.statements:
         if isinstance(statement, Apply):

@@ -51,7 +51,7 @@ def absorb_into_zero(args: Args, type: Type, facts: Facts) -> Value | None:
 
 
 def settle_logic(identity: bool) -> Rule:
-    """`and` and `or` of a bool and a constant."""
+    """The rule that folds `and` or `or` of a bool and a constant."""
 
     def rule(args: Args, type: Type, facts: Facts) -> Value | None:
         match args:
@@ -83,7 +83,7 @@ def settle_select(args: Args, type: Type, facts: Facts) -> Value | Term | None:
 
 
 def shorten_casts(args: Args, type: Type, facts: Facts) -> Value | Term | None:
-    """A cast that loses nothing need not be made on the way to another."""
+    """Skip a cast that loses nothing on the way to another."""
     (x,) = args
     if x.type is type:
         return x
@@ -104,7 +104,7 @@ def _holds_exactly(type: Type, value: Value, facts: Facts) -> bool:
 
 
 def multiply_by_exact_reciprocal(args: Args, type: Type, facts: Facts) -> Term | None:
-    """Dividing by a modest power of two rounds as multiplying by its reciprocal does."""
+    """x / 2**n is x * 2**-n for a modest n: both round alike."""
     match args:
         case (x, Const(divisor)) if 2.0**-100 < abs(divisor) < 2.0**100:
             if abs(math.frexp(divisor)[0]) == 0.5:
@@ -113,7 +113,7 @@ def multiply_by_exact_reciprocal(args: Args, type: Type, facts: Facts) -> Term |
 
 
 def divide_by_shifting(args: Args, type: Type, facts: Facts) -> Term | None:
-    """An arithmetic shift rounds down, as // does."""
+    """x // 2**n is an arithmetic shift, which rounds down as // does."""
     match args:
         case (x, Const(int(divisor))) if divisor > 0 and divisor.bit_count() == 1:
             return Term(ops.SHIFT_RIGHT, (x, Const(divisor.bit_length() - 1, type)))
@@ -121,7 +121,7 @@ def divide_by_shifting(args: Args, type: Type, facts: Facts) -> Term | None:
 
 
 def take_remainder_by_masking(args: Args, type: Type, facts: Facts) -> Term | None:
-    """The low bits have the divisor's sign, as % has."""
+    """x % 2**n is the low bits of x, which have the divisor's sign, as % has."""
     match args:
         case (x, Const(int(divisor))) if divisor > 0 and divisor.bit_count() == 1:
             return Term(ops.AND, (x, Const(divisor - 1, type)))

@@ -49,7 +49,7 @@ def converge(function: Function, threads: int) -> Function:
 
 
 def _lost_values(function: Function, barriers: Barriers) -> set[Value]:
-    """Those that a thread cannot compute once it is gone."""
+    """The values that a thread cannot compute once it has returned."""
     lost: set[Value] = set()
     flows: list[tuple[Sequence[Value], Value]] = []
     for part in walk(function.body):
@@ -109,7 +109,7 @@ class _Converger(Rewriter):
         return super().jump(exit) if exit else Jump(self.returned)
 
     def gather_strays(self, rest: Block) -> Jump:
-        """Threads that skip ahead all go to one place, so they can meet just before it instead."""
+        """Let the threads that skip ahead meet just before the one place that they all go to."""
         (destination,) = self.barriers.destinations(rest)
         redirector, meeting = Rewriter(), fresh(destination.params)
         redirector.labels = {**{label: label for label in rest.targets}, destination: meeting}
@@ -141,7 +141,10 @@ class _Converger(Rewriter):
         return any(map(self.returns_alone, block.statements[:stray]))
 
     def private(self, run: Sequence[Statement]) -> None:
-        """Arithmetic is harmless, and stays outside the guard to stay uniform or linear."""
+        """Emit statements that only the threads which are present run.
+
+        Arithmetic is harmless, and is left outside the guard to stay uniform or linear.
+        """
         guarded: list[Statement] = []
         made: dict[Value, None] = {}
         returns = not Block(tuple(run), None).targets.isdisjoint(self.barriers.exits)

@@ -28,7 +28,7 @@ from abreast.ir.kernel.rewriter import Rewriter
 
 
 def flatten_branches(function: Function, max_cost: int = 16) -> Function:
-    """The default limit is about what a mispredicted branch costs."""
+    """If-convert the branches that cost at most `max_cost`, by default about a misprediction."""
     return _Flattener(max_cost).function(function)
 
 
@@ -57,7 +57,10 @@ class _Flattener(Rewriter):
     def predicate_region(
         self, region: If | Scope | Loop, entered: Value
     ) -> tuple[Value, Sequence[Value]]:
-        """Return the condition under which the region completes, and its results."""
+        """Emit a region with no branches.
+
+        Return the condition that it completes, and its results.
+        """
         apply = self.out.apply
         if isinstance(region, If):
             condition = self.value(region.condition)

@@ -30,7 +30,10 @@ from abreast.ir.types import I64
 
 
 def meter_loops(function: Function, budget: Var, fault: Fault) -> Function:
-    """The caller makes `budget` a parameter. No loop of the result is open."""
+    """Charge a function's loops to `budget`, which the caller makes a parameter.
+
+    No loop of the result is open.
+    """
     return _Meter(budget, fault).function(function)
 
 
@@ -39,22 +42,22 @@ class _Meter(Rewriter):
         super().__init__()
         self.budget, self.fault = budget, fault
         self.total: Value = ZERO
-        self.laps: Value = ZERO
-        """Those of the innermost loop being written, which are not yet in the total."""
+        self.trips: Value = ZERO
+        """The iterations of the innermost loop being written, which are not yet in the total."""
         self.counting: set[Label] = set()
         """The labels that take a count, after their own parameters."""
         self.heads: dict[Label, bool] = {}
-        """Those of them that begin a loop, and whether it is an innermost one."""
+        """The counting labels that begin a loop, and whether it is an innermost one."""
 
     def label(self, label: Label) -> Label:
-        count = [Var(I64, "laps")] * (label in self.counting)
+        count = [Var(I64, "trips")] * (label in self.counting)
         self.labels[label] = renamed = fresh([*label.params, *count])
         return renamed
 
     def block(self, block: Block) -> Block:
-        outer = self.total, self.laps
+        outer = self.total, self.trips
         copied = super().block(block)
-        self.total, self.laps = outer
+        self.total, self.trips = outer
         return copied
 
     def region(self, region: If | Scope | Loop) -> Sequence[Value]:
@@ -62,7 +65,7 @@ class _Meter(Rewriter):
             return super().region(region)
         self.counting.update(region.labels())
         *values, total = self.loop(region) if isinstance(region, Loop) else super().region(region)
-        self.total, self.laps = total, ZERO
+        self.total, self.trips = total, ZERO
         return values
 
     def loop(self, loop: Loop) -> Sequence[Value]:
@@ -71,7 +74,7 @@ class _Meter(Rewriter):
         initial = (*self.each(loop.initial), ZERO if is_innermost else self.total)
         *params, count = head.params
         self.bind(loop.head.params, params)
-        self.total, self.laps = (self.total, count) if is_innermost else (count, ZERO)
+        self.total, self.trips = (self.total, count) if is_innermost else (count, ZERO)
         body = self.block(loop.body)
         return self.out.region(Loop(initial, head, body, done, loop.span))
 
@@ -80,7 +83,7 @@ class _Meter(Rewriter):
         if jump.target not in self.counting:
             return copied
         is_own = self.heads.get(jump.target)
-        count = self.laps if is_own else out.apply(ops.ADD, self.total, self.laps)
+        count = self.trips if is_own else out.apply(ops.ADD, self.total, self.trips)
         if jump.target in self.heads:
             out.check(out.apply(ops.LESS, count, self.budget), self.fault)
             count = out.apply(ops.ADD, count, ONE)

@@ -46,7 +46,7 @@ _GROWTH = Const(64, I64)
 
 
 def preempt_loops(function: Function, time_slice: int) -> Function:
-    """`time_slice` is the length of the first, in additions."""
+    """Give time slices to the loops that may delay a check. The first is `time_slice` additions."""
     return _Preempter(time_slice).function(function) if may_never_end(function) else function
 
 
@@ -74,7 +74,7 @@ def _delays_a_check(statements: Sequence[Statement]) -> bool:
 
 
 def _bounds_of_attempt(statements: Sequence[Statement]) -> tuple[int, int]:
-    """From the first statement that may never end to the last that may fail."""
+    """The slice from the first statement that may never end to the last that may fail."""
     parts = [_parts(statement) for statement in statements]
     spinning = [i for i, each in enumerate(parts) if any(map(_may_spin, each))]
     failing = [i for i, each in enumerate(parts) if any(isinstance(x, Check) for x in each)]
@@ -92,7 +92,7 @@ class _Preempter(Rewriter):
         super().__init__()
         self.time_slice = time_slice
         self.attempt: _Attempt | None = None
-        self.laps: dict[Label, Var] = {}
+        self.trips: dict[Label, Var] = {}
         """For the head of each loop that is timed, its counter."""
 
     def splice(self, block: Block) -> Jump | None:
@@ -109,7 +109,10 @@ class _Preempter(Rewriter):
         return block.exit and self.jump(block.exit)
 
     def retry(self, run: Sequence[Statement]) -> None:
-        """Arithmetic that needs nothing from the attempt precedes it, to stay uniform or linear."""
+        """Emit statements in a loop that retries them with ever longer time slices.
+
+        Arithmetic that needs nothing from the attempt precedes it, to stay uniform or linear.
+        """
         out, inside, made = self.out, [], dict[Var, None]()
         for statement in run:
             if isinstance(statement, Apply) and made.keys().isdisjoint(statement.args):
@@ -136,13 +139,13 @@ class _Preempter(Rewriter):
         out, (slices, expired) = self.out, self.attempt
         per_slice = Const(self.time_slice // max(cost_of(region.body), 1) + 1, I64)
         limit, done = out.apply(ops.MULTIPLY, slices, per_slice), self.label(region.done)
-        self.laps[region.head] = laps = Var(I64, "laps")
-        self.labels[region.head] = head = Label((*fresh(region.head.params).params, laps))
+        self.trips[region.head] = trips = Var(I64, "trips")
+        self.labels[region.head] = head = Label((*fresh(region.head.params).params, trips))
         initial = (*self.each(region.initial), ZERO)
         self.bind(region.head.params, head.params[:-1])
 
         def body() -> Jump | None:
-            has_time, stay = out.apply(ops.LESS, laps, limit), Label()
+            has_time, stay = out.apply(ops.LESS, trips, limit), Label()
             out.region(If(has_time, Block((), Jump(stay)), Block((), Jump(expired)), stay))
             return self.splice(region.body)
 
@@ -151,6 +154,6 @@ class _Preempter(Rewriter):
 
     def jump(self, jump: Jump) -> Jump:
         copied = super().jump(jump)
-        if laps := self.laps.get(jump.target):
-            return Jump(copied.target, (*copied.values, self.out.apply(ops.ADD, laps, ONE)))
+        if trips := self.trips.get(jump.target):
+            return Jump(copied.target, (*copied.values, self.out.apply(ops.ADD, trips, ONE)))
         return copied

@@ -34,12 +34,15 @@ from abreast.ir.kernel.rewriter import Rewriter
 from abreast.ir.types import I64, Type
 from abreast.span import Span
 
-_MOST_IDLE_LAPS = Const(256, I64)
-"""More than one, because the flags that a loop carries may take a few to settle."""
+_MOST_IDLE_TRIPS = Const(256, I64)
+"""The idle iterations that count as a deadlock.
+
+The flags that a loop carries may take a few to settle.
+"""
 
 
 def sequence_grid(function: Function, threads: int) -> Function:
-    """The result takes the number of blocks after the function's own parameters."""
+    """The grid as one thread's function, with the number of blocks as its last parameter."""
     checked = _DeadlockChecker(function).function(function)
     return _BlockLooper().function(serialise_threads(converge(checked, threads), threads, lanes=1))
 
@@ -72,11 +75,11 @@ class _DeadlockChecker(Rewriter):
     def splice(self, block: Block) -> Jump | None:
         for (loop, *_), counter in self.counters.items():
             if block is loop.body:
-                (laps,) = self.out.load(counter, ZERO)
+                (trips,) = self.out.load(counter, ZERO)
                 self.out.check(
-                    self.out.apply(ops.LESS, laps, _MOST_IDLE_LAPS), _deadlock(loop.span)
+                    self.out.apply(ops.LESS, trips, _MOST_IDLE_TRIPS), _deadlock(loop.span)
                 )
-                self.out.store(counter, ZERO, [self.out.apply(ops.ADD, laps, ONE)])
+                self.out.store(counter, ZERO, [self.out.apply(ops.ADD, trips, ONE)])
         return super().splice(block)
 
 

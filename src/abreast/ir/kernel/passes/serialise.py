@@ -13,7 +13,6 @@ from collections.abc import Iterable, Sequence
 
 from abreast.errors import UnsupportedError
 from abreast.ir import ops
-from abreast.ir.kernel.analyses.access import bytes_in, written_buffers
 from abreast.ir.kernel.analyses.barriers import first_barrier
 from abreast.ir.kernel.analyses.uniformity import Uniformity
 from abreast.ir.kernel.nodes import (
@@ -36,10 +35,12 @@ from abreast.ir.kernel.nodes import (
     Store,
     Value,
     Var,
+    bytes_in,
     fresh,
     operands,
     results,
     walk,
+    written_buffers,
 )
 from abreast.ir.kernel.rewriter import Rewriter
 from abreast.ir.types import I64, Type
@@ -111,7 +112,10 @@ class _Serialiser(Rewriter):
         return self.out.block(write)
 
     def together(self, statement: Statement, given: tuple[Value, ...]) -> None:
-        """`given` is a branch's condition, or a loop's uniform initial values."""
+        """Emit a statement that runs once for the whole block.
+
+        `given` is a branch's condition, or a loop's uniform initial values.
+        """
         if isinstance(statement, Barrier):
             return
         assert isinstance(statement, If | Scope | Loop)
@@ -223,7 +227,7 @@ class _Serialiser(Rewriter):
         return self.kept[value], ZERO if uniform else self.thread
 
     def apply(self, op: ops.Op, args: tuple[Value, ...], type: Type) -> Value:
-        """A vector that lies within one row of the block has one y, and an x that is linear."""
+        """Emit an op. A vector within one row of the block has one y, and an x that is linear."""
         match op, args:
             case ops.THREAD_INDEX, _:
                 return self.thread
@@ -237,7 +241,7 @@ class _Serialiser(Rewriter):
         return super().apply(op, args, type)
 
     def statement(self, statement: Statement) -> None:
-        """Local arrays are interleaved, so that lanes at one index touch neighbouring elements."""
+        """Copy a statement, interleaving local arrays so that lanes at one index are neighbours."""
         if not (isinstance(statement, Load | Store) and statement.buffer.space == "local"):
             super().statement(statement)
             return

@@ -10,9 +10,9 @@ import functools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from abreast.ir.kernel.analyses.counters import counted, counters_of
 from abreast.ir.kernel.analyses.facts import Facts
 from abreast.ir.kernel.analyses.intervals import Interval
+from abreast.ir.kernel.analyses.trips import counted, counters_of
 from abreast.ir.kernel.builder import Leave
 from abreast.ir.kernel.nodes import (
     Assume,
@@ -159,7 +159,10 @@ class _Simplifier(Rewriter):
         self.facts.learn(condition, not holds)
 
     def loop(self, loop: Loop) -> Sequence[Value]:
-        """A parameter that every iteration passes on unchanged is its initial value."""
+        """Simplify a loop.
+
+        A parameter that every iteration passes on unchanged is its initial value.
+        """
         initial = self.each(loop.initial)
         head, done = self.label(loop.head), self.label(loop.done)
         repeats = [j for j in walk(loop.body) if isinstance(j, Jump) and j.target is loop.head]

@@ -1,5 +1,9 @@
-"""A kernel as rounds of one loop, with one barrier that every thread reaches every time.
+"""The printers of OpenCL C, which let a kernel stop early and keep its barriers whole.
 
+In the polling printer, a long loop reads the report before it starts, and gives up if that holds a
+fault or a stop. One that may never end also reads it now and then.
+
+The rounds printer makes a kernel one loop, with one barrier that every thread reaches every time.
 OpenCL does not let a thread return or fail while others go on to a barrier, and PoCL miscompiles
 barriers in branches and in loops with several exits. So in such a kernel a thread that comes to a
 barrier notes where it is and goes to the end of the round. The next round resumes it there.
@@ -9,10 +13,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from abreast.backends.c_printer import Dialect
-from abreast.backends.opencl.polling import PollingPrinter, is_polled
+from abreast.backends.c_printer import Dialect, Printer
+from abreast.backends.faults import needs_report
 from abreast.ir.kernel.analyses.barriers import first_barrier
-from abreast.ir.kernel.analyses.trips import is_unbounded
+from abreast.ir.kernel.analyses.trips import is_long, is_unbounded
 from abreast.ir.kernel.analyses.uniformity import Uniformity
 from abreast.ir.kernel.nodes import (
     Barrier,
@@ -30,9 +34,45 @@ from abreast.ir.kernel.nodes import (
     walk,
 )
 
+_STRETCH = 1024
+_IS_STOPPED = "*(volatile __global u32*)report"
+
+
+def is_polled(statement: Statement, kernel: Kernel) -> bool:
+    """Whether a thread can give up in a statement.
+
+    A `for` with no check of its own is left to finish.
+    """
+    loops = (x for x in walk(Block((statement,), None)) if isinstance(x, Loop) and is_long(x))
+    may_poll = kernel.may_stop and any(loop.is_open or _can_fail(loop) for loop in loops)
+    return may_poll and needs_report(kernel)
+
+
+class PollingPrinter(Printer):
+    give_up = Printer.finish
+    _is_in_long_loop = False
+
+    def loop(self, loop: Loop, heading: str = "for (;;) {") -> None:
+        is_nested = self._is_in_long_loop
+        if is_polled(loop, self.kernel):
+            if not is_nested:
+                self.line(f"if ({_IS_STOPPED}) {{ {self.give_up} }}")
+            if loop.is_open:
+                self.variables["u32"].append(trips := f"trips{next(self.numbers)}")
+                self.line(f"{trips} = 0;")
+                heading += (
+                    f" if (++{trips} % {_STRETCH} == 0 && {_IS_STOPPED}) {{ {self.give_up} }}"
+                )
+            self._is_in_long_loop = True
+        super().loop(loop, heading)
+        self._is_in_long_loop = is_nested
+
 
 def needs_rounds(kernel: Kernel) -> bool:
-    """Not if its barriers are only in loops with one exit, and no thread stops before the last."""
+    """Whether a kernel must be printed as rounds.
+
+    Not if its barriers are only in loops with one exit, and no thread stops before the last.
+    """
     statements = kernel.function.body.statements
     waits = [position for position, each in enumerate(statements) if first_barrier([each])]
     if not waits:
@@ -52,7 +92,9 @@ def needs_rounds(kernel: Kernel) -> bool:
         return len(others) == 1 and is_exit(others[0], statement)
 
     def loops_apart(part: object) -> bool:
-        """Between the barriers of a loop, PoCL can drop another loop that only some threads run."""
+        """Whether only some threads run a loop here, which PoCL can drop between another's
+        barriers.
+        """
         if not (isinstance(part, If) and uniformity.diverges(part)):
             return False
         return any(isinstance(each, Loop) for arm in part.blocks() for each in walk(arm))
@@ -85,8 +127,9 @@ def _can_fail(statement: Statement) -> bool:
 
 
 class RoundsPrinter(PollingPrinter):
-    """`busy` tells whether any thread waits. Its three flags are set, read and cleared in turn.
+    """Prints a kernel as rounds of one loop, around one barrier.
 
+    `busy` tells whether any thread waits. Its three flags are set, read and cleared in turn.
     `failed` ends the block, whose other threads might wait for ever for the one that has failed.
     `resume` is volatile, or LLVM would thread the jumps through the barrier, and crash PoCL 5.
     """
@@ -123,7 +166,10 @@ class RoundsPrinter(PollingPrinter):
         self.line(f"resume = {self._barriers}; goto wait; resume_{self._barriers}:;")
 
     def region(self, region: If | Scope | Loop) -> None:
-        """A loop that can be resumed must never go round without a wait, or it has two entries."""
+        """Print a region.
+
+        A loop that can be resumed waits in every iteration, or it has two entries.
+        """
         if isinstance(region, Loop) and first_barrier([region]):
             body = Block((Barrier(), *region.body.statements), region.body.exit)
             region = replace(region, body=body)
@@ -131,15 +177,18 @@ class RoundsPrinter(PollingPrinter):
 
 
 class PoclPrinter(RoundsPrinter):
-    """Variables that outlive a round are volatile, or PoCL 3 would copy them all at every round."""
+    """Prints rounds for PoCL.
+
+    Variables that outlive a round are volatile, or PoCL 3 would copy them all at every round.
+    """
 
     def __init__(self, kernel: Kernel, dialect: Dialect) -> None:
         super().__init__(kernel, dialect)
         self._defined_after: dict[Var, int] = {}
-        """So many barriers. Each variable is here until it is found to be used after another."""
+        """How many barriers precede each variable, until it is found to be used after another."""
 
     def loop(self, loop: Loop, heading: str = "for (;;) {") -> None:
-        """Each has an exit that is never taken, and that no optimiser can remove.
+        """Print a loop with an exit that is never taken, and that no optimiser can remove.
 
         LLVM can make a version of a loop that has none. Though it never runs, PoCL then takes the
         barrier for one that may be missed, and adds another where only some threads come.

@@ -111,8 +111,9 @@ def frames():
     """
     r = df.iloc[m] | r = df.loc[m] | r = df[m] | r = s[m] | r = s.iloc[m] | r = flags[m]
     r = df.iloc[:, m] | r = df.iloc[m, m] | r = df.loc[m, 0] | r = s.index[m] | r = s.where(m)
-    r = df.drop(df.index[m]) | df.iloc[m, m] = 0 | df.loc[:, m] = 0 | s[m] = 0
-    df["mask"] = m | r = df.iloc[i] | df.iloc[i, i] = 0 | r = s.loc[i]
+    r = df.drop(df.index[m]) | df.loc[m, m] = 0 | df.loc[:, m] = 0 | s[m] = 0
+    df["mask"] = m | r = df.iloc[i] | df.loc[i, i] = 0 | r = s.loc[i] | r = df.iloc[i, i]
+    df.iloc[i, 1] = 0 | df.iloc[m, :2] = 0 | r = df.assign(mask=m) | r = (s > 15) & m
     df.iloc[i.max()] = 0 | df.loc[1, 1] = i.max()
     """.strip().replace("\n", "|").split("|"),
 )  # fmt: skip
@@ -132,6 +133,19 @@ def test_pandas_indexes_as_with_numpys_array(line):
 def test_pandas_is_refused_a_lazy_label_that_it_would_not_find(line):
     with pytest.raises(ab.UnsupportedError, match=r"int\(x\)"):
         exec(line, frames() | {"i": ab.arange(3).max()})
+
+
+def test_pandas_is_refused_a_lazy_float_for_a_label():
+    with pytest.raises(ab.UnsupportedError, match=r"float\(x\)"):
+        assert (ab.arange(3) / 4).max() in pd.Index([0.5])
+
+
+@pytest.mark.parametrize("key", ["i, i", "m, m", "i, [0, 1]", "[0, 1], m"])
+def test_pandas_is_refused_a_block_that_it_would_take_for_pairs(key):
+    names = frames() | {"m": ab.arange(4) > 1, "i": ab.asarray([2, 0])}
+    with pytest.raises(ab.UnsupportedError, match=r"x\.numpy\(\)"):
+        exec(f"df.iloc[{key}] = -1", names)
+    assert names["df"].equals(frames()["df"])
 
 
 REDUCTIONS = """

@@ -156,6 +156,10 @@ class Array(Attributes):
         needed = node.is_needed or buffer.volatile
         return (buffer.host() if dying and not needed else buffer.copy()).reshape(node.shape)
 
+    def to_numpy(self) -> HostArray:
+        """Return `numpy()`. pandas asks for it by this name."""
+        return self.numpy()
+
     def to_device(self, device: Any, /, *, stream: None = None) -> Any:
         """Return the array on a device: itself if it is there already, or else a copy."""
         return implementation("to_device")(self, device, stream=stream)
@@ -243,8 +247,7 @@ class Array(Attributes):
     def __hash__(self) -> int:
         if not self._is_scalar:
             raise TypeError("unhashable type: 'Array'")
-        if self.dtype.kind in "iu":
-            pandas.refuse_as_label(self, sys._getframe().f_back)
+        pandas.refuse_if_misread(self)
         return hash(self._as_numpy())
 
     def __len__(self) -> int:

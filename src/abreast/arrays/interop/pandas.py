@@ -10,38 +10,42 @@ import numpy as np
 from abreast.errors import UnsupportedError
 
 _LOOK_UPS = ("__setitem__", "__contains__", "get")
-_INDEXING = ("is_bool_indexer", "maybe_convert_ix")
-_DEPTH_OF_THE_ASKER = 3
 
 
-def type_tag(array: object) -> str:
-    """`Array._typ`, by which pandas tells its own classes.
+def type_tag(array: Any) -> str:
+    """`Array._typ`, the attribute by which pandas tells its own classes.
 
     It takes only those and NumPy's for a mask, and would read any other as the positions 0 and 1.
-    It has no protocol for this, so an `Array` passes for a Series in the functions that decide.
+    So an array of bools has the tag of pandas' wrapper of a NumPy array, and its `to_numpy`.
     """
-    frame: Any = sys._getframe()
-    for _ in range(_DEPTH_OF_THE_ASKER):
-        frame = frame and frame.f_back
-    if frame and frame.f_code.co_name in _INDEXING and getattr(array, "shape", ()):
-        return "series"
+    refuse_if_misread(array)
+    if array.shape and array.dtype == bool:
+        return "npy_extension"
     raise AttributeError("'Array' object has no attribute '_typ'")
 
 
-def refuse_as_label(integer: object, frame: Any) -> None:
-    """Raise if pandas, in this frame, hashes a lazy integer to look for it among some labels.
+def refuse_if_misread(array: Any) -> None:
+    """Raise if an array is a key that pandas would misread in silence.
 
-    It would not find it, and would add another row or give a default.
+    It finds no lazy number among labels, and assigns to pairs of positions where NumPy's arrays
+    select a block. It gives a key no say in either, so only the stack can tell. That decides
+    nothing but this error.
     """
-    entry = None
+    entry, frame = None, sys._getframe(1).f_back
     while frame and frame.f_globals.get("__name__", "").startswith("pandas."):
         entry, frame = frame, frame.f_back
     if entry is None or entry.f_code.co_name not in _LOOK_UPS:
         return
     key, owner = entry.f_locals.get("key"), type(entry.f_locals.get("self")).__name__
-    is_key = any(item is integer for item in (key if type(key) is tuple else (key,)))
-    if is_key and not owner.startswith("_i"):  # `iloc` and `iat` take positions.
-        raise UnsupportedError("pandas cannot take an ab.Array for a label", remedy="Give int(x).")
+    keys, is_by_position = key if type(key) is tuple else (key,), owner.startswith("_i")
+    if not any(each is array for each in keys):
+        return
+    if not (array.shape or is_by_position):
+        cause = "pandas cannot take an ab.Array for a label"
+        raise UnsupportedError(cause, remedy="Give int(x) or float(x).")
+    if is_by_position and len(keys) > 1 and all(map(np.iterable, keys)):
+        cause = "pandas cannot assign to rows and columns that an ab.Array selects"
+        raise UnsupportedError(cause, remedy="Give x.numpy().")
 
 
 def is_labelled(data: object) -> bool:

@@ -13,12 +13,12 @@ from region_oracle import Outcome, agree, no_warnings
 from region_programs import LARGE, Program
 
 import abreast as ab
+from abreast.arrays.programs import executor, nests
 from abreast.backends.reference import programs
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.lifetimes import Lifetimes
 from abreast.mathlib.expansion import expand_library_ops
 from abreast.regions import compiling, decorator, versions
-from abreast.regions.devices import executor, nests
 from abreast.runtime.entry.entry import Interface
 
 SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:6").split(":")))
@@ -226,7 +226,7 @@ def test_a_loop_of_formulas_is_one_launch(remote, counted):
 
 
 def test_the_gaps_of_a_view_are_not_written(remote, monkeypatch):
-    base, leave = np.zeros(64), executor._Run.leave
+    base, leave = np.zeros(64), executor.Run.leave
 
     def after_another_write(run, exit):
         ab.evaluate([view.storage.owner for view in run._given.values()])
@@ -236,7 +236,7 @@ def test_the_gaps_of_a_view_are_not_written(remote, monkeypatch):
     def bump(view):
         view += 1
 
-    monkeypatch.setattr(executor._Run, "leave", after_another_write)
+    monkeypatch.setattr(executor.Run, "leave", after_another_write)
     ab.fuse(bump)(base[::2])
     assert base.tolist() == [1, 5] * 32
 

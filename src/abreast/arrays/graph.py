@@ -185,6 +185,10 @@ class Node:
     def is_pending(self) -> bool:
         return type(self.state) in (Elementwise, Collective)
 
+    @property
+    def outputs(self) -> list[Output]:
+        return [Output(self, position) for position in range(len(self.dtypes))]
+
     def add_reader(self, reader: Node) -> None:
         if (readers := self.readers) is None:
             readers = vars(self).setdefault("readers", set())

@@ -72,7 +72,7 @@ def call(t: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     try:
         return invoke(t, FUNCTIONS[function], args, kwargs)
     except CompileError:
-        if function not in library.PURE:
+        if function not in library.PURE or not t.calls_numpy(function):
             raise
     t.take(mark)
     return library.call(t, function, args, kwargs)

@@ -95,6 +95,8 @@ class Fallback(NamedTuple):
 
 def unless_small(t: Trace, is_small: Value, small: Callable[[], Any], large: Fallback) -> Any:
     """A result that is compiled where that is quicker, and is elsewhere NumPy's."""
+    if not t.calls_numpy(large.function):
+        return small()
     if isinstance(is_small := t.settled(is_small), Const):
         return small() if is_small.value else large.emit(t)
     if not large.shape:
@@ -164,6 +166,8 @@ def emit(
     is_tuple: bool = False,
     has_effects: bool = False,
 ) -> None:
+    if not t.calls_numpy(function):
+        unsupported(f"{function.__name__} is left to NumPy, which cannot be called from here")
     boxes = tuple(map(t.box, (*args, *kwargs.values())))
     called = Called(Literal(function), boxes, tuple(kwargs))
     t.emit(ir.Call(called, tuple(results), is_tuple, has_effects))

@@ -80,7 +80,9 @@ def reduce(
     if ufunc.identity is None and initial is None:
         require(t, _count(t, array, axes) > 0)
     keeps = bool(keepdims) and array.ndim > 0
-    is_whole = len(axes) == array.ndim and not keeps and kind == array.dtype
+    is_whole = (
+        len(axes) == array.ndim and not keeps and kind == array.dtype and not t.reduces_in_a_tree
+    )
     if is_whole and kind.kind == "f" and ufunc in (np.minimum, np.maximum):
         total = _extreme_float(t, ufunc, array)
     else:
@@ -94,8 +96,8 @@ def _combined(
     inner = [axis for axis in array.order if array.extents[axis] != ONE][-1:]
     # NumPy adds pairwise along the inner axis, and a wider total is at least as accurate.
     is_pairwise = ufunc is np.add and dtype.kind in "fc" and {*inner} <= {*axes}
-    wide = np.promote_types(dtype, FLOAT64) if is_pairwise else dtype
-    in_order = ufunc is np.multiply and dtype.kind in "fc"
+    wide = np.promote_types(dtype, FLOAT64) if is_pairwise and not t.reduces_in_a_tree else dtype
+    in_order = ufunc is np.multiply and dtype.kind in "fc" and not t.reduces_in_a_tree
     monoid = scalars.monoid(t, ufunc, _neutral(ufunc, wide), in_order=in_order)
 
     def element(*at: Any) -> Any:

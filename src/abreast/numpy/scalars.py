@@ -194,4 +194,5 @@ def combiner(function: Any, *dtypes: DType) -> kernel.Function:
 def monoid(t: Trace, function: Any, *neutral: Any, in_order: bool = False) -> Monoid:
     starts = [as_scalar(t, each) for each in neutral]
     parts = [part for start in starts for part in start.parts if isinstance(part, Const)]
-    return Monoid(combiner(function, *(start.dtype for start in starts)), tuple(parts), in_order)
+    dtypes = tuple(start.dtype for start in starts)
+    return Monoid(combiner(function, *dtypes), tuple(parts), in_order, dtypes)

@@ -19,6 +19,12 @@ def unsupported(cause: str, remedy: str = "") -> NoReturn:
 
 
 class Trace(Builder, ABC):
+    reduces_in_a_tree = False
+    """Whether the program's totals are taken in a balanced tree, and mended if they overflow.
+
+    They then need no wider type, no fixed order, and nothing that shortens a chain of steps.
+    """
+
     def __init__(self, fastmath: bool) -> None:
         super().__init__()
         self.fastmath = fastmath
@@ -43,6 +49,10 @@ class Trace(Builder, ABC):
     @abstractmethod
     def specialise(self, value: Value) -> Any:
         """The number that an input has now, which is guarded from here on. Others are refused."""
+
+    def calls_numpy(self, function: Any) -> bool:
+        """Whether the program may call one of NumPy's own functions while it runs."""
+        return True
 
     def checkpoint(self, exit: Exit) -> None:
         self.emit(ir.Checkpoint(exit))

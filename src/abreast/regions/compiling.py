@@ -46,7 +46,8 @@ def version_of(region: Region, mode: Mode, is_call: bool, fastmath: bool) -> Ver
     interface = Interface(_for_the_entry(region), written=written, apart=apart)
     if mode is Mode.DEVICE or is_lazy:
         # The lazy graph is imported only by those who use it.
-        from abreast.regions.devices import executor, suitability  # noqa: PLC0415
+        from abreast.arrays.programs import executor  # noqa: PLC0415
+        from abreast.regions import suitability  # noqa: PLC0415
 
         gains = not is_lazy or suitability.gains_on_lazy_arrays(region.body, program)
         if gains and apart and suitability.suits_a_device(program):

@@ -13,6 +13,7 @@ from abreast.ir.program.nodes import Program
 from abreast.ir.program.outcomes import Schedule
 from abreast.ir.program.verifier import verify
 from abreast.transforms.dead_code import remove_dead_code
+from abreast.transforms.deferring import defer_scalars
 from abreast.transforms.fusion import fuse_maps
 from abreast.transforms.hoisting import hoist_checks
 from abreast.transforms.interchange import interchange_loops
@@ -49,6 +50,11 @@ def run(program: Program, passes: Iterable[Pass]) -> Program:
 
 def optimise(program: Program) -> Program:
     return run(program, FUSION)
+
+
+def optimise_for_the_graph(program: Program) -> Program:
+    """As `optimise`, for a program whose results are not read until later."""
+    return run(program, (*FUSION, defer_scalars, remove_dead_code))
 
 
 def lower_for_cpu(program: Program, target: Target, notes: list[Schedule]) -> Program:

@@ -115,5 +115,12 @@ class Aliasing:
         return {array: number(origins) for array, origins in members.items()}
 
 
+def parts_of_complex(program: ir.Program) -> set[Array]:
+    """The arrays that may be the real or the imaginary parts of another."""
+    aliasing = Aliasing(program)
+    arrays = {name for name in ir.names_in(program.body) if isinstance(name, Array)}
+    return {x for x in arrays if any(each.dtype != x.dtype for each in aliasing.origins(x))}
+
+
 def _arrays(names: Iterable[object]) -> list[Array]:
     return [name for name in names if isinstance(name, Array)]

@@ -21,7 +21,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.nodes import Apply, Const, Value, Var, node
-from abreast.ir.program.boundary import Array, Called, Exit, Guard, Handle, Input, Object
+from abreast.ir.program.boundary import Array, Called, DType, Exit, Guard, Handle, Input, Object
 from abreast.ir.program.boundary import Literal as _Literal
 
 T = TypeVar("T")
@@ -196,6 +196,8 @@ class Monoid:
     neutral: tuple[Const, ...]
     in_order: bool = False
     """Whether it must take the values one by one, as a product of floats must not to overflow."""
+    dtypes: tuple[DType, ...] = ()
+    """The numbers that the values are parts of, if any is complex."""
 
 
 @node

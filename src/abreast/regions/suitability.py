@@ -2,56 +2,19 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-
+from abreast.arrays.programs.counterparts import lazy_counterpart, reads_nothing
+from abreast.arrays.programs.nests import ufunc_of
+from abreast.arrays.programs.reductions import rounds
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.aliasing import Aliasing
-from abreast.ir.program.boundary import Array, IsArray, Literal
+from abreast.ir.program.aliasing import parts_of_complex
 from abreast.ir.program.builder import part_types
-from abreast.numpy.products import _large_product
-from abreast.regions.devices.nests import ufunc_of
-from abreast.regions.devices.reductions import rounds
 
 _FEWEST_OPERATIONS = 6
 """On `ab.Array`s. Python records fewer in less time than the executor takes to come and go."""
 _OPERATIONS_FOR_A_TOTAL = 8
 """So many more repay each reduction, which the executor waits for and Python does not."""
-
-_TRANSFORMS = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
-_COUNTERPARTS: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys((_large_product, operator.matmul), np.matmul),
-    **{each: each for each in (np.matmul, np.dot, np.sort)},
-    **{each: each for each in (getattr(np.fft, name) for name in _TRANSFORMS.split())},
-}
-"""For the calls that are exact, or whose bits may be a device's own: what takes `ab.Array`s."""
-
-
-def _function_of(call: ir.Call) -> Any:
-    return call.call.function.value if isinstance(call.call.function, Literal) else None
-
-
-def lazy_counterpart(call: ir.Call) -> Callable[..., Any] | None:
-    """What makes a call on the device, if anything does. Its result is an array in C order."""
-    match call.results:
-        case [IsArray(layout)] if layout.order and [*layout.order] == sorted(layout.order):
-            return _COUNTERPARTS.get(_function_of(call))
-    return None
-
-
-def reads_nothing(call: ir.Call) -> bool:
-    """Whether it only makes, measures or adds to a list, and so needs no elements."""
-    return _function_of(call) in (list, len, list.append)
-
-
-def parts_of_complex(program: ir.Program) -> set[Array]:
-    """The arrays that may be the real or the imaginary parts of another."""
-    aliasing = Aliasing(program)
-    arrays = {name for name in ir.names_in(program.body) if isinstance(name, Array)}
-    return {x for x in arrays if any(each.dtype != x.dtype for each in aliasing.origins(x))}
 
 
 def suits_a_device(program: ir.Program) -> bool:

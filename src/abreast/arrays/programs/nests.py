@@ -2,58 +2,66 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from abreast.arrays import backlog, execution, writing
-from abreast.arrays.array import arrays_of
-from abreast.arrays.graph import Call, Elementwise, Node, Output, holding
+from abreast.arrays.graph import Call, Collective, Elementwise, Node, Output, holding
 from abreast.arrays.layouts import Layout
-from abreast.arrays.skeletons.folding import Fold, scanned
-from abreast.backends.device import HostArray
-from abreast.ir import ops
-from abreast.ir.kernel import nodes as kernel
-from abreast.ir.kernel.builder import Builder
-from abreast.ir.kernel.nodes import Apply, Var
-from abreast.ir.program import nodes as ir
-from abreast.ir.program.affine import AffineForms
-from abreast.ir.program.boundary import Array
-from abreast.ir.program.builder import part_types
-from abreast.patterns.jobs import Shape
-from abreast.regions.devices.elements import AffineAccess, Elements, Origin, Values, traced
-from abreast.regions.devices.reductions import (
+from abreast.arrays.programs.formulas import (
+    AffineAccess,
+    Context,
+    Elements,
+    Step,
+    Values,
+    traced,
+)
+from abreast.arrays.programs.reductions import (
     LONGEST_CHAIN,
     MOST_TERMS,
     Reduction,
     combiner,
     rounds,
 )
-from abreast.regions.devices.storage import View
+from abreast.arrays.programs.storage import View
+from abreast.arrays.sites import Site
+from abreast.backends.device import HostArray
+from abreast.backends.reference.formulas import parts_of
+from abreast.ir import ops
+from abreast.ir.kernel import nodes as kernel
+from abreast.ir.kernel.builder import Builder
+from abreast.ir.kernel.nodes import Apply, Const, Var
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.affine import AffineForms
+from abreast.ir.program.boundary import Array
+from abreast.ir.program.builder import part_types
+from abreast.ir.types import BOOL
+from abreast.patterns.jobs import Shape
+from abreast.patterns.reduce.axis_driver import around
+from abreast.patterns.scan.driver import scanning
 from abreast.runtime import registry
 from abreast.runtime.memory import pools
+from abreast.transforms.deferring import side_by_side
 from abreast.transforms.formulas import Accesses, moving_axes, split_values
 
 _UFUNCS = {ops.ADD: np.add, ops.SUBTRACT: np.subtract, ops.MULTIPLY: np.multiply}
-
-
-class Context(NamedTuple):
-    """What a statement's recorder must know of the program around it."""
-
-    origin: Origin
-    parts_of_complex: Container[Array]
-    matches_cpu: bool
-    """Whether results should have the bits of native code, and not those of `ab.Array`s."""
 
 
 class Run(Protocol):
     """What it needs of the run that it is a part of."""
 
     values: dict[Any, Any]
+    site: Site | None
+    """What all its nodes are put down to, if that is not their statements' lines."""
+
+    def perform(self, step: Step, inputs: Sequence[Array], results: Sequence[Array]) -> None:
+        """Record a statement that needs nothing from the host, and define its results."""
 
     def define(self, array: Array, output: Output) -> None:
         """Give a new array its elements, which are in the order of its memory."""
@@ -72,7 +80,7 @@ class Recorder(ABC):
 
     def record(self, run: Run) -> None:
         """For the CPU, if the device has too little memory."""
-        owners = {run.values[array].storage.output for array in self._unstreamed}
+        owners = {run.values[x].storage.output for x in self._unstreamed if not run.site}
         if not owners or _fits([x.node.size * x.dtype.itemsize for x in owners], spare=2):
             return self._record(run)
         with registry.on("cpu"):
@@ -111,14 +119,9 @@ def ufunc_of(combine: kernel.Function) -> np.ufunc | None:
     return None if others else _UFUNCS.get(op)
 
 
-def _elements(
-    formula: ir.Formula,
-    order: Sequence[int],
-    arrays: Sequence[Array],
-    context: Context,
-    **how: bool,
-) -> Elements:
-    return Elements(formula, order, arrays, context.parts_of_complex, context.origin, **how)
+def _recorded(elements: Elements, run: Run, shape: Shape) -> Sequence[Output]:
+    inputs = [run.values[array].storage.output for array in elements.inputs]
+    return elements.bind(run.values, shape)(inputs, run.site)
 
 
 def _fetched(output: Output) -> HostArray:
@@ -136,16 +139,14 @@ def _fits(sizes: Sequence[int], spare: int) -> bool:
 
 class _Map(Recorder):
     def __init__(self, nest: ir.Map, context: Context) -> None:
-        self._results = nest.results
-        self._elements = _elements(nest.formula, nest.results[0].order, nest.results, context)
+        self._results, dtypes = nest.results, [result.dtype for result in nest.results]
+        self._elements = Elements(nest.formula, nest.results[0].order, dtypes, context)
         self._unstreamed = self._elements.tables
 
     def _record(self, run: Run) -> None:
-        if 0 in (shape := self._elements.shape(run.values)):
+        if 0 in (shape := (elements := self._elements).shape(run.values)):
             return _define_empty(run, self._results)
-        node = self._elements.record(run.values, shape)
-        for position, result in enumerate(self._results):
-            run.define(result, Output(node, position))
+        run.perform(elements.bind(run.values, shape), elements.inputs, self._results)
 
 
 class _Store(Recorder):
@@ -162,30 +163,31 @@ class _Store(Recorder):
             order = [x for x in accesses.order(array, place) if x in moving_axes(formula.shape)]
             self._box = AffineAccess.of(accesses, array, place, order)
         if self._box:
-            self._elements = _elements(replace(formula, values=parts), order, [array], context)
+            self._elements = Elements(replace(formula, values=parts), order, [array.dtype], context)
         else:
             rank = range(len(formula.shape))
-            self._elements = _elements(formula, rank, [array], context, addresses=True)
+            self._elements = Elements(formula, rank, [array.dtype], context, target=array)
         self._unstreamed = self._elements.tables + [array] * (not self._box)
 
     def _record(self, run: Run) -> None:
         if 0 in (shape := self._elements.shape(run.values)):
             return None
-        view, node = run.values[self._array], self._elements.record(run.values, shape)
+        view, node = run.values[self._array], _recorded(self._elements, run, shape)[0].node
         if self._ufunc:
             positions, values = _fetched(Output(node, 0)), _fetched(Output(node, 1))
             del node
             with np.errstate(all="ignore"):
                 return self._ufunc.at(run.for_the_host(view), positions, values)
         run.note_write(view)
+        site = run.site or self._origin
         target = view.part(self._box.layout(run.values, shape) if self._box else view.layout)
         with writing.begin(target):
             if self._box:
                 replaced = _window_on(node, view.storage.output, target._extent)
-                writing.write(target, Output(node), self._origin, harmless=replaced)
+                writing.write(target, Output(node), site, harmless=replaced)
             else:
                 places, elements = Output(node, 0), Output(node, 1)
-                writing.scatter(target._owner, places, elements, self._may_conflict, self._origin)
+                writing.scatter(target._owner, places, elements, self._may_conflict, site)
 
 
 def _window_on(node: Node, array: Output, layout: Layout) -> Node | None:
@@ -196,113 +198,135 @@ def _window_on(node: Node, array: Output, layout: Layout) -> Node | None:
 
 
 class _Total(Recorder):
-    """The axes that are combined come last if the innermost is among them, and otherwise first."""
+    """A fold or a reduction. The axes that are combined are made neighbours, if they are not."""
 
     def __init__(
         self,
         formula: ir.Formula,
-        monoids: Sequence[ir.Monoid],
+        monoid: ir.Monoid,
         order: Sequence[int],
         kept: Sequence[int],
         context: Context,
     ) -> None:
-        self._reduction = reduction = Reduction(monoids, context.origin)
+        self._reduction = reduction = Reduction(monoid, context.origin)
         self._matches_cpu = context.matches_cpu and reduction.rounds
         moving = [axis for axis in order if axis in moving_axes(formula.shape)]
         kept, combined = [x for x in kept if x in moving], [x for x in moving if x not in kept]
-        by_rows = not reduction.in_order and moving[-1:] == combined[-1:]
-        self._axes = range(len(kept), len(moving)) if by_rows else range(len(combined))
-        order = kept + combined if by_rows else combined + kept
-        self._terms = _elements(formula, order, (), context)
+        by_rows = not monoid.in_order and moving[-1:] == combined[-1:]
+        start = len(kept) if by_rows or not combined else moving.index(combined[0])
+        if not by_rows and (self._matches_cpu or moving[start : start + len(combined)] != combined):
+            start = 0
+        self._axes = range(start, start + len(combined))
+        order = kept[:start] + combined + kept[start:]
+        self._terms = Elements(formula, order, monoid.dtypes, context)
 
-    def _totals(self, values: Values) -> list[Output]:
+    def _bind(self, values: Values) -> Step:
         shape, axes, reduction = self._terms.shape(values), self._axes, self._reduction
         if 0 in shape:
-            kept: Shape = tuple(length for axis, length in enumerate(shape) if axis not in axes)
-            return [holding(np.full(kept, start)) for start in reduction.identity]
-        terms = self._terms.record(values, shape)
+            kept = shape[: axes.start] + shape[axes.stop :]
+            return lambda *_: [holding(np.full(kept, start)) for start in reduction.identity]
+        terms, totals = self._terms.bind(values, shape, is_new=False), self._combining(shape)
+        return lambda inputs, site: totals(terms(inputs, site), site)
+
+    def _combining(self, shape: Shape) -> Step:
+        axes, reduction, size = self._axes, self._reduction, math.prod(shape)
         if self._matches_cpu:
-            is_short = reduction.longest_chain(shape, axes) <= LONGEST_CHAIN
-            if is_short and math.prod(shape) <= MOST_TERMS and _fits([terms.nbytes], 4):
-                return reduction.as_on_the_cpu(terms, axes)
+            is_short = reduction.longest_chain(shape, axes) <= LONGEST_CHAIN and size <= MOST_TERMS
+            if is_short and _fits([size * sum(x.itemsize for x in reduction.identity)], 4):
+                return lambda terms, _: reduction.as_on_the_cpu(terms, axes)
             if reduction.in_order:
-                with registry.on("cpu"):
-                    return reduction.as_on_the_cpu(terms, axes)
-        return reduction.by_tree(terms, axes)
+                return self._on_the_cpu
+        return reduction.in_a_tree(shape, axes)
+
+    def _on_the_cpu(self, terms: Sequence[Output], _: Site | None) -> Sequence[Output]:
+        with registry.on("cpu"):
+            return self._reduction.as_on_the_cpu(terms, self._axes)
 
 
 class _Fold(_Total):
     def __init__(self, nest: ir.Fold, context: Context) -> None:
-        super().__init__(nest.formula, nest.monoids, nest.order, (), context)
+        super().__init__(nest.formula, side_by_side(nest.monoids), nest.order, (), context)
         self._results, self._unstreamed = nest.results, self._terms.tables
 
     def _record(self, run: Run) -> None:
-        for result, total in zip(self._results, self._totals(run.values), strict=True):
-            run.values[result] = _fetched(total).item()
+        inputs = [run.values[array].storage.output for array in self._terms.inputs]
+        totals = [_fetched(total) for total in self._bind(run.values)(inputs, run.site)]
+        parts = [part.item() for total in totals for part in parts_of(total)]
+        run.values.update(zip(self._results, parts, strict=True))
 
 
 class _Reduce(_Total):
     def __init__(self, nest: ir.Reduce, context: Context) -> None:
         others = [axis for axis in range(len(nest.formula.shape)) if axis not in nest.axes]
-        kept = [others[axis] for axis in nest.results[0].order]
-        super().__init__(nest.formula, [nest.monoid], nest.order, kept, context)
+        kept, monoid = [others[axis] for axis in nest.results[0].order], side_by_side([nest.monoid])
+        super().__init__(nest.formula, monoid, nest.order, kept, context)
         self._nest, self._origin = nest, context.origin.sibling()
         self._unstreamed = [read.array for read in ir.reads(nest.formula)]
-        out, totals = Builder(), [Var(value.type) for value in nest.monoid.neutral]
-        types = [part for result in nest.results for part in part_types(result.dtype)]
-        rounded = [
-            x if x.type is type else out.apply(ops.CAST, x, type=type)
-            for x, type in zip(totals, types, strict=True)
-        ]
-        self._rounding = Call(traced(out, totals, 0, ir.grouped(nest.results, rounded)))
+        self._rounding: Call | None = None
+        if monoid.dtypes != tuple(result.dtype for result in nest.results):
+            out, totals = Builder(), [Var(value.type) for value in monoid.neutral]
+            types = [part for result in nest.results for part in part_types(result.dtype)]
+            rounded = [
+                x if x.type is type else out.apply(ops.CAST, x, type=type)
+                for x, type in zip(totals, types, strict=True)
+            ]
+            self._rounding = Call(traced(out, totals, 0, ir.grouped(nest.results, rounded)))
 
     def _record(self, run: Run) -> None:
-        totals = self._totals(run.values)
-        shape, dtypes = totals[0].node.shape, self._rounding.traced.dtypes
-        if 0 in shape:
-            return _define_empty(run, self._nest.results)
-        if dtypes != tuple(total.dtype for total in totals):
-            recipe = Elementwise(self._rounding, tuple(totals))
-            node = backlog.record(shape, dtypes, recipe, self._origin)
-            totals = [Output(node, position) for position in range(len(dtypes))]
-        for result, total in zip(self._nest.results, totals, strict=True):
-            run.define(result, total)
+        results, totals = self._nest.results, self._bind(run.values)
+        if any(not isinstance(x, Const) and not run.values[x] for x in results[0].shape):
+            return _define_empty(run, results)
+        step = functools.partial(self._rounded, totals) if self._rounding else totals
+        run.perform(step, self._terms.inputs, results)
+
+    def _rounded(self, totals: Step, inputs: Sequence[Output], site: Site | None) -> list[Output]:
+        assert self._rounding
+        wide, dtypes = tuple(totals(inputs, site)), self._rounding.traced.dtypes
+        shape, recipe = wide[0].node.shape, Elementwise(self._rounding, wide)
+        return backlog.record(shape, dtypes, recipe, site or self._origin).outputs
 
 
 class _Scan(Recorder):
     """Only the host has the bits of running totals that are rounded strictly in order."""
 
     def __init__(self, nest: ir.Scan, context: Context) -> None:
-        self._nest, self._how = nest, Fold(Call(combiner(nest.combine)), (), (), commutes=False)
-        self._terms = _elements(nest.formula, nest.result.order, [nest.result], context)
+        dtypes, self._origin = [nest.result.dtype], context.origin.sibling()
+        self._nest, self._combine = nest, Call(combiner(nest.combine, dtypes))
+        self._terms = Elements(nest.formula, nest.result.order, dtypes, context)
         self._ufunc = context.matches_cpu and rounds(nest.combine) and ufunc_of(nest.combine)
         self._unstreamed = [read.array for read in ir.reads(nest.formula)]
 
     def _record(self, run: Run) -> None:
-        nest, axes = self._nest, self._terms.axes
-        if 0 in (shape := self._terms.shape(run.values)):
-            return _define_empty(run, [nest.result])
-        (terms,) = arrays_of(self._terms.record(run.values, shape))
-        if nest.axis not in axes:
-            totals = terms._output
-        elif self._ufunc:
+        result, elements, combine = self._nest.result, self._terms, self._combine
+        if 0 in (shape := elements.shape(run.values)):
+            return _define_empty(run, [result])
+        if self._nest.axis not in elements.axes:
+            return run.perform(elements.bind(run.values, shape), elements.inputs, [result])
+        axis = elements.axes.index(self._nest.axis)
+        if self._ufunc:
             with np.errstate(all="ignore"):
-                totals = holding(self._ufunc.accumulate(terms.numpy(), axes.index(nest.axis)))
-        else:
-            totals = scanned(self._how, terms, axes.index(nest.axis))._output
-        run.define(nest.result, totals)
+                totals = self._ufunc.accumulate(_fetched(_recorded(elements, run, shape)[0]), axis)
+            return run.define(result, holding(totals))
+        terms = elements.bind(run.values, shape, is_new=False)
+        algorithm = scanning(combine.traced, around(shape, axis, axis + 1))
+
+        def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
+            recipe = Collective(algorithm, (*terms(inputs, site),), combine, verb="scans")
+            return backlog.record(shape, (result.dtype,), recipe, site or self._origin).outputs
+
+        run.perform(step, elements.inputs, [result])
 
 
 class _Nonzero(Recorder):
     def __init__(self, nest: ir.Nonzero, context: Context) -> None:
         self._result, self._rank = nest.result, len(nest.formula.shape)
-        self._mask = _elements(nest.formula, range(self._rank), (), context)
+        self._mask = Elements(nest.formula, range(self._rank), [BOOL.dtype], context)
         self._unstreamed = self._mask.tables
 
     def _record(self, run: Run) -> None:
         if 0 in (shape := self._mask.shape(run.values)):
             return _define_empty(run, [self._result])
-        found = np.argwhere(_fetched(Output(self._mask.record(run.values, shape))))
+        found = np.argwhere(_fetched(_recorded(self._mask, run, shape)[0]))
         rows = np.zeros((len(found), self._rank), self._result.dtype)
         rows[:, self._mask.axes] = found
         run.define(self._result, holding(rows))

@@ -6,12 +6,13 @@ graph can fuse those with what made them, and stream them. Any other read captur
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from abreast.arrays import backlog, windows
-from abreast.arrays.graph import Call, Elementwise, Node, Output, Scalar, Whole, distinct
+from abreast.arrays.graph import Call, Elementwise, Output, Scalar, Whole, distinct
 from abreast.arrays.layouts import Layout
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.tracing import Traced
@@ -23,7 +24,7 @@ from abreast.ir.kernel.nodes import Const, Value, Var
 from abreast.ir.kernel.passes.dead_code import remove_dead_code
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import Affine, AffineForms
-from abreast.ir.program.boundary import Array
+from abreast.ir.program.boundary import Array, DType
 from abreast.ir.program.builder import integer, part_types
 from abreast.ir.types import I64
 from abreast.patterns.jobs import Shape
@@ -32,6 +33,12 @@ from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import Accesses, moving_axes
 from abreast.transforms.kernels import KernelWriter, State
 
+T = TypeVar("T")
+Step = Callable[[Sequence[Output], Site | None], Sequence[Output]]
+"""Records a statement whose scalars are known, given its inputs' elements. It gives its results'.
+
+The nodes are put down to the site, or with none to the statement's own lines.
+"""
 Values = Mapping[Any, Any]
 """What the program's names stand for: numbers, and views."""
 
@@ -47,6 +54,15 @@ class Origin(Site):
     def sibling(self) -> Origin:
         """For another node of the same statement."""
         return Origin(self.lines, self.is_in_a_loop)
+
+
+class Context(NamedTuple):
+    """What a statement's recorder must know of the program around it."""
+
+    origin: Origin
+    parts_of_complex: Container[Array]
+    matches_cpu: bool
+    """Whether results should have the bits of native code, and not those of `ab.Array`s."""
 
 
 class AffineAccess(NamedTuple):
@@ -104,6 +120,12 @@ class _Writer(KernelWriter):
         return self.load(self.buffers.setdefault(array, kernel.Buffer(parts[0])), word, len(parts))
 
 
+def grouped(dtypes: Sequence[DType], parts: Sequence[T]) -> list[tuple[T, ...]]:
+    """The parts of a number of each dtype."""
+    rest = iter(parts)
+    return [tuple(itertools.islice(rest, len(part_types(dtype)))) for dtype in dtypes]
+
+
 class Elements:
     """A formula, compiled for its axes in some order. Those that always have length 1 go."""
 
@@ -111,67 +133,72 @@ class Elements:
         self,
         formula: ir.Formula,
         order: Sequence[int],
-        arrays: Sequence[Array],
-        parts_of_complex: Container[Array],
-        origin: Origin,
-        addresses: bool = False,
+        dtypes: Sequence[DType],
+        context: Context,
+        target: Array | None = None,
     ) -> None:
-        """Its values make an element of each of some `arrays`, or with none an output each.
+        """Its values are the parts of numbers of some `dtypes`.
 
-        If it `addresses` the array, they begin with indices, which become a flat position.
+        With a `target` they begin with indices into that, which become a flat position.
         """
         self.axes = [axis for axis in order if axis in moving_axes(formula.shape)]
-        self._extents, self._origin = [formula.shape[axis] for axis in self.axes], origin
+        self._extents, self._origin = [formula.shape[axis] for axis in self.axes], context.origin
         accesses = Accesses(formula, AffineForms(formula.statements))
         self._windows: list[tuple[AffineAccess, Origin]] = []
-        operands, others = list[Var](), list[ir.Statement]()
+        operands, others = list[tuple[Var, ...]](), list[ir.Statement]()
         for each in (formula := pruned(formula)).statements:
             if (
                 isinstance(each, ir.Read)
-                and each.array not in parts_of_complex
+                and each.array not in context.parts_of_complex
                 and (access := AffineAccess.of(accesses, each.array, each.indices, self.axes))
             ):
-                self._windows.append((access, origin.sibling()))
-                operands += each.results
+                self._windows.append((access, context.origin.sibling()))
+                operands.append(each.results)
             else:
                 others.append(each)
+
         out, indices = _Writer(), [Var(I64) for _ in self.axes]
         rest = pruned(replace(formula, statements=tuple(others)))
         values = [*out.values(rest, dict(zip(self.axes, indices, strict=True)))]
-        results: list[Sequence[Value]] = []
-        if addresses:
-            rank = len(arrays[0].shape)
-            results, values = [[out.position(arrays[0], values[:rank])]], values[rank:]
-        results += ir.grouped(arrays, values) if arrays else [[value] for value in values]
+        rank = len(target.shape) if target else 0
+        results: list[Sequence[Value]] = [[out.position(target, values[:rank])]] if target else []
+        results += grouped(dtypes, values[rank:])
+        self._only_reads = results == operands
 
         free = _free_in(traced(out, (), 0, results).function)
         self._is_indexed = not free.keys().isdisjoint(indices)
-        own = {*indices, *operands, *out.offsets.values()}
+        own = {*indices, *itertools.chain(*operands), *out.offsets.values()}
         self._numbers = [x for x in free if x not in own]
         self.tables, self._addressed = [*out.buffers], [*out.offsets]
+        self.inputs = [*self.tables, *(access.array for access, _ in self._windows)]
+        """The arrays whose elements its `Step` takes."""
         captured = [*out.buffers.values(), *out.offsets.values(), *self._numbers]
-        params = [*captured, *indices * self._is_indexed, *operands]
+        params = [*captured, *indices * self._is_indexed, *itertools.chain(*operands)]
         self._traced = traced(out, params, len(captured), results)
 
     def shape(self, values: Values) -> Shape:
         return tuple([x.value if type(x) is Const else values[x] for x in self._extents])
 
-    def operands(self, values: Values, shape: Shape) -> tuple[Output, ...]:
-        return tuple(
-            [
-                windows.window(values[x.array].storage.output, x.layout(values, shape), origin)
-                for x, origin in self._windows
-            ]
-        )
+    def bind(self, values: Values, shape: Shape, is_new: bool = True) -> Step:
+        """For a shape that is not empty. Unless it `is_new`, a result may be an input's node."""
+        numbers = [Scalar(INT64, (values[x].layout.offset,)) for x in self._addressed]
+        numbers += [Scalar(x.type.dtype, (distinct(values[x]),)) for x in self._numbers]
+        layouts = [(x.layout(values, shape), origin) for x, origin in self._windows]
+        function, tables, space = self._traced, len(self.tables), shape * self._is_indexed
+        only_reads, origin = self._only_reads and not is_new, self._origin
 
-    def record(self, values: Values, shape: Shape) -> Node:
-        """For a shape that is not empty."""
-        captured: list[Scalar | Whole] = [Whole(values[x].storage.output) for x in self.tables]
-        captured += [Scalar(INT64, (values[x].layout.offset,)) for x in self._addressed]
-        captured += [Scalar(x.type.dtype, (distinct(values[x]),)) for x in self._numbers]
-        call, space = Call(self._traced, tuple(captured)), shape * self._is_indexed
-        recipe = Elementwise(call, self.operands(values, shape), space)
-        return backlog.record(shape, self._traced.dtypes, recipe, self._origin)
+        def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
+            operands = [
+                windows.window(given, layout, site or own)
+                for given, (layout, own) in zip(inputs[tables:], layouts, strict=False)
+            ]
+            if only_reads:
+                return operands
+            call = Call(function, (*map(Whole, inputs[:tables]), *numbers))
+            recipe = Elementwise(call, (*operands,), space)
+            return backlog.record(shape, function.dtypes, recipe, site or origin).outputs
+
+        return step
 
 
 def _free_in(function: kernel.Function) -> dict[Var, None]:

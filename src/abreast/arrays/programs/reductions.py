@@ -11,25 +11,33 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from abreast.arrays import backlog
-from abreast.arrays.array import Array, arrays_of
-from abreast.arrays.graph import Call, Elementwise, Node, Output, Scalar, Whole, distinct
-from abreast.arrays.skeletons.folding import Fold, folded
+from abreast.arrays.backlog import record
+from abreast.arrays.graph import (
+    Call,
+    Collective,
+    Elementwise,
+    Output,
+    Scalar,
+    Whole,
+    distinct,
+)
+from abreast.arrays.programs.formulas import Origin, Step, grouped, traced
+from abreast.arrays.sites import Site
 from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
-from abreast.frontend.tracing.values import INT64
+from abreast.frontend.tracing.values import INT64, DType
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.builder import Builder
-from abreast.ir.kernel.nodes import Apply, Value, Var
+from abreast.ir.kernel.nodes import Apply
 from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
 from abreast.patterns.compiling import Function
 from abreast.patterns.jobs import Shape
+from abreast.patterns.reduce.axis_driver import around, reduction
 from abreast.patterns.reduce.ordered_sums import column_total, lane_total, row_total
 from abreast.patterns.specs import columns, trace_own
-from abreast.regions.devices.elements import Origin, traced
 from abreast.transforms.reductions import MAX_PIECES, PIECE, SUM_LANES
 
 MOST_TERMS = 2**22
@@ -46,20 +54,29 @@ def rounds(combine: kernel.Function) -> bool:
 
 
 class Reduction:
-    """Some monoids side by side, which take an output of a node for each of their values."""
+    """A monoid, as the lazy graph's collectives take it."""
 
-    def __init__(self, monoids: Sequence[ir.Monoid], origin: Origin) -> None:
-        self.in_order = any(monoid.in_order for monoid in monoids)
-        self.rounds = any(rounds(monoid.combine) for monoid in monoids)
-        neutral = [value for monoid in monoids for value in monoid.neutral]
-        self.identity = tuple(x.type.dtype.type(x.value) for x in neutral)
-        self._words = tuple(distinct(x.value) for x in neutral)
-        self._lanes = SUM_LANES * (1 if max(x.type.size for x in neutral) == 8 else 2)
-        self._combine, self._origins = _side_by_side(monoids), (origin.sibling(), origin.sibling())
+    def __init__(self, monoid: ir.Monoid, origin: Origin) -> None:
+        self.in_order, self.rounds = monoid.in_order, rounds(monoid.combine)
+        self._words = tuple(distinct(x.value) for x in monoid.neutral)
+        self._neutral = [Scalar(x.type.dtype, (distinct(x.value),)) for x in monoid.neutral]
+        numbers = zip(monoid.dtypes, grouped(monoid.dtypes, self._words), strict=True)
+        self.identity = [
+            dtype.type(complex(*parts) if parts[1:] else parts[0]) for dtype, parts in numbers
+        ]
+        self._lanes = SUM_LANES * (1 if max(x.type.size for x in monoid.neutral) == 8 else 2)
+        self._combine = combiner(monoid.combine, monoid.dtypes)
+        self._origins = origin.sibling(), origin.sibling()
 
-    def by_tree(self, terms: Node, axes: range) -> list[Output]:
-        how = Fold(Call(self._combine), self.identity, self._words, commutes=True)
-        return _outputs(folded(how, arrays_of(terms), tuple(axes)))
+    def in_a_tree(self, shape: Shape, axes: range) -> Step:
+        along, combine = around(shape, axes.start, axes.stop), self._combine
+        algorithm, call = reduction(combine, self._words, along, commutes=True), Call(combine)
+
+        def step(terms: Sequence[Output], site: Site | None) -> Sequence[Output]:
+            recipe = Collective(algorithm, (*terms,), call)
+            return record(along.kept, combine.dtypes, recipe, site or self._origins[0]).outputs
+
+        return step
 
     def longest_chain(self, shape: Shape, axes: range) -> int:
         """How many values one thread combines, in the CPU's order."""
@@ -68,59 +85,51 @@ class Reduction:
             return count
         return count // (self._lanes * (_pieces(count) if len(axes) == len(shape) else 1))
 
-    def as_on_the_cpu(self, terms: Node, axes: range) -> list[Output]:
+    def as_on_the_cpu(self, terms: Sequence[Output], axes: range) -> list[Output]:
         """The axes are the first or the last. All of them count as one long row."""
-        shape = terms.shape
+        shape = terms[0].node.shape
         kept = tuple(length for axis, length in enumerate(shape) if axis not in axes)
-        count, lines = terms.size // math.prod(kept), math.prod(kept)
+        count, lines = math.prod(shape) // math.prod(kept), math.prod(kept)
         if self._is_by_columns(shape, axes):
-            totals = self._stage(0, column_total, terms, (count, lines), (lines,), kept)
-            return _outputs(arrays_of(totals))
+            return self._stage(0, column_total, terms, (count, lines), (lines,), kept)
         length = grain = shape[-1] if kept else count
         if not kept and (grain := -(-count // _pieces(count))) > _PIECE_ALIGNMENT:
             grain = -(-grain // _PIECE_ALIGNMENT) * _PIECE_ALIGNMENT
         pieces, used = -(-length // grain), min(self._lanes, length)
         space = lines, pieces, used
         lanes = self._stage(0, lane_total, terms, (count // length, length, grain), space, space)
-        return _outputs(arrays_of(self._stage(1, row_total, lanes, (pieces, used), (lines,), kept)))
+        return self._stage(1, row_total, lanes, (pieces, used), (lines,), kept)
 
     def _is_by_columns(self, shape: Shape, axes: range) -> bool:
         return self.in_order or len(shape) - 1 not in axes
 
     def _stage(
-        self, number: int, total: Generic, terms: Node, sizes: Shape, space: Shape, shape: Shape
-    ) -> Node:
+        self,
+        number: int,
+        total: Generic,
+        terms: Sequence[Output],
+        sizes: Shape,
+        space: Shape,
+        shape: Shape,
+    ) -> list[Output]:
         function = _traced_stage(total, self._combine, self._lanes, len(sizes), len(space))
         captured: list[Scalar | Whole] = [
-            *(Scalar(x.dtype, (word,)) for x, word in zip(self.identity, self._words, strict=True)),
-            *map(Whole, _outputs(arrays_of(terms))),
+            *self._neutral,
+            *map(Whole, terms),
             *(Scalar(INT64, (size,)) for size in sizes),
         ]
         recipe = Elementwise(Call(function, tuple(captured)), (), space)
-        return backlog.record(shape, function.dtypes, recipe, self._origins[number])
-
-
-def _outputs(arrays: Sequence[Array]) -> list[Output]:
-    return [array._output for array in arrays]
+        return record(shape, function.dtypes, recipe, self._origins[number]).outputs
 
 
 def _pieces(count: int) -> int:
     return min(count // PIECE + 1, MAX_PIECES)
 
 
-def _side_by_side(monoids: Sequence[ir.Monoid]) -> Traced:
-    out, first, second, results = Builder(), list[Var](), list[Var](), list[Value]()
-    for monoid in monoids:
-        left, right = ([Var(x.type) for x in monoid.neutral] for _ in range(2))
-        results += inline(out, monoid.combine, [*left, *right])
-        first, second = first + left, second + right
-    return traced(out, [*first, *second], 0, [[result] for result in results])
-
-
-def combiner(combine: kernel.Function) -> Traced:
-    """For one element, which may be complex."""
+def combiner(combine: kernel.Function, dtypes: Sequence[DType]) -> Traced:
+    """A function of two sets of parts, as one of two sets of numbers."""
     out = Builder()
-    return traced(out, combine.params, 0, [inline(out, combine, combine.params)])
+    return traced(out, combine.params, 0, grouped(dtypes, inline(out, combine, combine.params)))
 
 
 @functools.lru_cache(maxsize=256)

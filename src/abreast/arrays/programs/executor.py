@@ -18,13 +18,18 @@ from abreast.arrays import execution, reading, windows, writing
 from abreast.arrays.array import Array as LazyArray
 from abreast.arrays.graph import Output, Scalar, holding
 from abreast.arrays.layouts import Layout
-from abreast.arrays.sites import calling_site
+from abreast.arrays.programs.counterparts import lazy_counterpart, reads_nothing
+from abreast.arrays.programs.formulas import Context, Origin, Step
+from abreast.arrays.programs.nests import Recorder, recorder_of
+from abreast.arrays.programs.storage import Storage, View
+from abreast.arrays.sites import Site, calling_site
 from abreast.backends.device import HostArray
 from abreast.backends.reference import control, formulas
 from abreast.errors import public
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.nodes import Apply
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.aliasing import parts_of_complex
 from abreast.ir.program.boundary import (
     Array,
     Box,
@@ -37,10 +42,6 @@ from abreast.ir.program.boundary import (
 from abreast.ir.program.lifetimes import Lifetimes
 from abreast.ir.program.words import boxes_in, boxes_of
 from abreast.mathlib.expansion import expand_library_ops
-from abreast.regions.devices.elements import Origin
-from abreast.regions.devices.nests import Context, Recorder, recorder_of
-from abreast.regions.devices.storage import Storage, View
-from abreast.regions.devices.suitability import lazy_counterpart, parts_of_complex, reads_nothing
 from abreast.runtime import laziness, registry
 from abreast.runtime.entry import guards
 from abreast.runtime.launching import Faulted, Launcher
@@ -58,7 +59,7 @@ class Executor:
     """A region's code for devices. It takes the inputs' objects, and returns the rest to call."""
 
     def __init__(
-        self, program: ir.Program, watched: Sequence[int], is_lazy: bool, fastmath: bool
+        self, program: ir.Program, watched: Sequence[int], is_lazy: bool, fastmath: bool = False
     ) -> None:
         """If it `is_lazy`, the arrays that it makes leave it as `ab.Array`s."""
         self.program, self.is_lazy, self._fastmath = program, is_lazy, fastmath
@@ -76,12 +77,16 @@ class Executor:
     def __call__(self, *objects: Any) -> Callable[[], Any]:
         token = laziness.fastmath.set(self._fastmath)
         try:
-            return _Run(self, objects).run()
+            return Run(self, objects).run()
         finally:
             laziness.fastmath.reset(token)
 
 
-class _Run(control.Interpreter[View]):
+class Run(control.Interpreter[View]):
+    """One run of an executor's program."""
+
+    site: Site | None = None
+
     def __init__(self, executor: Executor, objects: Sequence[Any]) -> None:
         super().__init__(executor.program, objects, executor.lifetimes, expand_library_ops)
         self._recorders, self._is_lazy = executor.recorders, executor.is_lazy
@@ -111,8 +116,16 @@ class _Run(control.Interpreter[View]):
         self.bind((*guard.array.shape, *guard.array.strides), (*found.shape, *view.layout.strides))
         return view
 
+    def perform(self, step: Step, inputs: Sequence[Array], results: Sequence[Array]) -> None:
+        outputs = step([self.values[array].storage.output for array in inputs], self.site)
+        for result, output in zip(results, outputs, strict=True):
+            self.values[result] = self._owning(result, output)
+
     def define(self, array: Array, output: Output) -> None:
-        self.values[array] = View(Storage(LazyArray(output)), self._layout(array, 0), array.dtype)
+        self.values[array] = self._owning(array, output)
+
+    def _owning(self, array: Array, output: Output) -> View:
+        return View(Storage(LazyArray(output)), self._layout(array, 0), array.dtype)
 
     def _layout(self, array: Array, offset: int) -> Layout:
         return Layout(offset, tuple(self.each(array.shape)), tuple(self.each(array.strides)))

@@ -1,0 +1,213 @@
+"""Calling one of NumPy's functions on lazy arrays, by recording its program in the graph.
+
+A call is traced once for the types of its arguments, and interpreted once for their shapes and
+numbers. If that needed no element, its steps are kept, and a later call only records them again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from abreast.arrays.array import Array
+from abreast.arrays.graph import Output, share
+from abreast.arrays.layouts import Layout, contiguous, memory_order
+from abreast.arrays.programs import tracing
+from abreast.arrays.programs.executor import Executor, Run
+from abreast.arrays.programs.formulas import Step
+from abreast.arrays.programs.storage import Storage, View
+from abreast.arrays.programs.tracing import ArrayType, NumberType, Result
+from abreast.arrays.sites import Site, calling_site
+from abreast.errors import CompileError
+from abreast.frontend.tracing.numbers import WEAK_DTYPES
+from abreast.frontend.tracing.values import PARTS
+from abreast.garbage import collector_paused
+from abreast.ir.program import boundary
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import MAX_RANK, Box, Exit
+from abreast.numpy.values import is_number
+
+_NEEDS_THE_HOST = ir.Read | ir.Write | ir.Assign | ir.Scatter | ir.Fold | ir.Call
+_MAX_VERSIONS = 32
+"""Of one call's program, each for other values of the numbers that it asks about."""
+
+
+class Untraceable(Exception):
+    """The call has a form that `abreast.numpy` lacks, or fails a check. NumPy must make it."""
+
+
+class _Placed(NamedTuple):
+    """An array that a program returns, as a view of one of a script's slots."""
+
+    slot: int
+    layout: Layout
+    read_only: bool
+
+
+class _Script(NamedTuple):
+    """The steps of a call. The first slots hold its arrays, and each step fills the next."""
+
+    steps: list[tuple[Step, list[int]]]
+    results: Any
+    returned: list[Any]
+
+    def play(self, arrays: list[Array], site: Site) -> Any:
+        slots = [array._owner._output for array in arrays]
+        for step, inputs in self.steps:
+            slots += step([slots[slot] for slot in inputs], site)
+        if type(self.results) is Result and self.results.is_scalar:
+            return Array(slots[self.returned[0].slot])
+        owners = [*arrays, *map(Array, slots[len(arrays) :])]
+        return _arranged(self.results, self.returned, owners)
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Its arguments are `Array`s, numbers, options such as dtypes, and tuples and lists of them."""
+    inputs: list[Any] = []
+    try:
+        kept = _scripts_for(function, _exactly((*args, *kwargs.values()), inputs), *kwargs)
+    except TypeError:
+        raise Untraceable from None
+    arrays, site = [x for x in inputs if isinstance(x, Array)], calling_site(2)
+    if kept:
+        return kept[0].play(arrays, site)
+    executor, results = _version(function, args, kwargs, inputs)
+    run = _Logging(executor, inputs, site)
+    if (returned := run.run()()) is None:
+        raise Untraceable
+    if run.is_repeatable:
+        kept.append(_Script(run.steps, results, returned))
+    return _arranged(results, returned, [storage.owner for storage in run.slots])
+
+
+@functools.lru_cache(maxsize=1024)
+def _scripts_for(*key: Hashable) -> list[_Script]:
+    """A place for the script of a call, which is empty until it has been interpreted."""
+    return []
+
+
+def _exactly(arguments: Iterable[Any], inputs: list[Any]) -> tuple[Hashable, ...]:
+    """All that interpreting can depend on. The arrays and numbers are added to `inputs`."""
+    key: list[Any] = []
+    for given in arguments:
+        if isinstance(given, Array):
+            inputs.append(given)
+            key.append((given._form, given._base is None, bool(given._read_only)))
+        elif type(given) in (tuple, list):
+            key.append((type(given), _exactly(given, inputs)))
+        elif is_number(given) and type(given) is not bool:
+            inputs.append(given)
+            key.append((type(given), given if type(given) is int else repr(given)))
+        else:
+            key.append((type(given), given))
+    return (*key,)
+
+
+def _typed(given: Any) -> Any:
+    """An argument, with types in the place of its arrays and numbers."""
+    if isinstance(given, Array):
+        if given.dtype not in PARTS or given.ndim > MAX_RANK:
+            raise Untraceable
+        order, is_dense = memory_order(given._extent)
+        ones = tuple(axis for axis, length in enumerate(given.shape) if length == 1)
+        layout = boundary.Layout(order, ones, is_dense, is_dense, not given._read_only)
+        return ArrayType(given.dtype, layout)
+    if type(given) in (tuple, list):
+        return type(given)(map(_typed, given))
+    if is_number(given) and type(given) is not bool:
+        is_weak = type(given) in WEAK_DTYPES
+        return NumberType(WEAK_DTYPES[type(given)] if is_weak else given.dtype, is_weak)
+    return given
+
+
+class _Version(NamedTuple):
+    """A call's program. One with no executor has been refused."""
+
+    fixed: dict[int, Any]
+    """The numbers that it is for, by their positions among the inputs."""
+    executor: Executor | None = None
+    results: Any = None
+
+    def holds_for(self, inputs: Sequence[Any]) -> bool:
+        return all(repr(inputs[position]) == repr(x) for position, x in self.fixed.items())
+
+
+@functools.lru_cache(maxsize=1024)
+def _versions_for(types: Hashable, function: Any) -> deque[_Version]:
+    return deque(maxlen=_MAX_VERSIONS)
+
+
+def _version(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], inputs: list[Any]
+) -> tuple[Executor, Any]:
+    types, named = _typed([*args]), {name: _typed(value) for name, value in kwargs.items()}
+    versions = _versions_for(_exactly([*types, *named.items()], []), function)
+    version = next((each for each in [*versions] if each.holds_for(inputs)), None)
+    if not version:
+        version = _Version({})
+        with contextlib.suppress(CompileError), collector_paused():
+            program, results = tracing.trace(function, types, named, inputs, version.fixed)
+            version = _Version(version.fixed, Executor(program, (), is_lazy=True), results)
+        versions.append(version)
+    if not version.executor:
+        raise Untraceable
+    return version.executor, version.results
+
+
+def _arranged(results: Any, returned: Sequence[Any], owners: Sequence[Array]) -> Any:
+    if type(results) is not Result:
+        items = [_arranged(each, returned, owners) for each in results]
+        return getattr(results, "_make", type(results))(items)
+    if type(found := returned[results.position]) is not _Placed:
+        return found
+    owner = owners[found.slot]._owner
+    if results.is_scalar:
+        return Array(owner._output)
+    if owner.shape and not found.read_only and found.layout == contiguous(owner.shape):
+        return owner
+    return Array._viewing(owner if owner.shape else Array(share(owner._output)), *found[1:])
+
+
+class _Logging(Run):
+    """A run that keeps its steps, and finds out whether they are all that it did."""
+
+    def __init__(self, executor: Executor, inputs: Sequence[Any], site: Site) -> None:
+        super().__init__(executor, inputs)
+        self.site, self.is_repeatable = site, True
+        self.slots: list[Storage] = []
+        self.steps: list[tuple[Step, list[int]]] = []
+
+    def array_of(self, guard: boundary.IsArray, found: Any) -> View:
+        """An array that is given twice has two slots, since the next call's may differ."""
+        self._given.clear()
+        self.slots.append((view := super().array_of(guard, found)).storage)
+        return view
+
+    def perform(self, step: Step, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+        self.steps.append((step, [self.slots.index(self.values[x].storage) for x in inputs]))
+        super().perform(step, inputs, results)
+        self.slots += [self.values[result].storage for result in results]
+
+    def define(self, array: Any, output: Output) -> None:
+        super().define(array, output)
+        self.slots.append(self.values[array].storage)
+        self.is_repeatable = False
+
+    def statement(self, statement: ir.Statement) -> ir.Label | None:
+        if isinstance(statement, _NEEDS_THE_HOST):
+            self.is_repeatable = False
+        return super().statement(statement)
+
+    def leave(self, exit: Exit) -> Any:
+        self._write_back(self._stale)
+        boxes = exit.result.items if isinstance(exit.result, boundary.Items) else None
+        return boxes and [*map(self._returned, boxes)]
+
+    def _returned(self, box: Box) -> Any:
+        if not isinstance(box, boundary.BoxedArray):
+            return self.box(box, {})
+        view = self.values[box.array]
+        return _Placed(self.slots.index(view.storage), view.layout, not box.writable)

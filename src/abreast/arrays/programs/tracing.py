@@ -1,0 +1,148 @@
+"""Tracing one call of one of NumPy's functions, on lazy arrays, to the program IR.
+
+The functions are those of `abreast.numpy`, which fused regions use too. As there, lengths and
+numbers stay symbolic, unless a function asks what one is, as it does of an `axis`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from abreast import numpy, transforms
+from abreast.arrays.programs.counterparts import COUNTERPARTS
+from abreast.ir.kernel.nodes import Value
+from abreast.ir.program import boundary
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import Access, Array, Box, DType, Exit, Input, Layout, Place
+from abreast.ir.program.builder import Builder
+from abreast.ir.program.rewriter import Copier
+from abreast.numpy import library, primitives, scalars
+from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.values import Scalar, Tensor
+
+
+class ArrayType(NamedTuple):
+    """What a program compiles in about an argument that is an array."""
+
+    dtype: DType
+    layout: Layout
+
+
+class NumberType(NamedTuple):
+    """The same for a number."""
+
+    dtype: DType
+    weak: bool
+
+
+class Result(NamedTuple):
+    """Stands for one of the things that a program returns, in the structure of a call's result."""
+
+    position: int
+    is_scalar: bool
+    """Whether NumPy gives a scalar for this array with no axes."""
+
+
+def trace(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    inputs: Sequence[Any],
+    fixed: dict[int, Any],
+) -> tuple[ir.Program, Any]:
+    """A call's program, which returns None if a check fails, and the structure of its results.
+
+    The arguments have types in the place of the `inputs`. The numbers among those that the outcome
+    depends on go into `fixed`, by position, even if it is a `CompileError`.
+    """
+    t, boxes = _CallTrace(inputs, fixed), list[Box]()
+
+    def returned(value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return getattr(value, "_make", type(value))([*map(returned, value)])
+        is_scalar = isinstance(value, np.generic) or (isinstance(value, Scalar) and not value.weak)
+        boxes.append(t.box(primitives.as_tensor(t, value) if is_scalar else value))
+        return Result(len(boxes) - 1, is_scalar)
+
+    results = []
+
+    def write() -> None:
+        given, named = t.declared(args), {name: t.declared(x) for name, x in kwargs.items()}
+        t.checkpoint(Exit((), boundary.Literal(None)))
+        results.append(returned(t.call(function, *given, **named)))
+        t.emit(ir.Return(Exit((), boundary.Items(list, (*boxes,)))))
+
+    body = t.block(write)
+    program = transforms.optimise_for_the_graph(ir.Program((*t.inputs,), body))
+    return _without_copies(program), results[0] if results else None
+
+
+def _without_copies(program: ir.Program) -> ir.Program:
+    """Return a total in the array that it is made in, and not in a copy."""
+    out = Builder()
+    copier, made = Copier(out), set[Array]()
+    for each in program.body.statements:
+        match each:
+            case ir.Map([copy], ir.Formula((), _, [ir.Read(parts, array, ())], values)):
+                if parts == values and array in made and array.dtype == copy.dtype:
+                    copier.names[copy] = array
+                    made.remove(array)
+                    continue
+            case ir.Reduce(results):
+                made.update(results)
+        out.statements.append(copier.renamed(each) if copier.names else each)
+    return replace(program, body=ir.Block((*out.statements,), program.body.exit))
+
+
+class _CallTrace(Trace):
+    reduces_in_a_tree = True
+
+    def __init__(self, objects: Sequence[Any], fixed: dict[int, Any]) -> None:
+        super().__init__(fastmath=False)
+        self.inputs: list[Input] = []
+        self._fixed = fixed
+        self._objects, self._sources = objects, dict[Value, int]()
+
+    def declared(self, given: Any) -> Any:
+        """What stands for an argument, for each of whose types there is now an input."""
+        place = Place(Access.ARGUMENT, None, len(self.inputs))
+        if isinstance(given, ArrayType):
+            guard = library.array_guard(self, *given)
+            self.inputs.append(Input(place, (guard,)))
+            return Tensor(self, guard.array, given.layout.writable)
+        if isinstance(given, NumberType):
+            test, number = library.number_guard(self, *given)
+            self._sources[number.parts[0]] = len(self.inputs)
+            self.inputs.append(Input(place, (test,)))
+            return number
+        return type(given)(map(self.declared, given)) if type(given) in (tuple, list) else given
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if function is int:
+            return (scalars.inline if isinstance(args[0], Scalar) else scalars.fold)(
+                self, int, *args
+            )
+        if not numpy.is_known(function):
+            unsupported(f"{function.__name__} is left to NumPy")
+        return numpy.call(self, function, args, kwargs)
+
+    def calls_numpy(self, function: Any) -> bool:
+        return function in COUNTERPARTS
+
+    def specialise(self, value: Value) -> Any:
+        if (position := self._sources.get(value)) is None:
+            unsupported("an argument that decides what is compiled is known only as it runs")
+        return self._fixed.setdefault(position, self._objects[position])
+
+    def box(self, value: Any) -> Box:
+        if isinstance(value, Scalar):
+            return boundary.BoxedNumber(value.parts, value.dtype, value.weak)
+        if isinstance(value, Tensor):
+            return boundary.BoxedArray(value.as_array(), value.writable)
+        if type(value) in (tuple, list):
+            return boundary.Items(type(value), tuple(map(self.box, value)))
+        return boundary.Literal(value)

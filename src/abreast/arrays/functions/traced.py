@@ -105,3 +105,10 @@ def _independent(results: Any, borrowed: list[Array]) -> Any:
     results = map_leaves(own, results)
     evaluate(*[result for result in leaves(results) if isinstance(result, Array)])
     return results
+
+
+# Reductions, moments, norms and running totals
+
+# Elementwise functions, searches, windows and products
+
+# Creation, joining and gathering

@@ -25,7 +25,7 @@ from abreast.frontend.tracing.specs import IndexSpec
 from abreast.frontend.tracing.tracing import trace_call
 from abreast.locks import fork_safe_lock
 from abreast.mathlib import distributions
-from abreast.mathlib.philox import WORD, philox
+from abreast.mathlib.distributions import WORD, philox
 from abreast.patterns.jobs import Shape
 
 __all__ = ["Generator", "default_rng", "philox"]

@@ -92,7 +92,7 @@ def test_a_program_means_what_python_does(seed, optimised, tmp_path, monkeypatch
         return compiling._calling(run, region, Interface(region.inputs, (), (), written, apart))
 
     monkeypatch.setattr(compiling, "version_of", interpreted)
-    monkeypatch.setattr(versions.Shelf, "find", lambda *_: None)
+    monkeypatch.setattr(versions.VersionStore, "find", lambda *_: None)
     monkeypatch.setattr(decorator, "_site", decorator._site.__wrapped__)
     assert_agrees_with_python(seed, tmp_path, lambda: ab.on("cpu"))
 

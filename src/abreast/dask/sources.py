@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from abreast.frontend.source.excerpts import excerpt_of
-from abreast.frontend.source.texts import Excerpt, receive
+from abreast.frontend.source.search import Excerpt, receive
 
 
 def register() -> None:

@@ -5,16 +5,13 @@ Common arguments take a straight path with no table in it; rare ones are put rig
 which vector lanes skip together. docs/math.md has the methods and the measured errors.
 """
 
-from abreast.mathlib.error_function import erf, erfc
+from abreast.mathlib.division import fmod
+from abreast.mathlib.erf_and_gamma import erf, erfc, gamma, lgamma
 from abreast.mathlib.exponential import exp, exp2, expm1
-from abreast.mathlib.gamma_function import gamma, lgamma
 from abreast.mathlib.hyperbolic import arccosh, arcsinh, arctanh, cosh, sinh, tanh
-from abreast.mathlib.inverse_trigonometric import arccos, arcsin, arctan, arctan2
 from abreast.mathlib.logarithm import log, log1p, log2, log10
-from abreast.mathlib.powers import power
-from abreast.mathlib.remainder import fmod
-from abreast.mathlib.roots import cbrt, hypot
-from abreast.mathlib.trigonometric import cos, sin, tan
+from abreast.mathlib.powers import cbrt, hypot, power
+from abreast.mathlib.trigonometric import arccos, arcsin, arctan, arctan2, cos, sin, tan
 
 __all__ = [
     "arccos",

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import importlib
 
+from abreast import mathlib
 from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
 from abreast.frontend.tracing.tracing import trace
 from abreast.frontend.tracing.values import Value
@@ -15,6 +15,7 @@ from abreast.ir.kernel.passes.flatten import flatten_branches
 from abreast.ir.kernel.passes.simplify import simplify
 from abreast.ir.kernel.rewriter import Rewriter, inline
 from abreast.ir.types import Type
+from abreast.mathlib import division
 
 
 def expand_library_ops(function: ir.Function) -> ir.Function:
@@ -33,9 +34,7 @@ class _Expander(Rewriter):
 
 @functools.cache
 def _implementation(op: ops.Op, type: Type) -> ir.Function:
-    module = importlib.import_module(
-        "abreast.mathlib" if op.name in ops.MATH else "abreast.mathlib.division"
-    )
+    module = mathlib if op.name in ops.MATH else division
 
     def body(tracer: FunctionTracer) -> Value:
         operands = [NumberSpec(type.dtype).declare(tracer) for _ in op.operands]

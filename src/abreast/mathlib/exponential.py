@@ -14,12 +14,13 @@ from abreast.mathlib.floats import (
     Float,
     clamp,
     from_bits,
+    polynomial,
     power_of_two,
     round_product,
     scale,
+    shallow_polynomial,
     to_bits,
 )
-from abreast.mathlib.polynomial import polynomial, shallow_polynomial
 
 
 def exp(x: Float) -> Float:

@@ -1,4 +1,4 @@
-"""The two float formats, and what can be done to a float through its bits.
+"""The two float formats, what can be done to a float through its bits, and polynomials.
 
 Nothing here converts between floats and 64-bit integers, or shifts a signed 64-bit integer right:
 AVX2 has no instruction for either.
@@ -32,9 +32,9 @@ class Format(NamedTuple):
     huge: Float
     """The largest finite number."""
     whole: Float
-    """Every float from here up is an integer."""
+    """The least float from which all are integers."""
     rounder: Float
-    """Adding this rounds a small number to an integer, which it leaves in the sum's low bits."""
+    """The addend that rounds a small number to an integer, and leaves it in the sum's low bits."""
 
 
 def _describe(kind: Any, signed: Any, unsigned: Any) -> Format:
@@ -83,13 +83,16 @@ def flip_sign(x: Float, sign: Bits) -> Float:
 
 
 def is_positive_normal(x: Float) -> Bool:
-    """One comparison will do: raising the exponent by one carries infinity into the sign bit."""
+    """Whether x is positive, normal and finite.
+
+    One comparison will do: raising the exponent by one carries infinity into the sign bit.
+    """
     form = FORMATS[x.dtype]
     return (to_bits(x) + to_bits(form.tiny)).view(form.signed) >= 2 << form.mantissa_bits
 
 
 def clamp(x: Float, low: Float, high: Float) -> Float:
-    """A NaN stays a NaN."""
+    """x, brought within two bounds. A NaN stays a NaN."""
     x = select(high < x, high, x)
     return select(x < low, low, x)
 
@@ -150,3 +153,37 @@ def split(x: Float) -> tuple[Float, Float]:
     is_subnormal = x < form.tiny
     n, fraction = split_normal(select(is_subnormal, x * form.whole, x))
     return select(is_subnormal, n - form.mantissa_bits, n), fraction
+
+
+_LONG = 12
+
+
+def polynomial(x: Float, coefficients: tuple[Float, ...]) -> Float:
+    """coefficients[0] + coefficients[1] * x + coefficients[2] * x**2 + ...
+
+    Horner's rule takes the fewest operations, but each of its steps waits for the one before. A CPU
+    has too few vectors in flight to hide a long chain of them, so a long polynomial goes two terms
+    at a step, for the price of one multiplication.
+    """
+    if len(coefficients) < _LONG:
+        return _horner(x, coefficients)
+    # The constant term goes in alone, so that only one rounding is of its size.
+    return fma(shallow_polynomial(x, coefficients[1:]), x, coefficients[0])
+
+
+def shallow_polynomial(x: Float, coefficients: tuple[Float, ...]) -> Float:
+    """`polynomial` two terms at a step: a shorter chain, but more roundings at full size."""
+    square = x * x
+    paired = (len(coefficients) - 1) // 2 * 2
+    total = _horner(x, coefficients[paired:])
+    evens, odds = reversed(coefficients[0:paired:2]), reversed(coefficients[1:paired:2])
+    for even, odd in zip(evens, odds, strict=True):
+        total = fma(total, square, fma(odd, x, even))
+    return total
+
+
+def _horner(x: Float, coefficients: tuple[Float, ...]) -> Float:
+    total = coefficients[-1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total

@@ -7,9 +7,8 @@ import numpy as np
 from abreast.frontend.tracing.intrinsics import fma, select
 from abreast.mathlib.coefficients import EXPM1, LN_2, LOG2_E
 from abreast.mathlib.exponential import moderate_expm1, reduce
-from abreast.mathlib.floats import FORMATS, Float, power_of_two, round_product, scale
+from abreast.mathlib.floats import FORMATS, Float, polynomial, power_of_two, round_product, scale
 from abreast.mathlib.logarithm import log1p
-from abreast.mathlib.polynomial import polynomial
 
 
 def sinh(x: Float) -> Float:

@@ -33,15 +33,15 @@ from abreast.mathlib.floats import (
     Float,
     clamp,
     is_positive_normal,
+    polynomial,
     power_of_two,
     split,
     split_normal,
     split_quickly,
 )
-from abreast.mathlib.polynomial import polynomial
 
 _LOG2_2 = 1.0, 2.0**-200
-"""Its low word changes no finite result, but passes an infinite one on."""
+"""log2(2) as a double word, whose low word changes no finite result but passes an infinity on."""
 
 
 def log(x: Float) -> Float:
@@ -68,7 +68,7 @@ def log2(x: Float) -> Float:
 
 
 def log10(x: Float) -> Float:
-    """Only the last rounding is of any size, so that powers of ten give integers."""
+    """log10(x), in which only the last rounding is of any size, so powers of ten give integers."""
     if x.dtype == np.float64:
         return _rounded_log(x, SHORT_LOG10_2, TWO_OVER_LN_10[x.dtype], ATANH_BASE_10[x.dtype])
     n, f = _split_any(x)

@@ -10,7 +10,7 @@ from abreast.ir import ops
 
 
 def power(kind: Generic, exponent: Generic, x: Generic) -> Generic:
-    """For an exponent that is known when the kernel is compiled."""
+    """x**exponent, for an exponent that is known when the kernel is compiled."""
     if exponent == 0.5:
         return np.sqrt(kind(x))
     return np.reciprocal(kind(x)) if exponent == -1 else kind(x) ** exponent

@@ -38,7 +38,7 @@ from abreast.transforms.launching import Target
 
 
 def version_of(region: Region, mode: Mode, is_call: bool, fastmath: bool) -> Version:
-    """The executor's, native code, or else the decision to leave the region to Python."""
+    """A region's version: native code, a call of the executor, or the decision to stay Python."""
     if not region.body:
         return _left_to_python(region, is_call, region.code == Form.AS_WRITTEN)
     program, written, apart = _program_of(region, region.body)
@@ -62,9 +62,10 @@ def version_of(region: Region, mode: Mode, is_call: bool, fastmath: bool) -> Ver
 
 
 def _program_of(region: Region, body: ir.Block) -> tuple[ir.Program, set[int], bool]:
-    """With the NumPy arrays that it may write to, and whether those are apart from the others.
+    """A region's optimised program, the NumPy arrays that it may write, and whether they are apart.
 
-    No guard tells whether lazy arrays are apart, so it is taken that they are not.
+    Apart means that they share no memory with the others. No guard tells that of lazy arrays, so it
+    is taken that they are not.
     """
     used = {*ir.names_in(body)}
     pairs = zip(region.inputs, _for_the_entry(region), strict=True)
@@ -82,7 +83,7 @@ def _lazy_inputs(program: ir.Program, objects: Sequence[Any]) -> set[int]:
 
 
 def _for_the_entry(region: Region) -> list[Input]:
-    """It cannot unpack a lazy array."""
+    """A region's inputs as the native entry tests them, which cannot unpack a lazy array."""
     return [
         _without(IsArray, each) if isinstance(found, DeviceArray) else each
         for each, found in zip(region.inputs, region.objects, strict=True)
@@ -98,7 +99,7 @@ def _has_loops(program: ir.Program) -> bool:
 
 
 def _left_to_python(region: Region, is_call: bool, may_be_plain: bool) -> Version:
-    """A plain call has no regions inside it, and what it returns is not converted."""
+    """The version that runs Python. A plain call has no regions inside, and no converted result."""
     exits = [] if is_call else [Exit((), Literal(region.code))]
     is_plain = is_call and may_be_plain and not any(map(own_names.counterpart, region.objects))
     inputs = [_without(IsBitGenerator, each) for each in _for_the_entry(region)]
@@ -107,7 +108,7 @@ def _left_to_python(region: Region, is_call: bool, may_be_plain: bool) -> Versio
 
 
 def _calling(executor: Callable[..., Any], region: Region, interface: Interface) -> Version:
-    """It has no code. Its one exit calls the executor, and then what that returns."""
+    """A version with no code, whose one exit calls the executor and then what that returns."""
     given = (Literal(x) if x is UNBOUND else Given(i) for i, x in enumerate(region.objects))
     exit = Exit((), Called(Literal(executor), tuple(given)), resumes=True)
     return Version(interface._replace(exits=[exit]), region.outcome._replace(device=DEVICE))

@@ -1,4 +1,4 @@
-"""`@fuse`."""
+"""The `fuse` decorator, and the callable that it makes."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ class Fused(Wrapper, Compiled, Picklable, Generic[P, R]):
 
 @functools.lru_cache(maxsize=1024)
 def _site(code: object, fastmath: bool) -> Site:
-    """Closures of one function share it, as do objects of one class."""
+    """The site of a whole call. Closures of one function share it, as do objects of one class."""
     return Site(describe(code), fastmath)
 
 

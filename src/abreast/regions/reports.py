@@ -116,7 +116,7 @@ def _first_lines(syntax: Syntax) -> dict[Line, Line]:
 
 
 def _notes(outcomes: Sequence[Outcome], starts: dict[Line, Line]) -> dict[Line, list[str]]:
-    """A line that one region has compiled is not also described by a later one."""
+    """The notes for each line. One that a region has compiled is not described by a later one."""
     notes: dict[Line, dict[str, None]] = {}
 
     def start(line: Line) -> Line:

@@ -25,19 +25,22 @@ def convert(values: list[Any], since: int) -> None:
     """
     found: dict[int, Array] = {}
     if not any(isinstance(each, Array) for each in values[1:]):
-        _Swapper(lambda array: found.setdefault(id(array), array)).each(values)
+        _Replacer(lambda array: found.setdefault(id(array), array)).each(values)
     if not found or any(x._root._output.node.eldest <= since for x in found.values()):
         return
     execution.run_together([x._root._output.node for x in found.values()], homeward=True)
-    memories = _Memories()
-    made = {key: memories.as_numpy(array) for key, array in found.items()}
-    values[:] = _Swapper(lambda array: made[id(array)]).each(values)
+    buffers = _HostBuffers()
+    made = {key: buffers.as_numpy(array) for key, array in found.items()}
+    values[:] = _Replacer(lambda array: made[id(array)]).each(values)
     found.clear()
-    memories.part_with()
+    buffers.hand_over()
 
 
-class _Memories:
-    """Those of lazy arrays, as they are handed to NumPy. Views of one array still share theirs."""
+class _HostBuffers:
+    """The memory of lazy arrays, as it is handed to NumPy.
+
+    Views of one array still share theirs.
+    """
 
     def __init__(self) -> None:
         self._by_owner: dict[int, HostArray] = {}
@@ -58,13 +61,13 @@ class _Memories:
         self._taken.add(buffer)
         return buffer.host()
 
-    def part_with(self) -> None:
-        """A lazy array that lives on gets a copy."""
+    def hand_over(self) -> None:
+        """Leave the memory to NumPy. A lazy array that lives on gets a copy."""
         for buffer in self._taken:
             buffer.snapshot()
 
 
-class _Swapper:
+class _Replacer:
     """Replaces the lazy arrays in tuples, and in place in lists, dicts and plain objects."""
 
     def __init__(self, swap: Swap) -> None:

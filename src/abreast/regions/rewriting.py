@@ -30,7 +30,7 @@ from abreast.runtime.entry.native import runtime
 
 _CELLS = "<cells>"
 _PLANTED = "\0abreast "
-"""How the constants begin that are replaced once the copy has been compiled."""
+"""The prefix of the placeholder constants, which are replaced once the copy has been compiled."""
 _COMPUTES = (
     ast.BinOp
     | ast.UnaryOp
@@ -52,12 +52,12 @@ _MAY_COMPILE = (
     | ast.While
 )
 _KEPT = 1024
-_PATIENCE = 4
-"""After so many turns in a row that enter no region, the rest of a loop runs as it was written."""
+_MAX_IDLE_ITERATIONS = 4
+"""How many iterations in a row may enter no region before the rest of a loop runs as written."""
 
 
 class Rewritten:
-    """For one code object and the globals that it runs with."""
+    """The copy with sites, for one code object and the globals that it runs with."""
 
     def __init__(self, function: types.FunctionType, fastmath: bool) -> None:
         original = function.__code__
@@ -65,7 +65,7 @@ class Rewritten:
         self.code: types.CodeType | None = None
         self.failure: CompileError | None = None
         self.helpers: dict[Rewritten, None] = {}
-        """Those of the functions that it has called with their regions."""
+        """The copies of the functions that this one has called with their regions."""
         self.original, self._fastmath = original, fastmath
         empty = tuple(types.CellType() for _ in original.co_freevars)
         self.callee = types.FunctionType(original, function.__globals__, closure=empty)
@@ -174,12 +174,12 @@ class Rewritten:
         counted = ast.IfExp(is_idle, ast.BinOp(_load(idle), ast.Add(), ast.Constant(1)), again)
         trying = [_assign(idle, counted), _assign(seen, entered), *changed.body]
         as_written = [*map(resuming.undeclared, blocks[0])]
-        changed.body = [_when(idle, ast.GtE(), _PATIENCE, as_written, trying)]
+        changed.body = [_when(idle, ast.GtE(), _MAX_IDLE_ITERATIONS, as_written, trying)]
         return [_assign(idle, again), _assign(seen, ast.Constant(None)), changed]
 
 
 def _calls_in(node: ast.AST) -> Any:
-    """Those that run in the function's own frame, where its constants are."""
+    """The unknown calls that run in the function's own frame, where its constants are."""
     if isinstance(node, ast.Call) and may_be_unknown(node):
         yield node
     if not isinstance(node, ast.Lambda | scopes.Comprehension):
@@ -209,7 +209,7 @@ def _assign(name: str, value: ast.expr) -> ast.stmt:
 
 
 _rewritten: dict[tuple[int, int, bool], Rewritten] = {}
-"""By the identities of the code and the globals, which each keeps alive."""
+"""The copies, by the identities of the code and the globals, which each keeps alive."""
 
 
 def rewritten(function: types.FunctionType, fastmath: bool) -> Rewritten:

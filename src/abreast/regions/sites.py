@@ -13,7 +13,7 @@ from abreast.errors import CompileError, InternalError
 from abreast.garbage import collector_paused
 from abreast.ir.program.outcomes import Outcome
 from abreast.locks import fork_safe_lock
-from abreast.regions.versions import MAX_VERSIONS, Shelf, Version
+from abreast.regions.versions import MAX_VERSIONS, Version, VersionStore
 from abreast.runtime.entry.abi import Mode
 from abreast.runtime.entry.entry import Versions
 from abreast.runtime.entry.guards import Roots
@@ -28,7 +28,7 @@ class Site:
     def __init__(
         self, identity: str, fastmath: bool, start: tuple[Syntax, ast.stmt] | None = None
     ) -> None:
-        """It is at a statement, or with no `start` it is a whole call."""
+        """A site at the statement `start`, or with none a whole call."""
         self._fastmath, self._start = fastmath, start
         self._identity = identity, fastmath, start and start[0].numbers[start[1]]
         self._versions: Versions[tuple[Outcome, object]] = Versions()
@@ -39,12 +39,15 @@ class Site:
         return self._versions.entry(callee, self._miss, fallback)
 
     def outcome(self) -> Outcome | None:
-        """Of the version that was last entered."""
+        """The outcome of the version that was last entered."""
         latest = self._versions.latest()
         return latest[0] if latest else None
 
     def _miss(self, mode: int, callee: object, args: tuple[Any, ...]) -> bool:
-        """Return whether there is a new version to try."""
+        """Handle a call that no version's guards admit.
+
+        Return whether there is a new one to try.
+        """
         known = len(self._versions)
         if known >= MAX_VERSIONS:
             self.failure = f"it has met more than {MAX_VERSIONS} kinds of values"
@@ -56,7 +59,10 @@ class Site:
         return len(self._versions) > known
 
     def _extend(self, mode: Mode, roots: Roots) -> None:
-        """Nothing has run yet, so whatever goes wrong here, Python can still do all the work."""
+        """Add a version.
+
+        Nothing has run yet, so whatever goes wrong, Python can still do all the work.
+        """
         try:
             with collector_paused():
                 version, objects = self._version(mode, roots)
@@ -82,8 +88,8 @@ class Site:
             warnings.warn(message, stacklevel=3)
 
     def _version(self, mode: Mode, roots: Roots) -> tuple[Version, Any]:
-        shelf = Shelf(self._identity, int(mode), len(roots.arguments))
-        if found := shelf.find(roots):
+        store = VersionStore(self._identity, int(mode), len(roots.arguments))
+        if found := store.find(roots):
             return found
         # A process that finds all its regions on disk does not pay for importing the compiler.
         from abreast.regions import compiling  # noqa: PLC0415
@@ -93,5 +99,5 @@ class Site:
             region = tracer.trace_statements(*self._start, roots, self._fastmath)
         else:
             region = tracer.trace_call(roots, self._fastmath)
-        shelf.add(version := compiling.version_of(region, mode, not self._start, self._fastmath))
+        store.add(version := compiling.version_of(region, mode, not self._start, self._fastmath))
         return version, region.objects

@@ -25,7 +25,7 @@ from abreast.runtime.entry import guards
 from abreast.runtime.entry.entry import Interface
 
 MAX_VERSIONS = 32
-"""Of one site. Objects of yet another kind are left to Python."""
+"""The most versions of one site. Objects of yet another kind are left to Python."""
 DEVICE = "device"
 """The device in the outcome of a version that runs through the lazy graph. It is not stored."""
 
@@ -53,7 +53,7 @@ def are_apart(inputs: Sequence[Input], objects: Sequence[Any], written: Collecti
     )
 
 
-class Shelf:
+class VersionStore:
     """The stored versions of one site. One that cannot be written or read is simply not there."""
 
     def __init__(self, *identity: object) -> None:
@@ -66,7 +66,7 @@ class Shelf:
         return pickle.loads(stored) if stored else []
 
     def find(self, roots: guards.Roots) -> tuple[Version, list[Any]] | None:
-        """With what its inputs hold."""
+        """The stored version whose guards pass, with the objects that its inputs hold."""
         for pickled in self._pickles():
             with contextlib.suppress(AttributeError, ImportError):
                 interface = (version := pickle.loads(pickled)).interface

@@ -14,7 +14,7 @@ from abreast.frontend.source.instructions import CO_ASYNC, CO_GENERATOR, CO_VARA
 
 
 def same_behaviour(ours: CodeType, theirs: CodeType) -> bool:
-    """Whether the two take the same arguments and do the same with them."""
+    """Whether two code objects take the same arguments and do the same with them."""
     if fingerprint(ours) == fingerprint(theirs):
         return True
     return _interface(ours) == _interface(theirs) and _same_flow(flow_of(ours), flow_of(theirs))
@@ -44,7 +44,10 @@ def fingerprint(value: object) -> Hashable:
 
 
 def _same_flow(ours: Step, theirs: Step) -> bool:
-    """Walk both graphs in step. One may hold several copies of what the other holds once."""
+    """Whether two flow graphs match, step by step.
+
+    One may hold several copies of what the other holds once.
+    """
     pending = [(ours, theirs)]
     seen = set()
     while pending:

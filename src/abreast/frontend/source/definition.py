@@ -55,5 +55,5 @@ class Definition:
         )
 
     def _stand_in(self, node: ast.AST) -> ast.AST:
-        """Parameter lists, `for` clauses and operators have no place of their own."""
+        """The node to point at for one with no place, such as a `for` clause or an operator."""
         return next((part for part in ast.walk(node) if hasattr(part, "lineno")), self.node)

@@ -8,18 +8,17 @@ from types import CodeType, FunctionType
 
 from abreast.frontend.source.instructions import nested_in
 from abreast.frontend.source.lookup import untranslated
-from abreast.frontend.source.search import find, statement_around
-from abreast.frontend.source.texts import Excerpt, receive
+from abreast.frontend.source.search import Excerpt, find, receive, statement_around
 
 
 def excerpt_of(code: CodeType) -> Excerpt | None:
-    """The outermost statement that defines it, or None if it has no source."""
+    """The outermost statement that defines some code, or None if it has no source."""
     return _excerpt_of(untranslated(code), code.co_filename)
 
 
 @functools.lru_cache(maxsize=1024)
 def _excerpt_of(code: CodeType, filename: str) -> Excerpt | None:
-    """Code from different files can be equal, so the file's name is part of the key."""
+    """The cache of `excerpt_of`, keyed by file name too: code from different files can be equal."""
     try:
         definition = find(code)
     except RecursionError:
@@ -28,7 +27,7 @@ def _excerpt_of(code: CodeType, filename: str) -> Excerpt | None:
 
 
 class Sources:
-    """Unpickling it makes known the source of a function, and of the helpers that it names."""
+    """A token whose unpickling makes known the source of a function, and of its helpers."""
 
     def __init__(self, function: object) -> None:
         self._function = function
@@ -39,7 +38,7 @@ class Sources:
 
 
 class _Received:
-    """It can be sent on, as a scheduler sends a task to a worker."""
+    """Unpickled source, which can be sent on, as a scheduler sends a task to a worker."""
 
     def __init__(self, *excerpts: Excerpt) -> None:
         self._excerpts = excerpts
@@ -51,7 +50,7 @@ class _Received:
 
 
 def _with_helpers(function: object) -> list[FunctionType]:
-    """Those of other modules are left out if they can be imported, as they will be."""
+    """A function and those that it names, but not those that the receiver can import."""
     found = [function] if isinstance(function, FunctionType) else []
     for caller in found:
         for value in _named_by(caller):

@@ -41,12 +41,12 @@ class Step:
     def become(
         self, name: str, argument: Any, successors: list[Step], keeps: bool | None = None
     ) -> None:
-        """Turn into something equivalent, which is sound however many steps lead here."""
+        """Turn this step into an equivalent one, which is sound however many steps lead here."""
         self.name, self.argument, self.successors, self.keeps = name, argument, successors, keeps
 
 
 def flow_of(code: CodeType) -> Step:
-    """The first step of `code`."""
+    """The flow graph of `code`, as its first step."""
     steps = _link(code)
     for rules in _PHASES:
         for step in reversed(steps):  # so that a rule mostly looks ahead at finished steps
@@ -96,7 +96,7 @@ def _fold_not(step: Step) -> None:
 
 
 def _fuse_short_circuit(step: Step) -> None:
-    """`and` and `or` test a copy of a value, and drop the original on one side."""
+    """Fuse an `and` or an `or`, which tests a copy and drops the original on one side."""
     match step:
         case Step("COPY", 1, [Step("BRANCH", _, [if_false, Step("POP_TOP", _, [if_true])])]):
             step.become("BRANCH", None, [if_false, if_true], keeps=False)
@@ -105,7 +105,7 @@ def _fuse_short_circuit(step: Step) -> None:
 
 
 def _fuse_chain(step: Step) -> None:
-    """A chained comparison saves its right operand, and drops it again if the chain breaks."""
+    """Make one step of a link of `a < b < c`, which saves `b` and drops it if the chain breaks."""
     match step:
         case Step("SWAP", 2, [Step("COPY", 2, [Step("COMPARE_OP", symbol, [branch])])]):
             match branch.name, branch.keeps, branch.successors:
@@ -116,14 +116,14 @@ def _fuse_chain(step: Step) -> None:
 
 
 def _skip_inlined_builtin(step: Step) -> None:
-    """3.14 adds a loop to `any(x for ...)`, for when `any` is the builtin. Keep the plain call."""
+    """Keep the plain call of `any(x for ...)`, and skip the loop that 3.14 adds for the builtin."""
     match step:
         case Step("COPY", 1, [Step("LOAD_BUILTIN", _, [Step("COMPARE_OP", "is", [test])])]):
             step.become("GOTO", None, [test.successors[False]])
 
 
 def _thread(step: Step) -> None:
-    """A value that has just been tested takes a known way through the next test."""
+    """Thread a jump: a value that has just been tested takes a known way through the next test."""
     while (truth := step.keeps) is not None:
         match step.successors[truth]:
             case Step("BRANCH") as test:

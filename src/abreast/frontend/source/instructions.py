@@ -60,7 +60,7 @@ _PAIRS = {
 
 
 def nested_in(code: CodeType) -> Iterator[CodeType]:
-    """The code of the functions that it defines itself."""
+    """The code objects of the functions that `code` itself defines."""
     return (constant for constant in code.co_consts if isinstance(constant, CodeType))
 
 
@@ -117,7 +117,10 @@ def _operations(instruction: dis.Instruction, previous: str, code: CodeType) -> 
 
 
 def _jump(name: str, target: int) -> list[Operation]:
-    """Conditional jumps all become `BRANCH`, which pops a value and goes to `targets[truth]`."""
+    """A jump's operations.
+
+    All conditional ones become `BRANCH`, which pops a value and goes to `targets[truth]`.
+    """
     if_true = Operation("BRANCH", targets=(None, target))
     if_false = Operation("BRANCH", targets=(target, None))
     is_none = [Operation("LOAD_CONST", None), Operation("COMPARE_OP", "is")]

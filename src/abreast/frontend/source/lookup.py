@@ -27,7 +27,7 @@ class Planted(ABC):
 
     @abstractmethod
     def original_of(self, code: CodeType) -> CodeType:
-        """What the code that holds it, at any depth, was translated from."""
+        """The code object from which `code`, which holds this at any depth, was translated."""
 
 
 def untranslated(code: CodeType) -> CodeType:
@@ -86,6 +86,9 @@ def _rebuild(code: CodeType) -> Definition:
 
 
 def _error(code: CodeType, cause: str, remedy: str) -> SourceError:
-    """Quotes no line, since whatever the file holds there now is not this function."""
+    """The error for a function with no usable source.
+
+    It quotes no line, since whatever the file holds there now is not this function.
+    """
     span = Span(code.co_filename, code.co_name, code.co_firstlineno, text="")
     return SourceError(f"`{code.co_name}` {cause}", span, remedy)

@@ -141,10 +141,62 @@ def warns(source: bytes) -> bool:
 
 
 def _treat_warnings(action: str = "ignore", filename: str = _FILENAME) -> None:
-    """Filter by our own file name: `catch_warnings` would hide other threads' warnings too.
+    """Set the action for the warnings of our own file name.
+
+    `catch_warnings` would hide other threads' warnings too.
 
     The list is changed by hand, since `filterwarnings` makes warnings that were shown show again.
     """
     filters: Any = warnings.filters
     if (ours := (action, None, Warning, re.compile(filename), 0)) not in filters[:2]:
         filters[:] = [ours, *(each for each in filters if each != ours)]
+
+
+def as_compiled(node: FunctionNode, owner: str | None, code: CodeType) -> FunctionNode:
+    """`node` as the compiler of `code` read it, inside the class called `owner` if any.
+
+    CPython mangles the private names in a class, and `-O` drops assertions. Making both changes
+    here spares every reader of the tree from knowing where it was written or how Python was
+    started.
+    """
+    prefix = (owner or "").lstrip("_")
+    drops_asserts = sys.flags.optimize and not rewritten_by_pytest(code)
+    if prefix or drops_asserts:
+        node = copy.deepcopy(node)
+    if prefix:
+        for child in ast.iter_child_nodes(node):
+            _mangle(child, prefix)
+    if drops_asserts:
+        _AssertDropper().visit(node)
+    return node
+
+
+def _mangle(node: ast.AST, prefix: str) -> None:
+    """Mangle the private names under a node, in place.
+
+    The keywords of a call stay as they are, as they do in Python.
+    """
+
+    def mangled(name: str) -> str:
+        return f"_{prefix}{name}" if name.startswith("__") and not name.endswith("__") else name
+
+    match node:
+        case ast.ClassDef():  # It mangles by its own name.
+            return
+        case ast.Name():
+            node.id = mangled(node.id)
+        case ast.Attribute():
+            node.attr = mangled(node.attr)
+        case ast.arg():
+            node.arg = mangled(node.arg)
+        case ast.FunctionDef() | ast.AsyncFunctionDef():
+            node.name = mangled(node.name)
+        case ast.Global() | ast.Nonlocal():
+            node.names = [mangled(name) for name in node.names]
+    for child in ast.iter_child_nodes(node):
+        _mangle(child, prefix)
+
+
+class _AssertDropper(ast.NodeTransformer):
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        return ast.copy_location(ast.Pass(), node)

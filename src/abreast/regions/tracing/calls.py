@@ -25,7 +25,7 @@ from abreast.regions.tracing.flow import Join
 from abreast.regions.tracing.objects import Objects
 from abreast.regions.tracing.state import Frame, Local
 from abreast.regions.tracing.syntax import syntax_of
-from abreast.regions.tracing.values import Choice, GrowingList, Method, Reference
+from abreast.regions.tracing.values import GrowingList, Method, Reference, UnionValue
 from abreast.runtime.entry.entry import Compiled
 from abreast.runtime.entry.guards import is_the_users
 
@@ -39,9 +39,9 @@ _OF_NUMPY_NUMBERS = {
     *("astype", "clip", "conj", "copy", "item", "max", "min", "round", "sum"),
     *("dtype", "itemsize", "nbytes", "ndim", "shape", "size"),
 }
-"""The attributes that mean the same for those as for an array with no axes."""
+"""The attributes that mean the same for NumPy's numbers as for an array with no axes."""
 _TYPE_FACTS = np.dtype, np.finfo, np.iinfo, np.ufunc
-"""Objects whose attributes never change."""
+"""The types of the objects whose attributes never change."""
 
 
 def is_constant(value: Any) -> bool:
@@ -76,10 +76,10 @@ def _has(t: Objects, owner: Any, name: str) -> bool:
 
 class Calls(Objects):
     path: tuple[Hashable, ...] = ()
-    """The calls and the unrolled turns that lead here."""
+    """The inlined calls and the unrolled iterations that lead here."""
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(function, Choice):
+        if isinstance(function, UnionValue):
             return self.dispatch(lambda each: self.call(each, *args, **kwargs), function)
         if isinstance(function, Reference):
             return self._call_object(function, args, kwargs)
@@ -108,12 +108,12 @@ class Calls(Objects):
         return self.dispatch(known, *args, *kwargs.values())
 
     def _unified(self, args: Sequence[Any]) -> tuple[Any, ...]:
-        """One type for a number that meets an array, if all that it may have would act alike."""
+        """Give one type to a number that meets an array, if all its types would act alike."""
         arrays = [arg for arg in args if isinstance(arg, Tensor)]
 
         def unified(arg: Any) -> Any:
             if not (
-                arrays and isinstance(arg, Choice) and all(map(is_number, arg.options.values()))
+                arrays and isinstance(arg, UnionValue) and all(map(is_number, arg.options.values()))
             ):
                 return arg
             kind, *others = {primitives.result_type(self, *arrays, x) for x in arg.options.values()}
@@ -124,8 +124,11 @@ class Calls(Objects):
         return tuple(map(unified, args))
 
     def _on_constants(self, function: Any, args: Sequence[Any]) -> tuple[Any] | None:
-        """An operator on tuples, strings or types. Its result comes in a tuple, if it is one."""
-        if any(isinstance(arg, Symbolic | Choice) for arg in args) or all(map(is_number, args)):
+        """The result of an operator on tuples, strings or types, in a 1-tuple.
+
+        None for other operands.
+        """
+        if any(isinstance(arg, Symbolic | UnionValue) for arg in args) or all(map(is_number, args)):
             return None
         given = [*map(self.resolved, args)]
         if function is operator.add and {*map(type, given)} == {tuple}:
@@ -161,7 +164,7 @@ class Calls(Objects):
 
     def attribute(self, owner: Any, name: str) -> Any:
         match owner:
-            case Choice():
+            case UnionValue():
                 return self.dispatch(
                     lambda each: self.attribute(each, name), self.without(owner, None)
                 )

@@ -18,13 +18,13 @@ from abreast.numpy.trace import unsupported
 from abreast.numpy.values import BOOL, Scalar, Tensor, as_scalar, describe, is_number, python_bool
 from abreast.regions.tracing import prelude
 from abreast.regions.tracing.calls import Calls
-from abreast.regions.tracing.values import Choice, Reference
+from abreast.regions.tracing.values import Reference, UnionValue
 
 FUNCTIONS: dict[type[ast.AST], Callable[..., Any]] = {ast.MatMult: operator.matmul}
 FUNCTIONS |= {node: op.python for node, op in OPERATORS.items()}
 
 MAX_STEPS = 40_000
-"""Expressions traced for one region, counting each time that a loop or a helper is."""
+"""The most expressions traced for one region, counting each time that a loop or a helper is."""
 
 _NAMES = {
     ast.JoinedStr: "an f-string",
@@ -223,7 +223,7 @@ class Expressions(Calls):
         return self.call(FUNCTIONS[type(comparison)], left, right)
 
     def _is(self, left: Any, right: Any) -> bool:
-        """Numbers have no identity here, and two arrays may be one."""
+        """`left is right`. Numbers have no identity here, and two arrays may be one."""
         if left is right and not is_number(left):
             return True
         if isinstance(left, Reference) and isinstance(right, Reference):
@@ -250,7 +250,7 @@ class Expressions(Calls):
     # Subscripts
 
     def subscript(self, owner: Any, key: Any) -> Any:
-        if isinstance(owner, Choice):
+        if isinstance(owner, UnionValue):
             return self.dispatch(lambda each: self.subscript(each, key), self.without(owner, None))
         if isinstance(owner, Tensor):
             return indexing.getitem(self, owner, self.key(key))

@@ -15,7 +15,7 @@ from abreast.numpy.trace import unsupported
 from abreast.regions.tracing import merging
 from abreast.regions.tracing.merging import Kind, Merger
 from abreast.regions.tracing.state import Local, State, Variable
-from abreast.regions.tracing.values import Choice
+from abreast.regions.tracing.values import UnionValue
 
 _MAX_PASSES = 8
 
@@ -57,23 +57,26 @@ class Join:
     def jump(self, result: Any = None) -> ir.Jump:
         flow, before = self._flow, self.before.variables
         changes = {
-            variable: merging.settled(flow, value)
+            variable: merging.materialised(flow, value)
             for variable, value in flow.variables.items()
             if value is not before.get(variable, UNBOUND) and self.is_live(variable)
         }
         is_clean = not flow.dirty and flow.latest is self.before.latest
         jump = ir.Jump(self.label)
-        self.arrivals.append(_Arrival(jump, changes, merging.settled(flow, result), is_clean))
+        self.arrivals.append(_Arrival(jump, changes, merging.materialised(flow, result), is_clean))
         return jump
 
     def changed(self) -> list[Variable]:
         return [*{variable: None for each in self.arrivals for variable in each.changes}]
 
     def values(self, variable: Variable) -> list[Any]:
-        """For each path. What one has left as it was is described here, before they part."""
+        """A variable's value on each path.
+
+        What one leaves as it was is described before they part.
+        """
         flow, before = self._flow, self.before.variables
         is_kept = any(variable not in each.changes for each in self.arrivals)
-        kept = merging.settled(flow, flow.read_variable(variable, before)) if is_kept else None
+        kept = merging.materialised(flow, flow.read_variable(variable, before)) if is_kept else None
         return [each.changes.get(variable, kept) for each in self.arrivals]
 
 
@@ -82,7 +85,7 @@ class Flow(State):
         super().__init__(fastmath)
         self._merger = Merger(self)
         self._open: list[Join] = []
-        """Those that a jump from here could go to."""
+        """The joins that a jump from here could go to."""
         self._carried: dict[Hashable, dict[Variable, Kind]] = {}
         """What each loop was last found to carry, so that a nest is not traced 2 ** depth times."""
 
@@ -143,7 +146,7 @@ class Flow(State):
 
     def dispatch(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call a function with each of the types that its arguments may have, as far as it can."""
-        position = next((i for i, arg in enumerate(args) if isinstance(arg, Choice)), None)
+        position = next((i for i, arg in enumerate(args) if isinstance(arg, UnionValue)), None)
         if position is None:
             return function(*args)
         choice = args[position]
@@ -160,7 +163,7 @@ class Flow(State):
 
     def without(self, value: Any, *unwanted: Any) -> Any:
         """Go on only if a value is none of some constants. Otherwise Python does."""
-        if not isinstance(value, Choice):
+        if not isinstance(value, UnionValue):
             if any(value is each for each in unwanted):
                 self.check(FALSE)
             return value
@@ -174,10 +177,12 @@ class Flow(State):
             self.check(FALSE)
         if len(kept) == len(value.options):
             return value
-        return Choice(value.tag, kept) if len(kept) > 1 else kept.popitem()[1]
+        return UnionValue(value.tag, kept) if len(kept) > 1 else kept.popitem()[1]
 
     def scope(self, write: Callable[[Join], Any], names: Names | None = None) -> Any:
-        """What `write` gives at its end, or what a jump to its join brings."""
+        """Trace a block that can be left early: its value is what `write` or a jump to its join
+        gives.
+        """
         join, mark = Join(self, names), self.mark()
         self._open.append(join)
         try:
@@ -200,9 +205,12 @@ class Flow(State):
         names: Names,
         assigned: Iterable[Variable],
         count: Value | None,
-        turn: Callable[[Value, Join], ir.Jump],
+        iteration: Callable[[Value, Join], ir.Jump],
     ) -> None:
-        """Trace turns until the types that they carry settle. With no count, it has no end."""
+        """Trace a loop's body until the types that it carries settle.
+
+        With no count, it has no end.
+        """
         self.variables = {x: value for x, value in self.variables.items() if self.is_live(x, names)}
         outer = [*self._open]
         entry, arrived = self.snapshot(), [len(join.arrivals) for join in outer]
@@ -211,13 +219,13 @@ class Flow(State):
         kinds: dict[Variable, Kind] = carried | known
         for _ in range(_MAX_PASSES):
             self.restore(entry)
-            initial = {x: merging.settled(self, self.read_variable(x)) for x in kinds}
+            initial = {x: merging.materialised(self, self.read_variable(x)) for x in kinds}
             kinds = {x: merging.union(merging.kind_of(initial[x]), kinds[x]) for x in kinds}
             params: list[ir.Name] = []
             self.variables.update({x: self._merger.fresh(kinds[x], params) for x in kinds})
             self.epoch, self.dirty = self.epoch + 1, True
             head, counter = Join(self, names), self.counter(count) if count else Var(FALSE.type)
-            body = self.block(functools.partial(turn, counter, head))
+            body = self.block(functools.partial(iteration, counter, head))
             self.restore(head.before)
             wider = dict(kinds)
             for x in head.changed():

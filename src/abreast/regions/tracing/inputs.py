@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 MAX_INPUTS = 512
 MAX_ITEMS = 32
-"""Of a tuple or a list that is taken item by item."""
+"""The most items of a tuple or a list that is taken item by item."""
 
 
 class Inputs:
@@ -118,7 +118,10 @@ class Inputs:
         return array
 
     def _lazy_array(self, index: int, found: Any) -> Any:
-        """Its `IsArray` only defines names. What the entry tests is its type and its signature."""
+        """The value for an `ab.Array`.
+
+        Its `IsArray` only defines names: the entry tests its type and its signature.
+        """
         reference = self._referred(index, found)
         signature = self._add(Place(Access.ATTRIBUTE, index, "_signature"), found._signature)
         self.guard(signature, boundary.IsEqual(found._signature))
@@ -129,7 +132,10 @@ class Inputs:
         return self._array(index, found, Layout(order, thin, is_dense, is_dense, is_writable))
 
     def _is_compiled_as(self, numpys: Any) -> bool:
-        """Only in a whole call, where no Python comes after to miss a name's `ab.Array`."""
+        """Whether a name in `ab` may compile as NumPy's function.
+
+        It may only in a whole call, where no Python comes after to miss an `ab.Array`.
+        """
         return numpy.is_known(numpys) and not any(frame.cells for frame in self._trace.frames)
 
     def _referred(self, index: int, found: Any) -> Any:
@@ -140,7 +146,7 @@ class Inputs:
         return Reference(index, found)
 
     def _is_of_a_library(self, place: Place) -> bool:
-        """As `np.pi` is, which is worth folding."""
+        """Whether a place is a global of `math` or NumPy, as `np.pi` is, and so worth folding."""
         names = self.objects[place.parent] if place.parent is not None else None
         return type(names) is dict and names.get("__name__") in ("math", "numpy")
 
@@ -164,13 +170,15 @@ class Inputs:
         return self.fixed(Reference(index, self.objects[index]))
 
     def fixed(self, reference: Reference) -> Any:
-        """The object itself, which from here on must be equal to what it is now."""
+        """The object behind a reference, which from here on is guarded to be equal to what it is
+        now.
+        """
         if not any(isinstance(x, boundary.IsEqual) for x in self._inputs[reference.input].guards):
             self.guard(reference.input, boundary.IsEqual(reference.object))
         return reference.object
 
     def identified(self, reference: Reference) -> Any:
-        """The object itself, which from here on must be the very one that it is now."""
+        """The object behind a reference, which from here on is guarded to be the very same one."""
         self.guard(reference.input, boundary.IsSame(guards.describe(reference.object)))
         return reference.object
 
@@ -196,7 +204,7 @@ class Inputs:
         self._appended.add(reference)
 
     def bit_generator(self, reference: Reference) -> Value:
-        """The address of its state. Its lock is held while the region runs."""
+        """The address of a bit generator's state. Its lock is held while the region runs."""
         for guard in self._inputs[reference.input].guards:
             if isinstance(guard, boundary.IsBitGenerator):
                 return guard.state
@@ -210,7 +218,9 @@ class Inputs:
         return found
 
     def finished(self, written: Iterable[Place]) -> Sequence[Input]:
-        """What is changed must not also be read by another way, which would see the old value."""
+        """The inputs, with guards that nothing written is also read by a way that sees its old
+        value.
+        """
         changed = {place.parent for place in written} | {x.input for x in self._appended}
         read = {each.place.parent for each in self._inputs} | {x.input for x in self._unpacked}
         owners = [x for x in self._references.values() if x.input in changed | read]

@@ -16,7 +16,7 @@ from abreast.ir.program.builder import part_types
 from abreast.ir.types import I64
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import Scalar, Tensor, as_scalar, describe, is_number
-from abreast.regions.tracing.values import Choice, GrowingList, Reference
+from abreast.regions.tracing.values import GrowingList, Reference, UnionValue
 
 _MAX_OPTIONS = 5
 
@@ -55,11 +55,11 @@ class _Fixed:
 
 _Option: TypeAlias = _Number | _Array | _Tuple | _List | _Fixed
 Kind: TypeAlias = tuple[_Option, ...]
-"""One option for each family of types that the value may have."""
+"""The type of a merged value: one option for each family of types that it may have."""
 
 
 def _family(option: _Option) -> Hashable:
-    """Options of one family can be described as one, with nothing lost that Python could see."""
+    """An option's family, whose members can be merged with no loss that Python could see."""
     match option:
         case _Array(dtype, extents, order, writable=writable):
             moving = tuple(axis for axis in order if extents[axis] != ONE)
@@ -70,8 +70,8 @@ def _family(option: _Option) -> Hashable:
 
 
 def kind_of(value: Any) -> Kind:
-    """For a value that has been `settled`."""
-    if isinstance(value, Choice):
+    """The kind of a value that has been `materialised`."""
+    if isinstance(value, UnionValue):
         return functools.reduce(union, map(kind_of, value.options.values()))
     return (_option_of(value),)
 
@@ -115,12 +115,12 @@ def union(first: Kind, second: Kind) -> Kind:
     return tuple(options.values())
 
 
-def settled(t: Trace, value: Any) -> Any:
+def materialised(t: Trace, value: Any) -> Any:
     """The same value, with an array of the IR for each view in it."""
     if isinstance(value, Tensor) and value.is_view:
         return Tensor(t, value.as_array(), value.writable)
     if isinstance(value, tuple):
-        return tuple_like(type(value), (settled(t, item) for item in value))
+        return tuple_like(type(value), (materialised(t, item) for item in value))
     return value
 
 
@@ -136,17 +136,22 @@ class Merger:
         self._tags: dict[Hashable, int] = {}
 
     def _tag(self, option: _Option) -> int:
-        """The same all through a region, so that no jump need translate one."""
+        """The tag of an option, which is the same all through a region so that no jump translates
+        one.
+        """
         return self._tags.setdefault(_family(option), len(self._tags))
 
     def fresh(self, kind: Kind, params: list[ir.Name]) -> Any:
-        """Numbers of one dtype share their parameters, as a float and NumPy's float64 do."""
+        """A value of a kind, made of new parameters that are added to `params`.
+
+        Numbers of one dtype share theirs, as a float and NumPy's float64 do.
+        """
         shared: dict[DType, tuple[Var, ...]] = {}
         options = {self._tag(option): self._fresh(option, params, shared) for option in kind}
         if len(options) == 1:
             return options.popitem()[1]
         params.append(tag := Var(I64))
-        return Choice(tag, options)
+        return UnionValue(tag, options)
 
     def _fresh(
         self, option: _Option, params: list[ir.Name], shared: dict[DType, tuple[Var, ...]]
@@ -174,8 +179,10 @@ class Merger:
         return option.value
 
     def operands(self, kind: Kind, value: Any) -> list[ir.Operand]:
-        """For the parameters that `fresh` makes. With no value, they are placeholders."""
-        if isinstance(value, Choice):
+        """What a jump passes for the parameters that `fresh` makes: placeholders, if it has no
+        value.
+        """
+        if isinstance(value, UnionValue):
             tag, present = value.tag, value.options
         else:
             present = {} if value is _NOTHING else {self._tag(_option_of(value)): value}

@@ -17,7 +17,7 @@ from abreast.numpy.trace import unsupported
 from abreast.numpy.values import Scalar, as_index, describe, is_number
 from abreast.regions.tracing.flow import Flow
 from abreast.regions.tracing.merging import tuple_like
-from abreast.regions.tracing.values import Choice, Reference
+from abreast.regions.tracing.values import Reference, UnionValue
 from abreast.runtime.entry.entry import Compiled
 
 _PLAIN_BASES = {object, tuple, types.SimpleNamespace, functools.partial, range, slice}
@@ -26,7 +26,7 @@ _HEAP_TYPE = 1 << 9
 
 
 def is_named_tuple(kind: type) -> bool:
-    """One that has the tuple's own meaning for every operator."""
+    """Whether a class is a named tuple that has the tuple's own meaning for every operator."""
     special = {x for x in vars(kind) if x.startswith("__") and hasattr(tuple, x)}
     harmless = {"__doc__", "__new__", "__repr__", "__getnewargs__", "__class_getitem__"}
     return kind.__bases__ == (tuple,) and hasattr(kind, "_fields") and special <= harmless
@@ -44,7 +44,9 @@ class Objects(Flow):
         return self.inputs.items(value) if isinstance(value, Reference) else [*value]
 
     def resolved(self, value: Any) -> Any:
-        """As NumPy's functions take it: sequences item by item, and strings as what they are."""
+        """A value as NumPy's functions take it: sequences item by item, and strings as what they
+        are.
+        """
         if isinstance(value, Reference) and type(value.object) is str:
             return self.inputs.fixed(value)
         if isinstance(value, Reference) and type(value.object) is slice:
@@ -60,8 +62,8 @@ class Objects(Flow):
         return items if kind is list else tuple_like(kind, items)
 
     def as_integer(self, value: Any, only_widest: bool = False) -> Any:
-        """One number for a choice among integers, where only its value matters."""
-        if not isinstance(value, Choice):
+        """One number for a union of integer types, where only its value matters."""
+        if not isinstance(value, UnionValue):
             return value
         options = [*value.options.values()]
         kinds = [np.int64] if only_widest else [np.int8, np.int16, np.int32, np.int64]
@@ -97,7 +99,7 @@ class Objects(Flow):
         return self.without(value, UNBOUND)
 
     def attribute_at(self, owner: Reference, name: str) -> Any:
-        """For an object of Python's own, whose attributes cannot be assigned."""
+        """An attribute of an object of Python's own, which cannot be assigned."""
         return self.inputs.part(owner, Access.ATTRIBUTE, name)
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
@@ -123,7 +125,7 @@ class Objects(Flow):
         return inputs.kind_at(Place(Access.CLASS_ATTRIBUTE, of_class, name))
 
     def entry_of(self, owner: Reference, key: Any) -> Place:
-        """An entry that a dict has already, under a key that is known."""
+        """The place of an entry that a dict has already, under a key that is known."""
         key = self.resolved(key)
         if not (type(key) in (str, int) and key in owner.object):
             unsupported("it uses a dict with a key that is new, or not known beforehand")
@@ -134,7 +136,7 @@ class Objects(Flow):
         items = self.items_of(sequence)
         kind = type(sequence.object if isinstance(sequence, Reference) else sequence)
         if isinstance(key := self.resolved(self.as_integer(key)), slice):
-            if any(isinstance(x, Scalar | Choice) for x in (key.start, key.stop, key.step)):
+            if any(isinstance(x, Scalar | UnionValue) for x in (key.start, key.stop, key.step)):
                 unsupported("a list or a tuple is sliced at a place that is not known beforehand")
             return (list if kind is list else tuple)(scalars.fold(self, items.__getitem__, key))
         if not isinstance(key, Scalar):
@@ -158,6 +160,6 @@ class Objects(Flow):
 
 
 def _is_python(kind: type) -> bool:
-    """Whether a `class` statement made it, and not an extension module."""
+    """Whether a class was made by a `class` statement, and not by an extension module."""
     slots = (types.WrapperDescriptorType, types.MethodDescriptorType)
     return not any(isinstance(member, slots) for member in vars(kind).values())

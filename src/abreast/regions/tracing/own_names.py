@@ -22,7 +22,7 @@ _AS_IN_NUMPY = {
 
 @dataclass(frozen=True)
 class _Special:
-    """One that NumPy lacks. SciPy has it, but may not be installed."""
+    """A special function that NumPy lacks. SciPy has it, but may not be installed."""
 
     name: str
 

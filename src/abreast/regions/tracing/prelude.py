@@ -34,15 +34,15 @@ from abreast.numpy.values import (
 )
 from abreast.regions.tracing.inputs import MAX_ITEMS
 from abreast.regions.tracing.objects import Objects
-from abreast.regions.tracing.values import Choice, GrowingList, Reference, Series
+from abreast.regions.tracing.values import GrowingList, Reference, Series, UnionValue
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 BUILTINS: dict[Any, Callable[..., Any]] = {}
-"""Each takes the tracer, and then the same arguments."""
+"""The implementation of each builtin, which takes the tracer and then the same arguments."""
 
 _FARTHEST = 2**61
-"""From zero, for the ends of a range, so that arithmetic on them cannot overflow."""
+"""The largest magnitude of a range's ends, so that arithmetic on them cannot overflow."""
 
 
 def _implements(*originals: Any) -> Callable[[F], F]:
@@ -57,7 +57,7 @@ def _implements(*originals: Any) -> Callable[[F], F]:
 
 
 def as_series(t: Objects, value: Any) -> Series:
-    """What can be looped over with no need to know how long it is."""
+    """A value as a series, which can be looped over with no need to know how long it is."""
     if isinstance(value, Reference) and type(value.object) is range:
         return _range(t, *(t.attribute_at(value, name) for name in ("start", "stop", "step")))
     if isinstance(value, Tensor) and value.ndim:
@@ -114,7 +114,7 @@ def _combined(
     sources: tuple[Any, ...],
     make: Callable[..., Any],
 ) -> Any:
-    """`make` is given a position, and the item of each source at it."""
+    """A series over several sources at once. `make` is given a position, and their items at it."""
     if any(map(t.is_sequence, sources)):
         known = [t.items_of(x) if t.is_sequence(x) else None for x in sources]
         count = min(len(items) for items in known if items is not None)
@@ -210,7 +210,7 @@ def _bool(t: Objects, value: Any = False, /) -> Any:
 
 
 def truth(t: Objects, value: Any) -> Value:
-    if isinstance(value, Choice):
+    if isinstance(value, UnionValue):
         return as_scalar(t, t.dispatch(functools.partial(_bool, t), value)).parts[0]
     if isinstance(value := t.resolved(value) if not t.is_sequence(value) else value, str | None):
         return as_scalar(t, bool(value)).parts[0]
@@ -223,7 +223,10 @@ def truth(t: Objects, value: Any) -> Value:
 
 
 def _of_numbers(function: Any) -> Callable[..., Any]:
-    """For what the kernel language has with just Python's meaning, on Python's numbers at least."""
+    """The implementation of a builtin that the kernel language has with just Python's meaning.
+
+    That holds on Python's numbers at least.
+    """
 
     def call(t: Objects, first: Any, /, *rest: Any) -> Any:
         args = [t.resolved(each) for each in (first, *rest)]
@@ -287,7 +290,10 @@ BUILTINS |= {dtype.type: _cast(dtype.type) for dtype in PARTS}
 
 
 def _of_floats(op: ops.Op) -> Callable[..., Any]:
-    """The C library's own function. Where Python may raise, the result is not finite."""
+    """The implementation of a function of `math`, by the C library's own.
+
+    Where Python may raise, the result is not finite.
+    """
 
     def call(t: Objects, *args: Any) -> Any:
         if len(args) != len(op.operands):
@@ -359,7 +365,7 @@ def _isscalar(t: Objects, element: Any) -> Any:
 
 
 def _known(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For functions of types, which take an array for its dtype."""
+    """The implementation of a function of types, which takes an array for its dtype."""
 
     def call(t: Objects, *args: Any) -> Any:
         given = [t.resolved(x.dtype if isinstance(x, Tensor) else x) for x in args]

@@ -54,7 +54,7 @@ class Form(enum.IntEnum):
     BY_ITS_REGION = 0
     AS_WRITTEN = 1
     WITH_REGIONS = 2
-    """With the regions that are inside it, or inside the functions that it calls."""
+    """With the regions that are inside the statement, or inside the functions that it calls."""
 
 
 def code_of(syntax: Syntax, statement: ast.stmt, form: Form) -> int:
@@ -117,7 +117,7 @@ def parameters(*names: str) -> ast.arguments:
 
 
 def declarations(syntax: Syntax, free: Sequence[str]) -> list[ast.stmt]:
-    """Of the scope of every variable, wherever the original had them and whatever is left of it."""
+    """Statements that declare the scope of every variable, whatever is left of the original."""
     both: list[ast.Global | ast.Nonlocal] = [
         ast.Global(sorted(syntax.globals)),
         ast.Nonlocal([*free]),
@@ -134,7 +134,7 @@ class _Undeclaring(ast.NodeTransformer):
     visit_Nonlocal = visit_Global
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
-        """A name that is declared nonlocal can have no annotation."""
+        """Drop an annotation, which a name that is declared nonlocal cannot have."""
         plain = ast.Assign([node.target], node.value) if node.value else ast.Pass()
         return ast.copy_location(plain, node)
 
@@ -145,13 +145,13 @@ class _Undeclaring(ast.NodeTransformer):
 
 
 def undeclared(statement: ast.stmt) -> ast.stmt:
-    """A copy that can stand anywhere after `declarations`."""
+    """A copy of a statement that can stand anywhere after `declarations`."""
     changed: ast.stmt = _Undeclaring().visit(copy.deepcopy(statement))
     return changed
 
 
 def _renamed(code: types.CodeType, old: str, new: str) -> types.CodeType:
-    """The functions and classes in it are named after it."""
+    """A code object under a new qualified name, as are the functions and classes in it."""
 
     def constant(value: Any) -> Any:
         if isinstance(value, types.CodeType):
@@ -171,7 +171,10 @@ def _held(position: int) -> str:
 def _rest(
     syntax: Syntax, point: Point, first: int | None, unbound: frozenset[str], like: types.CodeType
 ) -> types.CodeType:
-    """Variables that are `unbound` are its own, so that to read one raises what it would have."""
+    """The code that resumes a call at a point.
+
+    Variables that are `unbound` are its own, so that to read one raises what it would have.
+    """
     nodes = [syntax.nodes[number] for number in point.evaluated + point.targets + point.loops]
     held = [ast.Name(_held(i), ast.Load()) for i in range(len(nodes))]
     values: dict[Any, ast.expr] = dict(zip(nodes[: len(point.evaluated)], held, strict=False))
@@ -209,7 +212,7 @@ class _Writer(_Undeclaring):
             if parent is None:
                 return [*map(self.visit, body)]
             if isinstance(parent, ast.For | ast.While) and block is parent.body:
-                body = [_once(body, [self._later_turns(parent)], parent)]
+                body = [_once(body, [self._later_iterations(parent)], parent)]
             statement = parent
 
     def _begun(
@@ -228,13 +231,13 @@ class _Writer(_Undeclaring):
             case ast.While(test, body, orelse) if self._values:
                 assert not orelse, "the tracer refuses this"
                 leave = ast.If(ast.UnaryOp(ast.Not(), self._filled(test)), [ast.Break()], [])
-                turn = [ast.copy_location(leave, test), *copy.deepcopy(body)]
-                return [_once(turn, [self._later_turns(statement)], statement)]
+                iteration = [ast.copy_location(leave, test), *copy.deepcopy(body)]
+                return [_once(iteration, [self._later_iterations(statement)], statement)]
             case ast.For() if statement in self._iterators:
-                return [self._later_turns(statement)]
+                return [self._later_iterations(statement)]
         return [self._filled(statement)]
 
-    def _later_turns(self, loop: ast.For | ast.While) -> ast.stmt:
+    def _later_iterations(self, loop: ast.For | ast.While) -> ast.stmt:
         later = copy.deepcopy(loop)
         if isinstance(later, ast.For):
             later.iter = ast.copy_location(self._iterators[loop], later.iter)
@@ -251,8 +254,8 @@ class _Writer(_Undeclaring):
         def code(number: int) -> ast.stmt:
             return ast.Return(ast.Constant(number))
 
-        turn = _once([*map(self.visit, body), code(following)], [code(CONTINUE)], body[0])
-        return [turn, code(BREAK)]
+        iteration = _once([*map(self.visit, body), code(following)], [code(CONTINUE)], body[0])
+        return [iteration, code(BREAK)]
 
     def visit_Return(self, node: ast.Return) -> Any:
         if self._last is None:
@@ -263,6 +266,6 @@ class _Writer(_Undeclaring):
 
 
 def _once(body: list[ast.stmt], unless_broken: list[ast.stmt], place: ast.stmt) -> ast.stmt:
-    """The rest of one turn of a loop, in which `break` and `continue` still mean the same."""
+    """The rest of one iteration, as a loop in which `break` and `continue` still mean the same."""
     loop = ast.For(ast.Name("<once>", ast.Store()), ast.Constant("1"), body, unless_broken)
     return ast.copy_location(loop, place)

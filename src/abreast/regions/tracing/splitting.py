@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from abreast.frontend.tracing import scopes
 
 TEMPORARY = "<part "
-"""How their names begin, which none of the user's can."""
+"""The prefix of a temporary's name, which none of the user's names can have."""
 
 _PLAIN = {"abs", "float", "int", "len", "max", "min", "range"}
 _MODULES = {"math", "np", "numpy"}
@@ -26,7 +26,7 @@ _STRICT = ast.BinOp | ast.UnaryOp | ast.Call | ast.Attribute | ast.Subscript | a
 
 
 def split_at_calls(body: list[ast.stmt]) -> list[ast.stmt]:
-    """The statements are changed in place."""
+    """A body with a statement for each call that may not compile. It changes them in place."""
     return _Splitter().block(body)
 
 
@@ -65,7 +65,7 @@ def _computes(node: ast.expr) -> bool:
 
 
 def _is_loop(node: ast.expr) -> bool:
-    """Whether it is a comprehension over a range that calls or indexes, with no inner scope."""
+    """Whether a node is a comprehension over a range that calls or indexes, with no inner scope."""
     match node:
         case ast.ListComp(
             _, [ast.comprehension(ast.Name(), ast.Call(ast.Name("range"), args), _, 0)]
@@ -118,7 +118,10 @@ class _Splitter:
         return [*before, statement, *self._released(before, statement)]
 
     def _bounds(self, source: ast.expr) -> list[ast.stmt]:
-        """A loop over `range(len(table))` compiles, whatever it is that has the length."""
+        """Statements that compute a range's bounds first.
+
+        So a loop over `range(len(table))` compiles, whatever it is that has the length.
+        """
         before: list[ast.stmt] = []
         match source:
             case ast.Call(ast.Name("reversed"), [inner], []):
@@ -175,7 +178,7 @@ class _Splitter:
 
     @staticmethod
     def _released(before: list[ast.stmt], last: ast.stmt) -> list[ast.stmt]:
-        """Python would have let go of the parts by the end of the statement."""
+        """The statement that clears the temporaries, which Python would have let go of by then."""
         targets = [each.targets[0] for each in before if isinstance(each, ast.Assign)]
         if not targets or isinstance(last, ast.Return):
             return []

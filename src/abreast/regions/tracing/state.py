@@ -32,13 +32,13 @@ from abreast.regions.tracing import resuming
 from abreast.regions.tracing.inputs import Inputs
 from abreast.regions.tracing.merging import tuple_like
 from abreast.regions.tracing.syntax import Syntax
-from abreast.regions.tracing.values import Choice, GrowingList, Method, Reference, Series
+from abreast.regions.tracing.values import GrowingList, Method, Reference, Series, UnionValue
 
 _OF_LISTS = list, list.append, len
 
 
-class Turn(NamedTuple):
-    """A loop that is being traced."""
+class Iteration(NamedTuple):
+    """The current iteration of a loop that is being traced."""
 
     node: ast.For | ast.While
     iterable: Any
@@ -55,27 +55,30 @@ class Frame:
     syntax: Syntax
     function: Reference
     cells: Reference | None = None
-    """Those of its variables, if it is running in Python."""
+    """The cells of its variables, if the call is running in Python."""
     statement: ast.stmt | None = None
     evaluated: list[tuple[ast.AST, Any]] = field(default_factory=list)
     """The parts of the statement whose values are waiting to be used."""
     targets: list[tuple[ast.expr, Any]] = field(default_factory=list)
-    """Those that an assignment has yet to store to."""
+    """The targets that an assignment has yet to store to."""
     calling: ast.expr | None = None
     hidden: dict[str, Any] = field(default_factory=dict)
     """The variables of the comprehensions that are being unrolled."""
-    loops: list[Turn] = field(default_factory=list)
+    loops: list[Iteration] = field(default_factory=list)
     returning: Any = None
 
 
 class Local(NamedTuple):
     depth: int
-    """Of its frame."""
+    """The depth of the variable's frame."""
     name: str
 
 
 class Assigned(NamedTuple):
-    """1 once a place has been assigned to. Until then, what another thread stores there stays."""
+    """A flag that is 1 once a place has been assigned to.
+
+    Until then, what another thread stores there stays.
+    """
 
     place: Place
 
@@ -93,16 +96,16 @@ class State(Trace):
         self.frames: list[Frame] = []
         self.variables: dict[Variable, Any] = {}
         self.names: dict[Place, str] = {}
-        """Of the places that are variables of the frame that runs in Python."""
+        """The names of the places that are variables of the frame that runs in Python."""
         self._own: set[Place] = set()
-        """Those among them that are its locals, which no other thread assigns to."""
+        """The places that are that frame's locals, which no other thread assigns to."""
         self.written: set[Place] = set()
         self.latest: Exit | None = None
         self.is_resumable = True
         self.lines: set[ir.Line] = set()
-        """Those that have been traced."""
+        """The lines that have been traced."""
         self.delegated: set[ir.Line] = set()
-        """Those that call NumPy's own code."""
+        """The lines that call NumPy's own code."""
         self._boxes: dict[int, tuple[Any, Box]] = {}
 
     @property
@@ -141,7 +144,10 @@ class State(Trace):
                 self.variables[Assigned(variable)] = 1
 
     def check_keepable(self, value: Any, forever: bool = False) -> None:
-        """An iterator has a state. A list that Python keeps could be changed by another way."""
+        """Refuse a value that cannot be kept in a variable.
+
+        An iterator has a state, and a list that Python keeps could be changed by another way.
+        """
         for part in _parts(value):
             if isinstance(part, Series) and part.function is not range:
                 unsupported("an iterator is kept", "Loop over it where it is made.")
@@ -153,7 +159,7 @@ class State(Trace):
                 unsupported("a list is kept both in a variable and in another list")
 
     def is_live(self, variable: Variable, names: Names) -> bool:
-        """Given the names that are live in the innermost frame."""
+        """Whether a variable is live, given the names that are live in the innermost frame."""
         if isinstance(variable, Local):
             depth, name = variable
         elif isinstance(variable, Place) and variable in self.names:
@@ -196,7 +202,7 @@ class State(Trace):
                 return Given(index)
             case GrowingList(handle):
                 return handle
-            case Choice(tag, options):
+            case UnionValue(tag, options):
                 return boundary.OneOf(tag, tuple((n, self._box(x)) for n, x in options.items()))
             case Method(owner, name):
                 return Called(Literal(getattr), (self.box(owner), Literal(name)))
@@ -223,7 +229,10 @@ class State(Trace):
         return tuple((place, self._stored(place, self.is_live(place, names))) for place in places)
 
     def _stored(self, place: Place, is_live: bool) -> Box:
-        """A variable that is not read again must still let go of what it held."""
+        """What an exit stores in a place.
+
+        A variable that is dead must still let go of what it held.
+        """
         value, is_assigned = self.variables[place], self.variables.get(Assigned(place))
         box = self.box(value if is_live or isinstance(value, Reference) else None)
         if isinstance(is_assigned, Scalar):
@@ -264,17 +273,21 @@ class State(Trace):
             if isinstance(variable, Local) and variable.depth == self.frames.index(frame)
             if self.is_live(variable, names)
         }
-        loops = [turn for turn in frame.loops if turn.drawn is not None]
+        loops = [iteration for iteration in frame.loops if iteration.drawn is not None]
         point = resuming.Point(
             numbers[frame.statement],
             tuple(own),
             tuple(numbers[node] for node, _ in frame.evaluated),
             tuple(numbers[node] for node, _ in frame.targets),
-            tuple(numbers[turn.node] for turn in loops),
+            tuple(numbers[iteration.node] for iteration in loops),
             numbers[frame.calling] if frame.calling and frame is not self.frame else None,
         )
         values = [*own.values(), *(value for _, value in frame.evaluated + frame.targets)]
-        values += [(turn.iterable, python_int(self, turn.drawn)) for turn in loops if turn.drawn]
+        values += [
+            (iteration.iterable, python_int(self, iteration.drawn))
+            for iteration in loops
+            if iteration.drawn
+        ]
         return point, (frame.function, frame.cells, *values)
 
 

@@ -1,4 +1,4 @@
-"""Statements. Python can take over at the start of any of them, and after any effect inside one."""
+"""Tracing statements. Python can take over at the start of any, and after any effect inside one."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from abreast.numpy.values import Tensor, describe
 from abreast.regions.tracing import prelude, resuming
 from abreast.regions.tracing.expressions import FUNCTIONS, Expressions
 from abreast.regions.tracing.flow import Join
-from abreast.regions.tracing.state import Frame, Turn, Variable
+from abreast.regions.tracing.state import Frame, Iteration, Variable
 from abreast.regions.tracing.syntax import RESULT, own_statements
 from abreast.regions.tracing.values import GrowingList, Reference, Series
 
@@ -38,7 +38,10 @@ _NAMES = {
 
 class Statements(Expressions):
     def body_of(self, frame: Frame) -> Any:
-        """A `return` at the very end needs no jump, so that fusion sees across the call."""
+        """Trace an inlined body.
+
+        A last `return` needs no jump, so that fusion sees across the call.
+        """
         *others, last = frame.syntax.body
         self.statements_of(others)
         if not isinstance(last, ast.Return):
@@ -90,7 +93,7 @@ class Statements(Expressions):
             case ast.For() | ast.While():
                 self._loop(statement)
             case ast.Break() | ast.Continue():
-                self._leave_turn(statement)
+                self._leave_iteration(statement)
             case ast.Return(value):
                 self._return(statement, value and self.value_of(value))
             case ast.Assert(test):
@@ -109,7 +112,7 @@ class Statements(Expressions):
         self.leave(frame.syntax.liveness.at_exit[statement], resuming.RETURN)
         raise Leave(None)
 
-    def _leave_turn(self, statement: ast.Break | ast.Continue) -> None:
+    def _leave_iteration(self, statement: ast.Break | ast.Continue) -> None:
         frame, breaks = self.frame, isinstance(statement, ast.Break)
         if frame.loops:
             raise Leave((frame.loops[-1].breaking if breaks else frame.loops[-1].continuing).jump())
@@ -133,7 +136,10 @@ class Statements(Expressions):
                 frame.evaluated, frame.targets = [], frame.targets[1:]
 
     def _kept(self, targets: Sequence[ast.expr], source: ast.expr, value: Any) -> Any:
-        """A new list that may be appended to is made by Python, and not taken item by item."""
+        """The value to assign.
+
+        A new list that may grow is made by Python, and not taken item by item.
+        """
         match targets, source:
             case [ast.Tuple(names)], ast.Tuple(items) if len(names) == len(items) == len(value):
                 return tuple(map(self._kept, ([name] for name in names), items, value))
@@ -214,8 +220,10 @@ class Statements(Expressions):
     def _repeat(self, loop: ast.For | ast.While, breaking: Join, series: Series | None) -> None:
         frame = self.frame
 
-        def turn(counter: Value, head: Join) -> ir.Jump:
-            with self._turn(Turn(loop, series, counter if series else None, breaking, head)):
+        def iteration(counter: Value, head: Join) -> ir.Jump:
+            with self._iteration(
+                Iteration(loop, series, counter if series else None, breaking, head)
+            ):
                 self.save(at_head=True)
                 self.emit(ir.Poll(ONE))
                 if isinstance(loop, ast.For):
@@ -228,13 +236,13 @@ class Statements(Expressions):
 
         names = frame.syntax.liveness.at_head[loop]
         count = series.length if series else None
-        self.loop((*self.path, loop), names, self._rebound(loop), count, turn)
+        self.loop((*self.path, loop), names, self._rebound(loop), count, iteration)
 
     def _unroll(self, loop: ast.For, breaking: Join, source: Any) -> None:
         names, path = self.frame.syntax.liveness.at_head[loop], self.path
 
-        def turn(continuing: Join, position: int, item: Any) -> None:
-            with self._turn(Turn(loop, source, self.add(position), breaking, continuing)):
+        def iteration(continuing: Join, position: int, item: Any) -> None:
+            with self._iteration(Iteration(loop, source, self.add(position), breaking, continuing)):
                 if self.dirty:
                     self.save(at_head=True)
                 self._begin(loop, item(), self.add(position + 1))
@@ -248,20 +256,20 @@ class Statements(Expressions):
         try:
             for position, item in enumerate(items):
                 self.path = (*path, loop, position)
-                self.scope(functools.partial(turn, position=position, item=item), names)
+                self.scope(functools.partial(iteration, position=position, item=item), names)
         finally:
             self.path = path
 
     @contextlib.contextmanager
-    def _turn(self, turn: Turn) -> Iterator[None]:
+    def _iteration(self, iteration: Iteration) -> Iterator[None]:
         frame = self.frame
-        frame.statement, frame.evaluated, frame.targets = turn.node, [], []
-        frame.loops.append(turn)
+        frame.statement, frame.evaluated, frame.targets = iteration.node, [], []
+        frame.loops.append(iteration)
         try:
             yield
         finally:
             frame.loops.pop()
-            frame.statement, frame.evaluated, frame.targets = turn.node, [], []
+            frame.statement, frame.evaluated, frame.targets = iteration.node, [], []
 
     def _begin(self, loop: ast.For, item: Any, drawn: Value) -> None:
         for target, value in self.unpacked(loop.target, item):
@@ -277,11 +285,11 @@ class Statements(Expressions):
             unsupported("the test of a `while` with an `else` has effects")
 
         def finish() -> None:
-            turn = frame.loops.pop()
+            iteration = frame.loops.pop()
             try:
                 self.statements_of(loop.orelse)
             finally:
-                frame.loops.append(turn)
+                frame.loops.append(iteration)
             raise Leave(breaking.jump())
 
         self.branch(holds, lambda: None, finish)

@@ -20,7 +20,10 @@ RESULT = "<result>"
 """The variable in which a region that returns leaves the value."""
 
 MAX_BYTECODE = 2**15
-"""In bytes: about 1,500 lines. Reading more would take longer than anybody waits."""
+"""The most bytes of bytecode in a function that is read: about 1,500 lines.
+
+Reading more would take longer than anybody waits.
+"""
 _RUN_TEXT = {"eval", "exec", "query", "_getframe"}
 _INTROSPECTIVE = {"locals", "vars", "dir", "breakpoint", "set_trace", "currentframe", *_RUN_TEXT}
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -94,12 +97,12 @@ def _syntax(code: CodeType, identity: int) -> Syntax:
 
 
 def syntax_of(code: CodeType) -> Syntax:
-    """Raises a `CompileError` for a function that must be left to Python whole."""
+    """A code object's syntax. Raises `CompileError` for one that must be left to Python whole."""
     return _syntax(code, id(code))
 
 
 def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
-    """Those that run in the same scope."""
+    """The blocks of a statement that run in the same scope as it."""
     if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return []
     clauses = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
@@ -115,7 +118,7 @@ def own_statements(block: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 def _spell_out_super(nodes: Iterable[ast.AST], instance: str) -> None:
-    """The rest of a method may run in a frame that has no arguments for `super()` to find."""
+    """Give `super()` its arguments: the rest of a method may run in a frame that has none."""
     for node in nodes:
         match node:
             case ast.Call(ast.Name("super"), [], []):

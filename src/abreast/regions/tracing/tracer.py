@@ -30,7 +30,10 @@ from abreast.regions.tracing.values import Reference
 from abreast.runtime.entry.guards import Roots
 
 MAX_EFFORT = 600
-"""Of one region, in elementwise operations before fusion. The next region begins after them."""
+"""The most work in one region, in elementwise operations before fusion.
+
+The next region begins after them.
+"""
 _EFFORT_OF_A_LOOP = 4
 
 
@@ -39,25 +42,28 @@ class Region(NamedTuple):
     objects: Sequence[Any]
     """What the inputs hold now."""
     body: ir.Block | None
-    """None if there is nothing to gain."""
+    """The region's statements, or None if there is nothing to gain."""
     code: int
-    """How Python goes on if it is not compiled. For a whole call it is a `Form`."""
+    """How Python goes on if the region is not compiled. For a whole call it is a `Form`."""
     outcome: Outcome
-    """If it is not compiled."""
+    """What `explain` tells, if the region is not compiled."""
 
 
 def trace_statements(syntax: Syntax, first: ast.stmt, roots: Roots, fastmath: bool) -> Region:
-    """The longest run from a statement on, in a call whose variables are the first argument."""
+    """Trace the longest run from a statement on. The call's variables are the first argument."""
     return _Tracer(roots, fastmath).run_from(syntax, first)
 
 
 def trace_call(roots: Roots, fastmath: bool) -> Region:
-    """A whole call, or else nothing."""
+    """Trace a whole call, or else nothing."""
     return _Tracer(roots, fastmath).whole_call(len(roots.arguments) - 1)
 
 
 def _gains(body: ir.Block) -> bool:
-    """Python is as quick as an entry for what has no loop, and makes or visits no array."""
+    """Whether a region is worth entering.
+
+    Python is as quick for what has no loop, and makes or visits no array.
+    """
     kinds = Counter(map(type, ir.walk(body.statements)))
     has_pass = any(issubclass(kind, ir.Nest) for kind in kinds)
     fills = kinds[ir.Allocate] and kinds[ir.Write] > 1
@@ -106,7 +112,10 @@ class _Tracer(Statements):
 
     @staticmethod
     def _may_have_regions(callee: Any, args: Sequence[Any]) -> bool:
-        """Any object may lead to arrays, but a function that calls itself is called too often."""
+        """Whether a call that does not compile whole is worth rewriting.
+
+        Any object may lead to arrays, but a function that calls itself is called too often.
+        """
         objects = [each.object for each in args if isinstance(each, Reference)]
         if any(isinstance(x, Tensor) for x in args) or any(map(is_promising, [callee, *objects])):
             return True
@@ -156,7 +165,10 @@ class _Tracer(Statements):
         return self._region(None, -stop, refusal)
 
     def _form_of(self, statement: ast.stmt) -> Form:
-        """Regions inside cost a little each time that they are passed, so some must be likely."""
+        """How Python is to run a refused statement.
+
+        Regions inside cost a little each time that they are passed, so some must be likely.
+        """
         inner = [*own_statements([statement])][1:]
         if any(isinstance(each, ast.For | ast.While) for each in inner):
             return Form.WITH_REGIONS
@@ -185,7 +197,10 @@ class _Tracer(Statements):
 
 
 def _effort(statements: Sequence[ir.Statement]) -> int:
-    """Of compiling them. Elementwise operations fuse, but the others become loops of their own."""
+    """The work of compiling some statements.
+
+    Elementwise operations fuse, but the others become loops of their own.
+    """
     kinds = [type(each) for each in ir.walk(tuple(statements))]
     loops = sum(
         issubclass(kind, ir.Nest | ir.For | ir.Loop) for kind in kinds if kind is not ir.Map

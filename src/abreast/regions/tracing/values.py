@@ -34,12 +34,12 @@ class Reference:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class UnionValue:
     """A value whose type depends on the path that it came by."""
 
     tag: Value
     options: dict[int, Any]
-    """By the tag that selects each. The others hold anything."""
+    """The value for each tag. Those that the tag does not select hold anything."""
     description = "a value of several types"
 
 
@@ -67,7 +67,7 @@ class Series:
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
-    """What Python would make it from."""
+    """The arguments from which Python would make the series."""
     length: Value
     item: Callable[[Value], Any]
     is_unrolled: bool = False

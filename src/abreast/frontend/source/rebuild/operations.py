@@ -7,7 +7,14 @@ import math
 from typing import Any, TypeVar
 
 from abreast.frontend.source.flow import Step
-from abreast.frontend.source.rebuild.refusal import RebuildError
+
+
+class RebuildError(Exception):
+    """Bytecode that we cannot turn into a tree. The message completes "because ..."."""
+
+    def __init__(self, reason: str = "it is not a single expression") -> None:
+        super().__init__(reason)
+
 
 Node = TypeVar("Node", bound=ast.expr)
 
@@ -48,7 +55,10 @@ _LOAD = ast.Load()
 
 
 class Stack(list[ast.expr]):
-    """Refuses bytecode that takes what is not there, or not of the kind that it should be."""
+    """The value stack, of expressions.
+
+    It refuses to give what is not there, or of the wrong kind.
+    """
 
     def take(self, count: int) -> list[ast.expr]:
         """Remove the top `count` expressions, and return them deepest first."""
@@ -178,7 +188,7 @@ def _slice(parts: list[ast.expr]) -> ast.Slice:
 
 
 def _unpacked(packed: ast.expr, keywords: list[ast.keyword]) -> list[ast.expr]:
-    """Positional arguments arrive as one tuple whenever a call has a star anywhere."""
+    """A starred call's positional arguments, which arrive as one tuple."""
     if isinstance(packed, ast.Tuple):
         starred = len(packed.elts) > 1 and any(isinstance(x, ast.Starred) for x in packed.elts)
         if starred or any(keyword.arg is None for keyword in keywords):

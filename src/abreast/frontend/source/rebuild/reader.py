@@ -12,16 +12,15 @@ from types import CodeType
 from abreast.frontend.source.definition import FunctionNode, plain_def
 from abreast.frontend.source.flow import OPPOSITES, Step, flow_of
 from abreast.frontend.source.instructions import CO_VARARGS, CO_VARKEYWORDS
-from abreast.frontend.source.rebuild.conditions import Test, condition_of, expression_of
-from abreast.frontend.source.rebuild.joins import Joins
+from abreast.frontend.source.rebuild.branches import Joins, Test, condition_of, expression_of
 from abreast.frontend.source.rebuild.operations import (
     COMPARISONS,
+    RebuildError,
     Stack,
     evaluate,
     expect,
     keywords_of,
 )
-from abreast.frontend.source.rebuild.refusal import RebuildError
 
 _STORES = ("STORE_FAST", "STORE_DEREF")
 _CLAUSE_ENDS = ("FOR_ITER", "YIELD_VALUE", "UNPACK_SEQUENCE", *_STORES)
@@ -29,14 +28,14 @@ _DEFAULTS, _KEYWORD_DEFAULTS = 1, 2
 
 
 class _Chain(ast.expr):
-    """On the stack: `a < b`, of a chained comparison that has more to come."""
+    """A stack entry for `a < b`, in a chained comparison that has more to come."""
 
     comparison: ast.Compare
     broken: Step
 
 
 class _Comprehension(ast.expr):
-    """On the stack: the function of a comprehension, before it is called on its first iterable."""
+    """A stack entry for a comprehension's function, before it is called on its first iterable."""
 
     node: ast.GeneratorExp | ast.ListComp
     made: Step
@@ -76,7 +75,7 @@ class _Reader:
         self._joins = Joins(self._entry)
 
     def result(self) -> ast.expr:
-        """What a function returns."""
+        """The expression that the function returns."""
         end = self._joins.end
         stop, stack = self._run(self._entry, end)
         if stop is end:
@@ -178,7 +177,9 @@ class _Reader:
         return *passed[0], [condition_of(root)]
 
     def _inlined_comprehension(self, first: Step, stack: Stack) -> Step:
-        """From 3.12, a list comprehension sets its variables aside and loops in place."""
+        """Read a list comprehension of 3.12 or later, which sets its variables aside and loops in
+        place.
+        """
         loop = self._next_loop(first)
         stack.append(ast.ListComp(*self._clauses(loop, stack.take_one(ast.expr))))
         step = loop.successors[0]
@@ -196,7 +197,10 @@ class _Reader:
 
 
 def _ends_clause(step: Step) -> bool:
-    """A display appends to the list just below its item; a comprehension reaches further down."""
+    """Whether a step ends a comprehension's clause.
+
+    A display appends to the list just below its item; a comprehension reaches further down.
+    """
     return step.name in _CLAUSE_ENDS or (step.name == "LIST_APPEND" and step.argument > 1)
 
 

@@ -1,17 +1,100 @@
-"""From a network of tests back to `and`, `or`, `not` and conditional expressions.
+"""From branches back to expressions: where their sides meet again, and what their tests spell.
 
-Neighbouring tests that share an outcome are folded into one until a single test is left. Anything
-that does not fold is written out as nested conditionals, which is always right but repeats itself.
+Neighbouring tests that share an outcome are folded into one `and`, `or`, `not` or conditional
+expression, until a single test is left. Anything that does not fold is written out as nested
+conditionals, which is always right but repeats itself.
 """
 
 from __future__ import annotations
 
 import ast
 from collections import Counter
+from collections.abc import Hashable, Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from abreast.frontend.source.compare import fingerprint
+from abreast.frontend.source.flow import Step
+from abreast.frontend.source.rebuild.operations import RebuildError
+
+
+class Joins:
+    """The post-dominator tree of a flow graph. Making it merges the graph's duplicated steps."""
+
+    def __init__(self, entry: Step) -> None:
+        steps = _merge_copies(_last_to_first(entry))
+        ends = [step for step in steps if not step.successors]
+        if [step.name for step in ends] != ["RETURN_VALUE"]:
+            raise RebuildError
+        self.end = ends[0]
+        self._rank = {step: rank for rank, step in enumerate(steps)}
+        self._parent: dict[Step, Step] = {}
+        for step in steps:
+            if onward := _onward(step):
+                self._parent[step] = self._meet(onward[0], onward[-1])
+
+    def after(self, step: Step) -> Iterator[Step]:
+        """The steps that every way on from `step` passes through, nearest first."""
+        while step is not self.end:
+            step = self._parent[step]
+            yield step
+
+    def _meet(self, one: Step, other: Step) -> Step:
+        while one is not other:
+            one, other = sorted((one, other), key=self._rank.__getitem__)
+            other = self._parent[other]
+        return one
+
+
+def _onward(step: Step) -> list[Step]:
+    """Successors as an expression sees them: a loop is one step, and a chain does not break."""
+    match step:
+        case Step("FOR_ITER", _, [after, _]) | Step("CHAIN", _, [_, after]):
+            return [after]
+    return step.successors
+
+
+def _last_to_first(entry: Step) -> list[Step]:
+    graph: dict[Step, list[Step]] = {}
+    pending = [entry]
+    while pending:
+        step = pending.pop()
+        if step not in graph:
+            graph[step] = _onward(step)
+            pending += step.successors
+    try:
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError:
+        raise RebuildError from None
+
+
+def _merge_copies(steps: list[Step]) -> list[Step]:
+    """Undo the copying of a short tail into each branch, as of `+ z` in `(x if c else y) + z`."""
+    originals: dict[Hashable, Step] = {}
+    original_of: dict[Step, Step] = {}
+    for step in steps:
+        key = _origin(step), step.name, *(original_of[onward] for onward in _onward(step))
+        original_of[step] = originals.setdefault(key, step)
+    for step in steps:
+        step.successors = [original_of[successor] for successor in step.successors]
+    return list(originals.values())
+
+
+def _origin(step: Step) -> Hashable:
+    """What copies of a step have in common, and steps that merely look alike do not."""
+    if step.name == "RETURN_VALUE":
+        return None
+    if step.name == "LOAD_FAST" and step.successors[0].name != "RETURN_VALUE":
+        return str(step.argument)  # A copy loses its place if it is fused with the load before it.
+    if step.place.col_offset is None or step.name in ("FOR_ITER", "CHAIN"):
+        return step
+    return step.place, step.keeps, fingerprint(step.argument)
 
 
 class Test:
-    """Evaluate `value`, then go on to `outcomes[truth]`. None there makes `value` the result."""
+    """A node in a network of tests: evaluate `value`, then go on to `outcomes[truth]`.
+
+    None there makes `value` the result.
+    """
 
     __slots__ = ("outcomes", "value")
 
@@ -28,7 +111,7 @@ def expression_of(root: Test) -> ast.expr:
 
 
 def condition_of(root: Test) -> ast.expr:
-    """Like `expression_of`, where the results are True and False and only truth matters."""
+    """The expression for tests whose results are True and False, where only truth matters."""
     match expression_of(root):
         case ast.IfExp(test, ast.Constant(True), ast.Constant(False)):
             return test
@@ -50,7 +133,10 @@ def _fold_one(root: Test) -> bool:
 
 
 def _fold_operator(test: Test, uses: Counter[Test]) -> bool:
-    """A test that only `test` leads to, and that shares its other outcome, is a right operand."""
+    """Fold an `and` or an `or`, if there is one.
+
+    A test that only `test` leads to, and that shares its other outcome, is a right operand.
+    """
     for truth in (True, False):
         right, shared = test.outcomes[truth], test.outcomes[not truth]
         if right is None or uses[right] > 1:
@@ -68,7 +154,10 @@ def _fold_operator(test: Test, uses: Counter[Test]) -> bool:
 
 
 def _fold_choice(test: Test, uses: Counter[Test]) -> bool:
-    """Two tests that only `test` leads to, and that have the same outcomes, are its two arms."""
+    """Fold a conditional expression, if there is one.
+
+    Two tests that only `test` leads to, and that have the same outcomes, are its two arms.
+    """
     orelse, body = test.outcomes
     if body is None or orelse is None or uses[body] > 1 or uses[orelse] > 1:
         return False
@@ -83,7 +172,7 @@ def _fold_choice(test: Test, uses: Counter[Test]) -> bool:
 
 
 def _write_out(test: Test, written: dict[Test, ast.expr]) -> ast.expr:
-    """A test that several lead to is written once, and is a part of each."""
+    """Tests as nested conditionals. One that several lead to is written once, as a part of each."""
     if test not in written:
         match [outcome and _write_out(outcome, written) for outcome in test.outcomes]:
             case [ast.expr() as orelse, ast.expr() as body]:

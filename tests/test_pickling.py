@@ -11,7 +11,6 @@ import pytest
 from oracle import python
 
 import abreast as ab
-from abreast.regions.offloading.site import Site
 
 SENDER = """
 import ctypes.util, math, pathlib, pickle, sys
@@ -142,18 +141,6 @@ def test_a_stored_generator_goes_on():
     original.random(2)
     for ours, expected in [(loaded, original), (*loaded.spawn(1), *original.spawn(1))]:
         assert ours.random(2).tolist() == expected.random(2).tolist()
-
-
-def test_stored_code_may_ask_a_site_whether_it_rests():
-    @ab.offload
-    def doubled(items):
-        return [2 * x for x in items]
-
-    (site,) = {x for x in doubled.__code__.co_consts if isinstance(x, Site)}
-    assert site.rests() is False
-    for _ in range(33):
-        assert doubled(iter("a")) == ["aa"]
-    assert site.rests() is True
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs libm")

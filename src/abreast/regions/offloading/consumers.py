@@ -7,8 +7,11 @@ has the real function's signature, and raises `UnsupportedError` for anything ou
 from __future__ import annotations
 
 import array
+import contextlib
+import ctypes
 import functools
 import itertools
+import mmap
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol
@@ -20,11 +23,11 @@ from abreast.backends.device import HostArray
 from abreast.errors import UnsupportedError
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
 from abreast.frontend.tracing.values import PARTS, DType
-from abreast.regions.offloading.octets import joined_bytes
 from abreast.regions.offloading.pieces import Piece
 from abreast.regions.offloading.summing import RunningSum
 
 _FIRST_LOOK = 2**12
+_HUGE_PAGE = 2**21
 _MISSING: Any = object()
 
 
@@ -121,8 +124,34 @@ def _as(dtype: DType, elements: Elements) -> Iterator[HostArray]:
             decline()
 
 
+def _joined_bytes(parts: Iterator[HostArray], count: int) -> bytes:
+    """The bytes of some arrays, copied once. `count` is their total size if known, or else 0."""
+    if count < _HUGE_PAGE or (part := next(parts, None)) is None:
+        return b"".join(part.view(np.uint8).data for part in parts)
+    # Nobody has seen it yet, so it can still be written.
+    result = bytes(count * part.itemsize)
+    address = np.frombuffer(result, np.uint8).ctypes.data
+    _ask_for_huge_pages(address, len(result))
+    filled = 0
+    while part is not None:
+        assert filled + part.nbytes <= len(result)
+        ctypes.memmove(address + filled, part.ctypes.data, part.nbytes)
+        filled += part.nbytes
+        part = next(parts, None)
+    assert filled == len(result)
+    return result
+
+
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    """Advise the system as NumPy does. Filling small pages takes longer than most kernels."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        advice, skipped = mmap.MADV_HUGEPAGE, -address % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped)
+        ctypes.CDLL(None).madvise(start, length, advice)
+
+
 def _bytes(elements: Elements, /) -> bytes:
-    return joined_bytes(_as(np.dtype(np.uint8), elements), elements.is_even and elements.size)
+    return _joined_bytes(_as(np.dtype(np.uint8), elements), elements.is_even and elements.size)
 
 
 def _bytearray(elements: Elements, /) -> bytearray:
@@ -136,7 +165,7 @@ def _join(elements: Elements, /) -> bytes:
                 decline()
             yield np.asarray(piece.column)
 
-    return joined_bytes(parts(), elements.is_even and elements.size)
+    return _joined_bytes(parts(), elements.is_even and elements.size)
 
 
 def _array(elements: Elements, typecode: str, /) -> array.array[Any]:

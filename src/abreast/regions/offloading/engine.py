@@ -6,7 +6,7 @@ import array
 import ast
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -20,9 +20,8 @@ from abreast.frontend.tracing.reflection import look_up
 from abreast.regions.offloading.budget import Budget
 from abreast.regions.offloading.consumers import Elements, counterpart, decline
 from abreast.regions.offloading.pieces import Job, Piece, joined
-from abreast.regions.offloading.site import Site
-from abreast.regions.offloading.sources import CHANGED, length_of
-from abreast.regions.offloading.watch import Consumer, Watch
+from abreast.regions.offloading.sources import CHANGED, Consumer, SiteCall, length_of
+from abreast.regions.offloading.translation import Translation
 from abreast.runtime import registry, timeline
 from abreast.runtime.placement import placing
 from abreast.runtime.placement.placing import Request
@@ -49,32 +48,35 @@ class Computed:
     def items(self) -> list[Any]:
         return joined([piece.items() for piece in self._pieces])
 
+    def consumed_by(self, consumer: Consumer) -> Any:
+        return _consumed(self, consumer)
 
-def compute(watch: Watch, seconds_in_python: float) -> tuple[Any, str]:
+
+def compute(call: SiteCall, seconds_in_python: float) -> tuple[Any, str]:
     """Return the result, and the name of the device."""
-    site, outside = watch.site, watch.outside
+    translation, outside = call.translation, call.outside
     if np.geterr()["under"] != "ignore":
         raise UnsupportedError("NumPy has been told to report underflow")
-    if length_of(watch.source) != watch.count:
+    if length_of(call.source) != call.count:
         raise UnsupportedError(CHANGED)
-    finish = _finisher(site, watch.consumer)
-    budget = Budget(site.ledger, seconds_in_python / max(watch.count, 1))
+    finish = _finisher(call)
+    budget = Budget(call.ledger, seconds_in_python / max(call.count, 1))
 
     def names(name: str) -> object:
         return outside[0] if isinstance(outside, tuple) else look_up(outside, name)
 
-    tracer = FastTracer if site.translation.fastmath else ExactTracer
-    definition = _definition(site)
-    job = Job(definition, names, watch.source, watch.count, tracer, budget)
+    tracer = FastTracer if translation.fastmath else ExactTracer
+    definition = _definition(translation, call.traits.number)
+    job = Job(definition, names, call.source, call.count, tracer, budget)
 
     def run(device: Device) -> tuple[Any, str]:
         with registry.on(device), timeline.Line(definition.span(definition.node)):
             return finish(job), device.name
 
-    return _placed(site, job, seconds_in_python, run)
+    return _placed(call.ledger, job, seconds_in_python, run)
 
 
-def consumed(elements: Elements, consumer: Consumer) -> Any:
+def _consumed(elements: Elements, consumer: Consumer) -> Any:
     function, args, options = consumer
     ours = counterpart(function)
     if ours is None or not _fits(ours, len(args), tuple(options)):
@@ -88,17 +90,18 @@ def consumed(elements: Elements, consumer: Consumer) -> Any:
         decline(f"its consumer raises {type(error).__name__}")
 
 
-def _finisher(site: Site, consumer: Consumer | None) -> Callable[[Job], Any]:
-    if not site.traits.is_lazy:
-        return Computed if site.translation.found[site.traits.number].call else Job.items
-    is_second = site.traits.position == 1
+def _finisher(call: SiteCall) -> Callable[[Job], Any]:
+    consumer = call.consumer
+    if not call.traits.is_lazy:
+        return Computed if call.translation.found[call.traits.number].call else Job.items
+    is_second = call.traits.position == 1
     if (
         consumer is None
         or consumer.function is np.array
         or is_second != (consumer.function is array.array)
     ):
         decline()
-    return lambda job: consumed(job, consumer)
+    return lambda job: _consumed(job, consumer)
 
 
 @functools.lru_cache(maxsize=256)
@@ -110,8 +113,8 @@ def _fits(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> b
     return True
 
 
-def _placed(site: Site, job: Job, seconds_in_python: float, run: Callable[[Device], T]) -> T:
-    """Only the CPU has the host's math library, so code that needs it runs there in any case."""
+def _placed(key: Hashable, job: Job, seconds_in_python: float, run: Callable[[Device], T]) -> T:
+    """Run a job where it is placed, or on the CPU if it needs the host's math library."""
     cpu = registry.find("cpu")
     if not job.work.host_ops <= cpu.host_ops:
         raise UnsupportedError("the C library that Python's math uses was not found")
@@ -122,15 +125,14 @@ def _placed(site: Site, job: Job, seconds_in_python: float, run: Callable[[Devic
         job.size * (not job.work.loops) * job.work.cost,
     )
     size = job.size * _BYTES_PER_ELEMENT
-    request = Request(site, additions, size, (), size, homeward=True, divisible=True, is_guess=True)
+    request = Request(key, additions, size, (), size, homeward=True, divisible=True, is_guess=True)
     return placing.run(request, lambda decision: run(decision.device or cpu))
 
 
 @functools.lru_cache(maxsize=1024)
-def _definition(site: Site) -> Definition:
-    """Every kind of site as a generator expression."""
-    translation = site.translation
-    items = translation.found[site.traits.number].items
+def _definition(translation: Translation, number: int) -> Definition:
+    """A site of any kind, written as a generator expression."""
+    items = translation.found[number].items
     if isinstance(items, ast.Call):
         names = ", ".join(f"x{i}" for i in range(len(items.args) - 1))
         (statement,) = parse(f"(function({names}) for {names} in _)").body

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
 import struct
 import types
@@ -86,7 +85,9 @@ class StrictReflector(Reflector):
         if type(value) in (list, tuple) and len(value) > _SHORT and type(value[0]) in (int, float):
             data = pools.host_array(len(value), WEAK_DTYPES[type(value[0])])
             # Imported here, so that a site is refused without loading the compiler.
-            if importlib.import_module("abreast.backends.cpu.unboxing").unbox(value, data):
+            from abreast.backends.cpu.unboxing import unbox  # noqa: PLC0415
+
+            if unbox(value, data):
                 return Table(data, True, (type(value),))
         return as_table(value)
 

@@ -70,7 +70,7 @@ def as_text(verdicts: Iterable[Verdict]) -> str:
 
 
 def of_translation(translation: Translation) -> list[Verdict]:
-    ledgers = {number: site.ledger for number, site in translation.sites.items()}
+    ledgers = {traits.number: ledger for traits, ledger in translation.ledgers.items()}
     return of_tree(translation.original.tree, translation.filename, ledgers)
 
 

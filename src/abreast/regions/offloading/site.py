@@ -1,46 +1,55 @@
-"""What translated code calls. A short input is waved through, and any other is watched."""
+"""The `Site` that translated code calls. It waves a short input through, and watches any other."""
 
 from __future__ import annotations
 
 import itertools
-import math
 import sys
 import types
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from operator import call
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from abreast import config
 from abreast.errors import UnsupportedError
 from abreast.frontend.source.lookup import Planted
-from abreast.regions.offloading.ledger import PLAIN_ITEM_SECONDS, Ledger
 from abreast.regions.offloading.rewriting import Traits
 from abreast.regions.offloading.sources import (
     SEQUENCES,
     Composed,
+    Consumer,
+    Outside,
+    SiteCall,
     compose,
     hide_frame,
     length_of,
 )
-from abreast.regions.offloading.watch import Consumer, Outside, Watch
+from abreast.regions.offloading.translation import Translation, with_constants
+from abreast.regions.offloading.watch import Watch
 from abreast.runtime import counters
 from abreast.runtime.registry import AUTO, asked_for
 
-if TYPE_CHECKING:
-    from abreast.regions.offloading.translation import Translation
-
 _AUDIT = 16_000
-"""Short calls are timed again after about so many items, in case each has become heavier."""
+"""The items after which short calls are timed again, in case each has become heavier."""
 _CALL = 16
 """What a call counts for, besides its items."""
 _NOVICE_CALLS = 64
-"""So many calls of an open-ended site are all timed."""
+"""How many of an open-ended site's first calls are all timed."""
 _HOPELESS_CALLS, _LONGEST_REST = 32, 4096
 _default_device = config.DEVICE.get
 
 
+def planted(translation: Translation) -> types.CodeType:
+    """The code to run, which has a `Site` in place of each mark."""
+    sites = {traits: Site(traits, translation) for traits in translation.ledgers}
+    return with_constants(
+        translation.marked, lambda x: sites[traits] if (traits := Traits.read(x)) else x
+    )
+
+
 class Site(Planted):
+    """A constant of translated code, through which one comprehension's input and result pass."""
+
     __slots__ = (
         *("_finished", "_limit", "_misses", "_patience", "_waiting"),
         *("ledger", "resting", "traits", "translation"),
@@ -49,24 +58,21 @@ class Site(Planted):
 
     def __init__(self, traits: Traits, translation: Translation) -> None:
         self.traits, self.translation = traits, translation
-        self.ledger = Ledger(math.inf if traits.is_open_ended else PLAIN_ITEM_SECONDS)
+        self.ledger = translation.ledgers[traits]
         self.resting: Iterable[bool] = ()
-        """`True in resting` uses up one call of a rest, and is quicker than calling a function."""
+        """The calls left to skip. `True in resting` uses one, and is quicker than a call."""
         self._limit = self._patience = self._misses = 0
         self._waiting: dict[int, Watch] = {}
         self._finished: dict[int, Watch] = {}
-        """Both are by the frame that runs the site: one until its consumer, one until its end."""
+        """The watches by the frame that runs the site: until its consumer, and until its end."""
 
     def original_of(self, code: types.CodeType) -> types.CodeType:
-        return self.translation.original_of(code)
+        marked = with_constants(code, lambda x: x.traits.written() if type(x) is Site else x)
+        return self.translation.originals.get(marked, code)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For code that is pickled by value, as cloudpickle does."""
-        return _site_of, (self.translation, self.traits.number)
-
-    def rests(self) -> bool:
-        """Code in a pickle may call this, where code translated here looks into `resting`."""
-        return True in self.resting
+        """Pickle it, as a part of code that cloudpickle takes by value."""
+        return _copy, (self.traits, self.translation)
 
     def is_short(self, lead: Any) -> bool:
         """Whether a call needs no thought. `lead` is its sequence, or the end of its range."""
@@ -91,7 +97,7 @@ class Site(Planted):
         return self._consider(source, iterable, outside, id(sys._getframe(depth)))
 
     def map(self, map_: Any, function: Any, first: Any, /, *others: Any) -> Any:
-        """Whoever stops the first operand stops them all."""
+        """Call `map` with its first operand watched. Stopping that one stops them all."""
         try:
             if map_ is map:
                 source = Composed((first, first, zip, (first, *others), {})) if others else first
@@ -132,7 +138,7 @@ class Site(Planted):
         plan = "compiled" if forced else ledger.plan(count, not self.traits.is_open_ended)
         if plan == "python":
             return iterable
-        watch = Watch(self, source, count, outside, forced)
+        watch = Watch(SiteCall(self.translation, self.traits, source, count, outside), forced)
         if self.traits.is_lazy:
             self._waiting[frame] = watch
         return watch.over(iterable, plan, lambda: self._finished.update({frame: watch}))
@@ -147,10 +153,12 @@ class Site(Planted):
             self._rest(self._misses)
 
     def _rest(self, vain_calls: int) -> None:
-        """A site that keeps being considered in vain rests, and then costs next to nothing."""
+        """Skip the next calls, at next to no cost, if many have been considered in vain."""
         if vain_calls > _HOPELESS_CALLS:
             self.resting = itertools.repeat(True, min(_HOPELESS_CALLS * vain_calls, _LONGEST_REST))
 
 
-def _site_of(translation: Translation, number: int) -> Site:
-    return translation.sites[number]
+@lru_cache(maxsize=1024)
+def _copy(traits: Traits, translation: Translation) -> Site:
+    """Unpickle a site. Copies of one function share it, so that their code compares equal."""
+    return Site(traits, translation)

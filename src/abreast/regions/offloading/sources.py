@@ -1,19 +1,59 @@
-"""What a site can run over: sequences, and fresh iterators that are made of sequences."""
+"""What one call of a site is given: a source, the names outside it, and a consumer.
+
+A *source* is a sequence, or a fresh iterator that is made of sequences.
+"""
 
 from __future__ import annotations
 
 import operator
 import struct
-from typing import Any
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast.frontend.tracing.tables import BUFFERS
+from abreast.regions.offloading.ledger import Ledger
+from abreast.regions.offloading.rewriting import Traits
+from abreast.regions.offloading.translation import Translation
 
 SEQUENCES = frozenset({range, list, tuple, np.ndarray, np.memmap, *BUFFERS})
 CHANGED = "its sequence changes length while it runs"
 _ITEMS = (int, float, complex, np.number, np.bool_, tuple, list, np.ndarray)
 _UNPACKING = type(struct.iter_unpack("b", b""))
+
+Outside = types.FunctionType | tuple[Any]
+"""A function that sees the names that a comprehension does, or else what `map` was given."""
+
+
+class Consumer(NamedTuple):
+    """The call that takes a site's items, such as `sum(items, start)`."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    """The arguments, without the items."""
+    options: dict[str, Any]
+
+    def is_among(self, *functions: object) -> bool:
+        return any(self.function is function for function in functions)
+
+
+@dataclass(slots=True)
+class SiteCall:
+    """One call of a site: all that the engine needs to compute it."""
+
+    translation: Translation
+    traits: Traits
+    source: Any
+    count: int
+    outside: Outside
+    consumer: Consumer | None = None
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.translation.ledgers[self.traits]
 
 
 class Composed(tuple[Any, ...]):
@@ -31,7 +71,7 @@ class Composed(tuple[Any, ...]):
 
     @property
     def layout(self) -> struct.Struct | None:
-        """Of the records, if it unpacks a buffer."""
+        """The layout of the records, if it unpacks a buffer."""
         if type(self.iterator) is not _UNPACKING or type(self.function) is not type(len):
             return None
         owner = getattr(self.function, "__self__", None)
@@ -60,7 +100,7 @@ def hide_frame(error: BaseException) -> None:
 
 
 def length_of(source: Any) -> int | None:
-    """None unless it looks like numbers, and can be read without running any of the user's code."""
+    """The length of a source that looks like numbers, if reading it runs no code of the user's."""
     if type(source) is Composed:
         return _composed_length(source)
     if type(source) not in SEQUENCES:

@@ -1,48 +1,48 @@
-"""Translated code, with its sites and with what it was translated from."""
+"""Translated code, with what it was translated from and with the ledger of each of its sites."""
 
 from __future__ import annotations
 
 import ast
 import dis
 import functools
+import math
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
 from abreast.regions.offloading.finding import Found, survey
+from abreast.regions.offloading.ledger import PLAIN_ITEM_SECONDS, Ledger
 from abreast.regions.offloading.rewriting import Traits
-from abreast.regions.offloading.site import Site
 
 
 class Original(NamedTuple):
+    """The source of translated code, and a function that compiles it as it was written."""
+
     tree: ast.AST
     lines: Mapping[int, str]
     code: Callable[[], CodeType]
 
 
 class Translation:
-    """It keeps no code that has its sites in it. A cycle through code is never collected."""
+    """The code of a rewritten tree, in which each site is still a mark.
+
+    It keeps no code that has the sites themselves, since a cycle through code is never collected.
+    """
 
     def __init__(
         self, code: CodeType, read: Callable[[], Original], fastmath: bool = False
     ) -> None:
-        """`code` is that of a rewritten tree. Its source is only `read` when a site needs it."""
-        self._rewritten, self._read, self.fastmath = code, read, fastmath
+        """Keep the code. Its source is only `read` when a site needs it."""
+        self.marked, self._read, self.fastmath = code, read, fastmath
         self.filename = code.co_filename
-        marks = filter(None, map(Traits.read, _constants(code)))
-        self.sites = {traits.number: Site(traits, self) for traits in marks}
-
-    def planted(self) -> CodeType:
-        """The code to run, which has a site in place of each mark."""
-
-        def site(constant: object) -> object:
-            return self.sites[traits.number] if (traits := Traits.read(constant)) else constant
-
-        return _with_constants(self._rewritten, site)
+        self.ledgers = {
+            traits: Ledger(math.inf if traits.is_open_ended else PLAIN_ITEM_SECONDS)
+            for traits in filter(None, map(Traits.read, _constants(code)))
+        }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _copy, (self._rewritten, self.original.code(), self._syntax, self.fastmath)
+        return _copy, (self.marked, self.original.code(), self._syntax, self.fastmath)
 
     @functools.cached_property
     def _syntax(self) -> bytes:
@@ -58,24 +58,21 @@ class Translation:
     def found(self) -> list[Found]:
         return survey(self.original.tree)
 
-    def original_of(self, code: CodeType) -> CodeType:
-        def mark(constant: object) -> object:
-            return constant.traits.written() if isinstance(constant, Site) else constant
-
-        return self._originals.get(_with_constants(code, mark), code)
-
     @functools.cached_property
-    def _originals(self) -> dict[CodeType, CodeType]:
-        """A function is loaded by an instruction that has its place in the source, in both."""
+    def originals(self) -> dict[CodeType, CodeType]:
+        """What each function of the marked code was translated from.
+
+        In both, the instruction that loads a function has its place in the source.
+        """
         root = self.original.code()
         by_place = {(None, None): root, **dict(_functions(root))}
-        pairs = [((None, None), self._rewritten), *_functions(self._rewritten)]
+        pairs = [((None, None), self.marked), *_functions(self.marked)]
         return {code: by_place[place] for place, code in pairs if place in by_place}
 
 
 @functools.lru_cache(maxsize=256)
 def _copy(rewritten: CodeType, original: CodeType, syntax: bytes, fastmath: bool) -> Translation:
-    """Copies of one function share a translation, and so what its sites have learned."""
+    """Unpickle a translation. Copies of one function share it, and so share its ledgers."""
     tree, lines = pickle.loads(syntax)
     return Translation(rewritten, lambda: Original(tree, lines, lambda: original), fastmath)
 
@@ -85,9 +82,9 @@ def _constants(code: CodeType) -> Iterator[object]:
         yield from _constants(constant) if isinstance(constant, CodeType) else [constant]
 
 
-def _with_constants(code: CodeType, change: Callable[[object], object]) -> CodeType:
+def with_constants(code: CodeType, change: Callable[[object], object]) -> CodeType:
     changed = [
-        _with_constants(constant, change) if isinstance(constant, CodeType) else change(constant)
+        with_constants(constant, change) if isinstance(constant, CodeType) else change(constant)
         for constant in code.co_consts
     ]
     return code.replace(co_consts=tuple(changed))

@@ -3,56 +3,40 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import itertools
 import operator
 import signal
 import sys
 import threading
 import traceback
-import types
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from abreast import config
 from abreast.errors import AbreastError, InternalError, UnsupportedError
 from abreast.regions.offloading.ledger import Pace, Plan
-from abreast.regions.offloading.sources import hide_frame
+from abreast.regions.offloading.sources import Consumer, SiteCall, hide_frame
 from abreast.runtime import counters
 
-if TYPE_CHECKING:
-    from abreast.regions.offloading.site import Site
 
-Outside = types.FunctionType | tuple[Any]
-"""A function that sees the names that a comprehension does, or else what `map` was given."""
-
-
-class Consumer(NamedTuple):
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    """All but the items."""
-    options: dict[str, Any]
-
-    def is_among(self, *functions: object) -> bool:
-        return any(self.function is function for function in functions)
-
-
-def _engine() -> Any:
-    """Most programs never get this far, and should not pay for the import."""
+def _compute(call: SiteCall, seconds_in_python: float) -> tuple[Any, str]:
+    """Load the engine and compute a call. Most programs never do, and so never import it."""
     exiting = not threading.main_thread().is_alive() and threading.active_count() == 1
     if exiting and "llvmlite" not in sys.modules:
         raise UnsupportedError("the compiler cannot be loaded while Python exits")
-    return importlib.import_module("abreast.regions.offloading.engine")
+    from abreast.regions.offloading import engine  # noqa: PLC0415
+
+    return engine.compute(call, seconds_in_python)
 
 
 class Watch:
-    def __init__(self, site: Site, source: Any, count: int, outside: Outside, forced: bool) -> None:
-        self.site, self.source, self.count = site, source, count
-        self.outside, self.forced = outside, forced
-        self.consumer: Consumer | None = None
+    """Times a call as Python draws its items, and cuts it short once the engine has its result."""
+
+    def __init__(self, call: SiteCall, forced: bool) -> None:
+        self.call, self.forced = call, forced
         self.is_done = self._is_attempting = False
         self.result: Any = None
 
@@ -62,7 +46,7 @@ class Watch:
 
     def draw(self, consumer: Consumer, call: Callable[[], Any]) -> Callable[[], Any]:
         """Return a call of the consumer that does not mind being given too few items."""
-        self.consumer = consumer
+        self.call.consumer = consumer
 
         def tolerant() -> Any:
             try:
@@ -78,7 +62,7 @@ class Watch:
         """Return the consumer's call, for a list comprehension that has been computed."""
         function, args, options = consumer
         try:
-            result = _engine().consumed(self.result, consumer)
+            result = self.result.consumed_by(consumer)
         except AbreastError:
             args = (*args[:position], self.result.items(), *args[position:])
             return functools.partial(operator.call, function, *args, **options)
@@ -87,9 +71,9 @@ class Watch:
     def _stretches(
         self, items: Iterator[Any], plan: Plan, then: Callable[[], None]
     ) -> Iterator[Iterator[Any]]:
-        """Longer and longer, so that the clock is read only a few times."""
-        ledger, count, pace = self.site.ledger, self.count, Pace()
-        may_stop = bool(self.consumer and self.consumer.is_among(any, all))
+        """The items, in ever longer stretches, so that the clock is read only a few times."""
+        ledger, count, pace = self.call.ledger, self.call.count, Pace()
+        may_stop = bool(self.call.consumer and self.call.consumer.is_among(any, all))
         switches = self.forced or (plan == "compiled" and not may_stop)
         rate, started = ledger.per_item or 0, perf_counter()
         try:
@@ -113,9 +97,9 @@ class Watch:
                 ledger.note_python(pace.done, perf_counter() - started, pace.done < count)
 
     def _attempt(self, expected: float) -> bool:
-        ledger, started, compiles = self.site.ledger, perf_counter(), counters.stats().compiles
+        ledger, started, compiles = self.call.ledger, perf_counter(), counters.stats().compiles
         try:
-            self.result, device = _engine().compute(self, expected)
+            self.result, device = _compute(self.call, expected)
         except Exception as error:
             reason = _as_reason(error)
             ledger.note_failure(reason, 0 if self.forced else perf_counter() - started, expected)
@@ -126,13 +110,13 @@ class Watch:
             ledger.note_compiled(device, seconds)
         else:
             ledger.note_compiled(device, seconds, expected)
-        ledger.per_item = expected / self.count if expected else ledger.per_item
+        ledger.per_item = expected / self.call.count if expected else ledger.per_item
         self.is_done = True
         return True
 
 
 def _as_reason(error: Exception) -> AbreastError:
-    """Not even a bug of ours may stop a program that runs in Python, unless `verify` is set."""
+    """The reason to report for a failed attempt. Even our bugs are one, unless `verify` is set."""
     if _is_from_a_signal(error):
         raise error
     if isinstance(error, AbreastError) and not isinstance(error, InternalError):

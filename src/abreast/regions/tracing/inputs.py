@@ -6,7 +6,7 @@ import builtins
 import types
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -29,14 +29,11 @@ from abreast.ir.program.boundary import (
 )
 from abreast.ir.types import I64
 from abreast.numpy import library
-from abreast.numpy.trace import unsupported
+from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import Tensor, is_number
 from abreast.regions.tracing import own_names
 from abreast.regions.tracing.values import Reference
 from abreast.runtime.entry import guards
-
-if TYPE_CHECKING:
-    from abreast.regions.tracing.state import State
 
 MAX_INPUTS = 512
 MAX_ITEMS = 32
@@ -44,8 +41,10 @@ MAX_ITEMS = 32
 
 
 class Inputs:
-    def __init__(self, t: State, roots: guards.Roots, is_constant: Callable[[Any], bool]) -> None:
+    def __init__(self, t: Trace, roots: guards.Roots, is_constant: Callable[[Any], bool]) -> None:
         self._trace, self._roots, self._is_constant = t, roots, is_constant
+        self.is_whole_call = True
+        """False for a region of a function that runs in Python."""
         self._inputs: list[Input] = []
         self.objects: list[Any] = []
         self._values: dict[Place, Any] = {}
@@ -136,7 +135,7 @@ class Inputs:
 
         It may only in a whole call, where no Python comes after to miss an `ab.Array`.
         """
-        return numpy.is_known(numpys) and not any(frame.cells for frame in self._trace.frames)
+        return numpy.is_known(numpys) and self.is_whole_call
 
     def _referred(self, index: int, found: Any) -> Any:
         if found is UNBOUND:

@@ -23,9 +23,11 @@ class _Ways(NamedTuple):
     raising: Names = _NONE
 
 
-class Liveness:
+class PythonLiveness:
+    """Liveness for all of Python. `scopes.Liveness` is for device functions, which never resume."""
+
     def __init__(self, body: Sequence[ast.stmt], shared: Names) -> None:
-        """The names that are `shared` with other functions are always live."""
+        """Analyse a body. The names that are `shared` with other functions are always live."""
         self.before: dict[ast.stmt, Names] = {}
         self.after: dict[ast.stmt, Names] = {}
         self.at_head: dict[ast.stmt, Names] = {}

@@ -126,6 +126,7 @@ class _Tracer(Statements):
         function = self.inputs.look(Place(Access.CALLEE))
         cells = self.inputs.kind_at(Place(Access.ARGUMENT, key=0))
         self.frames, self.first = [Frame(syntax, function, cells)], first
+        self.inputs.is_whole_call = False
         block, liveness = [first, *syntax.following(first)], syntax.liveness
         stop, refusal = resuming.END, None
 

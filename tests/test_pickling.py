@@ -4,11 +4,13 @@ import copy
 import ctypes.util
 import pickle
 import sys
+from pathlib import Path
 
 import cloudpickle
 import numpy as np
 import pytest
 from oracle import python
+from stored import write
 
 import abreast as ab
 
@@ -69,6 +71,7 @@ with ab.on(sys.argv[2]):
 print(np.asarray(out if result is None else result).tolist())
 assert ab.stats().launches[sys.argv[2]] and not ab.stats().fallbacks
 """
+STORED = Path(write.__file__).parent
 STEPS = np.array([0, 0, 1, 7, 2, 5, 8, 16])
 OPENCL = [device.name for device in ab.devices() if device.name.startswith("opencl")]
 
@@ -120,27 +123,39 @@ def test_a_closure_needs_cloudpickle_and_is_not_copied_otherwise():
 
 @pytest.mark.parametrize("was_called", [False, True])
 def test_a_copy_of_a_fused_function_runs(was_called):
-    stored = ab.fuse(lambda x: (x * 2).sum())
+    fused = ab.fuse(lambda x: (x * 2).sum())
     if was_called:
-        assert stored(np.ones(3)) == 6
-    assert pickle.loads(cloudpickle.dumps(stored))(np.ones(2**19)) == 2**20
+        assert fused(np.ones(3)) == 6
+    assert pickle.loads(cloudpickle.dumps(fused))(np.ones(2**19)) == 2**20
 
 
-def test_a_stored_array_loads():
-    stored = b"cabreast.arrays.array\nunpickled\n(cnumpy\narange\n(I3\ntRtR."
-    assert repr(pickle.loads(stored)) == "Array([0, 1, 2])"
+@pytest.fixture(params=sorted(STORED.glob("*.pickle")), ids=lambda file: file.stem)
+def stored(request):
+    return pickle.loads(request.param.read_bytes())
 
 
-def test_a_stored_generator_goes_on():
-    stored = (
-        b"ccopyreg\n_reconstructor\n(cabreast.random\nGenerator\ncbuiltins\nobject\nNtR"
-        b"(dV_seed\ncnumpy.random\nSeedSequence\n(I5\ntRs"
-        b"V_key\n(I16823399\nI2940995229\ntsV_call\nI4464650224815488353\nsb."
-    )
-    loaded, original = pickle.loads(stored), ab.random.default_rng(5)
-    original.random(2)
-    for ours, expected in [(loaded, original), (*loaded.spawn(1), *original.spawn(1))]:
-        assert ours.random(2).tolist() == expected.random(2).tolist()
+def bits(array):
+    return array.dtype, array.shape, np.asarray(array).tobytes()
+
+
+def test_the_release_has_left_pickles():
+    assert len([*STORED.glob("f990c4d-*.pickle")]) == 4
+
+
+def test_stored_arrays_load(stored):
+    assert stored["arrays"].keys() == write.arrays(np).keys()
+    for name, expected in write.arrays(np).items():
+        loaded = stored["arrays"][name]
+        assert type(loaded) is ab.Array and bits(loaded) == bits(expected), name
+        loaded[...] = zeros = np.zeros_like(expected)
+        assert bits(loaded) == bits(zeros), name
+
+
+def test_stored_generators_go_on_with_their_draws(stored, device, counted):
+    for name, expected in stored["draws"].items():
+        drawn = write.next_draws(stored["generators"][name])
+        assert [*map(bits, drawn)] == [*map(bits, expected)], name
+    assert counted.launches[device]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs libm")

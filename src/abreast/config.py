@@ -15,7 +15,7 @@ T = TypeVar("T")
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 listeners: list[Callable[[], None]] = []
-"""Each is called when any setting has changed."""
+"""The functions to call when any setting has changed."""
 
 
 class Setting(Generic[T]):

@@ -87,7 +87,7 @@ class InternalError(AbreastError):
         super().__init__(cause, span, "This is a bug in abreast. Please report it.")
 
     def hide_frames(self) -> None:
-        """They are what a report needs."""
+        """Keep the frames, which a bug report needs."""
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
@@ -105,6 +105,6 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def a_kind_of(value: object) -> str:
-    """Such as "an int", for a message."""
+    """The name of a value's type with its article, such as "an int", for a message."""
     name = type(value).__name__
     return f"an {name}" if name.lower().startswith(("a", "e", "i", "o", "nd")) else f"a {name}"

@@ -160,7 +160,7 @@ def _kind(dtype: Any, kinds: str, described: str) -> Any:
 
 
 def _shape(size: Any, *parameters: Any) -> Shape:
-    """`size`, to which the parameters must broadcast, or else their own shape."""
+    """A draw's shape: `size`, to which the parameters must broadcast, or else their own."""
     shapes = [parameter.shape for parameter in parameters]
     wanted = () if size is None else _lengths(size)
     try:
@@ -187,7 +187,7 @@ def _lengths(size: Any) -> Shape:
 
 
 def _reals(name: str, given: Any) -> Any:
-    """A float64 array, or a scalar, which a kernel takes with no buffer."""
+    """A parameter as a float64 array, or as a scalar, which a kernel takes with no buffer."""
     array = intake.as_numpy(float(given) if isinstance(given, int) else given)
     if array.dtype.kind not in "biuf":
         raise DTypeError(f"`{name}` cannot be of {array.dtype}", remedy="Give real numbers.")
@@ -195,7 +195,7 @@ def _reals(name: str, given: Any) -> Any:
 
 
 def _whole_numbers(given: Any) -> HostArray:
-    """Python's own integers, where no dtype is sure to hold them: a bound can be 2**64."""
+    """Bounds as an array: of Python's integers where a dtype may not hold them, as for 2**64."""
     array = intake.as_numpy(given)
     if array.dtype.kind in "iu":
         return array

@@ -40,7 +40,7 @@ _INSTEAD = {
         "There are no warps or votes. Exchange values through shared.array and syncthreads()."
     ),
 }
-"""For the beginnings of names that only `numba.cuda` has."""
+"""What to use in the place of names that only `numba.cuda` has, by how those names begin."""
 
 
 def __getattr__(name: str) -> NoReturn:
@@ -179,7 +179,10 @@ def _swap_first(ary: Generic, old: Generic, val: Generic) -> Generic:
 
 
 def _extreme(update: str, beats: Generic) -> Generic:
-    """No device has these for floats. As in `min` and `max`, a NaN neither wins nor loses."""
+    """The atomic minimum or maximum, which no device has for floats.
+
+    As in `min` and `max`, a NaN neither wins nor loses.
+    """
 
     def function(ary: Generic, idx: Generic, val: Generic) -> Generic:
         """Keep the more extreme of `ary[idx]` and `val` in one step, and return what it was."""
@@ -210,4 +213,7 @@ atomic = _Namespace(
     cas=_compare_and_swap,
     compare_and_swap=_swap_first,
 )
-"""Each is `f(array, index, value)`, or `cas(array, index, old, value)`. It returns what was."""
+"""The atomic updates, each of which returns the old element.
+
+Each is `f(array, index, value)`, or `cas(array, index, old, value)`.
+"""

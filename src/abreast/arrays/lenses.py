@@ -17,7 +17,7 @@ from abreast.frontend.tracing.values import DType, Native, Value, View, fields_o
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import I64, MAX_SIZE, UNSIGNED
 from abreast.patterns.specs import trace_own
-from abreast.patterns.windows import applied
+from abreast.patterns.strided_access import applied
 
 
 class Lens(NamedTuple):

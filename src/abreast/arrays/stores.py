@@ -13,7 +13,7 @@ from abreast.arrays.windows import compiled_in, spec_of_steps
 from abreast.backends.device import Device
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, Spec, TupleSpec
 from abreast.frontend.tracing.values import INT64
-from abreast.patterns import jobs, windows
+from abreast.patterns import jobs, strided_access
 from abreast.patterns.compiling import Elements, compile_pattern
 from abreast.patterns.jobs import Shape
 from abreast.patterns.plans import Plan, work_of
@@ -32,7 +32,7 @@ def store_at_strides(layout: Layout, lens: Lens | None, job: jobs.Job) -> tuple[
     dtypes = (lens.dtype,) if lens else job.dtypes
     with _in_place(job, dtypes) as (job, target):
         specs = IndexSpec(), spec_of_steps(steps), lens or Column(target.dtype)
-        kernel = _compiled(windows.store_at_strides, job.plan, dtypes, specs, job.device)
+        kernel = _compiled(strided_access.store_at_strides, job.plan, dtypes, specs, job.device)
         _launch(kernel, job, job.size, [layout.offset, *given, target])
     return (target,)
 
@@ -41,7 +41,7 @@ def replace_box(shape: Shape, starts: Shape, job: jobs.Job) -> tuple[Buffer, ...
     old = _target(job)
     (new,), indices = job.empty(old.size, job.dtypes), TupleSpec((IndexSpec(),) * len(shape))
     specs = IndexSpec(), indices, indices, Column(old.dtype), Column(old.dtype)
-    kernel = _compiled(windows.replace_box, job.plan, job.dtypes, specs, job.device)
+    kernel = _compiled(strided_access.replace_box, job.plan, job.dtypes, specs, job.device)
     _launch(kernel, job, old.size, [old.size, *shape, *starts, old, new])
     return (new,)
 
@@ -55,11 +55,11 @@ def scatter(may_conflict: bool, lens: Lens | None, job: jobs.Job) -> tuple[Buffe
             length = lens.length(target.nbytes) if lens else target.size
             (claims,) = job.empty(length, [_INT32 if job.size < 2**31 else INT64])
             specs = IndexSpec(), Column(claims.dtype), column
-            kernel = _compiled(windows.scatter_in_stages, plan, dtypes, specs, device)
+            kernel = _compiled(strided_access.scatter_in_stages, plan, dtypes, specs, device)
             for stage in range(3):
                 _launch(kernel, job, job.size, [stage, claims, target])
         else:
-            kernel = _compiled(windows.scatter, plan, dtypes, (column,), device)
+            kernel = _compiled(strided_access.scatter, plan, dtypes, (column,), device)
             _launch(kernel, job, job.size, [target], in_order=may_conflict)
     return (target,)
 

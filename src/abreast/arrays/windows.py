@@ -33,7 +33,7 @@ from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import INT64, DType
 from abreast.patterns.jobs import Shape
 from abreast.patterns.specs import Column, trace_own
-from abreast.patterns.windows import element_of, itself, position_of
+from abreast.patterns.strided_access import element_of, itself, position_of
 from abreast.runtime import registry
 
 Steps = tuple[int | None, ...]

@@ -1,4 +1,4 @@
-"""The `abreast` command. Each subcommand has a module."""
+"""The `abreast` command, which gathers the subcommands and reports their errors."""
 
 from __future__ import annotations
 
@@ -9,13 +9,16 @@ from typing import Any
 import click
 
 from abreast import __version__
-from abreast.cli import cache, calibrate, ctl, demo, devices, exec, run
-from abreast.cli.output import finish_output
+from abreast.cli import ctl, demo, machine, run
+from abreast.cli.common import finish_output
 from abreast.errors import AbreastError, InternalError
 
 
 class _Commands(click.Group):
-    """A user's mistake is a message. Only a bug of abreast's own is a traceback."""
+    """The group of subcommands.
+
+    A user's mistake is a message, and only our own bug is a traceback.
+    """
 
     def main(self, *args: Any, **options: Any) -> Any:
         try:
@@ -43,12 +46,12 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        cache.cache,
-        calibrate.calibrate,
+        machine.cache,
+        machine.calibrate,
         ctl.ctl,
         demo.demo,
-        devices.devices,
-        exec.execute,
+        machine.devices,
+        run.execute,
         run.explain,
         run.run,
     ],

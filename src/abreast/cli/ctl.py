@@ -1,22 +1,27 @@
-"""`abreast ctl`. A subcommand's parameters are the fields of the request of the same name."""
+"""`abreast ctl`, and its replies as people read them.
+
+A subcommand's parameters are the fields of the request of the same name.
+"""
 
 from __future__ import annotations
 
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import click
+from rich.filesize import decimal
 
-from abreast.cli import ctl_output
-from abreast.cli.output import json_option, print_json
+from abreast.cli.common import json_option, open_console, print_json
 from abreast.errors import AbreastError, ConfigError
 from abreast.switching.libraries import anchored, looks_like_library
 from abreast.switching.remote import client
-from abreast.switching.remote.protocol import refusal
+from abreast.switching.remote.protocol import Message, refusal
 
 
 class _Request(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """The group takes `--json` wherever it stands, so each command's help lists it."""
+        """List the options with `--json` among them, which the group takes wherever it stands."""
         shown = json_option(click.Command(self.name, params=[*self.params]))
         shown.format_options(ctx, formatter)
 
@@ -25,14 +30,16 @@ class _Group(click.Group):
     command_class = _Request
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """A group reads no options after its first argument, so `--json` is moved to the front."""
+        """Parse with `--json` moved to the front: a group reads no options after its first
+        argument.
+        """
         words = [arg for arg in args if arg != "--json"]
         if words and words[0] in self.commands:
             self._answer_without_pid(ctx, words[0], words[1:])
         return super().parse_args(ctx, sorted(args, key=lambda arg: arg != "--json"))
 
     def _answer_without_pid(self, ctx: click.Context, name: str, args: list[str]) -> NoReturn:
-        """Only a command's help needs no process."""
+        """Show a command's help, or else complain that the PID is missing."""
         if asked := [arg for arg in args if arg in ctx.help_option_names]:
             self.commands[name].make_context(name, asked, parent=ctx)
         ctx.fail(f"Give a PID before {name!r}. `abreast ctl` lists the processes.")
@@ -52,7 +59,7 @@ def ctl(context: click.Context, pid: int | None, as_json: bool) -> None:
     if pid is None and as_json:
         print_json({"processes": client.processes()})
     elif pid is None:
-        ctl_output.print_processes(client.processes())
+        print_processes(client.processes())
     elif context.invoked_subcommand is None:
         _send("list")
 
@@ -69,11 +76,11 @@ def _send(command: str, **fields: Any) -> None:
         context.exit(0 if reply["ok"] else 1)
     if not reply["ok"]:
         raise ConfigError(reply["error"], remedy=reply["remedy"])
-    ctl_output.print_reply(reply)
+    print_reply(reply)
 
 
 def _from_here(target: str) -> str:
-    """The process has a working folder of its own."""
+    """A target with an absolute path to its library, since the process works elsewhere."""
     library, _, symbol = target.rpartition(":")
     return f"{anchored(library)}:{symbol}" if looks_like_library(library) else target
 
@@ -169,3 +176,66 @@ def relink(symbol: str, target: str) -> None:
 def restore(name: str | None) -> None:
     """Undo a redirect or a relink, or all of them."""
     _send("restore", name=name)
+
+
+def print_processes(processes: Sequence[Message]) -> None:
+    rows = [
+        (str(each["pid"]), each["kind"] or "not answering", shlex.join(each["argv"]))
+        for each in processes
+    ]
+    nobody = "No process can be steered. See `abreast ctl --help`."
+    _print(_aligned([("PID", "KIND", "COMMAND"), *rows]) if rows else [nobody])
+
+
+def print_reply(reply: Message) -> None:
+    _print([*_lines(reply)] or ["Nothing is redirected or relinked."])
+
+
+def _lines(reply: Message) -> Iterator[str]:
+    if "devices" in reply:
+        yield f"device: {', '.join(reply['devices'])}"
+    for drained in reply.get("drained", ()):
+        left = drained["remaining_bytes"]
+        outcome = f"{decimal(left)} is still in use there" if left else "it is empty"
+        yield f"{drained['device']}: moved {decimal(drained['moved_bytes'])} to the host; {outcome}"
+    if "threads" in reply:
+        yield f"threads: {', '.join(map(_thread, reply['threads']))}"
+    for switchable in reply.get("switchables", ()):
+        yield switchable["name"]
+        yield from _aligned([_row(switchable, each) for each in switchable["implementations"]])
+    for change in (*reply.get("redirects", ()), *reply.get("relinks", ())):
+        yield f"{change['name']} -> {change['target']}"
+        yield from (f"  in {path}" for path in change.get("callers", ()))
+        yield from (f"  not in {path}, which cannot be read" for path in change.get("skipped", ()))
+    yield from (f"restored {name}" for name in reply.get("restored", ()))
+    yield from _aligned([(name, _count(x)) for name, x in reply.get("stats", {}).items()])
+
+
+def _thread(thread: Message) -> str:
+    return f"{thread['name']} ({thread['id']})"
+
+
+def _row(switchable: Message, implementation: Message) -> tuple[str, ...]:
+    name = implementation["name"]
+    notes = [f"thread {_thread(x)}" for x in switchable["threads"] if x["selected"] == name]
+    notes += [] if implementation["loaded"] else ["not loaded"]
+    mark = "*" if name == switchable["selected"] else " "
+    return f"  {mark} {name}", implementation["source"], ", ".join(notes)
+
+
+def _count(value: int | dict[str, int]) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {count:,}" for name, count in value.items()) or "0"
+    return f"{value:,}"
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _print(lines: Iterable[str]) -> None:
+    console = open_console()
+    for line in lines:
+        shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+        console.print(shown, soft_wrap=True)

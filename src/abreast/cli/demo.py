@@ -15,10 +15,8 @@ from rich.text import Text
 import abreast as ab
 from abreast.backends.device import Device
 from abreast.cli import showcase
-from abreast.cli.output import json_option, open_console, print_json, print_progress
-from abreast.cli.picture import draw_julia
-from abreast.cli.settings import check_settings
-from abreast.cli.showcase import Workload
+from abreast.cli.common import check_settings, json_option, open_console, print_json, print_progress
+from abreast.cli.showcase import Workload, draw_julia
 
 _CALLS = 5
 _ENOUGH_SECONDS = 0.4

@@ -1,7 +1,4 @@
-"""`abreast run` and `abreast explain`."""
-
-# Each imports what it needs when it needs it, so that other commands start quickly.
-# ruff: noqa: PLC0415
+"""The commands that take a program: `abreast run`, `explain` and `exec`."""
 
 from __future__ import annotations
 
@@ -14,14 +11,16 @@ from pathlib import Path
 
 import click
 
-from abreast.cli.output import json_option, open_console, print_json
-from abreast.cli.settings import check_settings
+from abreast.cli.common import check_settings, json_option, open_console, print_json
 from abreast.errors import ConfigError
 from abreast.runtime import timeline
 
+# Each command imports what it needs when it needs it, so that the others start quickly.
+# ruff: noqa: PLC0415
+
 
 class Handover(BaseException):
-    """Leaves click behind, so that it takes none of the program's exceptions for its own."""
+    """Carries a program out of click, so that click takes none of its exceptions for its own."""
 
     def __init__(self, program: Callable[[], None]) -> None:
         self.program = program
@@ -99,3 +98,24 @@ def explain(as_json: bool, script: Path) -> None:
         print_json([verdict._asdict() for verdict in verdicts])
     else:
         open_console().print(reports.as_text(verdicts), soft_wrap=True)
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--library",
+    "libraries",
+    metavar="PATH",
+    multiple=True,
+    help="A shared library to load into the program, to relink to. May be repeated.",
+)
+@click.argument("command", nargs=-1, required=True, metavar="-- PROGRAM [ARGS]...")
+def execute(libraries: tuple[str, ...], command: tuple[str, ...]) -> None:
+    """Run a native program that `abreast ctl` can relink.
+
+    Signals, standard streams and the exit status pass through.
+    """
+    if sys.platform != "linux":
+        raise click.ClickException("relinking needs Linux")
+    from abreast.switching.supervisor import supervise  # It needs Linux.
+
+    supervise(command, libraries)

@@ -1,4 +1,4 @@
-"""The workloads of `abreast demo`, each as it is usually written and as it is for abreast."""
+"""The workloads of `abreast demo`, as usually written and as for abreast, and its picture."""
 
 from __future__ import annotations
 
@@ -7,8 +7,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from rich.color import Color
+from rich.console import Console
+from rich.style import Style
+from rich.text import Text
 
 import abreast as ab
+from abreast.backends.device import HostArray
 
 ITERATIONS = 200
 JULIA_WIDTH, JULIA_HEIGHT = 3.2, 2.0
@@ -20,7 +25,7 @@ class Workload(NamedTuple):
     """What `usual` is written in."""
     usual: Callable[[], Any]
     compiled: Callable[[], Any]
-    """Takes host data and gives host data, so that a GPU's copies are in its time."""
+    """abreast's version, from host data to host data so that a GPU's copies are in its time."""
     tolerance: float = 0.0
 
 
@@ -108,3 +113,49 @@ def damped_wave(millions: int = 10) -> Workload:
 
 
 WORKLOADS: tuple[Callable[[], Workload], ...] = (julia, primes, cipher, nearest, damped_wave)
+
+
+_WIDEST = 100
+_SAMPLES = 4
+"""The samples along each side of a pixel. The set has detail far finer than a character."""
+_SHADES = " .:-=+*#%@"
+_PALETTE = np.array([(0, 0, 16), (20, 40, 130), (40, 150, 210), (255, 240, 200), (255, 160, 20)])
+
+
+def draw_julia(console: Console) -> None:
+    """Draw the Julia set in a terminal, whose characters are about twice as tall as wide."""
+    columns = min(console.width, _WIDEST)
+    lines = max(round(columns * JULIA_HEIGHT / JULIA_WIDTH / 2), 1)
+    colourful = console.color_system in ("256", "truecolor") and not console.no_color
+    if colourful and not console.options.ascii_only:
+        picture = _in_colour(_brightness(2 * lines, columns))
+    else:
+        picture = _in_ascii(_brightness(lines, columns))
+    for line in picture:
+        console.print(line, soft_wrap=True)
+
+
+def _brightness(rows: int, columns: int) -> HostArray:
+    """Each pixel's brightness, from 0 where points escape at once to 1 where they never do."""
+    shape = rows * _SAMPLES, columns * _SAMPLES
+    counts = ab.tabulate(julia_pixel(*shape), shape).numpy()
+    means: HostArray = counts.reshape(rows, _SAMPLES, columns, _SAMPLES).mean(axis=(1, 3))
+    return (means / ITERATIONS) ** 0.7
+
+
+def _in_ascii(brightness: HostArray) -> list[Text]:
+    levels = np.minimum(brightness * len(_SHADES), len(_SHADES) - 1).astype(int)
+    return [Text("".join(_SHADES[level] for level in row).rstrip()) for row in levels]
+
+
+def _in_colour(brightness: HostArray) -> list[Text]:
+    """Lines of two pixels to a character: the upper is its foreground, the lower its background."""
+    stops = np.linspace(0, 1, len(_PALETTE))
+    pixels = np.dstack([np.interp(brightness, stops, channel) for channel in _PALETTE.T])
+    colours = [[Color.from_rgb(*pixel) for pixel in row] for row in pixels]
+    return [
+        Text.assemble(
+            *(("▀", Style(color=a, bgcolor=b)) for a, b in zip(above, below, strict=True))
+        )
+        for above, below in zip(colours[::2], colours[1::2], strict=True)
+    ]

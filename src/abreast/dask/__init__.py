@@ -9,11 +9,11 @@ if not (find_spec("dask") and find_spec("distributed")):
     _INSTALL = 'Run: pip install "abreast[dask]"'
     raise ModuleNotFoundError(f"abreast.dask needs Dask. {_INSTALL}", name="dask")
 
-from abreast.dask import chunks, sources, tasks
+from abreast.dask import chunks, sources, workers
 from abreast.dask.workers import Plugin
 
 __all__ = ["Plugin"]
 
 chunks.register()
 sources.register()
-tasks.register()
+workers.register()

@@ -37,12 +37,15 @@ def register() -> None:
 
 
 def _size(chunk: Array) -> int:
-    """A broadcast holds less than it shows."""
+    """The bytes that a chunk holds, which for a broadcast are fewer than it shows."""
     return min(chunk.nbytes, chunk._root.nbytes)
 
 
 def _token(chunk: Array) -> object:
-    """Names the node, and so reads nothing. Once that is shared, a write makes another."""
+    """A chunk's token, which names its node and so reads nothing.
+
+    Once that is shared, a write makes another.
+    """
     if not chunk.size or chunk._is_volatile:
         return "abreast", normalize_token(reading.view_of(chunk))
     node, position = share(chunk._root._output)
@@ -55,7 +58,7 @@ def _serialised(chunk: Array) -> Any:
 
 
 def _deserialised(header: dict[str, Any], frames: list[Any]) -> Array:
-    """The frames are used where they are. They may not be ours to write to."""
+    """A chunk that uses the frames where they are. They may not be ours to write to."""
     data = deserialize_numpy_ndarray(header, frames)
     if not intake.is_usable_in_place(data, data.dtype):
         return asarray(data)

@@ -1,4 +1,4 @@
-"""Any plain function may be a device function, so all that cloudpickle sends takes its source."""
+"""Sending source with every function that cloudpickle sends, since any may be a device function."""
 
 from __future__ import annotations
 
@@ -33,5 +33,8 @@ def _restored(
 
 @functools.lru_cache(maxsize=1024)
 def _first_copy(code: CodeType, filename: str) -> CodeType:
-    """Every task brings its own copy, and each would be parsed and traced again."""
+    """The first of some equal code objects.
+
+    Each task brings a copy, which would be traced again.
+    """
     return code.replace(co_filename=filename)

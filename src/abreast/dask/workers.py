@@ -1,7 +1,10 @@
-"""Sharing a host's GPUs and cores among its workers.
+"""Running on Dask's workers: sharing a host's GPUs and cores among them, and finishing tasks.
 
 The scheduler gives each worker a numbered *seat* on its host. One that is restarted gets a seat
 that has fallen vacant, and so the GPU that nobody is using.
+
+A task computes the arrays that it returns, so that their time and their errors are its own. Inside
+a task they stay lazy, so the steps that Dask has fused into one become one kernel.
 """
 
 from __future__ import annotations
@@ -11,12 +14,17 @@ import weakref
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from dask.callbacks import Callback
+from dask.task_spec import Task
 from distributed import WorkerPlugin
 
 from abreast import config
+from abreast.arrays import execution
+from abreast.arrays.array import Array, evaluate
+from abreast.arrays.nesting import leaves
 from abreast.backends.device import Device
-from abreast.dask.tasks import finishing
 from abreast.runtime import registry
+from abreast.runtime.launching import wait_for_devices
 from abreast.runtime.settings import configure
 
 _hosts: weakref.WeakKeyDictionary[object, dict[str, list[str]]] = weakref.WeakKeyDictionary()
@@ -28,7 +36,9 @@ class Seat(NamedTuple):
     among: int
 
     def gpu(self, devices: Sequence[Device]) -> Device | None:
-        """Of the first kind that has any, since CUDA and OpenCL list the same cards."""
+        """The seat's GPU, of the first kind that has any, since CUDA and OpenCL list the same
+        cards.
+        """
         gpus = [device for device in devices if device.memory and not device.uses_host_cores]
         gpus = [gpu for gpu in gpus if registry.kind_of(gpu) == registry.kind_of(gpus[0])]
         return gpus[self.number % len(gpus)] if gpus else None
@@ -39,7 +49,7 @@ class Seat(NamedTuple):
 
 
 def take_seat(seats: list[str], address: str, alive: Collection[str]) -> Seat:
-    """`alive` has all the host's workers, some of which may have no seat yet."""
+    """A worker's seat. `alive` has all the host's workers, some of which may have no seat yet."""
     seats += [""] * (len(alive) - len(seats))
     if address not in seats:
         seats[[holder in alive for holder in seats].index(False)] = address
@@ -47,7 +57,7 @@ def take_seat(seats: list[str], address: str, alive: Collection[str]) -> Seat:
 
 
 def _seat_of(address: str, dask_scheduler: Any) -> Seat:
-    """Runs on the scheduler, for one worker at a time."""
+    """A worker's seat, as the scheduler works it out, for one worker at a time."""
     workers = dask_scheduler.workers
     host = workers[address].host
     seats = _hosts.setdefault(dask_scheduler, {}).setdefault(host, [])
@@ -80,3 +90,34 @@ class Plugin(WorkerPlugin):  # type: ignore[misc]
     def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
         if finish == "executing":
             self._tasks[key].run_spec = finishing(self._tasks[key].run_spec)
+
+
+def register() -> None:
+    """Have this process's schedulers finish each task.
+
+    A cluster's workers have `Plugin` for that.
+    """
+    Callback(start=_finish_all).register()
+
+
+def finishing(task: Any) -> Any:
+    if not isinstance(task, Task) or task.func is _finished or task.is_coro:
+        return task
+    return Task(task.key, _finished, task)
+
+
+def _finish_all(graph: dict[Any, Any]) -> None:
+    graph.update({key: finishing(task) for key, task in graph.items()})
+
+
+def _finished(result: Any) -> Any:
+    """A task's result, with its arrays computed.
+
+    `synchronize` would raise other tasks' errors too.
+    """
+    if arrays := [leaf for leaf in leaves(result) if isinstance(leaf, Array)]:
+        evaluate(*arrays)
+        for array in arrays:
+            execution.read(array._root._output)
+        wait_for_devices()
+    return result

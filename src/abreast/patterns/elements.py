@@ -15,13 +15,14 @@ class Source(NamedTuple):
     streams: Generic
     """The arrays that are read at an element's position."""
     element: Generic
-    """element(position, items of the streams)."""
+    """The function `element(position, items of the streams)`, which computes one element."""
     shape: Generic = ()
-    """Of the indices that they are computed from."""
+    """The shape of the indices that the elements are computed from."""
     element_at: Generic = None
-    """element_at(position, indices, items of the streams), for a pattern that has the indices."""
+    """`element_at(position, indices, items of the streams)`, for a pattern that has the indices."""
     locate: Generic = None
-    """locate(function, position, shape) is `function(indices)`, for neighbouring positions."""
+    """`locate(function, position, shape)`, which is `function(indices)` for neighbouring positions.
+    """
     by_rows: bool = False
     """Whether a vector had better go along one row at a time."""
     has_rows: bool = False
@@ -59,7 +60,7 @@ def at_indices(function: Generic, position: Generic, shape: Generic) -> Generic:
 
 
 def at_indices_in_lockstep(function: Generic, position: Generic, shape: Generic) -> Generic:
-    """As `at_indices`.
+    """Call a function with a position's indices, on a CPU's vector.
 
     Lanes in lockstep hold neighbouring positions, so they are served one row at a time. Then the
     last index is linear and the others uniform, and no lane divides anything.
@@ -76,7 +77,7 @@ def at_indices_in_lockstep(function: Generic, position: Generic, shape: Generic)
 
 
 def at_indices_apart(function: Generic, position: Generic, shape: Generic) -> Generic:
-    """As `at_indices_in_lockstep`, for rows so short that it is better to serve all lanes at once.
+    """Call a function with a position's indices, in rows so short that all lanes go at once.
 
     Vectors cannot divide integers. Each lane adds its number to the first's indices, and the
     carries are small enough for floats to get them exactly.

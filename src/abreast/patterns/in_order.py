@@ -19,7 +19,7 @@ def reduced(function: Generic, lines: Generic, initial: Generic, *place: int) ->
 
 @transparent
 def last_total(function: Generic, lines: Generic) -> Generic:
-    """Of a scan. It can have each type that any of the totals has."""
+    """The last total of a scan. It can have each type that any of the totals has."""
     line = lines()
     total = line[0]
     for item in line[1:]:

@@ -9,7 +9,7 @@ import numpy as np
 from abreast.frontend.prelude.generic import Generic
 
 STRIDE = 64
-"""The parent of one element in so many is looked up first, as a landmark for the others."""
+"""The spacing of the landmarks: the elements whose parents are looked up first, for the others."""
 
 
 def in_rectangle(*indices: int) -> Generic:

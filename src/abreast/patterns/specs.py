@@ -29,7 +29,7 @@ def columns(dtypes: Sequence[DType]) -> Spec:
 
 
 class Trusting(FunctionTracer):
-    """For code whose indices are in range and not negative, and whose integers fit."""
+    """The tracer for code whose indices are in range and not negative, and whose integers fit."""
 
     def __init__(self, checks: bool) -> None:
         super().__init__(checks=False, own_code=True)

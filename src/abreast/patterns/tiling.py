@@ -12,9 +12,9 @@ from typing import NamedTuple
 from abreast.ir.kernel.analyses.work import Work
 
 _BLOCKS_PER_CORE = 64
-"""Enough for the cores to finish together, even where some elements cost far more than others."""
+"""Blocks enough for the cores to finish together, even where elements' costs differ widely."""
 _LEAST_COST = 200_000
-"""Of a block that is worth another core's while, in additions."""
+"""The least cost of a block that is worth another core's while, in additions."""
 _HIDDEN_BY_MEMORY = 32
 _WIDEST_ACCESS = 16
 _MAX_UNROLLED_SIZE = 1024
@@ -27,7 +27,7 @@ class Tiling(NamedTuple):
     run: int
     """How many neighbouring elements a thread takes in each step."""
     levels: int
-    """A block takes at most 2 ** levels steps."""
+    """The base-2 logarithm of the most steps that a block takes."""
     lockstep: bool
 
     @property
@@ -36,13 +36,13 @@ class Tiling(NamedTuple):
 
 
 def lanes_for(vector_bytes: int, work: Work, itemsize: int) -> int:
-    """Four registers a value, so that independent instructions hide each other's latency."""
+    """The lanes of a vector: four registers' worth, so that instructions overlap."""
     widest = max(work.widest_float, min(itemsize, 8), 4)
     return max(min(4 * vector_bytes // widest, 64), 1)
 
 
 def tile(vector_bytes: int, work: Work, itemsizes: Sequence[int], reducing: bool) -> Tiling:
-    """`itemsizes` are those of the arrays that are read or written from end to end."""
+    """The tiling for a device. `itemsizes` are those of the arrays that are accessed end to end."""
     if vector_bytes:
         return Tiling(lanes_for(vector_bytes, work, max(itemsizes)), 1, 48, lockstep=True)
     run = 1 if work.loops else max(_WIDEST_ACCESS // min(itemsizes), 1) * (4 if reducing else 1)
@@ -58,7 +58,7 @@ def unrolled(work: Work, most: int, least: int = 1) -> int:
 
 
 def steps_per_block(tiling: Tiling, work: Work, count: int, cores: int) -> int:
-    """A power of two, so that blocks fall on the branches of the reduction tree."""
+    """A block's steps: a power of two, so that blocks are branches of the reduction tree."""
     steps = -(-count // tiling.step)
     if tiling.lockstep:
         # A loop may run for any time, so no share of such elements is too small to hand out.

@@ -14,7 +14,7 @@ _OPENMP_SYMBOL = "omp_get_max_threads"
 
 
 class Library:
-    """One of the loader's own counted references, so several may name the same file."""
+    """A loaded library: one of the loader's counted references, so several may name one file."""
 
     def __init__(self, path: str, mode: int = ctypes.RTLD_LOCAL) -> None:
         try:
@@ -32,7 +32,10 @@ class Library:
             raise no_such_function(self.path, symbol) from None
 
     def _keep_openmp(self) -> None:
-        """Its idle workers wait inside the runtime, and would crash if that were unloaded too."""
+        """Keep the OpenMP runtime loaded.
+
+        Its idle workers wait inside it, and would otherwise crash.
+        """
         try:
             address = self.address(_OPENMP_SYMBOL)
         except ConfigError:
@@ -53,10 +56,13 @@ def no_such_function(library: str, symbol: str) -> ConfigError:
 
 
 def anchored(library: str) -> str:
-    """A file that is here is meant, wherever it is loaded from. Other names are the loader's."""
+    """A library's absolute path, if it is a file that is here.
+
+    Other names are left to the loader.
+    """
     return os.path.abspath(library) if os.sep in library or os.path.isfile(library) else library
 
 
 def looks_like_library(name: str) -> bool:
-    """As against the name of a Python module."""
+    """Whether a name is that of a shared library, and not of a Python module."""
     return os.sep in name or "so" in name.split(".")[1:]

@@ -21,7 +21,7 @@ def split(name: str) -> tuple[str, str]:
 
 
 def find(name: str) -> Any:
-    """Something in a module that the program has imported already."""
+    """The object that a name refers to, in a module that the program has imported already."""
     module, path = split(name)
     if (found := _imported(module)) is None:
         remedy = "Check its spelling. The script itself is `__main__`."
@@ -46,7 +46,10 @@ def load(name: str) -> Any:
 
 
 def _imported(module: str) -> ModuleType | None:
-    """The script goes by its own name too. Importing that would run it a second time."""
+    """A module that has been imported, or None.
+
+    The script goes by its own name too: importing that would run it a second time.
+    """
     script = sys.modules.get("__main__")
     spec, file = getattr(script, "__spec__", None), getattr(script, "__file__", None)
     own_name = spec.name if spec else Path(file or "").stem

@@ -28,7 +28,7 @@ _SPELLINGS = {
 }
 """The names of types that are not ctypes' own."""
 _MAX_ARGUMENTS = 1024
-"""As many as ctypes takes."""
+"""The most arguments that ctypes takes."""
 
 
 class Native:
@@ -50,7 +50,7 @@ class Native:
         return self.load(self.__signature__)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """NumPy's pointer types cannot be pickled, so they go by their names."""
+        """Pickle by name the pointer types of NumPy's, which cannot be pickled themselves."""
         names = [f"{x._dtype_}*" if hasattr(x, "_dtype_") else x for x in self.argtypes]
         return native, (self.library, self.symbol, self.restype, names)
 
@@ -110,7 +110,10 @@ def _c_type(given: Any) -> Any:
 
 
 def _type_named(given: str) -> Any:
-    """A pointer takes an array, and so a pointer to a pointer takes an array of addresses."""
+    """The ctypes type for a name.
+
+    A pointer takes an array, so a pointer to a pointer takes an array of addresses.
+    """
     name = _SPELLINGS.get(given, given)
     if not name.endswith("*"):
         return getattr(ctypes, f"c_{name}", None)

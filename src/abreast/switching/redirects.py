@@ -16,7 +16,7 @@ from abreast.errors import ConfigError
 from abreast.frontend.source.instructions import nested_in
 from abreast.locks import fork_safe_lock
 from abreast.switching import names
-from abreast.switching.interfaces import Interface
+from abreast.switching.implementations import Interface
 from abreast.switching.switchables import Switchable
 
 _STUB = """\
@@ -38,7 +38,10 @@ _known: dict[FunctionType, _Redirect] = {}
 
 
 class _Redirect:
-    """Kept after a restore, since a call may have entered the stub and not yet read the global."""
+    """One function's redirection.
+
+    It is kept after a restore, since a call may have entered the stub and not yet read the global.
+    """
 
     def __init__(self, function: FunctionType) -> None:
         self.name = self.target_name = ""
@@ -69,7 +72,10 @@ class _Redirect:
 
 
 def _stub(code: CodeType, target: str) -> CodeType:
-    """Of the same kind as `code`, and with as many cells. It has source, for device code's sake."""
+    """Code that calls the global `target`, of the same kind as `code` and with as many cells.
+
+    It has source, for device code's sake.
+    """
     keyword, delegation = _KINDS[code.co_flags & _KIND_FLAGS]
     cells = ", ".join(f"_{position}" for position in range(len(code.co_freevars)))
     text = _STUB.format(

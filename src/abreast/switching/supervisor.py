@@ -29,7 +29,7 @@ _LOADING_SECONDS = 1.0
 
 
 def supervise(command: Sequence[str], libraries: Sequence[str]) -> NoReturn:
-    """This process ends as the program does."""
+    """Run a program, and end this process as that ends."""
     preload = preloading.prepare(command[0], libraries)
     with contextlib.closing(Server()) as server:
         child = _start(command, preload.environment)
@@ -59,13 +59,13 @@ def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Po
 
 
 def _catch_strays(pid: int) -> None:
-    """Threads that a library has started already do not block signals, and may be given one."""
+    """Forward the signals that go to threads which a library started before they were blocked."""
     for number in _WATCHED - _FAULTS - {signal.SIGCHLD, signal.SIGPIPE}:
         signal.signal(number, lambda number, _: os.kill(pid, number))
 
 
 def _await_loading(pid: int, paths: Collection[str]) -> None:
-    """Until the libraries are there and the loader has gone quiet. Requests wait meanwhile."""
+    """Wait until the libraries are there and the loader has gone quiet. Requests wait meanwhile."""
     deadline, before = time.monotonic() + _LOADING_SECONDS, None
     with contextlib.suppress(OSError):
         while time.monotonic() < deadline and (mappings := Layout(pid).mappings):
@@ -77,7 +77,7 @@ def _await_loading(pid: int, paths: Collection[str]) -> None:
 
 
 def _let_go_of_streams() -> None:
-    """So that when the program closes one, the other end finds out."""
+    """Close our copies of the standard streams, so the other end sees the program close one."""
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         if descriptor != nothing and _is_inherited(descriptor):
@@ -85,7 +85,10 @@ def _let_go_of_streams() -> None:
 
 
 def _is_inherited(descriptor: int) -> bool:
-    """If a stream was closed from the start, its number may be our socket's."""
+    """Whether a descriptor is inherited.
+
+    That of a stream closed from the start may be our socket.
+    """
     try:
         return os.get_inheritable(descriptor)
     except OSError:
@@ -106,7 +109,10 @@ def _relay(pid: int) -> os.waitid_result:
 
 
 def _is_news_to(pid: int, received: signal.struct_siginfo) -> bool:
-    """A terminal signals the whole group, but for its hang-up, which only the leader gets."""
+    """Whether the program has missed a signal that we got.
+
+    A terminal signals the whole group, but for its hang-up, which only the leader gets.
+    """
     if received.si_code == _FROM_THE_KERNEL:
         return received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
     return received.si_signo != signal.SIGCHLD and received.si_pid not in (pid, os.getpid())

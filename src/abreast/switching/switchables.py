@@ -1,4 +1,4 @@
-"""`@switchable`.
+"""The `switchable` decorator: a function whose implementation can be changed while it runs.
 
 `__call__` is a slot that holds the selected function itself, so a call runs no code of ours and a
 switch is one store. Only while a thread or a block has a selection of its own does the slot hold
@@ -21,11 +21,10 @@ from abreast.frontend.source.excerpts import Sources
 from abreast.frontend.tracing.pickling import Picklable, State
 from abreast.frontend.tracing.reflection import Wrapper
 from abreast.locks import fork_safe_lock
-from abreast.switching import names, threads
-from abreast.switching.implementations import Implementation
-from abreast.switching.interfaces import Interface, is_kernel
+from abreast.switching import names
+from abreast.switching.implementations import Implementation, Interface, is_kernel
 from abreast.switching.natives import Native
-from abreast.switching.selections import Block, Selections
+from abreast.switching.selections import Block, Selections, find_thread, has_ended
 
 DEFAULT = "default"
 
@@ -56,7 +55,7 @@ class Switchable(Wrapper, Picklable):
 
     @property
     def implementations(self) -> tuple[str, ...]:
-        """Their names, in the order in which they were added."""
+        """The implementations' names, in the order in which they were added."""
         return tuple(self._implementations)
 
     @property
@@ -87,10 +86,10 @@ class Switchable(Wrapper, Picklable):
                 self._selections.process = implementation
         elif name is None:
             with _changing:
-                self._selections.threads.pop(threads.find(thread), None)
+                self._selections.threads.pop(find_thread(thread), None)
                 self._refresh()
         else:
-            found = threads.find(thread)  # First, so that a refusal has loaded nothing.
+            found = find_thread(thread)  # First, so that a refusal has loaded nothing.
             with self._selecting(name) as implementation:
                 self._selections.threads[found] = implementation
 
@@ -121,7 +120,10 @@ class Switchable(Wrapper, Picklable):
             self._refresh()
 
     def __getitem__(self, shape: Any) -> Any:
-        """`[blocks, threads]`. An implementation that is no kernel does the whole job in a call."""
+        """The launch for `[blocks, threads]`.
+
+        An implementation that is no kernel does the whole job in a call.
+        """
         call: Any = self._selections.current().__call__
         return call[shape] if is_kernel(call) else call
 
@@ -131,7 +133,7 @@ class Switchable(Wrapper, Picklable):
         return call.forall(count) if is_kernel(call) else call
 
     __iter__ = None
-    """Or `__getitem__` would make it an endless sequence."""
+    """Not iterable: `__getitem__` would otherwise make it an endless sequence."""
 
     @property
     def __wrapped__(self) -> Any:
@@ -141,7 +143,7 @@ class Switchable(Wrapper, Picklable):
         return self if instance is None else types.MethodType(self, instance)
 
     def __getstate__(self) -> State:
-        """A copy selects, for its whole process, what a call from here would run."""
+        """A copy's state. It selects for its whole process what a call from here would run."""
         given = {name: x.source for name, x in self._implementations.copy().items()}
         sources = [*map(Sources, given.values())]
         return {"name": self.name, "given": given, "selected": self.selected, "sources": sources}
@@ -173,7 +175,10 @@ class Switchable(Wrapper, Picklable):
 
     @contextlib.contextmanager
     def _selecting(self, name: object) -> Iterator[Implementation]:
-        """Loading may be slow, so it holds no lock, and the name may change hands meanwhile."""
+        """Load an implementation, and give it under the lock.
+
+        Loading may be slow, so it holds no lock, and the name may change hands meanwhile.
+        """
         while True:
             loaded = self._load(self._named(name))
             with _changing:
@@ -200,7 +205,7 @@ class Switchable(Wrapper, Picklable):
 
     def _refresh(self) -> None:
         selections = self._selections
-        for thread in filter(threads.has_ended, list(selections.threads)):
+        for thread in filter(has_ended, list(selections.threads)):
             selections.threads.pop(thread, None)
         is_routed = selections.threads or self._blocks
         self.__call__ = selections if is_routed else selections.process.__call__
@@ -229,7 +234,10 @@ def switchable(function: Any = None, /, *, name: str | None = None) -> Any:
 
 
 def everything() -> list[Switchable]:
-    """Of those that share a name, as when a definition is run again, the newest."""
+    """All the switchables.
+
+    Of those that share a name, as after a definition is rerun, the newest.
+    """
     with _changing:
         return list(_by_name.values())
 
@@ -266,7 +274,7 @@ def describe(switchable: Switchable) -> dict[str, Any]:
 
 
 def try_out(switchable: Switchable, source: Any) -> None:
-    """Raise what selecting it would raise. A library does not stay loaded."""
+    """Raise what selecting a source would raise. A library does not stay loaded."""
     switchable._load(Implementation("", source, switchable._interface))
 
 

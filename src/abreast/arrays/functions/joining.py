@@ -30,7 +30,7 @@ from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import INT64, DType
 from abreast.patterns.plans import SHORTEST_ROW
 from abreast.patterns.specs import Column, trace_own
-from abreast.patterns.windows import element_of_parts, itself
+from abreast.patterns.strided_access import element_of_parts, itself
 from abreast.runtime.floating_point import errors_are_acted_on
 
 _MAX_PARTS = 8

@@ -22,7 +22,7 @@ from abreast.frontend.tracing.specs import IndexSpec, NumberSpec
 from abreast.frontend.tracing.values import INT64, DType, words_of
 from abreast.patterns.plans import Compute, Formula, Loop, StepResult, work_of
 from abreast.patterns.specs import Column, trace_own
-from abreast.patterns.windows import listed
+from abreast.patterns.strided_access import listed
 
 _MAX_LAG = 4
 COUNTER = np.dtype(np.int32)

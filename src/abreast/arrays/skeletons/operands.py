@@ -26,7 +26,7 @@ from abreast.frontend.tracing.numbers import WEAK_DTYPES
 from abreast.frontend.tracing.specs import NumberSpec, Spec, TupleSpec, UnionSpec
 from abreast.frontend.tracing.values import INT64
 from abreast.patterns.jobs import Shape
-from abreast.patterns.windows import itself
+from abreast.patterns.strided_access import itself
 
 
 def take(recording: Recording, data: object) -> Columns:

@@ -20,7 +20,7 @@ from abreast.frontend.tracing.tracing import trace_call
 from abreast.patterns.jobs import Shape
 from abreast.patterns.sort.driver import sort_along
 from abreast.patterns.sort.ordering import Order, numbers_in
-from abreast.patterns.windows import itself, position_of
+from abreast.patterns.strided_access import itself, position_of
 from abreast.runtime.floating_point import trapped
 
 Key = Callable[[Any], Any]

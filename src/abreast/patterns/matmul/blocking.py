@@ -21,7 +21,7 @@ _UNITS = 16
 
 
 def product(left: Operand, right: Operand, device: Device) -> Buffer:
-    """As `multiply`, on a team or a device of any size."""
+    """The product of two operands, on a team of devices or on a device of any size."""
     *batch, m, k = left.shape
     n, dtype = right.shape[-1], left.buffer.dtype
     sizes = [left.buffer.nbytes, right.buffer.nbytes, math.prod(batch) * m * n * dtype.itemsize]

@@ -18,18 +18,18 @@ from abreast.frontend.tracing.intrinsics import (
 
 _WIDEST_ACCESS = 16
 _SECTOR = 8
-"""So many neighbouring threads read neighbouring elements of a line."""
+"""How many neighbouring threads read neighbouring elements of a line."""
 
 
 class Lines(NamedTuple):
-    """Those of a stack of matrices."""
+    """The lines of a stack of matrices."""
 
     elements: Generic
     offset: int
     step: int
-    """From one matrix to the next."""
+    """The stride from one matrix to the next."""
     apart: int
-    """From one line to the next."""
+    """The stride from one line to the next."""
     along: int
 
 
@@ -56,7 +56,7 @@ class Tile(NamedTuple):
     """How much of k is in shared memory at a time."""
     own_rows: int
     own_columns: int
-    """One thread keeps so many sums in its registers."""
+    """With `own_rows`, the shape of the sums that one thread keeps in its registers."""
 
     @property
     def threads(self) -> int:
@@ -70,7 +70,7 @@ def shared_bytes(tile: Tile, itemsize: int) -> int:
 def multiply_tiles(
     tile: Tile, contiguous: Contiguity, sizes: Sizes, left: Lines, right: Lines, out: Lines
 ) -> None:
-    """While a block multiplies one panel of each operand, the next is on its way from memory.
+    """Compute a tile of the product, double-buffered: the next panels load while these multiply.
 
     The first panels are the short ones, padded in front with zeros, so the loop tests no bounds.
     """
@@ -175,7 +175,9 @@ def _panels(
 def multiply_lines(
     threads: int, team: int, sizes: Sizes, left: Lines, right: Lines, out: Lines
 ) -> None:
-    """For vectors and thin matrices, which would waste a tile: a team takes one result element."""
+    """Multiply vectors and thin matrices, which would waste a tile: a team takes one result
+    element.
+    """
     thread, dtype = thread_index(), out.elements.dtype
     position, member = block_index() * (threads // team) + thread // team, thread % team
     matrix, i, j = _unravel(position, sizes.m, sizes.n)

@@ -1,4 +1,4 @@
-"""Launching the kernels of `library.gemm`."""
+"""Launching the kernels of `gemm`."""
 
 from __future__ import annotations
 

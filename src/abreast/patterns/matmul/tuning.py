@@ -25,7 +25,7 @@ from abreast.runtime.memory.buffers import Buffer
 from abreast.runtime.placement import payoff
 
 DEFAULTS = Tile(64, 64, 8, 4, 4), Tile(32, 32, 8, 4, 4)
-"""The first that fits is used for small products, and until there is a winner."""
+"""The tiles for small products, and until there is a winner. The first that fits is used."""
 CANDIDATES = (
     Tile(128, 128, 8, 8, 8),
     Tile(128, 128, 8, 8, 16),
@@ -35,16 +35,19 @@ CANDIDATES = (
     Tile(64, 128, 8, 4, 8),
     Tile(64, 64, 16, 4, 4),
 )
-"""The most promising first, since time may run out."""
+"""The tiles to try, the most promising first since time may run out."""
 
 _LARGE_RESULT = 2**21
-"""A smaller one has too few large tiles to fill a device."""
+"""The least size of result that is tuned for.
+
+A smaller has too few large tiles to fill a device.
+"""
 _LIMIT_SECONDS = 10.0
-"""After which no further candidate is begun."""
+"""The time after which no further candidate is begun."""
 _TRIAL_SECONDS = 0.04
 _SHORTEST_K = 64
 _MAX_SUM_BYTES = 512
-"""What a thread can keep in registers."""
+"""The most bytes of sums that a thread can keep in registers."""
 _FORMAT = "matrix tile 1"
 
 
@@ -65,7 +68,7 @@ _accounts = defaultdict[_Kind, payoff.Account](lambda: payoff.Account(payoff.TUN
 
 
 def tile_for(product: Product, device: Device) -> Tile:
-    """This may write anything to the product's result."""
+    """The best tile known for a product. Tuning may write anything to the product's result."""
     kind = _Kind(device, product.out.data.dtype, kernels.contiguity(product))
     default = next((tile for tile in DEFAULTS if fits(tile, kind.dtype, device)), DEFAULTS[-1])
     size = product.batch * product.m * product.n
@@ -90,7 +93,10 @@ def fits(tile: Tile, dtype: DType, device: Device) -> bool:
 
 
 def is_correct(tile: Tile, dtype: DType, contiguity: Contiguity, device: Device) -> bool:
-    """On whole and partial tiles of small integers, whose sums are exact in any order."""
+    """Whether a tile multiplies small integers right, on whole and partial tiles.
+
+    Their sums are exact in any order.
+    """
     m, n, k = tile.rows + 3, tile.columns + 5, 3 * tile.depth + 1
     random = np.random.default_rng(tile)
     a, b = (random.integers(0, 8, (lines, k)).astype(dtype) for lines in (m, n))

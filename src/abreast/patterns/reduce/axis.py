@@ -6,7 +6,8 @@ outer index, so a launch's outputs have the shape (lines, inner).
 
 The order depends on the shape alone, so each has a form for a CPU and one for a GPU. Long rows are
 the tree of `reduction`. Middling ones go by lanes, if the function commutes. Short rows, and the
-pieces of any other axis, are taken in order. A pattern's `results` are an `Alarm` and its outputs.
+pieces of any other axis, are taken in order. A pattern's `results` are its outputs, after an
+`ExtremeFlag`.
 """
 
 from typing import NamedTuple
@@ -21,15 +22,14 @@ from abreast.frontend.tracing.intrinsics import (
     shared_array,
     thread_index,
 )
-from abreast.patterns.blocks import get, put, stage
+from abreast.patterns.blocks import get, put, reduce_lanes, stage
 from abreast.patterns.elements import Source, produce, produce_at, produce_in_row
-from abreast.patterns.lanes import reduce_lanes
-from abreast.patterns.reduce.overflow import is_extreme, sound
+from abreast.patterns.reduce.overflow import is_extreme, set_flag
 from abreast.patterns.reduce.whole import partial_branch, reduce_share, whole_branch
 from abreast.patterns.tiling import Tiling
 
 SHORT_ROW = 32
-"""Shorter rows are taken in order: a tree would cost a CPU more than it saves."""
+"""The length below which a row is taken in order: a tree would cost a CPU more than it saves."""
 
 
 class Cut(NamedTuple):
@@ -41,13 +41,13 @@ class Cut(NamedTuple):
     tasks: int
     """How many steps all the blocks take together."""
     steps: int
-    """How many of them one block takes."""
+    """How many steps one block takes."""
 
 
 def reduce_rows(
     tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
 ) -> None:
-    """For a long last axis: the whole block takes a line, in the tree of a whole reduction."""
+    """Reduce a long last axis: the whole block takes a line, in the tree of a whole reduction."""
 
     def produced(position: int) -> Generic:
         return produce(source, position, 1)[0]
@@ -72,7 +72,7 @@ def reduce_rows(
 def reduce_rows_by_lanes(
     tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
 ) -> None:
-    """For a commutative function, and rows of a few vectors: each lane keeps a total of its own."""
+    """Reduce rows of a few vectors by a commutative function: each lane keeps its own total."""
     lanes, lane = tiling.threads, thread_index()
     for line in own_tasks(cut):
         (total,) = _lane_totals(lanes, [lane], cut, line, source, combine)
@@ -111,7 +111,7 @@ def reduce_rows_by_teams(
 def _lane_totals(
     lanes: int, own: Generic, cut: Cut, line: int, source: Source, combine: Generic
 ) -> Generic:
-    """Of some of a row's lanes. Its last vector overlaps the one before, so as to be whole."""
+    """The totals of some of a row's lanes. Its last vector overlaps the one before, to be whole."""
     totals = [produce_in_row(source, line, cut.length, lane) for lane in own]
     for first in range(lanes, cut.length, lanes):
         overlap = max(first + lanes - cut.length, 0)
@@ -133,7 +133,7 @@ def _by_halves(values: Generic, combine: Generic) -> Generic:
 def reduce_branches(
     tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
 ) -> None:
-    """For rows that would leave most of a GPU's block idle: a thread takes a branch of the tree."""
+    """Reduce rows that would leave a GPU's block mostly idle: a thread takes a tree's branch."""
 
     def produced(position: int) -> Generic:
         return produce(source, position, 1)[0]
@@ -149,7 +149,10 @@ def reduce_branches(
 def reduce_short_rows(
     tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
 ) -> None:
-    """Each thread takes a row. The source has no indices, or else the last runs along the rows."""
+    """Reduce short rows, a thread to each.
+
+    The source has no indices, or the last runs along them.
+    """
 
     def reduce_line(line: int, row: Generic) -> None:
         def element(k: int) -> Generic:
@@ -173,7 +176,7 @@ def reduce_short_rows(
 
 
 def by_columns(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: Generic) -> None:
-    """For many inner indices: the threads share a line, so a vector's accesses are contiguous.
+    """Visit many inner indices: the threads share a line, so a vector's accesses are contiguous.
 
     The last vector of a line overlaps the one before, so as to be whole.
     """
@@ -187,7 +190,7 @@ def by_columns(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: 
 
 
 def by_short_rows(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: Generic) -> None:
-    """For a CPU: elements are produced a vector at a time, and combined one by one."""
+    """Visit short rows on a CPU: elements are produced in vectors, and combined one by one."""
     staged = [shared_array(tiling.threads * SHORT_ROW, output.dtype) for output in rest[-1]]
     assume(cut.length > 0)
     lines, rows = source.size // cut.length, Cut(cut.length, 1, cut.length, 1, 0, 0)
@@ -205,7 +208,7 @@ def by_short_rows(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *res
 
 
 def scattered(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: Generic) -> None:
-    """For a GPU: each thread takes the next column, whichever line that is in."""
+    """Visit columns on a GPU: each thread takes the next, whichever line that is in."""
     assume(cut.inner > 0)
     assume(cut.length > 0)
     count = source.size // cut.length * cut.pieces
@@ -217,9 +220,9 @@ def scattered(tiling: Tiling, cut: Cut, source: Source, visit: Generic, *rest: G
 
 
 def _store(results: Generic, index: int, total: Generic) -> None:
-    alarm, outputs = results
+    flag, outputs = results
     put(outputs, index, total)
-    sound(alarm, is_extreme(alarm.hazard, total))
+    set_flag(flag, is_extreme(flag.hazard, total))
 
 
 def own_tasks(cut: Cut) -> range:

@@ -90,16 +90,16 @@ def _reduce_axis(
         inner > 1 or not recomputation_driver.is_pairwise_in_numpy(combine, length)
     ):
         return stage.reduce(initial)
-    alarm = recomputation_driver.new_alarm(job, combine)
-    totals = stage.reduce(initial, alarm)
+    flag = recomputation_driver.new_flag(job, combine)
+    totals = stage.reduce(initial, flag)
     while (length := stage.cut.pieces) > 1:
         if inner == 1:
             stage = _in_a_tree(job.reading(totals), combine, length)
         else:
             piece = stage.cut.piece
             stage = in_columns(job.reading(totals), combine, length, inner, piece, reduce_column)
-        totals = stage.reduce(initial, alarm)
-    recomputation_driver.mend_totals(job, combine, initial, inner, alarm, totals)
+        totals = stage.reduce(initial, flag)
+    recomputation_driver.mend_totals(job, combine, initial, inner, flag, totals)
     return totals
 
 
@@ -117,16 +117,16 @@ class Stage(NamedTuple):
     """The pattern's first argument, if it has one before the tiling."""
 
     def reduce(
-        self, initial: Sequence[Real], alarm: recomputation_driver.AlarmArguments = ()
+        self, initial: Sequence[Real], flag: recomputation_driver.FlagArguments = ()
     ) -> tuple[Buffer, ...]:
         """The total of each piece."""
         job, cut, dtypes = self.job, self.cut, self.combine.dtypes
         outputs = job.empty(job.size // cut.length * cut.pieces, dtypes)
         specs = (
             TupleSpec(tuple(map(NumberSpec, dtypes))),
-            recomputation_driver.alarm_spec(self.combine, bool(alarm)),
+            recomputation_driver.flag_spec(self.combine, bool(flag)),
         )
-        self.launch(specs, [*initial, *alarm, *outputs])
+        self.launch(specs, [*initial, *flag, *outputs])
         return outputs
 
     def launch(self, specs: tuple[Spec, ...], rest: Sequence[Argument]) -> None:

@@ -15,7 +15,7 @@ def _keeping(beats: Generic) -> Generic:
 
 MINIMA = _keeping(operator.lt), _keeping(operator.le)
 MAXIMA = _keeping(operator.gt), _keeping(operator.ge)
-"""They differ in which they keep of two zeros."""
+"""The two maxima, which like the two minima differ in which they keep of two zeros."""
 
 
 def each(functions: Generic, a: Generic, b: Generic) -> Generic:
@@ -25,5 +25,5 @@ def each(functions: Generic, a: Generic, b: Generic) -> Generic:
 
 @transparent
 def term(function: Generic, identity: Generic, item: Generic, position: int = 1) -> Generic:
-    """A scan starts from its first item itself."""
+    """The term that an item adds. A scan starts from its first item itself."""
     return function(identity, item) if position else item

@@ -16,7 +16,7 @@ def column_total(
 def lane_total(
     lanes: int, combine: Generic, neutral: Generic, terms: Generic, sizes: Generic, *at: int
 ) -> Generic:
-    """Of every so-manieth term in a piece of each of a line's rows."""
+    """The total of one lane's terms in one piece of each of a line's rows."""
     (rows, length, grain), (line, piece, lane), total = sizes, at, neutral
     for row in range(line * rows, (line + 1) * rows):
         for column in range(piece * grain + lane, min((piece + 1) * grain, length), lanes):
@@ -27,7 +27,7 @@ def lane_total(
 def row_total(
     lanes: int, combine: Generic, neutral: Generic, totals: Generic, sizes: Generic, line: int
 ) -> Generic:
-    """Each piece's lanes by halves, and then the pieces in order."""
+    """The total of a line: each piece's lanes by halves, and then the pieces in order."""
     (pieces, used), total = sizes, neutral
 
     def of_lanes(start: int, first: int, step: int) -> Generic:

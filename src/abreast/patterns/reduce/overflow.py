@@ -25,24 +25,27 @@ class Hazard(NamedTuple):
     """The paths at which a zero is extreme too, since it may be an underflow."""
 
 
-class Alarm(NamedTuple):
+class ExtremeFlag(NamedTuple):
     """A word in which a pattern notes that it has stored an extreme total."""
 
     hazard: Hazard
     word: Generic = None
-    """There is none if the order cannot matter, or if a lone total is looked at instead."""
+    """The word's buffer. There is none if the order cannot matter, or a lone total is looked at."""
     ticket: int = 0
-    """What it writes. Each job has its own, so the word needs no clearing.
+    """The value that sets the flag. Each job has its own, so the word needs no clearing.
 
     A word that matches by chance costs a look at the totals, and changes none.
     """
 
 
-def sound(alarm: Alarm, wanted: bool) -> None:
-    """It looks before it writes, or cores would fight over the word when most totals are NaN."""
-    if alarm.word is not None and wanted:  # noqa: SIM102 - the usual case must branch but once.
-        if alarm.word[0] != alarm.ticket:
-            alarm.word[0] = alarm.ticket
+def set_flag(flag: ExtremeFlag, wanted: bool) -> None:
+    """Set the flag if `wanted`.
+
+    This looks before it writes, or cores would fight over the word when most totals are NaN.
+    """
+    if flag.word is not None and wanted:  # noqa: SIM102 - the usual case must branch but once.
+        if flag.word[0] != flag.ticket:
+            flag.word[0] = flag.ticket
 
 
 def is_extreme(hazard: Hazard, total: Generic) -> bool:

@@ -14,7 +14,7 @@ from abreast.patterns.blocks import get, put
 from abreast.patterns.elements import Source, produce
 from abreast.patterns.reduce.overflow import (
     ORDINARY,
-    Alarm,
+    ExtremeFlag,
     Hazard,
     classify,
     differing,
@@ -24,7 +24,7 @@ from abreast.patterns.reduce.overflow import (
 from abreast.patterns.reduce.whole import whole_branch
 
 _PAIRWISE_LEAF, PAIRWISE_LANES = 128, 8
-"""Of NumPy's sums, in real numbers."""
+"""The leaf size and the lanes of NumPy's pairwise sums, in real numbers."""
 
 
 class Search(NamedTuple):
@@ -33,9 +33,9 @@ class Search(NamedTuple):
     piece: int
     pieces: int
     tasks: int
-    """One for each piece of each line, or else one for each line."""
+    """The number of tasks: one for each piece of each line, or else one for each line."""
     steps: int
-    """How many of them a thread takes."""
+    """How many tasks a thread takes."""
 
 
 def recompute_totals(
@@ -44,12 +44,12 @@ def recompute_totals(
     source: Source,
     combine: Generic,
     initial: Generic,
-    alarm: Alarm,
+    flag: ExtremeFlag,
     findings: Generic,
     outputs: Generic,
 ) -> None:
-    """After a reduction. A total's number is explained by an element's that has its class."""
-    hazard = alarm.hazard
+    """Redo a reduction's extreme totals, unless elements of the same classes explain them."""
+    hazard = flag.hazard
 
     def visit(line: int, piece: int, is_last: bool) -> None:
         found = get(outputs, line)
@@ -74,7 +74,7 @@ def recompute_totals(
         elif doubtful:
             put(outputs, line, _redone(search, element, combine, hazard, initial, found))
 
-    if alarm.word is None or alarm.word[0] == alarm.ticket:
+    if flag.word is None or flag.word[0] == flag.ticket:
         _for_each_task(threads, search, source, visit)
 
 
@@ -83,15 +83,15 @@ def recompute_running_totals(
     search: Search,
     source: Source,
     combine: Generic,
-    alarm: Alarm,
+    flag: ExtremeFlag,
     findings: Generic,
     outputs: Generic,
 ) -> None:
-    """After a scan. Each change of class is explained by the element there, if it has the new one.
+    """Redo a scan's lines, unless the element at each change of class has the new class.
 
     A finding is twice the place of a piece's last change, plus one if any is unexplained.
     """
-    hazard = alarm.hazard
+    hazard = flag.hazard
 
     def visit(line: int, piece: int, is_last: bool) -> None:
         first = _first(search, line)
@@ -125,7 +125,7 @@ def recompute_running_totals(
                     break
                 put(outputs, first + k * search.inner, total)
 
-    if alarm.word[0] == alarm.ticket:
+    if flag.word[0] == flag.ticket:
         _for_each_task(threads, search, source, visit)
 
 
@@ -158,7 +158,10 @@ def _redone(
     initial: Generic,
     found: Generic,
 ) -> Generic:
-    """In order. If a sum along the last axis overflows so too, then as NumPy adds it."""
+    """A line's total in order.
+
+    If a sum along the last axis overflows so too, then as NumPy adds it.
+    """
     total = initial
     for k in range(search.length):
         total = combine(total, element(k))
@@ -195,7 +198,7 @@ def _pairwise(length: int, element: Generic, combine: Generic, like: Generic) ->
 def _leaf_sum(
     lanes: int, start: int, size: int, element: Generic, combine: Generic, like: Generic
 ) -> Generic:
-    """A total for each lane, then those as a tree, and then the elements left over."""
+    """The sum of a leaf: a total for each lane, those as a tree, then the elements left over."""
     totals, total = [local_array(lanes, part.dtype) for part in like], like
     in_lanes = size // lanes * lanes
     for k in range(size):

@@ -25,7 +25,7 @@ from abreast.patterns import jobs
 from abreast.patterns.compiling import Elements, Function, compile_pattern
 from abreast.patterns.jobs import Real
 from abreast.patterns.plans import Plan
-from abreast.patterns.reduce.overflow import Alarm, Hazard
+from abreast.patterns.reduce.overflow import ExtremeFlag, Hazard
 from abreast.patterns.reduce.recomputation import (
     PAIRWISE_LANES,
     Search,
@@ -37,7 +37,7 @@ from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
 from abreast.runtime.memory.buffers import Buffer
 
-AlarmArguments = tuple[Buffer, int] | tuple[()]
+FlagArguments = tuple[Buffer, int] | tuple[()]
 
 _EXACT = {ops.SELECT, ops.NEGATE, ops.ABS, ops.COPYSIGN, ops.CAST, ops.BITCAST}
 _GPU_THREADS = 128
@@ -91,14 +91,14 @@ def is_pairwise_in_numpy(combine: Traced, length: int) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def alarm_spec(combine: Traced, has_word: bool) -> Spec:
+def flag_spec(combine: Traced, has_word: bool) -> Spec:
     hazard = hazard_of(combine)
     if has_word:
-        return TupleSpec((KnownSpec(hazard), Column(INT64), IndexSpec()), Alarm)
-    return TupleSpec((KnownSpec(hazard), KnownSpec(None), KnownSpec(0)), Alarm)
+        return TupleSpec((KnownSpec(hazard), Column(INT64), IndexSpec()), ExtremeFlag)
+    return TupleSpec((KnownSpec(hazard), KnownSpec(None), KnownSpec(0)), ExtremeFlag)
 
 
-def new_alarm(job: jobs.Job, combine: Traced) -> AlarmArguments:
+def new_flag(job: jobs.Job, combine: Traced) -> FlagArguments:
     """One that has not sounded."""
     return (Buffer.empty(1, INT64, job.device), next(_tickets)) if hazard_of(combine).rounds else ()
 
@@ -117,13 +117,13 @@ def mend_totals(
     combine: Traced,
     initial: Sequence[Real],
     inner: int,
-    alarm: AlarmArguments,
+    flag: FlagArguments,
     totals: Sequence[Buffer],
 ) -> None:
     """Recompute in place those results of a reduction along an axis that need it."""
-    if _may_have_sounded(job, alarm):
+    if _may_be_set(job, flag):
         length = job.size // totals[0].size
-        _launch(recompute_totals, job, combine, length, inner, initial, alarm, totals)
+        _launch(recompute_totals, job, combine, length, inner, initial, flag, totals)
 
 
 def mend_running_totals(
@@ -131,16 +131,16 @@ def mend_running_totals(
     combine: Traced,
     length: int,
     inner: int,
-    alarm: AlarmArguments,
+    flag: FlagArguments,
     totals: Sequence[Buffer],
 ) -> None:
     """Recompute in place those lines of a scan that need it."""
-    if _may_have_sounded(job, alarm):
-        _launch(recompute_running_totals, job, combine, length, inner, (), alarm, totals)
+    if _may_be_set(job, flag):
+        _launch(recompute_running_totals, job, combine, length, inner, (), flag, totals)
 
 
-def _may_have_sounded(job: jobs.Job, alarm: AlarmArguments) -> bool:
-    return len(alarm) == 2 and bool(job.device.memory or alarm[0].host().item() == alarm[1])
+def _may_be_set(job: jobs.Job, flag: FlagArguments) -> bool:
+    return len(flag) == 2 and bool(job.device.memory or flag[0].host().item() == flag[1])
 
 
 def _may_be_extreme(hazard: Hazard, total: Sequence[Buffer]) -> bool:
@@ -163,15 +163,15 @@ def _launch(
     length: int,
     inner: int,
     initial: Sequence[Real],
-    alarm: AlarmArguments,
+    flag: FlagArguments,
     totals: Sequence[Buffer],
 ) -> None:
     piece = max(_PIECE if job.size < _LARGE_JOB else _PIECE_OF_A_LARGE_JOB, math.isqrt(length))
     lines, pieces = job.size // length, -(-length // piece)
     threads = 1 if job.device.vector_bytes else _GPU_THREADS
-    launcher = _compiled(pattern, threads, bool(alarm), job.plan, combine, job.device)
+    launcher = _compiled(pattern, threads, bool(flag), job.plan, combine, job.device)
     findings = Buffer.empty(lines * pieces if pieces > 1 else 1, INT64, job.device)
-    rest = [job.size, *job.arguments, *job.captured, *initial, *alarm, findings, *totals]
+    rest = [job.size, *job.arguments, *job.captured, *initial, *flag, findings, *totals]
     for tasks in (lines * pieces, lines) if pieces > 1 else (lines,):
         steps = -(-tasks // (threads * _MOST_BLOCKS))
         search = Search(length, inner, piece, pieces, tasks, steps)
@@ -192,5 +192,5 @@ def _compiled(
     args += [Elements(plan, dtypes, lockstep=False), Function(combine)]
     if pattern is recompute_totals:
         args += [TupleSpec(tuple(map(NumberSpec, dtypes)))]
-    args += [alarm_spec(combine, has_word), Column(INT64), columns(dtypes)]
+    args += [flag_spec(combine, has_word), Column(INT64), columns(dtypes)]
     return compile_pattern(pattern, args, threads, device)

@@ -125,7 +125,7 @@ def whole_branch(values: Generic, combine: Generic) -> Generic:
 
 
 def partial_branch(read: Generic, combine: Generic, first: int, count: int, run: int) -> Generic:
-    """As `whole_branch`, where the elements may end inside the run."""
+    """The total of a run in the order of the tree, where the elements may end inside the run."""
 
     def doubled(half: Generic, length: int) -> Generic:
         def both(i: int) -> Generic:

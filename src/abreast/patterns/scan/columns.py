@@ -11,16 +11,17 @@ from abreast.frontend.prelude.generic import Generic
 from abreast.patterns.blocks import get, put
 from abreast.patterns.elements import Source, produce_in_row
 from abreast.patterns.reduce.axis import Cut, extent
-from abreast.patterns.reduce.overflow import Alarm, is_extreme, sound
+from abreast.patterns.reduce.overflow import ExtremeFlag, is_extreme, set_flag
 
 
 class Carries(NamedTuple):
     """What lies before the pieces. A thread keeps a total from each level in its registers."""
 
     bits: int
-    """A piece or a group has 2 ** bits members."""
+    """The base-2 logarithm of the number of members in a piece or a group."""
     levels: Generic
-    """For each, the running totals within its groups, in the shape (outer, members, inner)."""
+    """For each level, the running totals within its groups, in the shape (outer, members, inner).
+    """
 
 
 def scan_column(
@@ -30,7 +31,7 @@ def scan_column(
     source: Source,
     combine: Generic,
     carries: Carries,
-    alarm: Alarm,
+    flag: ExtremeFlag,
     outputs: Generic,
 ) -> None:
     start, length = extent(cut, line)
@@ -43,14 +44,14 @@ def scan_column(
             if is_there:
                 total = combine(offset, total)
         put(outputs, first + k * cut.inner, total)
-        return is_extreme(alarm.hazard, total)
+        return is_extreme(flag.hazard, total)
 
     extreme = finish(0, total)
     for k in range(1, min(cut.piece, cut.length)):
         if k < length:
             total = combine(total, produce_in_row(source, start + k, cut.inner, column))
             extreme |= finish(k, total)
-    sound(alarm, extreme)
+    set_flag(flag, extreme)
 
 
 def _offsets(cut: Cut, line: int, column: int, carries: Carries, filler: Generic) -> Generic:

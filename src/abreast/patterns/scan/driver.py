@@ -78,14 +78,14 @@ def _scan_rows(combine: Traced, length: int, job: jobs.Job) -> tuple[Buffer, ...
         cut = Cut(length, 1, piece, pieces, lines * pieces, max(share * pieces // length, 1))
     else:
         cut = Cut(length, 1, piece, pieces, -(-lines * pieces * piece // TILE), 1)
-    outputs, alarm = (
+    outputs, flag = (
         job.empty(job.size, combine.dtypes),
-        recomputation_driver.new_alarm(job, combine),
+        recomputation_driver.new_flag(job, combine),
     )
     second = Stage(job, combine, scan_tiles, tiling, cut, constant=is_flat)
-    specs = columns(combine.dtypes), recomputation_driver.alarm_spec(combine, bool(alarm))
-    second.launch(specs, [*carries, *alarm, *outputs])
-    recomputation_driver.mend_running_totals(job, combine, length, 1, alarm, outputs)
+    specs = columns(combine.dtypes), recomputation_driver.flag_spec(combine, bool(flag))
+    second.launch(specs, [*carries, *flag, *outputs])
+    recomputation_driver.mend_running_totals(job, combine, length, 1, flag, outputs)
     return outputs
 
 
@@ -98,13 +98,13 @@ def _scan_columns(combine: Traced, length: int, inner: int, job: jobs.Job) -> tu
         job: jobs.Job,
         length: int,
         levels: Sequence[Sequence[Buffer]],
-        alarm: recomputation_driver.AlarmArguments,
+        flag: recomputation_driver.FlagArguments,
     ) -> tuple[Buffer, ...]:
         carries = TupleSpec((IndexSpec(), TupleSpec((columns(dtypes),) * len(levels))), Carries)
         outputs = job.empty(job.size, dtypes)
-        args: list[Argument] = [piece.bit_length() - 1, *itertools.chain(*levels), *alarm, *outputs]
+        args: list[Argument] = [piece.bit_length() - 1, *itertools.chain(*levels), *flag, *outputs]
         stage = in_columns(job, combine, length, inner, piece, scan_column)
-        stage.launch((carries, recomputation_driver.alarm_spec(combine, bool(alarm))), args)
+        stage.launch((carries, recomputation_driver.flag_spec(combine, bool(flag))), args)
         return outputs
 
     members, count, levels = job, length, []
@@ -112,9 +112,9 @@ def _scan_columns(combine: Traced, length: int, inner: int, job: jobs.Job) -> tu
         stage = in_columns(members, combine, count, inner, piece, reduce_column)
         members, count = job.reading(stage.reduce(shares.zeros(dtypes))), stage.cut.pieces
         levels.append(scan(members, count, (), ()))
-    alarm = recomputation_driver.new_alarm(job, combine) if levels else ()
-    outputs = scan(job, length, levels, alarm)
-    recomputation_driver.mend_running_totals(job, combine, length, inner, alarm, outputs)
+    flag = recomputation_driver.new_flag(job, combine) if levels else ()
+    outputs = scan(job, length, levels, flag)
+    recomputation_driver.mend_running_totals(job, combine, length, inner, flag, outputs)
     return outputs
 
 

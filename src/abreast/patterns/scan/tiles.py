@@ -21,23 +21,22 @@ from abreast.frontend.tracing.intrinsics import (
     shared_array,
     thread_index,
 )
-from abreast.patterns.blocks import get, produce_padded, put, stage
+from abreast.patterns.blocks import get, last_lane, produce_padded, put, scan_lanes, stage
 from abreast.patterns.elements import Source, produce
-from abreast.patterns.lanes import last_lane, scan_lanes
 from abreast.patterns.reduce.axis import Cut, extent, own_tasks
-from abreast.patterns.reduce.overflow import Alarm, is_extreme, sound
+from abreast.patterns.reduce.overflow import ExtremeFlag, is_extreme, set_flag
 from abreast.patterns.tiling import Tiling
 
 LEAF, TILE = 32, 1024
-"""In elements. A leaf is a CPU's vector, and a tile is a GPU's block."""
+"""The elements in a leaf, which is a CPU's vector, and in a tile, which is a GPU's block."""
 GROUP = 512
-"""In tiles."""
+"""The tiles in a group."""
 
 
 def total_tiles(
     is_flat: bool, tiling: Tiling, cut: Cut, source: Source, combine: Generic, outputs: Generic
 ) -> None:
-    """The first pass. Its pieces are each line's tiles but the last, so all of them are whole.
+    """The first pass: the total of each of a line's tiles but the last, so all of them are whole.
 
     If the elements are one line, `is_flat` lets a GPU's compiler see that runs are aligned.
     """
@@ -97,10 +96,13 @@ def scan_tiles(
     source: Source,
     combine: Generic,
     carries: Generic,
-    alarm: Alarm,
+    flag: ExtremeFlag,
     outputs: Generic,
 ) -> None:
-    """The second pass. A CPU's piece is some tiles of a group; a GPU's a tile, or a short row."""
+    """The second pass, which scans each piece.
+
+    A CPU's is some tiles of a group; a GPU's is a tile, or a short row.
+    """
     assume(cut.pieces > 0)
 
     def offsets(line: int, filler: Generic) -> Generic:
@@ -115,7 +117,7 @@ def scan_tiles(
         for line in own_tasks(cut):
             start, length = extent(cut, line)
             before = offsets(line, get(carries, 0))
-            _scan_in_lockstep(start, start + length, source, combine, before, alarm, outputs)
+            _scan_in_lockstep(start, start + length, source, combine, before, flag, outputs)
         return
     leaves = [shared_array(TILE // LEAF, output.dtype) for output in outputs]
 
@@ -131,7 +133,7 @@ def scan_tiles(
             for has, offset in [within, *before]:
                 if has:
                     totals = [combine(offset, total) for total in totals]
-            _store_run(first, active, totals, alarm, outputs)
+            _store_run(first, active, totals, flag, outputs)
 
     _for_each_step(tiling, step)
 
@@ -139,7 +141,7 @@ def scan_tiles(
 def _tile_total_in_lockstep(
     start: int, source: Source, combine: Generic, staged: Generic
 ) -> Generic:
-    """All the leaves' trees are climbed together, so that every lane has work."""
+    """A tile's total on a CPU. The leaves' trees are climbed together, so every lane has work."""
     lane = thread_index()
     for first in range(0, TILE, LEAF):
         put(staged, first + lane, produce(source, start + first + lane, 1)[0])
@@ -159,10 +161,10 @@ def _scan_in_lockstep(
     source: Source,
     combine: Generic,
     before: Generic,
-    alarm: Alarm,
+    flag: ExtremeFlag,
     outputs: Generic,
 ) -> None:
-    """For a CPU. Each vector is scanned on its own, and only then joined to all before it.
+    """Scan a piece on a CPU: each vector on its own, and only then joined to all before it.
 
     So the processor can work on the next meanwhile, and stores are of whole vectors.
     """
@@ -177,7 +179,7 @@ def _scan_in_lockstep(
             if has:
                 total = combine(offset, total)
         put(outputs, base + lane, total)
-        if is_extreme(alarm.hazard, total):
+        if is_extreme(flag.hazard, total):
             extreme[0] = True
 
     for first in range(start, stop, TILE):
@@ -196,7 +198,7 @@ def _scan_in_lockstep(
             own = scan_lanes(LEAF, stop - base, get(staged, lane), combine)
             if base + lane < stop:
                 finish(base, own, [(whole > 0, leaves), (has_tiles, tiles), groups])
-    sound(alarm, extreme[0])
+    set_flag(flag, extreme[0])
 
 
 def _for_each_step(tiling: Tiling, step: Generic) -> None:
@@ -229,7 +231,7 @@ def _scan_leaves(
     combine: Generic,
     leaves: Generic,
 ) -> Generic:
-    """For a GPU: the running totals of a thread's run within its leaf. `leaves` gets theirs.
+    """The running totals of a GPU thread's run within its leaf. `leaves` gets those of the leaves.
 
     The run is at `place` in its piece, which has `left` elements from there on.
     """
@@ -263,7 +265,10 @@ def _scan_leaves(
 
 
 def _scan_run(values: Generic, length: Generic, combine: Generic) -> Generic:
-    """Of the first `length`. The last total fills the rest, so `combine` never sees padding."""
+    """The running totals of the first `length` values.
+
+    The last total fills the rest, so `combine` never sees padding.
+    """
     for level in tuple(range(len(values).bit_length() - 1)):
         values = [
             combine(values[(k >> level << level) - 1], x) if k >> level & 1 and k < length else x
@@ -276,7 +281,7 @@ def _scan_run(values: Generic, length: Generic, combine: Generic) -> Generic:
 
 
 def _store_run(
-    first: int, length: Generic, totals: Generic, alarm: Alarm, outputs: Generic
+    first: int, length: Generic, totals: Generic, flag: ExtremeFlag, outputs: Generic
 ) -> None:
     if length == len(totals):
         for part, output in enumerate(outputs):
@@ -288,10 +293,10 @@ def _store_run(
                 put(outputs, first + k, totals[k])
     extreme = False
     for total in totals:
-        extreme |= is_extreme(alarm.hazard, total)
-    sound(alarm, extreme)
+        extreme |= is_extreme(flag.hazard, total)
+    set_flag(flag, extreme)
 
 
 def copy_element(column: Generic, position: int, output: Generic) -> None:
-    """So that the host can read a scan's last total without fetching the others."""
+    """Copy one element, so that the host can read a scan's last total without the others."""
     output[0] = column[position]

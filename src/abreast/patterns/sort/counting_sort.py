@@ -23,7 +23,10 @@ class Stretch(NamedTuple):
     stop: int
     digit: Generic
     row: Generic
-    """This is the place for a table, which scalar code reads faster than a gather does."""
+    """The counter for a digit.
+
+    A table belongs here, since scalar code reads it faster than a gather.
+    """
 
 
 def tally(tiling: Tiling, stretch: Stretch, counts: Generic) -> None:

@@ -30,7 +30,7 @@ class Place(NamedTuple):
 
 
 def places(keys: Sequence[np.dtype[Any]], lines: int, bits: int) -> list[Place]:
-    """Those of all the digits that can differ, the least significant first."""
+    """The places of all the digits that can differ, the least significant first."""
     widths = [(lines - 1).bit_length()] if lines > 1 else []
     for key in keys:
         widths += [2, 4 * key.itemsize, 4 * key.itemsize] if key.kind == "c" else [8 * key.itemsize]
@@ -53,7 +53,7 @@ def _flattened(value: Generic) -> Generic:
 
 
 def words_of(order: Order, key: Generic, item: Generic) -> Generic:
-    """The most significant first."""
+    """The words of an item's key, the most significant first."""
     words: Generic = (item[order.width],) if order.by_line else ()
     for number in key(item[: order.width]):
         words = (*words, *_words(number, order.descending))
@@ -89,7 +89,10 @@ def _words(x: Generic, descending: bool) -> Generic:
 
 
 def _float_word(x: Generic, descending: bool) -> Generic:
-    """Both zeros have the middle word, and every NaN has the last in either direction."""
+    """A float's word.
+
+    Both zeros have the middle one, and every NaN the last in either direction.
+    """
     kind = _WORDS[x.dtype.itemsize]
     bits = x.view(kind)
     middle = _top_bit(bits)

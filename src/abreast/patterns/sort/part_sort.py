@@ -21,7 +21,10 @@ _MOST_RANKED = 64
 
 
 class Split(NamedTuple):
-    """Words from `low` to `high` are cut into equal bins. Those outside go with the nearest."""
+    """A cut of the words from `low` to `high` into equal bins.
+
+    Those outside go with the nearest.
+    """
 
     low: Generic
     high: Generic
@@ -39,7 +42,9 @@ def part_of(split: Split, bin: Generic) -> Generic:
 
 
 def sample_words(order: Order, key: Generic, stride: int, items: Generic, sample: Generic) -> None:
-    """A block takes one item from each stride, at offsets that follow no period of the data."""
+    """Sample one item from each stride, a block to each, at offsets that follow no period of the
+    data.
+    """
     offset = block_index() * 2654435761 % stride
     (sample[block_index()],) = words_of(order, key, get(items, block_index() * stride + offset))
 
@@ -100,7 +105,7 @@ def sort_lines(
 
 
 def _rank(tiling: Tiling, word: Generic, size: int, item: Generic, target: Generic) -> None:
-    """Each lane takes an item, and counts those that come before it."""
+    """Sort a few items by ranking: each lane takes one, and counts those that come before it."""
     words = shared_array(_MOST_RANKED, word(item(0)).dtype)
     for position in range(thread_index(), size, tiling.threads):
         words[position] = word(item(position))
@@ -114,7 +119,7 @@ def _rank(tiling: Tiling, word: Generic, size: int, item: Generic, target: Gener
 
 
 def _sort(tiling: Tiling, word: Generic, size: int, items: Generic, spare: Generic) -> None:
-    """By the digits of each word's distance from the least, of which there are few."""
+    """Sort a part by the digits of each word's distance from the least, of which there are few."""
     low, high = _extremes(tiling, word, size, items)
     width, widest = 0, _NARROWEST_DIGIT
     while widest < _WIDEST_DIGIT and size >> widest + 1:

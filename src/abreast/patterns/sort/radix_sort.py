@@ -24,11 +24,11 @@ from abreast.patterns.sort.ordering import Order, words_of
 from abreast.patterns.tiling import Tiling
 
 WIDEST_STAGED = 20
-"""Items of up to so many bytes wait in shared memory while their tile is sorted."""
+"""The most bytes in an item that waits in shared memory while its tile is sorted."""
 
 _BANKS = 32
 _ROWS = 8
-"""Of counters, two to a word, for the 16 values of half a digit."""
+"""The rows of counters, two to a word, for the 16 values of half a digit."""
 _LOW_HALF = 0xFFFF
 
 
@@ -38,9 +38,12 @@ class Pass(NamedTuple):
     order: Order
     bits: int
     digit: Generic
-    """digit(words, place, bits)."""
+    """The function `digit(words, place, bits)`, which extracts an item's digit."""
     row: Generic
-    """row(place, digit) is that digit's row of the table. On a GPU it must be the digit itself."""
+    """The function `row(place, digit)`, for a digit's row of the table.
+
+    On a GPU it is the digit.
+    """
     key: Generic
     place: Generic
     share: int
@@ -80,7 +83,9 @@ def total_rows(threads: int, blocks: int, table: Generic) -> None:
 
 
 def move_in_turn(tiling: Tiling, work: Pass, outputs: Generic) -> None:
-    """For a CPU, whose caches gather the writes to each digit's run."""
+    """Move a block's items one by one, on a CPU, whose caches gather the writes to each digit's
+    run.
+    """
     cursors, before = shared_array(1 << work.bits, np.int64), np.int64(0)
     for d in range(1 << work.bits):
         row = d * (work.blocks + 1)
@@ -90,9 +95,10 @@ def move_in_turn(tiling: Tiling, work: Pass, outputs: Generic) -> None:
 
 
 def move_by_tiles(tiling: Tiling, work: Pass, outputs: Generic) -> None:
-    """For a block with a thread for each digit. It sorts a tile, so that neighbours write together.
+    """Move a block's items a sorted tile at a time, so that neighbouring threads write together.
 
-    What it sorts are tags, which have an item's digit above its position in the tile.
+    The block has a thread for each digit. What it sorts are tags, which have an item's digit above
+    its position in the tile.
     """
     thread, staged = thread_index(), sum([x.dtype.itemsize for x in work.items]) <= WIDEST_STAGED
     own = [k * tiling.threads + thread for k in range(tiling.run)]
@@ -101,7 +107,10 @@ def move_by_tiles(tiling: Tiling, work: Pass, outputs: Generic) -> None:
     stage = [shared_array(tiling.step, x.dtype) for x in work.items] if staged else ()
 
     def read(base: int, length: int) -> None:
-        """Past the end, the last item is read again and tagged so that it stays behind the rest."""
+        """Read and tag a tile.
+
+        Past its end, the last item is tagged so as to stay behind the rest.
+        """
         items = [get(work.items, base + min(i, length - 1)) for i in own]
         for i, item in zip(own, items, strict=True):
             d = np.uint32(tiling.threads - 1)

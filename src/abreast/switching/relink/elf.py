@@ -18,7 +18,10 @@ _SYMBOL = np.dtype(
 )
 _RELOCATION = np.dtype([("offset", "u8"), ("kind", "u4"), ("symbol", "u4"), ("addend", "i8")])
 _MACHINES = {"x86_64": ("EM_X86_64", (6, 7)), "aarch64": ("EM_AARCH64", (1025, 1026))}
-"""With the relocations that fill a table's entry: GLOB_DAT, as with -fno-plt, and JUMP_SLOT."""
+"""For each processor, its name in ELF and the relocations that fill a table's entry.
+
+Those are GLOB_DAT, as with -fno-plt, and JUMP_SLOT.
+"""
 _UNTYPED, _FUNCTION, _INDIRECT = 0, 2, 10
 _OLD_VERSION = 0x8000
 
@@ -30,7 +33,7 @@ class Export(NamedTuple):
 
 
 class ElfFile:
-    """Offsets count from the start of its first mapping."""
+    """An ELF file's dynamic symbols. Offsets count from the start of its first mapping."""
 
     def __init__(self, file: Any, slot_kinds: tuple[int, ...]) -> None:
         segments = list(file.iter_segments())
@@ -71,7 +74,9 @@ class ElfFile:
         return {self._names[start : self._names.index(0, start)] for start in starts}
 
     def _named(self, name: str) -> np.ndarray[Any, np.dtype[np.bool_]]:
-        """A name may be stored as the end of a longer one, and more than once."""
+        """A mask of the symbols with a name, which may be stored as the end of another, and
+        repeatedly.
+        """
         text, starts = os.fsencode(name) + b"\0", [-1]
         while (start := self._names.find(text, starts[-1] + 1)) >= 0:
             starts.append(start)
@@ -79,7 +84,7 @@ class ElfFile:
 
 
 def read(path: str) -> ElfFile | None:
-    """None if it cannot be read, or is no ELF file for this machine."""
+    """The ELF file at a path, or None if it cannot be read or is not one for this machine."""
     try:
         from elftools.common.exceptions import ELFError  # noqa: PLC0415 (an extra)
         from elftools.elf.elffile import ELFFile  # noqa: PLC0415

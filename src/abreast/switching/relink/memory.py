@@ -28,11 +28,11 @@ class Image(NamedTuple):
     path: str
     start: int
     file: elf.ElfFile | None
-    """None if it has been deleted or replaced since."""
+    """The image's file, or None if that has been deleted or replaced since."""
 
 
 class Layout:
-    """A snapshot."""
+    """A snapshot of a process's mappings."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
@@ -48,7 +48,10 @@ class Layout:
 
     @functools.cached_property
     def images(self) -> list[Image]:
-        """A file that is only mapped to be read has no code after its first mapping."""
+        """The programs and libraries that are loaded.
+
+        A file that is only mapped to be read has no code after its first mapping.
+        """
         firsts: dict[str, Mapping] = {}
         loaded: dict[Mapping, None] = {}
         for mapping in self.mappings:

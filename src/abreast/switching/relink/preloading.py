@@ -26,11 +26,14 @@ _LINKERS_OWN = {b"_init", b"_fini", b"_end", b"_edata", b"__bss_start"}
 class Preload(NamedTuple):
     environment: dict[str, str]
     libraries: dict[str, str]
-    """The real path of each, by its name as it was given and by the last part of that."""
+    """The real path of each library, by its name as it was given and by the last part of that."""
 
 
 def prepare(command: str, libraries: Sequence[str]) -> Preload:
-    """Refuse what could never be relinked, before any of it runs."""
+    """The environment that preloads libraries into a command.
+
+    This refuses what could never be relinked, before any of it runs.
+    """
     program, loader = _program(command)
     wanted = [*map(anchored, libraries)]
     own, _ = _trace(loader, program, [])
@@ -43,7 +46,7 @@ def prepare(command: str, libraries: Sequence[str]) -> Preload:
 
 
 def _given_environment() -> dict[str, str]:
-    """As it was before Python started, which changes a locale of "C" for its children too."""
+    """The environment before Python started, which changes a locale of "C" for its children."""
     entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     return dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
@@ -74,7 +77,7 @@ def _interpreter(script: str) -> str | None:
 
 
 def _trace(loader: str, program: str, preloads: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """As `ldd -r`: the paths that would be loaded, by name, and the loader's other remarks."""
+    """The paths that a program would load, by name, and the loader's other remarks, as `ldd -r`."""
     options = [] if "ld-linux" in loader else ["--list"]  # Only glibc's reads the variable.
     environment = os.environ | _TRACING | _preloading(preloads)
     try:

@@ -33,11 +33,11 @@ class Process(ABC):
 
     @abstractmethod
     def holding(self, paths: Iterable[str]) -> contextlib.AbstractContextManager[object]:
-        """While this is open, none of these libraries is unloaded, and `write` is safe."""
+        """A context in which none of these libraries is unloaded, and `write` is safe."""
 
     @abstractmethod
     def write(self, slot: int, pointer: int, layout: Layout) -> None:
-        """Even to a read-only page, and so that no thread sees half of the pointer."""
+        """Write a pointer, even to a read-only page, and so that no thread sees half of it."""
 
     def read(self, slot: int) -> int:
         with open(f"/proc/{self.pid}/mem", "rb", buffering=0) as memory:
@@ -47,7 +47,8 @@ class Process(ABC):
 class ThisProcess(Process):
     def __init__(self) -> None:
         self._kept: dict[str, Library] = {}
-        """For good: there is no knowing when native threads have left one."""
+        """The libraries that stay loaded for good: there is no knowing when threads have left one.
+        """
 
     @property
     def pid(self) -> int:
@@ -85,7 +86,10 @@ def _protect(address: int, protection: int) -> None:
 
 
 class Child(Process):
-    """The kernel may copy to /proc/PID/mem a byte at a time, so the child is stopped meanwhile."""
+    """The program that `abreast exec` started.
+
+    The kernel may copy to /proc/PID/mem a byte at a time, so the child is stopped meanwhile.
+    """
 
     def __init__(self, pid: int, libraries: Mapping[str, str]) -> None:
         self._pid, self._libraries = pid, libraries

@@ -28,7 +28,7 @@ class _Change(NamedTuple):
 class _Relink(NamedTuple):
     target: str
     changes: dict[int, _Change]
-    """By the address of the entry."""
+    """The entries that were rewritten, by their addresses."""
     skipped: list[str]
 
 
@@ -67,7 +67,10 @@ class Relinker:
         return {"name": symbol, "target": target, "callers": callers, "skipped": skipped}
 
     def _point(self, symbol: str, address: int, target: str) -> bool:
-        """Return whether any entry may have been unbound, and so led back into its own file."""
+        """Point a symbol's entries at an address.
+
+        Return whether any may have been unbound, and so led back into its own file.
+        """
         process = self.process
         # The files are read first, so that the process is held for as short a time as can be.
         with process.holding({*self._slots(symbol, address, Layout(process.pid)).values()}):
@@ -90,9 +93,10 @@ class Relinker:
         return any(_path_at(layout, found[slot]) == path for slot, path in slots.items())
 
     def _slots(self, symbol: str, address: int, layout: Layout) -> dict[int, str]:
-        """Not those of the replacement's own library, which may well call the original.
+        """The entries through which a symbol is called, each with the path of its file.
 
-        An empty entry is that of a weak symbol which nothing defines.
+        Those of the replacement's own library are left out, since it may well call the original. An
+        empty entry is that of a weak symbol which nothing defines.
         """
         home = _path_at(layout, address)
         slots = {
@@ -111,7 +115,9 @@ class Relinker:
         return slots
 
     def _undo(self, changes: dict[int, _Change], layout: Layout) -> None:
-        """A library may have been unloaded since, and its addresses put to another use."""
+        """Restore entries, unless their library has been unloaded and its addresses put to another
+        use.
+        """
         for slot, (path, original, written) in changes.items():
             if _path_at(layout, slot) == path and self.process.read(slot) == written:
                 self.process.write(slot, original, layout)

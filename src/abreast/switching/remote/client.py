@@ -1,4 +1,4 @@
-"""Asking a process."""
+"""The client's side of the control socket: sending a request, and listing the processes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from abreast.switching.remote import protocol, sockets
 from abreast.switching.remote.protocol import Message
 
 _COMMAND_SECONDS = 120.0
-"""Enough to import a large module, or to empty a large GPU."""
+"""How long to wait for a reply: enough to import a large module, or to empty a large GPU."""
 _GREETING_SECONDS = 2.0
 
 
@@ -41,7 +41,10 @@ def ask(pid: int, request: Message, patience: float = _COMMAND_SECONDS) -> Messa
 
 
 def processes() -> list[Message]:
-    """What each says of itself. One that `exec` started has two sockets, and is listed once."""
+    """What each process says of itself.
+
+    One that `exec` started has two sockets, and is listed once.
+    """
     found = {}
     for pid in sockets.sweep():
         reply: Message = {"pid": pid, "kind": None, "argv": []}

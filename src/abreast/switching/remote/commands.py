@@ -26,7 +26,7 @@ class Commands:
         return {"relinks": [self._relinker.relink(name, *split_symbol(target))]}
 
     def do_restore(self, name: str | None = None) -> Message:
-        """With no name, everything."""
+        """Undo a redirect or a relink, or with no name all of them."""
         changes = self.do_list()
         every = [x["name"] for kind in ("redirects", "relinks") for x in changes.get(kind, ())]
         restored = [*dict.fromkeys(every)] if name is None else [name]

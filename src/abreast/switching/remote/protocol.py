@@ -12,7 +12,10 @@ from abreast.errors import AbreastError, ConfigError
 VERSION = 1
 MAX_REQUEST_BYTES = 2**16
 _MAX_BRACKETS = 256
-"""The parser recurses for each, and a program may give its threads small stacks."""
+"""The most brackets in a request.
+
+The parser recurses for each, and threads' stacks may be small.
+"""
 
 Message = dict[str, Any]
 
@@ -28,7 +31,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "argtypes": _TEXTS,
     "devices": _TEXTS,
 }
-"""Every other field is a string."""
+"""The description and the test of each field that is not simply a string."""
 
 
 def encode(message: Message) -> bytes:
@@ -40,7 +43,10 @@ def refusal(error: AbreastError) -> Message:
 
 
 def answer(commands: object, line: bytes) -> Message:
-    """A command is a method `do_NAME`, and the request's other fields are its arguments."""
+    """The reply to a request.
+
+    A command is a method `do_NAME`, and the other fields are its arguments.
+    """
     try:
         request = _decode(line)
         command = _command(commands, request.pop("command", None))

@@ -1,14 +1,21 @@
-"""The commands of a Python process."""
+"""The commands of a Python process, moving it to another device among them."""
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
+from collections.abc import Sequence
+from typing import Any
 
 from abreast import config
+from abreast.arrays.graph import Node
 from abreast.errors import ConfigError
-from abreast.runtime import counters
-from abreast.switching import moving, redirects, switchables
+from abreast.locks import fork_safe_lock
+from abreast.runtime import counters, registry
+from abreast.runtime.memory import draining, pools
+from abreast.runtime.settings import configure
+from abreast.switching import redirects, switchables
 from abreast.switching.libraries import looks_like_library
 from abreast.switching.natives import Native, native
 from abreast.switching.relink.processes import ThisProcess
@@ -49,7 +56,10 @@ class PythonCommands(Commands):
         restype: str | None = None,
         argtypes: list[str] | None = None,
     ) -> Message:
-        """It is loaded once now, so that the operator hears of a mistake now."""
+        """Add an implementation.
+
+        It is loaded once now, so that the operator hears of a mistake now.
+        """
         switchable = switchables.find(name)
         is_native = restype or argtypes or looks_like_library(source.rpartition(":")[0])
         added = _native(switchable, source, restype, argtypes) if is_native else source
@@ -62,7 +72,7 @@ class PythonCommands(Commands):
         return _state(switchable)
 
     def do_device(self, devices: list[str]) -> Message:
-        return moving.move_to(devices)
+        return move_to(devices)
 
     def do_stats(self) -> Message:
         return {"stats": counters.stats()._asdict()}
@@ -88,3 +98,25 @@ def _native(
         return native(*split_symbol(source), like.restype, like.argtypes)
     remedy = "Give them, as in: --restype double --argtypes 'double*,size_t'."
     raise ConfigError(f"the C types of {source} are not known", remedy=remedy)
+
+
+_moving = fork_safe_lock()
+
+
+def move_to(names: Sequence[str]) -> dict[str, Any]:
+    """Send new work to some devices, and empty the others. "auto" empties none."""
+    if not names:
+        raise ConfigError("no device was named", remedy="Name one, or several to split work among.")
+    name = registry.resolve(names)
+    with _moving:
+        configure(device=name)
+        left = []
+        if name != registry.AUTO:
+            device = registry.find(name)
+            for node in gc.get_referrers(Node):
+                if isinstance(node, Node) and getattr(node, "device", None):
+                    node.device = device  # Or reading a lazy array would go back to the old one.
+            left = [
+                other for other in pools.pooled_devices() if other not in registry.members(device)
+            ]
+        return {"devices": name.split("+"), "drained": [draining.drain(x)._asdict() for x in left]}

@@ -1,4 +1,7 @@
-"""Listening. Each connection has a thread, so a slow client or command holds up no other."""
+"""The server of the control socket.
+
+Each connection has a thread, so a slow client or command holds up no other.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +66,7 @@ class Server:
                 each.shutdown(socket.SHUT_RDWR)  # Its thread wakes, and closes it.
 
     def _disown(self) -> None:
-        """In a forked child. A shutdown would reach the parent's end too, and a close does not."""
+        """Close the sockets in a forked child. A shutdown would reach the parent's end too."""
         self._names = []
         for each in (self._listener, *self._connections):
             each.close()

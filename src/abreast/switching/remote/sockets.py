@@ -20,7 +20,10 @@ _CREDENTIALS = struct.Struct("iII")
 
 
 def folder() -> Path:
-    """Made if it is missing. One that another user could have made or can enter is refused."""
+    """The sockets' folder, which is made if it is missing.
+
+    One that another user could have made or can enter is refused.
+    """
     if sys.platform != "linux":
         raise ConfigError("the control interface needs Linux", remedy="Switch from Python instead.")
     path = config.CONTROL_DIR.get() or _usual_folder()

@@ -1,15 +1,19 @@
-"""How the commands print."""
+"""What the commands share: how they print, and the check of the environment."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import json
+import os
 import shutil
 import sys
 
 import click
 from rich.console import Console
+
+from abreast import config
+from abreast.runtime import registry
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for a program.")
 
@@ -23,7 +27,7 @@ def open_console() -> Console:
 
 
 def print_progress(text: str) -> None:
-    """Apart from the results, so that a program can read those."""
+    """Print to standard error, apart from the results, so that a program can read those."""
     click.echo(f"{text}...", err=True)
 
 
@@ -38,3 +42,15 @@ def finish_output() -> None:
     except OSError:
         with contextlib.suppress(OSError):
             sys.stdout.close()
+
+
+def check_settings() -> None:
+    """Raise for a bad `ABREAST_*` variable, which would otherwise show late or not at all.
+
+    The values are not kept, since the program that `abreast run` starts may yet change them.
+    """
+    for name, setting in vars(config).items():
+        variable = f"ABREAST_{name}"
+        if isinstance(setting, config.Setting) and (text := os.environ.get(variable)):
+            setting.parse(text, variable)
+    registry.chosen()

@@ -5,7 +5,7 @@ import numpy as np
 from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.intrinsics import atomic
 from abreast.patterns.elements import Source, produce, produce_at
-from abreast.patterns.rows import each_element, each_position, each_row, each_vector
+from abreast.patterns.elementwise import each_element, each_position, each_row, each_vector
 from abreast.patterns.tiling import Tiling
 
 
@@ -28,7 +28,10 @@ def element_of(elements: Generic, offset: int, strides: Generic, *indices: int) 
 
 
 def element_of_parts(kind: Generic, axis: int, parts: Generic, *indices: int) -> Generic:
-    """Of arrays laid end to end along an axis. A part is its end, then what `element_of` takes."""
+    """An element of arrays laid end to end along an axis.
+
+    A part is its end, then what `element_of` takes.
+    """
     for end, *part in parts[:-1]:
         if indices[axis] < end:
             return kind(element_of(*part, *indices))
@@ -77,7 +80,10 @@ def replace_box(
         source.locate(store, position, shape)
 
     def along(origin: int, row: Generic, first: int, last: int) -> None:
-        """The margins are copied first, in whole vectors, which may reach into the box."""
+        """Write one row.
+
+        The margins are copied first, in whole vectors that may reach into the box.
+        """
         (inside, place, inner), lanes, width = in_the_box(row), tiling.threads, source.shape[-1]
         low = min(max(starts[-1], first), last) if inside else last
         high = min(max(starts[-1] + width, low), last)
@@ -102,7 +108,10 @@ def replace_box(
 
 
 def scatter(tiling: Tiling, steps: int, source: Source, target: Generic) -> None:
-    """The source gives places and elements. In one block in lockstep, the last for a place wins."""
+    """Store the source's elements at its places.
+
+    In one block in lockstep, the last for a place wins.
+    """
 
     def visit(position: int) -> None:
         place, element = produce(source, position, 1)[0]

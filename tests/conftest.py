@@ -36,14 +36,13 @@ _ON_POCL = {
     "tests/arrays/": 72,
     "tests/patterns/": 72,
     "tests/backends/test_rewrites.py": 4,
+    "tests/frontend/test_random_programs.py": 6,
     "tests/frontend/": 5,
     "tests/ir/": 3,
     "tests/regions/offloading/": 3,
     "tests/kernels/": 8,
     "tests/runtime/": 6,
     "tests/switching/": 2,
-    "tests/test_random_programs.py": 6,
-    "tests/test_termination.py": 3,
 }
 SAMPLED = {device.name: _ON_POCL for device in ab.devices() if device.uses_host_cores}
 SAMPLED["reference"] = {
@@ -53,7 +52,7 @@ SAMPLED["reference"] = {
     "tests/patterns/": 12,
     "tests/runtime/test_splitting.py": 3,
     "tests/backends/test_rewrites.py": 4,
-    "tests/test_random_programs.py": 3,
+    "tests/frontend/test_random_programs.py": 3,
 }
 """Of the tests in these places, a slow device runs one in so many. PoCL takes 0.4 s a kernel."""
 

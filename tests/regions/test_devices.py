@@ -9,8 +9,9 @@ import types
 
 import numpy as np
 import pytest
+from region_arguments import LARGE
 from region_oracle import Outcome, agree, no_warnings
-from region_programs import LARGE, Program
+from region_programs import Program
 
 import abreast as ab
 from abreast.arrays.programs import executor, nests

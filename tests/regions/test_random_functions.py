@@ -5,8 +5,9 @@ import os
 
 import numpy as np
 import pytest
+from region_arguments import LARGE
 from region_oracle import Outcome, no_warnings
-from region_programs import LARGE, Program
+from region_programs import Program
 
 import abreast as ab
 

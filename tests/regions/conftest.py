@@ -1,0 +1,32 @@
+"""Fixtures for the tests of regions: a small and a large size, and a module from elsewhere."""
+
+import importlib.util
+import sys
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(params=[12, 600_000])
+def size(request):
+    return request.param
+
+
+@pytest.fixture
+def ones(size):
+    return lambda: (np.ones(size),)
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Imports text from a file in a folder that looks like that of installed packages."""
+
+    def load(source):
+        (folder := tmp_path / "site-packages").mkdir()
+        (path := folder / "their_helpers.py").write_text(source)
+        spec = importlib.util.spec_from_file_location(path.stem, path)
+        monkeypatch.setitem(sys.modules, path.stem, loaded := importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(loaded)
+        return loaded
+
+    return load

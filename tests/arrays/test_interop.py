@@ -10,7 +10,7 @@ from oracle import python
 
 import abreast as ab
 from abreast import simt
-from abreast.arrays.interop.regions import Region
+from abreast.arrays.interop.descriptors import Descriptor
 from abreast.backends.device import AddressedMemory
 from abreast.backends.reference import ReferenceDevice
 from abreast.runtime import registry
@@ -89,7 +89,7 @@ class Tensor:
 
     def __dlpack__(self, *, stream, max_version=None):
         assert stream == 1
-        return Region(self.data.__array_interface__, self).capsule(CUDA, max_version, False)
+        return Descriptor(self.data.__array_interface__, self).capsule(CUDA, max_version, False)
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def peer(request):
         parts = "cpu", np.array, np.from_dlpack, np.array, lambda x: x
     elif name == "pretended":
         request.getfixturevalue("gpu")
-        take = lambda x: np.asarray(Region.taken_from(x))
+        take = lambda x: np.asarray(Descriptor.taken_from(x))
         parts = GPU.name, np.array, take, np.array, Tensor
     elif name == "cupy":
         cupy = pytest.importorskip("cupy", reason="needs CuPy")
@@ -259,7 +259,7 @@ def test_the_cuda_array_interface_counts_bytes_and_keeps_the_memory(gpu):
     x = ab.asarray(DATA, device=gpu)[1:, ::2]
     interface = x.__cuda_array_interface__
     assert (interface["strides"], interface["stream"], interface["version"]) == ((24, 8), 1, 3)
-    seen = np.asarray(Region(interface, x))
+    seen = np.asarray(Descriptor(interface, x))
     x += 1
     assert draining._vacate(gpu) == 0
     equal(seen, DATA[1:, ::2] + 1)

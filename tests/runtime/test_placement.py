@@ -79,9 +79,9 @@ def gpu(monkeypatch):
     monkeypatch.setattr(
         machine, "rates_of", lambda x: rates.get(x, Rates(1e18, 1e6, 1, 1, 0, 0, 0))
     )
-    monkeypatch.setattr(placing, "_TRIFLING", 0)
+    monkeypatch.setattr(placing, "_TINY", 0)
     monkeypatch.setattr(placing, "_learn", lambda *args, **options: None)
-    placing._experience_of.cache_clear()
+    placing._history_of.cache_clear()
     return device
 
 
@@ -150,8 +150,8 @@ def test_a_job_beyond_the_limit_does_not_set_the_gpu_aside(gpu, monkeypatch, cou
 
 def test_one_slow_run_does_not_banish_a_gpu(gpu):
     request = placing.Request("paused", 1e9, 10**6)
-    known = placing._experience_of(request.key)
-    known.corrections[gpu.name], known.bans[gpu.name] = 1e30, 1e-9
+    history = placing._history_of(request.key)
+    history.corrections[gpu.name], history.backoffs[gpu.name] = 1e30, 1e-9
     places = [placing.run(request, lambda decision: decision.device.name) for _ in range(2)]
     assert places == ["cpu", gpu.name]
 
@@ -194,7 +194,7 @@ def test_numpy_gives_the_kernels_bits(numpy_may_run, dtype, counted):
         return (x[::-1] // x + 3) % x[2] * x / 7 - abs(x) < x * np.float32(0.1)
 
     data = np.array([0, 1, 127, 3, 100]).astype(dtype)
-    placing._experience_of.cache_clear()
+    placing._history_of.cache_clear()
     assert "on NumPy" in ab.explain(lazy := formula(ab.asarray(data)))
     with ab.on("cpu"):
         assert lazy.tolist() == formula(ab.asarray(data)).tolist()
@@ -227,7 +227,7 @@ def test_calibrate_measures_and_remembers(tmp_path):
 
 def test_a_short_job_is_weighed_ever_more_seldom(gpu, monkeypatch):
     monkeypatch.setattr(placing, "perf_counter", lambda: 0.0)
-    request = placing.Request("habitual", 1e9, 10**6)
+    request = placing.Request("repeated", 1e9, 10**6)
     with mock.patch.object(placing, "decide", wraps=placing.decide) as decide:
         places = {placing.run(request, lambda decision: decision.device) for _ in range(100)}
         assert places == {gpu} and decide.call_count < 10

@@ -104,9 +104,9 @@ def test_a_team_has_each_device_once_and_not_auto():
 
 
 def test_shares_follow_speed():
-    assert portion(8000, unit=10, own=4, lanes=1, total=5) == 4 * portion(8000, 10, 1, 1, 5)
-    assert portion(100, unit=10, own=1, lanes=1, total=50) == 0
-    assert portion(5, unit=10, own=1, lanes=4, total=1) == 10
+    assert portion(8000, unit=10, own=4, workers=1, total=5) == 4 * portion(8000, 10, 1, 1, 5)
+    assert portion(100, unit=10, own=1, workers=1, total=50) == 0
+    assert portion(5, unit=10, own=1, workers=4, total=1) == 10
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -15,7 +15,7 @@ from abreast.arrays import execution, orders, reading
 from abreast.arrays.attributes import Attributes, add_the_rest, dispatched
 from abreast.arrays.dispatch import ON_NUMPY, Function, implementation
 from abreast.arrays.graph import Handle, Node, Output, holding
-from abreast.arrays.interop import loans, pandas
+from abreast.arrays.interop import host_views, pandas
 from abreast.arrays.layouts import contiguous
 from abreast.arrays.recording import Recording
 from abreast.arrays.structures import spec_of
@@ -179,7 +179,7 @@ class Array(Attributes):
         """A read-only view of its own memory, unless a copy or another dtype is asked for."""
         if copy or (copy is None and dtype is not None and np.dtype(dtype) != self.dtype):
             return np.array(reading.elements(self), dtype)
-        return np.asarray(loans.lend(self), dtype, copy=copy)
+        return np.asarray(host_views.view_on_host(self), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and (node := apply_plainly(ufunc, inputs)):
@@ -327,7 +327,7 @@ def mutable(output: Output) -> Array:
 
 
 def unpickled(data: HostArray) -> Array:
-    """Pickles name this function, and it may be lent memory that is not its own."""
+    """Pickles name this function, and it may be given memory that is not its own."""
     return adopting(data if data.flags.owndata else data.copy("K"))
 
 

@@ -168,7 +168,7 @@ class Node:
     peeks = 0
     """How many parts of it have been read on their own."""
     former_home: Device | None = None
-    """The device that had a copy of it, until its memory on the host was lent to NumPy."""
+    """The device that had a copy of it, until its memory on the host was exported to NumPy."""
     repeated = 0
     """How many of its elements views have taken it upon themselves to compute."""
 
@@ -266,7 +266,7 @@ class Handle(DeviceArray):
     """Of an owner that has no elements of its own, and of its views. Layouts count its steps."""
     _source: Self | None = None
     """The owner whose bytes the lens looks at."""
-    _loan: weakref.ref[Any] | None = None
+    _host_export: weakref.ref[Any] | None = None
     """Of an owner's memory, to `np.asarray`."""
 
     def __init__(self, output: Output) -> None:

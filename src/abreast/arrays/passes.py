@@ -122,7 +122,7 @@ class Pass:
         buffers = self._run(blueprint, homeward, decision)
         for buffer in buffers if homeward else ():
             buffer.host()
-        placing.bequeath(request, decision, buffers)
+        placing.credit_buffers(request, decision, buffers)
         return buffers
 
     def _run(self, blueprint: Blueprint, homeward: bool, decision: Decision) -> tuple[Buffer, ...]:

@@ -15,7 +15,7 @@ from abreast.runtime.launching import Argument
 from abreast.runtime.memory import pools
 from abreast.runtime.memory.buffers import Buffer
 from abreast.runtime.placement import machine
-from abreast.runtime.placement.splitting import LANES, Crew, share_out
+from abreast.runtime.placement.splitting import GPU_WORKERS, Member, share_out
 
 Windows = Mapping[Buffer, Sequence[Layout]]
 """For buffers that are read only through windows, where each position of the job reads."""
@@ -46,14 +46,14 @@ def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
     if not homeward or sum(sizes) < _LEAST_OVERLAPPED_BYTES:
         return False
     is_passing = all(x.is_passing or x.nbytes < _LEAST_OVERLAPPED_BYTES // 64 for x in inputs)
-    return is_passing and _lanes(job, device, sum(sizes)) > 1
+    return is_passing and _workers(job, device, sum(sizes)) > 1
 
 
-def _lanes(job: Job, device: Device, copied: int) -> int:
-    """Lanes contend for the GIL, which only a kernel that takes as long as its copies repays."""
+def _workers(job: Job, device: Device, copied: int) -> int:
+    """Workers contend for the GIL, which only a kernel that takes as long as its copies repays."""
     rates = machine.rates_of(device)
     is_heavy = job.size * work_of(job.plan).cost / rates.additions > copied / rates.upload
-    return LANES if is_heavy and device.memory and device.memory.is_staged else 1
+    return GPU_WORKERS if is_heavy and device.memory and device.memory.is_staged else 1
 
 
 def are_too_wide(buffer: Buffer, layouts: Sequence[Layout], device: Device) -> bool:
@@ -73,40 +73,40 @@ def _ends(size: int, count: int) -> list[tuple[int, int]]:
 
 def run(job: Job, algorithm: Divisible, windows: Windows) -> tuple[Buffer, ...]:
     devices, cutter = registry.members(job.device), _Cutter(job, windows, algorithm.stores)
-    crews = [_crew(device, cutter) for device in devices]
-    unit = _unit(job.size, crews, _EQUAL_PIECES if algorithm.needs_equal_pieces else _UNITS)
+    members = [_member(device, cutter) for device in devices]
+    unit = _unit(job.size, members, _EQUAL_PIECES if algorithm.needs_equal_pieces else _UNITS)
     if algorithm.needs_equal_pieces:
-        crews = [crew._replace(most=unit) for crew in crews]
+        members = [member._replace(most=unit) for member in members]
     assembly = algorithm.assembly(job._replace(device=devices[0]))
 
     def work(device: Device, start: int, stop: int) -> None:
         assembly.add(start, cutter.piece(device, start, stop))
 
-    share_out((job.plan, type(algorithm)), job.size, unit, crews, work)
+    share_out((job.plan, type(algorithm)), job.size, unit, members, work)
     return assembly.result()
 
 
-def _crew(device: Device, cutter: _Cutter) -> Crew:
+def _member(device: Device, cutter: _Cutter) -> Member:
     """A quarter of its memory is left for the pool's rounding, and for the algorithm's own use."""
     size = cutter.job.size
     if not device.memory:
-        return Crew(device, 1, size)
-    lanes = _lanes(cutter.job, device, cutter.bytes_for(size))
+        return Member(device, 1, size)
+    workers = _workers(cutter.job, device, cutter.bytes_for(size))
     spare = max(pools.room(device) - cutter.bytes_for(1), 0) * 3 // 4
-    budget = min(spare // lanes, _PIECE_BYTES, device.memory.max_allocation // 2)
+    budget = min(spare // workers, _PIECE_BYTES, device.memory.max_allocation // 2)
     budget += cutter.bytes_for(1)
     most = min(1 << size.bit_length(), _LONGEST_PIECE)
     while most > 1 and cutter.bytes_for(min(most, size)) > budget and spare:
         most //= 2
-    return Crew(device, lanes, most)
+    return Member(device, workers, most)
 
 
-def _unit(size: int, crews: Sequence[Crew], pieces: int) -> int:
+def _unit(size: int, members: Sequence[Member], pieces: int) -> int:
     """A power of two, so that pieces fall on the branches of a reduction's tree."""
-    if sum([crew.lanes for crew in crews]) == 1:
-        return crews[0].most
-    unit = max(size // (pieces * len(crews)), min(_LEAST_UNIT, size // (8 * len(crews))), 1)
-    return 1 << min(unit, *[crew.most for crew in crews]).bit_length() - 1
+    if sum([member.workers for member in members]) == 1:
+        return members[0].most
+    unit = max(size // (pieces * len(members)), min(_LEAST_UNIT, size // (8 * len(members))), 1)
+    return 1 << min(unit, *[member.most for member in members]).bit_length() - 1
 
 
 class _Cutter:

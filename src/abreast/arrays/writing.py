@@ -81,9 +81,9 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
     if lens:
         value = _keeping_gaps(value, lambda: windows.value_of(array, site), site)
     replaces = not lens and layout.covers(size)
-    was_lent = bool(owner._loan) and recall(owner, keeps_elements=not replaces)
+    was_exported = bool(owner._host_export) and detach(owner, keeps_elements=not replaces)
     algorithm = functools.partial(stores.store_at_strides, layout, lens)
-    is_volatile = not was_lent and owner._is_volatile
+    is_volatile = not was_exported and owner._is_volatile
     if is_volatile and _is_anchored(owner):
         _write_anchored(owner, algorithm, (value,), layout.shape, site)
     elif is_volatile:
@@ -116,7 +116,7 @@ def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, si
         return
     if lens := owner._lens:
         value = _keeping_gaps(value, lambda: windows.picked(owner, places, site), site)
-    recall(root := owner._root)
+    detach(root := owner._root)
     algorithm = functools.partial(stores.scatter, may_conflict, lens)
     if _is_anchored(root):
         _write_anchored(root, algorithm, (places, value), (), site)
@@ -147,16 +147,16 @@ def _copy_on_host(owner: Handle) -> Buffer:
     return execution.read(owner._output)
 
 
-def recall(owner: Handle, keeps_elements: bool = True) -> bool:
+def detach(owner: Handle, keeps_elements: bool = True) -> bool:
     """Leave to NumPy the memory that `np.asarray` still has, if any. Return whether it has some.
 
     The owner gets a copy, unless the caller is about to give it other elements.
     """
-    is_lent = owner._loan is not None and owner._loan() is not None
-    if is_lent and keeps_elements:
+    is_exported = owner._host_export is not None and owner._host_export() is not None
+    if is_exported and keeps_elements:
         _copy_on_host(owner)
-    owner._loan = None
-    return is_lent
+    owner._host_export = None
+    return is_exported
 
 
 def _keeping_gaps(value: Output, old: Callable[[], Output], site: Site) -> Output:

@@ -137,7 +137,7 @@ def _check_writes(uses: Sequence[Use]) -> None:
             raise ConfigError(cause, remedy="Pass a copy, or an array that can be written.")
         if isinstance(array, Array):
             with writing.begin(array):
-                writing.recall(array._root)
+                writing.detach(array._root)
         for other in uses:
             if other is not use and _overlap(array, other.array):
                 cause = f"the kernel writes to `{use.name}`, which overlaps `{other.name}` in part"

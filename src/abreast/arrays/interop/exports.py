@@ -14,7 +14,7 @@ import numpy as np
 from abreast.arrays import execution, windows, writing
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.graph import Output, holding
-from abreast.arrays.interop.regions import HOST, LEGACY_STREAM, DeviceId, Region
+from abreast.arrays.interop.descriptors import HOST, LEGACY_STREAM, Descriptor, DeviceId
 from abreast.arrays.recording import Recording
 from abreast.backends.device import AddressedMemory, Device
 from abreast.errors import ConfigError
@@ -24,7 +24,7 @@ from abreast.runtime.memory.pools import Pin
 from abreast.runtime.memory.residency import pinned
 
 Place = Device | None
-"""None is the host."""
+"""A device, or None for the host."""
 
 _ORDERED_STREAMS = (None, -1, LEGACY_STREAM, 2)
 """CUDA's default streams, which wait for abreast's by themselves, and a request not to wait."""
@@ -61,23 +61,25 @@ def dlpack(
     _check_stream(stream, place)
     if is_copy := bool(copy or place is not here or array._is_scalar):
         array = mutable(_copy(array, place))
-    region = _lent(array, place)
+    descriptor = _exported(array, place)
     if place and stream not in _ORDERED_STREAMS:
         place.synchronize()
-    return region.capsule(id_of(place), max_version, is_copy)
+    return descriptor.capsule(id_of(place), max_version, is_copy)
 
 
 def cuda_array_interface(array: Array) -> dict[str, Any]:
-    """Its users hold only the array, and never say when they have finished."""
+    """`__cuda_array_interface__`. The array keeps the export, as no user says when it is done."""
     if not (place := _place_of(array)):
         raise AttributeError(
             "only an array on a CUDA device has a __cuda_array_interface__. "
             'Call .to_device("cuda") first.'
         )
-    if "_lent" not in (kept := vars(array)):
-        kept["_lent"] = _lent(mutable(_copy(array, place)) if array._is_scalar else array, place)
+    if "_exported" not in (kept := vars(array)):
+        kept["_exported"] = _exported(
+            mutable(_copy(array, place)) if array._is_scalar else array, place
+        )
     nowhere = {} if array.size else {"data": (0, False)}
-    return {**kept["_lent"].__array_interface__, **nowhere, "stream": LEGACY_STREAM}
+    return {**kept["_exported"].__array_interface__, **nowhere, "stream": LEGACY_STREAM}
 
 
 def _place_of(array: Array) -> Place:
@@ -116,25 +118,25 @@ def _copy(array: Array, place: Place) -> Output:
         return windows.copied(recording.array(array), array.shape, recording.site)
 
 
-def _lent(array: Array, place: Place) -> Region:
+def _exported(array: Array, place: Place) -> Descriptor:
     owner, dtype, (offset, shape, strides) = array._root, array.dtype, array._byte_layout
     with writing.locked(owner):
-        writing.recall(owner)
+        writing.detach(owner)
         if owner._output.node.is_needed and not owner._is_volatile:
             owner._output = _copy(owner, place)
         owner._output.node.former_home = None
-        loan = _Loan(execution.read(owner._output), place)
+        export = _Export(execution.read(owner._output), place)
     interface = {
         "shape": shape,
         "strides": None if array._extent.is_contiguous else strides,
         "typestr": dtype.str,
         "descr": dtype.descr,
-        "data": (loan.address + offset, bool(array._read_only)),
+        "data": (export.address + offset, bool(array._read_only)),
     }
-    return Region(interface, loan)
+    return Descriptor(interface, export)
 
 
-class _Loan:
+class _Export:
     """A buffer's memory, which stays where it is for as long as this lives."""
 
     def __init__(self, buffer: Buffer, place: Place) -> None:

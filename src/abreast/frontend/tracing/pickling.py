@@ -1,7 +1,7 @@
 """Decorated functions pickle as plain ones do: by name, or by value where cloudpickle would.
 
-An object cannot ask which pickler has it. So it pickles as a *courier*, a plain function whose name
-leads back to it. A pickler that takes the courier by value takes its state along.
+An object cannot ask which pickler has it. So it pickles as a *proxy*, a plain function whose name
+leads back to it. A pickler that takes the proxy by value takes the object's state along.
 """
 
 from __future__ import annotations
@@ -19,40 +19,45 @@ class Picklable:
     """What a decorator returns, with the `__module__` and `__qualname__` of its function."""
 
     def __getstate__(self) -> State:
-        return {name: value for name, value in vars(self).items() if name != "_courier"}
+        return {name: value for name, value in vars(self).items() if name != "_proxy"}
 
     def __setstate__(self, state: State) -> None:
         vars(self).update(state)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _delivered, (type(self), self._courier)
+        return _unpickled, (type(self), self._proxy)
 
     @functools.cached_property
-    def _courier(self) -> FunctionType:
-        courier = FunctionType(_NOTHING, {})
-        courier.__module__ = self.__module__
-        courier.__qualname__ = f"{getattr(self, '__qualname__', '<unnamed>')}._courier"
-        vars(courier)["parcel"] = _Parcel(self)
-        return courier
+    def _proxy(self) -> FunctionType:
+        proxy = FunctionType(_NOTHING, {})
+        proxy.__module__ = self.__module__
+        proxy.__qualname__ = f"{getattr(self, '__qualname__', '<unnamed>')}._proxy"
+        vars(proxy)["payload"] = _Payload(self)
+        return proxy
 
 
-_NOTHING = compile("None", "<courier>", "eval")
+_NOTHING = compile("None", "<proxy>", "eval")
 
 
-class _Parcel(NamedTuple):
-    sender: Picklable
+class _Payload(NamedTuple):
+    """A proxy's reference to its object, which pickles as that object's state and source."""
+
+    owner: Picklable
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sources = Sources(getattr(self.sender, "__wrapped__", None))
-        return tuple, ([self.sender.__getstate__(), sources],)
+        sources = Sources(getattr(self.owner, "__wrapped__", None))
+        return tuple, ([self.owner.__getstate__(), sources],)
 
 
-def _delivered(kind: type[Picklable], courier: FunctionType) -> Picklable:
-    """A function that names itself gets here twice, and first while its courier is still empty."""
-    parcel = vars(courier).get("parcel")
-    if isinstance(parcel, _Parcel):
-        return parcel.sender
-    copy: Picklable = vars(courier).setdefault("copy", kind.__new__(kind))
-    if parcel:
-        copy.__setstate__(parcel[0])
+def _unpickled(kind: type[Picklable], proxy: FunctionType) -> Picklable:
+    """The object behind an unpickled proxy: the original, or else a copy made from its state.
+
+    A function that names itself gets here twice, and first while its proxy is still empty.
+    """
+    payload = vars(proxy).get("payload")
+    if isinstance(payload, _Payload):
+        return payload.owner
+    copy: Picklable = vars(proxy).setdefault("copy", kind.__new__(kind))
+    if payload:
+        copy.__setstate__(payload[0])
     return copy

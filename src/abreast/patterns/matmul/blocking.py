@@ -15,7 +15,7 @@ from abreast.patterns.matmul.driver import Operand, multiply
 from abreast.runtime import registry
 from abreast.runtime.memory import copying, pools
 from abreast.runtime.memory.buffers import Buffer
-from abreast.runtime.placement.splitting import LANES, Crew, share_out
+from abreast.runtime.placement.splitting import GPU_WORKERS, Member, share_out
 
 _UNITS = 16
 
@@ -30,15 +30,15 @@ def product(left: Operand, right: Operand, device: Device) -> Buffer:
     devices, out = registry.members(device), pools.host_array(sizes[-1] // dtype.itemsize, dtype)
     room = min(pools.room(each) for each in devices) // dtype.itemsize
     columns = -(-n // -(-k * n * 2 // room))
-    rows = max(room * 3 // 8 // (LANES * (k + columns)), 1)
-    crews = [Crew(x, LANES, rows) if x.memory else Crew(x, 1, m) for x in devices]
-    unit = max(min(m // (_UNITS * len(crews)), rows), 1)
+    rows = max(room * 3 // 8 // (GPU_WORKERS * (k + columns)), 1)
+    members = [Member(x, GPU_WORKERS, rows) if x.memory else Member(x, 1, m) for x in devices]
+    unit = max(min(m // (_UNITS * len(members)), rows), 1)
     a, b, c = left.host(), right.host(), out.reshape(*batch, m, n)
     for index in np.ndindex(*batch):
         for start in range(0, n, columns):
             part = np.s_[:, start : start + columns]
             work = functools.partial(_block, a[index], _operand(b[index][part]), c[index][part])
-            share_out((product, k, columns, dtype), m, unit, crews, work)
+            share_out((product, k, columns, dtype), m, unit, members, work)
     return Buffer.holding(out)
 
 

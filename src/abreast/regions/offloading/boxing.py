@@ -1,4 +1,4 @@
-"""From a site's element to columns of numbers on a device, and from those to Python's objects."""
+"""Encoding a site's element as columns of numbers, and boxing those as Python's objects."""
 
 from __future__ import annotations
 

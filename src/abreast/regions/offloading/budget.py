@@ -35,13 +35,13 @@ class Budget:
     """The budget of one call, which starts from what the site's earlier calls needed."""
 
     def __init__(self, ledger: Ledger, item_seconds: float) -> None:
-        """`item_seconds` is Python's time for an item of the first iterable, or 0 if unknown."""
+        """Start a budget. `item_seconds` is Python's time for an outer item, or 0 if unknown."""
         self._ledger, self._grown = ledger, ledger.laps
         self._patience = _PATIENCE_SECONDS + item_seconds
 
     @property
     def laps(self) -> int:
-        """For one element, on the current device."""
+        """The loop iterations that one element may take on the current device."""
         device = registry.chosen() or registry.find("cpu")
         return max(device.time_slice // _ADDITIONS_PER_LAP, self._grown)
 

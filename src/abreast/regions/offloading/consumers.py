@@ -32,6 +32,8 @@ _MISSING: Any = object()
 
 
 class Elements(Protocol):
+    """A site's elements, computed already or as each piece is asked for."""
+
     size: int
     is_even: bool
     approximates: bool
@@ -55,7 +57,7 @@ def _sum(elements: Elements, /, start: Any = 0) -> Any:
 
 
 def _extreme(best: Any, elements: Elements, /, *, default: Any = _MISSING) -> Any:
-    """No element is NaN, so the first of the best is the same however they are grouped."""
+    """`min` or `max`. No element is NaN, so the first of the best is so in any grouping."""
     winners = []
     for piece in elements.pieces():
         if piece.count and piece.number and (dtype := piece.number.dtype).kind in "iuf":
@@ -85,7 +87,7 @@ def _is_false(x: Any) -> bool:
 
 
 def _sorted(elements: Elements, /, *, key: None = None, reverse: bool = False) -> list[Any]:
-    """Equal ints and floats cannot be told apart, but for the two zeros."""
+    """`sorted`. Stability shows only in the two zeros, so NumPy sorts numbers that lack -0.0."""
     if key is not None or type(reverse) is not bool:
         decline()
     pieces = [piece.computed() for piece in elements.pieces()]
@@ -104,12 +106,12 @@ def _stored(kind: Any, x: Any) -> Any:
 
 
 def _stored_integer(kind: Any, x: Any) -> Any:
-    """By way of a Python int, which is checked where NumPy's would wrap."""
+    """An integer converted by way of Python's, which is checked where NumPy's would wrap."""
     return kind(int(x))
 
 
 def _as(dtype: DType, elements: Elements) -> Iterator[HostArray]:
-    """Only conversions that every container makes alike: those that stay in range and in kind."""
+    """The elements in a dtype, if they stay in range and in kind, as all containers agree."""
     for piece in elements.pieces():
         number, allowed = piece.number, {"i": "biu", "u": "biu", "f": "bf"}.get(dtype.kind, "")
         if not number or (number.dtype.kind == "b" and not number.weak):
@@ -223,7 +225,7 @@ _CONSUMERS: list[tuple[object, Callable[..., Any]]] = [
 
 
 def counterpart(function: object) -> Callable[..., Any] | None:
-    """By identity, since comparing or hashing a user's object may run their code."""
+    """Our version of a consumer, found by identity, since `==` may run the user's code."""
     is_method = type(function) is type(len) and type(getattr(function, "__self__", None)) is bytes
     if is_method and function == b"".join:
         return _join

@@ -1,4 +1,4 @@
-"""`@offload`."""
+"""The decorator `offload`, which translates one function."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from abreast.regions.offloading.translation import Original, Translation
 F = TypeVar("F")
 
 _translations: dict[tuple[int, bool], types.CodeType | None] = {}
-"""By the identity of the code, so that a nested function is translated only once."""
+"""Translated code by the identity of the original, so that a nested function's is made once."""
 
 
 @overload
@@ -69,7 +69,7 @@ def _translated(code: types.CodeType, fastmath: bool) -> types.CodeType | None:
 
 
 def translate(code: types.CodeType, fastmath: bool) -> Translation | None:
-    """None if it has no source."""
+    """Translate a function's code, or warn and return None if it has no source."""
     try:
         definition = find(code)
         tree = rewritten(definition.node) if definition else None

@@ -53,7 +53,7 @@ class Computed:
 
 
 def compute(call: SiteCall, seconds_in_python: float) -> tuple[Any, str]:
-    """Return the result, and the name of the device."""
+    """Compute a call, and return its result and the name of the device."""
     translation, outside = call.translation, call.outside
     if np.geterr()["under"] != "ignore":
         raise UnsupportedError("NumPy has been told to report underflow")

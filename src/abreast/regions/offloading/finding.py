@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 Items = ast.ListComp | ast.GeneratorExp | ast.Call
-"""The call is one of `map`."""
+"""The expression that gives a site's items. A call is one of `map`."""
 
 _CONSUMERS = {"all", "any", "bytearray", "bytes", "list", "max", "min", "sorted", "sum", "tuple"}
 _IN_MODULES = {"array", "fromiter"}
@@ -42,14 +42,18 @@ _SYNTAX: dict[type[ast.AST], str] = {
 
 
 class Obstacle(NamedTuple):
+    """Syntax that keeps a site from compiling, and why."""
+
     reason: str
     node: ast.AST
 
 
 class Found(NamedTuple):
+    """One site in a syntax tree."""
+
     items: Items
     call: ast.Call | None
-    """Of the function that is given the items."""
+    """The call of the function that is given the items."""
     obstacle: Obstacle | None
 
     @property
@@ -75,7 +79,7 @@ def survey(tree: ast.AST) -> list[Found]:
 
 
 def last_name(function: ast.expr) -> str:
-    """`fromiter` of `np.fromiter`. What a name really means is only found out when it is called."""
+    """The last part of a dotted name. What that really means is known only when it is called."""
     return str(getattr(function, "id", None) or getattr(function, "attr", ""))
 
 
@@ -104,7 +108,7 @@ def obstacle_in(node: ast.AST, variables: frozenset[str] = frozenset()) -> Obsta
 
 
 def _evaluated(node: ast.AST) -> Iterator[ast.AST]:
-    """Annotations may be kept as text, which a rewrite would change."""
+    """A node's children but for annotations, which may be kept as text that must not change."""
     annotation = getattr(node, "annotation", None) or getattr(node, "returns", None)
     return (child for child in ast.iter_child_nodes(node) if child is not annotation)
 
@@ -128,7 +132,7 @@ def _consumed(call: ast.Call) -> Items | None:
 
 
 def _obstacle(items: Items, owners: tuple[ast.AST, ...]) -> Obstacle | None:
-    """`owners` are the definitions that it lies in."""
+    """What keeps a site from compiling, if anything. `owners` are the definitions around it."""
     in_class = any(isinstance(owner, ast.ClassDef) for owner in owners)
     if callee := _recursion(items, owners):
         return Obstacle("it is recursive", callee)
@@ -149,7 +153,7 @@ def _obstacle(items: Items, owners: tuple[ast.AST, ...]) -> Obstacle | None:
 
 
 def _recursion(items: Items, owners: tuple[ast.AST, ...]) -> ast.expr | None:
-    """Such a site cannot compile, and watching it would only use up the stack sooner."""
+    """A site's call of a function that it lies in. Watching it would only use up the stack."""
     if isinstance(items, ast.Call):
         called = [items.args[0]]
     else:

@@ -21,7 +21,7 @@ from abreast.regions.offloading.translation import Original, Translation
 from abreast.runtime import disk_cache
 
 translations: list[Translation] = []
-"""Of the modules so far, for the report."""
+"""The translations of the modules so far, for the report."""
 
 
 def install() -> None:
@@ -43,7 +43,7 @@ def translate(source: bytes, path: str) -> types.CodeType:
 
 
 def _compile(source: bytes, path: str) -> tuple[types.CodeType, bool]:
-    """Also says whether it gave no warning. One that does has to give it again next time."""
+    """A module's marked code, and whether it compiled with no warning and so may be cached."""
     code = compile(source, path, "exec", dont_inherit=True)
     with contextlib.suppress(RecursionError):
         if tree := rewritten(read(source, path).tree):
@@ -59,6 +59,8 @@ def read(source: bytes, path: str) -> Original:
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
+    """Loads a module from its translated code."""
+
     def __init__(self, name: str, path: str, code: types.CodeType) -> None:
         super().__init__(name, path)
         self._code = code
@@ -68,11 +70,13 @@ class _Loader(importlib.machinery.SourceFileLoader):
 
 
 class _Finder:
+    """Finds modules as Python does, and gives the program's own a `_Loader`."""
+
     @staticmethod
     def find_spec(
         name: str, path: Sequence[str] | None = None, target: types.ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        """A module that does not compile is left to Python, which knows how to say so."""
+        """A module's spec. One that does not compile is left to Python, which says why."""
         spec = importlib.machinery.PathFinder.find_spec(name, path, target)
         loader = spec and spec.loader
         if spec and type(loader) is importlib.machinery.SourceFileLoader and _is_own(loader.path):
@@ -83,7 +87,7 @@ class _Finder:
 
 
 def _is_own(path: str) -> bool:
-    """Not the standard library's, nor that of an installed package."""
+    """Whether a file is the program's: not the standard library's, nor an installed package's."""
     real = os.path.realpath(path)
     installed = not {"site-packages", "dist-packages"}.isdisjoint(real.split(os.sep))
     return not (installed or real.startswith(_libraries()))

@@ -23,12 +23,12 @@ _started: list[bool] = []
 
 
 def has_started() -> bool:
-    """Asked at exit: whether the program was found and compiled."""
+    """Whether the program was found and compiled. It is asked at exit."""
     return any(_started)
 
 
 def run_script(path: str, args: Sequence[str]) -> NoReturn:
-    """`path` may also be a folder or a zip file that has a `__main__.py`."""
+    """Run a script, or a folder or a zip file that has a `__main__.py`."""
     whole = os.path.join(os.getcwd(), path)
     if pkgutil.get_importer(whole) is not None:
         _run([path, *args], whole, lambda _: _run_module("__main__", False))
@@ -53,7 +53,7 @@ def run_module(name: str, args: Sequence[str]) -> NoReturn:
 
 
 def _run_module(name: str, sets_argv: bool) -> None:
-    """This is what `python -m` itself calls."""
+    """Run a module by the function that `python -m` itself calls."""
     vars(runpy)["_run_module_as_main"](name, sets_argv)
 
 
@@ -83,7 +83,7 @@ def _run(argv: list[str], folder: str, start: Callable[[types.ModuleType], None]
 
 
 def _make_way_for(folder: str) -> None:
-    """If the program has a `random.py`, it must get that one, and abreast must not."""
+    """Unload modules that the program shadows: it must get its `random.py`, and abreast not."""
     own = {module.name for module in pkgutil.iter_modules([folder])} - {"__main__", "abreast"}
     if not own.isdisjoint(sys.stdlib_module_names):
         importlib.import_module("abreast.regions.offloading.engine")
@@ -106,7 +106,7 @@ def _report(error: BaseException) -> NoReturn:
 
 @atexit.register
 def _die_of_the_interrupt() -> None:
-    """As Python does, after the program's own exit handlers, so that a shell's loop stops too."""
+    """End by SIGINT after the exit handlers, as Python does, so that a shell's loop stops too."""
     if any(_interrupted):
         sys.stdout.flush()
         signal.signal(signal.SIGINT, signal.SIG_DFL)

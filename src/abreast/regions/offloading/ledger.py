@@ -14,7 +14,7 @@ PYTHON = "Python"
 PLAIN_ITEM_SECONDS = 10e-6
 """The most that an item with no loop or helper is believed to take. The rest was a pause."""
 _GLIMPSE_SECONDS = 1e-3
-"""Less of a run than this says too little about the rest to compile for it."""
+"""The least time of a run that says enough about the rest to compile for it."""
 
 Plan = Literal["python", "watch", "compiled"]
 
@@ -33,25 +33,27 @@ class Pace:
         return self._length
 
     def rate(self, elapsed: float) -> float:
-        """Seconds an item. One slow stretch may be only a pause, unless it was very long."""
+        """The seconds that an item takes. One slow stretch may be a pause, unless very long."""
         before, self._rate = self._rate, (elapsed - self._elapsed) / self._length
         self._elapsed = elapsed
         return self._rate if elapsed > COMPILE_SECONDS / 4 else min(self._rate, before)
 
 
 class Ledger:
+    """What one site's calls have taken, where they ran, and what keeps it in Python."""
+
     def __init__(self, slowest: float = math.inf) -> None:
         self.slowest = slowest
         """The most seconds that an item can take."""
         self.per_item: float | None = None
         """Seconds in Python for an item of the first iterable, when last measured."""
         self.account = Account()
-        """It loses the time of each call in Python that was long enough to have run compiled."""
+        """The time of the calls in Python that were long enough to have run compiled."""
         self.floor = LAUNCH_SECONDS
-        """A call that Python would finish sooner stays there."""
+        """The least time in Python of a call that is worth running compiled."""
         self.calls: Counter[str] = Counter()
         self.seconds: dict[str, float] = {}
-        """By where they ran. The shortest calls in Python are neither timed nor counted."""
+        """The calls' time, by where they ran. The shortest in Python are not timed or counted."""
         self.reason: AbreastError | None = None
         """Why the last attempt failed."""
         self.surprises = 0
@@ -63,7 +65,7 @@ class Ledger:
 
     @property
     def limit(self) -> int:
-        """Inputs shorter than this need no thought."""
+        """The length below which an input stays in Python, unwatched."""
         return int(self.floor / self.per_item) if self.per_item else 0
 
     def plan(self, count: int, is_predictable: bool) -> Plan:
@@ -92,7 +94,7 @@ class Ledger:
         self.account.note_loss(seconds if seconds > self.floor else 0)
 
     def note_compiled(self, device: str, seconds: float, in_python: float = math.inf) -> None:
-        """`in_python` is what the call would have taken there, if this one compiled nothing."""
+        """Count a compiled call, with its time `in_python` if it had nothing to compile."""
         self.account.note_purchase()
         self.reason, self.surprises = None, 0
         self._streak += 1
@@ -105,7 +107,7 @@ class Ledger:
         self.reason = reason
 
     def note_interruption(self, seconds: float) -> None:
-        """Its time says nothing of Python's pace, or of whether the site compiles."""
+        """Count an interrupted call, which says nothing of Python's pace or of compiling."""
         self._note("interrupted after it left Python", seconds)
 
     def _note(self, place: str, seconds: float) -> None:

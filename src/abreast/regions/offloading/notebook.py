@@ -16,7 +16,7 @@ from abreast.regions.offloading.translation import Original, Translation
 
 
 class _Translating:
-    """Mixed into the class of the shell's compiler, which has no hook for the code it makes."""
+    """A mixin for the class of the shell's compiler, which has no hook for the code it makes."""
 
     def __call__(self, source: Any, filename: str, symbol: str, **options: Any) -> types.CodeType:
         plain: Any = super().__call__  # type: ignore[misc]

@@ -133,6 +133,6 @@ def _fitted(ctx: Context, value: Value, dtype: DType) -> Number:
 
 
 def _record(ctx: Context, octets: Sequence[ir.Value]) -> Struct | Number:
-    """In the widest words that divide it, which are the quickest to store."""
+    """A record of some bytes, in the widest words that divide it, for quick stores."""
     size = np.gcd(len(octets), 8)
     return views.element_of(ctx, octets, np.dtype([("words", f"u{size}", (len(octets) // size,))]))

@@ -36,7 +36,7 @@ from abreast.regions.offloading.sources import SEQUENCES
 
 PIECE = 2**22
 _LARGEST_PIECE = 2**28
-"""For the inner clauses of one outer item, which are not cut."""
+"""The most elements that one outer item may have, since its inner clauses are not cut."""
 _GROWTH = 8
 _ELEMENT = Goal("element", encoder=Boxable())
 
@@ -46,7 +46,7 @@ class Piece:
 
     def __init__(self, columns: Columns, lengths: Sequence[Piece] = ()) -> None:
         self._columns, self._lengths = columns, lengths
-        """For lists of lists: the lengths of those at each depth, the outermost first."""
+        """The lengths of nested lists at each depth, the outermost first."""
         (self.count,) = columns.shape
         plain = isinstance(columns.element, NumberSpec) and not lengths
         self.number: NumberSpec | None = columns.element if plain else None  # type: ignore[assignment]
@@ -82,7 +82,7 @@ class Piece:
 
 
 class Job:
-    """One call of a site. Making it proves the site pure, or raises `CompileError`."""
+    """The traced form of one call. Making it proves the site pure, or raises `CompileError`."""
 
     def __init__(
         self,
@@ -113,7 +113,7 @@ class Job:
         self.is_even = not (self._is_ragged or any(first.filtered) or self._levels)
 
     def pieces(self, first: int = 0) -> Iterator[Piece]:
-        """If the `first` is to have so few elements, they grow from there.
+        """The elements in pieces, which grow from the size `first` if that is given.
 
         One that goes over budget is bisected, so that all before the long item come first. Its
         first item is tried alone at once, since often all are long.
@@ -161,7 +161,7 @@ class Job:
         return Piece(self._columns(self._flat, start, stop), lengths)
 
     def _resident(self, argument: Any) -> Any:
-        """So that a captured array travels once, and not for each piece."""
+        """A captured array as an `Array`, so that it is uploaded once and not for each piece."""
         is_array = isinstance(argument, np.ndarray)
         return Array(self._recording.array(argument)) if is_array else argument
 
@@ -205,7 +205,7 @@ def _may_run_long(traced: Traced) -> bool:
 
 
 def _length(iterable: Any, look_up: Callable[[str], object]) -> int | None:
-    """Of an inner iterable, if it is the same every time. An empty one might hide an error."""
+    """The length of an inner iterable that never changes. An empty one might hide an error."""
     if iterable is None:
         return None
     try:
@@ -217,6 +217,8 @@ def _length(iterable: Any, look_up: Callable[[str], object]) -> int | None:
 
 
 class _Names(dict[str, object]):
+    """A namespace for `eval` that looks each name up when it is read."""
+
     def __init__(self, look_up: Callable[[str], object]) -> None:
         self._look_up = look_up
 
@@ -226,7 +228,7 @@ class _Names(dict[str, object]):
 
 @functools.lru_cache(maxsize=1024)
 def _by_depth(definition: Definition) -> list[Definition]:
-    """For lists of lists: the lengths at each depth, and last all the innermost elements."""
+    """Nested lists as flat comprehensions: the lengths at each depth, and then the elements."""
     node = definition.node
     assert isinstance(node, ast.GeneratorExp)
     if not isinstance(inner := node.elt, ast.ListComp):

@@ -31,7 +31,7 @@ from abreast.regions.offloading.sources import CHANGED, SEQUENCES, Composed, len
 from abreast.runtime.memory import pools
 
 _SMALL = IntegerSpec(-(2**31) + 1, 2**31 - 1)
-"""Knowing that an int is in this range proves most sums and products safe."""
+"""The range of a small int. Knowing it proves most sums and products safe."""
 _SHORT = 256
 _PLAIN = {
     *(type(None), str, functools.partial, np.ufunc, *SEQUENCES, *WEAK_DTYPES),
@@ -45,6 +45,8 @@ _PLAIN_DESCRIPTORS = (
 
 
 class StrictReflector(Reflector):
+    """A reflector that takes only objects whose exact types it knows."""
+
     def spec(self, value: Any, reads: Reads = types.MappingProxyType({})) -> Spec:
         kind: Any = type(value)
         if kind is int and _SMALL.low <= value <= _SMALL.high:
@@ -92,10 +94,10 @@ class StrictReflector(Reflector):
         return as_table(value)
 
     def mixture(self, items: Sequence[object]) -> None:
-        """Sorting numbers by their types takes longer than most sites would."""
+        """Decline a list of mixed types: sorting them takes longer than most sites would."""
 
     def part(self, source: Any, start: int, stop: int) -> Spec:
-        """Of some of a source's items."""
+        """The spec of some of a source's items."""
         if type(source) is not Composed:
             whole = start == 0 and stop == len(source)
             return self._whole(source if whole else source[start:stop], stop - start)
@@ -110,7 +112,7 @@ class StrictReflector(Reflector):
         return CallSpec(reversed, (self.part(source.args[0], length - stop, length - start),))
 
     def _whole(self, sequence: Any, length: int) -> Spec:
-        """Its length is checked afterwards too, since another thread may be changing it."""
+        """The spec of a whole sequence, whose length another thread may change meanwhile."""
         spec = self._items(sequence) if len(sequence) == length else None
         if spec is None or len(sequence) != length:
             raise UnsupportedError(CHANGED)

@@ -20,6 +20,8 @@ _WIDTH = 72
 
 
 class Verdict(NamedTuple):
+    """One site's entry in a report."""
+
     file: str
     line: int
     text: str
@@ -105,7 +107,7 @@ def _verdict(
 
 
 def _in_helpers(node: ast.AST, helpers: Mapping[str, ast.FunctionDef]) -> Obstacle | None:
-    """A guess, by name alone, which is why it never keeps a site from being tried."""
+    """An obstacle in a site's helpers. It is a guess by name, and never stops an attempt."""
     first = node.generators[0].iter if isinstance(node, ast.ListComp | ast.GeneratorExp) else None
     outside = set(ast.walk(first)) if first else set()
     for part in ast.walk(node):

@@ -31,7 +31,7 @@ class Traits(NamedTuple):
     number: int
     """Its place in the survey."""
     position: int
-    """Of its items, among the consumer's arguments."""
+    """The position of its items among the consumer's arguments."""
     is_lazy: bool
     """Whether the consumer draws the items, and is not given a list."""
     is_open_ended: bool
@@ -58,6 +58,8 @@ def rewritten(tree: ast.AST) -> Any:
 
 
 class _Rewriter(ast.NodeTransformer):
+    """Wraps each site of a tree in calls of its mark."""
+
     def __init__(self, sites: dict[ast.expr, tuple[int, Found]]) -> None:
         self._sites = sites
 
@@ -136,7 +138,7 @@ def _lead(iterable: ast.expr) -> ast.expr | None:
 
 
 def _composed(site: Traits, iterable: ast.expr) -> ast.expr:
-    """An iterator does not tell what it was made of, nor whether anybody else holds it."""
+    """Route `zip` and the like through the site, since an iterator hides what it was made of."""
     if not (isinstance(iterable, ast.Call) and last_name(iterable.func) in _COMPOSED):
         return iterable
     args = [iterable.func, *(_composed(site, arg) for arg in iterable.args)]

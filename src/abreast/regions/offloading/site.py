@@ -75,7 +75,7 @@ class Site(Planted):
         return _copy, (self.traits, self.translation)
 
     def is_short(self, lead: Any) -> bool:
-        """Whether a call needs no thought. `lead` is its sequence, or the end of its range."""
+        """Whether a call can go unwatched. `lead` is its sequence, or the end of its range."""
         try:
             count = len(lead) if type(lead) in SEQUENCES else lead if type(lead) is int else None
         except (OverflowError, TypeError, ValueError):

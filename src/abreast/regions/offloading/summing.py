@@ -22,10 +22,12 @@ from abreast.regions.offloading.pieces import Piece
 from abreast.runtime import registry
 
 _LARGE = "its sum has floats after large ints"
-"""CPython stops compensating once a total of ints has overflowed a C long."""
+"""A reason to decline: CPython stops compensating once a total has overflowed a C long."""
 
 
 class RunningSum:
+    """The state of CPython's `sum` between pieces: the total, and its compensation."""
+
     def __init__(self, start: Any, reorders: bool) -> None:
         self._total, self._error, self._reorders = start, 0.0, reorders
         self._was_whole = type(start) is int and abs(start) >= 2**31
@@ -61,7 +63,7 @@ class RunningSum:
         self._total, self._error = summation.continued(items, self._total, self._error)
 
     def _add_in_order(self, column: Any, number: NumberSpec) -> None:
-        """On one core, as each sum needs the one before. The first gives the total its type."""
+        """Add a column's numbers one by one, on one core. The first gives the total its type."""
         self._add_items([column[0].item() if number.weak else column[0]])
         recording, reflector = Recording(), Reflector()
         items = reflector.array(column[1:])
@@ -86,6 +88,6 @@ def _add_halves(a: Any, b: Any) -> Any:
 
 
 def _exact_total(piece: Piece) -> int:
-    """The high and the low halves are added apart, where they have room for all their carries."""
+    """The sum of some integers. Their halves are added apart, with room for all the carries."""
     high, low = reduce(_add_halves, piece.map(_halves), (0, 0), associative=True)
     return (int(high) << 32) + int(low)

@@ -19,10 +19,10 @@ from abreast.runtime.placement import machine
 _LEAST_PARTED_BYTES = 2**14
 
 _whereabouts = fork_safe_lock()
-"""Held to change or to learn where any buffer's copies are, but never while one is made."""
+"""The lock on where any buffer's copies are. It is never held while one is made."""
 
 exposed: set[weakref.ref[Buffer]] = set()
-"""Those that another library may change at any moment, so that whatever reads one cannot wait."""
+"""The buffers that another library may change at any moment, so that no read of one can wait."""
 
 
 class Buffer:
@@ -48,14 +48,14 @@ class Buffer:
         self.volatile = False
         """Whether it is the user's memory, which may change. Then no copy of it is kept."""
         self.is_passing = False
-        """Whether it is lent for one call, so that a device has little use in keeping it."""
+        """Whether it is borrowed for one call, so that a device has little use in keeping it."""
         self.credit = 0.0
         """The seconds that jobs would have saved so far, had it been on a GPU."""
         self.travelled = 0
         """The bytes of its parts that have gone to or from devices alone."""
         self._exposures = 0
         self._writes = 0
-        """A copy that was begun before one of them is not kept."""
+        """The number of writes so far. A copy that was begun before one is not kept."""
         self._host: HostArray | None = None
         self._vacated: Device | None = None
         """The device whose only copy `vacate` took, perhaps while a job was still filling it."""
@@ -124,6 +124,7 @@ class Buffer:
         return True
 
     def host(self) -> HostArray:
+        """The elements on the host, which are downloaded if need be."""
         if (host := self._host) is None:
             writes, host = self._writes, self.copy()
             with _whereabouts:
@@ -138,7 +139,7 @@ class Buffer:
         return copied
 
     def keep_only(self, device: Device | None) -> None:
-        """It has been written to on a device, or else on the host, so every other copy is stale."""
+        """Drop every copy but the one that was written to: on a device, or else on the host."""
         with _whereabouts:
             self._writes += 1
             if device and (lease := self._leases.get(device)):

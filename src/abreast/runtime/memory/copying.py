@@ -16,7 +16,7 @@ _LEAST_ROW_BYTES = 2**10
 
 
 def copy_into(destination: HostArray, source: HostArray) -> None:
-    """They have one shape, and do not overlap."""
+    """Copy an array into another of its shape that it does not overlap, on several cores."""
     threads = min(destination.nbytes // _BYTES_PER_THREAD, machine.cores())
     if threads < 2:
         np.copyto(destination, source, "unsafe")
@@ -27,7 +27,7 @@ def copy_into(destination: HostArray, source: HostArray) -> None:
 
 
 def _copy_bytes(destination: HostArray, source: HostArray) -> bool:
-    """If they lie in long runs, and in no other case. Return whether they did."""
+    """Copy natively if both arrays lie in long runs, and return whether they do."""
     from abreast.backends.cpu import copying  # noqa: PLC0415 (it loads the compiler)
 
     both, size, cores = (destination, source), source.nbytes, machine.cores()

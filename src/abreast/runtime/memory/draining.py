@@ -14,10 +14,12 @@ _PAUSE_SECONDS = 0.02
 
 
 class Drained(NamedTuple):
+    """The outcome of draining one device."""
+
     device: str
     moved_bytes: int
     remaining_bytes: int
-    """Held by work that was still running there, or that `on` keeps sending."""
+    """The bytes held by work that was still running there, or that `on` keeps sending."""
 
 
 def drain(device: Device) -> Drained:

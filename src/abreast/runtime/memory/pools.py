@@ -23,21 +23,21 @@ from abreast.runtime import counters
 
 _SMALLEST = 256
 _IDLE_SHARE = 4
-"""At most one part in so many of a memory's capacity is kept idle."""
+"""The inverse of the greatest share of a memory's capacity that is kept idle."""
 _MAX_IDLE_BLOCKS = 64
 _UNPOOLED_BELOW = 2**16
-"""NumPy's own allocator is quicker for small host arrays."""
+"""The bytes of a host array below which NumPy's own allocator is quicker."""
 
 
 @functools.lru_cache(maxsize=256)
 def _size_class(size: int) -> int:
-    """Eight classes for each power of two, which wastes at most an eighth."""
+    """A size rounded up to one of eight for each power of two, which wastes at most an eighth."""
     unit = max(1 << max(size.bit_length() - 4, 0), _SMALLEST)
     return max(-(-size // unit), 1) * unit
 
 
 class NoRoom(OutOfMemoryError):
-    """As a pool stands. `residency` can make room."""
+    """A pool is full for now. `residency` may be able to make room."""
 
 
 class Lease:
@@ -54,7 +54,7 @@ class Lease:
         return bool(self._pin and self._pin())
 
     def pin(self) -> Pin:
-        """Its users share one. They must not ask for it at the same moment."""
+        """The pin that the block's users share. They must not ask for it at the same moment."""
         pin = (self._pin and self._pin()) or Pin(self)
         self._pin = weakref.ref(pin)
         self.uses += 1
@@ -78,7 +78,7 @@ class ForeignLease(Lease):
 
 
 class Pin:
-    """While this lives, a kernel may be using the block, so its contents must stay there."""
+    """A hold on a block that a kernel may be using. While it lives, the block is not evicted."""
 
     __slots__ = ("__weakref__", "_lease", "block")
 
@@ -87,6 +87,8 @@ class Pin:
 
 
 class Pool:
+    """A caching allocator over the host's memory or one device's."""
+
     def __init__(self, name: str, memory: Allocator, counter: str) -> None:
         self._name, self._memory, self._counter = name, memory, counter
         self._lock = fork_safe_lock()
@@ -94,9 +96,9 @@ class Pool:
         """Blocks and their sizes, the longest idle first. A finaliser may change it at any time."""
         self._idle_bytes = self._live_bytes = 0
         self._owners: dict[Any, weakref.ref[Any]] = {}
-        """By block, the least recently used first."""
+        """The buffer that owns each block, the least recently used first."""
         self.turn = fork_safe_lock()
-        """Held by the one thread that may wait for room while it has blocks pinned."""
+        """The lock of the one thread that may wait for room while it has blocks pinned."""
 
     def lease(self, size: int, limit: int | None = None) -> Lease:
         rounded = _size_class(size)
@@ -123,7 +125,7 @@ class Pool:
         self._owners[block] = weakref.ref(owner)
 
     def owners(self) -> list[Any]:
-        """Of the blocks in use, the least recently used first. One that is dying is None."""
+        """The owners of the blocks in use, the least recently used first. A dying one is None."""
         return [ref() for ref in self._owners.copy().values()]
 
     @property
@@ -173,7 +175,7 @@ class Pool:
 
 
 class _HostBlock:
-    """Aligned to a cache line, so that no vector straddles two."""
+    """A block of host memory, aligned to a cache line so that no vector straddles two."""
 
     def __init__(self, size: int) -> None:
         self._bytes = np.empty(size + 64, np.uint8)
@@ -181,8 +183,10 @@ class _HostBlock:
 
 
 class _HostMemory(Allocator):
+    """The allocator behind the host's pool."""
+
     capacity = 2**33
-    """Only what the pool's idle share is measured by."""
+    """A nominal size, which only sets how much the pool keeps idle."""
 
     def allocate(self, size: int) -> _HostBlock | None:
         try:

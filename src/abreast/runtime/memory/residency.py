@@ -19,16 +19,16 @@ from abreast.runtime.memory import pools
 from abreast.runtime.memory.buffers import Buffer
 
 _PATIENCE_SECONDS = 20.0
-"""For other threads' launches to end."""
+"""How long to wait for other threads' launches to end."""
 _PAUSE_SECONDS = 0.0005
 _COLLECTING_SHARE = 20
-"""Collecting garbage takes at most one part in so many of the time, unless all else has failed."""
+"""The inverse of the share of time that collecting garbage may take, unless all else fails."""
 
 _next_collection = 0.0
 
 
 def pinned(buffers: Sequence[Buffer], device: Device) -> list[pools.Pin]:
-    """They stay there while the pins are held. The caller has no others, or else holds `turn`."""
+    """Bring buffers to a device and pin them. The caller has no other pins, or holds `turn`."""
     try:
         return [buffer.lease(device) for buffer in buffers]
     except pools.NoRoom:
@@ -52,7 +52,7 @@ def pinned(buffers: Sequence[Buffer], device: Device) -> list[pools.Pin]:
 
 @contextlib.contextmanager
 def writing(written: Sequence[Buffer], device: Device) -> Iterator[None]:
-    """For launches that change some buffers, after which every other copy of those is stale."""
+    """Enclose launches that change some buffers, and then drop the copies that are stale."""
     with pools.pool_of(device).turn if device.memory else contextlib.nullcontext():
         # Until the others are dropped, an eviction would take what was written for one of them.
         held = pinned(written, device) if device.memory else [x.host() for x in written]
@@ -69,7 +69,7 @@ def writing(written: Sequence[Buffer], device: Device) -> Iterator[None]:
 
 
 def _make_room(device: Device, needed: Sequence[Buffer]) -> bool:
-    """Return whether it is worth trying again."""
+    """Free some of a device's memory, and return whether it is worth trying again."""
     pool = pools.pool_of(device)
     if monotonic() > _next_collection and _collect(pool):
         return True

@@ -16,23 +16,28 @@ from abreast.runtime.placement.payoff import outstanding
 
 HOST = "host"
 _STAYING_FACTOR = 64
+"""How many times its largest input's bytes a job may move and still stay with that input."""
 _SPLIT_SECONDS = 2e-3
-"""For starting the threads, and for the last piece."""
+"""The overhead of a split job: starting its threads, and waiting for the last piece."""
 
 
 class Input(NamedTuple):
+    """An array that a job reads: its bytes, and where they are."""
+
     size: int
     homes: Collection[str]
     """The devices that hold it, and `HOST` if that does."""
 
 
 class Demand(NamedTuple):
+    """What a job asks of whichever device runs it."""
+
     additions: float
     traffic: int
     """The bytes that it reads and writes."""
     inputs: Sequence[Input] = ()
     output: int = 0
-    """In bytes."""
+    """The bytes of its results."""
     homeward: bool = False
     """Whether the host will read the output next."""
     credit: float = 0.0
@@ -40,6 +45,8 @@ class Demand(NamedTuple):
 
 
 class Candidate(NamedTuple):
+    """A device that could run a job, and what is known of the job there."""
+
     name: str
     rates: Rates
     has_memory: bool
@@ -52,7 +59,7 @@ class Candidate(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """In seconds."""
+    """The seconds that a job would take on one device, or split among several."""
 
     names: tuple[str, ...]
     set_up: float
@@ -78,6 +85,8 @@ class Estimate(NamedTuple):
 
 
 class Placement(NamedTuple):
+    """The estimate that won, and those that lost."""
+
     best: Estimate
     rejected: tuple[Estimate, ...]
 
@@ -103,7 +112,10 @@ def estimate(demand: Demand, candidate: Candidate, others: Sequence[Candidate]) 
 
 
 def together(members: Sequence[Estimate]) -> Estimate:
-    """Each takes a share by its speed. Copying needs the host's cores, so it is counted again."""
+    """The estimate for devices that share a job by their speed.
+
+    Copying needs the host's cores, so it is counted again.
+    """
     run = 1 / sum([1 / member.warm for member in members])
     transfer = sum([member.transfer * run / member.warm for member in members])
     names = tuple([name for member in members for name in member.names])
@@ -115,7 +127,7 @@ def together(members: Sequence[Estimate]) -> Estimate:
 def place(
     demand: Demand, candidates: Sequence[Candidate], splitting: Collection[str] = ()
 ) -> Placement:
-    """`splitting` are the candidates that could share the job. The first wins a tie."""
+    """Choose the cheapest candidate, or a split among `splitting`. The first wins a tie."""
     estimates = [estimate(demand, candidate, candidates) for candidate in candidates]
     members = [each for each in estimates if each.names[0] in splitting]
     if len(members) > 1 and demand.homeward and all(HOST in x.homes for x in demand.inputs):
@@ -124,8 +136,8 @@ def place(
     return Placement(best, tuple(rejected))
 
 
-def staying(demand: Demand, placement: Placement) -> Placement:
-    """A job stays with its largest input if only a device has that, and the job is of its size.
+def keep_with_input(demand: Demand, placement: Placement) -> Placement:
+    """Keep a job with its largest input, if only a device has that and the job is of its size.
 
     Moving it might save a little now, but whatever put it there is likely to want the result there.
     """
@@ -138,7 +150,7 @@ def staying(demand: Demand, placement: Placement) -> Placement:
 
 
 def break_even(additions: float, size: int, cpu: Rates, gpu: Rates, resident: bool) -> float:
-    """From how many elements a GPU wins, for so many additions and bytes in and out to each."""
+    """The fewest elements for which a GPU wins, given the additions and the bytes of each."""
     for count in (round(2 ** (power / 4)) for power in range(4 * 36)):
         given = Input(count * size, ("gpu", HOST) if resident else (HOST,))
         demand = Demand(

@@ -25,19 +25,21 @@ from abreast.runtime.placement import payoff
 
 FORMAT = 1
 _WEIGHT = 0.3
-"""Of a new measurement."""
+"""The weight of a new measurement in a rate's mean."""
 _LEAST_TIMED_BYTES = 2**24
 
 
 class Rates(NamedTuple):
+    """The speeds of one device."""
+
     additions: float
-    """A second, in the unit of the IR's costs."""
+    """Additions a second, in the unit of the IR's costs."""
     bandwidth: float
     """Bytes a second, in its own memory. The next two are between that and the host's."""
     upload: float
     download: float
     latency: float
-    """Seconds, to launch or copy nothing. The next two are for its first use and a kernel's."""
+    """The seconds to launch or copy nothing. The next two are its `payoff.SetUp`."""
     start: float
     compile: float
 
@@ -47,19 +49,20 @@ Rate = Literal["additions", "bandwidth", "upload", "download", "latency", "start
 USUAL_GPU = Rates(1e13, 1e12, 2e10, 2e10, 20e-6, *payoff.GPU)
 
 _learned: dict[str, dict[str, float]] = {}
-"""By `_identity`, in this process."""
+"""The rates that this process has measured, by `_identity`."""
 own_cores: ContextVar[int | None] = ContextVar("abreast.own_cores", default=None)
-"""How many this thread may use, while it shares a job with others."""
+"""The cores that this thread may use, while it shares a job with others."""
 
 
 class _Overheads(threading.local):
+    """The time that a thread has spent compiling and copying, for taking out of a job's."""
+
     seconds = 0.0
     are_wanted = False
     """Whether a job on a device is being timed."""
 
 
 overheads = _Overheads()
-"""The time that each thread has spent compiling and copying, for taking out of a job's."""
 
 
 def cores() -> int:
@@ -76,7 +79,7 @@ def _rates(identity: str, guess: Rates) -> Rates:
 
 
 def learn(device: Device, rate: Rate, measured: float, weight: float = _WEIGHT) -> None:
-    """The mean is geometric, so that one pause does little harm."""
+    """Average a measurement into a rate, geometrically, so that one pause does little harm."""
     if not _learned:
         atexit.register(_save_at_exit, os.getpid())
     known = getattr(rates_of(device), rate)
@@ -103,7 +106,7 @@ def path() -> Path | None:
 
 
 def save() -> None:
-    """By atomic rename, beside what other processes have learned. It may raise `OSError`."""
+    """Add what was learned to the file, keeping other processes' rates. It may raise `OSError`."""
     if file := path():
         _remembered.cache_clear()
         known = _remembered(file)

@@ -15,9 +15,9 @@ class SetUp(NamedTuple):
     """The seconds that a kind of device takes before it first runs something."""
 
     start: float
-    """To load its compiler or driver, once in a process."""
+    """The time to load its compiler or driver, once in a process."""
     compile: float
-    """For each kernel."""
+    """The time to compile each kernel."""
 
 
 CPU, GPU = SetUp(0.05, 0.06), SetUp(0.6, 0.15)

@@ -1,4 +1,4 @@
-"""Where a job runs when the user has not said, and what is learned from running it there.
+"""Choosing a job's device when the user has not, and learning from the run.
 
 `estimates` decides. This module tells it what there is, loading no driver until a GPU could win.
 """
@@ -30,17 +30,20 @@ _UNSEEN = "a GPU, if there is one"
 _ON_NUMPY = Rates(2e9, 5e9, 1, 1, 2e-6, 0, 0)
 _TOO_SHORT_FOR_A_GPU = 60e-6
 _LEAST_TIMED_SECONDS = 200e-6
-_TRIFLING = 2**20
+_TINY = 2**20
+"""The additions and bytes of a job that is too small to be worth estimating."""
 _PATTERN_THREADS = 256
 _WORTH_WEIGHING_SECONDS = 5e-3
-_LONGEST_HABIT = 31
+_MOST_REUSES = 31
 _RETRIAL_SHARE = 20
-"""A GPU that proved slow may only have paused. Trying it again takes one part in so many."""
+"""The inverse of the share of time spent on retrying a slow GPU, which may only have paused."""
 
 
 class Request(NamedTuple):
+    """A job that asks for a device: its work, its data, and the ways in which it can run."""
+
     key: Hashable
-    """The same for jobs that are the same kernel."""
+    """What identifies its kernel."""
     additions: float
     traffic: int
     """The bytes that it reads and writes."""
@@ -52,68 +55,75 @@ class Request(NamedTuple):
     is_guess: bool = False
     """Whether it has loops of unknown length, so that only a run can tell its additions."""
     numpy_calls: int = 0
-    """With how many calls NumPy could give the same bits, if it can."""
+    """The number of calls in which NumPy could give the same bits, or 0 if it cannot."""
 
 
-class _Experience:
-    """Of one kernel, by the name of the device."""
+class _History:
+    """What one kernel's earlier runs have shown, by the name of the device."""
 
     def __init__(self) -> None:
         self.runs: dict[str, int] = {}
         self.corrections: dict[str, float] = {}
+        """Its measured time over its estimated time."""
         self.credits: dict[str, float] = {}
-        self.bans: dict[str, float] = {}
-        """For how many more seconds of running elsewhere a correction stands."""
-        self.habit: _Habit | None = None
+        """The seconds that it has lost by not being set up there."""
+        self.backoffs: dict[str, float] = {}
+        """The seconds of running elsewhere that are left before a slow GPU is tried again."""
+        self.cached: _CachedDecision | None = None
 
 
 class Decision(NamedTuple):
+    """Where a job runs, and why."""
+
     device: Device | None
-    """None is for NumPy."""
+    """The device, or None for NumPy."""
     placement: Placement | None = None
-    """There is none if the user chose, or if nothing else could have won."""
+    """The estimates, or None if the user chose or nothing else could have won."""
 
 
-class _Habit:
-    """A short job's decision, which stands for as many more like jobs as it has stood already."""
+class _CachedDecision:
+    """A short job's decision, which is reused for twice as many like jobs each time it recurs."""
 
-    def __init__(self, situation: Hashable, decision: Decision, earlier: _Habit | None) -> None:
+    def __init__(
+        self, situation: Hashable, decision: Decision, earlier: _CachedDecision | None
+    ) -> None:
         self.situation, self.decision, self.age = situation, decision, 0
         if earlier and (earlier.situation, earlier.decision.device) == (situation, decision.device):
-            self.age = min(2 * earlier.age + 1, _LONGEST_HABIT)
+            self.age = min(2 * earlier.age + 1, _MOST_REUSES)
         self.uses_left = self.age
 
 
 @functools.lru_cache(maxsize=2048)
-def _experience_of(key: Hashable) -> _Experience:
-    return _Experience()
+def _history_of(key: Hashable) -> _History:
+    return _History()
 
 
 def decide(request: Request, too_small: Container[Device] = ()) -> Decision:
-    known, demand = _experience_of(request.key), _demand(request)
+    """Choose the device with the least estimated cost."""
+    history, demand = _history_of(request.key), _demand(request)
     at_home = all(HOST in each.homes for each in demand.inputs)
     plain = []
-    if request.numpy_calls and at_home and "cpu" not in known.runs:
+    if request.numpy_calls and at_home and "cpu" not in history.runs:
         rates = _ON_NUMPY._replace(latency=_ON_NUMPY.latency * request.numpy_calls)
         plain.append(Candidate(NUMPY, rates, has_memory=False))
         if not registry.is_discovered("cpu"):  # Even to look at it loads the compiler.
             unseen = Candidate("cpu", machine.usual_cpu(), False, False, False)
-            placement = estimates.place(demand, [*plain, _experienced(unseen, request, known)])
+            placement = estimates.place(demand, [*plain, _with_history(unseen, request, history)])
             if NUMPY in placement.best.names:
                 return Decision(None, placement)
     cpu = registry.find("cpu")
-    is_short = _expected(demand, cpu, known) < _TOO_SHORT_FOR_A_GPU
+    is_short = _expected(demand, cpu, history) < _TOO_SHORT_FOR_A_GPU
     if is_short and at_home and not plain:
         return Decision(cpu)
     while True:
         devices = {x.name: x for x in (cpu, *_accelerators(request)) if x not in too_small}
-        candidates = plain + [_candidate(device, request, known) for device in devices.values()]
+        candidates = plain + [_candidate(device, request, history) for device in devices.values()]
         if kind := not is_short and _unseen_kind():
             unseen = Candidate(_UNSEEN, machine.USUAL_GPU, True, False, False)
-            candidates.append(_experienced(unseen, request, known))
+            candidates.append(_with_history(unseen, request, history))
         sharing = [x for x in devices if x == cpu.name or not devices[x].uses_host_cores]
         placement = estimates.place(demand, candidates, sharing if request.divisible else ())
-        placement = estimates.staying(demand, placement)
+        placement = estimates.keep_with_input(demand, placement)
         if not (kind and _UNSEEN in placement.best.names):
             names = placement.best.names
             return Decision(None if NUMPY in names else registry.find("+".join(names)), placement)
@@ -121,18 +131,18 @@ def decide(request: Request, too_small: Container[Device] = ()) -> Decision:
 
 
 def run(request: Request, job: Callable[[Decision], T]) -> T:
-    """If a GPU fails, it is set aside and the job is run again without it."""
-    if _is_trifling(request):
+    """Run a job where it is placed. If a GPU fails, set it aside and run the job elsewhere."""
+    if _is_tiny(request):
         return job(Decision(registry.find("cpu")))
-    known, too_small = _experience_of(request.key), list[Device]()
+    history, too_small = _history_of(request.key), list[Device]()
     while True:
-        situation, habit = _situation(request), known.habit
-        is_usual = habit and habit.uses_left > 0 and habit.situation == situation and not too_small
-        decision = habit.decision if habit and is_usual else decide(request, too_small)
+        situation, cached = _situation(request), history.cached
+        is_hit = cached and cached.uses_left > 0 and cached.situation == situation and not too_small
+        decision = cached.decision if cached and is_hit else decide(request, too_small)
         try:
-            if is_usual:
-                return _as_before(decision, known, job)
-            return _timed(request, decision, job, situation)
+            if is_hit:
+                return _run_cached(decision, history, job)
+            return _run_timed(request, decision, job, situation)
         except (DeviceError, OutOfMemoryError) as error:
             used = [x for x in registry.members(decision.device) if x.memory]
             if not (failed := [x for x in used if error.device in (x.name, None)]):
@@ -145,10 +155,10 @@ def run(request: Request, job: Callable[[Decision], T]) -> T:
 
 
 def has_run_on_cpu(key: Hashable) -> bool:
-    return "cpu" in _experience_of(key).runs
+    return "cpu" in _history_of(key).runs
 
 
-def bequeath(request: Request, decision: Decision, results: Sequence[Buffer]) -> None:
+def credit_buffers(request: Request, decision: Decision, results: Sequence[Buffer]) -> None:
     """Leave credit with a job's arrays, for what a GPU that held them would have saved."""
     if not decision.placement or (decision.device and decision.device.memory):
         return
@@ -162,7 +172,7 @@ def bequeath(request: Request, decision: Decision, results: Sequence[Buffer]) ->
 
 
 def one_of(device: Device, inputs: Sequence[Buffer]) -> Device:
-    """For a job that cannot be split: the first member of a team that has most of its data."""
+    """The first member of a team that has most of the data, for a job that cannot be split."""
     if not registry.is_team(device):
         return device
 
@@ -175,7 +185,7 @@ def one_of(device: Device, inputs: Sequence[Buffer]) -> Device:
 
 
 def place_among(kinds: Sequence[str], inputs: Sequence[Buffer]) -> Device | None:
-    """For a job that only some kinds of device can run, however light it is."""
+    """A device for a job that only some kinds can run, however light it is."""
     for buffer in sorted(inputs, key=lambda buffer: -buffer.nbytes):
         for device in buffer.homes:
             if registry.kind_of(device) in kinds and registry.is_usable_accelerator(device):
@@ -185,7 +195,7 @@ def place_among(kinds: Sequence[str], inputs: Sequence[Buffer]) -> Device | None
 
 
 def distinct_gpus(devices: Sequence[Device]) -> list[Device]:
-    """Without the CPU under another name, or a card that an earlier kind of device has listed."""
+    """The GPUs among some devices, with a card that two kinds of device list taken once."""
     kinds: dict[str, str] = {}
     return [
         device
@@ -195,9 +205,9 @@ def distinct_gpus(devices: Sequence[Device]) -> list[Device]:
     ]
 
 
-def _is_trifling(request: Request) -> bool:
-    """Whether weighing it would take a good part of its time."""
-    if request.is_guess or request.additions + request.traffic > _TRIFLING:
+def _is_tiny(request: Request) -> bool:
+    """Whether estimating a job would take a good part of its time."""
+    if request.is_guess or request.additions + request.traffic > _TINY:
         return False
     is_compiled = not request.numpy_calls or has_run_on_cpu(request.key)
     return is_compiled and all(x.on_host for x in request.inputs)
@@ -211,37 +221,37 @@ def _situation(request: Request) -> Hashable:
     return request.additions, request.traffic, options, *places, settings
 
 
-def _as_before(decision: Decision, known: _Experience, job: Callable[[Decision], T]) -> T:
+def _run_cached(decision: Decision, history: _History, job: Callable[[Decision], T]) -> T:
     started, result = perf_counter(), job(decision)
     seconds = perf_counter() - started
-    if habit := known.habit:
-        habit.uses_left = habit.uses_left - 1 if seconds < _WORTH_WEIGHING_SECONDS else 0
+    if cached := history.cached:
+        cached.uses_left = cached.uses_left - 1 if seconds < _WORTH_WEIGHING_SECONDS else 0
     if decision.placement:
-        _leave_credit(decision.placement, known)
-        _lift_bans(decision.placement, known, seconds)
+        _leave_credit(decision.placement, history)
+        _count_down_backoffs(decision.placement, history, seconds)
     return result
 
 
-def _timed(
+def _run_timed(
     request: Request, decision: Decision, job: Callable[[Decision], T], situation: Hashable
 ) -> T:
-    (device, placement), known = decision, _experience_of(request.key)
+    (device, placement), history = decision, _history_of(request.key)
     name = device.name if device else NUMPY
-    runs = known.runs.get(name, 0)
+    runs = history.runs.get(name, 0)
     waited_for = device if runs.bit_count() == 1 and _is_worth_a_wait(request, decision) else None
     with _alone_on(waited_for):
         started, overheads = perf_counter(), machine.overheads.seconds
         result = job(decision)
     seconds = perf_counter() - started - (machine.overheads.seconds - overheads)
     for member in registry.members(device):
-        known.runs[member.name] = known.runs.get(member.name, 0) + 1
+        history.runs[member.name] = history.runs.get(member.name, 0) + 1
     if device and not registry.is_team(device) and (waited_for or not device.memory):
-        _learn(request, device, known, seconds, is_first=not runs)
+        _learn(request, device, history, seconds, is_first=not runs)
     if placement:
-        _leave_credit(placement, known)
-        _lift_bans(placement, known, seconds)
+        _leave_credit(placement, history)
+        _count_down_backoffs(placement, history, seconds)
     is_short = seconds < _WORTH_WEIGHING_SECONDS
-    known.habit = _Habit(situation, decision, known.habit) if is_short else None
+    history.cached = _CachedDecision(situation, decision, history.cached) if is_short else None
     return result
 
 
@@ -269,12 +279,15 @@ def _alone_on(device: Device | None) -> Iterator[None]:
 
 
 def _learn(
-    request: Request, device: Device, known: _Experience, seconds: float, is_first: bool
+    request: Request, device: Device, history: _History, seconds: float, is_first: bool
 ) -> None:
-    """A first run also traces, and faults in fresh memory. It counts only if it was long."""
+    """Correct the estimates by a run's time.
+
+    A first run also traces, and faults in fresh memory, so it counts only if it was long.
+    """
     if (
         seconds < (0.25 if is_first else _LEAST_TIMED_SECONDS)
-        and device.name not in known.corrections
+        and device.name not in history.corrections
     ):
         return
     rates, demand = machine.rates_of(device), _demand(request)
@@ -288,27 +301,27 @@ def _learn(
         rate: machine.Rate = "additions" if by_work else "bandwidth"
         machine.learn(device, rate, getattr(rates, rate) * expected / seconds, weight=0.1)
         expected = estimates.run_time(demand, machine.rates_of(device))
-    before = known.corrections.get(device.name, seconds / expected)
-    known.corrections[device.name] = (before * seconds / expected) ** 0.5
+    before = history.corrections.get(device.name, seconds / expected)
+    history.corrections[device.name] = (before * seconds / expected) ** 0.5
     if device.memory and seconds > expected:
-        known.bans[device.name] = _RETRIAL_SHARE * seconds
+        history.backoffs[device.name] = _RETRIAL_SHARE * seconds
 
 
-def _lift_bans(placement: Placement, known: _Experience, seconds: float) -> None:
-    for name, left in list(known.bans.items()):
+def _count_down_backoffs(placement: Placement, history: _History, seconds: float) -> None:
+    for name, left in list(history.backoffs.items()):
         if name not in placement.best.names:
-            known.bans[name] = left - seconds
+            history.backoffs[name] = left - seconds
             if left <= seconds:
-                known.runs[name] = 1
-                known.corrections.pop(name, None)
-                known.bans.pop(name, None)
+                history.runs[name] = 1
+                history.corrections.pop(name, None)
+                history.backoffs.pop(name, None)
 
 
-def _leave_credit(placement: Placement, known: _Experience) -> None:
+def _leave_credit(placement: Placement, history: _History) -> None:
     for other in placement.rejected:
         if (saved := placement.best.warm - other.warm) > 0:
             for name in other.names:
-                known.credits[name] = known.credits.get(name, 0) + saved
+                history.credits[name] = history.credits.get(name, 0) + saved
 
 
 def _demand(request: Request) -> Demand:
@@ -322,30 +335,30 @@ def _demand(request: Request) -> Demand:
     )
 
 
-def _expected(demand: Demand, device: Device, known: _Experience) -> float:
-    return known.corrections.get(device.name, 1) * estimates.run_time(
+def _expected(demand: Demand, device: Device, history: _History) -> float:
+    return history.corrections.get(device.name, 1) * estimates.run_time(
         demand, machine.rates_of(device)
     )
 
 
-def _candidate(device: Device, request: Request, known: _Experience) -> Candidate:
-    started, compiled = launching.has_started(device), device.name in known.runs
+def _candidate(device: Device, request: Request, history: _History) -> Candidate:
+    started, compiled = launching.has_started(device), device.name in history.runs
     plain = Candidate(device.name, machine.rates_of(device), bool(device.memory), started, compiled)
-    return _experienced(plain, request, known)
+    return _with_history(plain, request, history)
 
 
-def _experienced(candidate: Candidate, request: Request, known: _Experience) -> Candidate:
-    """Loops that have proved long on the CPU will be as long anywhere."""
-    name, credits = candidate.name, known.credits
-    usual = known.corrections.get("cpu", 1) if request.is_guess else 1
+def _with_history(candidate: Candidate, request: Request, history: _History) -> Candidate:
+    """A candidate with its correction and credit. Loops are as long as on the CPU."""
+    name, credits = candidate.name, history.credits
+    usual = history.corrections.get("cpu", 1) if request.is_guess else 1
     credit = credits.get(name, 0) + credits.get(_UNSEEN, 0) * (
         candidate.has_memory and name != _UNSEEN
     )
-    return candidate._replace(correction=known.corrections.get(name, usual), credit=credit)
+    return candidate._replace(correction=history.corrections.get(name, usual), credit=credit)
 
 
 def _unseen_kind() -> str | None:
-    """OpenCL is looked for only where CUDA has found nothing."""
+    """The next kind of device to look for. OpenCL comes only where CUDA has found nothing."""
     for kind in registry.ACCELERATORS:
         if not registry.is_discovered(kind):
             return kind if registry.may_have_gpu(kind) else None
@@ -366,7 +379,7 @@ def _accelerators(request: Request) -> Iterator[Device]:
 
 
 def _runs_anything(device: Device) -> bool:
-    """What a job needs is known only once it is compiled, and by then it is too late to move."""
+    """Whether a device suits every job. What one needs is known too late to move it."""
     return (
         device not in registry.set_aside
         and not device.lacks

@@ -2,7 +2,7 @@
 
 Some libraries write to it regardless, as `np.add.at` and SciPy's `overwrite_a` do. So nothing else
 may depend on that memory, and for as long as NumPy has it the buffer is `exposed`. A write by
-abreast gives the array other memory first (`writing.recall`), and NumPy keeps the old elements.
+abreast gives the array other memory first (`writing.detach`), and NumPy keeps the old elements.
 """
 
 from __future__ import annotations
@@ -25,22 +25,23 @@ _MOST_COMPUTED = 2**26
 """The bytes of an array that are fetched, and that are computed, for the sake of a small part."""
 
 
-def lend(array: Handle) -> HostArray:
+def view_on_host(array: Handle) -> HostArray:
+    """A read-only NumPy view of an array, or a watched copy where a view would cost too much."""
     root = array._root
     if array._is_scalar:
         return _read_only(reading.elements(array).copy())
     with writing.locked(root):
-        if (loan := root._loan() if root._loan else None) is None:
+        if (export := root._host_export() if root._host_export else None) is None:
             is_volatile = root._is_volatile
-            if _is_in_other_hands(root) if is_volatile else _is_too_small_a_part(array):
+            if _is_shared(root) if is_volatile else _is_too_small_a_part(array):
                 return _watched(reading.elements(array).copy("K"), calling_site(2))
             if is_volatile:
                 return _read_only(reading.elements(array))
-            root._loan = weakref.ref(loan := _Loan(writing.own_on_host(root)))
-        return _read_only(array._among(loan.memory), loan)
+            root._host_export = weakref.ref(export := _Export(writing.own_on_host(root)))
+        return _read_only(array._among(export.memory), export)
 
 
-def _is_in_other_hands(root: Handle) -> bool:
+def _is_shared(root: Handle) -> bool:
     buffer = execution.read(root._output)
     return buffer.is_exposed or buffer.anchor is not None
 
@@ -57,22 +58,22 @@ def _is_too_small_a_part(array: Handle) -> bool:
     return node.nbytes > _MOST_FETCHED and bool(execution.read(output).homes)
 
 
-def _read_only(elements: HostArray, loan: _Loan | None = None) -> HostArray:
-    view = np.asarray(_Memory(elements, loan))
+def _read_only(elements: HostArray, export: _Export | None = None) -> HostArray:
+    view = np.asarray(_Memory(elements, export))
     return view.view(elements.dtype) if elements.dtype.names else view
 
 
 class _Memory:
     """The `base` of what NumPy is given. It has no buffer, so the flag cannot be set again."""
 
-    def __init__(self, elements: HostArray, loan: _Loan | None) -> None:
-        self._kept = elements, loan
+    def __init__(self, elements: HostArray, export: _Export | None) -> None:
+        self._kept = elements, export
         self.__array_interface__ = interface = elements.__array_interface__
         interface["data"] = interface["data"][0], True
         del interface["descr"]
 
 
-class _Loan:
+class _Export:
     """Keeps a buffer exposed, but not alive: a dead array's should not slow other operations."""
 
     def __init__(self, buffer: Buffer) -> None:
@@ -86,8 +87,8 @@ class _Loan:
 
 def _watched(copy: HostArray, site: Site) -> HostArray:
     """A copy that stands for an array's memory. A write is reported once NumPy lets go of it."""
-    weakref.finalize(lent := copy[...], _report_change, copy, copy.tobytes(), site)
-    return _read_only(lent)
+    weakref.finalize(view := copy[...], _report_change, copy, copy.tobytes(), site)
+    return _read_only(view)
 
 
 def _report_change(copy: HostArray, before: bytes, site: Site) -> None:

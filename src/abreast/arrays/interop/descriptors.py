@@ -53,7 +53,7 @@ def _contents(capsule: object) -> _Plain | _Versioned:
     return layout.from_address(_pointer_in(capsule, name))
 
 
-class Region:
+class Descriptor:
     """Elements at an address that the host may not be able to read, which `owner` keeps valid."""
 
     def __init__(self, interface: Mapping[str, Any], owner: object) -> None:
@@ -63,7 +63,7 @@ class Region:
         self.shape, self.strides, self.dtype = unread.shape, unread.strides, unread.dtype
 
     def capsule(self, device: DeviceId, max_version: object, is_copy: bool) -> object:
-        """NumPy 2.0 has only the capsules that have no version."""
+        """A DLPack capsule of the elements. With NumPy 2.0 it has no version."""
         options: Any = {"max_version": max_version} if _HAS_VERSIONS else {}
         capsule = np.asarray(self).__dlpack__(**options)
         contents = _contents(capsule)
@@ -73,12 +73,12 @@ class Region:
         return capsule
 
     @staticmethod
-    def taken_from(producer: Any) -> Region:
-        """The producer's own work on it comes before anything that abreast queues from now on."""
+    def taken_from(producer: Any) -> Descriptor:
+        """Take a producer's array. Its work on that comes before whatever abreast queues next."""
         disguise = _Disguise(producer)
         unread = np.from_dlpack(disguise)
         disguise.field[:] = disguise.device
-        return Region(unread.__array_interface__, lambda: unread)
+        return Descriptor(unread.__array_interface__, lambda: unread)
 
 
 class _Disguise:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from abreast.arrays.array import Array, evaluate
+from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
 from abreast.arrays.footprints import footprint_of
 from abreast.arrays.functions.fallback import F, implements, named
 from abreast.arrays.graph import holding, share
-from abreast.arrays.nesting import leaves
+from abreast.arrays.nesting import leaves, map_leaves
 from abreast.frontend.tracing.values import PARTS
 
 _PLAIN = (np.ndarray, np.memmap)
@@ -39,25 +40,34 @@ def as_numpys(original: Function, *aliases: object) -> Callable[[F], F]:
 
 
 def _borrowing(function: F) -> F:
-    """If the first argument is borrowed, the results are computed before the call returns."""
+    """A function that borrows its first argument, if that is worth it."""
 
     @functools.wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
-        if not args or type(args[0]) not in _PLAIN or (lent := _lent(args[0])) is None:
+        if not args or (view := borrow(args[0])) is None:
             return function(*args, **kwargs)
-        results = function(lent, *args[1:], **kwargs)
-        evaluate(*[result for result in leaves(results) if isinstance(result, Array)])
-        return results
+        return independent(function(view, *args[1:], **kwargs), [view])
 
     return cast(F, entry)
 
 
-def _lent(data: np.ndarray[Any, Any]) -> Array | None:
-    if (
-        data.nbytes < _LEAST_BORROWED
-        or data.dtype not in PARTS
-        or not (footprint := footprint_of([np.asarray(data)]))
-    ):
+def borrow(data: Any) -> Array | None:
+    """A large NumPy array as a lazy one that reads it where it lies. Anything else gives None."""
+    if type(data) not in _PLAIN or data.nbytes < _LEAST_BORROWED or data.dtype not in PARTS:
+        return None
+    if not (footprint := footprint_of([np.asarray(data)])):
         return None
     memory, (layout,) = footprint
     return Array._viewing(Array(share(holding(memory))), layout, read_only=True)
+
+
+def independent(results: Any, borrowed: Sequence[Array]) -> Any:
+    """Compute some results now, before the user can change what was borrowed for them."""
+
+    def own(result: Any) -> Any:
+        is_view = isinstance(result, Array) and any(result._root is x._root for x in borrowed)
+        return asarray(result.numpy()) if is_view else result
+
+    results = map_leaves(own, results)
+    evaluate(*[result for result in leaves(results) if isinstance(result, Array)])
+    return results

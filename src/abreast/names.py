@@ -96,9 +96,10 @@ from abreast.arrays.functions.products import dot, inner, matmul, outer, tensord
 # Reductions and statistics
 from abreast.arrays.functions.moments import average, mean, nanmean, nanstd, nanvar, std, var
 from abreast.arrays.functions.reductions import (
-    all, amax, amin, any, count_nonzero, max, min, nanmax, nanmin, nanprod, nansum, prod, ptp, sum,
+    all, amax, amin, any, count_nonzero, max, min, nanmax, nanmin, nanprod, nansum, prod, ptp,
     trace,
 )
+from abreast.arrays.functions.traced import sum
 from abreast.arrays.functions.quantiles import (
     median, nanmedian, nanpercentile, nanquantile, percentile, quantile,
 )

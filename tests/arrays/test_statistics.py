@@ -68,6 +68,20 @@ def test_options(cpu, call):
     agrees(call, X, exact=False)
 
 
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        (lambda a: a[:0].max(), ab.ShapeError),
+        (lambda a: a[:0].argmin(), ab.ShapeError),
+        (lambda a: a.sum(where=np.ones(7, bool)), ab.ShapeError),
+        (lambda a: np.var(a, ddof=1, correction=1), ab.ConfigError),
+    ],
+)
+def test_errors_have_their_documented_types(call, error):
+    with pytest.raises(error):
+        call(ab.asarray(X))
+
+
 def test_what_is_lacking_runs_on_numpy():
     agrees(lambda a: a.mean(dtype=int), sample(int, 5), fallbacks=1)
 

@@ -30,6 +30,19 @@ def test_totals_and_extrema():
     table.agree(rows, x=sample(2, 3, 4), rtol=CLOSE, layouts="C F rotated", dtypes="f8 f4 u1")
 
 
+def test_masks_and_initial_values():
+    rows = """
+        x.sum(where=x > 0); x.sum(1, where=x[0] > 0, initial=n); x.sum(0, initial=n)
+        x[0].prod(1, initial=n); x[:0].prod(0, initial=n); np.sum(x[0, 0, 0], where=n > 2)
+    """
+    table.agree(rows, x=sample(2, 3, 4), n=2, rtol=CLOSE)
+
+
+def test_an_initial_value_keeps_a_total_in_range_as_in_numpy():
+    rows = "x.prod(initial=0); x.sum(0, initial=-s); (x[0] * [1, -1]).sum(initial=s)"
+    table.agree(rows, x=np.full((2, 2), 1e308), s=1e308, layouts="C", dtypes="f8")
+
+
 def test_complex_numbers_and_bools():
     rows = "x.sum(0); x.mean(); x.var(1); x.cumprod(1); x.any(); np.nansum(x); np.nanvar(x)"
     table.agree(rows, x=sample(2, 3), rtol=CLOSE, layouts="C", dtypes="c8 ?")
@@ -65,7 +78,7 @@ def test_cumulative():
 def test_refused_reductions():
     rows = """
         x[:0].max(); np.nanargmin(x[:1], 0); np.average(w, weights=w - w); np.average(x, 0, w)
-        np.ptp(x > 0); np.nanmean(x, dtype=int)
+        np.ptp(x > 0); np.nanmean(x, dtype=int); x.sum([0]); x.sum(True); x.sum(where=w)
     """
     table.refuse(rows, x=with_nans(3, 4), w=sample(4))
 

@@ -61,5 +61,5 @@ def _of_matrices(t: Trace, x: Tensor, order: Any, axes: Sequence[int], keepdims:
         return _of_vectors(t, x, 2, axes, keepdims)
     if order not in (1, np.inf):
         unsupported("a norm of this order is left to NumPy")
-    sums = _of_vectors(t, x, 1, [axes[order != 1]], keepdims=True)
+    sums = _of_vectors(t, x, 1, (axes[order != 1],), keepdims=True)
     return reductions.max(t, sums, axes, keepdims=keepdims)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from abreast.frontend.tracing.values import limits
 from abreast.ir.kernel.nodes import FALSE, ONE, Const
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import DType
@@ -25,6 +26,7 @@ from abreast.numpy.values import (
     as_axes,
     as_axis,
     as_dtype,
+    as_index,
     python_int,
     require,
 )
@@ -49,19 +51,39 @@ def _total_type(ufunc: np.ufunc, array: Tensor, dtype: Any) -> DType:
 def _neutral(ufunc: np.ufunc, dtype: DType) -> Any:
     if ufunc.identity is not None:
         return np.array(ufunc.identity).astype(dtype)[()]
-    if dtype.kind == "c":
-        unsupported("the extrema of complex numbers are left to NumPy")
-    if ufunc in (np.fmin, np.fmax) and dtype.kind == "f":
+    if ufunc in (np.fmin, np.fmax) and dtype.kind in "fc":
         return dtype.type(np.nan)
-    limits = np.iinfo(dtype) if dtype.kind in "iu" else None
-    least, most = (
-        (limits.min, limits.max) if limits else (0, 1) if dtype == BOOL else (-np.inf, np.inf)
-    )
-    return dtype.type(most if ufunc in (np.minimum, np.fmin) else least)
+    return limits(dtype)[ufunc in (np.minimum, np.fmin)]
+
+
+def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """As `as_axes`, but a reduction takes neither a list nor a bool."""
+    given = axis if isinstance(axis, tuple) else [axis]
+    if [x for x in given if isinstance(x, list | bool) or getattr(x, "dtype", None) is BOOL]:
+        unsupported("an axis is given as a list or a bool")
+    return as_axes(axis, ndim)
 
 
 def _count(t: Trace, array: Tensor, axes: Sequence[int]) -> Any:
     return python_int(t, t.count(array.extents[axis] for axis in axes))
+
+
+def as_mask(t: Trace, where: Any, array: Tensor) -> Tensor:
+    """A reduction's `where`, broadcast to the array."""
+    if (mask := as_tensor(t, where)).dtype != BOOL or mask.ndim > array.ndim:
+        unsupported("`where` is not a mask of the array")
+    fitted: Tensor = primitives.fitted(t, mask, array.extents)
+    return fitted
+
+
+def masked(t: Trace, array: Tensor, mask: Tensor, filler: np.generic) -> Tensor:
+    """The elements in the filler's dtype, and the filler where the mask is false."""
+
+    def element(x: Any, is_wanted: Any) -> Any:
+        return scalars.select(t, is_wanted, scalars.convert(t, x, filler.dtype), filler)
+
+    result: Tensor = primitives.elementwise(t, element, array, mask, dense=True)
+    return result
 
 
 def reduce(
@@ -73,31 +95,54 @@ def reduce(
     *,
     keepdims: Any = False,
     initial: Any = None,
+    where: Any = True,
 ) -> Any:
     """`ufunc.reduce`."""
     array = as_tensor(t, array)
-    axes, kind = as_axes(axis, array.ndim), _total_type(ufunc, array, dtype)
+    axes, kind = reduced_axes(axis, array.ndim), _total_type(ufunc, array, dtype)
     if ufunc.identity is None and initial is None:
-        require(t, _count(t, array, axes) > 0)
+        require(t, _count(t, array, axes) > 0 if where is True else False)
+    if where is not True:
+        array = masked(t, array, as_mask(t, where, array), _neutral(ufunc, kind))
     keeps = bool(keepdims) and array.ndim > 0
-    is_whole = (
-        len(axes) == array.ndim and not keeps and kind == array.dtype and not t.reduces_in_a_tree
-    )
-    if is_whole and kind.kind == "f" and ufunc in (np.minimum, np.maximum):
-        total = _extreme_float(t, ufunc, array)
-    else:
-        total = _combined(t, ufunc, array, axes, kind, keeps)
-    return total if initial is None else t.call(ufunc, scalars.stored(t, initial, kind), total)
+    if initial is None:
+        return _combined(t, ufunc, array, axes, kind, keeps)
+    start = scalars.stored(t, initial, kind)
+    if not _rounds(ufunc, kind) or _is_pairwise(ufunc, array, axes):
+        return t.call(ufunc, start, _combined(t, ufunc, array, axes, kind, keeps))
+
+    # NumPy goes on from `initial` one by one, which can keep a total from overflowing.
+    def element(*at: Any) -> Any:
+        x = scalars.convert(t, array.at(*at), kind)
+        is_later = python_int(t, t.add(*(as_index(t, at[axis]) for axis in axes)))
+        return scalars.select(t, is_later, x, t.call(ufunc, start, x))
+
+    terms = primitives.tabulate(t, array.extents, element, array.order)
+    totals, length = _combined(t, ufunc, terms, axes, kind, keeps), _count(t, array, axes)
+    return primitives.elementwise(t, lambda x: scalars.select(t, length, x, start), totals)
+
+
+def _rounds(ufunc: np.ufunc, dtype: DType) -> bool:
+    return ufunc in (np.add, np.multiply) and dtype.kind in "fc"
+
+
+def _is_pairwise(ufunc: np.ufunc, array: Tensor, axes: Sequence[int]) -> bool:
+    """Whether NumPy takes the total in a tree, as it does a sum along the inner axis."""
+    inner = [axis for axis in array.order if array.extents[axis] != ONE][-1:]
+    return ufunc is np.add and {*inner} <= {*axes}
 
 
 def _combined(
     t: Trace, ufunc: np.ufunc, array: Tensor, axes: Sequence[int], dtype: DType, keepdims: bool
 ) -> Any:
-    inner = [axis for axis in array.order if array.extents[axis] != ONE][-1:]
-    # NumPy adds pairwise along the inner axis, and a wider total is at least as accurate.
-    is_pairwise = ufunc is np.add and dtype.kind in "fc" and {*inner} <= {*axes}
-    wide = np.promote_types(dtype, FLOAT64) if is_pairwise and not t.reduces_in_a_tree else dtype
-    in_order = ufunc is np.multiply and dtype.kind in "fc" and not t.reduces_in_a_tree
+    wide, in_order = dtype, False
+    if not t.reduces_in_a_tree:
+        is_whole = len(axes) == array.ndim and not keepdims and dtype == array.dtype
+        if is_whole and dtype.kind == "f" and ufunc in (np.minimum, np.maximum):
+            return _extreme_float(t, ufunc, array)
+        if _rounds(ufunc, dtype) and _is_pairwise(ufunc, array, axes):
+            wide = np.promote_types(dtype, FLOAT64)  # At least as accurate as NumPy's tree.
+        in_order = _rounds(ufunc, dtype) and ufunc is np.multiply
     monoid = scalars.monoid(t, ufunc, _neutral(ufunc, wide), in_order=in_order)
 
     def element(*at: Any) -> Any:
@@ -140,8 +185,9 @@ def _total(ufunc: np.ufunc) -> Callable[..., Any]:
         *,
         keepdims: Any = False,
         initial: Any = None,
+        where: Any = True,
     ) -> Any:
-        return reduce(t, ufunc, a, axis, dtype, keepdims=keepdims, initial=initial)
+        return reduce(t, ufunc, a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
     return total
 

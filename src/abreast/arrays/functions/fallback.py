@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -20,9 +21,9 @@ from abreast.arrays.interop import pandas
 from abreast.arrays.layouts import Layout
 from abreast.arrays.nesting import leaves, map_leaves
 from abreast.arrays.retyping import view_at_bytes
-from abreast.arrays.sites import call_from_users_line
+from abreast.arrays.sites import call_from_users_line, calling_site
 from abreast.backends.device import HostArray
-from abreast.errors import DTypeError
+from abreast.errors import AbreastError, ConfigError, DTypeError, ShapeError
 from abreast.frontend.tracing.reflection import IN_DEVICE_CODE
 from abreast.frontend.tracing.values import is_element
 from abreast.runtime import counters
@@ -35,6 +36,7 @@ Inferred = Any
 _WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 _WRITERS |= {operator.setitem, np.ndarray.partition, np.ndarray.sort, np.ndarray.setfield}
 """They change their first argument."""
+_ABOUT_SHAPES = re.compile(r"shape|dimension[sa]|broadcast|aligned|same length|size|empty|identity")
 
 
 class NeedsNumPy(Exception):
@@ -73,13 +75,26 @@ def implements(original: Function, *aliases: object) -> Callable[[F], F]:
             except TypeError as error:
                 if error.__traceback__ and error.__traceback__.tb_next:
                     raise
-            return on_numpy(original, *args, **kwargs)
+            try:
+                return on_numpy(original, *args, **kwargs)
+            except ValueError as error:
+                if type(error) is not ValueError:
+                    raise
+                raise _documented(error) from None
 
         vars(entry)[IN_DEVICE_CODE] = original
         IMPLEMENTATIONS.update(dict.fromkeys((original, *aliases), entry))
         return cast(F, entry)
 
     return register
+
+
+def _documented(error: ValueError) -> AbreastError:
+    """NumPy's complaint about a call, as the kind of `ValueError` that abreast documents."""
+    cause, span = str(error), calling_site(2).span
+    if _ABOUT_SHAPES.search(cause):
+        return ShapeError(cause, span, "Check the shapes of the arguments.")
+    return ConfigError(cause, span, "Check the values of the arguments.")
 
 
 def named(function: F, name: str, doc: str) -> F:

@@ -13,9 +13,10 @@ from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import elements_for, mapped, numbers
 from abreast.arrays.functions.slices import Slices, slices_of, working_dtype
-from abreast.arrays.skeletons.folding import Fold, both_ends, fold, folded, limits
+from abreast.arrays.functions.traced import sum
+from abreast.arrays.skeletons.folding import Fold, both_ends, fold, folded
 from abreast.errors import ShapeError
-from abreast.frontend.tracing.values import BOOL_, INT64, UINT64, DType
+from abreast.frontend.tracing.values import BOOL_, INT64, UINT64, DType, limits
 
 
 def widened(dtype: DType) -> DType:
@@ -115,7 +116,7 @@ def _truth(original: Function, ufunc: np.ufunc) -> Inferred:
     return function
 
 
-sum, nansum = _total(np.sum, np.add), _total(np.nansum, np.add, skips_nans=True)
+nansum = _total(np.nansum, np.add, skips_nans=True)
 prod, nanprod = _total(np.prod, np.multiply), _total(np.nanprod, np.multiply, skips_nans=True)
 min = amin = _extreme(np.min, np.minimum, np.amin)
 max = amax = _extreme(np.max, np.maximum, np.amax)

@@ -16,10 +16,10 @@ from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import in_order, mapped, numbers, positions, reals
 from abreast.arrays.functions.reductions import can_be_nan, reduced, without_nans
 from abreast.arrays.functions.slices import Slices, axes_of, slices_of
-from abreast.arrays.skeletons.folding import Fold, fold, folded, limits
+from abreast.arrays.skeletons.folding import Fold, fold, folded
 from abreast.errors import ConfigError, ShapeError
 from abreast.frontend.tracing.intrinsics import select
-from abreast.frontend.tracing.values import BOOL_, DType
+from abreast.frontend.tracing.values import BOOL_, DType, limits
 from abreast.patterns import searching
 from abreast.patterns.reduce.axis_driver import around
 

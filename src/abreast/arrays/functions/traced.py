@@ -87,6 +87,7 @@ def _without_lens(array: Array) -> Array:
 
 
 # Reductions, moments, norms and running totals
+sum = traced(np.sum)
 
 # Elementwise functions, searches, windows and products
 

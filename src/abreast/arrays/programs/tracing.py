@@ -14,7 +14,7 @@ import numpy as np
 
 from abreast import numpy, transforms
 from abreast.arrays.programs.counterparts import COUNTERPARTS
-from abreast.ir.kernel.nodes import Value
+from abreast.ir.kernel.nodes import ONE, ZERO, Value
 from abreast.ir.program import boundary
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Access, Array, Box, DType, Exit, Input, Layout, Place
@@ -82,20 +82,33 @@ def trace(
 
 
 def _without_copies(program: ir.Program) -> ir.Program:
-    """Return a total in the array that it is made in, and not in a copy."""
+    """Return a total in the array that it is made in, or in a view that adds axes of length 1."""
     out = Builder()
     copier, made = Copier(out), set[Array]()
     for each in program.body.statements:
         match each:
-            case ir.Map([copy], ir.Formula((), _, [ir.Read(parts, array, ())], values)):
-                if parts == values and array in made and array.dtype == copy.dtype:
+            case ir.Map([copy], ir.Formula(_, _, [ir.Read(_, array, _)])) if (
+                array in made and _only_copies(each, array)
+            ):
+                made.remove(array)
+                if not copy.shape:
                     copier.names[copy] = array
-                    made.remove(array)
                     continue
+                each = ir.Alias(copy, array, ZERO)
             case ir.Reduce(results):
                 made.update(results)
         out.statements.append(copier.renamed(each) if copier.names else each)
     return replace(program, body=ir.Block((*out.statements,), program.body.exit))
+
+
+def _only_copies(nest: ir.Map, array: Array) -> bool:
+    """Whether a map that has one read makes an array with the same bytes as the one it reads."""
+    (copy,), formula, (read,) = nest.results, nest.formula, ir.reads(nest.formula)
+    ours, theirs = (
+        [(at[axis], x.shape[axis]) for axis in x.order if x.shape[axis] != ONE]
+        for x, at in ((copy, formula.indices), (array, read.indices))
+    )
+    return read.results == formula.values and copy.dtype == array.dtype and ours == theirs
 
 
 class _CallTrace(Trace):

@@ -14,7 +14,7 @@ from abreast.arrays.recording import Recording
 from abreast.frontend.tracing.reflection import Reflector
 from abreast.frontend.tracing.specs import NumberSpec, Spec, TupleSpec
 from abreast.frontend.tracing.tracing import trace_call
-from abreast.frontend.tracing.values import DType
+from abreast.frontend.tracing.values import DType, limits
 from abreast.patterns.jobs import Real
 from abreast.patterns.reduce.axis_driver import Around, around, reduction
 from abreast.patterns.scan.driver import scanning
@@ -63,16 +63,6 @@ def scanned(how: Fold, array: Array, axis: int) -> Array:
         algorithm = scanning(how.call.traced, around(array.shape, axis, axis + 1))
         recipe = Collective(algorithm, (recording.array(array),), how.call, verb="scans")
         return arrays_of(recording.node(array.shape, recipe))[0]
-
-
-def limits(dtype: DType) -> tuple[Any, Any]:
-    """The least and the greatest value."""
-    if dtype.kind in "iu":
-        return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
-    if dtype.kind == "b":
-        return np.False_, np.True_
-    top = dtype.type(complex(np.inf, np.inf) if dtype.kind == "c" else np.inf)
-    return -top, top
 
 
 @functools.cache

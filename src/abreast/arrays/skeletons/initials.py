@@ -9,7 +9,6 @@ import numpy as np
 
 from abreast.arrays import intake
 from abreast.arrays.recording import Columns
-from abreast.arrays.skeletons import folding
 from abreast.arrays.skeletons.terms import settled_type
 from abreast.arrays.structures import leaves
 from abreast.errors import TypingError
@@ -17,7 +16,7 @@ from abreast.frontend.tracing.named_tuples import record_of
 from abreast.frontend.tracing.numbers import WEAK_DTYPES, dtype_of
 from abreast.frontend.tracing.reflection import Reflector
 from abreast.frontend.tracing.specs import NumberSpec, Spec, TupleSpec
-from abreast.frontend.tracing.values import DType, Known
+from abreast.frontend.tracing.values import DType, Known, limits
 
 
 def checked(initial: Any) -> Any:
@@ -108,9 +107,9 @@ def integer_limits(function: object, columns: Columns, initial: Any) -> dict[int
         return {}
     first = type_of(initial, columns.element)
     total = settled_type(Reflector().spec(function), first, columns.element)
-    limits = {}
+    bounds = {}
     for place, leaf in enumerate(leaves(total) if total else ()):
         if place in places and leaf.dtype.kind in "iu":
-            limit = folding.limits(leaf.dtype)[starts[place] > 0]
-            limits[place] = limit.item() if leaf.weak else limit
-    return limits
+            limit = limits(leaf.dtype)[starts[place] > 0]
+            bounds[place] = limit.item() if leaf.weak else limit
+    return bounds

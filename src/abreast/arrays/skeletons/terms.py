@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.arrays.skeletons.associativity import agree, symbol
-from abreast.arrays.skeletons.folding import limits
 from abreast.arrays.structures import Leaves, leaves, shape_of, spec_of, with_leaves
 from abreast.errors import CompileError
 from abreast.frontend.tracing import merging, numbers
@@ -29,7 +28,15 @@ from abreast.frontend.tracing.specs import (
     TentativeTracer,
 )
 from abreast.frontend.tracing.tracing import Traced, trace, trace_call
-from abreast.frontend.tracing.values import BOOL_, Known, Number, Value, python_type, tuple_like
+from abreast.frontend.tracing.values import (
+    BOOL_,
+    Known,
+    Number,
+    Value,
+    limits,
+    python_type,
+    tuple_like,
+)
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.kernel.analyses.symbolic import (
     Case,

@@ -337,3 +337,13 @@ def describe(value: Value) -> str:
         case UnionValue(options):
             return " or ".join(map(describe, options))
     return python_type(value).__name__
+
+
+def limits(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value of a dtype."""
+    if dtype.kind in "iu":
+        return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
+    if dtype.kind == "b":
+        return np.False_, np.True_
+    top = dtype.type(complex(np.inf, np.inf) if dtype.kind == "c" else np.inf)
+    return -top, top

@@ -174,7 +174,7 @@ def _compare_and_swap(ary: Generic, idx: Generic, old: Generic, val: Generic) ->
 
 
 def _swap_first(ary: Generic, old: Generic, val: Generic) -> Generic:
-    """As `cas`, for element 0."""
+    """Compare and swap element 0, as `cas` does any element."""
     return _compare_and_swap(ary, 0, old, val)
 
 

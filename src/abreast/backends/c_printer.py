@@ -42,7 +42,7 @@ from abreast.ir.types import BOOL, F32, U8, U32, UNSIGNED, Type
 
 ENTRY = "abreast_kernel"
 
-HIDING = """\
+OPTIMISATION_BARRIERS = """\
 {qualifier} u32 hidden_u32(u32 x) {{ asm("" : "+r"(x)); return x; }}
 {qualifier} f32 hidden_f32(f32 x) {{ asm("" : "+f"(x)); return x; }}
 {qualifier} f64 hidden_f64(f64 x) {{ asm("" : "+d"(x)); return x; }}
@@ -60,7 +60,7 @@ class Dialect(NamedTuple):
     """The C that comes before every kernel.
 
     It defines the IR's type names, `high_product`, `claim`, which sets a word if it is zero, and
-    `hidden_u32`, `hidden_f32` and `hidden_f64`, which are there for the reasons of `HIDING`.
+    `hidden_u32`, `hidden_f32` and `hidden_f64`, as in `OPTIMISATION_BARRIERS`.
     """
     entry: str
     pointer: str

@@ -123,7 +123,7 @@ def scatter(tiling: Tiling, steps: int, source: Source, target: Generic) -> None
 def scatter_in_stages(
     tiling: Tiling, steps: int, source: Source, stage: int, claims: Generic, target: Generic
 ) -> None:
-    """As `scatter`, in any order: clear the places' claims, claim them, and let winners store."""
+    """Scatter in any order: clear the places' claims, claim them, and let winners store."""
 
     def visit(position: int) -> None:
         place, element = produce(source, position, 1)[0]

@@ -28,7 +28,7 @@ from abreast.ir.program.boundary import (
 from abreast.ir.program.outcomes import Schedule
 from abreast.regions.tracing import own_names
 from abreast.regions.tracing.resuming import Form
-from abreast.regions.tracing.tracer import Region
+from abreast.regions.tracing.tracer import TracedRegion
 from abreast.regions.versions import DEVICE, Version, are_apart
 from abreast.runtime import compiler, counters, registry, timeline
 from abreast.runtime.entry import guards
@@ -37,7 +37,7 @@ from abreast.runtime.entry.entry import Interface
 from abreast.transforms.launching import Target
 
 
-def version_of(region: Region, mode: Mode, is_call: bool, fastmath: bool) -> Version:
+def version_of(region: TracedRegion, mode: Mode, is_call: bool, fastmath: bool) -> Version:
     """A region's version: native code, a call of the executor, or the decision to stay Python."""
     if not region.body:
         return _left_to_python(region, is_call, region.code == Form.AS_WRITTEN)
@@ -61,7 +61,7 @@ def version_of(region: Region, mode: Mode, is_call: bool, fastmath: bool) -> Ver
     return _for_the_cpu(program, region, interface, fastmath)
 
 
-def _program_of(region: Region, body: ir.Block) -> tuple[ir.Program, set[int], bool]:
+def _program_of(region: TracedRegion, body: ir.Block) -> tuple[ir.Program, set[int], bool]:
     """A region's optimised program, the NumPy arrays that it may write, and whether they are apart.
 
     Apart means that they share no memory with the others. No guard tells that of lazy arrays, so it
@@ -82,7 +82,7 @@ def _lazy_inputs(program: ir.Program, objects: Sequence[Any]) -> set[int]:
     return {index for index in arrays if isinstance(objects[index], DeviceArray)}
 
 
-def _for_the_entry(region: Region) -> list[Input]:
+def _for_the_entry(region: TracedRegion) -> list[Input]:
     """A region's inputs as the native entry tests them, which cannot unpack a lazy array."""
     return [
         _without(IsArray, each) if isinstance(found, DeviceArray) else each
@@ -98,7 +98,7 @@ def _has_loops(program: ir.Program) -> bool:
     return any(isinstance(each, ir.Poll) for each in ir.walk(program.body.statements))
 
 
-def _left_to_python(region: Region, is_call: bool, may_be_plain: bool) -> Version:
+def _left_to_python(region: TracedRegion, is_call: bool, may_be_plain: bool) -> Version:
     """The version that runs Python. A plain call has no regions inside, and no converted result."""
     exits = [] if is_call else [Exit((), Literal(region.code))]
     is_plain = is_call and may_be_plain and not any(map(own_names.counterpart, region.objects))
@@ -107,7 +107,7 @@ def _left_to_python(region: Region, is_call: bool, may_be_plain: bool) -> Versio
     return Version(interface, region.outcome)
 
 
-def _calling(executor: Callable[..., Any], region: Region, interface: Interface) -> Version:
+def _calling(executor: Callable[..., Any], region: TracedRegion, interface: Interface) -> Version:
     """A version with no code, whose one exit calls the executor and then what that returns."""
     given = (Literal(x) if x is UNBOUND else Given(i) for i, x in enumerate(region.objects))
     exit = Exit((), Called(Literal(executor), tuple(given)), resumes=True)
@@ -115,7 +115,7 @@ def _calling(executor: Callable[..., Any], region: Region, interface: Interface)
 
 
 def _for_the_cpu(
-    program: ir.Program, region: Region, interface: Interface, fastmath: bool
+    program: ir.Program, region: TracedRegion, interface: Interface, fastmath: bool
 ) -> Version:
     started, device, processor = perf_counter(), registry.find("cpu"), toolchain.host()
     schedules: list[Schedule] = []

@@ -12,9 +12,9 @@ from abreast.ir.program.aliasing import parts_of_complex
 from abreast.ir.program.builder import part_types
 
 _FEWEST_OPERATIONS = 6
-"""On `ab.Array`s. Python records fewer in less time than the executor takes to come and go."""
+"""The fewest operations on `ab.Array`s that repay a call of the executor."""
 _OPERATIONS_FOR_A_TOTAL = 8
-"""So many more repay each reduction, which the executor waits for and Python does not."""
+"""The further operations that repay a reduction, which the executor alone waits for."""
 
 
 def suits_a_device(program: ir.Program) -> bool:

@@ -10,10 +10,10 @@ from abreast.errors import ConfigError
 from abreast.switching.implementations import Implementation
 
 
-class Block:
+class BlockSelection:
     """The selection of a `with` block. It lives until the block and the tasks made in it end."""
 
-    def __init__(self, implementation: Implementation, outer: Block | None) -> None:
+    def __init__(self, implementation: Implementation, outer: BlockSelection | None) -> None:
         around = outer.selected if outer else []
         self.selected: list[Implementation] = [*around, implementation]
         """The implementations of the blocks around it, for a removal to fall back on, then its own.
@@ -39,7 +39,7 @@ class Selections:
     def __init__(self, process: Implementation) -> None:
         self.process = process
         self.threads: dict[threading.Thread, Implementation] = {}
-        self.block: ContextVar[Block | None] = ContextVar("block", default=None)
+        self.block: ContextVar[BlockSelection | None] = ContextVar("block", default=None)
 
     def current(self) -> Implementation:
         if (block := self.block.get()) and (selected := block.selected):

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from abreast.errors import ConfigError
 from abreast.switching.relink import preloading
-from abreast.switching.relink.memory import Layout
+from abreast.switching.relink.memory import MemoryMap
 from abreast.switching.relink.processes import Child
 from abreast.switching.relink.relinker import Relinker
 from abreast.switching.remote.commands import Commands
@@ -68,7 +68,7 @@ def _await_loading(pid: int, paths: Collection[str]) -> None:
     """Wait until the libraries are there and the loader has gone quiet. Requests wait meanwhile."""
     deadline, before = time.monotonic() + _LOADING_SECONDS, None
     with contextlib.suppress(OSError):
-        while time.monotonic() < deadline and (mappings := Layout(pid).mappings):
+        while time.monotonic() < deadline and (mappings := MemoryMap(pid).mappings):
             files = [mapping for mapping in mappings if mapping.inode]
             if files == before and {*paths} <= {mapping.path for mapping in files}:
                 return

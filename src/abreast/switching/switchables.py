@@ -24,7 +24,7 @@ from abreast.locks import fork_safe_lock
 from abreast.switching import names
 from abreast.switching.implementations import Implementation, Interface, is_kernel
 from abreast.switching.natives import Native
-from abreast.switching.selections import Block, Selections, find_thread, has_ended
+from abreast.switching.selections import BlockSelection, Selections, find_thread, has_ended
 
 DEFAULT = "default"
 
@@ -50,7 +50,7 @@ class Switchable(Wrapper, Picklable):
         self._interface = Interface(self.name, function)
         default = Implementation(DEFAULT, function, self._interface).load()
         self._implementations, self._selections = {DEFAULT: default}, Selections(default)
-        self._blocks: set[weakref.ref[Block]] = set()
+        self._blocks: set[weakref.ref[BlockSelection]] = set()
         self._refresh()
 
     @property
@@ -128,7 +128,7 @@ class Switchable(Wrapper, Picklable):
         return call[shape] if is_kernel(call) else call
 
     def forall(self, count: int) -> Any:
-        """As `[blocks, threads]`, for a launch of at least `count` threads."""
+        """The launch for at least `count` threads, as `[blocks, threads]` gives one."""
         call: Any = self._selections.current().__call__
         return call.forall(count) if is_kernel(call) else call
 
@@ -189,7 +189,7 @@ class Switchable(Wrapper, Picklable):
     @contextlib.contextmanager
     def _inside(self, name: str) -> Iterator[None]:
         with self._selecting(name) as implementation:
-            block = Block(implementation, self._selections.block.get())
+            block = BlockSelection(implementation, self._selections.block.get())
             self._blocks.add(weakref.ref(block, self._forget))
         token = self._selections.block.set(block)
         del implementation, block  # So that a removal in the block can unload it.
@@ -198,7 +198,7 @@ class Switchable(Wrapper, Picklable):
         finally:
             self._selections.block.reset(token)
 
-    def _forget(self, block: weakref.ref[Block]) -> None:
+    def _forget(self, block: weakref.ref[BlockSelection]) -> None:
         with _changing:
             self._blocks.discard(block)
             self._refresh()

@@ -53,7 +53,7 @@ def optimise(program: Program) -> Program:
 
 
 def optimise_for_the_graph(program: Program) -> Program:
-    """As `optimise`, for a program whose results are not read until later."""
+    """Optimise a program whose results are not read until later."""
     return run(program, (*FUSION, defer_scalars, remove_dead_code))
 
 

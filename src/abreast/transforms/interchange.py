@@ -1,7 +1,7 @@
 """Put a loop inside the one map that it repeats, if each element needs only its own past.
 
-for _ in range(n):              Each element then takes a whole stretch of turns in registers,
-    x = r * x * (1 - x)         where every turn was a pass over memory.
+for _ in range(n):              Each element then takes a whole stretch of iterations in registers,
+    x = r * x * (1 - x)         where every iteration was a pass over memory.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ def _interchanged(out: Builder, loop: ir.For) -> bool:
 def _reads_only_its_past(out: Builder, loop: ir.For, made: ir.Map, arrays: Sequence[Array]) -> bool:
     """Whether each element of a map needs only its own earlier values.
 
-    Nor may the map walk down columns, as it would by taking another row of an array in each turn.
+    Nor may the map walk down columns, as it would by taking a new row in each iteration.
     """
     formula, scalar = made.formula, [x for x in loop.body.statements if x is not made]
     accesses, defined = Accesses(formula, out.forms), {loop.counter}.union(*map(ir.defined, scalar))
@@ -86,7 +86,7 @@ class _ElementStretches(Stretches):
     length = 64
     made: ir.Map
     following: dict[Any, Any]
-    """What each parameter is in the next turn."""
+    """What each parameter is in the next iteration."""
 
     def stretch(
         self, first: Value, count: Value, state: Sequence[ir.Operand]
@@ -98,7 +98,7 @@ class _ElementStretches(Stretches):
         outer.statements(steps)
 
         def element(at: Sequence[Value]) -> Sequence[Value]:
-            def turn(counter: Value, *parts: Value) -> Sequence[Value]:
+            def iteration(counter: Value, *parts: Value) -> Sequence[Value]:
                 past = dict(
                     zip(outer.renamed(tuple(arrays)), ir.grouped(arrays, parts), strict=True)
                 )
@@ -111,7 +111,9 @@ class _ElementStretches(Stretches):
 
             where = own_position(made.formula, at)
             return out.repeat(
-                count, [x for array in arrays for x in out.read(outer.renamed(array), where)], turn
+                count,
+                [x for array in arrays for x in out.read(outer.renamed(array), where)],
+                iteration,
             )
 
         formula = replace(

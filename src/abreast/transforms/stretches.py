@@ -1,8 +1,8 @@
-"""Running a counted loop in stretches of turns that neither check nor poll.
+"""Strip mining: a counted loop runs in stretches of iterations that neither check nor poll.
 
 An index that is affine in the counter is in range all through the loop if it is at both ends. Where
 that test fails, a twin of the loop runs with its checks in place: the index may be negative and
-mean the end, or be guarded by a condition, or raise only after some turns have had their effects.
+mean the end, or be guarded by a condition, or raise only after earlier iterations' effects.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ class Stretches(ABC):
     """The test that proves a loop's checks before it runs. A subclass says how a stretch is run."""
 
     length: int
-    """The turns in a stretch."""
+    """The iterations in a stretch."""
 
     def __init__(self, out: Builder, loop: ir.For, steady: Sequence[Var] = ()) -> None:
         """Find the checks to prove.
@@ -43,7 +43,7 @@ class Stretches(ABC):
         """The checks that cannot fail if the conditions hold."""
 
     def before(self, value: Value) -> Value | None:
-        """A value that is the same in every turn, as it is known before the loop."""
+        """A value that is the same in every iteration, as it is known before the loop."""
         return None if value in self._varying else self._before.renamed(value)
 
     def _proves(self, statement: ir.Statement) -> bool:
@@ -102,7 +102,7 @@ class Stretches(ABC):
     def _all_stretches(self) -> tuple[ir.Operand, ...]:
         """Emit the loop of stretches.
 
-        Each polls first, from the checkpoint at the head of its first turn.
+        Each polls first, from the checkpoint at the head of its first iteration.
         """
         out, loop, copier = self.out, self.loop, Copier(self.out)
         count = out.divide_up(loop.count, self.length)
@@ -111,10 +111,10 @@ class Stretches(ABC):
 
         def body() -> ir.Jump:
             copier.names[loop.counter] = first = out.multiply(stretch, self.length)
-            turns = out.minimum(out.subtract(loop.count, first), self.length)
+            iterations = out.minimum(out.subtract(loop.count, first), self.length)
             copier.statements(opening)
-            out.emit(ir.Poll(turns))
-            return ir.Jump(head, self.stretch(first, turns, head.params))
+            out.emit(ir.Poll(iterations))
+            return ir.Jump(head, self.stretch(first, iterations, head.params))
 
         out.emit(ir.For(count, stretch, loop.initial, head, out.block(body)))
         return head.params
@@ -123,4 +123,4 @@ class Stretches(ABC):
     def stretch(
         self, first: Value, count: Value, state: Sequence[ir.Operand]
     ) -> tuple[ir.Operand, ...]:
-        """Emit at least one turn, and return what the loop then carries."""
+        """Emit at least one iteration, and return what the loop then carries."""

@@ -77,7 +77,7 @@ def in_strips(out: Builder, assign: ir.Assign, lag: int) -> None:
         out.emit(ir.Assign(array, replace(made, lines=formula.lines) if array is spare else made))
         return ()
 
-    def turn(number: Value) -> Sequence[Value]:
+    def iteration(number: Value) -> Sequence[Value]:
         out.choose(out.less(number, count), lambda: strip(number, spare, compute), tuple)
         return out.choose(
             out.less(0, number),
@@ -85,4 +85,4 @@ def in_strips(out: Builder, assign: ir.Assign, lag: int) -> None:
             tuple,
         )
 
-    out.repeat(out.add(count, 1), (), turn)
+    out.repeat(out.add(count, 1), (), iteration)

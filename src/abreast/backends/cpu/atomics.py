@@ -32,8 +32,8 @@ def update_atomically(accesses: Accesses, atomic: Atomic, mask: Operand) -> None
     for value, slot in zip([*vectors, mask], [*slots, waiting], strict=True):
         out.store(value, slot)
     out.store(lanes.type_of(atomic.result).zero(), results)
-    out.goto(turn := out.label())
-    out.start(turn)
+    out.goto(iteration := out.label())
+    out.start(iteration)
     left = out.load(mask.type, waiting)
     zeros = out.intrinsic(mask.type, f"cttz.{mask.type.suffix}", left, I1.constant(1))
     lane = out.cast("zext", zeros, I64)
@@ -44,7 +44,7 @@ def update_atomically(accesses: Accesses, atomic: Atomic, mask: Operand) -> None
     )
     out.store(update(*own), out.offset(results, element.element, lane))
     out.store(left := out.binary("and", left, out.binary("sub", left, 1)), waiting)
-    out.branch(out.binary("icmp ne", left, 0), turn, finished := out.label())
+    out.branch(out.binary("icmp ne", left, 0), iteration, finished := out.label())
     out.start(finished)
     lanes.registers[atomic.result] = out.load(lanes.type_of(atomic.result), results)
 

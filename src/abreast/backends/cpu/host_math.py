@@ -46,12 +46,12 @@ def call(out: Writer, op: ops.Op, args: Sequence[Operand]) -> Operand:
     slots, counter = [out.slot(llvm_type) for _ in args], out.slot(I64)
     for value, slot in zip([*args, I64.constant(0)], [*slots, counter], strict=True):
         out.store(value, slot)
-    out.goto(turn := out.label())
-    out.start(turn)
+    out.goto(iteration := out.label())
+    out.start(iteration)
     lane = out.load(I64, counter)
     places = [out.offset(slot, "double", lane) for slot in slots]
     out.store(scalar([out.load(_DOUBLE, place) for place in places]), places[0])
     out.store(lane := out.binary("add", lane, 1), counter)
-    out.branch(out.binary("icmp ne", lane, llvm_type.lanes), turn, finished := out.label())
+    out.branch(out.binary("icmp ne", lane, llvm_type.lanes), iteration, finished := out.label())
     out.start(finished)
     return out.load(llvm_type, slots[0])

@@ -237,15 +237,15 @@ class _Generator:
 
     def counted(self, loop: ir.For) -> None:
         out, counter, latch = self.out, self.out.slot(I64, align=8), self.open(loop.head)
-        test, turn, done = out.label(), out.label(), out.label()
+        test, iteration, done = out.label(), out.label(), out.label()
         self.deliver(loop.head, loop.initial)
         out.store(I64.constant(0), counter)
         out.goto(test)
         out.start(test)
         self.receive(loop.head)
         self.registers[loop.counter] = current = out.load(I64, counter)
-        out.branch(out.binary("icmp slt", current, self.value(loop.count)), turn, done)
-        out.start(turn)
+        out.branch(out.binary("icmp slt", current, self.value(loop.count)), iteration, done)
+        out.start(iteration)
         self.block(loop.body)
         out.start(latch)
         out.store(out.binary("add nuw nsw", current, 1), counter)

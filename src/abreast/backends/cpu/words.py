@@ -198,11 +198,11 @@ class _Routine:
 
     def _loop(self, test: ast.expr, body: list[ast.stmt], step: list[ast.stmt]) -> None:
         out = self.out
-        head, turn, latch, done = (out.label() for _ in range(4))
+        head, iteration, latch, done = (out.label() for _ in range(4))
         out.goto(head)
         out.start(head)
-        out.branch(self._truth(test), turn, done)
-        out.start(turn)
+        out.branch(self._truth(test), iteration, done)
+        out.start(iteration)
         self._loops.append((latch, done))
         self._block(body)
         self._loops.pop()

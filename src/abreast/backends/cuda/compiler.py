@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
 
-from abreast.backends.c_printer import HIDING, Dialect, Printer
+from abreast.backends.c_printer import OPTIMISATION_BARRIERS, Dialect, Printer
 from abreast.backends.cuda.polling import PollingPrinter
 from abreast.backends.faults import needs_report
 from abreast.errors import InternalError
@@ -45,7 +45,7 @@ template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) 
     return reinterpret<T>(atomicCAS((WORD*)at, reinterpret<WORD>(expected), reinterpret<WORD>(x)));
 }
 """
-    + HIDING.format(qualifier="__device__"),
+    + OPTIMISATION_BARRIERS.format(qualifier="__device__"),
     entry='extern "C" __global__ void __launch_bounds__({threads})',
     pointer="{element}* __restrict__",
     aligned="{name} = ({element}*)__builtin_assume_aligned({name}, 16);",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abreast.backends.c_printer import HIDING, Dialect
+from abreast.backends.c_printer import OPTIMISATION_BARRIERS, Dialect
 from abreast.backends.opencl.printers import (
     PoclPrinter,
     PollingPrinter,
@@ -13,9 +13,9 @@ from abreast.backends.opencl.printers import (
 from abreast.ir.kernel.nodes import Atomic, Kernel, Space, Update, walk
 from abreast.ir.types import UNSIGNED, Type
 
-_HIDING = f"""\
+_OPTIMISATION_BARRIERS = f"""\
 #ifdef __NV_CL_C_VERSION
-{HIDING.format(qualifier="inline")}#else
+{OPTIMISATION_BARRIERS.format(qualifier="inline")}#else
 #define hidden_u32
 #define hidden_f32(x) ((x) + 0.0f)
 #define hidden_f64(x) ((x) + 0.0)
@@ -64,7 +64,7 @@ typedef double f64;
 #define claim(word, value) \\
     (!*(volatile __global u32*)word && !atomic_cmpxchg((volatile __global u32*)word, 0U, value##U))
 """
-    + _HIDING,
+    + _OPTIMISATION_BARRIERS,
     entry="__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void",
     pointer="__global {element}* restrict",
     aligned="",

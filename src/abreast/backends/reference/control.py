@@ -213,8 +213,8 @@ class Interpreter(ABC, Generic[A]):
                     pass
                 return target
             case ir.For(count, counter, _, head, body):
-                for turn in range(self.value(count)):
-                    self.values[counter] = turn
+                for iteration in range(self.value(count)):
+                    self.values[counter] = iteration
                     if (target := self._block(body)) is not head:
                         return target
                 return None

@@ -1,6 +1,6 @@
 """What a formula means: its statements, run for all positions at once.
 
-A value is a flat array with an element for each position. A branch, or a turn of a loop, runs for
+A value is a flat array with an element for each position. A branch, or a loop's body, runs for
 only the positions that take it, so nothing is read out of range.
 """
 
@@ -157,9 +157,9 @@ class _Positions:
     def _loop(self, loop: ir.For) -> list[HostArray]:
         counts, state = self._value(loop.count), [x.copy() for x in self._each(loop.initial)]
         carried = dict(zip(loop.head.params, state, strict=True))
-        for turn in range(counts.max()):
-            own = carried | {loop.counter: np.full(self._count, turn, I64.dtype)}
-            self._run_where(turn < counts, loop.body, own, state)
+        for iteration in range(counts.max()):
+            own = carried | {loop.counter: np.full(self._count, iteration, I64.dtype)}
+            self._run_where(iteration < counts, loop.body, own, state)
         return state
 
     def _run_where(

@@ -56,7 +56,7 @@ class Tile(NamedTuple):
     """How much of k is in shared memory at a time."""
     own_rows: int
     own_columns: int
-    """With `own_rows`, the shape of the sums that one thread keeps in its registers."""
+    """The sums that one thread keeps in its registers are `own_rows` by `own_columns`."""
 
     @property
     def threads(self) -> int:

@@ -15,7 +15,7 @@ from abreast.patterns.tiling import Tiling
 _UNROLLED = 8
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """The items from `start` to `stop`, each of which has the counter `row(digit(item))`."""
 
     items: Generic
@@ -29,37 +29,37 @@ class Stretch(NamedTuple):
     """
 
 
-def tally(tiling: Tiling, stretch: Stretch, counts: Generic) -> None:
+def tally(tiling: Tiling, segment: Segment, counts: Generic) -> None:
     """Add each item to its counter."""
 
     def count(position: int, row: Generic) -> None:
         counts[row] += 1
 
-    _in_turn(tiling, stretch, count)
+    _in_turn(tiling, segment, count)
 
 
-def scatter(tiling: Tiling, stretch: Stretch, cursors: Generic, outputs: Generic) -> None:
+def scatter(tiling: Tiling, segment: Segment, cursors: Generic, outputs: Generic) -> None:
     """Move each item to where its counter points, and move that on."""
 
     def move(position: int, row: Generic) -> None:
         target = cursors[row]
         cursors[row] = target + 1
-        put(outputs, target, get(stretch.items, position))
+        put(outputs, target, get(segment.items, position))
 
-    _in_turn(tiling, stretch, move)
+    _in_turn(tiling, segment, move)
 
 
-def _in_turn(tiling: Tiling, stretch: Stretch, visit: Generic) -> None:
+def _in_turn(tiling: Tiling, segment: Segment, visit: Generic) -> None:
     digits = shared_array(tiling.step, np.uint32)
-    for base in range(stretch.start, stretch.stop, tiling.step):
-        length = min(stretch.stop - base, tiling.step)
+    for base in range(segment.start, segment.stop, tiling.step):
+        length = min(segment.stop - base, tiling.step)
         for first in range(0, length, tiling.threads):
             own = first + thread_index()
             if own < length:
-                digits[own] = stretch.digit(get(stretch.items, base + own))
+                digits[own] = segment.digit(get(segment.items, base + own))
         whole = length - length % _UNROLLED
         for first in range(0, whole, _UNROLLED):
             for k in tuple(range(_UNROLLED)):
-                visit(base + first + k, stretch.row(digits[first + k]))
+                visit(base + first + k, segment.row(digits[first + k]))
         for k in range(whole, length):
-            visit(base + k, stretch.row(digits[k]))
+            visit(base + k, segment.row(digits[k]))

@@ -13,7 +13,7 @@ from abreast.patterns import jobs, shares
 from abreast.patterns.jobs import Shape
 from abreast.patterns.plans import Read
 from abreast.patterns.sort import part_sort_driver
-from abreast.patterns.sort.ordering import Order, Place, digit, own_row, places
+from abreast.patterns.sort.ordering import DigitPlace, Order, digit, own_row, places
 from abreast.patterns.sort.radix_sort_driver import Digits, Items, Sorting, one_pass
 from abreast.runtime.memory.buffers import Buffer
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _CPU_BITS, _GPU_BITS = 11, 8
 """Of a digit."""
-_PLACE = TupleSpec((IndexSpec(), IndexSpec()), Place)
+_PLACE = TupleSpec((IndexSpec(), IndexSpec()), DigitPlace)
 
 
 def sort_along(

@@ -22,20 +22,20 @@ class Order(NamedTuple):
     """Whether the number after the element says which line it is in. Lines are kept apart."""
 
 
-class Place(NamedTuple):
+class DigitPlace(NamedTuple):
     """Where a digit is among an item's words."""
 
     word: int
     shift: int
 
 
-def places(keys: Sequence[np.dtype[Any]], lines: int, bits: int) -> list[Place]:
+def places(keys: Sequence[np.dtype[Any]], lines: int, bits: int) -> list[DigitPlace]:
     """The places of all the digits that can differ, the least significant first."""
     widths = [(lines - 1).bit_length()] if lines > 1 else []
     for key in keys:
         widths += [2, 4 * key.itemsize, 4 * key.itemsize] if key.kind == "c" else [8 * key.itemsize]
     words = reversed(list(enumerate(widths)))
-    return [Place(word, shift) for word, width in words for shift in range(0, width, bits)]
+    return [DigitPlace(word, shift) for word, width in words for shift in range(0, width, bits)]
 
 
 def numbers_in(key: Generic, element: Generic) -> Generic:
@@ -60,14 +60,14 @@ def words_of(order: Order, key: Generic, item: Generic) -> Generic:
     return words
 
 
-def digit(words: Generic, place: Place, bits: int) -> Generic:
+def digit(words: Generic, place: DigitPlace, bits: int) -> Generic:
     chosen = np.uint32(0) | words[0]
     for position, word in enumerate(words[1:], 1):
         chosen = select(place.word == position, word, chosen)
     return shifted(chosen, place.shift) & (1 << bits) - 1
 
 
-def own_row(place: Place, digit: Generic) -> Generic:
+def own_row(place: DigitPlace, digit: Generic) -> Generic:
     return digit
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.intrinsics import block_index, shared_array, thread_index
 from abreast.patterns.blocks import clear, get, put
-from abreast.patterns.sort.counting_sort import Stretch, scatter, tally
+from abreast.patterns.sort.counting_sort import Segment, scatter, tally
 from abreast.patterns.sort.ordering import Order, shifted, words_of
 from abreast.patterns.tiling import Tiling
 
@@ -134,13 +134,13 @@ def _sort(tiling: Tiling, word: Generic, size: int, items: Generic, spare: Gener
         def digit(item: Generic) -> Generic:
             return shifted(word(item) - low, shift) & mask
 
-        stretch = Stretch(source, 0, size, digit, lambda d: d)
+        segment = Segment(source, 0, size, digit, lambda d: d)
         clear(tiling.threads, cursors, 1 << bits)
-        tally(tiling, stretch, cursors)
+        tally(tiling, segment, cursors)
         before = np.uint32(0)
         for d in range(1 << bits):
             cursors[d], before = before, before + cursors[d]
-        scatter(tiling, stretch, cursors, target)
+        scatter(tiling, segment, cursors, target)
 
     for done in range(0, passes, 2):
         sort_by(done * bits, items, spare)

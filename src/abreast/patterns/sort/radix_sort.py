@@ -19,7 +19,7 @@ from abreast.frontend.tracing.intrinsics import (
 from abreast.patterns.blocks import clear, get, sum_threads
 from abreast.patterns.elements import Source
 from abreast.patterns.histogram.binning import count_share
-from abreast.patterns.sort.counting_sort import Stretch, scatter, tally
+from abreast.patterns.sort.counting_sort import Segment, scatter, tally
 from abreast.patterns.sort.ordering import Order, words_of
 from abreast.patterns.tiling import Tiling
 
@@ -60,7 +60,7 @@ def count_digits(tiling: Tiling, work: Pass) -> None:
     if tiling.lockstep:
         counts = shared_array(rows, np.uint32)
         clear(tiling.threads, counts, rows)
-        tally(tiling, _stretch(work), counts)
+        tally(tiling, _segment(work), counts)
     else:
         source = Source(work.size, work.items, lambda position, item: (_digit(work, item),))
         counts = count_share(tiling, rows, work.share // tiling.step, source, rows)
@@ -91,7 +91,7 @@ def move_in_turn(tiling: Tiling, work: Pass, outputs: Generic) -> None:
         row = d * (work.blocks + 1)
         cursors[d] = before + work.table[row + block_index()]
         before += work.table[row + work.blocks]
-    scatter(tiling, _stretch(work), cursors, outputs)
+    scatter(tiling, _segment(work), cursors, outputs)
 
 
 def move_by_tiles(tiling: Tiling, work: Pass, outputs: Generic) -> None:
@@ -149,10 +149,10 @@ def _digit(work: Pass, item: Generic) -> Generic:
     return work.digit(words_of(work.order, work.key, item), work.place, work.bits)
 
 
-def _stretch(work: Pass) -> Stretch:
+def _segment(work: Pass) -> Segment:
     start, stop = _share(work)
     digit, row = lambda item: _digit(work, item), lambda d: work.row(work.place, d)
-    return Stretch(work.items, start, stop, digit, row)
+    return Segment(work.items, start, stop, digit, row)
 
 
 def _share(work: Pass) -> Generic:

@@ -37,7 +37,7 @@ The next region begins after them.
 _EFFORT_OF_A_LOOP = 4
 
 
-class Region(NamedTuple):
+class TracedRegion(NamedTuple):
     inputs: Sequence[Input]
     objects: Sequence[Any]
     """What the inputs hold now."""
@@ -49,12 +49,12 @@ class Region(NamedTuple):
     """What `explain` tells, if the region is not compiled."""
 
 
-def trace_statements(syntax: Syntax, first: ast.stmt, roots: Roots, fastmath: bool) -> Region:
+def trace_statements(syntax: Syntax, first: ast.stmt, roots: Roots, fastmath: bool) -> TracedRegion:
     """Trace the longest run from a statement on. The call's variables are the first argument."""
     return _Tracer(roots, fastmath).run_from(syntax, first)
 
 
-def trace_call(roots: Roots, fastmath: bool) -> Region:
+def trace_call(roots: Roots, fastmath: bool) -> TracedRegion:
     """Trace a whole call, or else nothing."""
     return _Tracer(roots, fastmath).whole_call(len(roots.arguments) - 1)
 
@@ -75,16 +75,16 @@ class _Tracer(Statements):
         super().__init__(fastmath)
         self.inputs = Inputs(self, roots, is_constant)
 
-    def _region(self, body: ir.Block | None, code: int, refusal: Refusal | None) -> Region:
+    def _region(self, body: ir.Block | None, code: int, refusal: Refusal | None) -> TracedRegion:
         inputs = self.inputs.finished(self.written)
         outcome = Outcome(frozenset(self.lines), refusal, delegated=frozenset(self.delegated))
-        region = Region(inputs, self.inputs.objects, body, code, outcome)
+        region = TracedRegion(inputs, self.inputs.objects, body, code, outcome)
         # Its values refer to it, and so the caller's arrays would wait for the collector.
         vars(self.inputs).clear()
         vars(self).clear()
         return region
 
-    def whole_call(self, count: int) -> Region:
+    def whole_call(self, count: int) -> TracedRegion:
         callee, args = self.inputs.look(Place(Access.CALLEE)), list[Any]()
 
         def write() -> None:
@@ -122,7 +122,7 @@ class _Tracer(Statements):
         are_builtin = all(type(x).__module__ == "builtins" and not callable(x) for x in objects)
         return not (isinstance(callee, FunctionType) and (are_builtin or is_recursive(callee)))
 
-    def run_from(self, syntax: Syntax, first: ast.stmt) -> Region:
+    def run_from(self, syntax: Syntax, first: ast.stmt) -> TracedRegion:
         function = self.inputs.look(Place(Access.CALLEE))
         cells = self.inputs.kind_at(Place(Access.ARGUMENT, key=0))
         self.frames, self.first = [Frame(syntax, function, cells)], first

@@ -31,7 +31,7 @@ class Image(NamedTuple):
     """The image's file, or None if that has been deleted or replaced since."""
 
 
-class Layout:
+class MemoryMap:
     """A snapshot of a process's mappings."""
 
     def __init__(self, pid: int) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from abreast.errors import ConfigError
 from abreast.switching.libraries import Library, anchored, no_such_function
-from abreast.switching.relink.memory import Image, Layout
+from abreast.switching.relink.memory import Image, MemoryMap
 
 _POINTER_BYTES = 8
 _STOP_SECONDS = 5.0
@@ -36,7 +36,7 @@ class Process(ABC):
         """A context in which none of these libraries is unloaded, and `write` is safe."""
 
     @abstractmethod
-    def write(self, slot: int, pointer: int, layout: Layout) -> None:
+    def write(self, slot: int, pointer: int, maps: MemoryMap) -> None:
         """Write a pointer, even to a read-only page, and so that no thread sees half of it."""
 
     def read(self, slot: int) -> int:
@@ -57,7 +57,7 @@ class ThisProcess(Process):
     def locate(self, library: str, symbol: str) -> int:
         path = anchored(library)
         opened = self._kept.get(path) or Library(path)
-        if not Layout(self.pid).is_code(address := opened.address(symbol)):
+        if not MemoryMap(self.pid).is_code(address := opened.address(symbol)):
             raise no_such_function(path, symbol)
         self._kept[path] = opened
         return address
@@ -70,8 +70,8 @@ class ThisProcess(Process):
                 held.append(Library(path, os.RTLD_NOLOAD))
         yield held
 
-    def write(self, slot: int, pointer: int, layout: Layout) -> None:
-        mapping = layout.at(slot)
+    def write(self, slot: int, pointer: int, maps: MemoryMap) -> None:
+        mapping = maps.at(slot)
         assert mapping is not None
         protection = sum(_PROTECTIONS.get(letter, 0) for letter in mapping.permissions)
         _protect(slot, protection | mmap.PROT_WRITE)
@@ -122,7 +122,7 @@ class Child(Process):
         finally:
             os.kill(self.pid, signal.SIGCONT)
 
-    def write(self, slot: int, pointer: int, layout: Layout) -> None:
+    def write(self, slot: int, pointer: int, maps: MemoryMap) -> None:
         with open(f"/proc/{self.pid}/mem", "r+b", buffering=0) as memory:
             os.pwrite(memory.fileno(), pointer.to_bytes(_POINTER_BYTES, sys.byteorder), slot)
 
@@ -135,7 +135,7 @@ class Child(Process):
 
 
 def _image(pid: int, library: str) -> Image:
-    for image in Layout(pid).images:
+    for image in MemoryMap(pid).images:
         if image.path == os.path.realpath(library) or os.path.basename(image.path) == library:
             if image.file is None:
                 cause = f"{image.path} has been replaced or deleted since the program loaded it"
@@ -149,7 +149,7 @@ def _chosen(path: str, symbol: str) -> int:
     """The offset of what an indirect function chooses. It chooses the same here as in the child."""
     library = Library(path)
     address = library.address(symbol)
-    mapping = Layout(os.getpid()).at(address)
+    mapping = MemoryMap(os.getpid()).at(address)
     if mapping is None or mapping.path != path:
         cause = f"{path} hands {symbol} over to another library"
         raise ConfigError(cause, remedy="Relink to a function of your own that calls it.")

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from abreast.errors import ConfigError
 from abreast.locks import fork_safe_lock
-from abreast.switching.relink.memory import Layout
+from abreast.switching.relink.memory import MemoryMap
 from abreast.switching.relink.processes import Process
 
 _BINDING_SECONDS = 0.02
@@ -54,7 +54,7 @@ class Relinker:
                 raise ConfigError(f"{symbol} is not relinked", remedy="`list` shows what is.")
             changes = self._relinks[symbol].changes
             with self.process.holding({change.path for change in changes.values()}):
-                self._undo(changes, Layout(self.process.pid))
+                self._undo(changes, MemoryMap(self.process.pid))
             del self._relinks[symbol]
 
     def describe(self) -> list[dict[str, Any]]:
@@ -73,35 +73,35 @@ class Relinker:
         """
         process = self.process
         # The files are read first, so that the process is held for as short a time as can be.
-        with process.holding({*self._slots(symbol, address, Layout(process.pid)).values()}):
-            slots = self._slots(symbol, address, layout := Layout(process.pid))
+        with process.holding({*self._slots(symbol, address, MemoryMap(process.pid)).values()}):
+            slots = self._slots(symbol, address, maps := MemoryMap(process.pid))
             found = {slot: process.read(slot) for slot in slots}
-            if not all(map(layout.is_code, found.values())):
+            if not all(map(maps.is_code, found.values())):
                 cause = f"a library that calls {symbol} is still being loaded"
                 raise ConfigError(cause, remedy="Try again.")
             earlier = self._relinks[symbol].changes if symbol in self._relinks else {}
-            skipped = [image.path for image in layout.images if image.file is None]
+            skipped = [image.path for image in maps.images if image.file is None]
             changes: dict[int, _Change] = {}
             for slot, path in slots.items():
                 is_ours = slot in earlier and earlier[slot].written == found[slot]
                 original = earlier[slot].original if is_ours else found[slot]
                 changes[slot] = _Change(path, original, address)
-            self._undo({x: earlier[x] for x in earlier.keys() - slots.keys()}, layout)
+            self._undo({x: earlier[x] for x in earlier.keys() - slots.keys()}, maps)
             for slot in slots:
-                process.write(slot, address, layout)
+                process.write(slot, address, maps)
             self._relinks[symbol] = _Relink(target, changes, skipped)
-        return any(_path_at(layout, found[slot]) == path for slot, path in slots.items())
+        return any(_path_at(maps, found[slot]) == path for slot, path in slots.items())
 
-    def _slots(self, symbol: str, address: int, layout: Layout) -> dict[int, str]:
+    def _slots(self, symbol: str, address: int, maps: MemoryMap) -> dict[int, str]:
         """The entries through which a symbol is called, each with the path of its file.
 
         Those of the replacement's own library are left out, since it may well call the original. An
         empty entry is that of a weak symbol which nothing defines.
         """
-        home = _path_at(layout, address)
+        home = _path_at(maps, address)
         slots = {
             image.start + offset: image.path
-            for image in layout.images
+            for image in maps.images
             if image.file and image.path != home
             for offset in image.file.slots(symbol)
             if self.process.read(image.start + offset)
@@ -114,17 +114,17 @@ class Relinker:
             )
         return slots
 
-    def _undo(self, changes: dict[int, _Change], layout: Layout) -> None:
+    def _undo(self, changes: dict[int, _Change], maps: MemoryMap) -> None:
         """Restore entries, unless their library has been unloaded and its addresses put to another
         use.
         """
         for slot, (path, original, written) in changes.items():
-            if _path_at(layout, slot) == path and self.process.read(slot) == written:
-                self.process.write(slot, original, layout)
+            if _path_at(maps, slot) == path and self.process.read(slot) == written:
+                self.process.write(slot, original, maps)
 
 
-def _path_at(layout: Layout, address: int) -> str | None:
-    mapping = layout.at(address)
+def _path_at(maps: MemoryMap, address: int) -> str | None:
+    mapping = maps.at(address)
     return mapping.path if mapping else None
 
 

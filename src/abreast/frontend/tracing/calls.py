@@ -111,7 +111,7 @@ class Tracer(Context):
             return self._construct(function, args, kwargs)
         if written := prelude.written_as(function):
             return self._call_written(written, name, args, kwargs)
-        self.unsupported(*advice.for_a_call(function, name, bool(self.launch)))
+        self.unsupported(*advice.for_a_call(function, name, self.is_kernel))
 
     def _call_written(
         self,

@@ -61,6 +61,11 @@ class Context(Builder, ABC):
         self.inspected: set[ir.Value] = set()
         """Values whose type the function has asked for, which leaves no trace in the IR."""
 
+    @property
+    def is_kernel(self) -> bool:
+        """Whether the code is a kernel's, and not a function of one element."""
+        return self.launch is not None
+
     @abstractmethod
     def call(
         self, function: Value, args: Sequence[Value], kwargs: Mapping[str, Value] | None = None

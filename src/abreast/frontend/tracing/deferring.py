@@ -73,7 +73,7 @@ def _may_write(statement: ir.Statement | ir.Jump, access: ir.Access) -> bool:
 
 def _begin(ctx: Context, length: ir.Value | None) -> Deferral:
     deferral = Deferral(ir.Assume(ir.TRUE, ctx.span), length, set(), set())
-    if ctx.launch:
+    if ctx.is_kernel:
         ctx.statements.append(deferral.mark)
         ctx.deferrals.append(deferral)
     return deferral

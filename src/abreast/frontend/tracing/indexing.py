@@ -128,7 +128,7 @@ def update(ctx: Context, container: Value, index: Value, write: Callable[[View],
             ctx.mistyped("a 0-D array has no axis to index", "Write `array[()]`.")
     if isinstance(container, View) and container.writable:
         return _visit(ctx, container, _indices(container, index), write)
-    if not ctx.launch:
+    if not ctx.is_kernel:
         cause = f"a device function cannot write to this {describe(container)}"
         ctx.unsupported(cause, f"Only a kernel can write. {advice.for_scratch(False)}")
     if numbers.is_number(container):

@@ -148,7 +148,7 @@ def integer(ctx: Context, value: Value, role: str) -> ir.Value:
         return _each(ctx, lambda each: python_number(integer(ctx, each, role)), value).value
     kind = dtype_of(value).kind if is_number(value) else ""
     if kind not in ("i", "u") and not (kind == "b" and is_weak(value)):
-        example = ", such as simt.threadIdx.x" if ctx.launch else ""
+        example = ", such as simt.threadIdx.x" if ctx.is_kernel else ""
         remedy = "Convert it with int()." if kind else f"Give one integer{example}."
         ctx.mistyped(f"{role} must be an integer, not {describe(value)}", remedy)
     index = number(ctx, value).value

@@ -66,7 +66,7 @@ def as_series(ctx: Context, value: Value) -> Series:
                 f"a {describe(value)} cannot be used as a sequence here",
                 "Use an array, a range or a tuple of numbers.",
             )
-        case Number(parts=(part, *_)) if not ctx.launch and ctx.is_parameter(part):
+        case Number(parts=(part, *_)) if not ctx.is_kernel and ctx.is_parameter(part):
             ctx.mistyped(
                 f"{describe(value)} is not a sequence",
                 "A skeleton passes single numbers, even from a matrix or a list of tuples. "
@@ -156,7 +156,7 @@ def transposed(ctx: Context, rows: Value) -> Value:
 
 
 def unpack(ctx: Context, iterable: Value, count: int) -> tuple[Value, ...]:
-    if ctx.launch and numbers.is_number(iterable) and count in (2, 3):
+    if ctx.is_kernel and numbers.is_number(iterable) and count in (2, 3):
         remedy = f"If it is from simt.grid(1), write simt.grid({count})."
         ctx.mistyped(f"{describe(iterable)} is not a sequence", remedy)
     items = fixed_items(ctx, iterable)
@@ -197,7 +197,7 @@ def broadcast(
             ctx.unsupported(cause, "Give the number that it is computed from one type.")
         return result
 
-    if ctx.launch and isinstance(length, ir.Const) and 0 < length.value <= _MAX_KEPT:
+    if ctx.is_kernel and isinstance(length, ir.Const) and 0 < length.value <= _MAX_KEPT:
         kept = [item(ir.Const(i, I64)) for i in range(length.value)]
         return Series(np.ndarray, length, functools.partial(flow.pick, ctx, kept))
     return deferring.row(ctx, Series(np.ndarray, length, item))

@@ -156,7 +156,7 @@ class Statements(Expressions):
         array = current.element if isinstance(current, ZeroDArray) else current
         if not (isinstance(array, View) and array.writable):
             cause = f"this would change a {describe(current)} in place"
-            scratch = advice.for_scratch(bool(ctx.launch))
+            scratch = advice.for_scratch(ctx.is_kernel)
             ctx.unsupported(cause, f"{scratch} Outside a loop, `a = a + b` will do.")
 
         def fitting(number: Value) -> Value:

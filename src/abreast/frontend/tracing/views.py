@@ -49,7 +49,7 @@ def locate(ctx: Context, view: View, indices: Sequence[ir.Value]) -> View:
 
 def read(ctx: Context, view: View) -> Value:
     """The element in a view that has no axes left, or else the view itself."""
-    if view.shape or (view.writable and view.dtype.names and ctx.launch):
+    if view.shape or (view.writable and view.dtype.names and ctx.is_kernel):
         return view
     element = load(ctx, view)
     return as_python(ctx, element) if view.weak else element
@@ -85,7 +85,7 @@ def write(ctx: Context, element: View, value: Value) -> None:
     """In a user's array, the gaps in a record may be fields that another view has."""
     word = element.buffer.element
     words = _recut(ctx, convert(ctx, value, element.dtype).parts, word)
-    used = _used_bytes(element.dtype)[:: word.size] if ctx.launch else [True] * len(words)
+    used = _used_bytes(element.dtype)[:: word.size] if ctx.is_kernel else [True] * len(words)
     groups = itertools.groupby(range(len(words)), used.__getitem__)
     runs = [[*run] for is_used, run in groups if is_used]
 

@@ -28,6 +28,7 @@ from abreast.regions.tracing.statements import Statements
 from abreast.regions.tracing.syntax import Syntax, own_statements
 from abreast.regions.tracing.values import Reference
 from abreast.runtime.entry.guards import Roots
+from abreast.runtime.placement.payoff import may_repay
 
 MAX_EFFORT = 600
 """The most work in one region, in elementwise operations before fusion.
@@ -60,14 +61,12 @@ def trace_call(roots: Roots, fastmath: bool) -> TracedRegion:
 
 
 def _gains(body: ir.Block) -> bool:
-    """Whether a region is worth entering.
-
-    Python is as quick for what has no loop, and makes or visits no array.
-    """
+    """Whether a region is worth entering, by its loops and the arrays that it makes or visits."""
     kinds = Counter(map(type, ir.walk(body.statements)))
     has_pass = any(issubclass(kind, ir.Nest) for kind in kinds)
     fills = kinds[ir.Allocate] and kinds[ir.Write] > 1
-    return bool(kinds[ir.Loop] or kinds[ir.For] or ((has_pass or fills) and kinds[ir.Return]))
+    has_arrays = bool((has_pass or fills) and kinds[ir.Return])
+    return may_repay(has_arrays=has_arrays, has_loops=bool(kinds[ir.Loop] or kinds[ir.For]))
 
 
 class _Tracer(Statements):

@@ -65,8 +65,8 @@ class Account:
         self.price = max(doubled, _FAILURE_SHARE * seconds, LAUNCH_SECONDS)
 
 
-def may_repay(*, has_arrays: bool, has_loops: bool, is_recursive: bool) -> bool:
-    """Whether Python that has yet to run is worth searching for regions, at a cost to each call.
+def may_repay(*, has_arrays: bool, has_loops: bool, is_recursive: bool = False) -> bool:
+    """Whether code that has not been timed may repay the entry that each of its calls would cost.
 
     Only arrays and loops can save more than that, and a recursive function is called too often.
     """

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from abreast.backends.cancelling import cancellable
 from abreast.backends.device import SLOT, Failure, Memory
-from abreast.backends.threads import cancellable
 from abreast.ir.kernel.analyses.trips import may_never_end
 from abreast.ir.kernel.nodes import MAX_DETAILS, Kernel, faults_of
 

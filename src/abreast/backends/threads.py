@@ -1,7 +1,4 @@
-"""Running the parts of a job on Python's threads, and cancelling them once one has failed.
-
-The parts spend their time without the GIL. Those that are left might never end by themselves.
-"""
+"""Running a few Python functions at once, for work that spends its time without the GIL."""
 
 from __future__ import annotations
 
@@ -10,7 +7,6 @@ import contextvars
 import queue
 import threading
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import TypeVar
 
 from abreast.locks import after_fork
@@ -97,47 +93,3 @@ def _serve(inbox: Inbox) -> None:
         del task, context
         _idle[inbox] = None
         outcomes.put(errors.pop())
-
-
-class Cancelled(Exception):
-    """A launch was stopped, or not begun, because another part of its job failed."""
-
-
-class Cancellation:
-    """What the threads of one job share: how to stop each launch that is running."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._stops: list[Callable[[], None]] = []
-        self._is_cancelled = False
-
-    def cancel(self) -> None:
-        with self._lock:
-            self._is_cancelled = True
-            for stop in self._stops:
-                stop()
-
-    def check(self) -> None:
-        if self._is_cancelled:
-            raise Cancelled
-
-    def run(self, launch: Callable[[], T], stop: Callable[[], None]) -> T:
-        with self._lock:
-            self.check()
-            self._stops.append(stop)
-        try:
-            outcome = launch()
-        finally:
-            with self._lock:
-                self._stops.remove(stop)
-        self.check()
-        return outcome
-
-
-current_cancellation: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
-
-
-def cancellable(launch: Callable[[], T], stop: Callable[[], None]) -> T:
-    """`launch()`, which waits for a kernel. Meanwhile another thread may call `stop`."""
-    cancellation = current_cancellation.get()
-    return cancellation.run(launch, stop) if cancellation else launch()

@@ -9,9 +9,9 @@ import threading
 from ctypes import c_char_p, c_int, c_int64, c_ssize_t, c_void_p
 from pathlib import Path
 
+from abreast.backends.cancelling import cancellable
 from abreast.backends.cpu import toolchain
 from abreast.backends.device import Failure
-from abreast.backends.threads import cancellable
 from abreast.ir.kernel.nodes import MAX_DETAILS
 from abreast.locks import after_fork, fork_safe_lock
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from abreast.backends.cancelling import current_cancellation
 from abreast.backends.device import Failure, HostArray
-from abreast.backends.threads import current_cancellation
 from abreast.errors import InternalError
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import (

@@ -11,8 +11,9 @@ from collections.abc import Callable, Hashable, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
+from abreast.backends.cancelling import Cancellation, Cancelled, current_cancellation
 from abreast.backends.device import Device
-from abreast.backends.threads import Cancellation, Cancelled, current_cancellation, in_parallel
+from abreast.backends.threads import in_parallel
 from abreast.errors import AbreastError
 from abreast.runtime.placement import machine
 

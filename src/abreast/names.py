@@ -61,8 +61,10 @@ from abreast.arrays.functions.creation import (
 
 # Elementwise
 from abreast.arrays.functions.elementwise import (
-    allclose, angle, around, array_equal, clip, erf, erfc, expit, imag, isclose, isneginf, isposinf,
-    nan_to_num, ndtr, polyval, real, round, select, sinc, where,
+    clip, erf, erfc, expit, imag, nan_to_num, ndtr, polyval, real,
+)
+from abreast.arrays.functions.traced import (
+    allclose, angle, around, array_equal, isclose, isneginf, isposinf, round, select, sinc, where,
 )
 from abreast.arrays.functions.ufunc_table import (
     abs, absolute, acos, acosh, add, arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh,
@@ -91,7 +93,8 @@ from abreast.arrays.functions.views import (
 )
 
 # Products
-from abreast.arrays.functions.products import dot, inner, matmul, outer, tensordot, vdot, vecdot
+from abreast.arrays.functions.products import dot, inner, matmul, tensordot
+from abreast.arrays.functions.traced import outer, vdot, vecdot
 
 # Reductions and statistics
 from abreast.arrays.functions.moments import average, mean, nanmean, nanstd, nanvar, std, var
@@ -105,15 +108,15 @@ from abreast.arrays.functions.quantiles import (
 )
 
 # Running totals and windows
-from abreast.arrays.functions.convolution import convolve, correlate
+from abreast.arrays.functions.traced import convolve, correlate
 from abreast.arrays.functions.cumulative import (
     cumprod, cumsum, cumulative_prod, cumulative_sum, diff, nancumprod, nancumsum,
 )
 
 # Searches and sets
-from abreast.arrays.functions.searching import (
-    argmax, argmin, argwhere, digitize, flatnonzero, interp, nanargmax, nanargmin, nonzero,
-    searchsorted,
+from abreast.arrays.functions.searching import argmax, argmin, nanargmax, nanargmin
+from abreast.arrays.functions.traced import (
+    argwhere, digitize, flatnonzero, interp, nonzero, searchsorted,
 )
 from abreast.arrays.functions.sets import (
     isin, unique, unique_all, unique_counts, unique_inverse, unique_values,

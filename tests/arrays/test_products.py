@@ -155,10 +155,12 @@ def test_the_relatives(function, shapes):
         (lambda a, b: np.matrix_transpose(a), (3,), ()),
     ],
 )
-def test_shapes_that_do_not_fit_are_refused_at_once(function, left, right):
+def test_shapes_that_do_not_fit_are_refused_at_once(function, left, right, counted):
     for make in np.asarray, ab.asarray:
         with pytest.raises(ValueError):
             function(make(np.ones(left)), make(np.ones(right)))
+    assert not counted.launches
+    counted.reset()  # NumPy may have been asked for the error.
 
 
 def test_placement_is_told_the_true_cost(monkeypatch):

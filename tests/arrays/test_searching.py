@@ -39,6 +39,8 @@ CALLS = {
     "correlate": lambda x, long, short: (
         np.correlate(long, short),
         np.correlate(short[:4], long, "same"),
+        np.correlate(short, long, "full"),
+        np.convolve(short[:4], long, "same"),
     ),
     "histogram": lambda x, long, short: np.histogram(short, 4, (short.min(), short.max())),
     "bincount": lambda x, long, short: np.bincount(abs(short).astype(int), minlength=9),
@@ -53,6 +55,21 @@ def test_agrees_with_numpy(name):
 
 def test_a_search_on_every_device(device):
     agrees(lambda x: np.interp(x, [-3, 0, 1, 3], [0.1, 5, np.inf, 2]), LONG)
+
+
+def test_nonzero_is_one_filter_and_its_indices_stay_on_the_device(device, counted):
+    x = ab.asarray(X)
+    x[x > 0]
+    filtering = counted.launches.total()
+    counted.reset()
+    found = np.nonzero(x > 0)
+    assert counted.launches.total() == filtering
+    assert counted.bytes_to_host <= 8
+    same(found, np.nonzero(X > 0))
+
+
+def test_a_convolution_of_two_long_arrays_goes_to_numpy():
+    agrees(lambda a: np.convolve(a, a), sample(float, 513), fallbacks=1)
 
 
 @pytest.mark.parametrize("method", ["linear", "lower", "higher", "midpoint", "nearest"])

@@ -128,6 +128,7 @@ def test_searches():
         np.searchsorted(a, x); a.searchsorted(x, "right"); np.searchsorted(a, s); np.argwhere(x > 1)
         np.searchsorted(a[:0], x); np.digitize(x, a); np.digitize(x, a[::-1], right=True)
         np.digitize(s, a[::-1]); np.flatnonzero(x > 0); np.argwhere(a); np.searchsorted(a, 0.1)
+        np.searchsorted(a[::-1], x, sorter=6 - np.arange(7)); np.argwhere(x[:, None] > x)
     """
     table.agree(rows, a=np.array([-5, 0, 0, 0.1, 2.5, 2.5, 7]), x=sample(3, 4), s=2.5)
 
@@ -149,6 +150,7 @@ def test_interp():
 
 def test_refused_searches():
     rows = "np.digitize(1, x); np.interp(x, x, x[1:]); np.interp(1, x[:0], x[:0])"
+    rows += "; np.searchsorted(x, 2, sorter=[0, 3, 1]); np.searchsorted(x, 2, sorter=[0, 1])"
     table.refuse(rows, x=np.array([1.0, 3, 2]))
 
 
@@ -167,6 +169,7 @@ def test_convolutions():
     rows = """
         np.convolve(x, v); np.convolve(x, v, "same"); np.convolve(x, v[1:], mode="same")
         np.convolve(x, [1, 2], "valid"); np.correlate(x, v); np.correlate(x, v, "same")
+        np.convolve(x.real > 9, v.real > 0)
     """
     table.agree(rows, x=sample(41), v=sample(4), layouts="C strided", dtypes="f8 c8 i2")
 

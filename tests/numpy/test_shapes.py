@@ -144,8 +144,19 @@ def test_exact_formulas():
         np.array_equal(x, x[::-1]); np.array_equal(x[:1], x[:n]); np.array_equal(n, 2.0)
         np.isclose(x, x[0], 0.5, n); np.allclose(x, x + 1e-9); np.isclose(n, 2); np.nan_to_num(x)
         np.clip(x, 0, n); x.clip(n); np.clip(x, max=x[0]); np.where(x > 0, x, n)
+        np.isclose(x, 1, atol=abs(x[0])); np.clip(x, None, None)
     """
     agree(rows, x=M, n=2)
+
+
+def test_clip_keeps_the_signs_of_zeros_and_ignores_bounds_beyond_the_type():
+    rows = """
+        np.signbit(np.clip(x, z, 1)); np.signbit(np.clip(x, -1, -z)); np.signbit(x.clip(-x, 1))
+        np.signbit(x.clip(x[:1], 1)); np.signbit(x[1:2].clip(x[:1], 1))
+        np.clip(u, -n, n); np.clip(u, max=n); np.clip(u, 400.5, n); np.clip(u, u.astype("i2"), n**2)
+    """
+    x, u = np.array([0.0, -0.0, 2, -2]), np.array([0, 5, 255], np.uint8)
+    agree(rows, x=x, u=u, z=0.0, n=300, layouts="C", dtypes="f8 f4")
 
 
 def test_formulas_of_special_values():

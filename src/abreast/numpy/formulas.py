@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from abreast.frontend.prelude import rounding
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
 from abreast.frontend.tracing.values import PYTHON_TYPES
 from abreast.ir.kernel.nodes import ONE, Const, Value
+from abreast.mathlib import special
 from abreast.numpy import layouts, primitives, scalars, ufuncs, views
 from abreast.numpy.primitives import as_tensor, element_of
 from abreast.numpy.registry import implements
@@ -23,7 +25,6 @@ from abreast.numpy.values import (
     as_scalar,
     python_bool,
     python_int,
-    require,
     scalar,
 )
 
@@ -154,9 +155,7 @@ def isneginf(t: Trace, x: Any) -> Any:
 def isclose(
     t: Trace, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False
 ) -> Any:
-    for tolerance in (rtol, atol):
-        require(t, t.call(np.isfinite, as_scalar(t, tolerance)))
-    x, y = primitives.operand(t, a), primitives.operand(t, b)
+    x, y, rtol, atol = (primitives.operand(t, each) for each in (a, b, rtol, atol))
     if primitives.result_type(t, y).kind not in "fc":
         y = y * 1.0
     is_near = t.call(np.less_equal, abs(x - y), atol + rtol * abs(y)) & t.call(np.isfinite, y)
@@ -211,6 +210,19 @@ def polyval(t: Trace, p: Any, x: Any) -> Any:
         return scalar(t, total, dtype)
 
     return primitives.elementwise(t, element, x)
+
+
+def _special(formula: Any, t: Trace, x: Any, /) -> Any:
+    """One of the special functions, which NumPy lacks, with the types of SciPy's."""
+    dtype = primitives.result_type(t, x := primitives.operand(t, x))
+    if dtype.kind == "c":
+        unsupported(f"{formula.__name__} does not take complex numbers")
+    kind = np.float32 if dtype == np.float32 else np.float64
+    return primitives.elementwise(t, functools.partial(scalars.inline, t, formula, kind), x)
+
+
+for _formula in special.BY_SCIPYS_NAME.values():
+    implements(_formula)(functools.partial(_special, _formula))
 
 
 @implements(method="conj conjugate")

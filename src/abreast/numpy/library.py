@@ -101,10 +101,7 @@ def unless_small(t: Trace, is_small: Value, small: Callable[[], Any], large: Fal
         return small() if is_small.value else large.emit(t)
     if not large.shape:
         return scalars.choose(t, python_bool(t, is_small), small, lambda: large.emit(t))
-    done = ir.Label((result := t.array(large.dtype, large.shape, range(len(large.shape))),))
-    compiled = t.block(lambda: ir.Jump(done, (small().base,)))
-    t.emit(ir.If(is_small, compiled, t.block(lambda: ir.Jump(done, (large.emit(t).base,))), done))
-    return Tensor(t, result)
+    return primitives.either(t, is_small, small, lambda: large.emit(t), large.dtype, large.shape)
 
 
 def option(t: Trace, value: Any) -> Any:

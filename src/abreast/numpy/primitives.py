@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from abreast.frontend.tracing.values import PYTHON_TYPES
-from abreast.ir.kernel.nodes import ONE, Value, Var
+from abreast.ir.kernel.nodes import ONE, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import DType
 from abreast.numpy import scalars
@@ -62,6 +62,23 @@ def allocate(
     zeroed: bool = False,
 ) -> Tensor:
     t.emit(ir.Allocate(result := t.array(dtype, shape, order or range(len(shape))), zeroed))
+    return Tensor(t, result)
+
+
+def either(
+    t: Trace,
+    condition: Value,
+    then: Callable[[], Tensor],
+    otherwise: Callable[[], Tensor],
+    dtype: DType,
+    shape: Sequence[Value],
+) -> Tensor:
+    """A new array in C order, which one of two functions makes."""
+    if isinstance(condition := t.settled(condition), Const):
+        return then() if condition.value else otherwise()
+    done = ir.Label((result := t.array(dtype, shape, range(len(shape))),))
+    first = t.block(lambda: ir.Jump(done, (then().base,)))
+    t.emit(ir.If(condition, first, t.block(lambda: ir.Jump(done, (otherwise().base,))), done))
     return Tensor(t, result)
 
 

@@ -28,6 +28,8 @@ _MOST_SCANNED = 512
 @implements(np.flatnonzero)
 def flatnonzero(t: Trace, a: Any) -> Any:
     mask = views.flat(t, primitives.cast(t, as_tensor(t, a), BOOL))
+    if not t.calls_numpy(_positions):
+        return t.call(np.nonzero, mask)[0]
     shape = [t.count([as_index(t, reductions.sum(t, mask))])]
 
     def compiled() -> Tensor:
@@ -46,7 +48,19 @@ def _positions(mask: Any) -> Any:
 def argwhere(t: Trace, a: Any) -> Any:
     if not (a := as_tensor(t, a)).ndim:
         unsupported("the argwhere of an array with no axes is left to NumPy")
-    return primitives.cast(t, primitives.nonzero(t, a), INT64, (1, 0))
+    positions = flatnonzero(t, a)
+
+    def index(row: Any, axis: Any) -> Any:
+        stride, length = integer(1), a.extents[-1]
+        for k in range(a.ndim - 1):
+            is_this = scalars.truth(t, axis == k)
+            stride = t.select(is_this, t.count(a.extents[k + 1 :]), stride)
+            length = t.select(is_this, a.extents[k], length)
+        lines = t.apply(ops.QUOTIENT, as_index(t, positions.at(row)), stride)
+        return scalar(t, [t.apply(ops.REMAINDER, lines, length)], INT64)
+
+    shape = *positions.extents, integer(a.ndim)
+    return primitives.tabulate(t, shape, index, (1, 0)) if a.ndim > 1 else positions[:, None]
 
 
 def bisect(t: Trace, length: Value, is_before: Callable[[Value], Any]) -> Value:
@@ -108,10 +122,12 @@ def _for_each(t: Trace, keys: Any, dtype: DType, function: Callable[[Any], Any])
 
 
 @implements(np.searchsorted)
-def searchsorted(t: Trace, a: Any, v: Any, side: Any = "left") -> Any:
+def searchsorted(t: Trace, a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     a, v = as_row(t, a), primitives.operand(t, v)
     if not (isinstance(side, str) and side in ("left", "right")):
         unsupported("`side` is neither 'left' nor 'right'")
+    if sorter is not None:
+        a = _permuted(t, a, as_row(t, sorter))
     dtype = _common_type(t, a, v)
 
     def item(position: Value) -> Any:
@@ -121,6 +137,15 @@ def searchsorted(t: Trace, a: Any, v: Any, side: Any = "left") -> Any:
         return scalar(t, [insertion_point(t, a.extents[0], item, key, side == "right")], INT64)
 
     return _for_each(t, v, dtype, place)
+
+
+def _permuted(t: Trace, row: Tensor, order: Tensor) -> Tensor:
+    """A row in the order that some indices give, which are checked."""
+    if order.dtype.kind not in "iu" or not np.can_cast(order.dtype, INT64):
+        unsupported(f"a `sorter` of {order.dtype} is left to NumPy")
+    primitives.same_extent(t, *row.extents, *order.extents)
+    primitives.require_all(t, lambda index: (index >= 0) & (index < row.size), order)
+    return primitives.tabulate(t, row.extents, lambda i: row.at(order.at(i)))
 
 
 @implements(np.digitize)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from abreast.frontend.tracing.values import PARTS
-from abreast.ir.kernel.nodes import Const
+from abreast.ir.kernel.nodes import ONE, Const
 from abreast.ir.program.boundary import DType
 from abreast.mathlib import special
 from abreast.numpy import primitives, scalars
@@ -215,9 +215,30 @@ def clip(t: Trace, a: Any, *args: Any, **options: Any) -> Any:
 @implements(method="clip")
 def _clip(t: Trace, a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Any:
     a = a if isinstance(a := primitives.operand(t, a), Tensor) else t.call(np.positive, a)
-    if min is None or max is None:
-        ufunc, bound = (np.minimum, max) if min is None else (np.maximum, min)
+    low, high = (x if x is None else primitives.operand(t, x) for x in (min, max))
+    bounds = [x for x in (low, high) if x is not None]
+    dtype = primitives.result_type(t, a, *bounds)
+    if a.dtype.kind in "iu":
+        low, high = _without_idle_bounds(t, np.iinfo(a.dtype), low, high, dtype)
+    if not bounds:
+        return call(t, np.positive, a, out=out)
+    if low is None or high is None:
+        ufunc, bound = (np.minimum, high) if low is None else (np.maximum, low)
         return call(t, ufunc, a, bound, out=out)
-    low, high = primitives.operand(t, min), primitives.operand(t, max)
-    dtype = primitives.result_type(t, a, low, high)
-    return call(t, np.minimum, compute(t, np.maximum, [a, low], dtype), high, out=out)
+    # Of two equal zeros NumPy gives the bound if it steps through the bounds, and else the element.
+    arrays = [x for x in bounds if isinstance(x, Tensor) and x.ndim]
+    is_stepped = any({*x.extents} != {ONE} or {*getattr(a, "extents", ())} <= {ONE} for x in arrays)
+    step = 1 if is_stepped or dtype.kind != "f" else -1
+    raised = compute(t, np.maximum, [a, low][::step], dtype)
+    return call(t, np.minimum, *[raised, high][::step], out=out)
+
+
+def _without_idle_bounds(t: Trace, limits: Any, low: Any, high: Any, dtype: DType) -> list[Any]:
+    """A Python int beyond the limits of an integer type clips nothing, and need not fit."""
+    if low is not None and primitives.promoted_as(t, low) is int:
+        low = scalars.select(t, low < limits.min, limits.min, low)
+    if high is not None and primitives.promoted_as(t, high) is int and is_number(limits.max):
+        top = np.iinfo(dtype).max if dtype.kind in "iu" else np.inf
+        fitted = scalars.convert(t, scalars.select(t, high < limits.max, high, 0), dtype)
+        high = scalars.select(t, high < limits.max, fitted, dtype.type(top))
+    return [low, high]

@@ -22,6 +22,8 @@ from abreast.numpy.values import Tensor, as_axis, as_index, as_scalar, is_number
 _MOST_DIFFERENCES = 8
 _MOST_TAPS = 64
 """For a longer kernel NumPy's dot products are as quick."""
+_MOST_TERMS = 512
+"""Products are added one after another, which for more would be less accurate than NumPy."""
 _FEW_TAPS, _MOST_CACHED = 11, 2**19
 """NumPy unrolls so short a kernel, and its plain loads outrun masked ones outside the cache."""
 
@@ -66,40 +68,49 @@ def correlate(t: Trace, a: Any, v: Any, mode: Any = "valid") -> Any:
 
 def _signals(t: Trace, a: Any, v: Any) -> tuple[Tensor, Tensor]:
     a, v = as_tensor(t, a), as_tensor(t, v)
-    if (a.ndim, v.ndim) != (1, 1) or np.result_type(a.dtype, v.dtype).kind == "b":
-        unsupported("it is compiled only for numbers along one axis")
+    if (a.ndim, v.ndim) != (1, 1):
+        unsupported("it is compiled only for arrays with one axis")
     t.check(t.all([t.less(0, a.extents[0]), t.less(0, v.extents[0])]))
     return a, v
 
 
 def _sliding(t: Trace, original: Any, a: Tensor, v: Tensor, mode: Any, taps: Tensor) -> Any:
-    """The dot product of the taps with each window of `a`. NumPy takes a long kernel."""
+    """The dot product of the taps with each window of `a`. NumPy takes a long kernel, if it can."""
     if not (isinstance(mode, str) and mode in ("valid", "same", "full")):
         unsupported("this `mode` is left to NumPy")
     (n,), (m,), dtype = a.extents, v.extents, np.result_type(a.dtype, v.dtype)
-    longer, overhang = t.maximum(n, m), t.subtract(t.minimum(n, m), 1)
+    longer, overhang = t.maximum(n, m), t.subtract(shorter := t.minimum(n, m), 1)
     margin, length = {
         "valid": (ZERO, t.subtract(longer, overhang)),
-        "same": (t.apply(ops.SHIFT_RIGHT, m, integer(1)), longer),
+        "same": (t.apply(ops.SHIFT_RIGHT, shorter, integer(1)), longer),
         "full": (overhang, t.add(longer, overhang)),
     }[mode]
     shape = [t.count([length])]
 
-    def element(i: Any) -> Any:
-        start = t.subtract(as_index(t, i), margin)
-        window = functools.partial(_window, t, a, taps, start, dtype)
-        is_whole = t.all([t.at_most(0, start), t.at_most(t.add(start, m), n)])
-        parts = (
-            window(True)
-            if mode == "valid"
-            else t.choose(is_whole, lambda: window(True), lambda: window(False))
-        )
-        return scalar(t, parts, dtype)
+    def slid(a: Tensor, taps: Tensor, margin: Value) -> Tensor:
+        def element(i: Any) -> Any:
+            start = t.subtract(as_index(t, i), margin)
+            window = functools.partial(_window, t, a, taps, start, dtype)
+            if mode == "valid":
+                return scalar(t, window(True), dtype)
+            is_whole = t.all([t.at_most(0, start), t.at_most(t.add(start, shorter), longer)])
+            return scalar(t, t.choose(is_whole, lambda: window(True), lambda: window(False)), dtype)
 
+        return primitives.tabulate(t, shape, element)
+
+    def swapped() -> Tensor:
+        """Convolution commutes. NumPy reverses a correlation, and so takes its other margin."""
+        is_reversed = original is np.correlate and mode == "same"
+        return slid(taps[::-1], a[::-1], t.subtract(overhang, margin) if is_reversed else margin)
+
+    straight = functools.partial(slid, a, taps, margin)
+    if not t.calls_numpy(original):
+        t.check(t.at_most(shorter, _MOST_TERMS))
+        return primitives.either(t, t.at_most(m, n), straight, swapped, dtype, shape)
     is_bound_by_memory = t.all([t.at_most(m, _FEW_TAPS), t.less(_MOST_CACHED, n)])
     is_small = t.all([t.at_most(m, n), t.at_most(m, _MOST_TAPS), t.negated(is_bound_by_memory)])
     large = library.Fallback(original, (a, v, mode), dtype, shape)
-    return library.unless_small(t, is_small, lambda: primitives.tabulate(t, shape, element), large)
+    return library.unless_small(t, is_small, straight, large)
 
 
 def _window(

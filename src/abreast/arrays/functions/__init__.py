@@ -2,7 +2,6 @@
 
 from abreast.arrays.functions import (  # noqa: F401
     conversion,
-    convolution,
     creation,
     cumulative,
     dtypes,

@@ -11,18 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from abreast.arrays import intake, orders
+from abreast.arrays import intake
 from abreast.arrays.array import Array
 from abreast.arrays.creation import converted
 from abreast.arrays.dispatch import IMPLEMENTATIONS
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.primitives import as_array, filled
+from abreast.arrays.functions.primitives import filled
+from abreast.arrays.functions.traced import lazy_form
 from abreast.arrays.functions.ufunc_calls import call
-from abreast.arrays.functions.views import moveaxis
 from abreast.arrays.graph import Collective, Output, Whole
 from abreast.arrays.layouts import Layout, contiguous
 from abreast.arrays.recording import Recording, broadcast_shapes
-from abreast.arrays.skeletons.reducing import reduce
 from abreast.backends.device import HostArray
 from abreast.backends.matrices import Stack
 from abreast.errors import ShapeError
@@ -38,6 +37,8 @@ from abreast.runtime.memory.buffers import Buffer
 Factor = Array | HostArray
 
 _THIN, _LONG = 32, 2**15
+_as_sums = lazy_form(np.matmul)
+"""A product with a vector, as sums that fuse with their operands."""
 
 
 @implements(np.matmul, np.linalg.matmul)
@@ -47,11 +48,11 @@ def matmul(x1: Any, x2: Any, /) -> Any:
         a, b = _factors(x1, x2)
         _check(a, [-1], b, [-min(b.ndim, 2)])
         if a.ndim == b.ndim == 1:
-            return _sum(_times(a, b), axis=None)
+            return _as_sums(a, b)
         if a.size and b.size and (a.ndim, b.ndim) in ((2, 1), (1, 2)):
-            matrix, vector = (a, b) if a.ndim == 2 else (b.T, a)
+            matrix = a if a.ndim == 2 else b
             if isinstance(matrix, Array) and _is_thin(matrix) and _needs_no_blocks(matrix):
-                return _weighted_sums(matrix, as_array(vector))
+                return _as_sums(a, b)
         dtype, batch = (
             np.result_type(a.dtype, b.dtype),
             broadcast_shapes([a.shape[:-2], b.shape[:-2]]),
@@ -76,13 +77,6 @@ def _is_thin(matrix: Array) -> bool:
     return min(matrix.shape) <= _THIN and max(matrix.shape) >= _LONG
 
 
-def _weighted_sums(matrix: Array, vector: Array) -> Any:
-    """`matrix @ vector`, fused with its operands, in the order of the matrix's memory."""
-    if matrix._extent.is_transposed:
-        return _sum(matrix.T * vector[:, None], axis=0)
-    return _sum(matrix * vector, axis=1)
-
-
 def _needs_no_blocks(matrix: Array) -> bool:
     """With room for the arrays that it may be made from. Unlike a sum, a product can stream."""
     return all(pools.fit(x, [matrix.nbytes], spare=8) for x in registry.members(registry.chosen()))
@@ -103,7 +97,7 @@ def dot(a: Any, b: Any) -> Any:
     """As `numpy.dot`."""
     a, b = _factors(a, b)
     if not (a.ndim and b.ndim):
-        return _times(a, b)
+        return call(np.multiply, "__call__", a, b)
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, axes=(-1, -2))
 
 
@@ -112,33 +106,6 @@ def inner(a: Any, b: Any, /) -> Any:
     """As `numpy.inner`."""
     a, b = _factors(a, b)
     return dot(a, b.mT if a.ndim and b.ndim > 1 else b)
-
-
-@implements(np.vdot)
-def vdot(a: Any, b: Any, /) -> Any:
-    """As `numpy.vdot`."""
-    a, b = _factors(a, b)
-    return vecdot(a.reshape(-1), b.reshape(-1))
-
-
-@implements(np.outer)
-def outer(a: Any, b: Any) -> Any:
-    """As `numpy.outer`. It is elementwise, and fuses as such."""
-    a, b = _factors(a, b)
-    return _times(a.reshape(a.size, 1), b.reshape(1, b.size))
-
-
-@implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
-    """As `numpy.vecdot`: one fused sum of products, with `x1` conjugated."""
-    with Recording():
-        a, b = _factors(x1, x2)
-        _check(a, [axis], b, [axis])
-        a, b = (x if axis == -1 else moveaxis(x, axis, -1) for x in (a, b))
-        terms = _times(as_array(a).conj() if a.dtype.kind == "c" else a, b)
-        order = orders.by_strides(terms._extent.transposed(range(terms.ndim - 1)))
-        terms = terms.transpose(*order, -1) if order else terms
-        return orders.restored(_sum(terms, axis=-1), order)
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -177,15 +144,6 @@ def _check(a: Factor, of_a: Sequence[int], b: Factor, of_b: Sequence[int]) -> No
             f"{cause}: the sums are over lengths {ours} in one and {theirs} in the other",
             remedy="Transpose one, or swap the two.",
         )
-
-
-def _times(a: Factor, b: Factor) -> Any:
-    return call(np.multiply, "__call__", a, b)
-
-
-def _sum(terms: Array, axis: int | None) -> Any:
-    """Unlike `numpy.sum`, it keeps the dtype of small integers and of bools."""
-    return reduce(operator.add, terms, terms.dtype.type(0), axis)
 
 
 def _as_lines(x: Factor, summed: Sequence[int]) -> tuple[Shape, Any]:

@@ -16,10 +16,10 @@ from abreast.arrays.functions.primitives import in_order, mapped, positions, rea
 from abreast.arrays.functions.slices import Slices, axes_of
 from abreast.arrays.skeletons.sorting import sort
 from abreast.errors import ConfigError
-from abreast.patterns import searching
+from abreast.patterns import quantiles
 
 _METHODS = {
-    name: getattr(searching, name) for name in ("linear", "lower", "higher", "midpoint", "nearest")
+    name: getattr(quantiles, name) for name in ("linear", "lower", "higher", "midpoint", "nearest")
 }
 
 
@@ -34,9 +34,9 @@ def _picked(method: Function, skips_nans: bool, a: Any, q: Any, axis: Any, keepd
     length = slices.length
     ordered = sort(array.transpose(*others, *slices.axes).reshape(-1, length)).reshape(-1)
     fractions = q if type(q) is float else q.reshape(q.shape + (1,) * len(shape))
-    of_line = functools.partial(searching.of_line, method, skips_nans, ordered, length)
+    of_line = functools.partial(quantiles.of_line, method, skips_nans, ordered, length)
     result: Array = mapped(of_line, positions(shape), fractions)
-    if method is searching.median and len(others) > 1:
+    if method is quantiles.median and len(others) > 1:
         kept = array._extent.transposed(range(array.ndim) if keepdims else others)
         return in_order(result, orders.by_strides(kept._replace(shape=shape)))
     return result
@@ -47,7 +47,7 @@ def _median(original: Function, skips_nans: bool) -> Inferred:
     def function(
         a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
     ) -> Array:
-        return _picked(searching.median, skips_nans, a, 0.5, axis, keepdims)
+        return _picked(quantiles.median, skips_nans, a, 0.5, axis, keepdims)
 
     return function
 

@@ -21,10 +21,9 @@ from abreast.arrays.functions.primitives import (
     reals,
     taken,
 )
-from abreast.arrays.functions.searching import flatnonzero, looked_up
+from abreast.arrays.functions.traced import flatnonzero, searchsorted
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons.sorting import sort
-from abreast.patterns.searching import is_among
 
 
 class UniqueAllResult(NamedTuple):
@@ -137,5 +136,5 @@ def isin(
         ordered = sort(members.reshape(-1))
     else:
         ordered = reals(np.sort(np.asarray(members), axis=None))
-    found = looked_up(is_among, ordered, elements)
+    found = taken(ordered, searchsorted(ordered[:-1], elements)) == elements
     return ~found if invert else found

@@ -90,5 +90,26 @@ def _without_lens(array: Array) -> Array:
 sum = traced(np.sum)
 
 # Elementwise functions, searches, windows and products
+round = around = traced(np.round, np.around)
+where = traced(np.where)
+select = traced(np.select)
+angle = traced(np.angle)
+sinc = traced(np.sinc)
+isposinf = traced(np.isposinf)
+isneginf = traced(np.isneginf)
+isclose = traced(np.isclose)
+allclose = traced(np.allclose)
+array_equal = traced(np.array_equal)
+nonzero = traced(np.nonzero)
+flatnonzero = traced(np.flatnonzero)
+argwhere = traced(np.argwhere)
+searchsorted = traced(np.searchsorted)
+digitize = traced(np.digitize)
+interp = traced(np.interp)
+convolve = traced(np.convolve)
+correlate = traced(np.correlate)
+outer = traced(np.outer)
+vdot = traced(np.vdot)
+vecdot = traced(np.vecdot, np.linalg.vecdot)
 
 # Creation, joining and gathering

@@ -30,7 +30,7 @@ from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import MAX_RANK, Box, Exit
 from abreast.numpy.values import is_number
 
-_NEEDS_THE_HOST = ir.Read | ir.Write | ir.Assign | ir.Scatter | ir.Fold | ir.Call
+_NEEDS_THE_HOST = ir.Read | ir.Write | ir.Assign | ir.Scatter | ir.Fold | ir.Nonzero | ir.Call
 _MAX_VERSIONS = 32
 """Of one call's program, each for other values of the numbers that it asks about."""
 

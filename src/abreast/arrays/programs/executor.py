@@ -6,6 +6,7 @@ NumPy's arrays are borrowed with no copy, and what was written to them goes back
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -67,10 +68,11 @@ class Executor:
         statements, parts = [*ir.walk(program.body.statements)], parts_of_complex(program)
         loops = [each for each in statements if isinstance(each, ir.Loop | ir.For)]
         repeated = {each for loop in loops for each in ir.walk(loop.body.statements)}
+        counts = _counts_of_nonzero(program)
         self.recorders: dict[ir.Statement, Recorder] = {
             x: recorder_of(x, Context(Origin(x.formula.lines, x in repeated), parts, not is_lazy))
             for x in statements
-            if isinstance(x, ir.Nest)
+            if isinstance(x, ir.Nest) and x not in counts
         }
 
     @public
@@ -254,6 +256,17 @@ class Run(control.Interpreter[View]):
         if self._is_lazy and isinstance(box, BoxedNumber) and not box.weak:
             return LazyArray(holding(np.array(found)))
         return found
+
+
+def _counts_of_nonzero(program: ir.Program) -> set[ir.Statement]:
+    """The folds that only count for a `Nonzero` straight after them. A filter needs no count."""
+    inner = (block for each in ir.walk(program.body.statements) for block in ir.blocks(each))
+    return {
+        first
+        for block in (program.body, *inner)
+        for first, second in itertools.pairwise(block.statements)
+        if isinstance(second, ir.Nonzero) and ir.defined(first) == second.result.shape[:1]
+    }
 
 
 def _position(view: View, indices: Sequence[int]) -> int:

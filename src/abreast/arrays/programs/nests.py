@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from abreast.arrays import backlog, execution, writing
-from abreast.arrays.graph import Call, Collective, Elementwise, Node, Output, holding
-from abreast.arrays.layouts import Layout
+from abreast.arrays import backlog, execution, windows, writing
+from abreast.arrays.graph import Call, Collective, Elementwise, Handle, Node, Output, holding
+from abreast.arrays.layouts import Layout, contiguous
 from abreast.arrays.programs.formulas import (
     AffineAccess,
     Context,
@@ -30,9 +30,12 @@ from abreast.arrays.programs.reductions import (
     rounds,
 )
 from abreast.arrays.programs.storage import View
+from abreast.arrays.recording import Recording
+from abreast.arrays.selection import selected
 from abreast.arrays.sites import Site
 from abreast.backends.device import HostArray
 from abreast.backends.reference.formulas import parts_of
+from abreast.frontend.tracing.values import INT64
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.builder import Builder
@@ -45,6 +48,7 @@ from abreast.ir.types import BOOL
 from abreast.patterns.jobs import Shape
 from abreast.patterns.reduce.axis_driver import around
 from abreast.patterns.scan.driver import scanning
+from abreast.patterns.specs import Trusting
 from abreast.runtime import registry
 from abreast.runtime.memory import pools
 from abreast.transforms.deferring import side_by_side
@@ -318,15 +322,30 @@ class _Scan(Recorder):
 
 
 class _Nonzero(Recorder):
+    """The device's filter picks the positions. It counts them too, so no `Fold` need come first."""
+
     def __init__(self, nest: ir.Nonzero, context: Context) -> None:
-        self._result, self._rank = nest.result, len(nest.formula.shape)
-        self._mask = Elements(nest.formula, range(self._rank), [BOOL.dtype], context)
-        self._unstreamed = self._mask.tables
+        self._result, self._extents = nest.result, nest.formula.shape
+        self._mask = Elements(nest.formula, range(len(self._extents)), [BOOL.dtype], context)
+        self._unstreamed = [read.array for read in ir.reads(nest.formula)]
 
     def _record(self, run: Run) -> None:
-        if 0 in (shape := self._mask.shape(run.values)):
-            return _define_empty(run, [self._result])
-        found = np.argwhere(_fetched(_recorded(self._mask, run, shape)[0]))
-        rows = np.zeros((len(found), self._rank), self._result.dtype)
-        rows[:, self._mask.axes] = found
-        run.define(self._result, holding(rows))
+        lengths = tuple([x.value if type(x) is Const else run.values[x] for x in self._extents])
+        found = holding(np.empty(0, INT64))
+        with Recording() as recording:
+            if 0 not in lengths:
+                (flags,) = _recorded(self._mask, run, shape := self._mask.shape(run.values))
+                places = windows.positions(contiguous(shape), recording.site)
+                (found,) = selected(recording, recording.columns(Handle(places)), flags).outputs
+            run.values[self._result.shape[0]] = count = found.node.size
+            if count and len(lengths) > 1:
+                axes = contiguous(lengths).strides, lengths
+                index = functools.partial(_index_of, Handle(found), *axes)
+                found = Output(recording.map(index, [range(count * len(lengths))], Trusting))
+        run.define(self._result, found)
+
+
+def _index_of(positions: Any, strides: Any, lengths: Any, item: int) -> Any:
+    """An item of the table that has a row of indices for each of some flat positions."""
+    row, axis = divmod(item, len(lengths))
+    return positions[row] // strides[axis] % lengths[axis]

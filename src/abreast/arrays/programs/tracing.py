@@ -95,8 +95,8 @@ def _without_copies(program: ir.Program) -> ir.Program:
                     copier.names[copy] = array
                     continue
                 each = ir.Alias(copy, array, ZERO)
-            case ir.Reduce(results):
-                made.update(results)
+            case ir.Reduce() | ir.Nonzero():
+                made.update(x for x in ir.defined(each) if isinstance(x, Array))
         out.statements.append(copier.renamed(each) if copier.names else each)
     return replace(program, body=ir.Block((*out.statements,), program.body.exit))
 

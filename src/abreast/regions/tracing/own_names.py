@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast.mathlib import special
-from abreast.numpy import primitives, scalars
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.registry import FUNCTIONS, implements
 
 _AS_IN_NUMPY = {
     *("angle", "clip", "imag", "isclose", "isneginf", "isposinf", "nan_to_num", "real", "round"),
@@ -30,16 +27,8 @@ class _Special:
         return getattr(sys.modules["abreast"], self.name)(x).numpy()[()]
 
 
-def _compile_special(name: str, t: Trace, x: Any, /) -> Any:
-    dtype = primitives.result_type(t, x := primitives.operand(t, x))
-    if dtype.kind == "c":
-        unsupported(f"{name} does not take complex numbers")
-    function, kind = special.BY_SCIPYS_NAME[name], np.float32 if dtype == np.float32 else np.float64
-    return primitives.elementwise(t, functools.partial(scalars.inline, t, function, kind), x)
-
-
-for _name in special.BY_SCIPYS_NAME:
-    implements(_Special(_name))(functools.partial(_compile_special, _name))
+for _name, _formula in special.BY_SCIPYS_NAME.items():
+    implements(_Special(_name))(FUNCTIONS[_formula])
 
 
 def counterpart(found: object) -> Any:

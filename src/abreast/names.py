@@ -118,7 +118,7 @@ from abreast.arrays.functions.searching import argmax, argmin, nanargmax, nanarg
 from abreast.arrays.functions.traced import (
     argwhere, digitize, flatnonzero, interp, nonzero, searchsorted,
 )
-from abreast.arrays.functions.sets import (
+from abreast.arrays.functions.sorting import (
     isin, unique, unique_all, unique_counts, unique_inverse, unique_values,
 )
 

@@ -110,7 +110,7 @@ def _given(t: Trace, a: Tensor, bins: Any) -> _Binning:
 
 
 def _equal(t: Trace, a: Tensor, bins: Any, range: Any) -> _Binning:
-    """A bin is estimated from the width, and then moved by one if the rounded edges disagree."""
+    """Bins of equal width. A bin is estimated, and moved by one if the rounded edges disagree."""
     count = as_extent(t, bins)
     t.check(t.all([t.less(0, count), t.less(count, _MOST_BINS)]))
     start, stop, dtype = _ends(t, a, range)

@@ -29,13 +29,13 @@ from abreast.numpy.values import (
 )
 
 _MAX_UNROLLED = 32
-"""Coefficients of a polynomial."""
+"""The most coefficients for which Horner's rule is written out."""
 _ROUND_COPIES_INTEGERS = np.round(_integers := np.arange(1)) is not _integers
-"""Older releases of NumPy return the array itself."""
+"""Whether rounding copies integers. Older releases of NumPy return the array itself."""
 
 
 def _typed(t: Trace, value: Any) -> Any:
-    """An array with axes, or else one of NumPy's numbers."""
+    """An operand with a dtype: an array with axes, or else one of NumPy's numbers."""
     if isinstance(value := primitives.operand(t, value), Tensor) and value.ndim:
         return value
     number = as_scalar(t, value)
@@ -191,7 +191,7 @@ def array_equal(t: Trace, a1: Any, a2: Any, equal_nan: Any = False) -> Any:
 
 @implements(np.polyval)
 def polyval(t: Trace, p: Any, x: Any) -> Any:
-    """By Horner's rule, in one pass."""
+    """A polynomial's values, by Horner's rule and in one pass."""
     coefficients, x = as_tensor(t, p), _typed(t, x)
     if coefficients.ndim != 1:
         unsupported("the coefficients are not in a vector")
@@ -227,7 +227,7 @@ for _formula in special.BY_SCIPYS_NAME.values():
 
 @implements(method="conj conjugate")
 def conjugate(t: Trace, a: Any) -> Any:
-    """A real array is its own conjugate, and is not copied."""
+    """The method `conj`. A real array is its own conjugate, and is not copied."""
     number = a if isinstance(a, Tensor) else as_scalar(t, a)
     is_pythons = not isinstance(a, Tensor) and number.weak
     if number.dtype.kind != "c":

@@ -23,7 +23,7 @@ from abreast.numpy.values import (
 )
 
 _MAX_OFFSET = 2**31 - 1
-"""NumPy takes a diagonal's offset as a C int."""
+"""The greatest offset of a diagonal, which NumPy takes as a C int."""
 
 
 def _offset(t: Trace, k: Any) -> Value:
@@ -74,7 +74,7 @@ def triu(t: Trace, m: Any, k: Any = 0) -> Any:
 
 
 def _diagonal(t: Trace, a: Tensor, offset: Value, first: int, second: int) -> Tensor:
-    """A view that can be written to if the array can. The diagonal is its last axis."""
+    """A view with a diagonal as its last axis. It can be written to if the array can."""
     starts = {first: t.maximum(t.subtract(0, offset), 0), second: t.maximum(offset, 0)}
     length = t.maximum(t.minimum(*(t.subtract(a.extents[k], x) for k, x in starts.items())), 0)
     steps = tuple(map(sum, zip(a.axes[first].steps, a.axes[second].steps, strict=True)))
@@ -118,7 +118,7 @@ def fill_diagonal(t: Trace, a: Any, val: Any) -> None:
 
 
 def _fill_in_order(t: Trace, line: Tensor, values: Tensor) -> None:
-    """One by one, since NumPy does not copy values that overlap what they are written to."""
+    """Write values one by one, since NumPy does not copy those that overlap their target."""
     if values.extents[0] != ONE:
         t.check(t.at_most(line.extents[0], values.extents[0]))
 

@@ -16,9 +16,9 @@ from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import Tensor, as_axes, as_axis, is_number, python_int
 
 _MOST_INLINED = 16**3
-"""Multiplications. Past this BLAS repays the microsecond that it takes to call it."""
+"""The most multiplications that are compiled. Past this BLAS repays the microsecond of a call."""
 _THIN = 4
-"""A left matrix this small only mixes a few rows, which BLAS would first have to repack."""
+"""The side of a left matrix that only mixes a few rows, which BLAS would have to repack."""
 
 
 @implements(np.matmul, operator.matmul, np.linalg.matmul)
@@ -43,7 +43,7 @@ def matmul(t: Trace, a: Any, b: Any, /) -> Any:
 
 
 def _large_product(a: Any, b: Any) -> Any:
-    """NumPy calls BLAS once for each matrix of a stack, even if all meet the same one."""
+    """NumPy's product, with one call of BLAS for a stack whose matrices all meet the same one."""
     if a.ndim > 2 == b.ndim and a.flags.c_contiguous and a.size:
         result = np.empty((*a.shape[:-1], b.shape[1]), np.result_type(a, b))
         np.matmul(a.reshape(-1, a.shape[-1]), b, out=result.reshape(a.size // len(b), -1))
@@ -52,7 +52,7 @@ def _large_product(a: Any, b: Any) -> Any:
 
 
 def _summed(t: Trace, a: Tensor, b: Tensor) -> Any:
-    """The result is in C order, as NumPy's is."""
+    """A product as sums of elementwise products, in C order as NumPy's is."""
     if b.ndim == 1:
         products, axis = a * b, -1
     elif a.ndim == 1:
@@ -128,7 +128,7 @@ def tensordot(t: Trace, a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 def _as_matrix(t: Trace, a: Tensor, rows: Sequence[int], columns: Sequence[int]) -> Any:
-    """With some axes merged into its rows, and the others into its columns."""
+    """An array with some axes merged into its rows, and the others into its columns."""
     moved = views.transpose(t, a, [*rows, *columns])
     shape = [python_int(t, t.count(a.extents[k] for k in group)) for group in (rows, columns)]
     is_view = len(rows) <= 1 and len(columns) <= 1
@@ -137,7 +137,7 @@ def _as_matrix(t: Trace, a: Tensor, rows: Sequence[int], columns: Sequence[int])
 
 @implements(np.cross, np.linalg.cross)
 def cross(t: Trace, a: Any, b: Any, /) -> Any:
-    """Of vectors in three dimensions, along the last axis."""
+    """The cross product of vectors in three dimensions, along the last axis."""
     a, b = as_tensor(t, a), as_tensor(t, b)
     if not (a.ndim and b.ndim):
         unsupported("NumPy refuses the product of an array with no axes")

@@ -19,10 +19,10 @@ from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import BOOL, FLOAT64, INT64, Tensor, as_index, as_scalar, require, scalar
 
 _MOST_KNOTS = 64
-"""NumPy's `interp` looks near its last answer first, which beats a longer bisection."""
+"""The most knots that are bisected. NumPy's `interp` looks near its last answer first."""
 _FEW_POINTS = 32
 _MOST_SCANNED = 512
-"""NumPy lists the true elements of a longer mask more quickly."""
+"""The longest mask whose true elements are listed more quickly than by NumPy."""
 
 
 @implements(np.flatnonzero)
@@ -78,7 +78,7 @@ def bisect(t: Trace, length: Value, is_before: Callable[[Value], Any]) -> Value:
 
 
 def _bit_length(t: Trace, length: Value) -> Value:
-    """From the exponent of a float64, which holds any length exactly."""
+    """The number of bits in a length, from the exponent of a float64, which holds it exactly."""
     bits = t.apply(ops.BITCAST, t.apply(ops.CAST, length, type=F64), type=I64)
     return t.maximum(t.subtract(t.apply(ops.SHIFT_RIGHT, bits, integer(52)), 1022), 0)
 
@@ -104,7 +104,7 @@ def as_row(t: Trace, value: Any) -> Tensor:
 
 
 def _common_type(t: Trace, row: Tensor, keys: Any) -> DType:
-    """A Python number counts as an array of one here."""
+    """The dtype in which keys are compared with a row. A Python number counts as an array here."""
     dtype = keys.dtype if isinstance(keys, Tensor) else as_scalar(t, keys).dtype
     if dtype.kind == "c":
         unsupported("a search among complex numbers is left to NumPy")
@@ -112,7 +112,7 @@ def _common_type(t: Trace, row: Tensor, keys: Any) -> DType:
 
 
 def _for_each(t: Trace, keys: Any, dtype: DType, function: Callable[[Any], Any]) -> Any:
-    """A number for a number, and an array in C order for an array."""
+    """A function of each key: a number for a number, and an array in C order for an array."""
 
     def element(*at: Any) -> Any:
         return function(scalars.convert(t, primitives.element_of(keys, at), dtype))

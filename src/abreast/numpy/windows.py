@@ -21,11 +21,11 @@ from abreast.numpy.values import Tensor, as_axis, as_index, as_scalar, is_number
 
 _MOST_DIFFERENCES = 8
 _MOST_TAPS = 64
-"""For a longer kernel NumPy's dot products are as quick."""
+"""The longest kernel that is slid more quickly than by NumPy's dot products."""
 _MOST_TERMS = 512
-"""Products are added one after another, which for more would be less accurate than NumPy."""
+"""The longest kernel on any target. A longer sum in order would be less accurate than NumPy's."""
 _FEW_TAPS, _MOST_CACHED = 11, 2**19
-"""NumPy unrolls so short a kernel, and its plain loads outrun masked ones outside the cache."""
+"""The kernels that NumPy unrolls, and the length past which its loads outrun masked ones."""
 
 
 @implements(np.diff)
@@ -99,7 +99,7 @@ def _sliding(t: Trace, original: Any, a: Tensor, v: Tensor, mode: Any, taps: Ten
         return primitives.tabulate(t, shape, element)
 
     def swapped() -> Tensor:
-        """Convolution commutes. NumPy reverses a correlation, and so takes its other margin."""
+        """`a` slid along the taps. NumPy reverses such a correlation, and so its margins."""
         is_reversed = original is np.correlate and mode == "same"
         return slid(taps[::-1], a[::-1], t.subtract(overhang, margin) if is_reversed else margin)
 

@@ -13,12 +13,11 @@ from abreast.arrays.functions import (  # noqa: F401
     methods,
     moments,
     norms,
-    ordering,
     products,
     quantiles,
     reductions,
     searching,
-    sets,
+    sorting,
     ufunc_calls,
     views,
 )

@@ -1,4 +1,4 @@
-"""`matmul`, and the products that are made of it or of a sum."""
+"""`matmul` by a device's BLAS, and the products that are made of it."""
 
 from __future__ import annotations
 
@@ -78,12 +78,12 @@ def _is_thin(matrix: Array) -> bool:
 
 
 def _needs_no_blocks(matrix: Array) -> bool:
-    """With room for the arrays that it may be made from. Unlike a sum, a product can stream."""
+    """Whether it fits its device, beside what it is made from. A sum cannot stream."""
     return all(pools.fit(x, [matrix.nbytes], spare=8) for x in registry.members(registry.chosen()))
 
 
 def _in_place(a: Array, b: Any) -> Any:
-    """`out` alone would repeat a vector's result in every row."""
+    """`a @= b`. `out` alone would repeat a vector's result in every row."""
     if len(b.shape if isinstance(b, Array) else np.shape(b)) < 2:
         raise ShapeError("`a @= b` needs a matrix on its right", remedy="Write `a = a @ b`.")
     return call(np.matmul, "__call__", a, b, out=(a,))
@@ -123,7 +123,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 def _factors(*given: Any) -> list[Factor]:
-    """NumPy's arrays stay as they are, so that a large one is used at once and not copied."""
+    """A product's operands. NumPy's stay as they are, so that a large one is not copied."""
     factors = [x if isinstance(x, Array) else intake.as_numpy(x) for x in given]
     if any(intake.device_dtype(x.dtype).names for x in factors):
         raise NeedsNumPy
@@ -131,7 +131,7 @@ def _factors(*given: Any) -> list[Factor]:
 
 
 def _check(a: Factor, of_a: Sequence[int], b: Factor, of_b: Sequence[int]) -> None:
-    """That the axes which are summed over have equal lengths."""
+    """Check that the axes which are summed over have equal lengths."""
     cause = f"arrays of shapes {a.shape} and {b.shape} cannot be multiplied"
     if (of_a and not a.ndim) or (of_b and not b.ndim):
         raise ShapeError(f"{cause}: one has no axes", remedy="Write `a * b` to scale an array.")

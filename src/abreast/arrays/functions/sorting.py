@@ -1,4 +1,4 @@
-"""Distinct values and membership, by sorting."""
+"""NumPy's functions that rest on a device's sort or histogram: sorts, counts and sets."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import writing
+from abreast.arrays import orders, writing
 from abreast.arrays.array import Array
-from abreast.arrays.functions.borrowing import implements_in_place
+from abreast.arrays.dispatch import Function
+from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
 from abreast.arrays.functions.cumulative import cumsum
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import (
@@ -20,10 +21,53 @@ from abreast.arrays.functions.primitives import (
     positions,
     reals,
     taken,
+    with_values,
 )
+from abreast.arrays.functions.slices import axis_of
 from abreast.arrays.functions.traced import flatnonzero, searchsorted
 from abreast.arrays.recording import Recording
-from abreast.arrays.skeletons.sorting import sort
+from abreast.arrays.skeletons import histograms, sorting
+
+_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+
+
+def _implement_sort(original: Function, skeleton: Function) -> None:
+    """Register a skeleton for one of NumPy's sorts, with the arguments that that takes."""
+
+    @as_numpys(original)
+    def function(
+        a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
+    ) -> Any:
+        array = numbers(a)
+        if kind not in _KINDS or order is not None or None not in (kind, stable):
+            raise NeedsNumPy
+        if axis is None:
+            return skeleton(array.reshape(-1))
+        axis = axis_of(array, axis)
+        if original is np.sort and (axes := orders.of_copy(array)):
+            return orders.restored(skeleton(array.transpose(axes), axis=axes.index(axis)), axes)
+        return skeleton(array, axis=axis)
+
+
+_implement_sort(np.sort, sorting.sort)
+_implement_sort(np.argsort, sorting.argsort)
+
+
+@implements_in_place(np.histogram)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: None = None
+) -> tuple[Array, Array]:
+    if weights is not None or isinstance(bins, str):
+        raise NeedsNumPy
+    bins, range = with_values((bins, range))
+    return histograms.histogram(reals(a), bins, range, density)
+
+
+@implements_in_place(np.bincount)
+def bincount(x: Any, /, weights: None = None, minlength: Any = 0) -> Array:
+    if weights is not None:
+        raise NeedsNumPy
+    return histograms.bincount(reals(x), minlength=with_values(minlength))
 
 
 class UniqueAllResult(NamedTuple):
@@ -60,9 +104,9 @@ def unique(
     array = numbers(ar)
     flat = array.reshape(-1)
     if return_index or return_inverse:
-        ordered, origins = sort((flat, positions(flat.shape)), key=_first)
+        ordered, origins = sorting.sort((flat, positions(flat.shape)), key=_first)
     else:
-        ordered = sort(flat)
+        ordered = sorting.sort(flat)
     is_new = generated(functools.partial(_starts_a_run, ordered, bool(equal_nan)), flat.shape)
     starts = flatnonzero(is_new)
     results = [taken(ordered, starts)]
@@ -133,7 +177,7 @@ def isin(
     if not members.size:
         return filled(np.bool_(invert), elements.shape)
     if isinstance(test_elements, Array):
-        ordered = sort(members.reshape(-1))
+        ordered = sorting.sort(members.reshape(-1))
     else:
         ordered = reals(np.sort(np.asarray(members), axis=None))
     found = taken(ordered, searchsorted(ordered[:-1], elements)) == elements

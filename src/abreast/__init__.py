@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 
 import abreast.frontend.tracing.tracing  # noqa: F401 (every way in starts by tracing)
 from abreast import loading
+from abreast.frontend.tracing.context import Context as _Context
+
+_Context.load_array_library = loading.array_library
 
 __version__ = "0.1.0"
 

@@ -6,6 +6,7 @@ import ast
 import functools
 import importlib
 import pkgutil
+from typing import Any
 
 from abreast.frontend.source.recompile import parse
 
@@ -25,6 +26,11 @@ def _homes() -> dict[str, str]:
         if isinstance(statement, ast.ImportFrom) and statement.module
         for alias in statement.names
     }
+
+
+def array_library() -> Any:
+    """NumPy's functions for device code, which are imported when a function first uses one."""
+    return importlib.import_module("abreast.numpy.serial.calls")
 
 
 def public_names() -> list[str]:

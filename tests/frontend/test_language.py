@@ -306,8 +306,7 @@ def test_lists_are_not_tuples_and_comprehensions_lose_no_error(device):
         a += [x]
         return len(b)
 
-    matrix = np.eye(3)
-    for function in (changes_a_list, lambda x: matrix[[0, x]], lambda x: [x] == (x,)):
+    for function in (changes_a_list, lambda x: [x] == (x,)):
         with pytest.raises(ab.UnsupportedError):
             ab.map(function, [1])
     with pytest.raises(ZeroDivisionError):

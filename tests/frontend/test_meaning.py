@@ -169,7 +169,7 @@ def test_a_row_meets_a_number_of_either_type(device):
 
     matrix = np.arange(6, dtype=np.float32).reshape(2, 3)
     assert ab.map_rows(spread, matrix).tolist() == [*map(spread, matrix)]
-    with pytest.raises(ab.UnsupportedError, match="depending on the path"):
+    with pytest.raises(ab.TypingError, match="float32 on one path"):
         ab.map_rows(lambda row: (row * (1.0 if row[0] else np.float64(2))).sum(), matrix)
 
 
@@ -281,7 +281,7 @@ def test_a_lazy_scalar_is_only_rebound(device):
 
 @pytest.mark.parametrize("array", [np.array(1), np.ones(3, int)])
 def test_an_update_in_place_follows_numpys_rule_for_casts(array):
-    with pytest.raises(ab.TypingError, match="in place"):
+    with pytest.raises(ab.TypingError, match="Cannot cast"):
         ab.kernel(add_to)[1, 1](array, 0.5)
 
 

@@ -1,6 +1,7 @@
 """Random functions give Python's bits on every device. Set PROGRAM_SEEDS=a:b for other seeds."""
 
 import os
+import re
 import runpy
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from mixed_programs import MixedProgram
 from oracle import assert_same_bits, in_python, on_device
 from programs import Program
+from small_array_programs import SmallArrayProgram
 
 import abreast as ab
 
@@ -53,3 +55,21 @@ def test_numbers_keep_their_types_and_raise_as_in_python(device, seed, tmp_path)
     if small:
         for actual, *expected in zip(computed(small), *(outcomes[i] for i in small)):
             np.testing.assert_array_equal(actual.tolist(), [np.array(x).item() for x in expected])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_small_arrays_alias_as_in_numpy(device, seed, tmp_path):
+    """A program that is refused, as one may be for its aliases, gives way to the next."""
+    for attempt in range(10):
+        program = SmallArrayProgram(10 * seed + attempt)
+        print(program.source)
+        (path := tmp_path / f"program{attempt}.py").write_text(program.source)
+        function = runpy.run_path(str(path), program.captured)["program"]
+        try:
+            computed = on_device(function, program.rows, skeleton=ab.map_rows)
+        except ab.CompileError as error:
+            assert re.search("two names|any of over|bytes of local arrays", error.cause)
+        else:
+            expected = tuple(map(np.array, zip(*map(function, program.rows))))
+            return assert_same_bits(computed, expected)
+    pytest.fail("every program was refused")

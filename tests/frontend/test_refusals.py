@@ -76,7 +76,7 @@ def never_ends(v):
         (factorial, ab.UnsupportedError, "cannot call itself", "factorial"),
         (nested_recursion, ab.UnsupportedError, "cannot call itself", "down(k - 1)"),
         (writes_a_global, ab.UnsupportedError, "captured name `counter`", "global counter"),
-        (writes_an_array, ab.UnsupportedError, "cannot write", "XS[0]"),
+        (writes_an_array, ab.UnsupportedError, "cannot change", "XS[0]"),
         (catches, ab.UnsupportedError, "`try`", "try:"),
         (falls_off_the_end, ab.TypingError, "no single type", "def falls_off_the_end(v):"),
         (changes_kind, ab.TypingError, "no single type", "result"),
@@ -95,7 +95,7 @@ def never_ends(v):
         (lambda v: (v * 0.5) << 1, ab.TypingError, "left_shift", "(v * 0.5) << 1"),
         (lambda v: np.sqrt(np.int8(v)), ab.UnsupportedError, "float16", "np.sqrt(np.int8(v))"),
         (lambda v: len(v, v), ab.TypingError, "len", "len(v, v)"),
-        (lambda v: XS, ab.TypingError, "cannot be an element", "lambda v: XS"),
+        (lambda v: None, ab.TypingError, "cannot be an element", "lambda v: None"),
         (lambda v, w: v, ab.TypingError, "missing the argument `w`", "lambda v, w: v"),
     ],
 )
@@ -109,29 +109,12 @@ def test_a_refusal_names_place_cause_and_remedy(function, error, cause, marked):
     assert text[carets.index("^") : len(carets)] == marked
 
 
-def accumulates_a_row(v):
-    total = 0 * XS
-    for _ in range(v):
-        total = total + XS
-    return total[0]
-
-
-def updates_a_row(v):
-    total = 0 * XS
-    total += XS
-    return total[0]
-
-
 OURS, NUMPYS = ab.random.default_rng(0), np.random.default_rng(0)
 
 
 @pytest.mark.parametrize(
     ("function", "remedy"),
     [
-        (accumulates_a_row, "separate numbers"),
-        (updates_a_row, "separate numbers"),
-        (lambda v: np.zeros(3)[v], "separate numbers"),
-        (lambda v: XS @ XS, "a.dot(b)"),
         (lambda v: settings["a"], "into variables"),
         (lambda v: (v > 0) - (v < 0), "int()"),
         (lambda v: OURS.random(), "philox"),

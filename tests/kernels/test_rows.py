@@ -68,11 +68,16 @@ def with_effects(xs, out):
         out[0] = 1
 
 
-@pytest.mark.parametrize(
-    "function", [after_a_write, before_a_write_in_a_loop, after_a_barrier, with_effects]
-)
-def test_a_long_row_is_refused_once_its_operands_may_have_changed(function):
-    with pytest.raises(ab.UnsupportedError, match=r"(?s)too long to keep.*local\.array"):
+@pytest.mark.parametrize("function", [after_a_write, after_a_barrier])
+def test_a_long_row_is_stored_if_its_operands_may_change(device, function):
+    xs, out = np.full(100, 3.0), np.zeros(1)
+    ab.kernel(function)[1, 4](xs, out)
+    assert (out if function is after_a_write else xs[:4]).tolist() in ([6], [6] * 4)
+
+
+@pytest.mark.parametrize("function", [before_a_write_in_a_loop, with_effects])
+def test_a_long_list_is_refused_once_its_operands_may_have_changed(function):
+    with pytest.raises(ab.UnsupportedError, match=r"(?s)too long to keep.*in a loop"):
         ab.kernel(function)[1, 4](np.zeros(100), np.zeros(1))
 
 
@@ -155,13 +160,16 @@ def test_an_atomic_on_a_chosen_array(device):
     assert counts.tolist() == [[5], [4]]
 
 
-def test_an_array_that_is_new_in_each_turn_cannot_be_carried():
+def test_an_array_that_is_new_in_each_turn_is_carried(device):
     @ab.kernel
     def chain(xs):
-        last = xs
-        for _ in range(len(xs)):
+        last = np.zeros(1)
+        for x in xs:
             own = simt.local.array(1, xs.dtype)
-            own[0], last = last[0], own
+            own[0] = x
+            own[0] += 2 * last[0]
+            last = own
+        xs[0] = last[0]
 
-    with pytest.raises(ab.TypingError, match=r"(?s)a new one in each turn.*outside the loop"):
-        chain[1, 1](np.zeros(3))
+    chain[1, 1](xs := np.array([1.0, 2.0, 3.0]))
+    assert xs[0] == 11

@@ -171,8 +171,8 @@ class Recording:
         kind: type[FunctionTracer] = FunctionTracer,
     ) -> Node:
         reflector = Reflector()
-        call = self.call(trace_call(reflector.spec(function), args, (), kind), reflector)
-        return self.node(shape, Elementwise(call, operands))
+        traced = trace_call(reflector.spec(function), args, (), kind, values=reflector.arguments)
+        return self.node(shape, Elementwise(self.call(traced, reflector), operands))
 
     def tabulate(
         self,
@@ -181,14 +181,21 @@ class Recording:
         shape: Shape,
         kind: type[FunctionTracer] = FunctionTracer,
     ) -> Node:
-        call = self.call(trace_call(function, (IndexSpec(),) * len(shape), (), kind), reflector)
-        return self.node(shape, Elementwise(call, (), shape))
+        indices = (IndexSpec(),) * len(shape)
+        traced = trace_call(function, indices, (), kind, values=reflector.arguments)
+        return self.node(shape, Elementwise(self.call(traced, reflector), (), shape))
 
-    def map_items(self, function: object, sequence: object, length: int) -> Node:
+    def map_items(
+        self,
+        function: object,
+        sequence: object,
+        length: int,
+        kind: type[FunctionTracer] = FunctionTracer,
+    ) -> Node:
         """`function(item)` for the items of a sequence, which may be rows."""
         reflector = Reflector()
         spec = ItemCallSpec(reflector.spec(function), reflector.spec(sequence))
-        return self.tabulate(spec, reflector, (length,))
+        return self.tabulate(spec, reflector, (length,), kind)
 
     def settle(self, node: Node, at_once: bool = False) -> None:
         """Make a node independent of the user's memory."""

@@ -1,20 +1,17 @@
-"""Tracing a kernel for the types of its arguments and the shape of its blocks.
-
-Sizes and numbers are passed at launch, but for one case. The shape of a shared or local array must
-be a constant, so whichever integers it is computed from become part of the key.
-"""
+"""Tracing a kernel for the types of its arguments and the shape of its blocks."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from abreast.backends.device import Device
-from abreast.frontend.tracing import deferring, scopes
+from abreast.frontend.tracing import scopes
 from abreast.frontend.tracing.context import LaunchShape, Traps
+from abreast.frontend.tracing.specialising import Retrace, Specialisation, specialised
 from abreast.frontend.tracing.specs import (
     FunctionSpec,
     FunctionTracer,
@@ -35,7 +32,7 @@ from abreast.ir.kernel.passes.contract import contract
 from abreast.ir.kernel.passes.dead_code import remove_dead_code
 from abreast.ir.kernel.passes.sequence import sequence_grid
 from abreast.ir.kernel.passes.simplify import simplify
-from abreast.ir.types import I64, Type
+from abreast.ir.types import I64
 from abreast.kernels.geometry import Extent
 from abreast.kernels.operands import Use
 from abreast.patterns.tiling import lanes_for
@@ -118,23 +115,13 @@ class Specialised:
 
 
 def specialise(signature: Signature, values: Sequence[Any]) -> Specialised:
-    fixed = _fixed_positions(signature)
-    while True:
-        try:
-            return _specialise(signature, tuple([(i, values[i]) for i in sorted(fixed)]))
-        except _MustBeFixed as needed:
-            fixed |= needed.positions
-
-
-@functools.lru_cache(maxsize=512)
-def _fixed_positions(signature: Signature) -> set[int]:
-    """The parameters that have turned out to decide a shape. `specialise` adds to them."""
-    return set()
+    return specialised(functools.partial(_attempt, signature), values)
 
 
 @compiled_once
-def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Specialised:
-    tracer = _KernelTracer(signature, dict(fixed))
+def _attempt(signature: Signature, specialisation: Specialisation) -> Specialised | Retrace:
+    tracer = _KernelTracer(signature)
+    tracer.specialisation = specialisation
 
     def body(tracer: FunctionTracer) -> Value:
         call = signature.call.declare(tracer)
@@ -152,8 +139,10 @@ def _specialise(signature: Signature, fixed: tuple[tuple[int, int], ...]) -> Spe
             )
         return ()
 
-    function = trace(body, tracer).function
-    deferring.check(tracer, function)
+    try:
+        function = trace(body, tracer).function
+    except Retrace as needs:
+        return needs.with_traceback(None)
     fastmath, checks = signature.options
     return Specialised(contract(function) if fastmath else function, signature.block, checks)
 
@@ -165,41 +154,15 @@ def _end_of(call: Spec) -> Span:
     return definition.span(scopes.body_of(definition.node)[-1])
 
 
-class _MustBeFixed(Exception):
-    def __init__(self, positions: set[int]) -> None:
-        self.positions = positions
-
-
 class _KernelTracer(FunctionTracer):
     arrays_are_writable = True
 
-    def __init__(self, signature: Signature, fixed: Mapping[int, int]) -> None:
+    def __init__(self, signature: Signature) -> None:
         super().__init__(signature.options.checks)
-        self._same_as, self._fixed, self.traps = signature.same_as, fixed, signature.traps
+        self._same_as, self.traps = signature.same_as, signature.traps
         self._buffers: list[ir.Buffer] = []
-        self._operands: dict[ir.Value, Sequence[ir.Value]] = {}
-
-    def scalar(self, type: Type, name: str = "") -> ir.Value:
-        fixed, param = self._fixed.get(len(self.params)), super().scalar(type, name)
-        return param if fixed is None else ir.Const(fixed, type)
 
     def buffer(self, dtype: DType, name: str = "") -> ir.Buffer:
         """One array that is passed twice is one buffer, since a write to either shows in both."""
         self._buffers.append(super().buffer(dtype, name))
         return self._buffers[self._same_as[len(self._buffers) - 1]]
-
-    def apply(self, op: ops.Op, *args: ir.Value, type: Type | None = None) -> ir.Value:
-        result = super().apply(op, *args, type=type)
-        if args and isinstance(result, ir.Var):
-            self._operands[result] = args
-        return result
-
-    def need_constant(self, value: ir.Value) -> None:
-        sources, pending = set(), [value]
-        while pending:
-            if isinstance(each := pending.pop(), ir.Var) and each not in sources:
-                sources.add(each)
-                pending += self._operands.get(each, ())
-        roots = sources - self._operands.keys()
-        if all(root in self.params and root.type.is_integer for root in roots):
-            raise _MustBeFixed({self.params.index(root) for root in roots})

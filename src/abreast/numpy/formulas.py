@@ -67,10 +67,15 @@ def select(t: Trace, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 @implements(np.round, np.around, method="round")
 def round(t: Trace, a: Any, decimals: Any = 0) -> Any:
-    a, places = _typed(t, a), views.as_option(decimals)
-    if a.dtype == BOOL or abs(places) > np.iinfo(np.int32).max:
+    a, most = _typed(t, a), np.iinfo(np.int32).max
+    # An array's memory order, and whether it is copied at all, depend on the places.
+    places = (
+        views.as_option(decimals) if isinstance(a, Tensor) else python_int(t, as_index(t, decimals))
+    )
+    t.check(scalars.truth(t, (-most <= places) & (places <= most)))
+    if a.dtype == BOOL:
         unsupported("this rounding is left to NumPy")
-    if a.dtype.kind == "f" and not places:
+    if a.dtype.kind == "f" and isinstance(places, int) and not places:
         return t.call(np.rint, a)
 
     def rounded(*at: Any) -> Any:

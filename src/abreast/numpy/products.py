@@ -68,7 +68,9 @@ def _summed(t: Trace, a: Tensor, b: Tensor) -> Any:
 @implements(np.dot)
 def dot(t: Trace, a: Any, b: Any) -> Any:
     if is_number(a) or is_number(b):
-        unsupported("the dot product of a number is left to NumPy")
+        if t.calls_numpy(np.dot):  # Its BLAS has zeros and NaNs of its own.
+            unsupported("the dot product of a number is left to NumPy")
+        return t.call(np.multiply, as_tensor(t, a), as_tensor(t, b))
     a, b = as_tensor(t, a), as_tensor(t, b)
     if b.ndim > 2 or (a.ndim > 2 == b.ndim):
         unsupported("the dot product of stacks is left to NumPy")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.frontend.tracing import limits, numbers, operators
+from abreast.frontend.tracing.context import Traps
 from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
 from abreast.frontend.tracing.tracing import flatten, trace
 from abreast.frontend.tracing.values import Known, Number
@@ -26,7 +27,9 @@ from abreast.ir.types import F64, Type
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import BOOL, Scalar, as_scalar, is_number, scalar
 
-OPERATORS = {op.python: op for op in (*operators.OPERATORS.values(), operators.ABS)}
+OPERATORS = {
+    op.python: op for op in (*operators.OPERATORS.values(), operators.ABS) if not op.ufunc.signature
+}
 
 
 class _Constant(NamedTuple):
@@ -75,8 +78,11 @@ def _convert(tracer: FunctionTracer, value: Traced, dtype: Known) -> Traced:
 
 
 @functools.lru_cache(maxsize=4096)
-def _traced(function: Any, operands: tuple[_Operand, ...], checks: bool) -> _Traced:
+def _traced(
+    function: Any, operands: tuple[_Operand, ...], checks: bool, traps: Traps = ()
+) -> _Traced:
     def body(tracer: FunctionTracer) -> Traced:
+        tracer.traps = traps
         args: list[Any] = [operand.declare(tracer) for operand in operands]
         if function is _convert:
             result = _convert(tracer, *args)
@@ -117,7 +123,8 @@ def inline(t: Trace, function: Any, *args: Any, constants: Sequence[int] = ()) -
         else:
             operands.append(NumberSpec(number.dtype, number.weak))
             parts += number.parts
-    traced = _traced(function, tuple(operands), not t.in_formula)
+    traps = t.traps if isinstance(function, np.ufunc) else ()
+    traced = _traced(function, tuple(operands), bool(traps) or not t.in_formula, traps)
     values = iter(t.evaluate(traced.function, parts))
     results = tuple(
         scalar(t, [next(values) for _ in range(1 + (dtype.kind == "c"))], dtype, weak)

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import Any, NoReturn
 
 from abreast.errors import UnsupportedError
+from abreast.frontend.tracing.context import Traps
 from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array, Box, Exit
@@ -24,6 +25,8 @@ class Trace(Builder, ABC):
 
     They then need no wider type, no fixed order, and nothing that shortens a chain of steps.
     """
+    traps: Traps = ()
+    """The floating-point errors that ufuncs check for, even in a formula."""
 
     def __init__(self, fastmath: bool) -> None:
         super().__init__()

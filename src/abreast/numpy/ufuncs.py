@@ -228,7 +228,7 @@ def _clip(t: Trace, a: Any, /, min: Any = None, max: Any = None, out: Any = None
     # Of two equal zeros NumPy gives the bound if it steps through the bounds, and else the element.
     arrays = [x for x in bounds if isinstance(x, Tensor) and x.ndim]
     is_stepped = any({*x.extents} != {ONE} or {*getattr(a, "extents", ())} <= {ONE} for x in arrays)
-    step = 1 if is_stepped or dtype.kind != "f" else -1
+    step = -1 if dtype.kind == "c" or (dtype.kind == "f" and not is_stepped) else 1
     raised = compute(t, np.maximum, [a, low][::step], dtype)
     return call(t, np.minimum, *[raised, high][::step], out=out)
 

@@ -102,9 +102,11 @@ def imag(t: Trace, val: Any) -> Any:
 def _part(t: Trace, value: Any, which: int) -> Any:
     z = value if isinstance(value := primitives.operand(t, value), Tensor) else as_scalar(t, value)
     if z.dtype.kind != "c":
-        if which or z.dtype.kind == "b":
-            unsupported("this part of a real number is left to Python")
-        return value
+        if isinstance(z, Tensor):
+            return t.call(np.zeros_like, z).read_only() if which else z
+        number = t.call(int, value) if z.weak and z.dtype.kind == "b" else value
+        zero = Const.of(0, as_scalar(t, number).parts[0].type)
+        return scalar(t, [zero], as_scalar(t, number).dtype, z.weak) if which else number
     half = np.dtype(f"f{z.dtype.itemsize // 2}")
     if not isinstance(z, Tensor):
         return scalar(t, [z.parts[which]], half, z.weak)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from abreast.backends.device import Device
-from abreast.frontend.tracing import flow, numbers, views
+from abreast.frontend.tracing import flow, loops, numbers, views
 from abreast.frontend.tracing.specs import FunctionTracer, Spec
 from abreast.frontend.tracing.tracing import Traced, trace
 from abreast.frontend.tracing.values import (
@@ -196,7 +196,7 @@ class _Element(NamedTuple):
             counted = Number((tracer.apply(ops.ADD, counter, ir.Const(1, I32)),))
             return counted, *_typed(_values([results[s][i] for s, i in loop.following]))
 
-        last = flow.loop(tracer, (Number((ir.Const(0, I32),)), *_typed(initial)), turn)
+        last = loops.loop(tracer, (Number((ir.Const(0, I32),)), *_typed(initial)), turn)
         assert isinstance(last, tuple)
         return last
 

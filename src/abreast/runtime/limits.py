@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from abreast.backends.device import Device
 from abreast.errors import ConfigError, UnsupportedError
+from abreast.frontend.tracing.limits import MAX_LOCAL_BYTES
 from abreast.ir.kernel.nodes import Kernel, Space, bytes_in, touched_buffers
 
-_MAX_LOCAL_BYTES = 2**16
-"""For one thread."""
 _MAX_STACK_BYTES = 2**20
 """OpenCL on a CPU keeps all of a block's local arrays on one stack, and crashes past its end."""
 
@@ -24,7 +23,7 @@ def check_threads(threads: int, device: Device | None = None) -> None:
 
 def check_block(kernel: Kernel, device: Device) -> None:
     check_threads(kernel.threads, device)
-    local = _MAX_LOCAL_BYTES
+    local = MAX_LOCAL_BYTES
     if device.uses_host_cores:
         local = min(local, _MAX_STACK_BYTES // kernel.threads)
     limits: dict[Space, int] = {"shared": device.max_shared_bytes, "local": local}

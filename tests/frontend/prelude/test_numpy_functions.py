@@ -136,12 +136,9 @@ def test_elementwise_functions_of_rows(device):
 @pytest.mark.parametrize(
     ("function", "error", "text"),
     [
-        (lambda m: m.sum(), UnsupportedError, "1-D"),
-        (lambda m: np.max(m[0], axis=0), UnsupportedError, "axis"),
-        (lambda m: np.where(m[0]), UnsupportedError, "three arguments"),
-        (lambda m: np.select(m[0, 0], 1, 2), UnsupportedError, "not available"),
+        (lambda m: np.where(m[0]), UnsupportedError, "depend on the elements"),
+        (lambda m: np.unique(m[0]), UnsupportedError, "not available"),
         (lambda m: np.any(x > 1 for x in m[0]), UnsupportedError, "Python's own"),
-        (lambda m: np.nan_to_num((m[0, 0], 1.0)), UnsupportedError, "numbers and rows"),
         (lambda m: m[0, :0].min(), ValueError, "zero-size"),
         (lambda m: m[0, :0].argmax(), ValueError, "empty"),
         (lambda m: np.dot(m[0], m[0, 1:]), ValueError, "not aligned"),
@@ -155,11 +152,9 @@ def test_errors(device, function, error, text):
 @pytest.mark.parametrize(
     ("mirror", "originals"),
     [
-        ("array_methods", [np.ndarray]),
         ("number_methods", [int, float, np.generic]),
         ("real_ufuncs", [np]),
         ("complex_ufuncs", [np]),
-        ("numpy_functions", [np]),
     ],
 )
 def test_no_import_can_be_taken_for_an_implementation(mirror, originals):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,10 +27,13 @@ def filter(predicate: Callable[[Any], Any] | None, array: Any) -> Any:
     with Recording() as recording:
         elements, reflector = operands.take_exactly(recording, array), Reflector()
         function = reflector.spec(bool if predicate is None else trapped(predicate))
-        if isinstance(result := trace_call(function, (elements.element,)).result, tuple):
+        trace = functools.partial(
+            trace_call, function, (elements.element,), values=reflector.arguments
+        )
+        if isinstance(result := trace().result, tuple):
             cause = f"the predicate returns a {describe(result)}, which is always true"
             raise TypingError(cause, remedy="Return one condition, joined with `and` or `or`.")
-        call = recording.call(trace_call(function, (elements.element,), (BOOL_,)), reflector)
+        call = recording.call(trace((BOOL_,)), reflector)
         flags = recording.node(elements.shape, Elementwise(call, elements.outputs))
         kept = selected(recording, operands.promoted(recording, elements), Output(flags))
         return arranged(kept.element, iter(kept.outputs))

@@ -13,6 +13,7 @@ from abreast.arrays.recording import Recording, element_of
 from abreast.arrays.skeletons import operands
 from abreast.errors import ConfigError, ShapeError
 from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.tracing import ArrayTracer
 from abreast.patterns.jobs import Shape
 from abreast.runtime.floating_point import trapped
 
@@ -20,7 +21,8 @@ from abreast.runtime.floating_point import trapped
 def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
     """Return the array of `function(x, y, ...)` for the elements of the arrays, broadcast together.
 
-    If the function returns a tuple, the result is a tuple of arrays.
+    If the function returns a tuple, the result is a tuple of arrays. If it returns a small array,
+    the result has that array's axes last.
     """
     with Recording() as recording:
         if not arrays:
@@ -33,27 +35,35 @@ def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
             given += [recording.number_or_array(part) for part in parts]
             elements.append(element or element_of(given[-1]))
         shape, columns = recording.broadcast(given)
-        return finished(
-            recording, recording.elementwise(trapped(function), columns, (*elements,), shape)
-        )
+        node = recording.elementwise(trapped(function), columns, (*elements,), shape, ArrayTracer)
+        return _unpacked(finished(recording, node))
 
 
 def tabulate(function: Callable[..., Any], shape: int | Sequence[int]) -> Any:
     """Return the array of `function(i, j, ...)` for every index of `shape`."""
     with Recording() as recording:
         reflector = Reflector()
-        node = recording.tabulate(reflector.spec(trapped(function)), reflector, _as_shape(shape))
-        return finished(recording, node)
+        spec = reflector.spec(trapped(function))
+        node = recording.tabulate(spec, reflector, _as_shape(shape), ArrayTracer)
+        return _unpacked(finished(recording, node))
 
 
 def map_rows(function: Callable[..., Any], matrix: Any) -> Any:
-    """Return the array of `function(row)` for the rows of a matrix, each seen as a 1-D array."""
+    """Return the array of `function(row)` for the items along an array's first axis."""
     with Recording() as recording:
         rows = Array(recording.array(matrix))
         if rows.ndim < 2:
             cause = f"map_rows needs a matrix, not an array of shape {rows.shape}"
             raise ShapeError(cause, remedy="Use map for single elements.")
-        return finished(recording, recording.map_items(trapped(function), rows, len(rows)))
+        node = recording.map_items(trapped(function), rows, len(rows), ArrayTracer)
+        return _unpacked(finished(recording, node))
+
+
+def _unpacked(results: Any) -> Any:
+    """The results, with the axes of any array that the function returned after their own."""
+    if isinstance(results, tuple):
+        return getattr(results, "_make", tuple)([_unpacked(each) for each in results])
+    return results[ArrayTracer.FIELD] if results.dtype.names == (ArrayTracer.FIELD,) else results
 
 
 def _as_shape(given: Any) -> Shape:

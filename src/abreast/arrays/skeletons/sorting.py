@@ -82,9 +82,10 @@ def _sorted(
 
     reflector = Reflector()
     function, args = reflector.spec(itself if key is None else trapped(key)), (columns.element,)
-    if any(dtype.names for dtype in trace_call(function, args).dtypes):
+    trace = functools.partial(trace_call, values=reflector.arguments)
+    if any(dtype.names for dtype in trace(function, args).dtypes):
         function = PartialSpec(KnownSpec(numbers_in), (function,))
-    traced = trace_call(function, args, trace_call(function, args).dtypes)
+    traced = trace(function, args, trace(function, args).dtypes)
     order, dtypes = Order(len(columns.outputs), descending, lines > 1), [x.dtype for x in parts]
     kept = slice(-1, None) if indices else slice(order.width)
     algorithm = functools.partial(sort_along, order, traced, tuple(dtypes), shape[axis:], kept)

@@ -14,14 +14,11 @@ import math
 import operator
 import types
 
-import numpy as np
-
 _IN_THE_KERNEL_LANGUAGE = "frontend", "mathlib", "patterns", "numpy", "simt"
 _MIRRORS = {
     builtins: "builtin_functions",
     math: "math_functions",
     cmath: "cmath_functions",
-    np: "numpy_functions",
     operator: "operator_functions",
 }
 

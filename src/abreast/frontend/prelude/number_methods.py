@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from abreast.frontend.prelude import array_methods, integers
+from abreast.frontend.prelude import integers
 from abreast.frontend.prelude.generic import Generic
-
-astype, clip, round = array_methods.astype, array_methods.clip, array_methods.round
 
 
 def conjugate(x: Generic) -> Generic:

@@ -6,8 +6,6 @@ All of this is decided while tracing, and leaves nothing behind but conversions.
 import numpy as np
 
 from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing import intrinsics
-from abreast.frontend.tracing.intrinsics import refuse
 
 _NUMPY_TYPES = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 
@@ -38,11 +36,3 @@ def integer(x: Generic) -> Generic:
     if not isinstance(x, int | np.integer):
         raise TypeError("this object cannot be interpreted as an integer")
     return x
-
-
-def elementwise(function: Generic, *given: Generic) -> Generic:
-    """A function of numbers, applied to numbers and rows. An operand may be left out as None."""
-    for x in given:
-        if not (is_number(x) or isinstance(x, np.ndarray) or x is None):
-            refuse("this function takes numbers and rows in device code", "Loop over the items.")
-    return intrinsics.elementwise(function, *given)

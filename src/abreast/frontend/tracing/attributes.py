@@ -9,12 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from abreast.frontend import prelude
-from abreast.frontend.prelude import array_methods, number_methods
+from abreast.frontend.prelude import number_methods
 from abreast.frontend.tracing import merging, numbers, operators, sequences, views
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.values import (
     PARTS,
     STABLE_MODULES,
+    Computed,
     DType,
     Known,
     Namespace,
@@ -150,7 +151,8 @@ def _of_number(ctx: Context, number: Number, name: str) -> Value | None:
             return Known(number.dtype)
         case "view":
             return Native(lambda args, named: _reinterpret(ctx, number, [*args, *named.values()]))
-    return _method(ctx, getattr(number_methods, name, None), number)
+    own = _method(ctx, getattr(number_methods, name, None), number)
+    return own if own or number.weak else ctx.numpy.attribute(ctx, number, name)
 
 
 def _reinterpret(ctx: Context, number: Number, args: Sequence[Value]) -> Value:
@@ -163,7 +165,9 @@ def _reinterpret(ctx: Context, number: Number, args: Sequence[Value]) -> Value:
 
 
 def _of_array(ctx: Context, array: Value, name: str) -> Value | None:
-    shape = array.shape if isinstance(array, View) else (sequences.as_series(ctx, array).length,)
+    """What needs no arithmetic is found here, for records too. The rest is the library's."""
+    array = sequences.as_array(ctx, array)
+    shape = array.shape
     match name, array:
         case "shape", _:
             return tuple(map(python_number, shape))
@@ -173,8 +177,11 @@ def _of_array(ctx: Context, array: Value, name: str) -> Value | None:
             return python_number(
                 functools.reduce(functools.partial(ctx.apply, ops.MULTIPLY), shape)
             )
-        case "dtype", View(dtype=dtype):
-            return Known(dtype)
+        case "dtype", _:
+            return Known(array.dtype)
+        case "real" | "imag", Computed(dtype, _, element) if dtype.kind == "c":
+            half = np.finfo(dtype).dtype
+            return replace(array, dtype=half, element=lambda at: attribute(ctx, element(at), name))
         case "T", View(strides=strides):
             return replace(array, shape=shape[::-1], strides=strides[::-1])
-    return _method(ctx, getattr(array_methods, name, None), array)
+    return ctx.numpy.attribute(ctx, array, name)

@@ -22,9 +22,9 @@ from abreast.frontend.tracing import (
     enums,
     limits,
     named_tuples,
+    numbers,
     operators,
     scopes,
-    sequences,
     unions,
 )
 from abreast.frontend.tracing.context import Context
@@ -98,20 +98,20 @@ class Tracer(Context):
             if kwargs or isinstance(function, type | types.BuiltinFunctionType):
                 self._check_arguments(name, native, args, kwargs)
             return native(self, *args, **kwargs)
-        if isinstance(function, np.ufunc) and vars(np).get(name) == function:
+        is_ufunc = isinstance(function, np.ufunc) and vars(np).get(name) == function
+        if is_ufunc and all(map(numbers.is_scalar, args)):
             if kwargs:
-                self.unsupported(
-                    f"np.{name} takes no keywords here", "Convert the operands instead."
-                )
-            return sequences.broadcast(
-                self, functools.partial(operators.call_ufunc, self, function), args
-            )
+                cause = f"np.{name} of numbers takes no keywords here"
+                self.unsupported(cause, "Convert the operands instead.")
+            return operators.call_ufunc(self, function, args)  # type: ignore[arg-type]
         if isinstance(function, type) and named_tuples.is_named_tuple(function):
             operators.require_plain(self, function)
             return self._construct(function, args, kwargs)
         if written := prelude.written_as(function):
             return self._call_written(written, name, args, kwargs)
-        self.unsupported(*advice.for_a_call(function, name, self.is_kernel))
+        if Context.load_array_library().has(function):
+            return self.numpy.call(self, function, args, kwargs)
+        self.unsupported(*advice.for_a_call(function, name))
 
     def _call_written(
         self,
@@ -124,10 +124,9 @@ class Tracer(Context):
         closure = _library_closure(function)
         if self.promotes or is_transparent(function):
             return self._inline(closure, args, kwargs, name)
-        for_numpy = function.__module__.endswith((".numpy_functions", ".array_methods"))
 
         def call(*given: Value) -> Value:
-            plain = [enums.as_number(value, for_numpy) for value in given]
+            plain = [enums.as_number(value, for_numpy=False) for value in given]
             named = dict(zip(kwargs, plain[len(args) :], strict=True))
             with self.promoting():
                 return self._inline(closure, plain[: len(args)], named, name)

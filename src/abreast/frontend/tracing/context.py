@@ -6,11 +6,12 @@ import ast
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
 
 from abreast.errors import TypingError, UnsupportedError
 from abreast.frontend.tracing import limits
-from abreast.frontend.tracing.values import Known, Refused, Value
+from abreast.frontend.tracing.specialising import Retrace, Specialisation
+from abreast.frontend.tracing.values import Computed, Known, Refused, Value
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.kernel.builder import Builder, Leave
@@ -26,18 +27,44 @@ class LaunchShape(NamedTuple):
 
 
 class Deferral(NamedTuple):
-    """A row or a list of a kernel's that is computed on demand. See `deferring`."""
+    """An array or a list that is computed on demand. See `deferring`."""
 
     mark: ir.Assume
     """Stands where Python would compute it."""
-    length: ir.Value | None
+    array: Computed | None
     late: set[ir.Access]
     """The accesses that are made while it is used."""
     timely: set[ir.Access]
     """Those of them that belong to whatever uses it."""
 
 
+class Handover(NamedTuple):
+    """The copying of arrays to the homes of a loop's variables. See `carrying`."""
+
+    sources: Mapping[ir.Buffer, Sequence[ir.Buffer]]
+    """For each home, the buffers that its array may come from."""
+    stores: frozenset[ir.Store]
+    dead: frozenset[ir.Buffer]
+    """The buffers whose former contents nothing can read afterwards."""
+
+
+class ArrayLibrary(Protocol):
+    """NumPy's functions of arrays. They are written in a higher layer, for regions too."""
+
+    def has(self, function: object) -> bool: ...
+
+    def call(
+        self, ctx: Context, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
+    ) -> Value:
+        """Trace one of NumPy's functions or of `operator`'s, those in place among them."""
+
+    def attribute(self, ctx: Context, owner: Value, name: str) -> Value | None:
+        """An attribute or a bound method of an array, if there is one of that name."""
+
+
 class Context(Builder, ABC):
+    load_array_library: ClassVar[Callable[[], ArrayLibrary]]
+    """Set by the package, which alone may know every layer."""
     approximates = True
     """Whether a power or a transcendental function may differ from the host's in its last bits."""
 
@@ -54,7 +81,12 @@ class Context(Builder, ABC):
         """For `math.f` of a float32, a quicker way to get the result rounded to float32."""
         self.traps: Traps = ()
         self.launch: LaunchShape | None = None
+        self.specialisation = Specialisation()
+        self.definitions: dict[ir.Value, ir.Apply | ir.If | ir.Scope | ir.Loop | ir.Value] = {}
         self.deferrals: list[Deferral] = []
+        self.local_arrays: list[ir.Buffer] = []
+        self.homes: set[ir.Buffer] = set()
+        self.handovers: dict[ir.Assume, Handover] = {}
         self.visited: set[ast.AST] = set()
         """The user's syntax that has been traced."""
         self._steps = self._work = 0
@@ -89,7 +121,17 @@ class Context(Builder, ABC):
 
     def apply(self, op: ops.Op, *args: ir.Value, type: Type | None = None) -> ir.Value:
         self._work += 1
-        return super().apply(op, *args, type=type)
+        if isinstance(result := super().apply(op, *args, type=type), ir.Var):
+            self.definitions[result] = self.statements[-1]  # type: ignore[assignment]
+        return result
+
+    def region(self, region: ir.If | ir.Scope | ir.Loop) -> tuple[ir.Value, ...]:
+        self.definitions.update(dict.fromkeys(region.done.params, region))
+        return super().region(region)
+
+    @property
+    def numpy(self) -> ArrayLibrary:
+        return Context.load_array_library()
 
     def passed(self, code: ast.AST) -> None:
         """The user's function or expression has been traced, as far as it will be."""
@@ -123,8 +165,14 @@ class Context(Builder, ABC):
         """Inline a function of abreast's own."""
         return self.call(Known(function), args)
 
-    def need_constant(self, value: ir.Value) -> None:
-        """A tracer that can specialise on what `value` is computed from starts again here."""
+    def need_constant(self, *values: ir.Value) -> None:
+        """A tracer that can specialise on what some values are computed from starts again here."""
+
+    def need_stored(self, array: Computed) -> None:
+        """Start again, so that an array has memory. That is refused if it cannot."""
+        self.need_constant(*array.whole)
+        if array.place not in self.specialisation.stored:
+            raise Retrace(stored=[array.place])
 
     def is_parameter(self, value: ir.Value) -> bool:
         """Whether the function that is being written is given it, and does not compute it."""

@@ -1,30 +1,30 @@
-"""Rows and lists that are computed when they are used, and not where Python computes them.
+"""Arrays and lists that are computed when they are used, and not where Python computes them.
 
-There is no memory to keep a long one in. That cannot be observed unless a kernel writes to what it
-is computed from, so the accesses that are made late are noted, and checked once all is traced.
+A long one then needs no memory. That cannot be observed unless something writes to what it is
+computed from, so the accesses that are made late are noted, and checked once all is traced.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from abreast.errors import UnsupportedError
 from abreast.frontend.tracing.context import Context, Deferral
-from abreast.frontend.tracing.values import Series, Stream, Value
+from abreast.frontend.tracing.values import Computed, Stream, Value
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.kernel.nodes import written_buffers
 
 
-def row(ctx: Context, series: Series) -> Series:
-    deferral = _begin(ctx, series.length)
+def array(ctx: Context, computed: Computed) -> Computed:
+    deferral = _begin(ctx, computed)
 
-    def item(position: ir.Value) -> Value:
+    def element(indices: Sequence[ir.Value]) -> Value:
         with _accesses(ctx, deferral.late.add):
-            return series.item(position)
+            return computed.element(indices)
 
-    return replace(series, item=item)
+    return replace(computed, element=element)
 
 
 def comprehension(ctx: Context, stream: Stream) -> Stream:
@@ -45,23 +45,25 @@ def comprehension(ctx: Context, stream: Stream) -> Stream:
 
 def check(ctx: Context, function: ir.Function) -> None:
     """Refuse a late access that a write may precede: this thread's, or by a barrier another's."""
+    if not ctx.deferrals:
+        return
     order, written = [*ir.walk(function.body)], written_buffers(function)
     position = {statement: i for i, statement in enumerate(order)}
     loops = [
         (i, i + len([*ir.walk(s.body)])) for i, s in enumerate(order) if isinstance(s, ir.Loop)
     ]
-    for mark, length, late, timely in ctx.deferrals:
+    for mark, computed, late, timely in ctx.deferrals:
         for access in sorted((late - timely) & position.keys(), key=position.__getitem__):
             start, use = position[mark], position[access]
             stop = max([use, *(last + 1 for first, last in loops if start < first < use <= last)])
             if access.buffer in written and any(_may_write(s, access) for s in order[start:stop]):
-                if isinstance(length, ir.Var):
-                    ctx.need_constant(length)
+                if computed:
+                    ctx.need_stored(computed)
                 raise UnsupportedError(
                     f"what line {mark.span and mark.span.line} computes is too long to keep, and"
                     " by now the array that it is computed from may have been written to",
                     access.span,
-                    "Copy its elements to a simt.local.array in a loop, before any write.",
+                    "Write its items to an array in a loop, before any other write.",
                 )
 
 
@@ -71,9 +73,9 @@ def _may_write(statement: ir.Statement | ir.Jump, access: ir.Access) -> bool:
     return isinstance(statement, ir.Store | ir.Atomic) and statement.buffer is access.buffer
 
 
-def _begin(ctx: Context, length: ir.Value | None) -> Deferral:
-    deferral = Deferral(ir.Assume(ir.TRUE, ctx.span), length, set(), set())
-    if ctx.is_kernel:
+def _begin(ctx: Context, computed: Computed | None) -> Deferral:
+    deferral = Deferral(ir.Assume(ir.TRUE, ctx.span), computed, set(), set())
+    if ctx.is_kernel or ctx.local_arrays:
         ctx.statements.append(deferral.mark)
         ctx.deferrals.append(deferral)
     return deferral

@@ -27,7 +27,8 @@ from abreast.frontend.prelude import (
     summation,
 )
 from abreast.frontend.prelude.generic import is_transparent
-from abreast.frontend.tracing import intrinsics, numbers, operators, sequences
+from abreast.frontend.tracing import intrinsics, numbers, operators
+from abreast.frontend.tracing.context import ArrayLibrary
 from abreast.frontend.tracing.named_tuples import is_plain_named_tuple
 from abreast.frontend.tracing.specs import FunctionTracer
 from abreast.frontend.tracing.values import PARTS, Known, Number, Value, describe, python_type
@@ -97,6 +98,10 @@ class ExactTracer(FunctionTracer):
     approximates = False
     of_floats, of_numpy = _OF_FLOATS, _OF_NUMPY
 
+    @property
+    def numpy(self) -> ArrayLibrary:
+        self.unsupported("NumPy's functions of arrays are left to it", "")
+
     def run(self, function: Callable[..., Any], *args: Value) -> Value:
         with self.promoting(self.promotes or not is_transparent(function)):
             return super().run(function, *args)
@@ -147,8 +152,6 @@ class ExactTracer(FunctionTracer):
         return self.by_type(function, *args) if has_numbers else function(*args)
 
     def _operate(self, op: operators.Operator, args: Args) -> Value:
-        if any(map(sequences.is_array, args)):
-            self.unsupported("arithmetic on whole rows is left to NumPy", "")
         if op.symbol == "~" and python_type(args[0]) is bool:
             self.unsupported("Python warns of `~` on a bool", "")
         if not all(map(numbers.is_number, args)) or all(isinstance(x, Known) for x in args):

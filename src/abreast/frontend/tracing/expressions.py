@@ -50,7 +50,6 @@ _UNSUPPORTED: dict[type[ast.AST], tuple[str, str]] = {
     ast.SetComp: ("a set", "Use a generator expression."),
     ast.JoinedStr: ("an f-string", "Return the numbers, and format them outside."),
     ast.NamedExpr: ("`:=`", "Assign the name in a statement of its own."),
-    ast.MatMult: ("`@`", "For two rows, write a.dot(b). Loop over a matrix."),
     ast.Yield: ("`yield`", "Use a generator expression."),
     ast.YieldFrom: ("`yield from`", "Use a generator expression."),
     ast.Try: ("`try`", "Test for the condition with `if`."),
@@ -164,8 +163,6 @@ class Expressions:
             return operators.truth(self.ctx, self.evaluate(node))
 
     def binary(self, op: ast.operator, left: Value, right: Value) -> Value:
-        if type(op) not in OPERATORS:
-            self.refuse(op)
         return wide.operate(self.ctx, OPERATORS[type(op)], left, right)
 
     def closure(self, node: ast.Lambda | ast.FunctionDef) -> Closure:

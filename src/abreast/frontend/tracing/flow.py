@@ -1,4 +1,4 @@
-"""Control flow over the tracer's values: branches, early exits and loops.
+"""Control flow over the tracer's values: branches and early exits.
 
 The type of a label is known only once every jump to it has been traced. So a jump first goes to a
 placeholder, and when its region is complete the conversions that it needs are spliced in.
@@ -13,17 +13,15 @@ from typing import NoReturn
 
 from abreast.frontend.tracing import limits, merging
 from abreast.frontend.tracing.context import Context
-from abreast.frontend.tracing.values import Number, UnionValue, Value, python_type
+from abreast.frontend.tracing.values import Value
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.kernel.builder import Leave
-from abreast.ir.types import F64
 
 Case = tuple[Callable[[], ir.Value], Callable[[], Value]]
 """A test, and what to compute if it holds."""
 
 MAX_NESTED_CASES = 8
-_MAX_PEELED = 2
 
 
 class Join:
@@ -66,6 +64,7 @@ class Join:
         if len(values) == 1 and len(blocks) == 1 and not self.arrivals([_early(blocks[0])]):
             self.ctx.statements += blocks[0].statements
             return values[0]
+        merging.need_memory(self.ctx, tuple(values))
         template = merging.unify_all(self.ctx, values) if values else ()
         done = ir.fresh(merging.leaves(template))
         results = self.ctx.region(
@@ -108,13 +107,6 @@ def scope(ctx: Context, body: Callable[[Join], Value]) -> Value:
     return join.close([ctx.block(lambda: join.jump(body(join)))], ir.Scope)
 
 
-def loop(
-    ctx: Context, state: Value, step: Callable[[Value, Join], Value], is_open: bool = False
-) -> Value:
-    """Repeat `state = step(state, exit)` until `step` leaves by `exit`."""
-    return scope(ctx, lambda exit: _repeat(ctx, state, lambda state: step(state, exit), is_open))
-
-
 def leave_unless(ctx: Context, condition: ir.Value, exit: Join, value: Value) -> None:
     branch(ctx, condition, tuple, lambda: exit.leave(value))
 
@@ -134,63 +126,6 @@ def switch(ctx: Context, cases: Sequence[Callable[[], Value]], index: ir.Value) 
         return branch(ctx, before, lambda: between(low, middle), lambda: between(middle, high))
 
     return merging.checked(ctx, between(0, len(cases)))
-
-
-def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value], is_open: bool) -> NoReturn:
-    """Trace the body until the state that it leaves has the types with which it was entered.
-
-    Where the first iteration computes in other types than the rest, as after `x = 0.1` with
-    float32 data, it is peeled off, so that the rest need not ask which type they have.
-    """
-    template, peeled = merging.generalise(state), 0
-    while True:
-        ctx.spend(limits.STEPS_PER_LOOP)
-        again, head = Join(ctx), ir.fresh(merging.leaves(template))
-        entered = merging.rebuild(template, iter(head.params))
-        body = ctx.block(lambda: again.jump(step(entered)))  # noqa: B023 (called at once)
-        left = merging.unify_all(ctx, [*again.arrivals([body]).values()] or [template])
-        wider = merging.unify_all(ctx, [template, left])
-        if peeled < _MAX_PEELED and _first_iteration_differs(ctx, body, entered, left):
-            state = step(state)
-            template, peeled = merging.generalise(state), peeled + 1
-        elif merging.signature(wider) != merging.signature(template):
-            template = merging.with_literals(wider, template, state)
-        else:
-            break
-    initial = tuple(merging.leaves_as(ctx, state, template))
-    (body,) = again.connect([body], head, template)
-    ctx.region(ir.Loop(initial, head, body, ir.Label(), ctx.span, is_open))
-    raise Leave(None)
-
-
-def _first_iteration_differs(ctx: Context, body: ir.Block, before: Value, after: Value) -> bool:
-    """Whether a number changes type for good, unless `body` only converts it to that anyway."""
-    if isinstance(before, tuple) and isinstance(after, tuple):
-        return any(map(functools.partial(_first_iteration_differs, ctx, body), before, after))
-    if not isinstance(after := merging.generalise(after), Number):
-        return False
-    if isinstance(before, UnionValue):
-        reads = (part for part in ir.walk(body) if isinstance(part, ir.Apply))
-        return any(before.chosen in part.args for part in reads)
-    if not isinstance(before, Number) or python_type(before) is python_type(after):
-        return False
-    if merging.signature(merging.unify(before, after, promotes=True)) != merging.signature(after):
-        # It narrows. Where numbers promote, a Python number takes the variable's type.
-        return not (after.weak and ctx.promotes)
-    return not (_is_only_cast(body, before, after) and ctx.inspected.isdisjoint(before.parts))
-
-
-def _is_only_cast(body: ir.Block, number: Number, like: Number) -> bool:
-    unconverted, target = set(number.parts), like.parts[0].type
-    for part in ir.walk(body):
-        if not unconverted.isdisjoint(ir.operands(part)):
-            if not (isinstance(part, ir.Apply) and part.op is ops.CAST):
-                return False
-            if number.weak and part.result.type is F64 is not target:
-                unconverted.add(part.result)
-            elif part.result.type is not target:
-                return False
-    return True
 
 
 def _early(block: ir.Block) -> ir.Block:

@@ -140,7 +140,8 @@ class Comprehension:
     def trace(self, goal: Goal, positions: int) -> Traced:
         spec: Spec = ComprehensionSpec(self.definition, self.captured, tuple(self.sources), goal)
         spec = TrappedSpec(spec, self.traps) if self.traps else spec
-        return trace_call(spec, (IndexSpec(),) * positions, (), self.tracer)
+        indices = (IndexSpec(),) * positions
+        return trace_call(spec, indices, (), self.tracer, values=self.reflector.arguments)
 
 
 class OpenGenerator(Comprehension):

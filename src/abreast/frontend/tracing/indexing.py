@@ -11,9 +11,10 @@ from dataclasses import replace
 import numpy as np
 
 from abreast.frontend.prelude import slices
-from abreast.frontend.tracing import advice, flow, numbers, operators, sequences, unions, views
+from abreast.frontend.tracing import flow, numbers, operators, sequences, unions, views
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.values import (
+    Computed,
     Known,
     Number,
     Record,
@@ -42,6 +43,8 @@ def subscript(ctx: Context, container: Value, index: Value) -> Value:
             return views.field(ctx, container, name)
         case _ if views.is_record(container):
             return subscript(ctx, views.as_tuple(ctx, container), index)
+        case View(containers=()) | Computed(), _ if _is_numpys(container, index):
+            return ctx.numpy.call(ctx, operator.getitem, [container, index], {})
         case View() as view, _:
             return _visit(ctx, view, _indices(view, index), functools.partial(views.read, ctx))
         case Number(weak=False), ():
@@ -69,14 +72,29 @@ def subscript(ctx: Context, container: Value, index: Value) -> Value:
             return series.item(ctx.apply(ops.ADD, start, ctx.apply(ops.MULTIPLY, i, step)))
 
         return Series(series.kind, length, item)
-    return series.item(_wrapped(ctx, numbers.integer(ctx, index, "an index"), series.length, 0))
+    return series.item(wrapped(ctx, numbers.integer(ctx, index, "an index"), series.length, 0))
 
 
 def assign_item(ctx: Context, container: Value, index: Value, value: Value) -> None:
     if isinstance(container, View) and views.is_record(container):
         _assign_field(ctx, container, index, value)
+    elif sequences.is_array(container) and _is_numpys(container, index):
+        ctx.numpy.call(ctx, operator.setitem, [writable(ctx, container), index, value], {})
     else:
         update(ctx, container, index, functools.partial(_fill, ctx, value))
+
+
+def _is_numpys(array: Value, index: Value) -> bool:
+    """Whether more is needed than integers and slices of memory, which records have too."""
+    entries = index if type(index) is tuple else (index,)
+    return not isinstance(array, View) or any(
+        _is_none(x)
+        or (
+            python_type(x) in (list, np.ndarray, types.EllipsisType)
+            and not isinstance(x, ZeroDArray)
+        )
+        for x in entries
+    )
 
 
 def _fill(ctx: Context, value: Value, part: View) -> Value:
@@ -87,19 +105,21 @@ def _fill(ctx: Context, value: Value, part: View) -> Value:
         element = views.convert(ctx, value, part.dtype)
         places = Series(list, part.shape[0], lambda i: views.locate(ctx, part, [i]))
         sequences.fold(ctx, places, (), lambda place, _: _fill(ctx, element, place))  # type: ignore[arg-type]
+    elif part.dtype.names:
+        _copy_records(ctx, value, part)
     else:
-        _copy_row(ctx, value, part)
+        ctx.numpy.call(ctx, operator.setitem, [part, Known(...), value], {})
     return ()
 
 
-def _copy_row(ctx: Context, value: Value, row: View) -> None:
+def _copy_records(ctx: Context, value: Value, row: View) -> None:
     """All is read before anything is written, since the two may overlap."""
     length, *inner = row.shape
     if isinstance(length, ir.Var) and not inner:
         ctx.need_constant(length)
     if inner or isinstance(length, ir.Var) or length.value > sequences.MAX_UNROLLED:
         ctx.unsupported(
-            f"only a whole row, of up to {sequences.MAX_UNROLLED} elements, is assigned at once",
+            f"only a whole row, of up to {sequences.MAX_UNROLLED} records, is assigned at once",
             "Assign the elements in a loop.",
         )
     items = [views.convert(ctx, x, row.dtype) for x in views.spread(ctx, value, length.value)]
@@ -126,16 +146,27 @@ def update(ctx: Context, container: Value, index: Value, write: Callable[[View],
             return write(element)
         case ZeroDArray(element), _ if element.writable:
             ctx.mistyped("a 0-D array has no axis to index", "Write `array[()]`.")
-    if isinstance(container, View) and container.writable:
-        return _visit(ctx, container, _indices(container, index), write)
+    view = writable(ctx, container)
+    return _visit(ctx, view, _indices(view, index), write)
+
+
+def writable(ctx: Context, container: Value) -> View:
+    """The memory of an array that is about to be written to."""
+    array = container.element if isinstance(container, ZeroDArray) else container
+    if isinstance(array, View) and array.writable:
+        return array
+    if isinstance(array, Computed):
+        ctx.need_stored(array)
     if not ctx.is_kernel:
-        cause = f"a device function cannot write to this {describe(container)}"
-        ctx.unsupported(cause, f"Only a kernel can write. {advice.for_scratch(False)}")
+        ctx.unsupported(
+            f"a device function cannot change this {describe(container)} in place",
+            "Only a kernel can write to what it is given. Make a copy, as with `a = a.copy()`.",
+        )
     if numbers.is_number(container):
         ctx.unsupported("a kernel cannot write to a number", "Pass an array, of shape () or (1,).")
     ctx.unsupported(
         f"a kernel cannot write to this {describe(container)}",
-        "Pass a NumPy array or an ab.Array, or make one in the kernel with simt.local.array.",
+        "Pass a NumPy array or an ab.Array, or make one in the kernel, as with np.array.",
     )
 
 
@@ -178,7 +209,7 @@ def _narrow(ctx: Context, view: View, indices: Sequence[Value]) -> View:
             shape.append(length)
             strides.append(ctx.apply(ops.MULTIPLY, view.strides[axis], step))
         else:
-            start = _wrapped(ctx, _position(ctx, view, index), length, axis)
+            start = wrapped(ctx, _position(ctx, view, index), length, axis)
         starts.append(start)
     rest = views.locate(ctx, view, starts)
     return replace(rest, shape=(*shape, *rest.shape), strides=(*strides, *rest.strides))
@@ -202,12 +233,14 @@ def _in_range(ctx: Context, index: ir.Value, length: ir.Value) -> ir.Value:
     return ctx.apply(ops.AND, above, below) if ctx.checks else above
 
 
-def _wrapped(ctx: Context, index: ir.Value, length: ir.Value, axis: int) -> ir.Value:
+def wrapped(ctx: Context, index: ir.Value, length: ir.Value, axis: int | None = None) -> ir.Value:
+    """The position for an index that may count from the end, checked to be in range."""
     if ctx.own_code:
         return index
     from_end = ctx.apply(ops.ADD, index, length)
     position = ctx.apply(ops.SELECT, ctx.apply(ops.LESS, index, ir.ZERO), from_end, index)
-    message = f"index {{}} is out of bounds for axis {axis} with size {{}}"
+    which = "an axis" if axis is None else f"axis {axis}"
+    message = f"index {{}} is out of bounds for {which} with size {{}}"
     ctx.require(_in_range(ctx, position, length), IndexError, message, index, length)
     return position
 

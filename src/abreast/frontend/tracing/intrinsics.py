@@ -53,9 +53,6 @@ unchecked_cast = _intrinsic("unchecked_cast")
 compose = _intrinsic("compose")
 """compose(real, imag) is the complex number whose parts have the type of `real`."""
 
-elementwise = _intrinsic("elementwise")
-"""elementwise(f, *operands) is f(*operands), or a row of such results if any operand is a row."""
-
 assume = _intrinsic("assume")
 """assume(condition) promises the compiler something that it could not prove."""
 

@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 
+from abreast.errors import UnsupportedError
 from abreast.frontend.tracing.values import Value
 from abreast.ir.kernel import nodes as ir
 
@@ -24,6 +25,8 @@ MAX_ITEMS = 4096
 """In a tuple, with those of the tuples inside it."""
 MAX_DEPTH = 64
 """Of the IR's regions. A pass takes up to 12 of Python's frames for each."""
+MAX_LOCAL_BYTES = 2**16
+"""Of the arrays that one thread keeps in memory."""
 _MAX_BITS = 2**16
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
 _LEAVING = (ast.Return, ast.Raise, ast.Assert, ast.Break, ast.Continue, ast.While)
@@ -97,6 +100,16 @@ def is_too_deep(block: ir.Block) -> bool:
         if not (level := [inner for region in regions for inner in region.blocks()]):
             return False
     return True
+
+
+def check_local_arrays(function: ir.Function) -> None:
+    if (size := ir.bytes_in(function, "local")) > MAX_LOCAL_BYTES:
+        arrays = ir.touched_buffers(function, "local")
+        raise UnsupportedError(
+            f"this function's own arrays take {size:,} bytes, and a thread has {MAX_LOCAL_BYTES:,}",
+            max(arrays, key=lambda array: array.length * array.element.size).span,
+            "Use smaller arrays, or work on whole ab.Arrays outside the function.",
+        )
 
 
 def is_quick_to_fold(function: object, args: Sequence[object]) -> bool:

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 
 from abreast.errors import TypingError
-from abreast.frontend.tracing import advice, numbers
+from abreast.frontend.tracing import numbers
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.values import (
     Closure,
+    Computed,
     Frame,
     Known,
     Maybe,
@@ -25,7 +26,6 @@ from abreast.frontend.tracing.values import (
     Record,
     Refusal,
     Refused,
-    Series,
     SomeTuple,
     Struct,
     Unbound,
@@ -42,7 +42,7 @@ from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import I64, U8
 
 _MAX_BUFFERS = 8
-"""An array that a loop makes and carries round would otherwise gain one with each trace."""
+"""Each costs a branch at every access."""
 
 
 def leaves(value: Value) -> list[ir.Value]:
@@ -51,7 +51,7 @@ def leaves(value: Value) -> list[ir.Value]:
             return list(parts)
         case View():
             choice = [value.chosen] if value.others else []
-            return [value.offset, *value.shape, *value.strides, *choice]
+            return [*(x for x in _layout(value) if isinstance(x, ir.Var)), *choice]
         case tuple():
             return [leaf for item in value for leaf in leaves(item)]
         case Maybe(inner, assigned):
@@ -72,8 +72,9 @@ def rebuild(template: Value, given: Iterator[ir.Value]) -> Value:
             return Number(take(parts), weak, enum)
         case Struct(parts, dtype):
             return Struct(take(parts), dtype)
-        case View(shape=shape, others=others):
-            view = replace(template, offset=next(given), shape=take(shape), strides=take(shape))
+        case View(others=others):
+            layout = [next(given) if isinstance(x, ir.Var) else x for x in _layout(template)]
+            view = _with_layout(template, layout)
             return replace(view, chosen=next(given)) if others else view
         case tuple():
             return tuple_like(template, [rebuild(item, given) for item in template])
@@ -95,7 +96,8 @@ def signature(value: Value) -> Hashable:
         case Struct():
             return value.dtype
         case View():
-            return value.buffers, value.dtype, len(value.shape)
+            constants = [x if isinstance(x, ir.Const) else None for x in _layout(value)]
+            return value.buffers, value.dtype, value.writable, *constants
         case tuple():
             return python_type(value), tuple(map(signature, value))
         case Maybe(inner):
@@ -149,7 +151,8 @@ def unify(a: Value, b: Value, promotes: bool) -> Value:
             return a
         case View(), View() if _form(a) == _form(b):
             if len(buffers := tuple(dict.fromkeys(a.buffers + b.buffers))) <= _MAX_BUFFERS:
-                return replace(a, others=buffers[1:])
+                view = _with_layout(a, [*map(_common, _layout(a), _layout(b))])
+                return replace(view, others=buffers[1:], writable=a.writable and b.writable)
             cause = f"this may be any of over {_MAX_BUFFERS} arrays, or is a new one in each turn"
             return _conflict(cause, "Make one array, outside the loop, and choose among its rows.")
         case Closure(frame=frame, defaults=defaults), _ if a is b and _is_running(frame):
@@ -158,9 +161,6 @@ def unify(a: Value, b: Value, promotes: bool) -> Value:
     if numbers.is_scalar(a) and numbers.is_scalar(b):
         given = (*options_of(a), *options_of(b))
         return _number_template(*given) if promotes else _union_template(given)
-    if any(isinstance(x, Series) and x.kind is np.ndarray for x in (a, b)):
-        cause = "a computed row cannot be carried out of a branch or round a loop"
-        return _conflict(cause, f"{advice.for_scratch(False)} A kernel has simt.local.array too.")
     if a is b and not isinstance(a, Closure):
         return _conflict(f"a {describe(a)} cannot be carried out of a branch or loop")
     kinds = {describe(a), describe(b)}
@@ -189,12 +189,14 @@ def leaves_as(ctx: Context, value: Value, template: Value) -> list[ir.Value]:
         case Number(), _:
             return list(numbers.convert(ctx, value, template.dtype).parts)
         case tuple(), tuple():
-            pairs = zip(value, template, strict=True)
-            return [leaf for pair in pairs for leaf in leaves_as(ctx, *pair)]
+            items = zip(value, template, strict=True)
+            return [leaf for pair in items for leaf in leaves_as(ctx, *pair)]
         case View(), View():
             places = [ir.Const(template.buffers.index(buffer), I64) for buffer in value.buffers]
             chosen = _renumbered(ctx, value.chosen, places)
-            return leaves(replace(value, others=template.others, chosen=chosen))
+            pairs = zip(_layout(value), _layout(template), strict=True)
+            varying = [given for given, place in pairs if isinstance(place, ir.Var)]
+            return [*varying, chosen] if template.others else varying
         case Struct(), _:
             return leaves(value)
     return []
@@ -206,6 +208,14 @@ def checked(ctx: Context, value: Value) -> Value:
         for item in value:
             checked(ctx, item)
     return ctx.usable(value)
+
+
+def need_memory(ctx: Context, value: Value) -> None:
+    """For a value that leaves its block, outside which its elements could not be computed."""
+    if isinstance(value, Computed):
+        ctx.need_stored(value)
+    for item in value if isinstance(value, tuple) else ():
+        need_memory(ctx, item)
 
 
 def options_of(value: Value) -> tuple[Any, ...]:
@@ -269,15 +279,22 @@ def _renumbered(ctx: Context, number: ir.Value, places: Sequence[ir.Const]) -> i
 
 
 def _form(view: View) -> Hashable:
-    """All of its type but its buffers."""
-    return (
-        view.buffer.element,
-        view.dtype,
-        len(view.shape),
-        view.containers,
-        view.weak,
-        view.writable,
-    )
+    """What two views must agree on to be merged."""
+    return view.buffer.element, view.dtype, len(view.shape), view.containers, view.weak
+
+
+def _layout(view: View) -> tuple[ir.Value, ...]:
+    """Those of these that are constants are part of a view's type, and the others are leaves."""
+    return view.offset, *view.shape, *view.strides
+
+
+def _with_layout(view: View, layout: Sequence[ir.Value]) -> View:
+    (offset, *rest), rank = layout, len(view.shape)
+    return replace(view, offset=offset, shape=tuple(rest[:rank]), strides=tuple(rest[rank:]))
+
+
+def _common(a: ir.Value, b: ir.Value) -> ir.Value:
+    return a if a == b or isinstance(a, ir.Var) else ir.Var(I64)
 
 
 def _assigned(value: Value) -> Value:

@@ -75,9 +75,9 @@ def _python_cast(kind: type, ctx: Context, value: Value = ZERO, /) -> Value:
 
 
 def _numpy_cast(kind: type[np.generic], ctx: Context, value: Value = ZERO, /) -> Value:
-    return sequences.broadcast(
-        ctx, lambda args: numbers.convert(ctx, args[0], np.dtype(kind)), [value]
-    )
+    if sequences.is_array(value):
+        return ctx.numpy.call(ctx, np.asarray, [value, Known(kind)], {})
+    return numbers.convert(ctx, value, np.dtype(kind))
 
 
 NATIVES |= {op.python: functools.partial(_operator, op) for op in operators.OPERATORS.values()}
@@ -268,11 +268,6 @@ def _compose(ctx: Context, real: Number, imag: Value) -> Value:
     return Number((real.value, numbers.convert(ctx, imag, real.dtype).value))
 
 
-@_handles(intrinsics.elementwise)
-def _elementwise(ctx: Context, function: Value, *operands: Value) -> Value:
-    return sequences.broadcast(ctx, functools.partial(ctx.call, function), operands)
-
-
 @_handles(intrinsics.by_type)
 def _by_type(ctx: Context, function: Value, *operands: Value) -> Value:
     return ctx.by_type(lambda *given: ctx.call(function, given), *operands)
@@ -343,6 +338,8 @@ def _new_array(space: ir.Space, ctx: Context, shape: Value, dtype: Value) -> Val
         lengths.append(length.value)
     words = words_of(element)
     buffer = ir.Buffer(words[0], space, space, math.prod(lengths) * len(words), ctx.span)
+    if space == "local" and not ctx.own_code:
+        ctx.local_arrays.append(buffer)
     view = views.contiguous(ctx, buffer, element, [ir.Const(n, I64) for n in lengths])
     return replace(view, writable=True)
 

@@ -59,6 +59,7 @@ OPERATORS: dict[type[ast.AST], Operator] = {
     ast.Add: Operator("+", operator.add, np.add),
     ast.Sub: Operator("-", operator.sub, np.subtract),
     ast.Mult: Operator("*", operator.mul, np.multiply),
+    ast.MatMult: Operator("@", operator.matmul, np.matmul),
     ast.Div: Operator("/", operator.truediv, np.divide),
     ast.FloorDiv: Operator("//", operator.floordiv, np.floor_divide),
     ast.Mod: Operator("%", operator.mod, np.remainder),
@@ -93,8 +94,10 @@ _OVERFLOWS = {
 
 
 def operate(ctx: Context, op: Operator, *args: Value) -> Value:
-    if any(map(sequences.is_array, args)) and all(map(_is_broadcast, args)):
-        return sequences.broadcast(ctx, functools.partial(call_ufunc, ctx, op.ufunc), args)
+    if any(map(sequences.is_array, args)):
+        return ctx.numpy.call(ctx, op.python, args, {})
+    if op.ufunc is np.matmul:
+        ctx.mistyped(f"unsupported operand type(s) for @: {' and '.join(map(describe, args))}")
     if any(map(numbers.is_indirect, args)):
         meets_numpy = any(not any(map(numbers.is_weak, merging.options_of(x))) for x in args)
         if meets_numpy and (converted := unions.converted_for(ctx, op.ufunc, args)):
@@ -191,10 +194,6 @@ def truth(ctx: Context, value: Value) -> ir.Value:
 
 def python_bool(condition: ir.Value) -> Value:
     return Known(condition.value) if isinstance(condition, ir.Const) else python_number(condition)
-
-
-def _is_broadcast(value: Value) -> bool:
-    return numbers.is_scalar(value) or sequences.is_array(value)
 
 
 def _unsupported_operands(ctx: Context, op: Operator, args: Sequence[Value]) -> NoReturn:

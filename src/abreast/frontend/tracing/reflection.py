@@ -215,7 +215,7 @@ class Reflector:
                 args = tuple(map(self.spec, value.args))
                 return PartialSpec(function, args, self.named(keywords, value.keywords.__getitem__))
             case types.MethodType() if advice.is_a_draw(value):
-                return refused(UnsupportedError, *advice.for_a_call(value, value.__name__, False))
+                return refused(UnsupportedError, *advice.for_a_call(value, value.__name__))
             case types.MethodType(__func__=types.FunctionType() as function):
                 return self._method(function, value.__self__)
             case types.MethodType(__func__=Wrapper(__wrapped__=types.FunctionType() as function)):

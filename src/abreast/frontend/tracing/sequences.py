@@ -8,14 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from abreast.frontend.tracing import deferring, flow, numbers
+from abreast.frontend.tracing import flow, loops, merging, numbers
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.values import (
+    Computed,
     Known,
     Number,
     Series,
     Stream,
-    UnionValue,
+    Struct,
     Value,
     View,
     ZeroDArray,
@@ -23,7 +24,7 @@ from abreast.frontend.tracing.values import (
     python_number,
     python_type,
 )
-from abreast.frontend.tracing.views import as_tuple, locate, read
+from abreast.frontend.tracing.views import as_tuple, item_of, load, locate
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import I64, U64
@@ -32,8 +33,6 @@ Step = Callable[[Value, Value], Value]
 
 ITERATORS = (zip, map, enumerate, reversed)
 MAX_UNROLLED = 64
-_MAX_KEPT = 16
-"""A kernel, which may write to a row's operands, computes a row of up to so many at once."""
 
 
 def is_array(value: Value) -> bool:
@@ -49,8 +48,8 @@ def as_series(ctx: Context, value: Value) -> Series:
     match value := as_tuple(ctx, value):
         case Series():
             return value
-        case View(shape=(length, *_)):
-            return Series(python_type(value), length, lambda i: read(ctx, locate(ctx, value, [i])))
+        case View(shape=(length, *_)) | Computed(shape=(length, *_)):
+            return Series(python_type(value), length, functools.partial(item_of, ctx, value))
         case tuple() if value:
             return Series(
                 tuple, ir.Const(len(value), I64), functools.partial(flow.pick, ctx, value)
@@ -73,6 +72,38 @@ def as_series(ctx: Context, value: Value) -> Series:
                 "For its rows, use ab.map_rows(function, matrix), or give a tuple of its columns.",
             )
     ctx.mistyped(f"{describe(value)} is not a sequence")
+
+
+def as_array(ctx: Context, sequence: Value) -> View | Computed:
+    """As `np.asarray`, for a sequence that is not a tuple."""
+    if isinstance(sequence, View):
+        return replace(sequence, weak=False, containers=()) if sequence.containers else sequence
+    if isinstance(sequence, Computed):
+        return sequence
+    series, samples = as_series(ctx, sequence), list[Value]()
+
+    def element(indices: Sequence[ir.Value]) -> Value:
+        item = series.item(indices[0])
+        return element_at(ctx, as_array(ctx, item), indices[1:]) if indices[1:] else item
+
+    # An item that is traced and thrown away tells the type of all.
+    ctx.block(lambda: samples.append(series.item(ir.Var(I64))))
+    if isinstance(sample := samples[0], Series):
+        sample = as_array(ctx, sample)
+    if isinstance(sample, Computed | Struct):
+        return Computed(sample.dtype, (series.length, *getattr(sample, "shape", ())), element)
+    if not numbers.is_scalar(sample):
+        cause = f"a {describe(sequence)} of {describe(sample)} cannot be made into an array here"
+        ctx.unsupported(cause, "Make the array outside the function.")
+    dtype = np.result_type(*map(numbers.dtype_of, merging.options_of(sample)))
+    return Computed(dtype, (series.length,), lambda at: numbers.convert(ctx, element(at), dtype))
+
+
+def element_at(ctx: Context, array: View | Computed, indices: Sequence[ir.Value]) -> Value:
+    """For indices that are known to be in range."""
+    if isinstance(array, Computed):
+        return array.element(indices)
+    return load(ctx, locate(ctx, array, indices))
 
 
 def make_range(ctx: Context, start: ir.Value, stop: ir.Value, step: ir.Value) -> Series:
@@ -121,7 +152,7 @@ def fold(ctx: Context, iterable: Value, state: Value, step: Step) -> Value:
         state = step(series.item(i), state)
         return python_number(ctx.apply(ops.ADD, i, ir.ONE)), state
 
-    return flow.loop(ctx, (Known(0), state), iteration)
+    return loops.loop(ctx, (Known(0), state), iteration)
 
 
 def fixed_items(ctx: Context, iterable: Value) -> tuple[Value, ...] | None:
@@ -168,39 +199,6 @@ def unpack(ctx: Context, iterable: Value, count: int) -> tuple[Value, ...]:
     fits = ctx.apply(ops.EQUAL, series.length, ir.Const(count, I64))
     ctx.require(fits, ValueError, f"expected {count} values to unpack, got {{}}", series.length)
     return tuple(series.item(ir.Const(i, I64)) for i in range(count))
-
-
-def broadcast(
-    ctx: Context, function: Callable[[Sequence[Value]], Value], args: Sequence[Value]
-) -> Value:
-    """Apply a function of numbers to numbers and rows. A long row is computed on demand."""
-    rows = {i: as_series(ctx, arg) for i, arg in enumerate(args) if is_array(arg)}
-    if not rows:
-        return function(args)
-    if any(isinstance(arg, View) and len(arg.shape) > 1 for arg in args):
-        ctx.unsupported("arithmetic on whole matrices is not compiled here", "Loop over the rows.")
-    length, *others = (row.length for row in rows.values())
-    for other in others:
-        message = "rows of lengths {} and {} cannot be combined: they must be equally long"
-        ctx.require(ctx.apply(ops.EQUAL, length, other), ValueError, message, length, other)
-
-    promotes = ctx.promotes
-
-    def item(position: ir.Value) -> Value:
-        items = [rows[i].item(position) if i in rows else x for i, x in enumerate(args)]
-        with ctx.promoting(promotes):
-            result = function(items)
-        if isinstance(result, tuple):
-            ctx.unsupported("a function with two results cannot take a row", "Loop over the row.")
-        if isinstance(result, UnionValue):
-            cause = f"the elements of this row are {describe(result)}, depending on the path"
-            ctx.unsupported(cause, "Give the number that it is computed from one type.")
-        return result
-
-    if ctx.is_kernel and isinstance(length, ir.Const) and 0 < length.value <= _MAX_KEPT:
-        kept = [item(ir.Const(i, I64)) for i in range(length.value)]
-        return Series(np.ndarray, length, functools.partial(flow.pick, ctx, kept))
-    return deferring.row(ctx, Series(np.ndarray, length, item))
 
 
 def _as_literal(value: Value) -> Value:

@@ -16,6 +16,7 @@ from abreast.frontend.source.definition import Definition
 from abreast.frontend.tracing import enums, flow, numbers, operators, scopes, sequences, views
 from abreast.frontend.tracing.calls import Tracer
 from abreast.frontend.tracing.context import Traps
+from abreast.frontend.tracing.specialising import Retrace, sources_of
 from abreast.frontend.tracing.values import (
     Closure,
     DType,
@@ -51,8 +52,20 @@ class FunctionTracer(Tracer):
         self.params: list[ir.Var | ir.Buffer] = []
 
     def scalar(self, type: Type, name: str = "") -> ir.Value:
+        fixed = [x for position, x in self.specialisation.constants if position == len(self.params)]
         self.params.append(param := ir.Var(type, name))
-        return param
+        return ir.Const.of(fixed[0], type) if fixed else param
+
+    def need_constant(self, *values: ir.Value) -> None:
+        for with_conditions in (False, True):
+            sources = sources_of(values, self.definitions, with_conditions)
+            if positions := [
+                position
+                for position, param in enumerate(self.params[: self.specialisation.known])
+                if isinstance(param, ir.Var) and param in sources
+                if param in values or not param.type.is_float
+            ]:
+                raise Retrace(positions)
 
     def is_parameter(self, value: ir.Value) -> bool:
         return value in self.params

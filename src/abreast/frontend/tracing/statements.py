@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -12,13 +13,12 @@ import numpy as np
 
 from abreast.errors import UnsupportedError
 from abreast.frontend.tracing import (
-    advice,
     attributes,
     flow,
     indexing,
     limits,
+    loops,
     merging,
-    numbers,
     raising,
     scopes,
     sequences,
@@ -26,6 +26,7 @@ from abreast.frontend.tracing import (
     wide,
 )
 from abreast.frontend.tracing.expressions import Expressions
+from abreast.frontend.tracing.operators import OPERATORS
 from abreast.frontend.tracing.values import (
     NONE,
     STABLE_MODULES,
@@ -33,9 +34,7 @@ from abreast.frontend.tracing.values import (
     Refusal,
     Refused,
     Value,
-    View,
     ZeroDArray,
-    describe,
     python_type,
 )
 from abreast.ir import ops
@@ -153,21 +152,11 @@ class Statements(Expressions):
         ctx = self.ctx
         if self.library or python_type(current) not in (list, np.ndarray):
             return self.binary(op, current, operand)
-        array = current.element if isinstance(current, ZeroDArray) else current
-        if not (isinstance(array, View) and array.writable):
-            cause = f"this would change a {describe(current)} in place"
-            scratch = advice.for_scratch(ctx.is_kernel)
-            ctx.unsupported(cause, f"{scratch} Outside a loop, `a = a + b` will do.")
-
-        def fitting(number: Value) -> Value:
-            if not np.can_cast(dtype := numbers.dtype_of(number), array.dtype, "same_kind"):
-                cause = f"NumPy does not cast {dtype} to {array.dtype} in place"
-                ctx.mistyped(cause, "Assign the result instead: `a[:] = a + b`.")
-            return numbers.convert(ctx, number, array.dtype)
-
-        result = self.binary(op, current, operand)
-        fitted = sequences.broadcast(ctx, lambda items: ctx.by_type(fitting, *items), [result])
-        indexing.assign_item(ctx, current, (), fitted)
+        if python_type(current) is list:
+            ctx.unsupported("this would change a list in place", "Use a tuple, or np.array.")
+        array = indexing.writable(ctx, current)
+        in_place = getattr(operator, f"__i{OPERATORS[type(op)].python.__name__.strip('_')}__")
+        ctx.numpy.call(ctx, in_place, [array, wide.settled(ctx, operand)], {})
         return current
 
     def _module(self, name: str | None) -> Value:
@@ -218,7 +207,7 @@ class Statements(Expressions):
                 state = sequences.fold(ctx, iterable, state, lambda x, s: iterate(s, item=x))
             else:
                 is_open = not self.library
-                state = flow.loop(ctx, state, lambda s, exit: iterate(s, exit=exit), is_open)
+                state = loops.loop(ctx, state, lambda s, exit: iterate(s, exit=exit), is_open)
             self._restore(carried, state)
             self._block(loop.orelse)
             return self._state(leaving)

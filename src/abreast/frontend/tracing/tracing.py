@@ -5,20 +5,37 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from abreast.errors import UnsupportedError
-from abreast.frontend.tracing import limits, merging, numbers, unions, views
+from abreast.frontend.tracing import (
+    carrying,
+    deferring,
+    limits,
+    local_arrays,
+    merging,
+    numbers,
+    sequences,
+    unions,
+    views,
+)
 from abreast.frontend.tracing.calls import TOO_DEEP
 from abreast.frontend.tracing.context import Context
+from abreast.frontend.tracing.specialising import Retrace, Specialisation, specialised
 from abreast.frontend.tracing.specs import FunctionSpec, FunctionTracer, Spec
 from abreast.frontend.tracing.values import (
+    MAX_RECORD_BYTES,
+    Computed,
     DType,
     Number,
     SomeTuple,
     Struct,
     Value,
+    View,
     describe,
+    is_element,
     python_type,
     tuple_like,
 )
@@ -26,6 +43,7 @@ from abreast.garbage import collector_paused
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.kernel.analyses.work import Work, work_of
 from abreast.ir.kernel.passes.dead_code import remove_dead_code
+from abreast.ir.kernel.passes.promote import promote_local_arrays
 from abreast.ir.kernel.rewriter import inline
 
 
@@ -55,6 +73,12 @@ def flatten(value: Value) -> tuple[Number | Struct, ...]:
     return (value,)
 
 
+class ArrayTracer(FunctionTracer):
+    """Lets a function return small arrays, each of which becomes the one field of a record."""
+
+    FIELD = "(array)"
+
+
 class Outcome(NamedTuple):
     function: ir.Function
     result: Value
@@ -82,27 +106,47 @@ def trace(body: Callable[[FunctionTracer], Value], tracer: FunctionTracer | None
         raise UnsupportedError(cause, None, remedy)
     if block.exit is None:
         raise UnsupportedError("it never returns") if tracer.is_tentative else _certain_error(block)
-    return Outcome(ir.Function(tuple(tracer.params), block, block.exit.target), results[0])
+    function = ir.Function(tuple(tracer.params), block, block.exit.target)
+    deferring.check(tracer, function)
+    carrying.check(tracer, function)
+    if tracer.local_arrays:
+        with collector_paused():
+            function = promote_local_arrays(function)
+    return Outcome(function, results[0])
 
 
-@functools.lru_cache(maxsize=1024)
 def trace_call(
     function: Spec,
     args: tuple[Spec, ...],
     into: tuple[DType, ...] = (),
     kind: type[FunctionTracer] = FunctionTracer,
     wraps: bool = True,
+    values: Sequence[Any] = (),
 ) -> Traced:
     """A user's function, specialised. Its results are converted to the dtypes `into`, if given.
 
-    Unless it `wraps`, an integer that does not fit raises, as a Python int always does.
+    Unless it `wraps`, an integer that does not fit raises, as a Python int always does. Given the
+    `values` that it captured, it can make arrays whose shapes come from those.
     """
+    return specialised(functools.partial(_attempt, function, args, into, kind, wraps), values)
+
+
+@functools.lru_cache(maxsize=2048)
+def _attempt(
+    function: Spec,
+    args: tuple[Spec, ...],
+    into: tuple[DType, ...],
+    kind: type[FunctionTracer],
+    wraps: bool,
+    specialisation: Specialisation,
+) -> Traced | Retrace:
     captured = 0
 
     def body(tracer: FunctionTracer) -> Value:
         nonlocal captured
         callee = function.declare(tracer)
         captured = len(tracer.params)
+        tracer.specialisation = specialisation._replace(known=min(specialisation.known, captured))
         if isinstance(function, FunctionSpec):
             tracer.span = function.definition.span(function.definition.node)
         result = _as_elements(tracer, tracer.call(callee, [arg.declare(tracer) for arg in args]))
@@ -113,7 +157,13 @@ def trace_call(
             for number, dtype in zip(flatten(result), into, strict=True)
         )
 
-    traced, result = trace(body, kind(checks=True))
+    tracer = kind(checks=True)
+    tracer.specialisation = specialisation
+    try:
+        traced, result = trace(body, tracer)
+    except Retrace as needs:
+        return needs.with_traceback(None)
+    limits.check_local_arrays(traced)
     return Traced(traced, captured, result)
 
 
@@ -123,6 +173,8 @@ def _as_elements(ctx: Context, result: Value) -> Value:
         return (
             tuple(items) if python_type(result) in (list, SomeTuple) else tuple_like(result, items)
         )
+    if isinstance(ctx, ArrayTracer) and sequences.is_array(result):
+        return _packed(ctx, sequences.as_array(ctx, result))
     if isinstance(result, Struct):
         return result
     if not numbers.is_scalar(ctx.usable(result)):
@@ -131,6 +183,17 @@ def _as_elements(ctx: Context, result: Value) -> Value:
             "Return a number, a record, or a tuple of them.",
         )
     return replace(unions.as_element(ctx, result), enum=None)
+
+
+def _packed(ctx: Context, array: View | Computed) -> Value:
+    shape = tuple(local_arrays.constant_shape(ctx, array.shape))
+    if not is_element(record := np.dtype([(ArrayTracer.FIELD, array.dtype, shape)])):
+        ctx.unsupported(
+            f"a function can return an array of 1 to {MAX_RECORD_BYTES:,} bytes, and this one has"
+            f" {record.itemsize:,}",
+            "Compute its elements with ab.tabulate, or write them in a kernel.",
+        )
+    return views.convert(ctx, (array,), record)
 
 
 def _certain_error(block: ir.Block) -> BaseException:

@@ -142,6 +142,21 @@ class View:
 
 
 @node
+class Computed:
+    """An array with no memory, such as `row * 2`. Each element is computed where it is read."""
+
+    dtype: DType
+    shape: tuple[ir.Value, ...]
+    element: Callable[[Sequence[ir.Value]], Value]
+    place: Span | None = None
+    """The expression that made it, or the array that it is a view of."""
+    whole: tuple[ir.Value, ...] = ()
+    """The shape of what that expression made."""
+    order: tuple[int, ...] = ()
+    """The axes as they would lie in memory, the outermost first, unless that is C's order."""
+
+
+@node
 class ZeroDArray:
     """A 0-D array. It stands for the number that it holds when it is used, and `+=` changes it."""
 
@@ -150,7 +165,7 @@ class ZeroDArray:
 
 @node
 class Series:
-    """Items that are computed from their position: a `range`, a `zip`, or `row * 2`."""
+    """Items that are computed from their position: a `range`, a `zip`, or a record's array."""
 
     kind: type
     length: ir.Value
@@ -283,8 +298,8 @@ class Refused:
 
 Option: TypeAlias = "Known | Number | ZeroDArray"
 Value: TypeAlias = (
-    "Known | Number | Struct | View | Series | Stream | tuple[Value, ...] | Namespace | Closure"
-    " | Native | UnionValue | ZeroDArray | Wide | Maybe | Unbound | Refused"
+    "Known | Number | Struct | View | Computed | Series | Stream | tuple[Value, ...] | Namespace"
+    " | Closure | Native | UnionValue | ZeroDArray | Wide | Maybe | Unbound | Refused"
 )
 
 
@@ -295,7 +310,7 @@ def python_type(value: Value) -> type:
             return type(known)
         case Number(weak=weak, dtype=dtype, enum=enum):
             return enum or (PYTHON_TYPES[dtype.kind] if weak else dtype.type)
-        case ZeroDArray():
+        case ZeroDArray() | Computed():
             return np.ndarray
         case Struct() | View(shape=()):
             return np.void
@@ -320,12 +335,12 @@ def describe(value: Value) -> str:
             return "None"
         case Struct() | View(shape=()):
             return "record"
-        case View(dtype=dtype, shape=shape, containers=()):
+        case View(dtype=dtype, shape=shape, containers=()) | Computed(dtype, shape):
             return f"{len(shape)}-D array of {dtype}"
         case ZeroDArray(element):
             return f"0-D array of {element.dtype}"
         case Series(np.ndarray):
-            return "computed row"
+            return "array in a record"
         case Record() if value.kind is SomeTuple:
             return "tuple, of a class that depends on the path"
         case Record():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from abreast.frontend.tracing import flow, numbers
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.values import (
     PYTHON_TYPES,
+    Computed,
     DType,
     Number,
     Series,
@@ -35,8 +37,35 @@ def contiguous(ctx: Context, buffer: ir.Buffer, dtype: DType, shape: Sequence[ir
     """A whole buffer, as an array in C order."""
     strides: list[ir.Value] = [_length_in(buffer, dtype.itemsize)] if shape else []
     for length in reversed(shape[1:]):
-        strides.insert(0, ctx.apply(ops.MULTIPLY, length, strides[0]))
+        strides.insert(0, product(ctx, length, strides[0]))
     return View(buffer, dtype, ir.ZERO, tuple(shape), tuple(strides))
+
+
+def product(ctx: Context, a: ir.Value, b: ir.Value) -> ir.Value:
+    return a if b == ir.ONE else b if a == ir.ONE else ctx.apply(ops.MULTIPLY, a, b)
+
+
+def is_contiguous(ctx: Context, view: View, order: Sequence[int]) -> bool:
+    """Whether it is sure to have no gaps, with its axes in an order, the outermost first."""
+
+    def factors(*values: ir.Value) -> tuple[int, Counter[ir.Value]]:
+        constant, others, pending = 1, Counter[ir.Value](), [*values]
+        while pending:
+            match value := pending.pop(), ctx.definitions.get(value):
+                case ir.Const(known), _:
+                    constant *= known
+                case _, ir.Apply(op=ops.MULTIPLY, args=args):
+                    pending += args
+                case _:
+                    others[value] += 1
+        return constant, others
+
+    axes = [axis for axis in order if view.shape[axis] != ir.ONE]
+    words = _length_in(view.buffer, view.dtype.itemsize)
+    return all(
+        factors(view.strides[axis]) == factors(words, *(view.shape[k] for k in axes[inner:]))
+        for inner, axis in enumerate(axes, 1)
+    )
 
 
 def locate(ctx: Context, view: View, indices: Sequence[ir.Value]) -> View:
@@ -53,6 +82,16 @@ def read(ctx: Context, view: View) -> Value:
         return view
     element = load(ctx, view)
     return as_python(ctx, element) if view.weak else element
+
+
+def item_of(ctx: Context, array: View | Computed, i: ir.Value) -> Value:
+    """An element or a row, at an index that is in range."""
+    if isinstance(array, View):
+        return read(ctx, locate(ctx, array, [i]))
+    if len(array.shape) == 1:
+        return array.element([i])
+    shape, order = array.shape[1:], tuple(axis - 1 for axis in array.order if axis)
+    return replace(array, shape=shape, element=lambda at: array.element([i, *at]), order=order)
 
 
 def as_python(ctx: Context, element: Value) -> Value:
@@ -197,7 +236,7 @@ def _rank(value: Value) -> int:
             return 1 + _rank(first)
         case Series(_, ir.Const(length), item) if length:
             return 1 + _rank(item(ir.ZERO))
-    return len(value.shape) if isinstance(value, View) else 0
+    return len(value.shape) if isinstance(value, View | Computed) else 0
 
 
 def spread(ctx: Context, value: Value, count: int) -> Sequence[Value]:
@@ -208,8 +247,8 @@ def spread(ctx: Context, value: Value, count: int) -> Sequence[Value]:
             return items
         case Series(_, length, item):
             pass
-        case View(shape=(length, *_)) as view:
-            item = lambda i: read(ctx, locate(ctx, view, [i]))  # noqa: E731
+        case View(shape=(length, *_)) | Computed(shape=(length, *_)) as array:
+            item = functools.partial(item_of, ctx, array)
         case _ if numbers.is_scalar(value):
             return [value] * count
         case _:

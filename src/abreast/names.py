@@ -54,7 +54,7 @@ from abreast.arrays.functions.dtypes import (
 from abreast.arrays.creation import asarray
 from abreast.arrays.interop.dlpack import from_dlpack
 from abreast.arrays.functions.conversion import array, asanyarray, ascontiguousarray, astype, copy
-from abreast.arrays.functions.creation import (
+from abreast.arrays.functions.traced import (
     arange, diag, empty, empty_like, eye, full, full_like, identity, linspace, logspace, meshgrid,
     ones, ones_like, tri, tril, triu, zeros, zeros_like,
 )
@@ -80,11 +80,12 @@ from abreast.arrays.functions.ufunc_table import (
 )
 
 # Manipulation
-from abreast.arrays.functions.gathering import copyto, repeat, take, take_along_axis, tile
+from abreast.arrays.functions.gathering import take, take_along_axis
 from abreast.arrays.functions.joining import (
-    append, column_stack, concat, concatenate, dstack, hstack, pad, roll, stack, vstack,
+    column_stack, concat, concatenate, dstack, hstack, pad, stack, vstack,
 )
-from abreast.arrays.functions.methods import ravel
+from abreast.arrays.functions.methods import copyto, ravel
+from abreast.arrays.functions.traced import append, repeat, roll, tile
 from abreast.arrays.functions.views import (
     array_split, atleast_1d, atleast_2d, atleast_3d, broadcast_arrays, broadcast_to, diagonal,
     dsplit, expand_dims, flip, fliplr, flipud, hsplit, matrix_transpose, moveaxis, permute_dims,

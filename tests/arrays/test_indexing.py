@@ -28,6 +28,9 @@ KEYS = [
     S[FLAGS[:, 0, 0], 1:],
     S[True, 1],
     S[[]],
+    S[np.array(1), ::2],
+    S[0, False, :, []],
+    S[ROWS.astype(np.uint64) % 3, None],
     S[ROWS.astype(np.uint8) % 3, np.int64(1), ...],
 ]
 
@@ -175,6 +178,13 @@ def test_threads_fill_parts_of_one_array(device):
 def test_an_index_into_a_constant_is_checked(device):
     with pytest.raises(IndexError):
         ab.ones(3)[ab.arange(9)].numpy()
+
+
+def test_an_index_into_one_element_is_checked_before_a_write(device):
+    a = ab.asarray([1])
+    with pytest.raises(IndexError):
+        a[ab.arange(2)] = 9
+    assert a.tolist() == [1]
 
 
 def test_rows_that_wait_to_be_read_keep_their_values():

@@ -40,7 +40,7 @@ EVERYWHERE = cases("""
 
 CREATION = cases("""
     xp.zeros((2, 3)) | xp.zeros(3, bool) | xp.zeros(()) | xp.zeros((0, 2), np.int8)
-    xp.zeros(2, r.dtype) | xp.ones((2, 3), np.complex64, order="F") | xp.ones(i[0])
+    xp.zeros(np.array([2, 3])) | xp.ones((2, 3), np.complex64, order="F") | xp.ones(i[0])
     xp.empty((4, 2), int).shape | xp.empty_like(f).dtype | xp.identity(3)
     xp.full(3, 7) | xp.full(2, 2.9, int) | xp.full((2, 4), i) | xp.full(3, s, np.float32)
     xp.zeros_like(m.T) | xp.ones_like(u, float, shape=2) | xp.full_like(i, 1.5)
@@ -87,7 +87,9 @@ MANIPULATION = cases("""
     xp.atleast_3d(m)
     xp.broadcast_arrays(t, i, 1.0) | xp.broadcast_to(i, (2, 4)) | xp.linalg.diagonal(t)
     xp.concat([m, none, m[::2]]) | xp.concatenate([m, m.T], None) | xp.concatenate(t, -1)
-    xp.concatenate([[0], i], dtype=np.float32) | xp.concatenate([r, r[::-1]])
+    xp.concatenate([[0], i], dtype=np.float32) | xp.take(r, i % 2) | xp.hstack([1.0, 2] * 9)
+    xp.roll(t, i[1:3], (0, 2)) | xp.pad(m, np.array([[1, 2]])) | xp.pad(m, ((1, 1), (0, 0)))
+    xp.concatenate([t[..., 1:], t], 2) | xp.concatenate([t, t[:, ::2]], 1) | xp.tile(m.T, 1)
     xp.concatenate([none, none]) | xp.concatenate([i[k % 3 :] for k in range(70)])
     xp.stack([v, f], -1) | xp.stack([s, s + 1]) | xp.hstack([1, i]) | xp.hstack([m, m])
     xp.vstack([m, v[:7]]) | xp.dstack([m, m]) | xp.column_stack([v[:5], m]) | xp.append(m, 1)
@@ -112,6 +114,7 @@ ON_NUMPY = cases("""
     xp.where(i > 0, "a", "b") | xp.add(np.ma.array([1, 2], mask=[0, 1]), 1).mask
     xp.pad(m, 2, "mean") | xp.pad(i, 9, "reflect") | xp.pad(i, 1, "reflect", reflect_type="odd")
     xp.repeat(i, u) | xp.concatenate([u, 1], None) | xp.delete(m, 1, 0) | xp.gradient(v)
+    xp.zeros(2, r.dtype) | xp.concatenate([r, r[::-1]]) | xp.arange(0, 2**60 + 1, 2**60)
     xp.linalg.norm(m, 2) | xp.linalg.solve(m[:2, :2], v[:2]) | xp.linalg.qr(m).R | xp.fft.rfft(v)
 """)
 
@@ -128,7 +131,7 @@ WRONG = cases("""
     xp.tile(i, -1) | xp.repeat(i, -1) | xp.take(i, [4]) | xp.take(i, v)
     xp.take_along_axis(m, i, 0)
     xp.copyto(i, v[:4]) | xp.copyto(i, 1.5) | xp.broadcast_arrays(i, v) | xp.linalg.norm(v, "fro")
-    xp.linalg.inv(xp.zeros((2, 2)))
+    xp.linalg.inv(xp.zeros((2, 2))) | xp.zeros(True) | xp.take(i, [1]), xp.take(i, [9])
 """)
 
 WITH_THEIR_OWN_ARGUMENTS = {"asarray", "sort", "argsort", "histogram", "bincount"}
@@ -250,7 +253,8 @@ def test_questions_compute_nothing(on_cpu, counted):
     cases("""
         xp.arange(37) * xp.ones(37) + xp.linspace(0, 1, 37) | xp.eye(5, 7) + m
         xp.roll(v, 1) + xp.roll(v, -1) - 2 * v | xp.concatenate([v[1:], f[:1]]) * v
-        xp.linalg.norm(m - 1, np.inf, 1) | xp.tile(i, 2) + 1
+        xp.linalg.norm(m - 1, np.inf, 1) | xp.tile(i, 2) + 1 | xp.pad(v[None], 1) * 2
+        xp.take(v + 1, i) * 2 | (m + 1)[i, 1:] * 2 | xp.diag(i) + 1 | xp.repeat(i, 2) + 1
     """),
 )
 def test_is_one_kernel(on_cpu, counted, case):

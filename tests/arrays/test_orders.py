@@ -26,6 +26,8 @@ CASES = """
     a.ravel()[a.astype(int) % 3] | a[..., a.shape[-1] * [True]] | np.take(a, [1, 0], -1)
     np.take_along_axis(a, a.astype(int) % 2, 0) | np.repeat(a, 2, 0) | np.concatenate([a, a])
     np.concatenate([a, a.copy()], -1) | np.stack([a, a]) | np.vstack([a, a]) | np.stack([a, a], -1)
+    np.stack([a] * 9, 1) | np.concatenate([a] * 9 + [a.copy()]) | np.pad((a * 1j).imag, 1)
+    np.zeros_like(np.broadcast_to(a[0], a.shape)) | np.broadcast_to(a[0], a.shape)[[0, 1]]
     np.roll(a, 1, 0) | np.roll(a, 1) | np.pad(a, 1) | np.tile(a, 2) | np.tile(a, 1) | np.tril(a)
     np.sort(a) | np.sort(a, 0) | np.argsort(a) | np.diff(a) | np.cumsum(a, 0) | np.nancumsum(a, -1)
     np.maximum.accumulate(a) | a.sum(1) | a.max(-1, keepdims=True) | a.mean(0) | a.argmax(0)

@@ -63,6 +63,8 @@ def test_creation():
         np.mgrid[:n, k:9:2]; np.ogrid[:n, 9:k:-3]; np.mgrid[k:n]; np.arange(k, n, 0.3)
         np.arange(n, k, -1, "i1"); np.linspace(k, 1, n); np.linspace(0, 1, n, False); np.full(n, k)
         np.array([[n, 2.5], [True, k]]); np.array((n, k), "i2"); np.array([]); np.zeros((n, 0))
+        np.arange(stop=n); np.arange(np.float32(k), n, 0.3); np.arange(np.int8(n))
+        np.linspace(np.float32(k), 1, n, retstep=True); np.linspace(k, 9, n, dtype=int)
     """
     agree(rows, n=5, k=-2, layouts="C", dtypes="f8")
     rows = "np.logspace(0, n, 7); np.logspace(-1, 1, n, False, 2, 'f4')"
@@ -73,7 +75,7 @@ def test_matrices():
     rows = """
         np.tril(x); np.triu(x, k); np.tril(x[0], -k); np.triu(x[0, 0]); np.diag(x[0, 0], -k)
         np.meshgrid(x[0, 0], x[1]); np.meshgrid(x[0, 0], [1, k], k, indexing="ij", sparse=True)
-        np.array([x[0], x[1]])
+        np.array([x[0], x[1]]); np.meshgrid(x[0, 0], x[1, 1], copy=False, sparse=True)
     """
     agree(rows, x=T, k=1)
 
@@ -105,6 +107,7 @@ def test_padding_with_constants():
     rows = """
         np.pad(x, n); np.pad(x[0], (1, n), constant_values=-1.5)
         np.pad(x, [[1], [0]], constant_values=((1, n), (3, 4)))
+        np.pad(x, 1, constant_values=x[0, :2])
     """
     agree(rows, x=M, n=2)
 
@@ -122,6 +125,7 @@ def test_picking():
         np.take_along_axis(x[0], i[:, :1], 0); np.take_along_axis(x, i[0], None)
         np.repeat(x, n); x.repeat(n, 1); np.repeat(x[..., None], n, 3); np.repeat(n, 3)
         x.repeat(n + 3, 2); x.repeat(0, 0); np.tile(x, n); np.tile(x[0], (n, 1, 3)); np.tile(x, 1)
+        np.repeat(x, [n], 0); np.repeat(n, 3, 0)
     """
     agree(rows, x=T, i=PICKS.astype("i1"), n=2)
 
@@ -130,7 +134,8 @@ def test_fancy_indexing():
     rows = """
         x[i]; x[:, i]; x[..., i[0]]; x[i[0], :, i[1]]; x[i, i]; x[i, i, i]; x[1, :, i[0]]
         x[:, 1, i]; x[[0, 2], None]; x[x > 0]; x[:, x[0] > 0]; x[x[:, 0, 0] > 0, 1:]; x[[]]
-        x[:, i[0], i[1]]; x[0, 0][i]; np.nonzero(x > 3)
+        x[:, i[0], i[1]]; x[0, 0][i]; np.nonzero(x > 3); x[i[0, 0, ...]]; x[True, 1]; x[:, False]
+        x[i[0, 0, ...], 1, 1]; x[abs(i).astype("u8") % 3]; x[i.T, i.T, :1]
     """
     agree(rows, x=T, i=PICKS, layouts="F rotated", dtypes="f8 i4")
 
@@ -232,5 +237,6 @@ def test_errors_are_numpys():
         np.copyto(i, 1.5); np.copyto(x.diagonal(), 1); np.zeros(n, order="K"); np.clip(x, n)
         np.add(x, x, x, out=x); np.add(x, 1, out=x, where=x[None] > 0); x.reshape(7, -1)
         np.tile(x, (2**40, 2**40)); np.zeros((2**40, 2**40)); np.indices(n); np.rot90(x[0])
+        np.zeros(n > 0)
     """
     refuse(rows, x=M, i=PICKS[0], n=2)

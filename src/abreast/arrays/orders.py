@@ -1,4 +1,4 @@
-"""The memory orders that NumPy gives new arrays. They decide whether a later `reshape` is a view.
+"""The memory orders of lazy arrays, which decide whether a later `reshape` is a view.
 
 A node's elements are always in C order, so an array in any other is a transposed view of one.
 """
@@ -6,13 +6,14 @@ A node's elements are always in C order, so an array in any other is a transpose
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from abreast.arrays.graph import Handle
 from abreast.arrays.layouts import Layout
+from abreast.ir.program import orders
 from abreast.patterns.jobs import Shape
 
 Order = tuple[int, ...]
@@ -20,12 +21,12 @@ Order = tuple[int, ...]
 
 
 def layout_of(array: Any) -> Layout:
-    """Of an `Array` or of NumPy's. Only the ranks of its strides mean anything."""
+    """The layout of an `Array` or of a NumPy array. Only the ranks of its strides mean anything."""
     return array._extent if isinstance(array, Handle) else Layout(0, array.shape, array.strides)
 
 
 def are_all_c(operands: Sequence[Any]) -> bool:
-    """A quick test that settles most cases."""
+    """Whether some operands are sure to give a result in C order, which is quick to tell."""
     for x in operands:
         if isinstance(x, Handle):
             if x._layout and len(x._layout.shape) > 1 and of_elementwise(x._layout):
@@ -37,33 +38,18 @@ def are_all_c(operands: Sequence[Any]) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def of_elementwise(*operands: Layout) -> Order:
-    """That of a ufunc's result: the one that its operands agree on, and C's where they do not."""
+    """The order of a ufunc's result."""
     ndim = max([len(x.shape) for x in operands], default=0)
     strides = [
         [0] * (ndim - len(x.shape)) + [abs(s) * (n > 1) for n, s in zip(*x[1:], strict=True)]
         for x in operands
     ]
-
-    def is_inside(axis: int, other: int) -> list[bool]:
-        return [x[axis] < x[other] for x in strides if x[axis] and x[other]]
-
     lengths = [max([(*[1] * ndim, *x.shape)[i - ndim] for x in operands]) for i in range(ndim)]
-    return _unless_c(_by_votes(range(ndim)[::-1], is_inside)[::-1], lengths)
-
-
-def of_join(parts: Sequence[Layout]) -> Order:
-    """That of a concatenation."""
-
-    def is_outside(axis: int, other: int) -> list[bool]:
-        voters = [x.strides for x in parts if 1 not in (x.shape[axis], x.shape[other])]
-        return [abs(strides[axis]) > abs(strides[other]) for strides in voters]
-
-    ndim = len(parts[0].shape)
-    return _unless_c(_by_votes(range(ndim), is_outside), [2] * ndim)
+    return _unless_c(orders.of_elementwise(strides, ndim), lengths)
 
 
 def of_copy(source: Any, letter: str | None = "K") -> Order:
-    """That which the `order` argument of a copy asks for."""
+    """The order that the `order` argument of a copy asks for."""
     if (ndim := len(source.shape)) < 2 or letter == "C":
         return ()
     if letter == "F" or (letter == "A" and source.flags.fnc):
@@ -92,19 +78,6 @@ def permuted(array: Any, order: Order) -> Any:
 def restored(result: Any, order: Order) -> Any:
     """The result of `permuted` operands, with the axes that its user expects."""
     return result.transpose(inverse(order)) if order else result
-
-
-def _by_votes(axes: range, precedes: Callable[[int, int], list[bool]]) -> list[int]:
-    """NumPy's insertion sort. An axis passes another if all who have a say want it to."""
-    order: list[int] = []
-    for axis in axes:
-        place = len(order)
-        for position in reversed(range(place)):
-            if not all(votes := precedes(axis, order[position])):
-                break
-            place = position if votes else place
-        order.insert(place, axis)
-    return order
 
 
 def _unless_c(axes: Sequence[int], shape: Shape | list[int]) -> Order:

@@ -18,6 +18,7 @@ from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import (
     FLOAT64,
     INT64,
+    Scalar,
     Tensor,
     as_dtype,
     as_extent,
@@ -29,6 +30,8 @@ from abreast.numpy.values import (
     require,
 )
 
+_EXACT = 2**53
+"""A float holds every integer up to this."""
 _MAX_ITEMS = 256
 """Of nested lists that are made into an array, each by a statement of its own."""
 
@@ -195,23 +198,30 @@ def astype(t: Trace, a: Any, /, dtype: Any, *, order: Any = "K", copy: Any = Tru
     return scalars.convert(t, a, as_dtype(dtype))
 
 
-@implements(np.arange)
-def arange(t: Trace, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
-    """NumPy works out the first two elements, and then takes multiples of their difference."""
-    start, stop = (0, start) if stop is None else (start, stop)
-    given = [as_scalar(t, each) for each in (start, stop, step)]
-    if any(each.dtype not in (INT64, FLOAT64) for each in given):
+def _reals(t: Trace, *values: Any) -> list[Scalar]:
+    numbers = [as_scalar(t, each) for each in values]
+    if any(each.dtype.kind not in "iuf" for each in numbers):
         unsupported("a range of these types is left to NumPy")
-    natural = np.result_type(*(each.dtype for each in given))
-    kind = natural if dtype is None else as_dtype(dtype)
+    return numbers
+
+
+@implements(np.arange)
+def arange(t: Trace, start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
+    """NumPy works out the first two elements, and then takes multiples of their difference."""
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    start, stop, step = given = _reals(t, start, stop, 1 if step is None else step)
+    kind = np.result_type(INT64, *(x.dtype for x in given)) if dtype is None else as_dtype(dtype)
     if kind.kind not in "iuf":
         unsupported(f"a range of {kind} is left to NumPy")
     require(t, step != 0)
-    if natural == INT64:
+    if all(each.dtype == INT64 for each in given):
         start, stop, step = (python_int(t, as_index(t, each)) for each in given)
+        require(t, abs(stop - start) <= _EXACT)  # NumPy divides in floats.
         length = -((start - stop) // step)
     else:
-        length = t.call(int, t.call(np.ceil, (stop - start) / step))
+        steps = (stop - start) / step
+        require(t, (steps != 0) | (stop == start))
+        length = t.call(int, t.call(np.ceil, steps))
     count = as_extent(t, python_int(t, t.maximum(as_index(t, length), 0)))
     first, second = (scalars.stored(t, each, kind) for each in (start, start + step))
     delta = t.call(np.subtract, second, first)
@@ -227,26 +237,29 @@ def arange(t: Trace, start: Any, stop: Any = None, step: Any = 1, dtype: Any = N
 
 @implements(np.linspace)
 def linspace(
-    t: Trace, start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
+    t: Trace,
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: Any = True,
+    retstep: Any = False,
+    dtype: Any = None,
 ) -> Any:
-    if not (is_number(start) and is_number(stop)):
-        unsupported("the ends are arrays")
-    if primitives.result_type(t, start, stop, 1.0) != FLOAT64:
-        unsupported("the ends are not computed in float64")
-    if (kind := as_dtype(dtype)).kind != "f":
-        unsupported("the result is not of floats")
-    count = as_extent(t, num)
-    first, last = (scalars.convert(t, each, FLOAT64) for each in (start, stop))
+    ends, count = _reals(t, start, stop), as_extent(t, num)
+    inexact = primitives.result_type(t, *ends, 1.0)
+    kind = inexact if dtype is None else as_dtype(dtype)
+    first, last = (scalars.convert(t, each, inexact) for each in ends)
     gaps = python_int(t, count) - bool(endpoint)
     require(t, gaps > 0)
-    step = (last - first) / gaps
+    step = as_scalar(t, t.call(np.subtract, last, first)) / gaps
+    require(t, (step != 0) | (first == last))  # NumPy has another formula for a step so small.
 
     def element(i: Any) -> Any:
-        place = scalars.convert(t, i, FLOAT64)
-        inner = scalars.select(t, step == 0, place / gaps * (last - first), place * step) + first
-        return scalars.convert(t, scalars.select(t, i == gaps, last, inner), kind)
+        point = scalars.select(t, i == gaps, last, scalars.convert(t, i, inexact) * step + first)
+        return scalars.convert(t, t.call(np.floor, point) if kind.kind in "iu" else point, kind)
 
-    return tabulate(t, [count], element)
+    points = tabulate(t, [count], element)
+    return (points, step) if retstep else points
 
 
 @implements(np.logspace)

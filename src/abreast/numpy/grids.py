@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.numpy import creation, primitives, scalars, views
+from abreast.numpy import axes, creation, primitives, scalars, views
 from abreast.numpy.registry import implements
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import Tensor, as_index, as_shape, python_int, require
@@ -63,12 +63,17 @@ def indices(t: Trace, dimensions: Any, dtype: Any = int, sparse: Any = False) ->
 
 
 @implements(np.meshgrid)
-def meshgrid(t: Trace, *xi: Any, sparse: Any = False, indexing: Any = "xy") -> Any:
+def meshgrid(
+    t: Trace, *xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy"
+) -> Any:
     if indexing not in ("xy", "ij"):
         unsupported("this indexing is left to NumPy")
-    arrays = _spread([views.flat(t, x) for x in xi])
+    arrays = _spread([views.flat(t, x) if copy else views.reshape(t, x, -1) for x in xi])
     if indexing == "xy" and len(arrays) > 1:
         arrays = tuple(views.swapaxes(t, a, 0, 1) for a in arrays)
+    if not copy:
+        kind = type(np.meshgrid(copy=False, sparse=True))  # A list, in some versions.
+        return kind(arrays) if sparse else axes.broadcast_arrays(t, *arrays)
     if not sparse:
         shape = primitives.broadcast_shape(t, *(a.extents for a in arrays))
         arrays = tuple(primitives.stretched(a, shape) for a in arrays)

@@ -10,8 +10,8 @@ import numpy as np
 
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
-from abreast.ir.program.boundary import SMALL, Array
-from abreast.numpy import primitives, scalars, ufuncs
+from abreast.ir.program.boundary import SMALL, Array, Layout
+from abreast.numpy import layouts, library, primitives, scalars, ufuncs
 from abreast.numpy.registry import implements
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import (
@@ -24,6 +24,7 @@ from abreast.numpy.values import (
     describe,
     is_number,
     memory_order,
+    python_int,
     require,
 )
 
@@ -57,7 +58,23 @@ class _Gather(NamedTuple):
         return [*picked, *at[: self.first], *at[last:]]
 
 
-def require_in_range(t: Trace, indices: Tensor, length: Any) -> None:
+def in_range(indices: Any, length: int) -> Any:
+    """An array of indices, once it is checked against the length of an axis."""
+    if indices.size and not -length <= int(indices.min()) <= int(indices.max()) < length:
+        raise IndexError(f"an index is out of bounds for an axis with size {length}")
+    return indices
+
+
+def checked(t: Trace, indices: Tensor, extent: Value) -> Tensor:
+    """The same indices, which are from here on known to be in range. They may be negative."""
+    order, length = indices.order, python_int(t, extent)
+    if t.checks_when_read:
+        in_order = indices.viewed(indices.axes[k] for k in order)
+        layout = Layout((*range(indices.ndim),), (), contiguous=True, unit=True, writable=True)
+        args = in_order, length
+        late = library.array_from(t, in_range, args, indices.dtype, in_order.extents, layout)
+        return late.viewed(late.axes[order.index(k)] for k in range(indices.ndim))
+
     def is_in_range(index: Any) -> Any:
         return (index >= -length) & (index < length)
 
@@ -65,6 +82,7 @@ def require_in_range(t: Trace, indices: Tensor, length: Any) -> None:
         primitives.require_all(t, is_in_range, indices)
     else:
         require(t, is_in_range(indices.at()))
+    return indices
 
 
 def from_the_start(t: Trace, index: Any, length: Any) -> Any:
@@ -79,6 +97,8 @@ def getitem(t: Trace, array: Any, key: Any, /) -> Any:
     if isinstance(found, Tensor):
         return found.at() if is_element else found
     source = found.source
+    if is_element:
+        return source.at(*found.position(()))
     return primitives.tabulate(
         t, found.shape, lambda *at: source.at(*found.position(at)), found.order
     )
@@ -118,6 +138,8 @@ def at(t: Trace, ufunc: np.ufunc, array: Any, key: Any, value: Any, /) -> None:
 
 
 def _scatter(t: Trace, found: _Gather, value: Any, ufunc: np.ufunc | None = None) -> None:
+    if not found.shape:
+        unsupported("a write through indices with no axes is left to NumPy")
     value = primitives.fitted(t, value, found.shape)
 
     def element(*at: Any) -> tuple[Any, Any]:
@@ -131,7 +153,7 @@ def _locate(t: Trace, array: Any, key: Any) -> tuple[Tensor | _Gather, bool]:
     if not isinstance(array, Tensor):
         unsupported(f"{describe(array)} is indexed", "Make it a NumPy array.")
     given = [_entry(t, entry) for entry in (key if isinstance(key, tuple) else [key])]
-    entries = _spelled_out(t, array, given)
+    array, entries = _spelled_out(t, array, given)
     array = _with_known_steps(t, array, entries)
     has_arrays = any(isinstance(entry, _Indices) for entry in entries)
     own, starts = iter(array.axes), list[Value]()
@@ -155,10 +177,12 @@ def _locate(t: Trace, array: Any, key: Any) -> tuple[Tensor | _Gather, bool]:
             else:
                 starts.append(t.index(entry, next(own).extent))
     view = array.viewed([*(axis for axis, _ in picked), *kept], array.position(starts))
+    may_be_element = not any(entry is Ellipsis for entry in entries)
     if not has_arrays:
-        return view, not view.ndim and not any(entry is Ellipsis for entry in entries)
+        return view, may_be_element and not view.ndim
     is_adjacent = places[-1][0] - places[0][0] == len(places) - 1
-    return _gather(t, view, [x for _, x in picked], places[0][1] if is_adjacent else 0), False
+    found = _gather(t, view, [x for _, x in picked], places[0][1] if is_adjacent else 0)
+    return found, may_be_element and not found.shape
 
 
 def _entry(t: Trace, entry: Any) -> Any:
@@ -167,16 +191,18 @@ def _entry(t: Trace, entry: Any) -> Any:
     if isinstance(entry, list | tuple):
         entry = t.call(np.array, entry, None if entry else INT64)
     if isinstance(entry, Tensor):
-        if not entry.ndim or entry.dtype.kind not in "biu" or entry.dtype == np.uint64:
-            unsupported(f"an index is an array of {entry.dtype} with {entry.ndim} axes")
+        if entry.dtype.kind not in "biu":
+            unsupported(f"an index is an array of {entry.dtype}")
         return entry
-    if as_scalar(t, entry).dtype == BOOL:
-        unsupported("an index is a single bool")
-    return as_index(t, entry)
+    is_flag = as_scalar(t, entry).dtype == BOOL
+    return primitives.as_tensor(t, entry) if is_flag else as_index(t, entry)
 
 
-def _spelled_out(t: Trace, array: Tensor, given: list[Any]) -> list[Any]:
-    """An entry for each axis, with masks as indices. New axes and the ellipsis stay among them."""
+def _spelled_out(t: Trace, array: Tensor, given: list[Any]) -> tuple[Tensor, list[Any]]:
+    """An entry for each axis, with masks as indices. New axes and the ellipsis stay among them.
+
+    A single bool is a mask for a new axis, which the array that is returned has.
+    """
 
     def width(entry: Any) -> int:
         if isinstance(entry, Tensor) and entry.dtype == BOOL:
@@ -192,15 +218,17 @@ def _spelled_out(t: Trace, array: Tensor, given: list[Any]) -> list[Any]:
         if entry is Ellipsis:
             entries += [entry, *rest]
         elif isinstance(entry, Tensor) and entry.dtype == BOOL:
-            for own, other in zip(
-                entry.extents, array.extents[sum(map(width, entries)) :], strict=False
-            ):
+            axis, axes = sum(map(width, entries)), array.axes
+            if not entry.ndim:
+                entry = entry.viewed([entry.new_axis()])
+                array = array.viewed([*axes[:axis], array.new_axis(), *axes[axis:]])
+            for own, other in zip(entry.extents, array.extents[axis:], strict=False):
                 primitives.same_extent(t, own, other)
             rows: Any = primitives.nonzero(t, entry)
             entries += [_Indices(rows[:, axis], is_trusted=True) for axis in range(entry.ndim)]
         else:
             entries.append(_Indices(entry) if isinstance(entry, Tensor) else entry)
-    return entries if ellipses else entries + rest
+    return array, entries if ellipses else entries + rest
 
 
 def _with_known_steps(t: Trace, array: Tensor, entries: list[Any]) -> Tensor:
@@ -257,15 +285,17 @@ def _is_one_element(t: Trace, start: Value, stop: Value | None) -> bool:
 
 
 def _gather(t: Trace, source: Tensor, indices: list[_Indices], first: int) -> _Gather:
-    for (array, is_trusted), extent in zip(indices, source.shape, strict=False):
-        if not is_trusted:
-            require_in_range(t, array, extent)
+    indices = [
+        each if each.is_trusted else each._replace(array=checked(t, each.array, extent))
+        for each, extent in zip(indices, source.extents, strict=False)
+    ]
     shape = primitives.broadcast_shape(t, *(each.array.extents for each in indices))
     indices = [each._replace(array=primitives.stretched(each.array, shape)) for each in indices]
     rest = source.viewed(source.axes[len(indices) :])
-    own = range(len(shape)) if rest.ndim else memory_order([x.array for x in indices], len(shape))
+    voters = [each.array for each in indices] if {*rest.extents} <= {ONE} else []
+    own = memory_order(voters, len(shape))
     order = [first + axis for axis in own]
-    order += [axis if axis < first else axis + len(shape) for axis in rest.order]
+    order += [axis if axis < first else axis + len(shape) for axis in layouts.kept_order(rest)]
     whole = (*rest.extents[:first], *shape, *rest.extents[first:])
     return _Gather(source, indices, whole, tuple(order), first)
 

@@ -1,7 +1,7 @@
 """Joining arrays, and padding and rolling them.
 
-These copy slices into a new array, since each is one plain pass. A formula would have to choose
-among the parts at each element.
+These copy slices into a new array, since each is one plain pass. A formula has to choose among the
+parts at each element, which pays only if it is fused into what reads it.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 
 from abreast.ir.kernel.nodes import ONE, ZERO, Value
+from abreast.ir.program import orders
+from abreast.ir.program.boundary import Array, DType
 from abreast.numpy import layouts, primitives, scalars, views
 from abreast.numpy.axes import with_depth, with_rank
 from abreast.numpy.primitives import as_tensor, assign
@@ -24,11 +26,16 @@ from abreast.numpy.values import (
     as_dtype,
     as_extent,
     as_index,
+    for_each_axis,
     is_number,
+    python_bool,
     python_int,
 )
 from abreast.numpy.views import as_items, narrow
+from abreast.patterns.plans import SHORTEST_ROW
 
+MOST_FUSED_PARTS = 8
+"""A formula chooses among no more."""
 _MAX_PARTS = 32
 """Each is a kernel to compile."""
 _PAD_MODES = "constant", "edge", "reflect", "symmetric", "wrap"
@@ -55,7 +62,10 @@ def concatenate(t: Trace, arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -
         unsupported(f"NumPy refuses to join these as {kind}")
     along = as_axis(axis, parts[0].ndim)
     shape = _joined_shape(t, parts, along)
-    result = primitives.allocate(t, shape, kind, layouts.joined_order(parts))
+    order = orders.of_join([[*map(part.stride_rank, range(part.ndim))] for part in parts])
+    if t.fuses_results and len(parts) <= MOST_FUSED_PARTS:
+        return _spliced(t, [(x, x.extents[along]) for x in parts], shape, along, kind, order)
+    result = primitives.allocate(t, shape, kind, order)
     start: Value = ZERO
     for part in parts:
         assign(t, narrow(result, along, start, part.extents[along]), part)
@@ -70,6 +80,60 @@ def _joined_shape(t: Trace, parts: Sequence[Tensor], along: int) -> list[Value]:
         as_extent(t, t.add(*column)) if axis == along else primitives.same_extent(t, *column)
         for axis, column in enumerate(zip(*(part.extents for part in parts), strict=True))
     ]
+
+
+def _spliced(
+    t: Trace,
+    parts: Sequence[tuple[Any, Value]],
+    shape: Sequence[Value],
+    axis: int,
+    dtype: DType,
+    order: Sequence[int],
+) -> Tensor:
+    """A formula for arrays or numbers laid end to end along an axis, each with its length.
+
+    Only one part is read for an element, so that neighbouring lanes load neighbouring elements.
+    """
+    inner = [k for k in order[order.index(axis) :] if k == axis or shape[k] != ONE]
+    if inner[1:] and t.is_below(shape[inner[-1]], SHORTEST_ROW):
+        width = t.count(shape[k] for k in inner[1:])
+        merged = [(_with_long_rows(t, x, n, inner), t.count([n, width])) for x, n in parts]
+        if all(part is not None for part, _ in merged):
+            whole = _spliced(t, merged, _merged_shape(t, shape, inner), axis, dtype, order)
+            return Tensor(t, whole.alias(t.array(dtype, shape, order)))
+
+    def element(*at: Any, first: int = 0, start: Value = ZERO) -> Any:
+        (part, length), index = parts[first], as_index(t, at[axis])
+
+        def read() -> Any:
+            place = *at[:axis], t.subtract(index, start), *at[axis + 1 :]
+            return scalars.convert(t, primitives.element_of(part, place), dtype)
+
+        if first == len(parts) - 1:
+            return read()
+        end = t.add(start, length)
+        is_inside = python_bool(t, t.less(index, end))
+        return scalars.choose(t, is_inside, read, lambda: element(*at, first=first + 1, start=end))
+
+    return primitives.tabulate(t, shape, element, order)
+
+
+def _merged_shape(t: Trace, shape: Sequence[Value], axes: Sequence[int]) -> list[Value]:
+    """A shape in which the first of some axes has taken in the others."""
+    lengths = dict.fromkeys(axes, ONE) | {axes[0]: t.count(shape[k] for k in axes)}
+    return [lengths.get(k, extent) for k, extent in enumerate(shape)]
+
+
+def _with_long_rows(t: Trace, part: Any, length: Value, axes: Sequence[int]) -> Any:
+    """A view in which the innermost axes are one, or None if there may be gaps between them."""
+    if not isinstance(part, Tensor):
+        return part
+    rows = part.viewed(part.axes[k] for k in axes)
+    if rows.extents[0] == ONE != length or not rows.is_contiguous(range(rows.ndim)):
+        return None
+    strides = [ONE if k in axes else part.stride(own) for k, own in enumerate(part.axes)]
+    shape = _merged_shape(t, part.extents, axes)
+    return Tensor(t, part.alias(Array(part.dtype, (*shape,), (*strides,), part.order, False)))
 
 
 @implements(np.stack)
@@ -111,11 +175,18 @@ def roll(t: Trace, a: Any, shift: Any, axis: Any = None) -> Any:
     a = as_tensor(t, a)
     if axis is None:
         return views.reshape(t, roll(t, views.flat(t, a), shift, 0), a.shape)
-    offsets, order = _offsets(t, a, as_items(shift), as_items(axis)), layouts.kept_order(a)
+    offsets, order = _offsets(t, a, for_each_axis(t, shift), as_items(axis)), layouts.kept_order(a)
     inner = [k for k in order if a.extents[k] != ONE][-1:]
     # The lanes that compare indices would be several times as wide as small elements.
-    if inner and [*offsets] == inner and a.dtype.itemsize >= 4:
-        return _rolled_rows(t, a, inner[0], offsets[inner[0]], order)
+    is_quick = [*offsets] == inner and a.dtype.itemsize >= 4
+    if offsets and (is_quick or t.fuses_results):  # So a periodic stencil is one pass.
+        for k, offset in offsets.items():
+            rest = t.subtract(a.extents[k], offset)
+            halves = (narrow(a, k, rest, offset), offset), (narrow(a, k, ZERO, rest), rest)
+            a = _spliced(t, halves, a.extents, k, a.dtype, order)
+        return a
+    if not offsets:
+        return primitives.cast(t, a, a.dtype, order)
     result = primitives.allocate(t, a.extents, a.dtype, order)
     for wraps in itertools.product((False, True), repeat=len(offsets)):
         source, target = a, result
@@ -143,22 +214,6 @@ def _offsets(t: Trace, a: Tensor, shifts: Sequence[Any], axes: Sequence[Any]) ->
     }
 
 
-def _rolled_rows(t: Trace, a: Tensor, axis: int, offset: Value, order: Sequence[int]) -> Tensor:
-    """A formula, so that a periodic stencil is one pass. Each arm reads consecutive elements."""
-
-    def element(*at: Any) -> Any:
-        def read(index: Value) -> Any:
-            return a.at(*at[:axis], index, *at[axis + 1 :])
-
-        index = t.subtract(as_index(t, at[axis]), offset)
-        wraps = at[axis] < python_int(t, offset)
-        return scalars.choose(
-            t, wraps, lambda: read(t.add(index, a.extents[axis])), lambda: read(index)
-        )
-
-    return primitives.tabulate(t, a.extents, element, order)
-
-
 @implements(np.pad)
 def pad(t: Trace, array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     """Margins are filled an axis at a time, each across the margins of those before it."""
@@ -166,23 +221,36 @@ def pad(t: Trace, array: Any, pad_width: Any, mode: Any = "constant", **options:
     values = options.pop("constant_values", 0) if mode == "constant" else 0
     if options or mode not in _PAD_MODES or not array.ndim:
         unsupported("this way of padding is left to NumPy")
-    widths = [(_width(t, a), _width(t, b)) for a, b in _pairs(pad_width, array.ndim)]
+    widths = [(_width(t, a), _width(t, b)) for a, b in _pairs(t, pad_width, array.ndim)]
     shape = [as_extent(t, t.add(n, *pair)) for n, pair in zip(array.extents, widths, strict=True)]
-    result = primitives.allocate(t, shape, array.dtype, layouts.fortran_or_c_order(t, array))
+    order, constants = layouts.fortran_or_c_order(t, array), _constants(t, values, array)
+
+    def margin(inside: Tensor, axis: int, side: int) -> Any:
+        if mode == "constant":
+            return constants[axis][side]
+        return _margin(t, inside, axis, widths[axis][side], mode, is_after=bool(side))
+
+    if t.fuses_results:
+        padded = array
+        for axis, (before, after) in enumerate(widths):
+            if not (t.is_below(before, 1) and t.is_below(after, 1)):
+                first, last = (margin(padded, axis, side) for side in range(2))
+                parts = (first, before), (padded, array.extents[axis]), (last, after)
+                grown = *padded.extents[:axis], shape[axis], *padded.extents[axis + 1 :]
+                padded = _spliced(t, parts, grown, axis, array.dtype, order)
+        return primitives.cast(t, array, array.dtype, order) if padded is array else padded
     # Band `k` has the margins of the first `k` axes.
-    bands = [result]
+    bands = [primitives.allocate(t, shape, array.dtype, order)]
     for axis in reversed(range(array.ndim)):
         bands.insert(0, narrow(bands[0], axis, widths[axis][0], array.extents[axis]))
     assign(t, bands[0], array)
-    for axis, constants in enumerate(_constants(t, values, array.ndim)):
+    for axis in range(array.ndim):
         starts = ZERO, t.add(widths[axis][0], array.extents[axis])
         for side, (start, width) in enumerate(zip(starts, widths[axis], strict=True)):
             if width != ZERO:
-                margin = constants[side]
-                if mode != "constant":
-                    margin = _margin(t, bands[axis], axis, width, mode, is_after=bool(side))
-                assign(t, narrow(bands[axis + 1], axis, start, width), margin)
-    return result
+                place = narrow(bands[axis + 1], axis, start, width)
+                assign(t, place, margin(bands[axis], axis, side))
+    return bands[-1]
 
 
 def _width(t: Trace, width: Any) -> Value:
@@ -191,17 +259,20 @@ def _width(t: Trace, width: Any) -> Value:
     return as_extent(t, width)
 
 
-def _constants(t: Trace, values: Any, rank: int) -> list[tuple[Any, Any]]:
-    """NumPy makes an array of them first, which gives them one type."""
-    pairs = _pairs(values, rank)
+def _constants(t: Trace, values: Any, array: Tensor) -> list[list[Any]]:
+    """The elements that go before and after each axis. NumPy first gives them all one type."""
+    pairs = _pairs(t, values, array.ndim)
     if not all(is_number(value) for pair in pairs for value in pair):
         unsupported("the constants are not numbers")
     kind = np.result_type(*(primitives.result_type(t, x) for pair in pairs for x in pair))
-    return [(scalars.convert(t, a, kind), scalars.convert(t, b, kind)) for a, b in pairs]
+    return [[scalars.stored(t, scalars.convert(t, x, kind), array.dtype) for x in p] for p in pairs]
 
 
-def _pairs(given: Any, rank: int) -> list[tuple[Any, Any]]:
-    """Numbers or nested sequences, broadcast to a pair for each axis."""
+def _pairs(t: Trace, given: Any, rank: int) -> list[tuple[Any, Any]]:
+    """Numbers, nested sequences or an array, broadcast to a pair for each axis."""
+    if isinstance(given, Tensor):
+        table = views.broadcast_to(t, given, (rank, 2))
+        return [(table.at(axis, 0), table.at(axis, 1)) for axis in range(rank)]
     is_nested = any(isinstance(item, tuple | list) for item in as_items(given))
     rows = given if is_nested else [as_items(given)]
     lengths = {len(row) if isinstance(row, tuple | list) else 0 for row in rows}

@@ -1,4 +1,4 @@
-"""The memory orders that NumPy gives new arrays. A ufunc's is `values.memory_order`."""
+"""The memory orders that NumPy gives copies. Those of other results are in `ir.program.orders`."""
 
 from __future__ import annotations
 
@@ -20,26 +20,12 @@ def order_of(letter: Any, ndim: int, like: Tensor | None = None) -> Sequence[int
 
 
 def kept_order(a: Tensor) -> Sequence[int]:
-    """That of a copy, in which an axis that was broadcast is innermost."""
+    """The order of a copy, in which an axis that was broadcast is innermost."""
     return sorted(a.order, key=lambda axis: a.extents[axis] != ONE and not a.stride_rank(axis))
 
 
-def joined_order(arrays: Sequence[Tensor]) -> Sequence[int]:
-    """That of a concatenation: the one that its parts agree on, or else C's."""
-    order: list[int] = []
-    for axis in range(arrays[0].ndim):
-        place = len(order)
-        for position, other in reversed([*enumerate(order)]):
-            voters = [x for x in arrays if ONE not in (x.extents[axis], x.extents[other])]
-            if not all((x.stride_rank(axis) or ()) > (x.stride_rank(other) or ()) for x in voters):
-                break
-            place = position if voters else place
-        order.insert(place, axis)
-    return order
-
-
 def fortran_or_c_order(t: Trace, a: Tensor) -> Sequence[int]:
-    """Fortran's for an array that is contiguous in that order alone, and C's for any other."""
+    """Fortran order for an array that is contiguous in that order alone, and else C order."""
     c, fortran = range(a.ndim), range(a.ndim)[::-1]
     moving = [axis for axis in a.order if a.extents[axis] != ONE]
     if moving == sorted(moving):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,8 +40,27 @@ def _matrix_shape(t: Trace, rows: Any, columns: Any) -> tuple[Value, Value]:
 @implements(np.eye)
 def eye(t: Trace, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
     shape, axes = _matrix_shape(t, N, M), layouts.order_of(order, 2)
-    result = primitives.allocate(t, shape, as_dtype(dtype), axes, zeroed=True)
-    primitives.assign(t, _diagonal(t, result, _offset(t, k), 0, 1), 1)
+    return _with_diagonal(t, shape, axes, _offset(t, k), as_dtype(dtype).type(1))
+
+
+def _with_diagonal(
+    t: Trace, shape: Sequence[Value], order: Sequence[int], offset: Value, values: Any
+) -> Tensor:
+    """A matrix of zeros, but for a number or a vector along one diagonal."""
+
+    def element(i: Any, j: Any) -> Any:
+        def value() -> Any:
+            return primitives.element_of(values, [t.minimum(as_index(t, i), as_index(t, j))])
+
+        is_on = j - i == python_int(t, offset)
+        return scalars.choose(t, is_on, value, lambda: values.dtype.type(0))
+
+    if t.fuses_results:
+        return primitives.tabulate(t, shape, element, order)
+    result = primitives.allocate(t, shape, values.dtype, order, zeroed=True)
+    line = _diagonal(t, result, offset, 0, 1)
+    line = views.narrow(line, 0, ZERO, *values.extents) if values.ndim else line
+    primitives.assign(t, line, values)
     return result
 
 
@@ -97,10 +117,7 @@ def diag(t: Trace, v: Any, k: Any = 0) -> Any:
         unsupported("NumPy takes only a vector or a matrix")
     offset = _offset(t, k)
     side = as_extent(t, t.add(v.extents[0], t.maximum(offset, t.subtract(0, offset))))
-    result = primitives.allocate(t, [side, side], v.dtype, zeroed=True)
-    line = _diagonal(t, result, offset, 0, 1)
-    primitives.assign(t, views.narrow(line, 0, ZERO, v.extents[0]), v)
-    return result
+    return _with_diagonal(t, (side, side), (0, 1), offset, v)
 
 
 @implements(np.fill_diagonal)

@@ -32,8 +32,9 @@ _SHORT_RUNS = 2, 3, 4
 
 def _along(t: Trace, a: Any, axis: Any) -> tuple[Tensor, int]:
     """An array and one of its axes. No axis stands for the only one of the flattened array."""
-    a = as_tensor(t, a)
-    return (views.flat(t, a), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    if not (a := as_tensor(t, a)).ndim or axis is None:
+        a = views.flat(t, a)
+    return a, as_axis(0 if axis is None else axis, a.ndim)
 
 
 def _as_indices(t: Trace, indices: Any) -> Tensor:
@@ -51,7 +52,7 @@ def take(t: Trace, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise
         unsupported("this mode of taking is left to NumPy")
     require(t, length > 0)
     if mode == "raise":
-        indexing.require_in_range(t, picks, length)
+        picks = indexing.checked(t, picks, a.extents[along])
 
     def element(*at: Any) -> Any:
         index = scalars.convert(t, picks.at(*at[along:end]), INT64)
@@ -72,11 +73,12 @@ def _in_range(t: Trace, index: Any, length: Any, mode: str) -> Any:
 
 @implements(np.take_along_axis)
 def take_along_axis(t: Trace, arr: Any, indices: Any, axis: Any) -> Any:
-    a, along = _along(t, views.as_array(arr), axis)
-    picks = _as_indices(t, views.as_array(indices))
-    if picks.ndim != a.ndim:
-        unsupported("the indices do not have as many axes as the array")
-    indexing.require_in_range(t, picks, a.shape[along])
+    if not views.as_array(arr).ndim:
+        unsupported("NumPy refuses an array with no axes")
+    a, along = _along(t, arr, axis)
+    if (picks := views.as_array(indices)).ndim != a.ndim or picks.dtype.kind not in "iu":
+        unsupported("the indices are not integers with as many axes as the array")
+    picks = indexing.checked(t, picks, a.extents[along])
     lines = [ONE if k == along else extent for k, extent in enumerate(a.extents)]
     shape = primitives.broadcast_shape(t, lines, picks.extents)
     picks = primitives.stretched(picks, shape)
@@ -91,9 +93,11 @@ def take_along_axis(t: Trace, arr: Any, indices: Any, axis: Any) -> Any:
 @implements(np.repeat, method="repeat")
 def repeat(t: Trace, a: Any, repeats: Any, axis: Any = None) -> Any:
     a, along = _along(t, a, axis)
-    count = as_extent(t, repeats)
+    if isinstance(repeats, Tensor) and repeats.extents == (ONE,):
+        repeats = repeats.at(0)
+    count = as_extent(t, counts[0] if len(counts := views.as_items(repeats)) == 1 else repeats)
     is_inner = [k for k, extent in enumerate(a.extents) if extent != ONE][-1:] == [along]
-    if is_inner and not isinstance(count, Const):
+    if is_inner and not (isinstance(count, Const) or t.fuses_results):
         shape = [n * python_int(t, count) if k == along else n for k, n in enumerate(a.shape)]
         return views.reshape(t, _runs(t, a, count), shape)
     groups = [[own, a.new_axis(count)] if k == along else [own] for k, own in enumerate(a.axes)]
@@ -124,10 +128,13 @@ def tile(t: Trace, A: Any, reps: Any) -> Any:
     given = as_shape(t, reps)
     a = with_rank(as_tensor(t, A), len(given))
     counts: list[Value] = [*[ONE] * (a.ndim - len(given)), *given]
-    if all(count == ONE for count in counts):
-        return primitives.cast(t, a, a.dtype, layouts.kept_order(a))
-    if [*layouts.kept_order(a)] != [*range(a.ndim)]:
-        # Where nothing is repeated, NumPy keeps the order.
+    order = layouts.kept_order(a)
+    is_c = [*order] == [*range(a.ndim)]
+    # Where nothing is repeated, NumPy keeps the order.
+    if all(count == ONE or (not is_c and t.is_below(count, 2)) for count in counts):
+        primitives.same_extent(t, ONE, *counts)
+        return primitives.cast(t, a, a.dtype, order)
+    if not is_c:
         t.check(t.negated(t.all(t.equal(count, 1) for count in counts)))
     return _merged(t, a, [[a.new_axis(n), own] for n, own in zip(counts, a.axes, strict=True)])
 

@@ -28,6 +28,15 @@ class Trace(Builder, ABC):
     traps: Traps = ()
     """The floating-point errors that ufuncs check for, even in a formula."""
 
+    fuses_results = False
+    """Whether an array that the program returns may yet be fused into whatever reads it.
+
+    A formula is then better than copies into new memory, though on its own it would be slower.
+    """
+
+    checks_when_read = False
+    """Whether a call of `indexing.in_range` can put off its error until its result is needed."""
+
     def __init__(self, fastmath: bool) -> None:
         super().__init__()
         self.fastmath = fastmath
@@ -56,6 +65,10 @@ class Trace(Builder, ABC):
     def calls_numpy(self, function: Any) -> bool:
         """Whether the program may call one of NumPy's own functions while it runs."""
         return True
+
+    def is_below(self, value: Value, limit: int) -> bool:
+        """Whether an integer is sure to be less than a limit. It may be guarded to be so."""
+        return self.high(value) < limit
 
     def checkpoint(self, exit: Exit) -> None:
         self.emit(ir.Checkpoint(exit))

@@ -18,6 +18,7 @@ from abreast.frontend.tracing.values import PARTS, PYTHON_TYPES
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
 from abreast.ir.program import nodes as ir
+from abreast.ir.program import orders
 from abreast.ir.program.boundary import MAX_RANK, SMALL, Array, DType
 from abreast.ir.types import I64, U64
 from abreast.numpy.trace import Trace, unsupported
@@ -175,11 +176,11 @@ class Tensor(Symbolic):
         position = self.position([as_index(self.trace, index) for index in indices])
         return scalar(self.trace, self.trace.read(self.base, position), self.dtype)
 
-    def stride_rank(self, axis: int) -> tuple[int, int] | None:
-        """Orders the axes as their strides would. One that goes nowhere has no place."""
+    def stride_rank(self, axis: int) -> tuple[int, ...] | None:
+        """A key that sorts the axes as their strides would, in the form of `orders.Strides`."""
         extent, steps = self.axes[axis]
         moves = [(-depth, abs(steps[k])) for depth, k in enumerate(self.base.order) if steps[k]]
-        return max(moves) if moves and extent != ONE else None
+        return None if extent == ONE else max(moves, default=())
 
     @property
     def order(self) -> tuple[int, ...]:
@@ -227,17 +228,7 @@ class Tensor(Symbolic):
 
 def memory_order(arrays: Sequence[Tensor], ndim: int) -> tuple[int, ...]:
     """The order that NumPy gives a result of arrays with the same axes: theirs, or else C's."""
-    inner_first: list[int] = []
-    for axis in reversed(range(ndim)):
-        place = len(inner_first)
-        for position in reversed(range(place)):
-            pairs = [(x.stride_rank(axis), x.stride_rank(inner_first[position])) for x in arrays]
-            if votes := [ours < theirs for ours, theirs in pairs if ours and theirs]:
-                if not all(votes):
-                    break
-                place = position
-        inner_first.insert(place, axis)
-    return tuple(reversed(inner_first))
+    return orders.of_elementwise([[*map(x.stride_rank, range(ndim))] for x in arrays], ndim)
 
 
 def scalar(t: Trace, parts: Sequence[Value], dtype: DType, weak: bool = False) -> Any:
@@ -292,13 +283,25 @@ def as_index(t: Trace, value: Any) -> Value:
 
 
 def as_extent(t: Trace, value: Any) -> Value:
+    if not isinstance(value, Value) and as_scalar(t, value).dtype == BOOL:
+        unsupported("NumPy refuses a bool as a length")
     extent = as_index(t, value)
     t.check(t.all([t.at_most(0, extent), t.at_most(extent, SMALL)]))
     return extent
 
 
 def as_shape(t: Trace, shape: Any) -> tuple[Value, ...]:
-    return tuple(as_extent(t, x) for x in (shape if isinstance(shape, tuple | list) else [shape]))
+    return tuple(as_extent(t, x) for x in for_each_axis(t, shape))
+
+
+def for_each_axis(t: Trace, given: Any) -> Sequence[Any]:
+    """The numbers of an argument that is one, or a sequence or a vector of them."""
+    if not (isinstance(given, Tensor) and given.ndim == 1):
+        return given if isinstance(given, tuple | list) else [given]
+    (extent,) = given.extents
+    if (count := extent.value if isinstance(extent, Const) else t.specialise(extent)) > MAX_RANK:
+        unsupported(f"an array has more than {MAX_RANK} axes")
+    return [given.at(axis) for axis in range(count)]
 
 
 def as_dtype(given: Any) -> DType:

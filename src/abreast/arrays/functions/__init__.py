@@ -2,7 +2,6 @@
 
 from abreast.arrays.functions import (  # noqa: F401
     conversion,
-    creation,
     cumulative,
     dtypes,
     elementwise,

@@ -62,12 +62,14 @@ def borrow(data: Any) -> Array | None:
 
 
 def independent(results: Any, borrowed: Sequence[Array]) -> Any:
-    """Compute some results now, before the user can change what was borrowed for them."""
+    """Compute now the results that may read what was borrowed, before the user can change it."""
 
     def own(result: Any) -> Any:
         is_view = isinstance(result, Array) and any(result._root is x._root for x in borrowed)
         return asarray(result.numpy()) if is_view else result
 
     results = map_leaves(own, results)
-    evaluate(*[result for result in leaves(results) if isinstance(result, Array)])
+    newest = max(x._root._output.node.serial for x in borrowed)
+    arrays = [x for x in leaves(results) if isinstance(x, Array)]
+    evaluate(*[x for x in arrays if x._root._output.node.eldest <= newest])
     return results

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from abreast.arrays import intake
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.functions import methods
-from abreast.arrays.functions.creation import native
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.primitives import as_array
 from abreast.arrays.nesting import leaves
@@ -30,7 +30,8 @@ def array(
     """Return a new array with the elements of `data`, which may be nested lists of arrays."""
     if isinstance(data, bytes) or order not in (None, "K", "A", "C", "F"):
         raise NeedsNumPy
-    dtype = None if dtype is None else native(dtype)
+    if dtype is not None and (dtype := np.dtype(dtype)) != intake.device_dtype(dtype):
+        raise NeedsNumPy
     if not isinstance(data, Array):
         if copy is False:
             raise NeedsNumPy

@@ -17,7 +17,8 @@ ARITHMETIC = {
     *["nanmin", "nanmax", "cumulative_sum", "cumulative_prod", "average", "ptp", "trace", "diff"],
     *["matmul", "dot", "inner", "outer", "vdot", "vecdot", "tensordot", "convolve", "correlate"],
     *["norm", "vector_norm", "matrix_norm", "round", "sinc", "isclose", "allclose", "polyval"],
-    *["clip", "where", "nan_to_num", "interp", "histogram"],
+    *["clip", "where", "nan_to_num", "interp", "histogram", "linspace", "logspace"],
+    *["full", "full_like"],
 }
 """NumPy's functions that can report a floating-point error, other than by a ufunc or a cast."""
 

@@ -1,106 +1,100 @@
-"""Repeating an array's elements, picking some of them, and copying them into another."""
+"""Picking elements by arrays of indices.
+
+NumPy's function is run on the positions of the elements, and not on the elements. So one gather
+serves any dtype and any view, and moves through a short formula, and the same positions serve a
+write.
+"""
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-from abreast.arrays import orders
-from abreast.arrays.array import Array
-from abreast.arrays.functions import views
-from abreast.arrays.functions.creation import arange
+from abreast.arrays import layouts, windows
+from abreast.arrays.array import Array, owning
+from abreast.arrays.creation import asarray
+from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
-from abreast.arrays.functions.indexing import gather
-from abreast.arrays.functions.places import parsed
-from abreast.arrays.functions.primitives import (
-    as_array,
-    assign,
-    copied,
-    numbers,
-    with_values,
-)
-from abreast.patterns.jobs import Shape
+from abreast.arrays.functions.keys import Key
+from abreast.arrays.functions.primitives import as_array
+from abreast.arrays.functions.traced import lazy_form
+from abreast.arrays.layouts import Layout
+from abreast.arrays.programs.tracing import OnPositions
+from abreast.arrays.recording import Recording
+from abreast.numpy import indexing, picking, primitives
+from abreast.numpy.trace import Trace
+from abreast.numpy.values import Tensor
+
+_NO_ELEMENTS = owning(np.empty(0, np.int64))
 
 
-def _repeated(array: Array, outer: Shape, inner: Shape) -> Any:
-    """Along each axis, so many times all the elements, of which each is there so many times."""
-    counts = [*zip(outer, array.shape, inner, strict=True)]
-    if min((*outer, *inner), default=0) < 0:
-        raise NeedsNumPy
-    axes = [(n, own) for each in counts for n, own in zip(each, (1, each[1], 1), strict=True)]
-    axes = [(n, own) for n, own in axes if n != 1]
-    spread = views.broadcast_to(array.reshape([own for _, own in axes]), [n for n, _ in axes])
-    return copied(spread).reshape([a * n * b for a, n, b in counts])
+def _on_positions(symbolic: Function) -> Function:
+    """A function of `abreast.numpy` that takes a layout, and gives positions in its owner."""
+    function = lazy_form(OnPositions(symbolic))
+
+    def positions(layout: Layout, *args: Any, **kwargs: Any) -> Any:
+        stand_in = Array._viewing(_NO_ELEMENTS, layout._replace(offset=0))
+        return function(stand_in, layout.offset, *args, **kwargs)
+
+    return positions
 
 
-def _flat_or_along(x: Any, axis: int | None) -> tuple[Array, int]:
+def _getitem(t: Trace, array: Tensor, in_c_order: bool, *key: Any) -> Any:
+    """A string stands for a whole axis, or an ellipsis. Before Python 3.12 no slice has a hash."""
+    items = [(slice(None) if x == ":" else ...) if isinstance(x, str) else x for x in key]
+    found = indexing.getitem(t, array, tuple(items))
+    is_copied = in_c_order and isinstance(found, Tensor)
+    return primitives.cast(t, found, found.dtype, range(found.ndim)) if is_copied else found
+
+
+_indexed = _on_positions(_getitem)
+_taken, _taken_along = _on_positions(picking.take), _on_positions(picking.take_along_axis)
+
+
+def positions_at(array: Array, key: Key, in_c_order: bool = False) -> Array:
+    """For each element of `array[key]`, its position among those of the array's owner.
+
+    NumPy takes the slices first, so that new ones need no new trace.
+    """
+    slices: list[Any] = []
+    rest: list[Any] = []
+    for item in key.items:
+        if item is None or item is ... or type(item) is slice:
+            slices.append(item)
+            rest.append("..." if item is ... else ":")
+        else:
+            slices += [slice(None)] * (1 if type(item) is int or item.dtype != bool else item.ndim)
+            rest.append(item)
+    try:
+        view = layouts.phantom(array._extent)[Key((*slices,), is_basic=True).keeping_axes()]
+    except IndexError:
+        raise NeedsNumPy from None
+    positions: Array = _indexed(layouts.of_phantom(view), in_c_order, *rest)
+    return positions
+
+
+def gathered(array: Array, positions: Array) -> Array:
+    """The elements at some positions in an array's owner, with the memory order of those."""
+    with Recording() as recording:
+        output = windows.picked(array._owner, positions._owner._output, recording.site)
+    return Array._viewing(Array(output), layout) if (layout := positions._layout) else Array(output)
+
+
+def _reading(x: Any, positions: Function, indices: Any, *args: Any, **kwargs: Any) -> Array:
+    if type(indices) in (list, tuple):
+        indices = asarray(indices, None if indices else np.int64)
     array = as_array(x)
-    if axis is None or not array.ndim:
-        array = array.reshape(-1)
-    return array, normalize_axis_index(axis or 0, array.ndim)
-
-
-@implements(np.tile)
-def tile(x: Any, /, reps: Any) -> Any:
-    """Return copies of an array side by side, so many along each axis."""
-    array, counts = as_array(x), tuple(map(operator.index, reps if np.iterable(reps) else [reps]))
-    array = array[(*[None] * (len(counts) - array.ndim), ...)]
-    if all(count == 1 for count in counts):
-        return copied(array, order=orders.of_copy(array))
-    return _repeated(array, (1,) * (array.ndim - len(counts)) + counts, (1,) * array.ndim)
-
-
-@implements(np.repeat)
-def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Any:
-    """Repeat each element along an axis. If each has its own count, NumPy does it."""
-    if np.shape(repeats) not in ((), (1,)):
-        raise NeedsNumPy
-    (array, axis), count = _flat_or_along(x, axis), np.asarray(with_values(repeats)).item()
-    if type(count) is not int:
-        raise NeedsNumPy
-    counts = tuple([count if other == axis else 1 for other in range(array.ndim)])
-    return _repeated(array, (1,) * array.ndim, counts)
+    return gathered(array, positions(array._extent, indices, *args, **kwargs))
 
 
 @implements(np.take)
 def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     """Return the elements at some indices along an axis, or in C order."""
-    (array, axis), indices = _flat_or_along(x, axis), numbers(indices, "iu")
-    if mode not in ("raise", "wrap", "clip") or not (length := array.shape[axis]):
-        raise NeedsNumPy
-    if mode != "raise":
-        indices = indices.astype(np.int64)
-        indices = indices % length if mode == "wrap" else indices.clip(0, length - 1)
-    key = (slice(None),) * axis + (indices,)
-    return gather(array, parsed(key), in_c_order=True) if indices.ndim else copied(array[key])
+    return _reading(x, _taken, indices, axis, mode=mode)
 
 
 @implements(np.take_along_axis)
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Any:
     """Return the elements at indices that differ from row to row, as those of `argsort` do."""
-    (array, axis), indices = _flat_or_along(x, axis), numbers(indices, "iu")
-    if indices.ndim != array.ndim:
-        raise NeedsNumPy
-    key = [*np.meshgrid(*map(arange, array.shape), copy=False, sparse=True, indexing="ij")]
-    key[axis] = indices
-    return array[tuple(key)]
-
-
-@implements(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    """Copy elements into an array, everywhere or where a mask is true."""
-    if not isinstance(dst, Array) or dst._is_scalar:
-        raise NeedsNumPy
-    if type(src) in (int, float, complex):
-        np.copyto(element := np.empty((), dst.dtype), src, casting)
-        src = element
-    if not np.can_cast((src := as_array(src)).dtype, dst.dtype, casting):
-        raise NeedsNumPy
-    if where is not True:
-        if (where := as_array(where)).dtype != bool:
-            raise NeedsNumPy
-        src = np.where(views.broadcast_to(where, dst.shape), copied(src, dst.dtype), dst)
-    assign(dst, src)
+    return _reading(x, _taken_along, indices, axis)

@@ -10,7 +10,8 @@ import numpy as np
 from abreast.arrays import layouts, orders, windows, writing
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.functions.fallback import implements
-from abreast.arrays.functions.places import Key, flat_places, parsed, position_at, view_at
+from abreast.arrays.functions.gathering import gathered, positions_at
+from abreast.arrays.functions.keys import Key, parsed, position_at, view_at
 from abreast.arrays.functions.primitives import (
     assign,
     elements_for,
@@ -19,7 +20,7 @@ from abreast.arrays.functions.primitives import (
     prepared,
     rearranged,
 )
-from abreast.arrays.graph import elements_on_host, holding, on_host, share
+from abreast.arrays.graph import Output, elements_on_host, holding, on_host, share
 from abreast.arrays.layouts import Layout
 from abreast.arrays.recording import Recording
 from abreast.arrays.records import Record
@@ -49,18 +50,13 @@ def getitem(array: Array, key: Any) -> Any:
         return _element(array, _layout_at(array, parts).offset)
     if (mask := parts.mask_of(array)) is not None:
         with Recording() as recording:
-            kept = selected(recording, recording.columns(array), recording.array(mask))
-            return Array(kept.outputs[0])
-    return gather(array, parts, in_c_order=False)
+            return Array(_where(recording, array, mask))
+    return gathered(array, positions_at(array, parts))
 
 
-def gather(array: Array, key: Key, in_c_order: bool) -> Any:
-    """`array[key]`, for a key that has arrays."""
-    with Recording() as recording:
-        places, order = flat_places(recording, array, key, in_c_order)
-        gathered = windows.picked(array._owner, places, recording.site)
-        recording.settle(gathered.node)
-        return orders.restored(Array(gathered), order)
+def _where(recording: Recording, elements: Array, mask: Any) -> Output:
+    """The elements at which a mask of their shape is true."""
+    return selected(recording, recording.columns(elements), recording.array(mask)).outputs[0]
 
 
 @implements(operator.setitem)
@@ -87,18 +83,25 @@ def setitem(array: Array, key: Any, value: Any) -> None:
     if (parts := parsed(key)).is_basic:
         assign(Array._viewing(array, _layout_at(array, parts)), value)
         return
+    if isinstance(value, np.number) and _has_arrays(key):
+        value = np.asarray(value)
+    elif not isinstance(value, Array | np.ndarray):
+        value = elements_for(array.dtype, value)
+    mask = parts.mask_of(array)
+    # Before the write begins, which is when the errors of indices that nothing reads are raised.
+    positions = positions_at(array, parts, in_c_order=True) if mask is None else None
     with Recording() as recording, writing.begin(array):
-        if isinstance(value, np.number) and _has_arrays(key):
-            value = np.asarray(value)
-        elif not isinstance(value, Array | np.ndarray):
-            value = elements_for(array.dtype, value)
-        if not value.shape and (mask := parts.mask_of(array)) is not None:
+        if positions is not None:
+            places = recording.array(positions)
+        elif value.shape:
+            everywhere = windows.positions(array._extent, recording.site)
+            places = _where(recording, Array(everywhere), mask)
+        else:
             if order := orders.of_copy(array):
                 array, mask = array.transpose(order), mask.transpose(order)
             chosen = Array(prepared(recording, value, array.dtype, array.shape))
             writing.write(array, mapped(select, mask, chosen, array)._output, recording.site)
             return
-        places, _ = flat_places(recording, array, parts)
         fitted_to(places.node.shape, value.shape)
         elements = prepared(recording, value, array.dtype, places.node.shape)
         may_conflict = value.size > 1 and parts.may_repeat
@@ -110,7 +113,7 @@ def _may_not_fit(given: DType, dtype: DType) -> bool:
 
 
 def _has_arrays(key: Any) -> bool:
-    """Then NumPy lets its own scalar wrap. With any other key, it raises if that does not fit."""
+    """Whether a key has arrays. NumPy then lets its own scalar wrap, and otherwise it must fit."""
     parts = key if isinstance(key, tuple) else (key,)
     return any(isinstance(x, list | tuple | range) or getattr(x, "shape", ()) for x in parts)
 
@@ -122,7 +125,7 @@ def _layout_at(array: Array, parts: Key) -> Layout:
 
 
 def _element(array: Array, position: int) -> Any:
-    """A copy, unless it is a record."""
+    """A copy of the element at a position, or a view of it if it is a record."""
     if array.dtype.names:
         place = Array._viewing(array, Layout(position, (), ()))
         return Record(lambda place: _copy_of(place, position), place)
@@ -145,7 +148,7 @@ def _names_fields(records: Array, key: Any) -> bool:
 
 
 def _fields(records: Array, key: str | list[str]) -> Any:
-    """A view, but for a number in a single record."""
+    """A view of some fields. A number in a single record is a copy."""
     if not records._is_scalar:
         return retyped(records, operator.itemgetter(key))
     place = records._place if isinstance(records, Record) else mutable(share(records._output))

@@ -136,6 +136,23 @@ def fill(array: Array, value: Any) -> None:
     assign(array, value)
 
 
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    """Copy elements into an array, everywhere or where a mask is true."""
+    if not isinstance(dst, Array) or dst._is_scalar:
+        raise NeedsNumPy
+    if type(src) in (int, float, complex):
+        np.copyto(element := np.empty((), dst.dtype), src, casting)
+        src = element
+    if not np.can_cast((src := as_array(src)).dtype, dst.dtype, casting):
+        raise NeedsNumPy
+    if where is not True:
+        if (where := as_array(where)).dtype != bool:
+            raise NeedsNumPy
+        src = np.where(np.broadcast_to(where, dst.shape), copied(src, dst.dtype), dst)
+    assign(dst, src)
+
+
 @implements(np.ndarray.clip)
 def clip(array: Array, min: Any = None, max: Any = None, out: Any = None) -> Any:
     return np.clip(array, min, max, out=out)

@@ -12,7 +12,7 @@ import numpy as np
 from abreast.arrays import orders, windows
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
-from abreast.arrays.dispatch import Function
+from abreast.arrays.dispatch import Function, implementation
 from abreast.arrays.functions.borrowing import borrow, independent
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy, implements, named
 from abreast.arrays.nesting import leaves
@@ -27,20 +27,25 @@ _AS_THEY_ARE = {type(None), bool, int, float, complex, str, type}
 
 def traced(original: Function, *aliases: object) -> Inferred:
     """The function that stands for one of NumPy's, and for its other names."""
+    return standing_for(original, lazy_form(original), *aliases)
+
+
+def standing_for(original: Function, function: Function, *aliases: object) -> Inferred:
+    """A function, registered under the name and the signature of one of NumPy's."""
     name = original.__name__
-    entry = implements(original, *aliases)(named(lazy_form(original), name, f"As `numpy.{name}`."))
+    entry = implements(original, *aliases)(named(function, name, f"As `numpy.{name}`."))
     with contextlib.suppress(ValueError):  # Some of NumPy's builtins have no signature.
         vars(entry)["__signature__"] = inspect.signature(original)
     return entry
 
 
-def lazy_form(original: Function) -> Function:
+def lazy_form(original: Any) -> Function:
     """A function of `abreast.numpy`, on lazy arrays. It raises `NeedsNumPy` for a form it lacks."""
 
     def function(*args: Any, device: Any = None, **kwargs: Any) -> Any:
         if device is not None:
             with registry.on(device):
-                return function(*args, **kwargs)
+                return implementation(original)(*args, **kwargs)
         borrowed: list[Array] = []
         given = [_argument(each, borrowed) for each in args]
         options = {name: _argument(each, borrowed) for name, each in kwargs.items()}
@@ -113,3 +118,25 @@ vdot = traced(np.vdot)
 vecdot = traced(np.vecdot, np.linalg.vecdot)
 
 # Creation, joining and gathering
+empty = traced(np.empty)
+zeros = traced(np.zeros)
+ones = traced(np.ones)
+full = traced(np.full)
+empty_like = traced(np.empty_like)
+zeros_like = traced(np.zeros_like)
+ones_like = traced(np.ones_like)
+full_like = traced(np.full_like)
+arange = traced(np.arange)
+linspace = traced(np.linspace)
+logspace = traced(np.logspace)
+meshgrid = traced(np.meshgrid)
+eye = traced(np.eye)
+identity = traced(np.identity)
+tri = traced(np.tri)
+tril = traced(np.tril)
+triu = traced(np.triu)
+diag = traced(np.diag)
+append = traced(np.append)
+roll = traced(np.roll)
+tile = traced(np.tile)
+repeat = traced(np.repeat)

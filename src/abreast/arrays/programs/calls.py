@@ -16,11 +16,14 @@ from abreast.arrays.array import Array
 from abreast.arrays.graph import Output, share
 from abreast.arrays.layouts import Layout, contiguous, memory_order
 from abreast.arrays.programs import tracing
+from abreast.arrays.programs.counterparts import function_of
 from abreast.arrays.programs.executor import Executor, Run
 from abreast.arrays.programs.formulas import Step
+from abreast.arrays.programs.indices import checking
 from abreast.arrays.programs.storage import Storage, View
 from abreast.arrays.programs.tracing import ArrayType, NumberType, Result
 from abreast.arrays.sites import Site, calling_site
+from abreast.backends.reference.formulas import CheckFailed
 from abreast.errors import CompileError
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
 from abreast.frontend.tracing.values import PARTS
@@ -28,6 +31,7 @@ from abreast.garbage import collector_paused
 from abreast.ir.program import boundary
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import MAX_RANK, Box, Exit
+from abreast.numpy.indexing import in_range
 from abreast.numpy.values import is_number
 
 _NEEDS_THE_HOST = ir.Read | ir.Write | ir.Assign | ir.Scatter | ir.Fold | ir.Nonzero | ir.Call
@@ -73,7 +77,10 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise Untraceable from None
     arrays, site = [x for x in inputs if isinstance(x, Array)], calling_site(2)
     if kept:
-        return kept[0].play(arrays, site)
+        try:
+            return kept[0].play(arrays, site)
+        except CheckFailed:
+            raise Untraceable from None
     executor, results = _version(function, args, kwargs, inputs)
     run = _Logging(executor, inputs, site)
     if (returned := run.run()()) is None:
@@ -111,10 +118,7 @@ def _typed(given: Any) -> Any:
     if isinstance(given, Array):
         if given.dtype not in PARTS or given.ndim > MAX_RANK:
             raise Untraceable
-        order, is_dense = memory_order(given._extent)
-        ones = tuple(axis for axis, length in enumerate(given.shape) if length == 1)
-        layout = boundary.Layout(order, ones, is_dense, is_dense, not given._read_only)
-        return ArrayType(given.dtype, layout)
+        return _array_type(given)
     if type(given) in (tuple, list):
         return type(given)(map(_typed, given))
     if is_number(given) and type(given) is not bool:
@@ -123,16 +127,28 @@ def _typed(given: Any) -> Any:
     return given
 
 
+def _array_type(array: Array) -> ArrayType:
+    _, shape, strides = array._extent
+    ones = tuple(axis for axis, length in enumerate(shape) if length == 1)
+    still = [axis for axis in range(len(shape)) if axis not in ones and not strides[axis]]
+    stretched = tuple(still) if array.size else ()
+    lengths = tuple([1 if axis in stretched else length for axis, length in enumerate(shape)])
+    by_stride, is_dense = memory_order(Layout(0, lengths, strides))
+    order = tuple(sorted(by_stride, key=lambda axis: lengths[axis] != 1))
+    is_unit = all(strides[axis] == 1 or axis in ones for axis in order[-1:])
+    layout = boundary.Layout(order, ones, is_dense and not stretched, is_unit, not array._read_only)
+    return ArrayType(array.dtype, layout, stretched)
+
+
 class _Version(NamedTuple):
     """A call's program. One with no executor has been refused."""
 
-    fixed: dict[int, Any]
-    """The numbers that it is for, by their positions among the inputs."""
+    fixed: tracing.Answers
     executor: Executor | None = None
     results: Any = None
 
     def holds_for(self, inputs: Sequence[Any]) -> bool:
-        return all(repr(inputs[position]) == repr(x) for position, x in self.fixed.items())
+        return all(repr(ask(inputs[at])) == repr(x) for (at, ask), x in self.fixed.items())
 
 
 @functools.lru_cache(maxsize=1024)
@@ -197,9 +213,20 @@ class _Logging(Run):
         self.is_repeatable = False
 
     def statement(self, statement: ir.Statement) -> ir.Label | None:
+        if isinstance(statement, ir.Call) and function_of(statement) is in_range:
+            self._check(*statement.call.args, *statement.results)
+            return None
         if isinstance(statement, _NEEDS_THE_HOST):
             self.is_repeatable = False
         return super().statement(statement)
+
+    def _check(self, indices: Any, length: Box, guard: Any) -> None:
+        """Record a call of `in_range`."""
+        view, result = self.values[indices.array], guard.array
+        _, shape, strides = contiguous(view.layout.shape)
+        self.bind((*result.shape, *result.strides), (*shape, *strides))
+        step = checking(view.dtype, view.layout, self.box(length, {}))
+        self.perform(step, [indices.array], [result])
 
     def leave(self, exit: Exit) -> Any:
         self._write_back(self._stale)

@@ -21,7 +21,7 @@ COUNTERPARTS: dict[Any, Callable[..., Any]] = {
 """For the calls that are exact, or whose bits may be a device's own: what takes `ab.Array`s."""
 
 
-def _function_of(call: ir.Call) -> Any:
+def function_of(call: ir.Call) -> Any:
     return call.call.function.value if isinstance(call.call.function, Literal) else None
 
 
@@ -29,10 +29,10 @@ def lazy_counterpart(call: ir.Call) -> Callable[..., Any] | None:
     """What makes a call on the device, if anything does. Its result is an array in C order."""
     match call.results:
         case [IsArray(layout)] if layout.order and [*layout.order] == sorted(layout.order):
-            return COUNTERPARTS.get(_function_of(call))
+            return COUNTERPARTS.get(function_of(call))
     return None
 
 
 def reads_nothing(call: ir.Call) -> bool:
     """Whether it only makes, measures or adds to a list, and so needs no elements."""
-    return _function_of(call) in (list, len, list.append)
+    return function_of(call) in (list, len, list.append)

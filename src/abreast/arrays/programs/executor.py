@@ -23,6 +23,7 @@ from abreast.arrays.programs.counterparts import lazy_counterpart, reads_nothing
 from abreast.arrays.programs.formulas import Context, Origin, Step
 from abreast.arrays.programs.nests import Recorder, recorder_of
 from abreast.arrays.programs.storage import Storage, View
+from abreast.arrays.recording import checked_size
 from abreast.arrays.sites import Site, calling_site
 from abreast.backends.device import HostArray
 from abreast.backends.reference import control, formulas
@@ -66,6 +67,7 @@ class Executor:
         self.program, self.is_lazy, self._fastmath = program, is_lazy, fastmath
         self.watched, self.lifetimes = watched, Lifetimes(program)
         statements, parts = [*ir.walk(program.body.statements)], parts_of_complex(program)
+        self.written = {array for each in statements for array in ir.written(each)}
         loops = [each for each in statements if isinstance(each, ir.Loop | ir.For)]
         repeated = {each for loop in loops for each in ir.walk(loop.body.statements)}
         counts = _counts_of_nonzero(program)
@@ -92,6 +94,7 @@ class Run(control.Interpreter[View]):
     def __init__(self, executor: Executor, objects: Sequence[Any]) -> None:
         super().__init__(executor.program, objects, executor.lifetimes, expand_library_ops)
         self._recorders, self._is_lazy = executor.recorders, executor.is_lazy
+        self._written = executor.written
         self._watched, self._next_look = executor.watched, monotonic() + _LOOK_PERIOD
         self._given: dict[int, View] = {}
         """The inputs that are arrays, by the identities of their objects."""
@@ -153,10 +156,14 @@ class Run(control.Interpreter[View]):
 
     def _allocate(self, array: Array) -> None:
         shape = tuple(self.each(array.shape[axis] for axis in array.order))
-        if math.prod(shape) <= _FEW:
+        if math.prod(checked_size(shape)) <= _FEW and (not self.site or array in self._written):
             return self.define(array, holding(np.zeros(shape, array.dtype)))
         zero = Scalar.of(array.dtype.type(0), array.dtype)
-        self.define(array, windows.copied(zero, shape, calling_site(1)))
+
+        def step(_: object, site: Site | None) -> list[Output]:
+            return [windows.copied(zero, shape, site or calling_site(1))]
+
+        self.perform(step, (), [array])
 
     def _read(self, view: View, indices: Sequence[int]) -> list[Any]:
         parts = view.storage.owner.itemsize // view.dtype.itemsize

@@ -164,6 +164,9 @@ class Elements:
         results: list[Sequence[Value]] = [[out.position(target, values[:rank])]] if target else []
         results += grouped(dtypes, values[rank:])
         self._only_reads = results == operands
+        is_uniform = len(results) == 1 and not formula.statements and {*indices}.isdisjoint(values)
+        self._fill = (dtypes[0], values) if is_uniform else None
+        """The dtype and the parts of the number that is every element, if one is."""
 
         free = _free_in(traced(out, (), 0, results).function)
         self._is_indexed = not free.keys().isdisjoint(indices)
@@ -181,6 +184,11 @@ class Elements:
 
     def bind(self, values: Values, shape: Shape, is_new: bool = True) -> Step:
         """For a shape that is not empty. Unless it `is_new`, a result may be an input's node."""
+        if self._fill:
+            dtype, parts = self._fill
+            known = [distinct(x.value if type(x) is Const else values[x]) for x in parts]
+            number = Scalar(dtype, (*known,))
+            return lambda _, site: [windows.copied(number, shape, site or self._origin)]
         numbers = [Scalar(INT64, (values[x].layout.offset,)) for x in self._addressed]
         numbers += [Scalar(x.type.dtype, (distinct(values[x]),)) for x in self._numbers]
         layouts = [(x.layout(values, shape), origin) for x, origin in self._windows]

@@ -30,7 +30,7 @@ from abreast.arrays.programs.reductions import (
     rounds,
 )
 from abreast.arrays.programs.storage import View
-from abreast.arrays.recording import Recording
+from abreast.arrays.recording import Recording, checked_size
 from abreast.arrays.selection import selected
 from abreast.arrays.sites import Site
 from abreast.backends.device import HostArray
@@ -150,7 +150,7 @@ class _Map(Recorder):
     def _record(self, run: Run) -> None:
         if 0 in (shape := (elements := self._elements).shape(run.values)):
             return _define_empty(run, self._results)
-        run.perform(elements.bind(run.values, shape), elements.inputs, self._results)
+        run.perform(elements.bind(run.values, checked_size(shape)), elements.inputs, self._results)
 
 
 class _Store(Recorder):

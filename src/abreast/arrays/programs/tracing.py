@@ -6,7 +6,7 @@ numbers stay symbolic, unless a function asks what one is, as it does of an `axi
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,15 +14,33 @@ import numpy as np
 
 from abreast import numpy, transforms
 from abreast.arrays.programs.counterparts import COUNTERPARTS
+from abreast.ir import ops
 from abreast.ir.kernel.nodes import ONE, ZERO, Value
 from abreast.ir.program import boundary
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Access, Array, Box, DType, Exit, Input, Layout, Place
-from abreast.ir.program.builder import Builder
+from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.rewriter import Copier
 from abreast.numpy import library, primitives, scalars
+from abreast.numpy.indexing import in_range
+from abreast.numpy.registry import invoke
 from abreast.numpy.trace import Trace, unsupported
-from abreast.numpy.values import Scalar, Tensor
+from abreast.numpy.values import INT64, Scalar, Tensor, as_index
+
+
+class _Question(NamedTuple):
+    """Asks for a number or the length of an axis, or only whether that is below a limit."""
+
+    axis: int | None
+    limit: int | None
+
+    def __call__(self, given: Any) -> Any:
+        number = given if self.axis is None else given.shape[self.axis]
+        return number if self.limit is None else bool(number < self.limit)
+
+
+Answers = dict[tuple[int, _Question], Any]
+"""What a program has asked about its inputs, by the input's position and the question."""
 
 
 class ArrayType(NamedTuple):
@@ -30,6 +48,21 @@ class ArrayType(NamedTuple):
 
     dtype: DType
     layout: Layout
+    stretched: tuple[int, ...]
+    """The axes along which it is broadcast."""
+
+
+class OnPositions(NamedTuple):
+    """A function of `abreast.numpy`, given for each element of its array that element's position.
+
+    The argument after the array is the position of its first element.
+    """
+
+    function: Callable[..., Any]
+
+    def __call__(self, t: _CallTrace, array: Tensor, start: Any, *args: Any, **kwargs: Any) -> Any:
+        t.starts[array.base] = as_index(t, start)
+        return invoke(t, self.function, (array, *args), kwargs)
 
 
 class NumberType(NamedTuple):
@@ -52,12 +85,12 @@ def trace(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     inputs: Sequence[Any],
-    fixed: dict[int, Any],
+    fixed: Answers,
 ) -> tuple[ir.Program, Any]:
     """A call's program, which returns None if a check fails, and the structure of its results.
 
-    The arguments have types in the place of the `inputs`. The numbers among those that the outcome
-    depends on go into `fixed`, by position, even if it is a `CompileError`.
+    The arguments have types in the place of the `inputs`. What the outcome depends on about
+    those goes into `fixed`, even if it is a `CompileError`.
     """
     t, boxes = _CallTrace(inputs, fixed), list[Box]()
 
@@ -112,29 +145,49 @@ def _only_copies(nest: ir.Map, array: Array) -> bool:
 
 
 class _CallTrace(Trace):
-    reduces_in_a_tree = True
+    reduces_in_a_tree = fuses_results = checks_when_read = True
 
-    def __init__(self, objects: Sequence[Any], fixed: dict[int, Any]) -> None:
+    def __init__(self, objects: Sequence[Any], fixed: Answers) -> None:
         super().__init__(fastmath=False)
         self.inputs: list[Input] = []
+        self.starts: dict[Array, Value] = {}
+        """The first position in each array whose elements are their own positions."""
         self._fixed = fixed
-        self._objects, self._sources = objects, dict[Value, int]()
+        self._objects, self._sources = objects, dict[Value, tuple[int, int | None]]()
+        """For the numbers and the lengths of the inputs: the input's position, and the axis."""
 
     def declared(self, given: Any) -> Any:
         """What stands for an argument, for each of whose types there is now an input."""
         place = Place(Access.ARGUMENT, None, len(self.inputs))
         if isinstance(given, ArrayType):
-            guard = library.array_guard(self, *given)
+            guard = library.array_guard(self, given.dtype, given.layout)
+            self._sources |= {x: (len(self.inputs), k) for k, x in enumerate(guard.array.shape)}
             self.inputs.append(Input(place, (guard,)))
-            return Tensor(self, guard.array, given.layout.writable)
+            array = Tensor(self, guard.array, given.layout.writable)
+            still = {k: array.new_axis(array.extents[k]) for k in given.stretched}
+            axes = [still.get(k, axis) for k, axis in enumerate(array.axes)]
+            return array.viewed(axes) if still else array
         if isinstance(given, NumberType):
             test, number = library.number_guard(self, *given)
-            self._sources[number.parts[0]] = len(self.inputs)
+            self._sources[number.parts[0]] = len(self.inputs), None
             self.inputs.append(Input(place, (test,)))
             return number
         return type(given)(map(self.declared, given)) if type(given) in (tuple, list) else given
 
+    def emit(self, statement: ir.Statement) -> None:
+        super().emit(statement)
+        if isinstance(statement, ir.Alias) and statement.source in self.starts:
+            skipped = self.apply(ops.QUOTIENT, statement.offset or ZERO, integer(INT64.itemsize))
+            self.starts[statement.result] = self.add(self.starts[statement.source], skipped)
+
+    def read(self, array: Array, indices: Sequence[Value]) -> tuple[Value, ...]:
+        if array not in self.starts:
+            return super().read(array, indices)
+        return (self.add(self.starts[array], *map(self.multiply, indices, array.strides)),)
+
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(function, OnPositions):
+            return function(self, *args, **kwargs)
         if function is int:
             return (scalars.inline if isinstance(args[0], Scalar) else scalars.fold)(
                 self, int, *args
@@ -144,12 +197,20 @@ class _CallTrace(Trace):
         return numpy.call(self, function, args, kwargs)
 
     def calls_numpy(self, function: Any) -> bool:
-        return function in COUNTERPARTS
+        return function in COUNTERPARTS or function is in_range
 
     def specialise(self, value: Value) -> Any:
-        if (position := self._sources.get(value)) is None:
+        if value not in self._sources:
             unsupported("an argument that decides what is compiled is known only as it runs")
-        return self._fixed.setdefault(position, self._objects[position])
+        return self._ask(value, None)
+
+    def is_below(self, value: Value, limit: int) -> bool:
+        return self._ask(value, limit) if value in self._sources else super().is_below(value, limit)
+
+    def _ask(self, value: Value, limit: int | None) -> Any:
+        position, axis = self._sources[value]
+        question = _Question(axis, limit)
+        return self._fixed.setdefault((position, question), question(self._objects[position]))
 
     def box(self, value: Any) -> Box:
         if isinstance(value, Scalar):

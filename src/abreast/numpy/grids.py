@@ -72,7 +72,7 @@ def meshgrid(
     if indexing == "xy" and len(arrays) > 1:
         arrays = tuple(views.swapaxes(t, a, 0, 1) for a in arrays)
     if not copy:
-        kind = type(np.meshgrid(copy=False, sparse=True))  # A list, in some versions.
+        kind: Any = type(np.meshgrid(copy=False, sparse=True))  # A list, in some versions.
         return kind(arrays) if sparse else axes.broadcast_arrays(t, *arrays)
     if not sparse:
         shape = primitives.broadcast_shape(t, *(a.extents for a in arrays))

@@ -2,7 +2,7 @@
 
 from numpy import linalg as _numpy
 
-from abreast.arrays.functions import norms
+from abreast.arrays.functions import traced
 from abreast.arrays.functions.delegated import delegated
 
 __all__ = [
@@ -42,7 +42,7 @@ __all__ = [
 
 LinAlgError = _numpy.LinAlgError
 
-norm, matrix_norm, vector_norm = norms.norm, norms.matrix_norm, norms.vector_norm
+norm, matrix_norm, vector_norm = traced.norm, traced.matrix_norm, traced.vector_norm
 
 cholesky = delegated(_numpy.cholesky)
 cond = delegated(_numpy.cond)

@@ -98,24 +98,22 @@ from abreast.arrays.functions.products import dot, inner, matmul, tensordot
 from abreast.arrays.functions.traced import outer, vdot, vecdot
 
 # Reductions and statistics
-from abreast.arrays.functions.moments import average, mean, nanmean, nanstd, nanvar, std, var
-from abreast.arrays.functions.reductions import (
-    all, amax, amin, any, count_nonzero, max, min, nanmax, nanmin, nanprod, nansum, prod, ptp,
-    trace,
+from abreast.arrays.functions.traced import (
+    all, amax, amin, any, argmax, argmin, average, count_nonzero, max, mean, min, nanargmax,
+    nanargmin, nanmax, nanmean, nanmin, nanprod, nanstd, nansum, nanvar, prod, ptp, std, sum, trace,
+    var,
 )
-from abreast.arrays.functions.traced import sum
 from abreast.arrays.functions.quantiles import (
     median, nanmedian, nanpercentile, nanquantile, percentile, quantile,
 )
 
 # Running totals and windows
-from abreast.arrays.functions.traced import convolve, correlate
-from abreast.arrays.functions.cumulative import (
-    cumprod, cumsum, cumulative_prod, cumulative_sum, diff, nancumprod, nancumsum,
+from abreast.arrays.functions.traced import (
+    convolve, correlate, cumprod, cumsum, cumulative_prod, cumulative_sum, diff, nancumprod,
+    nancumsum,
 )
 
 # Searches and sets
-from abreast.arrays.functions.searching import argmax, argmin, nanargmax, nanargmin
 from abreast.arrays.functions.traced import (
     argwhere, digitize, flatnonzero, interp, nonzero, searchsorted,
 )

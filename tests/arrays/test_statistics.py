@@ -61,6 +61,9 @@ def test_dtypes_of_results(cpu, dtype):
         lambda a: np.trace(a, 1),
         lambda a: np.sum(a[0, 0, 0], keepdims=True),
         lambda a: np.maximum.reduce(a),
+        lambda a: np.logical_xor.reduce(a > 0, 1, out=a[:, 0] > 0),
+        lambda a: np.bitwise_or.accumulate(a > 3, 2),
+        lambda a: (a[1:] * 0 + 1e300).prod((0, 2), initial=0),
         lambda a: a.sum(1, out=a[:, 0].copy()),
     ],
 )
@@ -111,6 +114,22 @@ def test_a_mean_is_lazy_and_one_pass_with_its_producer(cpu, counted):
     assert not counted.launches
     same(mean, np.exp(x).mean(), exact=False)
     assert counted.launches.total() <= 2  # The other divides.
+
+
+@pytest.mark.parametrize("function", [np.ptp, np.nanmean, np.nanmax])
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_totals_that_are_needed_together_take_one_pass(cpu, counted, function, axis):
+    x = sample(float, (40, 50))
+    ab.evaluate(ab.asarray(x).mean(axis))
+    for_a_mean = counted.launches.total()
+    same(function(ab.asarray(x), axis), function(x, axis), exact=False)
+    assert counted.launches.total() <= 2 * for_a_mean
+
+
+def test_keeping_an_axis_costs_no_launch(cpu, counted):
+    x = sample(float, (40, 50))
+    same(ab.asarray(x).sum(1, keepdims=True), x.sum(1, keepdims=True))
+    assert counted.launches.total() == 1
 
 
 def test_a_place_beyond_32_bits(cpu):

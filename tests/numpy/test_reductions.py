@@ -34,6 +34,8 @@ def test_masks_and_initial_values():
     rows = """
         x.sum(where=x > 0); x.sum(1, where=x[0] > 0, initial=n); x.sum(0, initial=n)
         x[0].prod(1, initial=n); x[:0].prod(0, initial=n); np.sum(x[0, 0, 0], where=n > 2)
+        x.max(1, where=x < 3, initial=n); x.any(where=x < 0); x.mean(1, where=x[0, 0] > 0)
+        x.var(2, where=x > 0, keepdims=True); np.std(x, correction=n); np.nanmean(x, where=x > 0)
     """
     table.agree(rows, x=sample(2, 3, 4), n=2, rtol=CLOSE)
 
@@ -45,6 +47,7 @@ def test_an_initial_value_keeps_a_total_in_range_as_in_numpy():
 
 def test_complex_numbers_and_bools():
     rows = "x.sum(0); x.mean(); x.var(1); x.cumprod(1); x.any(); np.nansum(x); np.nanvar(x)"
+    rows += "; x.max(); x.min(0); x.argmax(); x.argmin(1); np.nanmax(x)"
     table.agree(rows, x=sample(2, 3), rtol=CLOSE, layouts="C", dtypes="c8 ?")
 
 
@@ -62,6 +65,8 @@ def test_averages():
     rows = """
         np.average(x, weights=x * x); np.average(x, 1, w); np.average(x, 0, x * x, keepdims=True)
         np.average(w, weights=[1, 2, 3, 4]); np.nanmean(x, 0); np.nanstd(x); np.nanargmax(x)
+        np.average(x, 0, returned=True); np.average(x, 1, w, True); np.average(w, 0, w, True)
+        np.average(x, 1, x * x, True); np.nanvar(x, 0, np.float64)
     """
     table.agree(rows, x=sample(3, 4), w=sample(4), rtol=CLOSE)
 
@@ -70,7 +75,7 @@ def test_averages():
 def test_cumulative():
     rows = """
         np.cumulative_sum(x[0]); np.cumulative_sum(x, axis=1, include_initial=True)
-        np.cumulative_prod(x, axis=0, include_initial=True)
+        np.cumulative_prod(x, axis=0, include_initial=True); np.cumulative_sum(x[0, 0])
     """
     table.agree(rows, x=sample(3, 4), layouts="C F", dtypes="f8 i2")
 
@@ -79,6 +84,7 @@ def test_refused_reductions():
     rows = """
         x[:0].max(); np.nanargmin(x[:1], 0); np.average(w, weights=w - w); np.average(x, 0, w)
         np.ptp(x > 0); np.nanmean(x, dtype=int); x.sum([0]); x.sum(True); x.sum(where=w)
+        x.max(where=x > 0); np.var(x, ddof=1, correction=1); x.argmax((0,)); x.cumsum(True)
     """
     table.refuse(rows, x=with_nans(3, 4), w=sample(4))
 
@@ -159,7 +165,7 @@ def test_refused_searches():
 
 def test_differences():
     rows = """
-        np.diff(x); np.diff(x, 2, 0); np.diff(x > 0); np.diff(x[:1], axis=0)
+        np.diff(x); np.diff(x, 2, 0); np.diff(x + 1, 0); np.diff(x > 0); np.diff(x[:1], axis=0)
         np.diff(x[0], prepend=0); np.diff(x, append=x); np.diff(x, axis=0, prepend=1.5)
     """
     table.agree(rows, x=sample(3, 4))
@@ -209,7 +215,7 @@ def test_norms():
         np.linalg.norm(x); np.linalg.norm(x, axis=1); np.linalg.norm(x[0, 0], 1)
         np.linalg.norm(x, np.inf, 0, True); np.linalg.norm(x[0], "fro"); np.linalg.norm(x[0], 1)
         np.linalg.matrix_norm(x, ord=np.inf); np.linalg.matrix_norm(x, keepdims=True)
-        np.linalg.vector_norm(x, ord=n); np.linalg.vector_norm(x, axis=(0, 2))
+        np.linalg.vector_norm(x, ord=n); np.linalg.vector_norm(x, axis=(0, 2)); np.linalg.norm(n)
     """
     table.agree(rows, x=sample(2, 3, 4), n=1, rtol=CLOSE, dtypes="f8 c8 i4")
 

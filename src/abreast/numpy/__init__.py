@@ -24,6 +24,7 @@ from abreast.numpy import (  # noqa: F401 (importing a module adds its functions
     joining,
     library,
     matrices,
+    moments,
     norms,
     picking,
     products,

@@ -3,45 +3,40 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
-from abreast.ir import ops
-from abreast.ir.kernel import nodes as kernel
-from abreast.ir.kernel.builder import Builder
-from abreast.ir.kernel.nodes import Value, Var
-from abreast.ir.types import BOOL, I64, Type
+import numpy as np
+
+from abreast.frontend.tracing.intrinsics import select
 from abreast.numpy import scalars
 from abreast.numpy.trace import Trace
 
 
 @functools.cache
-def first_extreme(type: Type, is_least: bool) -> kernel.Function:
-    """Picks one of two elements and their positions, in either order. A NaN beats any number."""
-    out = Builder()
-    params = a, i, b, j = Var(type), Var(I64), Var(type), Var(I64)
+def first_best(holds_against: np.ufunc, is_ordered: bool) -> Callable[..., Any]:
+    """Picks one of two elements with its position. A NaN beats any number.
 
-    def beats(x: Value, y: Value) -> Value:
-        is_no_better = out.apply(ops.LESS_EQUAL, *((y, x) if is_least else (x, y)))
-        return out.apply(ops.AND, out.apply(ops.NOT, is_no_better), out.apply(ops.EQUAL, y, y))
+    If the pair `is_ordered`, the earlier comes first, and the positions need not be compared.
+    """
 
-    is_first = out.apply(ops.AND, out.apply(ops.LESS, i, j), out.apply(ops.NOT, beats(b, a)))
-    wins = out.apply(ops.OR, beats(a, b), is_first)
-    return _finished(out, params, [out.apply(ops.SELECT, wins, *pair) for pair in ((a, b), (i, j))])
+    def combine(a: Any, i: Any, b: Any, j: Any) -> Any:
+        wins = holds_against(a, b) | (a != a)
+        if not is_ordered:
+            wins &= (i < j) | ~(holds_against(b, a) | (b != b))
+        return select(wins, a, b), select(wins, i, j)
+
+    return combine
 
 
 @functools.cache
-def flagged_extreme(type: Type, is_least: bool) -> kernel.Function:
+def flagged_best(beats: np.ufunc) -> Callable[..., Any]:
     """Picks one of two floats with no care for NaNs, and joins the flags that tell of those."""
-    out = Builder()
-    params = a, p, b, q = Var(type), Var(BOOL), Var(type), Var(BOOL)
-    wins = out.apply(ops.LESS, *((a, b) if is_least else (b, a)))
-    return _finished(out, params, [out.apply(ops.SELECT, wins, a, b), out.apply(ops.OR, p, q)])
 
+    def combine(a: Any, has_nan: Any, b: Any, meets_nan: Any) -> Any:
+        return select(beats(a, b), a, b), has_nan | meets_nan
 
-def _finished(out: Builder, params: tuple[Var, ...], values: Sequence[Value]) -> kernel.Function:
-    exit = kernel.Jump(done := kernel.fresh(values), tuple(values))
-    return kernel.Function(params, kernel.Block(tuple(out.statements), exit), done)
+    return combine
 
 
 def sorts_before(a: Any, b: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.numpy import library, primitives, reductions
+from abreast.numpy import library, moments, primitives, reductions
 from abreast.numpy.primitives import as_tensor
 from abreast.numpy.registry import implements
 from abreast.numpy.trace import Trace, unsupported
@@ -30,7 +30,8 @@ def vector_norm(
     t: Trace, x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2
 ) -> Any:
     axes = as_axes(axis, (x := _inexact(t, x)).ndim)
-    if isinstance(axis, tuple | list) and x.ndim - len(axes) > 1:
+    kept = [k for k in x.order if k not in axes]
+    if isinstance(axis, list) or (isinstance(axis, tuple) and kept != sorted(kept)):
         unsupported("the order of this norm's result is left to NumPy")
     return _of_vectors(t, x, library.option(t, ord), axes, keepdims)
 
@@ -41,14 +42,13 @@ def matrix_norm(t: Trace, x: Any, /, *, keepdims: Any = False, ord: Any = "fro")
 
 
 def _inexact(t: Trace, x: Any) -> Tensor:
-    if not (array := as_tensor(t, x)).ndim:
-        unsupported("the norm of a number is left to NumPy")
+    array = as_tensor(t, x)
     return array if array.dtype.kind in "fc" else primitives.cast(t, array, FLOAT64)
 
 
 def _of_vectors(t: Trace, x: Tensor, order: Any, axes: Sequence[int], keepdims: Any) -> Any:
     if order == 2:
-        return t.call(np.sqrt, reductions.sum(t, reductions.squared(t, x), axes, keepdims=keepdims))
+        return t.call(np.sqrt, reductions.sum(t, moments.squared(t, x), axes, keepdims=keepdims))
     if order == 1:
         return reductions.sum(t, t.call(np.abs, x), axes, keepdims=keepdims)
     if order == np.inf:

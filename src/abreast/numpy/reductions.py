@@ -1,4 +1,4 @@
-"""Sums, extrema, moments and running totals."""
+"""Sums, extrema and their positions, and running totals."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 
 from abreast.frontend.tracing.values import limits
-from abreast.ir.kernel.nodes import FALSE, ONE, Const
+from abreast.ir.kernel.nodes import ONE
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import DType
-from abreast.ir.program.builder import part_types
-from abreast.ir.types import I64
-from abreast.numpy import elements, library, primitives, scalars, ufuncs, views
+from abreast.numpy import elements, library, primitives, scalars, views
 from abreast.numpy.primitives import as_tensor
 from abreast.numpy.registry import implements
 from abreast.numpy.trace import Trace, unsupported
@@ -24,7 +22,6 @@ from abreast.numpy.values import (
     INT64,
     Tensor,
     as_axes,
-    as_axis,
     as_dtype,
     as_index,
     python_int,
@@ -64,7 +61,8 @@ def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return as_axes(axis, ndim)
 
 
-def _count(t: Trace, array: Tensor, axes: Sequence[int]) -> Any:
+def slice_length(t: Trace, array: Tensor, axes: Sequence[int]) -> Any:
+    """How many elements go into each total."""
     return python_int(t, t.count(array.extents[axis] for axis in axes))
 
 
@@ -76,7 +74,7 @@ def as_mask(t: Trace, where: Any, array: Tensor) -> Tensor:
     return fitted
 
 
-def masked(t: Trace, array: Tensor, mask: Tensor, filler: np.generic) -> Tensor:
+def _masked(t: Trace, array: Tensor, mask: Tensor, filler: np.generic) -> Tensor:
     """The elements in the filler's dtype, and the filler where the mask is false."""
 
     def element(x: Any, is_wanted: Any) -> Any:
@@ -101,9 +99,9 @@ def reduce(
     array = as_tensor(t, array)
     axes, kind = reduced_axes(axis, array.ndim), _total_type(ufunc, array, dtype)
     if ufunc.identity is None and initial is None:
-        require(t, _count(t, array, axes) > 0 if where is True else False)
+        require(t, slice_length(t, array, axes) > 0 if where is True else False)
     if where is not True:
-        array = masked(t, array, as_mask(t, where, array), _neutral(ufunc, kind))
+        array = _masked(t, array, as_mask(t, where, array), _neutral(ufunc, kind))
     keeps = bool(keepdims) and array.ndim > 0
     if initial is None:
         return _combined(t, ufunc, array, axes, kind, keeps)
@@ -118,7 +116,7 @@ def reduce(
         return scalars.select(t, is_later, x, t.call(ufunc, start, x))
 
     terms = primitives.tabulate(t, array.extents, element, array.order)
-    totals, length = _combined(t, ufunc, terms, axes, kind, keeps), _count(t, array, axes)
+    totals, length = _combined(t, ufunc, terms, axes, kind, keeps), slice_length(t, array, axes)
     return primitives.elementwise(t, lambda x: scalars.select(t, length, x, start), totals)
 
 
@@ -154,8 +152,8 @@ def _combined(
 def _extreme_float(t: Trace, ufunc: np.ufunc, array: Tensor) -> Any:
     """NaNs are tracked apart, so that each step waits on one instruction and not on three."""
     dtype = array.dtype
-    worst = Const.of(_neutral(ufunc, dtype), part_types(dtype)[0])
-    monoid = ir.Monoid(elements.flagged_extreme(worst.type, ufunc is np.minimum), (worst, FALSE))
+    combine = elements.flagged_best(np.less if ufunc is np.minimum else np.greater)
+    monoid = scalars.monoid(t, combine, _neutral(ufunc, dtype), np.False_)
 
     def element(*at: Any) -> Any:
         return (x := array.at(*at)), x != x
@@ -165,9 +163,9 @@ def _extreme_float(t: Trace, ufunc: np.ufunc, array: Tensor) -> Any:
 
 
 def accumulate(t: Trace, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
-    """`ufunc.accumulate`, in NumPy's own order and so with its bits."""
+    """`ufunc.accumulate`. A region takes it in NumPy's own order, and so has its bits."""
     array = as_tensor(t, array)
-    along, kind = as_axis(axis, array.ndim), _total_type(ufunc, array, dtype)
+    (along,), kind = reduced_axes((axis,), array.ndim), _total_type(ufunc, array, dtype)
     made, _ = primitives.formula(
         t, array.extents, lambda *at: scalars.convert(t, array.at(*at), kind)
     )
@@ -194,9 +192,17 @@ def _total(ufunc: np.ufunc) -> Callable[..., Any]:
 
 def extremum_by(ufunc: np.ufunc) -> Callable[..., Any]:
     def extremum(
-        t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False, initial: Any = None
+        t: Trace,
+        a: Any,
+        axis: Any = None,
+        *,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
     ) -> Any:
-        return reduce(t, ufunc, a, axis, keepdims=keepdims, initial=initial)
+        if initial is not None and not (a := as_tensor(t, a)).ndim:
+            unsupported("`np.nanmin` of a lone NaN ignores `initial`, so this is left to NumPy")
+        return reduce(t, ufunc, a, axis, keepdims=keepdims, initial=initial, where=where)
 
     return extremum
 
@@ -218,10 +224,13 @@ def _is_stored(t: Trace, a: Tensor) -> bool:
 def _quantifier(ufunc: np.ufunc, method: Any) -> Callable[..., Any]:
     """Among stored bools, NumPy stops at the first that decides."""
 
-    def quantifier(t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    def quantifier(
+        t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False, where: Any = True
+    ) -> Any:
         a = as_tensor(t, a)
-        compiled = functools.partial(reduce, t, ufunc, a, axis, keepdims=keepdims)
-        if axis is not None or keepdims or a.dtype != BOOL or not _is_stored(t, a):
+        compiled = functools.partial(reduce, t, ufunc, a, axis, keepdims=keepdims, where=where)
+        is_plain = axis is None and not keepdims and where is True
+        if not (is_plain and a.dtype == BOOL and _is_stored(t, a)):
             return compiled()
         is_small = t.at_most(t.count(a.extents), _MOST_TESTED)
         return library.unless_small(t, is_small, compiled, library.Fallback(method, [a], BOOL))
@@ -234,8 +243,10 @@ def _position(ufunc: np.ufunc, method: Any) -> Callable[..., Any]:
 
     def position(t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         a = as_tensor(t, a)
-        axes = tuple(range(a.ndim)) if axis is None else (as_axis(axis, a.ndim),)
-        require(t, _count(t, a, axes) > 0)
+        if axis is None and not keepdims and _is_stored(t, a):
+            a = views.flat(t, a)
+        axes = reduced_axes(axis if axis is None else (axis,), a.ndim)
+        require(t, slice_length(t, a, axes) > 0)
         compiled = functools.partial(
             _first_extreme, t, ufunc, a, axes, bool(keepdims) and a.ndim > 0
         )
@@ -251,9 +262,11 @@ def _first_extreme(
     t: Trace, ufunc: np.ufunc, a: Tensor, axes: Sequence[int], keepdims: bool
 ) -> Any:
     """Its position in C order among some axes. An array of those is in C order too."""
-    worst = Const.of(_neutral(ufunc, a.dtype), part_types(a.dtype)[0])
-    combine = elements.first_extreme(worst.type, is_least=ufunc is np.minimum)
-    monoid = ir.Monoid(combine, (worst, Const(I64.max, I64)))
+    is_ordered = t.reduces_in_a_tree and a.order == tuple(axes)
+    holds_against = np.less_equal if ufunc is np.minimum else np.greater_equal
+    nowhere = np.int64(0) if is_ordered else limits(INT64)[1]
+    combine = elements.first_best(holds_against, is_ordered)
+    monoid = scalars.monoid(t, combine, _neutral(ufunc, a.dtype), nowhere)
 
     def element(*at: Any) -> Any:
         return a.at(*at), functools.reduce(lambda index, k: index * a.shape[k] + at[k], axes, 0)
@@ -273,54 +286,3 @@ cumsum = implements(np.cumsum, method="cumsum")(_running(np.add))
 cumprod = implements(np.cumprod, method="cumprod")(_running(np.multiply))
 argmin = implements(np.argmin, method="argmin")(_position(np.minimum, np.ndarray.argmin))
 argmax = implements(np.argmax, method="argmax")(_position(np.maximum, np.ndarray.argmax))
-
-
-def divided(t: Trace, total: Any, count: Any) -> Any:
-    """As NumPy takes a mean: in the wider type, and then rounded to that of the total."""
-    divisor = scalars.convert(t, count, FLOAT64) if not isinstance(count, Tensor) else count
-    quotient = ufuncs.compute(t, np.divide, [total, divisor])
-    return primitives.elementwise(t, lambda x: scalars.convert(t, x, total.dtype), quotient)
-
-
-def mean_type(a: Tensor, dtype: Any) -> DType:
-    kind = as_dtype(dtype) if dtype is not None else a.dtype if a.dtype.kind in "fc" else FLOAT64
-    if kind.kind not in "fc":
-        unsupported("a mean in an integer type is left to NumPy")
-    return kind
-
-
-@implements(np.mean, method="mean")
-def mean(t: Trace, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Any:
-    a = as_tensor(t, a)
-    total = sum(t, a, axis, mean_type(a, dtype), keepdims=keepdims)
-    return divided(t, total, _count(t, a, as_axes(axis, a.ndim)))
-
-
-def squared(t: Trace, a: Any) -> Any:
-    """The square of each element's size, which is real."""
-    if a.dtype.kind != "c":
-        return a * a
-
-    def norm(z: Any) -> Any:
-        x, y = views.real(t, z), views.imag(t, z)
-        return x * x + y * y
-
-    return primitives.elementwise(t, norm, a)
-
-
-@implements(np.var, method="var")
-def var(
-    t: Trace, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> Any:
-    a = as_tensor(t, a)
-    axes = as_axes(axis, a.ndim)
-    deviations = a - mean(t, a, axis, dtype, keepdims=len(axes) < a.ndim)
-    freedom = t.call(np.maximum, _count(t, a, axes) - ddof, 0)
-    return divided(t, sum(t, squared(t, deviations), axis, dtype, keepdims=keepdims), freedom)
-
-
-@implements(np.std, method="std")
-def std(
-    t: Trace, a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
-) -> Any:
-    return t.call(np.sqrt, var(t, a, axis, dtype, ddof=ddof, keepdims=keepdims))

@@ -23,7 +23,8 @@ class Trace(Builder, ABC):
     reduces_in_a_tree = False
     """Whether the program's totals are taken in a balanced tree, and mended if they overflow.
 
-    They then need no wider type, no fixed order, and nothing that shortens a chain of steps.
+    They then need no wider type, no fixed order, and nothing that shortens a chain of steps. The
+    tree of a whole array keeps its terms in the order of its loops.
     """
     traps: Traps = ()
     """The floating-point errors that ufuncs check for, even in a formula."""

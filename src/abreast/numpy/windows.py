@@ -32,8 +32,10 @@ _FEW_TAPS, _MOST_CACHED = 11, 2**19
 def diff(
     t: Trace, a: Any, n: Any = 1, axis: Any = -1, prepend: Any = ..., append: Any = ...
 ) -> Any:
-    if not (hasattr(n, "__index__") and 0 < (n := operator.index(n)) <= _MOST_DIFFERENCES):
+    if not (hasattr(n, "__index__") and 0 <= (n := operator.index(n)) <= _MOST_DIFFERENCES):
         unsupported("this number of differences is left to NumPy")
+    if not n:
+        return a
     along = as_axis(axis, (a := as_tensor(t, a)).ndim)
     parts = [_slab(t, x, a, along) for x in (prepend, a, append) if x is not ...]
     a = t.call(np.concatenate, parts, along) if len(parts) > 1 else a

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterable
 
 from abreast import config
-from abreast.ir.program.nodes import Program
+from abreast.ir.program.nodes import Program, Reduce
 from abreast.ir.program.outcomes import Schedule
 from abreast.ir.program.verifier import verify
 from abreast.transforms.dead_code import remove_dead_code
@@ -54,7 +54,8 @@ def optimise(program: Program) -> Program:
 
 def optimise_for_the_graph(program: Program) -> Program:
     """Optimise a program whose results are not read until later."""
-    return run(program, (*FUSION, defer_scalars, remove_dead_code))
+    fuse_reductions = functools.partial(fuse_siblings, kinds=Reduce)
+    return run(program, (*FUSION, fuse_reductions, defer_scalars, remove_dead_code))
 
 
 def lower_for_cpu(program: Program, target: Target, notes: list[Schedule]) -> Program:

@@ -1,4 +1,4 @@
-"""Make one pass of neighbouring maps of one shape, and of neighbouring folds.
+"""Make one pass of neighbouring maps of one shape, and of neighbouring totals.
 
 A map that reads its neighbour at its own position takes the value on the way. So what several
 results share, as a call's price and a put's do, is computed once and need not be stored.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import Apply, Value
@@ -16,13 +17,16 @@ from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import Copier, rewrite_blocks
+from abreast.transforms.deferring import side_by_side
 from abreast.transforms.formulas import moving_axes, own_position
+
+_Sibling = ir.Map | ir.Fold | ir.Reduce
 
 _MAX_VALUES = 12
 _MAX_SIZE = 2000
 
 
-def fuse_siblings(program: ir.Program) -> ir.Program:
+def fuse_siblings(program: ir.Program, kinds: Any = ir.Map | ir.Fold) -> ir.Program:
     forms = AffineForms(program.body.statements)
     applied = (x for x in ir.walk(program.body.statements) if isinstance(x, Apply))
     equalities: dict[Value, Sequence[Value]] = {
@@ -31,7 +35,7 @@ def fuse_siblings(program: ir.Program) -> ir.Program:
 
     def fuse(block: ir.Block) -> Iterable[ir.Statement]:
         out, equal = Builder(forms), dict[Value, Value]()
-        waiting: ir.Map | ir.Fold | None = None
+        waiting: _Sibling | None = None
 
         def canonical(value: Value) -> Value:
             return canonical(equal[value]) if value in equal else value
@@ -42,7 +46,7 @@ def fuse_siblings(program: ir.Program) -> ir.Program:
             )
             if len(classes := {*map(canonical, sides)}) == 2:
                 equal[classes.pop()] = classes.pop()
-            if waiting and isinstance(statement, ir.Map | ir.Fold):
+            if waiting and isinstance(statement, kinds):
                 shapes = [[*map(canonical, x.formula.shape)] for x in (waiting, statement)]
                 if shapes[0] == shapes[1] and (both := _merged(out, waiting, statement)):
                     waiting = both
@@ -51,7 +55,7 @@ def fuse_siblings(program: ir.Program) -> ir.Program:
             if waiting and not (is_passed and ir.used(statement).isdisjoint(waiting.results)):
                 out.statements.append(waiting)
                 waiting = None
-            if isinstance(statement, ir.Map | ir.Fold):
+            if isinstance(statement, kinds):
                 waiting = statement
             else:
                 out.statements.append(statement)
@@ -60,14 +64,12 @@ def fuse_siblings(program: ir.Program) -> ir.Program:
     return rewrite_blocks(program, fuse)
 
 
-def _loop_order(nest: ir.Map | ir.Fold) -> list[int]:
-    order = nest.order if isinstance(nest, ir.Fold) else nest.results[0].order
+def _loop_order(nest: _Sibling) -> list[int]:
+    order = nest.results[0].order if isinstance(nest, ir.Map) else nest.order
     return [axis for axis in order if axis in moving_axes(nest.formula.shape)]
 
 
-def _merged(
-    out: Builder, first: ir.Map | ir.Fold, second: ir.Map | ir.Fold
-) -> ir.Map | ir.Fold | None:
+def _merged(out: Builder, first: _Sibling, second: _Sibling) -> _Sibling | None:
     one, other = first.formula, second.formula
     fits = (
         len(one.values + other.values) <= _MAX_VALUES
@@ -94,12 +96,20 @@ def _merged(
 
         return *values, *Forwarding(out).values(other, at)
 
-    if isinstance(first, ir.Fold) and isinstance(second, ir.Fold):
-        monoids = first.monoids + second.monoids
-        if not ir.used(second).isdisjoint(first.results) or any(x.in_order for x in monoids):
-            return None
-        formula = replace(out.formula(one.shape, element), lines=one.lines | other.lines)
-        return ir.Fold(first.results + second.results, formula, monoids, first.order)
-    assert isinstance(first, ir.Map) and isinstance(second, ir.Map)
-    formula = replace(out.formula(one.shape, element), lines=one.lines | other.lines)
-    return ir.Map(first.results + second.results, formula)
+    def formula() -> ir.Formula:
+        return replace(out.formula(one.shape, element), lines=one.lines | other.lines)
+
+    match first, second:
+        case ir.Map(), ir.Map():
+            return ir.Map(first.results + second.results, formula())
+        case ir.Fold(), ir.Fold():
+            if _can_share_a_pass(first, second, monoids := first.monoids + second.monoids):
+                return ir.Fold(first.results + second.results, formula(), monoids, first.order)
+        case ir.Reduce(ours, _, a, order, axes), ir.Reduce(theirs, _, b):
+            if axes == second.axes and _can_share_a_pass(first, second, (a, b)):
+                return ir.Reduce(ours + theirs, formula(), side_by_side((a, b)), order, axes)
+    return None
+
+
+def _can_share_a_pass(first: _Sibling, second: _Sibling, monoids: Sequence[ir.Monoid]) -> bool:
+    return ir.used(second).isdisjoint(first.results) and not any(x.in_order for x in monoids)

@@ -2,7 +2,6 @@
 
 from abreast.arrays.functions import (  # noqa: F401
     conversion,
-    cumulative,
     dtypes,
     elementwise,
     fallback,
@@ -10,13 +9,10 @@ from abreast.arrays.functions import (  # noqa: F401
     indexing,
     joining,
     methods,
-    moments,
-    norms,
     products,
     quantiles,
-    reductions,
-    searching,
     sorting,
+    traced,
     ufunc_calls,
     views,
 )

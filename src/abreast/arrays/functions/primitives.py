@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from abreast.arrays import intake, layouts, orders, windows, writing
 from abreast.arrays.array import Array, finished, mutable
@@ -175,3 +177,10 @@ def prepared(recording: Recording, value: Array | HostArray, dtype: DType, shape
     if isinstance(value, Array) and value.dtype == dtype and not value._is_volatile:
         return windows.value_of(value, recording.site, shape)
     return windows.value_of(Array(converted(recording, value, dtype)), recording.site, shape)
+
+
+def axis_of(array: Array, axis: Any) -> int:
+    """An axis, from the front. NumPy is left to say if a scalar has one, or a bool is one."""
+    if not array.shape or isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise NeedsNumPy
+    return normalize_axis_index(operator.index(axis), array.ndim)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from abreast.arrays import orders
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
-from abreast.arrays.functions.primitives import in_order, mapped, positions, reals
-from abreast.arrays.functions.slices import Slices, axes_of
+from abreast.arrays.functions.primitives import axis_of, in_order, mapped, positions, reals
 from abreast.arrays.skeletons.sorting import sort
 from abreast.errors import ConfigError
 from abreast.patterns import quantiles
@@ -24,15 +25,17 @@ _METHODS = {
 
 
 def _picked(method: Function, skips_nans: bool, a: Any, q: Any, axis: Any, keepdims: Any) -> Array:
-    """`q` is a Python float or an array, whose axes come first in the result."""
+    """The quantiles of each slice. `q` is a Python float, or an array whose axes come first."""
     array = reals(a)
-    slices = Slices(array, axes_of(array, axis), bool(keepdims))
+    given = range(array.ndim) if axis is None else axis if type(axis) is tuple else [axis]
+    taken = sorted(normalize_axis_tuple([axis_of(array, each) for each in given], array.ndim))
     if not array.size or array.dtype == bool:
         raise NeedsNumPy
-    others = [axis for axis in range(array.ndim) if axis not in slices.axes]
-    shape = slices.kept_shape if keepdims else tuple([array.shape[axis] for axis in others])
-    length = slices.length
-    ordered = sort(array.transpose(*others, *slices.axes).reshape(-1, length)).reshape(-1)
+    others = [axis for axis in range(array.ndim) if axis not in taken]
+    lengths = [1 if axis in taken else length for axis, length in enumerate(array.shape)]
+    shape = tuple(lengths if keepdims else [lengths[axis] for axis in others])
+    length = array.size // math.prod(shape)
+    ordered = sort(array.transpose(*others, *taken).reshape(-1, length)).reshape(-1)
     fractions = q if type(q) is float else q.reshape(q.shape + (1,) * len(shape))
     of_line = functools.partial(quantiles.of_line, method, skips_nans, ordered, length)
     result: Array = mapped(of_line, positions(shape), fractions)

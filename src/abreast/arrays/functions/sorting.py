@@ -11,9 +11,9 @@ from abreast.arrays import orders, writing
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
-from abreast.arrays.functions.cumulative import cumsum
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import (
+    axis_of,
     copied,
     filled,
     generated,
@@ -23,8 +23,7 @@ from abreast.arrays.functions.primitives import (
     taken,
     with_values,
 )
-from abreast.arrays.functions.slices import axis_of
-from abreast.arrays.functions.traced import flatnonzero, searchsorted
+from abreast.arrays.functions.traced import cumsum, flatnonzero, searchsorted
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import histograms, sorting
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import inspect
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from abreast.arrays.functions.fallback import Inferred, NeedsNumPy, implements, 
 from abreast.arrays.nesting import leaves
 from abreast.arrays.programs import calls
 from abreast.arrays.sites import calling_site
+from abreast.numpy import statistics
 from abreast.runtime import registry
 
 _MAX_NUMBERS = 16
@@ -65,7 +67,7 @@ def _argument(given: Any, borrowed: list[Array]) -> Any:
     if type(given) in _AS_THEY_ARE or isinstance(given, np.generic | np.dtype):
         return given
     if type(given) in (tuple, list):
-        has_arrays = any(isinstance(x, Array | np.ndarray) for x in leaves(given))
+        has_arrays = builtins.any(isinstance(x, Array | np.ndarray) for x in leaves(given))
         if has_arrays or _are_few_numbers(given):
             return type(given)([_argument(item, borrowed) for item in given])
     if (view := borrow(given)) is not None:
@@ -76,7 +78,7 @@ def _argument(given: Any, borrowed: list[Array]) -> Any:
 
 def _are_few_numbers(items: Sequence[Any]) -> bool:
     """Whether a sequence has only a few, alone or in pairs."""
-    return len(items) <= _MAX_NUMBERS and all(
+    return len(items) <= _MAX_NUMBERS and builtins.all(
         isinstance(x, int | float | complex | np.number)
         or (type(x) in (tuple, list) and _are_few_numbers(x))
         for x in items
@@ -92,7 +94,40 @@ def _without_lens(array: Array) -> Array:
 
 
 # Reductions, moments, norms and running totals
+min = amin = traced(np.min, np.amin)
+max = amax = traced(np.max, np.amax)
 sum = traced(np.sum)
+prod = traced(np.prod)
+any = traced(np.any)
+all = traced(np.all)
+ptp = traced(np.ptp)
+count_nonzero = traced(np.count_nonzero)
+trace = traced(np.trace)
+argmin = traced(np.argmin)
+argmax = traced(np.argmax)
+mean = traced(np.mean)
+var = traced(np.var)
+std = traced(np.std)
+average = traced(np.average)
+nansum = traced(np.nansum)
+nanprod = traced(np.nanprod)
+nanmin = traced(np.nanmin)
+nanmax = traced(np.nanmax)
+nanargmin = traced(np.nanargmin)
+nanargmax = traced(np.nanargmax)
+nanmean = traced(np.nanmean)
+nanvar = traced(np.nanvar)
+nanstd = traced(np.nanstd)
+cumsum = traced(np.cumsum)
+cumprod = traced(np.cumprod)
+nancumsum = traced(np.nancumsum)
+nancumprod = traced(np.nancumprod)
+diff = traced(np.diff)
+cumulative_sum = traced(statistics.CUMULATIVE_SUM)
+cumulative_prod = traced(statistics.CUMULATIVE_PROD)
+norm = traced(np.linalg.norm)
+vector_norm = traced(np.linalg.vector_norm)
+matrix_norm = traced(np.linalg.matrix_norm)
 
 # Elementwise functions, searches, windows and products
 round = around = traced(np.round, np.around)

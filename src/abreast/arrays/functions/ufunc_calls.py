@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,18 +14,15 @@ from abreast.arrays.dispatch import IMPLEMENTATIONS, implementation
 from abreast.arrays.functions import deferring
 from abreast.arrays.functions.fallback import NeedsNumPy, as_values, on_numpy
 from abreast.arrays.functions.primitives import as_array, copied, in_common_order, mapped, prepared
+from abreast.arrays.functions.traced import traced
 from abreast.arrays.graph import Elementwise, Node, Output
-from abreast.arrays.interop import pandas
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.errors import DTypeError, ShapeError
 from abreast.frontend.tracing.intrinsics import select
 from abreast.frontend.tracing.values import PARTS
 from abreast.runtime.floating_point import errors_are_acted_on
 
-_REDUCTIONS = {np.add: np.sum, np.multiply: np.prod, np.minimum: np.min, np.maximum: np.max}
-_REDUCTIONS |= {np.logical_and: np.all, np.logical_or: np.any}
-_SCANS = {np.add: np.cumsum, np.multiply: np.cumprod}
-_ALIKE: dict[str, dict[Any, Any]] = {"reduce": _REDUCTIONS, "accumulate": _SCANS}
+_traced_method = functools.cache(traced)
 
 
 def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
@@ -34,16 +32,14 @@ def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         if errors_are_acted_on() and deferring.can_report(ufunc, inputs):
             raise NeedsNumPy
         if method == "__call__" and ufunc.signature:
-            return _generalised(ufunc, inputs, **options)
+            return implementation(ufunc)(*inputs, **_with_one_out(**options))
         if method == "__call__" and options.keys() <= {"out", "where", "dtype", "casting"}:
             return _elementwise(ufunc, inputs, **options)
         if method == "outer" and not ufunc.signature:
             a, b = map(as_array, inputs)
             return call(ufunc, "__call__", a[(..., *[None] * b.ndim)], b, **options)
-        if function := _alike(ufunc, method, inputs, options):
-            given = {name: x for name, x in options.items() if name != "dtype" or x is not None}
-            first = as_array(inputs[0]) if pandas.is_labelled(inputs[0]) else inputs[0]
-            return function(first, *inputs[1:], **{"axis": 0, **given})
+        if method in ("reduce", "accumulate"):
+            return _traced_method(getattr(ufunc, method))(*inputs, **_with_one_out(**options))
     except (NeedsNumPy, DTypeError):
         pass
     return on_numpy(getattr(ufunc, method), *inputs, **options)
@@ -52,17 +48,9 @@ def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
 IMPLEMENTATIONS[np.ufunc] = call
 
 
-def _alike(ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
-    """The function that does what a method does. Others are registered as `(ufunc, method)`."""
-    flattens = method == "accumulate" and options.get("axis", 0) is None
-    is_cast = options.get("dtype") is not None and ufunc not in _SCANS
-    if "out" in options or is_cast or flattens or not getattr(inputs[0], "ndim", 0):
-        return None
-    return IMPLEMENTATIONS.get(_ALIKE.get(method, {}).get(ufunc, (ufunc, method)))
-
-
-def _generalised(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = None, **options: Any) -> Any:
-    return implementation(ufunc)(*inputs, **options, **({"out": out[0]} if out else {}))
+def _with_one_out(out: Sequence[Any] = (), **options: Any) -> dict[str, Any]:
+    """The options as a function takes them, whose `out` is not a tuple."""
+    return {**options, "out": out[0]} if out else options
 
 
 def _elementwise(

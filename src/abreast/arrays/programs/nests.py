@@ -202,7 +202,7 @@ def _window_on(node: Node, array: Output, layout: Layout) -> Node | None:
 
 
 class _Total(Recorder):
-    """A fold or a reduction. The axes that are combined are made neighbours, if they are not."""
+    """A fold or a reduction. Axes that lie apart are combined in turn, or else made neighbours."""
 
     def __init__(
         self,
@@ -216,24 +216,41 @@ class _Total(Recorder):
         self._matches_cpu = context.matches_cpu and reduction.rounds
         moving = [axis for axis in order if axis in moving_axes(formula.shape)]
         kept, combined = [x for x in kept if x in moving], [x for x in moving if x not in kept]
+        self._inner: list[range] = []
+        """Runs of axes that are combined before `_axes`, each in a pass of its own."""
+        runs = _runs([moving.index(axis) for axis in combined])
+        is_in_place = kept == sorted(kept, key=moving.index)
+        if runs[1:] and is_in_place and not (self._matches_cpu or reduction.multiplies):
+            self._axes, *self._inner = runs
+            self._terms = Elements(formula, moving, monoid.dtypes, context)
+            return
         by_rows = not monoid.in_order and moving[-1:] == combined[-1:]
         start = len(kept) if by_rows or not combined else moving.index(combined[0])
-        if not by_rows and (self._matches_cpu or moving[start : start + len(combined)] != combined):
+        if not by_rows and (self._matches_cpu or runs[1:]):
             start = 0
         self._axes = range(start, start + len(combined))
         order = kept[:start] + combined + kept[start:]
         self._terms = Elements(formula, order, monoid.dtypes, context)
 
     def _bind(self, values: Values) -> Step:
-        shape, axes, reduction = self._terms.shape(values), self._axes, self._reduction
-        if 0 in shape:
-            kept = shape[: axes.start] + shape[axes.stop :]
-            return lambda *_: [holding(np.full(kept, start)) for start in reduction.identity]
-        terms, totals = self._terms.bind(values, shape, is_new=False), self._combining(shape)
-        return lambda inputs, site: totals(terms(inputs, site), site)
+        shape, passes = self._terms.shape(values), list[Step]()
+        terms = None if 0 in shape else self._terms.bind(values, shape, is_new=False)
+        for axes in (*reversed(self._inner), self._axes):
+            passes += [self._combining(shape, axes)] if terms else []
+            shape = shape[: axes.start] + shape[axes.stop :]
+        if not terms:
+            return lambda *_: [holding(np.full(shape, start)) for start in self._reduction.identity]
 
-    def _combining(self, shape: Shape) -> Step:
-        axes, reduction, size = self._axes, self._reduction, math.prod(shape)
+        def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
+            totals = terms(inputs, site)
+            for each in passes:
+                totals = each(totals, site)
+            return totals
+
+        return step
+
+    def _combining(self, shape: Shape, axes: range) -> Step:
+        reduction, size = self._reduction, math.prod(shape)
         if self._matches_cpu:
             is_short = reduction.longest_chain(shape, axes) <= LONGEST_CHAIN and size <= MOST_TERMS
             if is_short and _fits([size * sum(x.itemsize for x in reduction.identity)], 4):
@@ -245,6 +262,12 @@ class _Total(Recorder):
     def _on_the_cpu(self, terms: Sequence[Output], _: Site | None) -> Sequence[Output]:
         with registry.on("cpu"):
             return self._reduction.as_on_the_cpu(terms, self._axes)
+
+
+def _runs(rising: Sequence[int]) -> list[range]:
+    """Some integers, as ranges of consecutive ones."""
+    starts, ends = ([x for x in rising if x + step not in rising] for step in (-1, 1))
+    return [range(start, end + 1) for start, end in zip(starts, ends, strict=True)]
 
 
 class _Fold(_Total):

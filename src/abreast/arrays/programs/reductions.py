@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from abreast.arrays.backlog import record
@@ -47,10 +47,10 @@ LONGEST_CHAIN = 2**12
 _PIECE_ALIGNMENT = 64
 
 
-def rounds(combine: kernel.Function) -> bool:
+def rounds(combine: kernel.Function, by: Container[ops.Op] = (ops.ADD, ops.MULTIPLY)) -> bool:
     """Whether the order in which it is given its values shows in the result."""
     applied = (each for each in kernel.walk(combine.body) if isinstance(each, Apply))
-    return any(x.op in (ops.ADD, ops.MULTIPLY) and x.result.type.is_float for x in applied)
+    return any(x.op in by and x.result.type.is_float for x in applied)
 
 
 class Reduction:
@@ -58,6 +58,8 @@ class Reduction:
 
     def __init__(self, monoid: ir.Monoid, origin: Origin) -> None:
         self.in_order, self.rounds = monoid.in_order, rounds(monoid.combine)
+        self.multiplies = rounds(monoid.combine, [ops.MULTIPLY])
+        """If so it needs one pass, since an overflow in one could meet a zero in the next."""
         self._words = tuple(distinct(x.value) for x in monoid.neutral)
         self._neutral = [Scalar(x.type.dtype, (distinct(x.value),)) for x in monoid.neutral]
         numbers = zip(monoid.dtypes, grouped(monoid.dtypes, self._words), strict=True)

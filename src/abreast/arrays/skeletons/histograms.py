@@ -13,11 +13,11 @@ from abreast.arrays.array import Array, owning
 from abreast.arrays.graph import Collective, Output
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import operands
-from abreast.arrays.skeletons.folding import both_ends, folded
+from abreast.arrays.skeletons.reducing import reduce
 from abreast.backends.device import HostArray
 from abreast.errors import ConfigError, DTypeError, ShapeError, UnsupportedError
 from abreast.frontend.tracing.specs import NumberSpec
-from abreast.frontend.tracing.values import INT64, DType
+from abreast.frontend.tracing.values import INT64, DType, limits
 from abreast.patterns.histogram import binning
 from abreast.patterns.histogram.driver import count_in_bins
 from abreast.patterns.specs import Trusting
@@ -98,8 +98,12 @@ def _extremes(numbers: Array) -> HostArray:
     """The least and the greatest, if there are any."""
     if not numbers.size:
         return np.empty(0, numbers.dtype)
-    found = folded(both_ends(numbers.dtype), (numbers, numbers), tuple(range(numbers.ndim)))
+    found = reduce(_wider, (numbers, numbers), limits(numbers.dtype)[::-1], associative=True)
     return np.array([end.item() for end in found], numbers.dtype)
+
+
+def _wider(a: Any, b: Any) -> Any:
+    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
 
 
 def _bins(sample: HostArray, bins: Any, bounds: Any) -> tuple[HostArray, Finder | None]:

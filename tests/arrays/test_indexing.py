@@ -187,6 +187,14 @@ def test_an_index_into_one_element_is_checked_before_a_write(device):
     assert a.tolist() == [1]
 
 
+def test_indices_in_the_callers_memory_are_checked_again_when_read():
+    indices = np.array([0, 1])
+    picked = ab.asarray(ROWS)[ab.asarray(indices, copy=False)]
+    indices[1] = 2**40
+    with pytest.raises(IndexError):
+        picked.numpy()
+
+
 def test_rows_that_wait_to_be_read_keep_their_values():
     x, rows = ab.zeros((100, 3)), []
     for t in range(100):

@@ -18,16 +18,16 @@ from abreast.backends.device import HostArray
 from abreast.patterns.jobs import Shape
 
 MAX_AXES = 64
-"""As in NumPy."""
+"""The most axes that an array may have, as in NumPy."""
 _ORIGIN = 2**62
 """Where phantoms pretend to lie. No real array is near it."""
 _VAST_STRIDE = 2**40
-"""A slice of one element may have any step, and in bytes that could overflow."""
+"""A stride that only a slice of one element can have. In bytes, a larger one could overflow."""
 _OVERLAP_EFFORT: Any = 100_000
 
 
 class Layout(NamedTuple):
-    """The offset and the strides count elements."""
+    """The places of a view's elements. The offset and the strides count elements."""
 
     offset: int
     shape: Shape
@@ -83,7 +83,7 @@ def contiguous(shape: Shape) -> Layout:
 
 @functools.lru_cache(maxsize=1024)
 def memory_order(layout: Layout) -> tuple[tuple[int, ...], bool]:
-    """Its axes, outermost first, and whether it is contiguous so. A broadcast counts as C order."""
+    """A layout's axes, outermost first, and whether it is dense so. A broadcast has C order."""
     _, shape, strides = layout
     moving = [axis for axis, length in enumerate(shape) if length > 1]
     order, by_stride = [*range(len(shape))], sorted(moving, key=lambda axis: -abs(strides[axis]))
@@ -93,7 +93,7 @@ def memory_order(layout: Layout) -> tuple[tuple[int, ...], bool]:
 
 
 def with_long_rows(layouts: Sequence[Layout]) -> Shape:
-    """Their shape, with axes of length 1 for those that the last stride could run on through."""
+    """The layouts' shape, with a last axis that takes in all that its stride runs on through."""
     *others, row = layouts[0].shape
     for axis in reversed(range(len(others))):
         if any(x.strides[axis] != x.strides[-1] * row for x in layouts):
@@ -138,12 +138,12 @@ def retyped(
 
 @functools.lru_cache(maxsize=1024)
 def overlap(a: Layout, b: Layout, widths: tuple[int, int] = (1, 1)) -> bool:
-    """Whether they have a place in common, if each element takes so many places."""
+    """Whether two layouts have a place in common, if each element takes so many places."""
     return share_memory(_pretended(a, widths[0]), _pretended(b, widths[1]))
 
 
 def share_memory(a: HostArray, b: HostArray) -> bool:
-    """Or else it would take too long to tell."""
+    """Whether two arrays share memory, or it would take too long to tell."""
     try:
         return bool(np.shares_memory(a, b, max_work=_OVERLAP_EFFORT))
     except np.exceptions.TooHardError:
@@ -152,7 +152,7 @@ def share_memory(a: HostArray, b: HostArray) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def as_box(layout: Layout, size: int) -> tuple[Shape, Shape] | None:
-    """If it is a plain slice of a base of that size: a shape for the base, and where it starts."""
+    """A shape for a base of some size, and where in that a layout starts, if it is a box there."""
     strides = layout.strides
     if not strides or strides[-1] != 1 or min(strides) < 1:
         return None

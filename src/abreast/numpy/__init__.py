@@ -26,6 +26,7 @@ from abreast.numpy import (  # noqa: F401 (importing a module adds its functions
     matrices,
     moments,
     norms,
+    padding,
     picking,
     products,
     reductions,

@@ -83,7 +83,7 @@ def with_rank(a: Tensor, rank: int) -> Tensor:
 
 
 def with_depth(a: Tensor) -> Tensor:
-    """As `np.atleast_3d`."""
+    """The array itself, or a view with three axes, as `np.atleast_3d` gives."""
     return a if a.ndim >= 3 else a.viewed([*with_rank(a, 2).axes, a.new_axis()])
 
 

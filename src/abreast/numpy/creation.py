@@ -33,7 +33,7 @@ from abreast.numpy.values import (
 _EXACT = 2**53
 """A float holds every integer up to this."""
 _MAX_ITEMS = 256
-"""Of nested lists that are made into an array, each by a statement of its own."""
+"""The most items of nested lists that are made into an array, since each is a statement."""
 
 
 def _new(t: Trace, shape: Any, dtype: Any, order: Any, zeroed: bool) -> Tensor:
@@ -131,7 +131,7 @@ def array(
 
 
 def _from_array(t: Trace, a: Tensor, dtype: DType, copy: Any, order: Any) -> Tensor:
-    """`copy` is true for always, None for only if need be, and false for never."""
+    """An array or its copy. `copy` is true for always, None for if need be, and false for never."""
     axes = order_of(order, a.ndim, a)
     if not copy:
         if dtype == a.dtype and (order == "K" or a.is_contiguous(axes)):
@@ -207,7 +207,7 @@ def _reals(t: Trace, *values: Any) -> list[Scalar]:
 
 @implements(np.arange)
 def arange(t: Trace, start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
-    """NumPy works out the first two elements, and then takes multiples of their difference."""
+    """A range with NumPy's bits: its first two elements, then multiples of their difference."""
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     start, stop, step = given = _reals(t, start, stop, 1 if step is None else step)
     kind = np.result_type(INT64, *(x.dtype for x in given)) if dtype is None else as_dtype(dtype)

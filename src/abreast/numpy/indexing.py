@@ -49,7 +49,7 @@ class _Gather(NamedTuple):
     """The axis of the result at which the arrays' own axes begin."""
 
     def position(self, at: Sequence[Any]) -> list[Any]:
-        """In the source."""
+        """The indices in the source of the result's element at some indices."""
         t, last = self.source.trace, self.first + self.indices[0].array.ndim
         picked = []
         for (array, is_trusted), extent in zip(self.indices, self.source.shape, strict=False):
@@ -123,7 +123,7 @@ def setitem(t: Trace, array: Any, key: Any, value: Any, /) -> None:
 
 
 def at(t: Trace, ufunc: np.ufunc, array: Any, key: Any, value: Any, /) -> None:
-    """`ufunc.at`."""
+    """Combine values with the elements that a key picks, as `ufunc.at` does."""
     found, _ = _locate(t, array, key)
     value = primitives.operand(t, value)
     loop = ufuncs.loop_of(t, ufunc, [array, primitives.as_tensor(t, value)])
@@ -248,7 +248,7 @@ def _with_known_steps(t: Trace, array: Tensor, entries: list[Any]) -> Tensor:
 
 
 def _slice(t: Trace, entry: slice, extent: Value) -> tuple[Value, Value, Value]:
-    """The start, the length and the step. The start of an empty slice may be out of range."""
+    """A slice's start, length and step. The start of an empty one may be out of range."""
     step = ONE if entry.step is None else as_index(t, entry.step)
     start, stop = (None if x is None else as_index(t, x) for x in (entry.start, entry.stop))
     t.check(t.all([t.less(-SMALL, step), t.less(step, SMALL), t.apply(ops.NOT_EQUAL, step, ZERO)]))
@@ -278,7 +278,7 @@ def _slice(t: Trace, entry: slice, extent: Value) -> tuple[Value, Value, Value]:
 
 
 def _is_one_element(t: Trace, start: Value, stop: Value | None) -> bool:
-    """`x[i : i + 1]` is there to be broadcast, for which its length must be known."""
+    """Whether a slice is like `x[i : i + 1]`, whose length must be known for it to broadcast."""
     if stop is None:
         return t.forms(start) == ({}, -1)
     return t.forms(stop).minus(t.forms(start)) == ({}, 1) and stop != ZERO

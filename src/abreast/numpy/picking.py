@@ -27,7 +27,7 @@ from abreast.numpy.values import (
 )
 
 _SHORT_RUNS = 2, 3, 4
-"""Counts of repeats that get kernels of their own, whose vectors are no wider than they need be."""
+"""The counts of repeats that get kernels of their own, with vectors no wider than need be."""
 
 
 def _along(t: Trace, a: Any, axis: Any) -> tuple[Tensor, int]:

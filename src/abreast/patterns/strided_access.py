@@ -27,17 +27,6 @@ def element_of(elements: Generic, offset: int, strides: Generic, *indices: int) 
     return elements[position_of(offset, strides, *indices)]
 
 
-def element_of_parts(kind: Generic, axis: int, parts: Generic, *indices: int) -> Generic:
-    """An element of arrays laid end to end along an axis.
-
-    A part is its end, then what `element_of` takes.
-    """
-    for end, *part in parts[:-1]:
-        if indices[axis] < end:
-            return kind(element_of(*part, *indices))
-    return kind(element_of(*parts[-1][1:], *indices))
-
-
 def listed(elements: Generic, start: int, turn: Generic) -> Generic:
     return elements[start + np.int64(turn)]
 

@@ -18,7 +18,7 @@ __array_api_version__ = API_VERSIONS[-1]
 
 
 def _outline(given: Any) -> Any:
-    """In an array's place, one of NumPy's with its shape and dtype, and one element's memory."""
+    """A NumPy array with a lazy array's shape and dtype, and only one element's memory."""
     if not isinstance(given, Array):
         return given
     return np.broadcast_to(np.zeros((), given.dtype), given.shape)

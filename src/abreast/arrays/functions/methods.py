@@ -31,7 +31,7 @@ def _is_fortran(array: Array, order: Any) -> bool:
 
 
 def is_contiguous(array: Array) -> bool:
-    """In C order."""
+    """Whether an array is contiguous in C order."""
     return bool(array.flags.c_contiguous if array._lens else array._extent.is_contiguous)
 
 
@@ -101,7 +101,10 @@ def has_order(array: Array, letter: Any) -> bool:
 
 
 def _retyping(name: str) -> Function:
-    """What devices cannot hold, and NumPy's subclasses, are views of `np.asarray(array)`."""
+    """A method that views the bytes as another dtype.
+
+    What devices cannot hold, and NumPy's subclasses, are views of `np.asarray(array)`.
+    """
 
     def method(array: Array, /, *args: Any, **kwargs: Any) -> Any:
         operation = operator.methodcaller(name, *args, **kwargs)

@@ -29,7 +29,8 @@ def checking(dtype: DType, layout: Layout, length: int) -> Step:
                 in_range(layout.of(memory), length)
             except IndexError:
                 raise CheckFailed from None
-            return [windows.window(inputs[0], layout, site)]
+            if not execution.read(inputs[0]).volatile:  # Or they may yet be changed.
+                return [windows.window(inputs[0], layout, site)]
         execution.raise_dropped_errors()  # Or a loop could heap them up.
         given = windows.window(inputs[0], layout, site), Scalar(INT64, (length,))
         node = backlog.record(layout.shape, (dtype,), Elementwise(_check_of(dtype), given), site)

@@ -53,9 +53,9 @@ class ArrayType(NamedTuple):
 
 
 class OnPositions(NamedTuple):
-    """A function of `abreast.numpy`, given for each element of its array that element's position.
+    """A function of `abreast.numpy` that reads the positions of an array's elements, not those.
 
-    The argument after the array is the position of its first element.
+    Its caller gives the position of the first element after the array.
     """
 
     function: Callable[..., Any]
@@ -66,7 +66,7 @@ class OnPositions(NamedTuple):
 
 
 class NumberType(NamedTuple):
-    """The same for a number."""
+    """What a program compiles in about an argument that is a number."""
 
     dtype: DType
     weak: bool
@@ -89,8 +89,8 @@ def trace(
 ) -> tuple[ir.Program, Any]:
     """A call's program, which returns None if a check fails, and the structure of its results.
 
-    The arguments have types in the place of the `inputs`. What the outcome depends on about
-    those goes into `fixed`, even if it is a `CompileError`.
+    The arguments have types in the place of the `inputs`. Whatever else is asked about those goes
+    into `fixed`, even if the outcome is a `CompileError`.
     """
     t, boxes = _CallTrace(inputs, fixed), list[Box]()
 

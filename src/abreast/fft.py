@@ -6,7 +6,7 @@ from numpy import fft as _numpy
 
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
-from abreast.arrays.functions.delegated import delegated
+from abreast.arrays.functions.fallback import delegated
 
 __all__ = [
     "fft",

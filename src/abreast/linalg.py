@@ -2,8 +2,8 @@
 
 from numpy import linalg as _numpy
 
-from abreast.arrays.functions import traced
-from abreast.arrays.functions.delegated import delegated
+from abreast.arrays.functions import table
+from abreast.arrays.functions.fallback import delegated
 
 __all__ = [
     "LinAlgError",
@@ -42,7 +42,7 @@ __all__ = [
 
 LinAlgError = _numpy.LinAlgError
 
-norm, matrix_norm, vector_norm = traced.norm, traced.matrix_norm, traced.vector_norm
+norm, matrix_norm, vector_norm = table.norm, table.matrix_norm, table.vector_norm
 
 cholesky = delegated(_numpy.cholesky)
 cond = delegated(_numpy.cond)

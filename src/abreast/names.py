@@ -54,7 +54,7 @@ from abreast.arrays.functions.dtypes import (
 from abreast.arrays.creation import asarray
 from abreast.arrays.interop.dlpack import from_dlpack
 from abreast.arrays.functions.conversion import array, asanyarray, ascontiguousarray, astype, copy
-from abreast.arrays.functions.traced import (
+from abreast.arrays.functions.table import (
     arange, diag, empty, empty_like, eye, full, full_like, identity, linspace, logspace, meshgrid,
     ones, ones_like, tri, tril, triu, zeros, zeros_like,
 )
@@ -63,7 +63,7 @@ from abreast.arrays.functions.traced import (
 from abreast.arrays.functions.elementwise import (
     clip, erf, erfc, expit, imag, nan_to_num, ndtr, polyval, real,
 )
-from abreast.arrays.functions.traced import (
+from abreast.arrays.functions.table import (
     allclose, angle, around, array_equal, isclose, isneginf, isposinf, round, select, sinc, where,
 )
 from abreast.arrays.functions.ufunc_table import (
@@ -85,7 +85,7 @@ from abreast.arrays.functions.joining import (
     column_stack, concat, concatenate, dstack, hstack, pad, stack, vstack,
 )
 from abreast.arrays.functions.methods import copyto, ravel
-from abreast.arrays.functions.traced import append, repeat, roll, tile
+from abreast.arrays.functions.table import append, repeat, roll, tile
 from abreast.arrays.functions.views import (
     array_split, atleast_1d, atleast_2d, atleast_3d, broadcast_arrays, broadcast_to, diagonal,
     dsplit, expand_dims, flip, fliplr, flipud, hsplit, matrix_transpose, moveaxis, permute_dims,
@@ -95,10 +95,10 @@ from abreast.arrays.functions.views import (
 
 # Products
 from abreast.arrays.functions.products import dot, inner, matmul, tensordot
-from abreast.arrays.functions.traced import outer, vdot, vecdot
+from abreast.arrays.functions.table import outer, vdot, vecdot
 
 # Reductions and statistics
-from abreast.arrays.functions.traced import (
+from abreast.arrays.functions.table import (
     all, amax, amin, any, argmax, argmin, average, count_nonzero, max, mean, min, nanargmax,
     nanargmin, nanmax, nanmean, nanmin, nanprod, nanstd, nansum, nanvar, prod, ptp, std, sum, trace,
     var,
@@ -108,13 +108,13 @@ from abreast.arrays.functions.quantiles import (
 )
 
 # Running totals and windows
-from abreast.arrays.functions.traced import (
+from abreast.arrays.functions.table import (
     convolve, correlate, cumprod, cumsum, cumulative_prod, cumulative_sum, diff, nancumprod,
     nancumsum,
 )
 
 # Searches and sets
-from abreast.arrays.functions.traced import (
+from abreast.arrays.functions.table import (
     argwhere, digitize, flatnonzero, interp, nonzero, searchsorted,
 )
 from abreast.arrays.functions.sorting import (
@@ -122,7 +122,7 @@ from abreast.arrays.functions.sorting import (
 )
 
 # On NumPy
-from abreast.arrays.functions.delegated import (
+from abreast.arrays.functions.table import (
     choose, compress, corrcoef, cov, cross, delete, einsum, fill_diagonal, geomspace, gradient,
     insert, kron, polyfit, put, put_along_axis, ravel_multi_index, trapezoid, unravel_index, vander,
 )

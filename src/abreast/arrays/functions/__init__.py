@@ -12,7 +12,7 @@ from abreast.arrays.functions import (  # noqa: F401
     products,
     quantiles,
     sorting,
-    traced,
+    table,
     ufunc_calls,
     views,
 )

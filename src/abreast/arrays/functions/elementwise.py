@@ -1,4 +1,4 @@
-"""The elementwise functions that are no ufuncs, and need more than a row in `traced`."""
+"""The elementwise functions that are no ufuncs, and need more than a row in `table`."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function, implementation
+from abreast.arrays.functions.adapters import lazy_form
 from abreast.arrays.functions.fallback import NeedsNumPy, implements, named
 from abreast.arrays.functions.primitives import as_array, mapped, numbers
-from abreast.arrays.functions.traced import lazy_form
 from abreast.arrays.retyping import retyped
 from abreast.errors import DTypeError, public
 from abreast.frontend.tracing.reflection import IN_DEVICE_CODE

@@ -13,9 +13,7 @@ import numpy as np
 
 from abreast.arrays import intake, orders, reading
 from abreast.arrays.array import Array, adopting
-from abreast.arrays.dispatch import IMPLEMENTATIONS, ON_NUMPY, Function
-from abreast.arrays.functions import deferring
-from abreast.arrays.functions.flags import Flags
+from abreast.arrays.dispatch import IMPLEMENTATIONS, ON_NUMPY, Function, implementation
 from abreast.arrays.graph import holding
 from abreast.arrays.interop import pandas
 from abreast.arrays.layouts import Layout
@@ -33,9 +31,25 @@ F = TypeVar("F", bound=Function)
 Inferred = Any
 """A function that another makes. Editors then look at it, where `Function` hides its signature."""
 
+_TOTALS = "sum prod mean var std cumsum cumprod median percentile quantile"
+_ARITHMETIC = {
+    *_TOTALS.split(),
+    *[f"nan{name}" for name in _TOTALS.split()],
+    *["nanmin", "nanmax", "cumulative_sum", "cumulative_prod", "average", "ptp", "trace", "diff"],
+    *["matmul", "dot", "inner", "outer", "vdot", "vecdot", "tensordot", "convolve", "correlate"],
+    *["norm", "vector_norm", "matrix_norm", "round", "sinc", "isclose", "allclose", "polyval"],
+    *["clip", "where", "nan_to_num", "interp", "histogram", "linspace", "logspace"],
+    *["full", "full_like"],
+}
+"""NumPy's functions that can report a floating-point error, other than by a ufunc or a cast."""
+
+_BY_METHOD = {"sum", "prod", "mean", "var", "std", "cumsum", "cumprod", "ptp"}
+_BY_METHOD |= {"min", "max", "argmin", "argmax", "any", "all"}
+"""NumPy's functions that call their argument's own method, which in pandas skips NaN."""
+
 _WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 _WRITERS |= {operator.setitem, np.ndarray.partition, np.ndarray.sort, np.ndarray.setfield}
-"""They change their first argument."""
+"""NumPy's functions that change their first argument."""
 _ABOUT_SHAPES = re.compile(r"shape|dimension[sa]|broadcast|aligned|same length|size|empty|identity")
 
 
@@ -53,7 +67,7 @@ def implements(original: Function, *aliases: object) -> Callable[[F], F]:
     def register(function: F) -> F:
         takes_out = "out" in inspect.signature(function).parameters
         name = getattr(original, "__name__", "")
-        is_arithmetic, is_method = name in deferring.ARITHMETIC, name in deferring.BY_METHOD
+        is_arithmetic, is_method = name in _ARITHMETIC, name in _BY_METHOD
 
         @functools.wraps(function)
         def entry(*args: Any, **kwargs: Any) -> Any:
@@ -95,6 +109,17 @@ def _documented(error: ValueError) -> AbreastError:
     if _ABOUT_SHAPES.search(cause):
         return ShapeError(cause, span, "Check the shapes of the arguments.")
     return ConfigError(cause, span, "Check the values of the arguments.")
+
+
+def delegated(original: Function) -> Function:
+    """A function that runs one of NumPy's on lazy arrays, unless one of abreast's stands for it."""
+
+    @functools.wraps(original, assigned=("__name__", "__qualname__"), updated=())
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return implementation(original)(*args, **kwargs)
+
+    function.__doc__ = f"As `{original.__module__}.{original.__name__}`, for lazy arrays too."
+    return function
 
 
 def named(function: F, name: str, doc: str) -> F:
@@ -218,17 +243,3 @@ def _position_of_out(function: Function) -> int:
         return [x.name for x in parameters if x.kind < x.VAR_POSITIONAL].index("out")
     except (TypeError, ValueError):
         return 2**31
-
-
-def attribute(array: Array, name: str) -> Any:
-    """One of NumPy's that `Array` lacks."""
-    if name == "flags" and not array._is_scalar:
-        return Flags(array)
-    if name == "strides":
-        return array._byte_layout.strides
-    if callable(found := getattr(array._numpy_kind, name)):
-        return functools.partial(on_numpy, found, array)
-    return getattr(array._as_numpy() if array._is_scalar else np.asarray(array), name)
-
-
-IMPLEMENTATIONS[getattr] = attribute

@@ -15,10 +15,10 @@ from abreast.arrays import layouts, windows
 from abreast.arrays.array import Array, owning
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
+from abreast.arrays.functions.adapters import lazy_form
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.keys import Key
 from abreast.arrays.functions.primitives import as_array
-from abreast.arrays.functions.traced import lazy_form
 from abreast.arrays.layouts import Layout
 from abreast.arrays.programs.tracing import OnPositions
 from abreast.arrays.recording import Recording

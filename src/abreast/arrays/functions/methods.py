@@ -1,8 +1,9 @@
-"""The methods of `Array` whose arguments are not those of a function of NumPy's."""
+"""The methods and attributes of `Array` that are not simply one of NumPy's functions."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from typing import Any
 
@@ -12,7 +13,6 @@ from abreast.arrays import execution, intake, layouts, orders, windows
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
 from abreast.arrays.functions.fallback import NeedsNumPy, implements, on_numpy
-from abreast.arrays.functions.flags import set_writeable
 from abreast.arrays.functions.primitives import as_array, assign, copied, rearranged
 from abreast.arrays.graph import Ready
 from abreast.arrays.interop import exports
@@ -22,6 +22,9 @@ from abreast.arrays.retyping import retyped
 from abreast.backends.device import Device
 from abreast.errors import ConfigError, DTypeError
 from abreast.runtime import registry
+
+_LOCKED = object()
+"""Marks a view that the user made read-only. Any other may be a copy, and would lose writes."""
 
 
 def _is_fortran(array: Array, order: Any) -> bool:
@@ -171,10 +174,74 @@ def sort(array: Array, /, *args: Any, **kwargs: Any) -> None:
     assign(array, np.sort(array, *args, **kwargs))
 
 
+def _set_writeable(array: Array, write: object) -> None:
+    if not write:
+        array._read_only = array._read_only or _LOCKED
+    elif array._read_only is _LOCKED and (array._base is None or not array._root._read_only):
+        array._read_only = False
+
+
+class Flags:
+    """The flags of a NumPy array with the same strides. Only `writeable` has an effect.
+
+    Dask asks often, so nothing is computed.
+    """
+
+    __slots__ = ("_array",)
+    _array: Array
+
+    def __init__(self, array: Array) -> None:
+        object.__setattr__(self, "_array", array)
+
+    def _numpys(self) -> Any:
+        array = self._array
+        _, shape, steps = array._byte_layout
+        one, writeable = np.empty(1, array.dtype), not array._read_only
+        return np.lib.stride_tricks.as_strided(one, shape, steps, writeable=writeable).flags
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object() if name.startswith("_") else self._numpys(), name)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._numpys()[key]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "writeable":
+            _set_writeable(self._array, value)
+        else:
+            setattr(self._numpys(), name, value)
+
+    def __setitem__(self, key: str, value: object) -> None:
+        if key in ("W", "WRITEABLE"):
+            _set_writeable(self._array, value)
+        else:
+            self._numpys()[key] = value
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._numpys() == (other._numpys() if isinstance(other, Flags) else other))
+
+    def __repr__(self) -> str:
+        return repr(self._numpys())
+
+
+def attribute(array: Array, name: str) -> Any:
+    """An attribute of NumPy's arrays that `Array` lacks."""
+    if name == "flags" and not array._is_scalar:
+        return Flags(array)
+    if name == "strides":
+        return array._byte_layout.strides
+    if callable(found := getattr(array._numpy_kind, name)):
+        return functools.partial(on_numpy, found, array)
+    return getattr(array._as_numpy() if array._is_scalar else np.asarray(array), name)
+
+
+IMPLEMENTATIONS[getattr] = attribute
+
+
 @implements(np.ndarray.setflags)
 def setflags(array: Array, write: Any = None, align: Any = None, uic: Any = None) -> None:
     if write is not None:
-        set_writeable(array, write)
+        _set_writeable(array, write)
 
 
 @implements(np.ndarray.resize)

@@ -42,7 +42,7 @@ def reals(data: Any) -> Array:
 
 
 def with_values(arguments: Any) -> Any:
-    """With NumPy's values for any arrays, for arguments that decide a shape and so cannot wait."""
+    """Arguments with NumPy's values for any arrays, since they decide a shape and cannot wait."""
     return map_leaves(lambda x: x._as_numpy() if isinstance(x, Array) else x, arguments)
 
 
@@ -50,14 +50,6 @@ def mapped(function: Callable[..., Any], *operands: Any) -> Any:
     """As `map`, with nothing checked: an index must be in range, and not negative."""
     with Recording() as recording:
         return finished(recording, recording.map(function, operands, Trusting))
-
-
-def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
-    """As `mapped`, in the memory order that a ufunc's result would have."""
-    if orders.are_all_c(operands):
-        return mapped(function, *operands)
-    order, operands = in_common_order(operands)
-    return orders.restored(mapped(function, *operands), order)
 
 
 def in_common_order(operands: Sequence[Any], target: Any = None) -> tuple[Order, tuple[Any, ...]]:
@@ -83,7 +75,7 @@ def generated(function: Callable[..., Any], shape: Shape) -> Any:
 
 
 def positions(shape: Shape) -> Array:
-    """Of each element, in C order."""
+    """The position of each element, in C order."""
     with Recording() as recording:
         return Array(windows.positions(layouts.contiguous(shape), recording.site))
 
@@ -94,7 +86,7 @@ def filled(element: np.generic, shape: Shape) -> Array:
 
 
 def copied(array: Array, dtype: DType | None = None, order: Order = ()) -> Array:
-    """It costs nothing until one of the two is written to."""
+    """A copy, which costs nothing until one of the two is written to."""
     if order:
         restored: Array = orders.restored(copied(array.transpose(order), dtype), order)
         return restored

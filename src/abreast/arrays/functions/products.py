@@ -15,9 +15,9 @@ from abreast.arrays import intake
 from abreast.arrays.array import Array
 from abreast.arrays.creation import converted
 from abreast.arrays.dispatch import IMPLEMENTATIONS
+from abreast.arrays.functions.adapters import lazy_form
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.primitives import filled
-from abreast.arrays.functions.traced import lazy_form
 from abreast.arrays.functions.ufunc_calls import call
 from abreast.arrays.graph import Collective, Output, Whole
 from abreast.arrays.layouts import Layout, contiguous

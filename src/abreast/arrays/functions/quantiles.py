@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from abreast.arrays import orders
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
-from abreast.arrays.functions.borrowing import as_numpys
+from abreast.arrays.functions.adapters import implements_borrowing
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import axis_of, in_order, mapped, positions, reals
 from abreast.arrays.skeletons.sorting import sort
@@ -46,7 +46,7 @@ def _picked(method: Function, skips_nans: bool, a: Any, q: Any, axis: Any, keepd
 
 
 def _median(original: Function, skips_nans: bool) -> Inferred:
-    @as_numpys(original)
+    @implements_borrowing(original)
     def function(
         a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
     ) -> Array:
@@ -56,7 +56,7 @@ def _median(original: Function, skips_nans: bool) -> Inferred:
 
 
 def _quantile(original: Function, whole: int, skips_nans: bool) -> Inferred:
-    @as_numpys(original)
+    @implements_borrowing(original)
     def function(
         a: Any,
         q: Any,

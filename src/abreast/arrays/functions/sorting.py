@@ -10,7 +10,7 @@ import numpy as np
 from abreast.arrays import orders, writing
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
-from abreast.arrays.functions.borrowing import as_numpys, implements_in_place
+from abreast.arrays.functions.adapters import implements_borrowing
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import (
     axis_of,
@@ -23,7 +23,7 @@ from abreast.arrays.functions.primitives import (
     taken,
     with_values,
 )
-from abreast.arrays.functions.traced import cumsum, flatnonzero, searchsorted
+from abreast.arrays.functions.table import cumsum, flatnonzero, searchsorted
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import histograms, sorting
 
@@ -33,7 +33,7 @@ _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 def _implement_sort(original: Function, skeleton: Function) -> None:
     """Register a skeleton for one of NumPy's sorts, with the arguments that that takes."""
 
-    @as_numpys(original)
+    @implements_borrowing(original)
     def function(
         a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
     ) -> Any:
@@ -52,7 +52,7 @@ _implement_sort(np.sort, sorting.sort)
 _implement_sort(np.argsort, sorting.argsort)
 
 
-@implements_in_place(np.histogram)
+@implements_borrowing(np.histogram)
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: None = None
 ) -> tuple[Array, Array]:
@@ -62,7 +62,7 @@ def histogram(
     return histograms.histogram(reals(a), bins, range, density)
 
 
-@implements_in_place(np.bincount)
+@implements_borrowing(np.bincount)
 def bincount(x: Any, /, weights: None = None, minlength: Any = 0) -> Array:
     if weights is not None:
         raise NeedsNumPy
@@ -86,7 +86,7 @@ class UniqueInverseResult(NamedTuple):
     inverse_indices: Array
 
 
-@implements_in_place(np.unique)
+@implements_borrowing(np.unique)
 def unique(
     ar: Any,
     return_index: bool = False,
@@ -139,32 +139,32 @@ def _put_back(values: Array, origins: Array) -> Array:
     return result
 
 
-@implements_in_place(np.unique_all)
+@implements_borrowing(np.unique_all)
 def unique_all(x: Any, /) -> UniqueAllResult:
     """The distinct values in order, with all that `unique` can add. No NaN equals another."""
     return UniqueAllResult(*unique(x, True, True, True, equal_nan=False))
 
 
-@implements_in_place(np.unique_counts)
+@implements_borrowing(np.unique_counts)
 def unique_counts(x: Any, /) -> UniqueCountsResult:
     """The distinct values in order, and how often each occurs. No NaN equals another."""
     return UniqueCountsResult(*unique(x, return_counts=True, equal_nan=False))
 
 
-@implements_in_place(np.unique_inverse)
+@implements_borrowing(np.unique_inverse)
 def unique_inverse(x: Any, /) -> UniqueInverseResult:
     """The distinct values in order, and each element's index among them. No NaN equals another."""
     return UniqueInverseResult(*unique(x, return_inverse=True, equal_nan=False))
 
 
-@implements_in_place(np.unique_values)
+@implements_borrowing(np.unique_values)
 def unique_values(x: Any, /) -> Array:
     """The distinct values in order. No NaN equals another."""
     values: Array = unique(x, equal_nan=False)
     return values
 
 
-@implements_in_place(np.isin)
+@implements_borrowing(np.isin)
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Array:

@@ -11,11 +11,11 @@ import numpy as np
 from abreast.arrays import orders, ufuncs, writing
 from abreast.arrays.array import Array, arrays_of
 from abreast.arrays.dispatch import IMPLEMENTATIONS, implementation
-from abreast.arrays.functions import deferring
+from abreast.arrays.functions.adapters import traced
 from abreast.arrays.functions.fallback import NeedsNumPy, as_values, on_numpy
 from abreast.arrays.functions.primitives import as_array, copied, in_common_order, mapped, prepared
-from abreast.arrays.functions.traced import traced
-from abreast.arrays.graph import Elementwise, Node, Output
+from abreast.arrays.graph import Elementwise, Handle, Node, Output
+from abreast.arrays.interop import pandas
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.errors import DTypeError, ShapeError
 from abreast.frontend.tracing.intrinsics import select
@@ -24,12 +24,20 @@ from abreast.runtime.floating_point import errors_are_acted_on
 
 _traced_method = functools.cache(traced)
 
+_QUIET: set[np.ufunc] = {np.equal, np.not_equal, np.less, np.less_equal, np.greater}
+_QUIET |= {np.greater_equal, np.minimum, np.maximum, np.isnan, np.isinf, np.isfinite, np.invert}
+_QUIET |= {np.logical_and, np.logical_or, np.logical_not}
+_QUIET |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
+"""The ufuncs that report no floating-point error."""
+_QUIET_FOR_INTEGERS = {np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square}
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 
 def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
-    if not isinstance(inputs[0], Array) and deferring.are_aligned(inputs):
+    if not isinstance(inputs[0], Array) and _are_aligned(inputs):
         return as_values(on_numpy(getattr(ufunc, method), *inputs, **options))
     try:
-        if errors_are_acted_on() and deferring.can_report(ufunc, inputs):
+        if errors_are_acted_on() and _can_report(ufunc, inputs):
             raise NeedsNumPy
         if method == "__call__" and ufunc.signature:
             return implementation(ufunc)(*inputs, **_with_one_out(**options))
@@ -46,6 +54,23 @@ def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
 
 
 IMPLEMENTATIONS[np.ufunc] = call
+
+
+def _can_report(ufunc: np.ufunc, inputs: Sequence[Any]) -> bool:
+    """Whether NumPy could find a floating-point error in a ufunc's call, or in its numbers."""
+    if any(type(x) in (int, float) and _FLOAT32_MAX < abs(x) < np.inf for x in inputs):
+        return True
+    return not (ufunc in _QUIET or (ufunc in _QUIET_FOR_INTEGERS and all(map(_is_whole, inputs))))
+
+
+def _is_whole(operand: Any) -> bool:
+    is_typed = isinstance(operand, Handle | np.ndarray | np.generic)
+    return operand.dtype.kind in "biu" if is_typed else isinstance(operand, int)
+
+
+def _are_aligned(inputs: Sequence[Any]) -> bool:
+    """Whether pandas would match a ufunc's operands by their labels."""
+    return len(inputs) > 1 and all(map(pandas.is_labelled, inputs))
 
 
 def _with_one_out(out: Sequence[Any] = (), **options: Any) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from abreast.frontend.source.definition import Definition
 from abreast.frontend.source.lookup import definition_of
 from abreast.frontend.tracing import advice, enums, limits, scopes
 from abreast.frontend.tracing.calls import RECURSION, TOO_DEEP
+from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.named_tuples import is_plain_named_tuple, why_not_plain
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
 from abreast.frontend.tracing.specs import (
@@ -119,6 +120,14 @@ class Wrapper:
 Argument = bool | int | float | np.ndarray[Any, Any] | DeviceArray
 
 
+def _is_provided(function: object) -> bool:
+    """Whether device code has its own form of a function, from the prelude or as NumPy's."""
+    if prelude.written_as(function):
+        return True
+    is_numpys = callable(function) and str(getattr(function, "__module__", "")).startswith("numpy")
+    return is_numpys and Context.load_array_library().has(function)
+
+
 class Reflector:
     def __init__(self) -> None:
         self.arguments: list[Argument] = []
@@ -136,9 +145,7 @@ class Reflector:
             foreign = value.__module__ and value.__module__.startswith(("abreast.", "numpy"))
             if foreign and IN_DEVICE_CODE in vars(value):
                 return self.spec(vars(value)[IN_DEVICE_CODE])
-            return (
-                KnownSpec(value) if foreign and prelude.written_as(value) else self._function(value)
-            )
+            return KnownSpec(value) if foreign and _is_provided(value) else self._function(value)
         if kind is types.ModuleType and getattr(value, "__name__", "") in STABLE_MODULES:
             return KnownSpec(value)
         return self._other(value, reads)
@@ -255,7 +262,7 @@ class Reflector:
             if isinstance(call := getattr(type(value), "__call__", None), types.FunctionType):  # noqa: B004
                 attributes += (("__call__", self._method(call, value)),)
             return NamespaceSpec(type(value).__name__, attributes)
-        if isinstance(value, type) or prelude.written_as(value):
+        if isinstance(value, type) or _is_provided(value):
             return KnownSpec(value)
         if isinstance(call := getattr(type(value), "__call__", None), types.FunctionType):  # noqa: B004
             return self._method(call, value)

@@ -68,6 +68,16 @@ def test_nonzero_is_one_filter_and_its_indices_stay_on_the_device(device, counte
     same(found, np.nonzero(X > 0))
 
 
+def test_a_single_result_is_lazy_too(device, counted):
+    def numbers(x):
+        top = (x := x * 2).max()
+        return np.searchsorted(x, top), np.interp(1, x, x), np.polyval(x, top), np.round(top / 7, 1)
+
+    found = numbers(ab.asarray(np.arange(5.0)))
+    assert not counted.launches
+    same(found, numbers(np.arange(5.0)))
+
+
 def test_a_convolution_of_two_long_arrays_goes_to_numpy():
     agrees(lambda a: np.convolve(a, a), sample(float, 513), fallbacks=1)
 

@@ -82,7 +82,7 @@ def round(t: Trace, a: Any, decimals: Any = 0) -> Any:
         return scalars.inline(t, rounding.numpy_number, element_of(a, at), places, constants=[1])
 
     if not isinstance(a, Tensor):
-        return rounded()
+        return primitives.computed(t, rounded)
     is_unchanged = a.dtype.kind in "iu" and places >= 0
     if is_unchanged and not _ROUND_COPIES_INTEGERS:
         return a
@@ -214,6 +214,8 @@ def polyval(t: Trace, p: Any, x: Any) -> Any:
             total = step(t.add(i), *total)
         return scalar(t, total, dtype)
 
+    if not isinstance(x, Tensor):
+        return primitives.computed(t, lambda: element(x))
     return primitives.elementwise(t, element, x)
 
 

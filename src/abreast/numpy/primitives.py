@@ -54,6 +54,11 @@ def tabulate(
     return Tensor(t, result)
 
 
+def computed(t: Trace, element: Element) -> Any:
+    """A number that cannot fail. It is a formula where those fuse, so the host need not wait."""
+    return tabulate(t, (), element).at() if t.fuses_results else element()
+
+
 def allocate(
     t: Trace,
     shape: Sequence[Value],

@@ -118,7 +118,7 @@ def _for_each(t: Trace, keys: Any, dtype: DType, function: Callable[[Any], Any])
         return function(scalars.convert(t, primitives.element_of(keys, at), dtype))
 
     shape = keys.extents if isinstance(keys, Tensor) else ()
-    return primitives.tabulate(t, shape, element) if shape else element()
+    return primitives.tabulate(t, shape, element) if shape else primitives.computed(t, element)
 
 
 @implements(np.searchsorted)

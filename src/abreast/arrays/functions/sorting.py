@@ -9,6 +9,7 @@ import numpy as np
 
 from abreast.arrays import orders, writing
 from abreast.arrays.array import Array
+from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.adapters import implements_borrowing
 from abreast.arrays.functions.fallback import NeedsNumPy
@@ -180,4 +181,4 @@ def isin(
     else:
         ordered = reals(np.sort(np.asarray(members), axis=None))
     found = taken(ordered, searchsorted(ordered[:-1], elements)) == elements
-    return ~found if invert else found
+    return asarray(~found if invert else found)

@@ -89,6 +89,12 @@ def test_what_is_lacking_runs_on_numpy():
     agrees(lambda a: a.mean(dtype=int), sample(int, 5), fallbacks=1)
 
 
+def test_dropping_imaginary_parts_warns_once():
+    with pytest.warns(np.exceptions.ComplexWarning) as caught:
+        total = ab.asarray([1 + 2j, 3]).sum(dtype=float)
+    assert (total.item(), len(caught)) == (4, 1)
+
+
 def test_on_every_device(device):
     agrees(lambda a: (a.argmax(1), np.nanmean(a)), X, exact=False)
 

@@ -15,7 +15,7 @@ from abreast.numpy.trace import Trace
 
 @functools.cache
 def first_best(holds_against: np.ufunc, is_ordered: bool) -> Callable[..., Any]:
-    """Picks one of two elements with its position. A NaN beats any number.
+    """A function that picks one of two elements with its position. A NaN beats any number.
 
     If the pair `is_ordered`, the earlier comes first, and the positions need not be compared.
     """
@@ -31,7 +31,7 @@ def first_best(holds_against: np.ufunc, is_ordered: bool) -> Callable[..., Any]:
 
 @functools.cache
 def flagged_best(beats: np.ufunc) -> Callable[..., Any]:
-    """Picks one of two floats with no care for NaNs, and joins the flags that tell of those."""
+    """A function that picks one of two floats, blind to NaNs, and joins the flags for those."""
 
     def combine(a: Any, has_nan: Any, b: Any, meets_nan: Any) -> Any:
         return select(beats(a, b), a, b), has_nan | meets_nan

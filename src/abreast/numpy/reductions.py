@@ -39,6 +39,8 @@ _MOST_TESTED, _MOST_RANKED = 2**15, 2**10
 def _total_type(ufunc: np.ufunc, array: Tensor, dtype: Any) -> DType:
     if ufunc not in _ASSOCIATIVE:
         unsupported(f"the reductions of np.{ufunc.__name__} are left to NumPy")
+    if dtype is not None and array.dtype.kind == "c" and as_dtype(dtype).kind not in "bc":
+        unsupported("NumPy warns when it drops an imaginary part", "Take .real first.")
     try:
         return as_dtype(ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype)
     except TypeError:

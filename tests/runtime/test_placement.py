@@ -30,12 +30,12 @@ def job(additions, homes=(HOST,), **options):
 @pytest.mark.parametrize(
     ("demand", "gpu", "chosen"),
     [
-        (job(1, homeward=True), GPU, "cpu"),
-        (job(1000, homeward=True), GPU, "gpu"),
+        (job(1, to_host=True), GPU, "cpu"),
+        (job(1000, to_host=True), GPU, "gpu"),
         (job(1000), GPU._replace(started=False, compiled=False), "cpu"),
         (job(1000), GPU._replace(started=False, compiled=False, credit=0.5), "gpu"),
         (job(1, homes=("gpu",)), GPU, "gpu"),
-        (job(1, homeward=True, credit=10), GPU._replace(correction=100), "cpu"),
+        (job(1, to_host=True, credit=10), GPU._replace(correction=100), "cpu"),
         (Demand(10, 80, [Input(40, (HOST, "gpu"))]), GPU, "cpu"),
     ],
 )
@@ -47,8 +47,8 @@ def test_the_cheapest_wins(demand, gpu, chosen):
 def test_equal_devices_share_heavy_work_only():
     twins = [CPU, GPU, GPU._replace(name="twin")]
     names = [each.name for each in twins]
-    assert place(job(10**5, homeward=True), twins, names).best.names == tuple(names)
-    assert place(job(1, homeward=True), twins, names).best.names == ("cpu",)
+    assert place(job(10**5, to_host=True), twins, names).best.names == tuple(names)
+    assert place(job(1, to_host=True), twins, names).best.names == ("cpu",)
 
 
 def test_break_even_sizes():

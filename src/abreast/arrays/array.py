@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution, orders, reading
+from abreast.arrays import execution, orders, reading, writing
 from abreast.arrays.attributes import Attributes, add_the_rest, dispatched
 from abreast.arrays.dispatch import ON_NUMPY, Function, implementation
-from abreast.arrays.graph import Handle, Node, Output, holding
+from abreast.arrays.graph import Handle, Node, Output, Ready, elements_on_host, holding, make
 from abreast.arrays.interop import host_views, pandas
 from abreast.arrays.layouts import contiguous
 from abreast.arrays.recording import Recording
@@ -53,10 +53,14 @@ _SEQUENCES = (list, tuple, range)
 
 
 def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Method:
-    def method(self: Array, *others: Any) -> Any:
+    is_single = ufunc.nout == 1
+
+    def method(self: Array, other: Any = None, /) -> Any:
+        node = apply_plainly(ufunc, other, self) if reflected else apply_plainly(ufunc, self, other)
+        if node:
+            return Array(make(Output, (node, 0))) if is_single else arrays_of(node)
+        others = (other,)[: ufunc.nin - 1]
         operands = (*others, self) if reflected else (self, *others)
-        if node := apply_plainly(ufunc, operands):
-            return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
         kinds = _OPERANDS if self._is_scalar else _OPERANDS + _SEQUENCES
         are_arrays = all(type(other) is np.ndarray or isinstance(other, kinds) for other in others)
         # No ufunc compares records, as `==` does, or reports the overflow of an integer scalar.
@@ -152,7 +156,7 @@ class Array(Attributes):
         dying = _TEMPORARY and sys.getrefcount(self) == _TEMPORARY
         if self._base is not None:
             return reading.copy_of(self, bool(dying) and sys.getrefcount(self._base) == _SOLE)
-        buffer, node = execution.read(self._output, homeward=True), self._output.node
+        buffer, node = execution.read(self._output, to_host=True), self._output.node
         needed = node.is_needed or buffer.volatile
         return (buffer.host() if dying and not needed else buffer.copy()).reshape(node.shape)
 
@@ -182,8 +186,9 @@ class Array(Attributes):
         return np.asarray(host_views.view_on_host(self), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if method == "__call__" and not options and (node := apply_plainly(ufunc, inputs)):
-            return Array(Output(node)) if len(node.dtypes) == 1 else arrays_of(node)
+        is_plain = method == "__call__" and not options and len(inputs) < 3
+        if is_plain and (node := apply_plainly(ufunc, *inputs)):
+            return Array(make(Output, (node, 0))) if ufunc.nout == 1 else arrays_of(node)
         if _has_foreign(map(type, (*inputs, *options.get("out", ())))):
             return implementation(ON_NUMPY)(getattr(ufunc, method), *inputs, **options)
         return implementation(np.ufunc)(ufunc, method, *inputs, **options)
@@ -200,6 +205,19 @@ class Array(Attributes):
             remedy = f"Ask for one of {', '.join(API_VERSIONS)}."
             raise ConfigError(f"there is no Array API version {api_version!r}", remedy=remedy)
         return importlib.import_module("abreast")
+
+    @property
+    def _memory(self) -> HostArray | None:
+        """Its elements where they lie, for a native guard, unless they are not on the host."""
+        if self._base is None and type(state := (output := self._output).node.state) is Ready:
+            memory = state.buffers[output.position]._host
+            return memory if memory is None else memory.reshape(self._form[1])
+        return elements_on_host(self)
+
+    @property
+    def _memory_to_write(self) -> HostArray | None:
+        """The same, unless a write there could be seen by anything that it should not be."""
+        return writing.exclusive_memory(self)
 
     @property
     def _numpy_kind(self) -> type:
@@ -221,14 +239,20 @@ class Array(Attributes):
         """Return the elements as nested lists of Python numbers."""
         return self._for_python().tolist()
 
+    def _number(self) -> Any:
+        """Its only element, or else an array that NumPy will refuse to convert."""
+        if self._base is None and not self._form[1]:
+            return execution.read(self._output, to_host=True).host()[0]
+        return reading.elements(self)
+
     def __bool__(self) -> bool:
-        return bool(reading.elements(self))
+        return bool(self._number())
 
     def __int__(self) -> int:
-        return int(reading.elements(self))
+        return int(self._number())
 
     def __float__(self) -> float:
-        return float(reading.elements(self))
+        return float(self._number())
 
     def __complex__(self) -> complex:
         return complex(reading.elements(self))

@@ -12,7 +12,7 @@ import collections
 import threading
 import weakref
 from collections.abc import Hashable, Iterable
-from typing import cast
+from typing import Any, cast
 
 from abreast.arrays import execution
 from abreast.arrays.graph import (
@@ -38,6 +38,8 @@ from abreast.runtime.memory import buffers
 
 _MAX_AGE = 2**14
 _BYTES_PER_TICK = 2**14
+_FEW = 256
+"""So many elements take no more memory than a node does."""
 _RECENT = 256
 """The nodes among which the ends of all of a loop's chains are looked for."""
 _MAX_SUMMARIES = 4
@@ -61,10 +63,11 @@ _thread = _PerThread()
 
 
 def record(shape: Shape, dtypes: tuple[DType, ...], recipe: Recipe, site: Site) -> Node:
+    """Add a node to the graph, for the device and the settings that hold here."""
     node, backlog = Node(shape, dtypes, recipe), _thread.backlog
     node.device, node.site, node.fastmath = registry.chosen(), site, fastmath.get()
     since: float
-    since = backlog.now = backlog.now + 1
+    since = now = backlog.now = backlog.now + 1
     for operand in recipe.operands:
         if type(operand) is Output:
             if (given := operand.node).since < since:
@@ -72,14 +75,23 @@ def record(shape: Shape, dtypes: tuple[DType, ...], recipe: Recipe, site: Site) 
             if given.eldest < node.eldest:
                 node.eldest = given.eldest
     node.since = since
-    backlog.recent.append(weakref.ref(node))
-    if type(recipe) is not Elementwise or recipe.call.captured:
+    if recipe.call.captured if type(recipe) is Elementwise else _may_hold_much(node, recipe):
         _note_stored_inputs(backlog, node, recipe, site)
+        now, since = backlog.now, node.since
+    if since < now:
+        backlog.recent.append(weakref.ref(node))
     if buffers.exposed and _reads_exposed(recipe):
         execution.run(node)
-    elif backlog.now - node.since > _MAX_AGE:
+    elif now - since > _MAX_AGE:
         _catch_up(backlog)
     return node
+
+
+def _may_hold_much(node: Node, recipe: Any) -> bool:
+    """Whether a collective has inputs or results that the clock should count."""
+    if recipe.arrays or not recipe.operands or (recipe.call and recipe.call.captured):
+        return True
+    return bool(node.size + recipe.operands[0].node.size > _FEW)
 
 
 def _reads_exposed(recipe: Recipe) -> bool:

@@ -14,6 +14,8 @@ from typing import Any
 Function = Callable[..., Any]
 
 IMPLEMENTATIONS: dict[object, Function] = {}
+SHORTCUTS: dict[tuple[object, object], Function | None] = {}
+"""What records a function of an array alone, such as `x.sum()`, by the function and its form."""
 ON_NUMPY = "on NumPy"
 """The key of the function that runs any other on NumPy. It takes that, then its arguments."""
 

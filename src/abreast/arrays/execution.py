@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 
 from abreast.arrays.graph import (
     Collective,
@@ -18,9 +18,10 @@ from abreast.arrays.graph import (
     Ready,
     Recipe,
     dropped_checks,
+    make,
 )
-from abreast.arrays.passes import Pass
-from abreast.arrays.planning.blueprints import blueprint_of
+from abreast.arrays.groups import FusedGroup
+from abreast.arrays.planning.cached_plans import cached_plan
 from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
 from abreast.errors import public
@@ -33,30 +34,32 @@ Group = list[Node]
 
 _MAX_WAITING = 100
 _MAX_GROUP = 12
+_RECIPES = Elementwise, Collective
 
 _waiting: dict[Failed, None] = {}
 """Errors that nobody has been told of, the oldest first."""
 
 
-def run(node: Node, homeward: bool = False) -> Ready | Failed:
-    """Start a node's work, unless that is done. `homeward` says that the host will read it."""
-    if node.is_pending:
-        run_in_order([[node]], homeward)
-    assert isinstance(node.state, Ready | Failed)
-    return node.state
+def run(node: Node, to_host: bool = False) -> Ready | Failed:
+    """Start a node's work, unless that is done. `to_host` says that the host will read it."""
+    if type(node.state) is not Ready and (earlier := _attempt([node], to_host)):
+        earlier.append([node])
+        run_in_order(earlier, to_host, needed=len(earlier) - 1)
+    return node.state  # type: ignore[return-value]
 
 
-def run_together(nodes: Iterable[Node], homeward: bool = False) -> None:
-    run_in_order(grouped(nodes, stores_too=True), homeward)
+def run_together(nodes: Iterable[Node], to_host: bool = False) -> None:
+    run_in_order(grouped(nodes, stores_too=True), to_host)
 
 
-def read(output: Output, homeward: bool = False) -> Buffer:
+def read(output: Output, to_host: bool = False) -> Buffer:
     """An array's buffer, or else the error that its elements met."""
-    state = run(output.node, homeward)
+    if type(state := output.node.state) is not Ready:
+        state = run(output.node, to_host)
     if isinstance(state, Failed):
         _waiting.pop(state, None)
         raise state.error()
-    if homeward and dropped_checks:
+    if to_host and dropped_checks:
         raise_dropped_errors()
     return state.buffers[output.position]
 
@@ -110,54 +113,66 @@ def grouped(nodes: Iterable[Node], stores_too: bool) -> list[Group]:
     return groups
 
 
-def run_in_order(groups: list[Group], homeward: bool = False) -> None:
+def run_in_order(groups: list[Group], to_host: bool = False, needed: int = 0) -> None:
     """With a stack of its own, since a chain of steps is as long as the user's loop.
 
+    The first `needed` groups are only there for the others' sake, and are not for the host.
     Nothing here may keep a finished node, whose buffers are to go when its last reader has run.
     """
     groups.reverse()
-    read_next = {node.serial for group in groups for node in group if homeward}
+    fetched = (
+        len(groups) - needed
+    ) * to_host  # So many at the bottom of the stack are for the host.
     while groups:
-        if earlier := _attempt(groups[-1], read_next):
+        if earlier := _attempt(groups[-1], len(groups) <= fetched):
             groups += reversed(earlier)
             del earlier
         else:
             groups.pop()
+            if fetched > len(groups):
+                fetched -= 1
 
 
-def _attempt(group: Group, read_next: Container[int]) -> list[Group]:
+def _attempt(group: Group, to_host: bool) -> list[Group]:
     """Run a group, or else return those that must run before it is tried again."""
-    roots = {node: recipe for node in group if isinstance(recipe := node.state, Recipe)}
+    roots: dict[Node, Recipe] = {}
+    for node in group:
+        if isinstance(recipe := node.state, _RECIPES):
+            roots[node] = recipe
     if not roots:
         return []
-    pending = Pass(roots)
+    pending = FusedGroup(roots)
     waiting, failed = pending.tape.waiting, None
     if waiting:
         if earlier := grouped(waiting, stores_too=False):
             return earlier
         failed = next((x.state for x in waiting if isinstance(x.state, Failed)), None)
     if not failed:
-        blueprint = blueprint_of(pending.tape)
-        if pending.send_parts_alone():
+        plan = cached_plan(pending.tape)
+        if pending.first.device and pending.send_parts_alone():
             return [group]
-        if isinstance(blueprint, list):
-            return [each for stage in blueprint for each in grouped(stage, stores_too=True)]
+        if isinstance(plan, list):
+            return [each for stage in plan for each in grouped(stage, stores_too=True)]
         try:
-            buffers = iter(pending.launch(blueprint, pending.first.serial in read_next))
+            buffers = pending.launch(plan, to_host)
         except Faulted as faulted:
             site = pending.author_of(faulted.fault)
             failed = Failed(functools.partial(_late_error, faulted.with_traceback(None), site))
-    if failed and len(roots) > 1:
+        else:
+            for node, recipe in roots.items():
+                own, buffers = buffers[: len(node.dtypes)], buffers[len(node.dtypes) :]
+                if node.state is recipe:  # Or another thread was first, and may have written to it.
+                    node.state, node.since = make(Ready, (own,)), math.inf
+            return []
+    if len(roots) > 1:
         return [[node] for node in roots]
-    for check in pending.tape.nodes if failed else ():
+    for check in pending.tape.nodes:
         if isinstance(check, IndexCheck):
             check.failure = failed
-    if failed and not waiting and len(_waiting) < _MAX_WAITING:
+    if not waiting and len(_waiting) < _MAX_WAITING:
         _waiting[failed] = None
-    for node, recipe in roots.items():
-        outcome = failed or Ready(tuple([next(buffers) for _ in node.dtypes]))
-        if node.state is recipe:  # Or another thread was first, and may have written to its result.
-            node.state, node.since = outcome, math.inf
+    if (node := pending.first).state is roots[node]:
+        node.state, node.since = failed, math.inf
     return []
 
 

@@ -28,6 +28,9 @@ from abreast.patterns.jobs import Real, Shape
 from abreast.runtime.laziness import census
 from abreast.runtime.memory.buffers import Buffer
 
+make: Any = tuple.__new__
+"""`make(Output, (node, 0))` is `Output(node, 0)` in less time, for the commonest steps."""
+
 
 class Output(NamedTuple):
     """One of a node's arrays. A function that returns a tuple makes several."""
@@ -187,6 +190,8 @@ class Node:
 
     @property
     def outputs(self) -> list[Output]:
+        if len(self.dtypes) == 1:
+            return [make(Output, (self, 0))]
         return [Output(self, position) for position in range(len(self.dtypes))]
 
     def add_reader(self, reader: Node) -> None:

@@ -32,7 +32,7 @@ _FEW_BYTES = 2**24
 """That is unless its arrays have more, since each piece may upload them again."""
 
 
-def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
+def is_needed(job: Job, algorithm: Divisible, to_host: bool) -> bool:
     """Also if its copies and its kernel are both long, and so are worth overlapping."""
     device = job.device
     if registry.is_team(device) or not device.memory:
@@ -43,7 +43,7 @@ def is_needed(job: Job, algorithm: Divisible, homeward: bool) -> bool:
     ]
     if (job.size > _VAST and sum(sizes) < _FEW_BYTES) or not pools.fit(device, sizes):
         return True
-    if not homeward or sum(sizes) < _LEAST_OVERLAPPED_BYTES:
+    if not to_host or sum(sizes) < _LEAST_OVERLAPPED_BYTES:
         return False
     is_passing = all(x.is_passing or x.nbytes < _LEAST_OVERLAPPED_BYTES // 64 for x in inputs)
     return is_passing and _workers(job, device, sum(sizes)) > 1

@@ -23,14 +23,14 @@ def elements(array: Handle, keep: bool = False) -> HostArray:
         if output.node.peeks * _BYTES_FOR_A_LAUNCH < output.node.nbytes or output.node.peeks < 3:
             return _fetched_alone(array)
         output.node.peeks = 0
-    buffer = execution.read(share(output) if keep else output, homeward=True)
+    buffer = execution.read(share(output) if keep else output, to_host=True)
     return array._among(buffer.copy() if keep and buffer.is_exposed else buffer.host())
 
 
 def _fetched_alone(part: Handle) -> HostArray:
     if order := orders.of_elementwise(part._extent):
         part = part._viewing(part, part._extent.transposed(order))
-    buffer = execution.read(windows.value_of(part, calling_site(2)), homeward=True)
+    buffer = execution.read(windows.value_of(part, calling_site(2)), to_host=True)
     restored: HostArray = orders.restored(buffer.host().reshape(part.shape), order)
     return restored
 
@@ -49,7 +49,7 @@ def copy_of(view: Handle, is_last_use: bool) -> HostArray:
     if view._lens or not layout.covers(output.node.size):
         copy = intake.copied(orders.permuted(elements(view), order), view.dtype)
     else:
-        buffer = execution.read(output, homeward=True)
+        buffer = execution.read(output, to_host=True)
         is_free = is_last_use and not (output.node.is_needed or buffer.volatile)
         copy = (buffer.host() if is_free else buffer.copy()).reshape(layout.shape)
     restored: HostArray = orders.restored(copy, order)

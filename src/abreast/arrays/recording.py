@@ -200,7 +200,7 @@ class Recording:
     def settle(self, node: Node, at_once: bool = False) -> None:
         """Make a node independent of the user's memory."""
         if at_once or sum([buffer.nbytes for buffer in self._borrowed]) > _MAX_SNAPSHOT:
-            execution.run(node, homeward=not (at_once or node.device))
+            execution.run(node, to_host=not (at_once or node.device))
         else:
             for buffer in self._borrowed:
                 buffer.snapshot()

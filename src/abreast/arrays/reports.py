@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from abreast.arrays import execution
 from abreast.arrays.graph import Collective, Failed, Handle, Node, Output, Ready, Recipe
-from abreast.arrays.passes import Pass
-from abreast.arrays.planning.blueprints import Blueprint, Outline, Rolled, blueprint_of
+from abreast.arrays.groups import FusedGroup
+from abreast.arrays.planning.cached_plans import CachedPlan, Outline, Rolled, cached_plan
 from abreast.arrays.sites import Site
 from abreast.patterns.jobs import Shape
 from abreast.runtime.placement import placing
@@ -38,7 +38,7 @@ class Log:
         self._decisions: dict[Kernel, Decision] = {}
         self._shapes: dict[Kernel, Shape] = {}
 
-    def note(self, each: Pass, blueprint: Blueprint, decision: Decision) -> None:
+    def note(self, each: FusedGroup, plan: CachedPlan, decision: Decision) -> None:
         first, recipe = next(iter(each.roots.items()))
         verb = recipe.verb if isinstance(recipe, Collective) else "stores"
         kernel = Kernel(
@@ -46,7 +46,7 @@ class Log:
             first.site,
             decision.device.name if decision.device else placing.NUMPY,
             bool(first.device),
-            blueprint.outline,
+            plan.outline,
         )
         if kernel in self._runs or len(self._runs) < _MAX_KINDS:
             self._runs[kernel] += 1
@@ -91,21 +91,21 @@ def _of_output(output: Output) -> str:
     log, done, groups = Log(), set[Node](), [[output.node]]
     while groups:
         roots = {x: x.state for x in groups[-1] if isinstance(x.state, Recipe) and x not in done}
-        if earlier := roots and _foresee(Pass(roots, done), done, log):
+        if earlier := roots and _foresee(FusedGroup(roots, done), done, log):
             groups += reversed(earlier)
         else:
             done.update(groups.pop())
     return "\n".join(log.lines())
 
 
-def _foresee(each: Pass, done: set[Node], log: Log) -> list[execution.Group]:
+def _foresee(each: FusedGroup, done: set[Node], log: Log) -> list[execution.Group]:
     if earlier := execution.grouped(each.tape.waiting.keys() - done, stores_too=False):
         return earlier
-    if isinstance(blueprint := blueprint_of(each.tape), list):
-        return blueprint
+    if isinstance(plan := cached_plan(each.tape), list):
+        return plan
     device = each.first.device
-    decision = Decision(device) if device else placing.decide(each.request(blueprint, False))
-    log.note(each, blueprint, decision)
+    decision = Decision(device) if device else placing.decide(each.request(plan, False))
+    log.note(each, plan, decision)
     return []
 
 

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from abreast.span import Span, users_frame
+from abreast.span import OWN_FOLDER, Span, users_frame
 
 _MAX_CODES = 4096
 
@@ -43,16 +43,20 @@ class _Sites(dict[int, Site]):
 
 
 _by_code: dict[int, _Sites] = {}
-"""By identity, since hashing a code object reads all of it."""
+"""The sites of the user's code objects, by identity, since hashing one reads all of it."""
 
 
 def calling_site(depth: int) -> Site:
-    """Of the nearest frame outside abreast, looking from `depth` calls above this one."""
-    frame = users_frame(sys._getframe(depth))
-    if (sites := _by_code.get(id(code := frame.f_code))) is None:
-        if len(_by_code) >= _MAX_CODES:
-            _by_code.clear()
-        sites = _by_code[id(code)] = _Sites(code)
+    """The site of the nearest frame outside abreast, from `depth` calls above this one."""
+    frame = sys._getframe(depth)
+    if (sites := _by_code.get(id(frame.f_code))) is None:
+        frame = users_frame(frame)
+        if (sites := _by_code.get(id(code := frame.f_code))) is None:
+            sites = _Sites(code)
+            if len(_by_code) >= _MAX_CODES:
+                _by_code.clear()
+            if not code.co_filename.startswith(OWN_FOLDER):
+                _by_code[id(code)] = sites
     return sites[frame.f_lasti]
 
 

@@ -8,14 +8,24 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast.arrays import orders, uncompiled
 from abreast.arrays.backlog import record
-from abreast.arrays.graph import Call, Elementwise, Handle, Node, Output, Scalar, distinct, holding
+from abreast.arrays.graph import (
+    Call,
+    Elementwise,
+    Handle,
+    Node,
+    Output,
+    Scalar,
+    distinct,
+    holding,
+    make,
+)
 from abreast.arrays.layouts import contiguous
 from abreast.arrays.recording import Recording, broadcast_shapes, checked_size
 from abreast.arrays.sites import calling_site
@@ -55,30 +65,39 @@ class Loop(NamedTuple):
     """To which the operands are converted."""
 
 
-def apply_plainly(ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
-    """For arrays that have axes and give a result in C order, and Python's numbers. Or None."""
-    forms: list[Any] = [x._form if isinstance(x, Handle) else type(x) for x in inputs]
-    if not (plain := _plain(ufunc, *forms)) or errors_are_acted_on():
+class _Plain(NamedTuple):
+    """How a ufunc is recorded for operands of some forms."""
+
+    shape: Shape
+    call: Call
+    ways: list[Any]
+    """For each operand: None for an array as it is, the shape for a window on one, or a dtype."""
+
+
+def apply_plainly(ufunc: np.ufunc, first: Any, second: Any = None) -> Node | None:
+    """Record a ufunc of arrays with axes and of Python's numbers, if its result is in C order."""
+    plain = _plain_for(
+        ufunc,
+        first._form if isinstance(first, Handle) else type(first),
+        second._form if isinstance(second, Handle) else type(second),
+    )
+    if not plain or errors_are_acted_on():
         return None
     (shape, call, ways), site = plain, calling_site(3)
-    operands: list[Output | Scalar] = []
-    for given, way in zip(inputs, ways, strict=False):
+    operands: tuple[Output | Scalar, ...] = ()
+    for way in ways:
         if way is None:
-            given._output.node.shared = True
-            operands.append(given._output)
+            (output := first._output).node.shared = True
         elif way is shape:
-            operands.append(value_of(given, site, shape))
-        else:
-            operands.append(_converted(given, way))
-    return record(shape, call.traced.dtypes, Elementwise(call, (*operands,)), site)
+            output = value_of(first, site, shape)
+        else:  # A cache would take a zero for one of the other sign.
+            output = _remembered(first, way) if first else _convert(first, way)
+        operands, first = (*operands, output), second
+    return record(shape, call.traced.dtypes, make(Elementwise, (call, operands, ())), site)
 
 
-@functools.lru_cache(maxsize=1024)
-def _plain(ufunc: np.ufunc, *forms: Any) -> tuple[Shape, Call, list[Any]] | None:
-    """The result's shape, the function, and the way in which each operand is taken.
-
-    That is None for an array as it is, the shape for a window on one, and the dtype for a number.
-    """
+def _plain(ufunc: np.ufunc, *forms: Any) -> _Plain | None:
+    forms = forms[: ufunc.nin]
     arrays = [form for form in forms if type(form) is tuple]
     numbers = {form for form in forms if type(form) is not tuple}
     if ufunc is np.power or not numbers <= ({float} if ufunc in _COMPARISONS else {float, int}):
@@ -99,7 +118,10 @@ def _plain(ufunc: np.ufunc, *forms: Any) -> tuple[Shape, Call, list[Any]] | None
         dtype if type(form) is not tuple else None if form[1:] == (shape, None) else shape
         for form, dtype in zip(forms, loop.dtypes, strict=True)
     ]
-    return shape, loop.call, ways
+    return _Plain(shape, loop.call, ways)
+
+
+_plain_for: Callable[..., _Plain | None] = functools.lru_cache(maxsize=1024)(_plain)
 
 
 def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:

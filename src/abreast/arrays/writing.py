@@ -130,7 +130,7 @@ def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, si
 
 def own_on_host(owner: Handle) -> Buffer:
     """An owner's buffer, once that is on the host and nothing else has yet to read it."""
-    buffer, node = execution.read(owner._output, homeward=True), owner._output.node
+    buffer, node = execution.read(owner._output, to_host=True), owner._output.node
     if homes := buffer.homes:
         node.former_home = homes[0]
     if node.readers and not node.shared:
@@ -187,6 +187,18 @@ def at_hand(array: Handle, layout: Layout) -> Buffer | None:
     return buffer
 
 
+def exclusive_memory(array: Handle) -> HostArray | None:
+    """An array's elements on the host, if they can be written in place with nothing done first."""
+    root = array._root
+    is_exported = root._host_export and root._host_export()
+    if array._read_only or root._records or dropped_checks or is_exported:
+        return None
+    if (buffer := at_hand(array, array._extent)) is None:
+        return None
+    buffer.keep_only(None)
+    return array._among(buffer.host())
+
+
 def write_few(array: Handle, value: Handle | HostArray) -> bool:
     """Store a few elements with no kernel, if that can be done. Return whether it was."""
     layout = array._extent
@@ -214,7 +226,7 @@ def _stays_home(owner: Handle, layout: Layout) -> bool:
 
 
 def _host(output: Output) -> HostArray:
-    return execution.read(output, homeward=True).host().reshape(output.node.shape)
+    return execution.read(output, to_host=True).host().reshape(output.node.shape)
 
 
 def _released(owner: Handle) -> HostArray:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from abreast.arrays.array import Array
 from abreast.arrays.recording import Recording
 from abreast.backends.device import Device
 from abreast.errors import ConfigError, TypingError, a_kind_of
-from abreast.frontend.tracing.pickling import Picklable
+from abreast.frontend.tracing.pickling import Picklable, State
 from abreast.frontend.tracing.reflection import Reflector, Wrapper
 from abreast.ir.kernel.printer import show
 from abreast.kernels import operands
@@ -19,28 +19,54 @@ from abreast.kernels.geometry import Geometry
 from abreast.kernels.specialising import Options, Signature, Specialised, specialise
 from abreast.patterns.jobs import Real
 from abreast.runtime.compiler import lower
+from abreast.runtime.entry.sites import LaunchSite
 from abreast.runtime.floating_point import traps
 from abreast.runtime.launching import Faulted
 from abreast.runtime.memory.buffers import Buffer
 
+if TYPE_CHECKING:
+    from abreast.runtime.entry.tracing import LaunchTrace
+
 T = TypeVar("T")
+
+_KEPT = 256
+"""The shapes of one kernel's launches that are ready to be called again."""
 
 
 class Kernel(Wrapper, Picklable):
     """A function that every thread of a grid runs: `kernel[blocks, threads](*args)`."""
 
+    _options: Options
+
     def __init__(self, function: types.FunctionType, options: Options) -> None:
         functools.update_wrapper(self, function)
-        self._options = options
+        self.__setstate__({"_options": options})
+
+    def __getstate__(self) -> State:
+        return super().__getstate__() | {"_shaped": None, "_sites": None}
+
+    def __setstate__(self, state: State) -> None:
+        super().__setstate__(state)
+        self._shaped: Callable[..., Launch] = functools.lru_cache(_KEPT, typed=True)(self._launch)
+        self._sites: dict[Hashable, LaunchSite] = {}
+        """By the shape of a block and the rank of a grid."""
+
+    def _launch(self, parse: Callable[[Any], Geometry], *shape: Any) -> Launch:
+        with Recording():
+            return Launch(self, parse(shape))
 
     def __getitem__(self, shape: Any) -> Launch:
-        with Recording():
-            return Launch(self, Geometry.parse(shape))
+        if type(shape) is tuple:
+            try:
+                return self._shaped(Geometry.parse, *shape)
+            except TypeError:  # A list cannot be a key.
+                pass
+        return self._launch(lambda _: Geometry.parse(shape))
 
     def forall(self, count: int) -> Launch:
         """Shape a 1-D launch of at least `count` threads. Those past the end must do nothing."""
-        with Recording():
-            return Launch(self, Geometry.covering(count))
+        shaped = self._shaped if type(count) is int else self._launch
+        return shaped(_covering, count)
 
     def __call__(self, *args: object, **kwargs: object) -> None:
         with Recording():
@@ -49,15 +75,49 @@ class Kernel(Wrapper, Picklable):
             raise ConfigError("a kernel needs the shape of its launch", remedy=remedy)
 
 
+def _covering(shape: tuple[Any]) -> Geometry:
+    return Geometry.covering(*shape)
+
+
 class Launch:
     """A kernel and the shape of a launch. Calling it runs the kernel."""
 
+    if TYPE_CHECKING:
+        __call__: Callable[..., None]
+    else:
+        __slots__ = ("__call__", "__dict__")  # The native entry goes there.
+
     def __init__(self, kernel: Kernel, geometry: Geometry) -> None:
         self._kernel, self._geometry = kernel, geometry
+        self._rank = max([1, *(axis + 1 for axis in (1, 2) if geometry.grid[axis] > 1)])
+        self._site = kernel._sites.setdefault((geometry.block, self._rank), LaunchSite())
+        self._bind()
 
-    def __call__(self, *args: object, **kwargs: object) -> None:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Launch, (self._kernel, self._geometry)
+
+    def _bind(self) -> None:
+        callee = self._kernel.__wrapped__, self._geometry.grid
+        self.__call__ = self._site.entry(callee, self._in_python)
+
+    def _in_python(self, /, *args: object, **kwargs: object) -> None:
+        """Make a launch that no version of the site is for, and perhaps add one."""
         with Recording():
-            operands.deliver(self._placed(self._launch, args, kwargs))
+            results, device = self._placed(self._launch, args, kwargs)
+            operands.deliver(results)
+        if device.name == "cpu" and self._geometry.blocks:
+            if trace := self._site.trace():
+                self._add_version(trace, device, args, kwargs)
+            self._bind()
+
+    def _add_version(
+        self, trace: LaunchTrace, cpu: Device, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        from abreast.kernels import native  # noqa: PLC0415 (it loads the compiler)
+
+        function, grid = self._kernel.__wrapped__, self._geometry.grid
+        launched = native.Launched(function, grid, args, kwargs, *self._specialised(args, kwargs))
+        native.add_version(self._site, trace, launched, cpu)
 
     def ir(self, *args: object, **kwargs: object) -> str:
         """Return the optimised IR for these arguments, on the device that would be used."""
@@ -79,17 +139,18 @@ class Launch:
 
     def _launch(
         self, specialised: Specialised, values: list[Any], device: Device
-    ) -> operands.Results:
+    ) -> tuple[operands.Results, Device]:
         if not (blocks := self._geometry.blocks):
-            return []
-        launch = specialised.launcher(device)
+            return [], device
+        launcher = specialised.launcher(device)
 
         def start(buffers: list[Buffer]) -> None:
             given = iter(buffers)
-            launch(blocks, [x if isinstance(x, Real) else next(given) for x in values])
+            args = [x if isinstance(x, Real) else next(given) for x in values]
+            launcher.launch(*specialised.grid(device, blocks, args))
 
         try:
-            return operands.launch(specialised.uses(values), device, start)
+            return operands.launch(specialised.uses(values), device, start), device
         except Faulted as faulted:
             raise faulted.fault.build(faulted.details) from None
 
@@ -99,26 +160,29 @@ class Launch:
         args: tuple[object, ...],
         kwargs: dict[str, object],
     ) -> T:
-        geometry, reflector = self._geometry, Reflector()
-        call = reflector.spec(functools.partial(self._kernel.__wrapped__, *args, **kwargs))
-        rank = max([1, *(axis + 1 for axis in (1, 2) if geometry.grid[axis] > 1)])
-        values: list[Any] = [*reflector.arguments, *(max(n, 1) for n in geometry.grid[:rank])]
+        specialised, values = self._specialised(args, kwargs)
         arrays: list[Array] = [value for value in values if not isinstance(value, Real)]
-        signature = Signature(
-            call, operands.same_as(arrays), geometry.block, rank, self._kernel._options, traps()
+        key, threads = (
+            (specialised, job.__qualname__),
+            self._geometry.blocks * self._geometry.threads,
         )
+        bound = functools.partial(job, specialised, values)
+        return operands.placed(key, arrays, specialised.work, threads, bound)
+
+    def _specialised(
+        self, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[Specialised, list[Any]]:
+        """The kernel for some arguments, and a value for each of its parameters."""
+        (grid, block), rank, reflector = self._geometry, self._rank, Reflector()
+        call = reflector.spec(functools.partial(self._kernel.__wrapped__, *args, **kwargs))
+        values: list[Any] = [*reflector.arguments, *(max(n, 1) for n in grid[:rank])]
+        same_as = operands.same_as([value for value in values if not isinstance(value, Real)])
+        signature = Signature(call, same_as, block, rank, self._kernel._options, traps())
         try:
-            specialised = specialise(signature, values)
+            return specialise(signature, values), values
         except TypingError:
             _refuse_method(self._kernel.__wrapped__.__code__, len(args) + len(kwargs))
             raise
-        threads, bound = (
-            geometry.blocks * geometry.threads,
-            functools.partial(job, specialised, values),
-        )
-        return operands.placed(
-            (specialised, job.__qualname__), arrays, specialised.work, threads, bound
-        )
 
 
 def _refuse_method(code: types.CodeType, given: int) -> None:

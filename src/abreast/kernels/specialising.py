@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,8 +62,12 @@ class Signature(NamedTuple):
 
 
 class Specialised:
-    def __init__(self, function: ir.Function, block: Extent, checks: bool) -> None:
-        self._function, self._block, self._checks = function, block, checks
+    """A kernel that has been traced for a signature, with some of its integers `fixed`."""
+
+    def __init__(self, function: ir.Function, signature: Signature, fixed: Sequence[int]) -> None:
+        self.signature, self.fixed = signature, fixed
+        self._function, self._block = function, signature.block
+        self._checks = signature.options.checks
         live = remove_dead_code(function)
         self.work, touched = work_of(live), touched_buffers(live, "global")
         self._touched, self._written = set(touched), written_buffers(function)
@@ -71,7 +75,7 @@ class Specialised:
         simple = simplify(function) if has_atomics or may_never_end(function) else None
         self._waits = waits_of(simple) if simple else []
         self._contended = contended(simple) if simple else frozenset()
-        self._launcher = compiled_once(self._new_launcher)
+        self.launcher = compiled_once(self._new_launcher)
 
     def uses(self, values: Sequence[Any]) -> list[Use]:
         return [
@@ -80,12 +84,9 @@ class Specialised:
             if isinstance(param, ir.Buffer)
         ]
 
-    def launcher(self, device: Device) -> Callable[[int, list[Argument]], None]:
-        """A function of the number of blocks and the arguments, which runs the kernel."""
-        launch = self._launcher(device).launch
-        if self._is_sequential_on(device):
-            return lambda blocks, args: launch(1, [*args, blocks])
-        return launch
+    def grid(self, device: Device, blocks: int, args: list[Argument]) -> tuple[int, list[Argument]]:
+        """The blocks and the arguments with which its launcher runs so many of its own blocks."""
+        return (1, [*args, blocks]) if self._is_sequential_on(device) else (blocks, args)
 
     def _new_launcher(self, device: Device) -> Launcher:
         return Launcher(self.kernel_for(device), device)
@@ -143,8 +144,8 @@ def _attempt(signature: Signature, specialisation: Specialisation) -> Specialise
         function = trace(body, tracer).function
     except Retrace as needs:
         return needs.with_traceback(None)
-    fastmath, checks = signature.options
-    return Specialised(contract(function) if fastmath else function, signature.block, checks)
+    function = contract(function) if signature.options.fastmath else function
+    return Specialised(function, signature, [position for position, _ in specialisation.constants])
 
 
 def _end_of(call: Spec) -> Span:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from abreast.patterns.plans import Plan, Read, work_of
 from abreast.patterns.specs import columns
 from abreast.patterns.tiling import Tiling, steps_per_block, tile
 from abreast.runtime.compiler import compiled_once
-from abreast.runtime.launching import Argument, Launcher
+from abreast.runtime.launching import Argument, Launcher, Queue
 from abreast.runtime.memory import pools
 from abreast.runtime.memory.buffers import Buffer
 
@@ -39,15 +40,34 @@ class Job(NamedTuple):
     """Those of a collective's own function."""
     dtypes: DTypes
     """Of the results."""
+    queue: Queue = Queue()
 
     def empty(self, size: int, dtypes: Sequence[DType]) -> tuple[Buffer, ...]:
-        return tuple([Buffer.empty(size, dtype, self.device) for dtype in dtypes])
+        return tuple([self.queue.empty(size, dtype, self.device) for dtype in dtypes])
+
+    def launch(self, launcher: Launcher, blocks: int, args: Sequence[Argument]) -> None:
+        self.queue.launch(launcher, blocks, args)
 
     def reading(self, buffers: Sequence[Buffer]) -> Job:
         """The same job, on the elements of some buffers."""
         steps = tuple([Read(buffer.dtype) for buffer in buffers])
         plan = Plan(0, steps, tuple([(step, 0) for step in range(len(steps))]))
         return self._replace(size=buffers[0].size, plan=plan, arguments=[*buffers])
+
+
+Algorithm = Callable[[Job], tuple[Buffer, ...]]
+"""Launches the kernels for a job, and returns its results."""
+
+
+@dataclass(frozen=True, slots=True)
+class Driver:
+    """An algorithm that is a function of some constants and a job. Equal ones share a program."""
+
+    function: Callable[..., tuple[Buffer, ...]]
+    constants: tuple[Hashable, ...] = ()
+
+    def __call__(self, job: Job) -> tuple[Buffer, ...]:
+        return self.function(*self.constants, job)
 
 
 class Assembly(ABC):
@@ -83,7 +103,7 @@ class Joinable(ABC):
 
     @classmethod
     @abstractmethod
-    def joined(cls, algorithms: Sequence[Self]) -> Self:
+    def joined(cls, *algorithms: Self) -> Self:
         """The algorithm that takes all their operands in turn, and gives all their results."""
 
 
@@ -113,7 +133,7 @@ def store(job: Job, into: tuple[Buffer, ...] = ()) -> tuple[Buffer, ...]:
         kernel = _storing(job.plan, job.dtypes, job.device)
         steps = kernel.steps(job.size)
         args = [steps, job.size, *job.arguments, *outputs]
-        kernel.launcher.launch(kernel.blocks(job.size, steps), args)
+        job.launch(kernel.launcher, kernel.blocks(job.size, steps), args)
     return outputs
 
 

@@ -58,7 +58,7 @@ def resident(arguments: Sequence[Argument]) -> list[Argument]:
     """With stand-ins for the user's memory, which travel once for all of a job's launches."""
     borrowed = _borrowed(arguments)
     stand_ins: dict[Argument, Buffer] = {x: Buffer.holding(x.host()) for x in borrowed}
-    return [stand_ins.get(x, x) for x in arguments]
+    return [stand_ins.get(x, x) if type(x) is Buffer else x for x in arguments]
 
 
 def _borrowed(arguments: Sequence[Argument]) -> list[Buffer]:
@@ -77,7 +77,7 @@ def totals(job: jobs.Job, combine: Traced, tiling: Tiling, steps: int) -> tuple[
     outputs = job.empty(blocks, combine.dtypes)
     start = zeros(combine.dtypes)
     args: list[Argument] = [steps, job.size, *job.arguments, *job.captured, *start, True, False]
-    reducer(job.plan, combine, tiling, job.device).launch(blocks, [*args, *outputs, *outputs])
+    job.launch(reducer(job.plan, combine, tiling, job.device), blocks, [*args, *outputs, *outputs])
     return outputs
 
 

@@ -28,7 +28,7 @@ def convert(values: list[Any], since: int) -> None:
         _Replacer(lambda array: found.setdefault(id(array), array)).each(values)
     if not found or any(x._root._output.node.eldest <= since for x in found.values()):
         return
-    execution.run_together([x._root._output.node for x in found.values()], homeward=True)
+    execution.run_together([x._root._output.node for x in found.values()], to_host=True)
     buffers = _HostBuffers()
     made = {key: buffers.as_numpy(array) for key, array in found.items()}
     values[:] = _Replacer(lambda array: made[id(array)]).each(values)

@@ -72,8 +72,7 @@ class Site:
                 (version.outcome, code),
                 mode,
                 len(roots.arguments),
-                version.interface,
-                objects,
+                version.interface.tables(objects),
                 address,
             )
         except CompileError as error:

@@ -10,11 +10,7 @@ from abreast.arrays.programs.reductions import rounds
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import parts_of_complex
 from abreast.ir.program.builder import part_types
-
-_FEWEST_OPERATIONS = 6
-"""The fewest operations on `ab.Array`s that repay a call of the executor."""
-_OPERATIONS_FOR_A_TOTAL = 8
-"""The further operations that repay a reduction, which the executor alone waits for."""
+from abreast.runtime.placement import payoff
 
 
 def suits_a_device(program: ir.Program) -> bool:
@@ -42,7 +38,7 @@ def gains_on_lazy_arrays(traced: ir.Block, program: ir.Program) -> bool:
     creates = any(isinstance(each, ir.Allocate) for each in written)
     creates = creates or not all(ir.reads(nest.formula) for nest in nests)
     totals = sum(isinstance(each, ir.Fold | ir.Reduce) for each in statements)
-    is_long = len(nests) >= _FEWEST_OPERATIONS + _OPERATIONS_FOR_A_TOTAL * totals
+    is_long = payoff.repays_on_lazy_arrays(len(nests), totals)
     return has_loops or creates or is_long
 
 

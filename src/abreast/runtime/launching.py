@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from abreast.backends.device import Blas, Device
 from abreast.backends.matrices import Product
 from abreast.ir.kernel import nodes as ir
@@ -29,9 +31,12 @@ class Faulted(Exception):
 
 
 class Launcher:
+    """A kernel that has been compiled for a device."""
+
     def __init__(self, kernel: Kernel, device: Device) -> None:
-        self._device, self._faults = device, kernel.faults
-        self._program = program_for(kernel, device)
+        self._device, self.faults = device, kernel.faults
+        self.program = program_for(kernel, device)
+        self.params = kernel.function.params
         self._buffers = [i for i, x in enumerate(kernel.function.params) if type(x) is ir.Buffer]
 
     def launch(self, blocks: int, args: Sequence[Argument]) -> None:
@@ -46,12 +51,26 @@ class Launcher:
                 given[i] = given[i].host()
         started = perf_counter()
         try:
-            failure = self._program.launch(blocks, given, machine.cores())
+            failure = self.program.launch(blocks, given, machine.cores())
         finally:
             held.clear()  # Or a traceback would keep them.
         note_launch(device, started)
         if failure:
-            raise Faulted(self._faults[failure.fault], failure.details)
+            raise Faulted(self.faults[failure.fault], failure.details)
+
+
+class Queue:
+    """What a pattern's driver works through. This one does everything at once."""
+
+    def empty(self, size: int, dtype: np.dtype[Any], device: Device) -> Buffer:
+        return Buffer.empty(size, dtype, device)
+
+    def launch(self, launcher: Launcher, blocks: int, args: Sequence[Argument]) -> None:
+        launcher.launch(blocks, args)
+
+    def read(self, buffer: Buffer, position: int, size: int = 8) -> int:
+        """One of a buffer's words of 4 or 8 bytes, as a signed integer."""
+        return int(buffer.host().view(f"i{size}")[position])
 
 
 def launch_product(blas: Blas, product: Product, device: Device) -> None:

@@ -92,11 +92,14 @@ def present(kinds: tuple[str, ...]) -> list[Device]:
 
 
 @functools.cache
+def has_gpu_files() -> bool:
+    """Whether the system shows any sign of a GPU. Only Linux is asked."""
+    return sys.platform != "linux" or any(x.startswith(_GPU_FILES) for x in os.listdir("/dev"))
+
+
 def may_have_gpu(kind: str) -> bool:
     """Whether it is worth loading a driver to look, which can take a hundred megabytes."""
-    if sys.platform != "linux":
-        return True
-    return kind != "opencl" or any(name.startswith(_GPU_FILES) for name in os.listdir("/dev"))
+    return kind != "opencl" or has_gpu_files()
 
 
 def devices() -> list[Device]:

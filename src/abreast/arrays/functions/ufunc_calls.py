@@ -104,7 +104,7 @@ def _elementwise(
 def _applied(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> tuple[Array, ...]:
     if dtype is not None:
         inputs = _for_dtype(ufunc, inputs, dtype, casting)
-    if not (node := ufuncs.apply_plainly(ufunc, inputs)):
+    if len(inputs) > 2 or not (node := ufuncs.apply_plainly(ufunc, *inputs)):
         with Recording() as recording:
             if not (node := ufuncs.apply(recording, ufunc, inputs)):
                 raise NeedsNumPy

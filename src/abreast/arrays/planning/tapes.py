@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from abreast.arrays.graph import (
+    Collective,
     Elementwise,
     Node,
     Output,
@@ -63,95 +63,107 @@ class Turns(NamedTuple):
 
 
 class Tape:
-    """Gathers what some nodes wait on, as far as it can be fused with them."""
+    """The nodes that some roots wait on, as far as they can be fused with them."""
+
+    space: Shape = ()
+    """The kernel's indices, if there are several."""
+    captures = False
+    """Whether a collective has values of its own, besides its operands."""
 
     def __init__(self, roots: dict[Node, Recipe], stored: Container[Node] = ()) -> None:
         """`stored` are taken to have run."""
-        first, recipe = next(iter(roots.items()))
-        self._device, self._stored = first.device, stored
-        self._repeats = min(first.fused, 1)
-        """A result that is stored at its second use takes along what led to it, but only once."""
-        self.space: Shape = recipe.space if len(recipe.space) > 1 else ()
-        self._is_flat = not isinstance(recipe, Elementwise) and len(recipe.space) == 1
-        """Whether a collective asks by a single index, which several could not stand for."""
         self.nodes: dict[Node, Elementwise] = {}
         self.waiting: dict[Node, None] = {}
         """The inputs that have no buffers: they have yet to run, or have failed."""
         self.wanted: list[Output] = []
+        self.collectives: list[Collective] = []
         self.values: list[Any] = []
         """The numbers and buffers that it takes from outside, once `structure` has found them."""
         self.slots: dict[Input, int] = {}
         """Where each input's values begin."""
+        self.first = first = next(iter(roots))
+        if len(space := roots[first].space) > 1:
+            self.space = space
+        self._is_flat = len(space) == 1 and type(roots[first]) is Collective
+        """Whether a collective asks by a single index, which several could not stand for."""
         unvisited: list[Recipe] = []
         for node, recipe in roots.items():
-            if isinstance(recipe, Elementwise):
-                self.wanted += [Output(node, i) for i in range(len(node.dtypes))]
-                if not self._admit(node, recipe):
+            if isinstance(recipe, Collective):
+                self.collectives.append(recipe)
+                self.wanted += recipe.operands
+                if recipe.arrays or (recipe.call and recipe.call.captured):
+                    self.captures = True
+            else:
+                self.wanted += node.outputs
+                if len(recipe.space) > 1 and not self._admits(recipe.space):
                     self.waiting[node] = None
                     continue
-            else:
-                self.wanted += recipe.operands
+                self.nodes[node] = recipe
             unvisited.append(recipe)
-        self._gather(unvisited)
+        self.size = self.wanted[0].node.size if self.wanted else 0
+        self._gather(unvisited, stored)
 
-    def _gather(self, unvisited: list[Recipe]) -> None:
-        nodes = self.nodes
+    def _gather(self, unvisited: list[Recipe], stored: Container[Node]) -> None:
+        """What will be stored anyway is not computed as well, nor is what is wanted again.
+
+        A result that is stored at its second use takes along what led to it, but only once.
+        """
+        nodes, device, repeats = self.nodes, self.first.device, self.first.fused > 0
         for recipe in unvisited:
             for operand in recipe.operands:
-                if type(operand) is Output and (node := operand.node) not in nodes:
-                    state = node.state
-                    if type(state) is Elementwise and self._fuses(node, state):
-                        unvisited.append(state)
-                    elif type(state) is not Ready:
-                        self.waiting[node] = None
-            for x in recipe.call.captured if type(recipe) is Elementwise else captured_by(recipe):
+                if type(operand) is not Output or (node := operand.node) in nodes:
+                    continue
+                if (
+                    type(state := node.state) is Elementwise
+                    and node.device is device
+                    and not (node.readers or node in stored)
+                    and (node.fused <= repeats or _is_generated(node))
+                    and (len(state.space) < 2 or self._admits(state.space))
+                ):
+                    nodes[node] = state
+                    unvisited.append(state)
+                elif type(state) is not Ready:
+                    self.waiting[node] = None
+            if not (recipe.call.captured if type(recipe) is Elementwise else self.captures):
+                continue
+            for x in captured_by(recipe):
                 if type(x) is Whole and type(x.output.node.state) is not Ready:
                     self.waiting[x.output.node] = None
 
-    def _fuses(self, node: Node, recipe: Elementwise) -> bool:
-        """What will be stored anyway is not computed as well, nor is what is wanted again."""
-        if node.device is not self._device or node.readers or node in self._stored:
-            return False
-        return (node.fused <= self._repeats or _is_generated(node)) and self._admit(node, recipe)
-
-    def _admit(self, node: Node, recipe: Elementwise) -> bool:
-        """A kernel has one index space."""
-        if len(recipe.space) > 1:
-            if self._is_flat:
-                return False
-            self.space = self.space or recipe.space
-            if recipe.space != self.space:
-                return False
-        self.nodes[node] = recipe
-        return True
+    def _admits(self, space: Shape) -> bool:
+        """Whether a node with several indices can join. A kernel has one index space."""
+        if not (self._is_flat or self.space):
+            self.space = space
+        return space == self.space
 
     def structure(self) -> Hashable:
         """All that planning may depend on: the steps, and which of their inputs are the same."""
-        nodes, order = self.nodes, sorted(self.nodes, key=by_age)
-        steps: list[Any] = []
-        inputs: list[Output | Scalar | Whole] = []
-        for node in order:
+        nodes, values, slots = self.nodes, self.values, self.slots
+        key: list[Any] = []
+        inputs: list[Any] = []
+        numbers: dict[Any, int] = {}
+        for node in sorted(nodes, key=by_age):
             (traced, captured), operands, space = nodes[node]
-            steps += node.site, traced, len(space), node.dtypes
+            numbers[node, 0] = len(numbers)
+            key += node.site, traced, len(space), node.dtypes
             inputs += captured + operands
-        inputs += self.wanted
-        numbers: dict[Any, int] = dict(zip(zip(order, itertools.repeat(0)), itertools.count()))
-        for given in itertools.filterfalse(numbers.__contains__, inputs):
-            numbers[given] = len(numbers)
-            if type(given) is Output and given.node in nodes:
-                steps.append((numbers[given.node, 0], given.position))
+        for given in inputs + self.wanted:
+            key.append(number := numbers.setdefault(given, count := len(numbers)))
+            if number < count:
+                continue
+            if (kind := type(given)) is Scalar:
+                slots[given] = len(values)
+                values += given.parts
+                key += kind, given.dtype
+                continue
+            node, position = given.output if kind is Whole else given
+            if kind is Output and node in nodes:
+                key += numbers[node, 0], position
             else:
-                steps += type(given), self._take(given)
-        return *steps, *map(numbers.__getitem__, inputs)
-
-    def _take(self, given: Output | Scalar | Whole) -> DType:
-        self.slots[given] = len(self.values)
-        if isinstance(given, Scalar):
-            self.values += given.parts
-            return given.dtype
-        node, position = given.output if isinstance(given, Whole) else given
-        self.values.append(node.state.buffers[position] if isinstance(node.state, Ready) else None)
-        return given.dtype if type(given) is Whole else node.dtypes[position]
+                slots[given] = len(values)
+                values.append(node.state.buffers[position] if type(node.state) is Ready else None)
+                key += kind, given.dtype if kind is Whole else node.dtypes[position]
+        return tuple(key)
 
     def items(self) -> list[Item]:
         """With slots for the parts of numbers."""

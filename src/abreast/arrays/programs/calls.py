@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from abreast.arrays.array import Array
@@ -66,6 +66,16 @@ class _Script(NamedTuple):
             return Array(slots[self.returned[0].slot])
         owners = [*arrays, *map(Array, slots[len(arrays) :])]
         return _arranged(self.results, self.returned, owners)
+
+
+def shortcut(function: Any, array: Array) -> Callable[[Output, Site], Array] | None:
+    """What records a function of one array that owns its elements, if that is a single step."""
+    kept = _scripts_for(function, _exactly([array], []))
+    match kept:
+        case [_Script([(step, inputs)], Result(0, True), [_Placed(1)])] if array._base is None:
+            count = len(inputs)
+            return lambda output, site: Array(step([output] * count, site)[0])
+    return None
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

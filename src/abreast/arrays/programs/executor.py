@@ -206,7 +206,7 @@ class Run(control.Interpreter[View]):
 
     def for_the_host(self, view: View) -> HostArray:
         self._write_back([view.storage])
-        view.storage.lend_to_host()
+        view.storage.give_to_host()
         return view.storage.on_host()
 
     def address_of(self, array: View) -> int:
@@ -252,10 +252,10 @@ class Run(control.Interpreter[View]):
         due = [x.storage for x in (*made, *self._listed) if x] + [x for x in given if x.is_written]
         borrowed = [x for x in given if x.memory is not None] if self._is_lazy else []
         if not self._is_lazy or sum([x.owner.nbytes for x in borrowed]) > _MOST_COPIED:
-            execution.run_together([x.output.node for x in due], homeward=not self._is_lazy)
+            execution.run_together([x.output.node for x in due], to_host=not self._is_lazy)
         self._write_back(self._stale)
         for storage in borrowed:
-            storage.lend_to_host()
+            storage.give_to_host()
         return super().leave(exit)
 
     def new_object(self, box: Box, made: dict[Box, Any]) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from abreast.arrays import backlog, windows
 from abreast.arrays.graph import Call, Elementwise, Output, Scalar, Whole, distinct
-from abreast.arrays.layouts import Layout
+from abreast.arrays.layouts import Layout, contiguous
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import INT64, Number
@@ -195,6 +195,13 @@ class Elements:
         function, tables, space = self._traced, len(self.tables), shape * self._is_indexed
         only_reads, origin = self._only_reads and not is_new, self._origin
 
+        def as_they_are(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
+            for given in inputs:
+                if given.node.shape != shape:
+                    return step(inputs, site)
+                given.node.shared = True
+            return inputs
+
         def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
             operands = [
                 windows.window(given, layout, site or own)
@@ -206,7 +213,8 @@ class Elements:
             recipe = Elementwise(call, (*operands,), space)
             return backlog.record(shape, function.dtypes, recipe, site or origin).outputs
 
-        return step
+        are_whole = all(layout == contiguous(shape) for layout, _ in layouts)
+        return as_they_are if only_reads and are_whole else step
 
 
 def _free_in(function: kernel.Function) -> dict[Var, None]:

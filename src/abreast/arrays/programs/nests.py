@@ -129,7 +129,7 @@ def _recorded(elements: Elements, run: Run, shape: Shape) -> Sequence[Output]:
 
 
 def _fetched(output: Output) -> HostArray:
-    return execution.read(output, homeward=True).host().reshape(output.node.shape)
+    return execution.read(output, to_host=True).host().reshape(output.node.shape)
 
 
 def _define_empty(run: Run, arrays: Sequence[Array]) -> None:

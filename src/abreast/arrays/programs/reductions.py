@@ -20,6 +20,7 @@ from abreast.arrays.graph import (
     Scalar,
     Whole,
     distinct,
+    make,
 )
 from abreast.arrays.programs.formulas import Origin, Step, grouped, traced
 from abreast.arrays.sites import Site
@@ -74,8 +75,10 @@ class Reduction:
         along, combine = around(shape, axes.start, axes.stop), self._combine
         algorithm, call = reduction(combine, self._words, along, commutes=True), Call(combine)
 
+        rest = Collective(algorithm, (), call)[2:]
+
         def step(terms: Sequence[Output], site: Site | None) -> Sequence[Output]:
-            recipe = Collective(algorithm, (*terms,), call)
+            recipe = make(Collective, (algorithm, (*terms,), *rest))
             return record(along.kept, combine.dtypes, recipe, site or self._origins[0]).outputs
 
         return step

@@ -38,13 +38,13 @@ class Storage:
     def on_host(self) -> HostArray:
         """Its memory. If it has none yet, it takes that of its elements."""
         if self.memory is None:
-            buffer = execution.read(self.output, homeward=True)
+            buffer = execution.read(self.output, to_host=True)
             self.memory, self._borrower = buffer.host(), weakref.ref(buffer)
             buffer.is_passing = True
         return self.memory
 
     def write_back(self) -> None:
-        buffer, memory = execution.read(self.output, homeward=True), self.on_host()
+        buffer, memory = execution.read(self.output, to_host=True), self.on_host()
         if self._borrower and self._borrower() is not buffer:
             self.return_memory()
         if not self._part:
@@ -59,7 +59,7 @@ class Storage:
             buffer.snapshot()
         self._borrower = None
 
-    def lend_to_host(self) -> None:
+    def give_to_host(self) -> None:
         """Let the host write to the memory, which must be up to date. Other copies are dropped."""
         self.owner = Array(holding(self.on_host()))
         self.return_memory()

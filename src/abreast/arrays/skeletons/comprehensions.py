@@ -7,7 +7,6 @@ that exist are listed, by a scan or a filter, and the elements are mapped over t
 
 from __future__ import annotations
 
-import functools
 import math
 import types
 from collections.abc import Callable, Iterable
@@ -27,9 +26,10 @@ from abreast.frontend.tracing.tracing import trace_call
 from abreast.frontend.tracing.values import INT64, DType
 from abreast.ir.types import MAX_SIZE
 from abreast.patterns import positions
-from abreast.patterns.jobs import Shape
+from abreast.patterns.jobs import Driver, Shape
 from abreast.patterns.scan.driver import addition, grand_total, scan_job
 from abreast.runtime import floating_point
+from abreast.runtime.launching import Queue
 
 
 def fromiter(generator: Iterable[Any], /, dtype: Any = None) -> Any:
@@ -110,9 +110,9 @@ class Clauses:
         if lengths.shape == (0,):
             self.extend(0)
             return
-        recipe = Collective(functools.partial(scan_job, addition(INT64, True)), lengths.outputs)
+        recipe = Collective(Driver(scan_job, (addition(INT64, True),)), lengths.outputs)
         ends = Output(self._recording.node(lengths.shape, recipe, (INT64,)))
-        count = grand_total(execution.read(ends))
+        count = grand_total(Queue(), execution.read(ends))
         near = self._tabulate(positions.landmark, (count // positions.STRIDE + 2,), Array(ends))
         given = parents, Array(ends), Array(near.outputs[0])
         self._list(self._tabulate(positions.in_ragged_rows, (count,), *given))

@@ -20,6 +20,7 @@ from abreast.frontend.tracing.specs import NumberSpec
 from abreast.frontend.tracing.values import INT64, DType, limits
 from abreast.patterns.histogram import binning
 from abreast.patterns.histogram.driver import count_in_bins
+from abreast.patterns.jobs import Driver
 from abreast.patterns.specs import Trusting
 
 Finder = Callable[[Any], Any]
@@ -163,9 +164,7 @@ def _searched(edges: HostArray, dtype: DType) -> Finder:
 
 
 def _counted(recording: Recording, numbers: Output, bins: int) -> Array:
-    recipe = Collective(
-        functools.partial(count_in_bins, numbers.dtype, bins), (numbers,), verb="counts"
-    )
+    recipe = Collective(Driver(count_in_bins, (numbers.dtype, bins)), (numbers,), verb="counts")
     node = recording.node((bins,), recipe, (INT64,))
     recording.settle(node)
     return Array(Output(node))

@@ -11,6 +11,7 @@ import numpy as np
 from abreast.arrays.array import Array, finished
 from abreast.arrays.recording import Recording, element_of
 from abreast.arrays.skeletons import operands
+from abreast.arrays.skeletons.native import entered_natively
 from abreast.errors import ConfigError, ShapeError
 from abreast.frontend.tracing.reflection import Reflector
 from abreast.frontend.tracing.tracing import ArrayTracer
@@ -18,6 +19,7 @@ from abreast.patterns.jobs import Shape
 from abreast.runtime.floating_point import trapped
 
 
+@entered_natively
 def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
     """Return the array of `function(x, y, ...)` for the elements of the arrays, broadcast together.
 

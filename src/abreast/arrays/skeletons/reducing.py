@@ -15,6 +15,7 @@ from abreast.arrays.graph import Collective, Node, Output, Scalar, holding
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import in_order, initials, operands
 from abreast.arrays.skeletons.associativity import is_speculative
+from abreast.arrays.skeletons.native import entered_natively
 from abreast.arrays.skeletons.operands import checked_axis
 from abreast.arrays.skeletons.regrouping import REMARK, regrouped
 from abreast.errors import ShapeError
@@ -26,6 +27,7 @@ from abreast.patterns.reduce.axis_driver import Around, around, reduction
 from abreast.runtime.floating_point import trapped
 
 
+@entered_natively
 def reduce(
     function: Callable[[Any, Any], Any],
     array: Any,

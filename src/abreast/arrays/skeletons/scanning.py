@@ -13,6 +13,7 @@ from abreast.arrays.layouts import Layout
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import in_order, operands
 from abreast.arrays.skeletons.associativity import is_speculative
+from abreast.arrays.skeletons.native import entered_natively
 from abreast.arrays.skeletons.operands import checked_axis
 from abreast.arrays.skeletons.regrouping import REMARK, regrouped
 from abreast.errors import ShapeError
@@ -22,6 +23,7 @@ from abreast.patterns.scan.driver import scanning
 from abreast.runtime.floating_point import trapped
 
 
+@entered_natively
 def scan(
     function: Callable[[Any, Any], Any],
     array: Any,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,7 +16,7 @@ from abreast.arrays.skeletons.operands import checked_axis
 from abreast.frontend.tracing.reflection import Reflector
 from abreast.frontend.tracing.specs import KnownSpec, PartialSpec
 from abreast.frontend.tracing.tracing import trace_call
-from abreast.patterns.jobs import Shape
+from abreast.patterns.jobs import Driver, Shape
 from abreast.patterns.sort.driver import sort_along
 from abreast.patterns.sort.ordering import Order, numbers_in
 from abreast.patterns.strided_access import itself, position_of
@@ -88,7 +87,7 @@ def _sorted(
     traced = trace(function, args, trace(function, args).dtypes)
     order, dtypes = Order(len(columns.outputs), descending, lines > 1), [x.dtype for x in parts]
     kept = slice(-1, None) if indices else slice(order.width)
-    algorithm = functools.partial(sort_along, order, traced, tuple(dtypes), shape[axis:], kept)
+    algorithm = Driver(sort_along, (order, traced, tuple(dtypes), shape[axis:], indices))
     recipe = Collective(algorithm, tuple(parts), recording.call(traced, reflector), verb="sorts")
     node = recording.node((*others, shape[axis]), recipe, tuple(dtypes[kept]))
     recording.settle(node)

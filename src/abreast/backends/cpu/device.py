@@ -38,24 +38,24 @@ def _address_of(array: HostArray) -> int | None:
     return ctypes.c_void_p.from_address(id(array) + object.__basicsize__).value
 
 
-class _Program(Program):
+class CpuProgram(Program):
     def __init__(self, binary: bytes, kernel: Kernel) -> None:
         params = kernel.function.params
         self.binary = binary
         self._code = toolchain.Loaded(binary)
-        self._entry = self._code.address("kernel")
+        self.entry = self._code.address("kernel")
         self._slots = slots([*params, Var(BOOL)])
         self._buffers = [i for i, param in enumerate(params) if isinstance(param, Buffer)]
         written = written_buffers(kernel.function)
-        self._written = [position for position, param in enumerate(params) if param in written]
+        self.written = [position for position, param in enumerate(params) if param in written]
 
     def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
         given = [*args]
         for position in self._buffers:
             given[position] = _address_of(args[position])
-        streams = sum([args[position].nbytes for position in self._written]) >= least_streamed()
+        streams = sum([args[position].nbytes for position in self.written]) >= least_streamed()
         packed = self._slots.pack(*given, streams)
-        return pool.workers.run(self._entry, packed, blocks, cores)
+        return pool.workers.run(self.entry, packed, blocks, cores)
 
 
 class CpuDevice(Device):
@@ -72,13 +72,13 @@ class CpuDevice(Device):
 
     def build(self, kernel: Kernel) -> Program:
         source = generate(kernel, self._processor)
-        return _Program(toolchain.compile_object(source, self._processor), kernel)
+        return CpuProgram(toolchain.compile_object(source, self._processor), kernel)
 
     def listing(self, kernel: Kernel) -> str:
         return toolchain.assembly(generate(kernel, self._processor), self._processor)
 
     def restore(self, binary: bytes, kernel: Kernel) -> Program:
-        return _Program(binary, kernel)
+        return CpuProgram(binary, kernel)
 
 
 def discover() -> list[Device]:

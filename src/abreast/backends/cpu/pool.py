@@ -19,7 +19,7 @@ FUEL, REFUEL, DETAILS = 0, 1, 2
 """The fields of a worker that kernels use, in words."""
 
 _MAX_HELPERS = 1024
-_TURNS = 128
+TURNS = 128
 """About how often each core comes back for more blocks, when there are many."""
 CLOCKS_PER_SECOND = 1000 if os.name == "nt" else 1_000_000
 _SIGNAL_PERIOD = CLOCKS_PER_SECOND // 25
@@ -97,7 +97,7 @@ class Pool:
 
     def run(self, kernel: int, args: bytes, blocks: int, cores: int) -> Failure | None:
         """Run the blocks of a kernel. A caller that finds the helpers busy works alone."""
-        job = _Job(kernel, args, blocks, grain=blocks // (_TURNS * cores) + 1)
+        job = _Job(kernel, args, blocks, grain=blocks // (TURNS * cores) + 1)
         # Only the main thread can handle signals, and `clock` counts the time of every core.
         is_main = threading.current_thread() is threading.main_thread()
         helpers = self.start(min(blocks, cores) - 1)

@@ -126,6 +126,20 @@ class IsArray:
 
 
 @node
+class IsMemory:
+    """It is a flat NumPy array, whose dtype is known from elsewhere."""
+
+    array: Array
+
+
+@node
+class IsPacked:
+    """It is `bytes`, with a word for each of some numbers."""
+
+    parts: tuple[Value, ...]
+
+
+@node
 class IsUnsuitable:
     """The guard for an int or an array of a kind that is not compiled, such as one of strings."""
 
@@ -184,6 +198,8 @@ Guard: TypeAlias = (
     IsMissing
     | IsNumber
     | IsArray
+    | IsMemory
+    | IsPacked
     | IsUnsuitable
     | IsSame
     | IsInstance

@@ -15,7 +15,7 @@ import dataclasses
 import enum
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -318,6 +318,19 @@ class Launch:
 
 
 @node
+class Dispatch:
+    """Run all the blocks of a kernel that is compiled already, as a pattern's or a user's is."""
+
+    launcher: Any
+    blocks: Value
+    args: tuple[Value | Array, ...]
+    is_brief: bool
+    """Whether it is sure to take less time than waking a core or releasing the GIL would."""
+    on_fault: Callable[..., None]
+    """Takes a fault's number and details. If it does not raise, the statement fails."""
+
+
+@node
 class Scratch:
     """An array of the runtime's, so many words into it, which lasts until the next one is made."""
 
@@ -353,7 +366,7 @@ class Release:
 
 Nest: TypeAlias = Map | Assign | Scatter | Fold | Reduce | Scan | Nonzero
 Control: TypeAlias = If | Scope | Loop | For
-Lowered: TypeAlias = Launch | Scratch | Locate | Support | Retain | Release
+Lowered: TypeAlias = Launch | Dispatch | Scratch | Locate | Support | Retain | Release
 Statement: TypeAlias = (
     Apply
     | Evaluate
@@ -413,7 +426,7 @@ def can_fail(statement: Statement) -> bool:
             return has_checks(function)
         case Launch(may_stop=may_stop):
             return may_stop
-    return isinstance(statement, Check | Index | Allocate | Call | Poll | Nest)
+    return isinstance(statement, Check | Index | Allocate | Call | Poll | Nest | Dispatch)
 
 
 def written(statement: Statement) -> tuple[Array, ...]:

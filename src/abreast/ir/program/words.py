@@ -26,9 +26,11 @@ def _of_array(array: Array) -> tuple[Word, ...]:
 def words_of(part: Guard | Box) -> tuple[Word, ...]:
     """The words of a guard or a box, without those of the boxes in it."""
     match part:
-        case boundary.IsNumber(parts=parts) | boundary.BoxedNumber(parts):
+        case (
+            boundary.IsNumber(parts=parts) | boundary.IsPacked(parts) | boundary.BoxedNumber(parts)
+        ):
             return parts
-        case boundary.IsArray(array=array) | boundary.BoxedArray(array):
+        case boundary.IsArray(array=array) | boundary.IsMemory(array) | boundary.BoxedArray(array):
             return _of_array(array)
         case boundary.IsHeld(handle):
             return (handle,)

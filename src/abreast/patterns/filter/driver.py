@@ -17,12 +17,15 @@ from abreast.runtime.compiler import compiled_once
 from abreast.runtime.memory.buffers import Buffer
 
 
-class Compaction(jobs.Divisible):
+class _Compaction(jobs.Divisible):
     def __call__(self, job: jobs.Job) -> tuple[Buffer, ...]:
         return _compact(job)
 
     def assembly(self, job: jobs.Job) -> jobs.Assembly:
         return _Kept()
+
+
+COMPACTION = _Compaction()
 
 
 class _Kept(jobs.Assembly):
@@ -44,9 +47,9 @@ def _compact(job: jobs.Job) -> tuple[Buffer, ...]:
     flags = job._replace(plan=job.plan._replace(outputs=job.plan.outputs[-1:]))
     counts = shares.totals(flags, addition(np.dtype(np.int32)), kernel.tiling, steps)
     (ends,) = scan_job(addition(INT64), job.reading(counts))
-    outputs = job.empty(count := grand_total(ends), job.dtypes)
-    if count:
-        kernel.launcher.launch(ends.size, [steps, job.size, *job.arguments, ends, *outputs])
+    outputs = job.empty(count := grand_total(job.queue, ends), job.dtypes)
+    if not job.device.memory or count:
+        job.launch(kernel.launcher, ends.size, [steps, job.size, *job.arguments, ends, *outputs])
     return outputs
 
 

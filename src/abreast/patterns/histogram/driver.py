@@ -33,7 +33,7 @@ def count_in_bins(dtype: DType, bins: int, job: jobs.Job) -> tuple[Buffer, ...]:
         blocks = _BLOCKS_PER_CORE * config.THREADS.get() if on_cpu else _GPU_BLOCKS
         steps = min(max(job.size // blocks, _LEAST_SHARE), _LARGEST_SHARE) // tiling.step + 1
         blocks = -(-job.size // (steps * tiling.step))
-        launcher.launch(blocks, [steps, job.size, *job.arguments, bins, totals])
+        job.launch(launcher, blocks, [steps, job.size, *job.arguments, bins, totals])
     return (totals,)
 
 

@@ -8,14 +8,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from abreast.backends.device import Device
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.patterns import jobs, shares
 from abreast.patterns.compiling import Elements, Function, compile_pattern
-from abreast.patterns.jobs import Real, Shape
+from abreast.patterns.jobs import Driver, Real, Shape
 from abreast.patterns.plans import SHORTEST_ROW, Plan, work_of
 from abreast.patterns.reduce import recomputation_driver
 from abreast.patterns.reduce.axis import (
@@ -31,7 +31,7 @@ from abreast.patterns.reduce.axis import (
     reduce_short_rows,
     scattered,
 )
-from abreast.patterns.reduce.whole_driver import WholeReduction
+from abreast.patterns.reduce.whole_driver import whole_reduction
 from abreast.patterns.specs import columns
 from abreast.patterns.tiling import Tiling, unrolled
 from abreast.runtime.compiler import compiled_once
@@ -70,8 +70,8 @@ def reduction(
     combine: Traced, initial: Sequence[Real], axis: Around, commutes: bool
 ) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
     if math.prod(axis.kept) == 1:
-        return WholeReduction(combine, initial)
-    return functools.partial(_reduce_axis, combine, initial, axis, commutes)
+        return whole_reduction(combine, (*initial,))
+    return Driver(_reduce_axis, (combine, (*initial,), axis, commutes))
 
 
 def _reduce_axis(
@@ -134,7 +134,7 @@ class Stage(NamedTuple):
         job, combine, pattern, tiling, cut, visit, constant = self
         launcher = _compiled(pattern, visit, constant, tiling, job.plan, combine, specs, job.device)
         args = [*cut, job.size, *job.arguments, *job.captured, *rest]
-        launcher.launch(-(-cut.tasks // cut.steps), args)
+        job.launch(launcher, -(-cut.tasks // cut.steps), args)
 
 
 def column_piece(inner: int) -> int:
@@ -232,8 +232,7 @@ def _with_rows(job: jobs.Job, width: int) -> jobs.Job:
 
 def _length_of(job: jobs.Job, axis: int) -> int:
     length = job.arguments[: job.plan.rank][axis]
-    assert isinstance(length, int)
-    return length
+    return cast(int, length)
 
 
 def _no_wider(tiling: Tiling, length: int) -> Tiling:

@@ -6,10 +6,10 @@ wait for the totals. On a CPU the host looks first, and usually nothing is even 
 
 from __future__ import annotations
 
-import cmath
 import functools
 import itertools
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -34,12 +34,14 @@ from abreast.patterns.reduce.recomputation import (
 )
 from abreast.patterns.specs import Column, columns
 from abreast.runtime.compiler import compiled_once
-from abreast.runtime.launching import Launcher
+from abreast.runtime.launching import Launcher, Queue
 from abreast.runtime.memory.buffers import Buffer
 
 FlagArguments = tuple[Buffer, int] | tuple[()]
 
 _EXACT = {ops.SELECT, ops.NEGATE, ops.ABS, ops.COPYSIGN, ops.CAST, ops.BITCAST}
+_INFINITIES = {4: 0xFF << 23, 8: 0x7FF << 52}
+"""The bits of a float's infinity, by its size."""
 _GPU_THREADS = 128
 _MOST_BLOCKS = 1024
 _PIECE, _PIECE_OF_A_LARGE_JOB, _LARGE_JOB = 2**14, 2**10, 2**24
@@ -100,7 +102,7 @@ def flag_spec(combine: Traced, has_word: bool) -> Spec:
 
 def new_flag(job: jobs.Job, combine: Traced) -> FlagArguments:
     """One that has not sounded."""
-    return (Buffer.empty(1, INT64, job.device), next(_tickets)) if hazard_of(combine).rounds else ()
+    return (job.empty(1, [INT64])[0], next(_tickets)) if hazard_of(combine).rounds else ()
 
 
 def mend_total(
@@ -108,7 +110,7 @@ def mend_total(
 ) -> None:
     """Recompute in place the result of a whole reduction, if it needs it."""
     hazard = hazard_of(combine)
-    if hazard.rounds and (job.device.memory or _may_be_extreme(hazard, total)):
+    if hazard.rounds and (job.device.memory or _may_be_extreme(job.queue, hazard, total)):
         _launch(recompute_totals, job, combine, job.size, 1, initial, (), total)
 
 
@@ -140,19 +142,24 @@ def mend_running_totals(
 
 
 def _may_be_set(job: jobs.Job, flag: FlagArguments) -> bool:
-    return len(flag) == 2 and bool(job.device.memory or flag[0].host().item() == flag[1])
+    return len(flag) == 2 and bool(job.device.memory or job.queue.read(flag[0], 0) == flag[1])
 
 
-def _may_be_extreme(hazard: Hazard, total: Sequence[Buffer]) -> bool:
-    """A record is left for the kernel to look into."""
-    for place, part in enumerate(total):
-        value = part.host().item()
-        if (
-            part.dtype.names
-            or not cmath.isfinite(value)
-            or ((place,) in hazard.products and not value)
-        ):
-            return True
+def _may_be_extreme(queue: Queue, hazard: Hazard, total: Sequence[Buffer]) -> bool:
+    """Whether a total has a NaN, an infinity or a zero product. A record is left to the kernel."""
+    if any(number.dtype.names for number in total):
+        return True
+    for place, number in enumerate(total):
+        if number.dtype.kind in "fc":
+            parts = words_of(number.dtype)
+            size, infinity = parts[0].size, _INFINITIES[parts[0].size]
+            sizes = [
+                queue.read(number, i, size) & 2 ** (8 * size - 1) - 1 for i in range(len(parts))
+            ]
+            if any(x >= infinity for x in sizes) or (
+                (place,) in hazard.products and not any(sizes)
+            ):
+                return True
     return False
 
 
@@ -166,16 +173,19 @@ def _launch(
     flag: FlagArguments,
     totals: Sequence[Buffer],
 ) -> None:
-    piece = max(_PIECE if job.size < _LARGE_JOB else _PIECE_OF_A_LARGE_JOB, math.isqrt(length))
+    piece = max(
+        _PIECE if job.size < _LARGE_JOB else _PIECE_OF_A_LARGE_JOB,
+        math.isqrt(operator.index(length)),
+    )
     lines, pieces = job.size // length, -(-length // piece)
     threads = 1 if job.device.vector_bytes else _GPU_THREADS
     launcher = _compiled(pattern, threads, bool(flag), job.plan, combine, job.device)
-    findings = Buffer.empty(lines * pieces if pieces > 1 else 1, INT64, job.device)
+    (findings,) = job.empty(lines * pieces if pieces > 1 else 1, [INT64])
     rest = [job.size, *job.arguments, *job.captured, *initial, *flag, findings, *totals]
     for tasks in (lines * pieces, lines) if pieces > 1 else (lines,):
         steps = -(-tasks // (threads * _MOST_BLOCKS))
         search = Search(length, inner, piece, pieces, tasks, steps)
-        launcher.launch(-(-tasks // (threads * steps)), [*search, *rest])
+        job.launch(launcher, -(-tasks // (threads * steps)), [*search, *rest])
 
 
 @compiled_once

@@ -32,7 +32,8 @@ class WholeReduction(Joinable, jobs.Divisible):
         self._members = [(combine, initial)]
 
     @classmethod
-    def joined(cls, algorithms: Sequence[Self]) -> Self:
+    @functools.lru_cache(maxsize=256)
+    def joined(cls, *algorithms: Self) -> Self:
         combine = _side_by_side(*[each._combine for each in algorithms])
         joint = cls(combine, [part for each in algorithms for part in each._initial])
         joint._members = [member for each in algorithms for member in each._members]
@@ -53,7 +54,7 @@ class WholeReduction(Joinable, jobs.Divisible):
         while True:
             outputs = job.empty(blocks := kernel.blocks(count, steps), job.dtypes)
             resumed: list[Argument] = [bool(partials), *(partials or outputs)]
-            kernel.launcher.launch(blocks, [steps, count, *given, *resumed, *outputs])
+            job.launch(kernel.launcher, blocks, [steps, count, *given, *resumed, *outputs])
             if blocks == 1:
                 return outputs
             count, steps, partials = blocks, 1 << kernel.tiling.levels, outputs
@@ -73,6 +74,10 @@ class WholeReduction(Joinable, jobs.Divisible):
             member = job._replace(plan=plan, captured=values)
             recomputation_driver.mend_total(member, combine, initial, totals[own])
         return totals
+
+
+whole_reduction = functools.lru_cache(maxsize=1024)(WholeReduction)
+"""The same object for the same reduction, so that its calls share a program."""
 
 
 class _Branches(jobs.Assembly):

@@ -14,6 +14,7 @@ from abreast.frontend.tracing.tracing import Traced, trace_call
 from abreast.frontend.tracing.values import INT64, DType
 from abreast.patterns import jobs, shares
 from abreast.patterns.compiling import Function, compile_pattern
+from abreast.patterns.jobs import Driver
 from abreast.patterns.reduce import recomputation_driver
 from abreast.patterns.reduce.axis import SHORT_ROW, Cut, reduce_column
 from abreast.patterns.reduce.axis_driver import (
@@ -36,7 +37,7 @@ from abreast.patterns.scan.tiles import (
 from abreast.patterns.specs import Column, columns
 from abreast.patterns.tiling import Tiling, unrolled
 from abreast.runtime.compiler import compiled_once
-from abreast.runtime.launching import Argument, Launcher
+from abreast.runtime.launching import Argument, Launcher, Queue
 from abreast.runtime.memory.buffers import Buffer
 
 _GPU_THREADS = 8
@@ -46,10 +47,10 @@ _LONGEST_RUN = 32
 
 def scanning(combine: Traced, axis: Around) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
     if math.prod(axis.kept) * axis.length in (0, axis.length):
-        return functools.partial(scan_job, combine)
+        return Driver(scan_job, (combine,))
     if axis.inner == 1 and axis.length >= SHORT_ROW:
-        return functools.partial(_scan_rows, combine, axis.length)
-    return functools.partial(_scan_columns, combine, axis.length, axis.inner)
+        return Driver(_scan_rows, (combine, axis.length))
+    return Driver(_scan_columns, (combine, axis.length, axis.inner))
 
 
 def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
@@ -127,7 +128,7 @@ def _run_totals(
         if (members := count // stride) > 1:
             blocks = -(-lines * -(-members // span) // threads)
             args = [lines, count, stride, span, *job.captured, *carries]
-            _running(threads, combine, job.device).launch(blocks, args)
+            job.launch(_running(threads, combine, job.device), blocks, args)
 
 
 def _in_longer_runs(tiling: Tiling) -> Tiling:
@@ -142,14 +143,14 @@ def addition(dtype: DType, checked: bool = False) -> Traced:
     return trace_call(KnownSpec(operator.add), (NumberSpec(dtype, weak=checked),) * 2)
 
 
-def grand_total(ends: Buffer) -> int:
+def grand_total(queue: Queue, ends: Buffer) -> int:
     """The last of the running totals of some counts."""
-    if ends.size > 1 and not ends.on_host and (homes := ends.homes):
+    if not ends.on_host and ends.size > 1 and (homes := ends.homes):
         device = homes[0]
         last = Buffer.empty(1, INT64, device)
         _copying(device).launch(1, [ends, ends.size - 1, last])
         ends = last
-    return int(ends.host()[-1])
+    return queue.read(ends, ends.size - 1)
 
 
 @compiled_once

@@ -25,7 +25,7 @@ _PLACE = TupleSpec((IndexSpec(), IndexSpec()), DigitPlace)
 
 
 def sort_along(
-    order: Order, key: Traced, dtypes: jobs.DTypes, axes: Shape, kept: slice, job: jobs.Job
+    order: Order, key: Traced, dtypes: jobs.DTypes, axes: Shape, indices: bool, job: jobs.Job
 ) -> Items:
     """Sort along the first of the last `axes`, and return some columns. Two copies live at a time.
 
@@ -35,23 +35,24 @@ def sort_along(
         return job.empty(0, job.dtypes)
     sorting, captured = Sorting(order, key, dtypes, job.device), shares.resident(job.captured)
     job = job._replace(dtypes=dtypes, arguments=shares.resident(job.arguments))
+    kept = slice(-1, None) if indices else slice(order.width)
     lines, parts = job.size // axes[0], [*range(len(dtypes))]
     if part_sort_driver.suits_lines(sorting, lines, axes[0]):
         del parts[order.width]
         items = _stored(job, parts)
         sorting = Sorting(order._replace(by_line=False), key, _picked(dtypes, parts), job.device)
-        return part_sort_driver.sort_lines(sorting, captured, items, axes[0], math.prod(axes[1:]))[
-            kept
-        ]
+        return part_sort_driver.sort_lines(
+            job, sorting, captured, items, axes[0], math.prod(axes[1:])
+        )[kept]
     items = _stored(job, parts)
     if part_sort_driver.suits(sorting, job.size):
-        items, sizes = part_sort_driver.into_parts(sorting, captured, items)
+        items, sizes = part_sort_driver.into_parts(job, sorting, captured, items)
         if part_sort_driver.are_even(sizes):
             part_sort_driver.sort_each(sorting, captured, items, sizes)
             return items[kept]
     digits = Digits(_CPU_BITS if job.device.vector_bytes else _GPU_BITS, digit, own_row, _PLACE)
     for place in places(key.dtypes, lines, digits.bits):
-        items = one_pass(sorting, digits, [*captured, *place], items)[0]
+        items = one_pass(job, sorting, digits, [*captured, *place], items)[0]
     return items[kept]
 
 

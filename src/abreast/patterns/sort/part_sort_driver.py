@@ -10,6 +10,7 @@ from abreast import config
 from abreast.backends.device import HostArray
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.frontend.tracing.values import INT64, DType
+from abreast.patterns import jobs
 from abreast.patterns.compiling import Function, compile_pattern
 from abreast.patterns.sort import part_sort
 from abreast.patterns.sort.radix_sort_driver import LANES, Digits, Items, Sorting, one_pass
@@ -48,21 +49,25 @@ def _has_one_word(sorting: Sorting) -> bool:
 
 
 def sort_lines(
-    sorting: Sorting, captured: Sequence[Argument], items: Items, length: int, stride: int
+    job: jobs.Job,
+    sorting: Sorting,
+    captured: Sequence[Argument],
+    items: Items,
+    length: int,
+    stride: int,
 ) -> Items:
-    size, device = items[0].size, sorting.device
+    size = items[0].size
     lines = size // length
     share = max(-(-lines // _blocks()), _LEAST_SHARE // length)
     blocks = -(-lines // share)
-    outputs = tuple([Buffer.empty(size, dtype, device) for dtype in sorting.dtypes])
-    spare = [Buffer.empty(blocks * length, dtype, device) for dtype in sorting.dtypes]
+    outputs, spare = job.empty(size, sorting.dtypes), job.empty(blocks * length, sorting.dtypes)
     args: list[Argument] = [*captured, share, lines, length, stride, *items, *outputs, *spare]
-    _sorting_lines(sorting).launch(blocks, args)
+    job.launch(_sorting_lines(sorting), blocks, args)
     return outputs
 
 
 def into_parts(
-    sorting: Sorting, captured: Sequence[Argument], items: Items
+    job: jobs.Job, sorting: Sorting, captured: Sequence[Argument], items: Items
 ) -> tuple[Items, HostArray]:
     """Return the items part by part, and how many each part has."""
     word = np.dtype(f"u{sorting.key.dtypes[0].itemsize}")
@@ -78,7 +83,7 @@ def into_parts(
     split = TupleSpec((*ends, IndexSpec(), Column(_PART)), part_sort.Split)
     digits = Digits(_PART_BITS, part_sort.bin_of, part_sort.part_of, split)
     given: list[Argument] = [*captured, low, high, shift, Buffer.holding(parts)]
-    moved, table = one_pass(sorting, digits, given, items)
+    moved, table = one_pass(job, sorting, digits, given, items)
     return moved, table.host().reshape(1 << _PART_BITS, -1)[:, -1]
 
 

@@ -64,7 +64,7 @@ class _Kernels(NamedTuple):
 
 
 def one_pass(
-    sorting: Sorting, digits: Digits, given: Sequence[Argument], items: Items
+    job: jobs.Job, sorting: Sorting, digits: Digits, given: Sequence[Argument], items: Items
 ) -> tuple[Items, Buffer]:
     """Return the items in the order of one digit, and the pass's table.
 
@@ -74,12 +74,12 @@ def one_pass(
     size, rows = items[0].size, 1 << digits.bits
     share = _share(counting, rows, size)
     blocks = -(-size // share)
-    table = Buffer.empty(rows * (blocks + 1), INT64, sorting.device)
-    moved = tuple([Buffer.empty(size, dtype, sorting.device) for dtype in sorting.dtypes])
+    (table,) = job.empty(rows * (blocks + 1), [INT64])
+    moved = job.empty(size, sorting.dtypes)
     work = [*given, share, blocks, size, *items, table]
-    tally.launch(blocks, work)
-    total.launch(rows, [blocks, table])
-    move.launch(blocks, [*work, *moved])
+    job.launch(tally, blocks, work)
+    job.launch(total, rows, [blocks, table])
+    job.launch(move, blocks, [*work, *moved])
     return moved, table
 
 

@@ -125,7 +125,7 @@ def _placed(key: Hashable, job: Job, seconds_in_python: float, run: Callable[[De
         job.size * (not job.work.loops) * job.work.cost,
     )
     size = job.size * _BYTES_PER_ELEMENT
-    request = Request(key, additions, size, (), size, homeward=True, divisible=True, is_guess=True)
+    request = Request(key, additions, size, (), size, to_host=True, divisible=True, is_guess=True)
     return placing.run(request, lambda decision: run(decision.device or cpu))
 
 

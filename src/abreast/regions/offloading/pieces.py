@@ -78,7 +78,7 @@ class Piece:
         return items
 
     def _arrays(self) -> list[HostArray]:
-        return [execution.read(output, homeward=True).host() for output in self._columns.outputs]
+        return [execution.read(output, to_host=True).host() for output in self._columns.outputs]
 
 
 class Job:

@@ -20,6 +20,7 @@ class Python:
     """Of a float, a complex or one of NumPy's numbers, and the contents of a cell."""
     TUPLE_ITEMS = Field(tuple.__basicsize__)
     LIST_ITEMS = Field(_HEAD + 8)
+    BYTES = Field(bytes.__basicsize__ - 1)
 
     incref = External("Py_IncRef", "vw")
     decref = External("Py_DecRef", "vw")
@@ -88,7 +89,7 @@ class C:
     madvise = External("madvise", "iwwi")
 
 
-share = External("share", "vwwwww")
+share, run = External("share", "vwwwww"), External("run", "vwwww")
 """The worker pool's."""
 
 MAX_WORDS = 4096
@@ -222,6 +223,7 @@ class Op(enum.IntEnum):
     AS_WORDS = enum.auto()
     AS_ARRAY = enum.auto()
     AS_POINTER = enum.auto()
+    UNPACK = enum.auto()
     ADOPT = enum.auto()
     NOTE_SPAN = enum.auto()
     ARE_APART = enum.auto()
@@ -246,3 +248,19 @@ class Op(enum.IntEnum):
     APPEND = enum.auto()
     # Skip `c` instructions unless word `a` is `b`.
     SKIP_UNLESS = enum.auto()
+    # Set the word that stands in the register's place: to `a`, or from words `a` and `b`.
+    SET = enum.auto()
+    MOVE = enum.auto()
+    ADD = enum.auto()
+    SUBTRACT = enum.auto()
+    MULTIPLY = enum.auto()
+    FLOOR_DIVIDE = enum.auto()
+    AND = enum.auto()
+    LESS = enum.auto()
+    EQUAL = enum.auto()
+    LOAD = enum.auto()
+    # Fail unless that word is true.
+    REQUIRE = enum.auto()
+    # Run the kernel `b`, whose number of blocks is word `a` and whose arguments follow that. It is
+    # brief if `c` is true. The register has what is called for a fault.
+    DISPATCH = enum.auto()

@@ -8,8 +8,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Exit, Input
-from abreast.runtime.entry import abi, machine, tables
+from abreast.runtime.entry import abi, machine
 from abreast.runtime.entry.native import read, runtime, write
+from abreast.runtime.entry.tables import Table, of_call, of_exit, of_inputs, of_watches
 
 T = TypeVar("T")
 
@@ -18,6 +19,16 @@ class Compiled:
     """A callable whose regions are compiled. Another region may inline its `__wrapped__`."""
 
     __slots__ = ()
+
+
+class Tables(NamedTuple):
+    """A version's instructions. With no exits, the entry calls its fallback or its callee."""
+
+    guards: Table
+    watches: Table
+    exits: Sequence[Table] = ()
+    calls: Sequence[Table] = ()
+    is_plain: bool = False
 
 
 class Interface(NamedTuple):
@@ -32,6 +43,14 @@ class Interface(NamedTuple):
     apart: bool = True
     is_plain: bool = False
     """Whether, with no exits, the callee itself is called."""
+
+    def tables(self, objects: Sequence[Any]) -> Tables:
+        """For the objects that its inputs hold."""
+        guards = of_inputs(self.inputs, objects, self.written, self.apart)
+        watches = of_watches(self.inputs, objects, guards.registers)
+        exits = [of_exit(exit, guards.registers) for exit in self.exits]
+        calls = [of_call(call, guards.registers) for call in self.calls]
+        return Tables(guards, watches, exits, calls, self.is_plain)
 
 
 def _row(words: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -55,20 +74,9 @@ class Versions(Generic[T]):
         """`miss` must keep this object alive."""
         return runtime().entry(ctypes.addressof(self._site), callee, miss, fallback)
 
-    def add(
-        self,
-        note: T,
-        mode: int,
-        arity: int,
-        interface: Interface,
-        objects: Sequence[Any],
-        code: int = 0,
-    ) -> None:
+    def add(self, note: T, mode: int, arity: int, tables: Tables, code: int = 0) -> None:
         """The note must keep the code alive."""
-        guards = tables.of_inputs(interface.inputs, objects, interface.written, interface.apart)
-        watches = tables.of_watches(interface.inputs, objects, guards.registers)
-        exits = [tables.of_exit(exit, guards.registers) for exit in interface.exits]
-        calls = [tables.of_call(call, guards.registers) for call in interface.calls]
+        guards, watches, exits, calls, is_plain = tables
         rows = [_row([table.address for table in group]) for group in (exits, calls)]
         address = ctypes.addressof(memory := _row([0] * (abi.Version.SIZE // 8)))
         fields = {
@@ -76,7 +84,7 @@ class Versions(Generic[T]):
             abi.Version.ARITY: arity,
             abi.Version.REGISTERS: guards.registers,
             abi.Version.CODE: code,
-            abi.Version.DELEGATE: machine.CALLEE if interface.is_plain else machine.FALLBACK,
+            abi.Version.DELEGATE: machine.CALLEE if is_plain else machine.FALLBACK,
             abi.Version.GUARDS: guards.address,
             abi.Version.WATCHES: watches.address,
             abi.Version.EXITS: ctypes.addressof(rows[0]) if exits else 0,
@@ -85,7 +93,7 @@ class Versions(Generic[T]):
         }
         for field, word in fields.items():
             write(field, address, word)
-        self._kept.append((guards, watches, exits, calls, rows, memory))
+        self._kept.append((tables, rows, memory))
         self._notes[address] = note
         write(abi.Site.FIRST, ctypes.addressof(self._site), address)
 

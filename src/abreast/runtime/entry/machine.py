@@ -1,6 +1,16 @@
 """Native routines that enter and leave every region, by interpreting its tables."""
 
-from abreast.backends.cpu.words import BYTE, WORD, address_of, bit_length, indirect, scratch, state
+from abreast.backends.cpu.words import (
+    BYTE,
+    WORD,
+    Field,
+    address_of,
+    bit_length,
+    indirect,
+    scratch,
+    state,
+)
+from abreast.ir.kernel.nodes import MAX_DETAILS
 from abreast.ir.program.boundary import MAX_RANK, SMALL
 from abreast.runtime.entry.abi import (
     ArrayBits,
@@ -15,7 +25,15 @@ from abreast.runtime.entry.abi import (
     Storage,
     Version,
 )
-from abreast.runtime.entry.scheduling import FUEL, carry_on, hold_gil, is_due
+from abreast.runtime.entry.scheduling import (
+    FAULT,
+    FUEL,
+    JOB_WORDS,
+    carry_on,
+    hold_gil,
+    is_due,
+    run_grid,
+)
 from abreast.runtime.entry.storage import adopt, array_from, owner_of, release_all
 
 SITE, CALLEE, MISS, FALLBACK = range(4)
@@ -23,6 +41,7 @@ SITE, CALLEE, MISS, FALLBACK = range(4)
 RESUMES, RESULT = 1, 2
 """The words of an exit's last instruction: whether to call the result, and where that is."""
 
+_HALF_WORD = Field(0, 4)
 _PY_EQ = 2
 _BOOL, _SIGNED, _UNSIGNED, _FLOAT, _COMPLEX = b"biufc"
 _FOREIGN_ORDER = ord(">")
@@ -142,6 +161,8 @@ def _passes(context: int, op: int, found: int, a: int, b: int, c: int) -> int:
     elif op == Op.AS_POINTER:
         WORD[words] = Python.capsule_pointer(found, b)
         return WORD[words]
+    elif op == Op.UNPACK:
+        C.memcpy(words, address_of(Python.BYTES, found), 8 * b)
     elif op == Op.ADOPT:
         WORD[words] = adopt(context, found)
         return WORD[words]
@@ -247,6 +268,44 @@ def _stores(op: int, owner: int, key: int, value: int) -> int:
     return not Python.set_attribute(owner, key, value)
 
 
+def _computed(context: int, op: int, a: int, b: int, c: int) -> int:
+    """A word of a driver's arithmetic. A divisor is positive, and `LOAD` takes `c` bytes."""
+    if op == Op.SET:
+        return a
+    x, y = Context.WORDS[context, a], Context.WORDS[context, b]
+    if op == Op.ADD:
+        return x + y
+    if op == Op.SUBTRACT:
+        return x - y
+    if op == Op.MULTIPLY:
+        return x * y
+    if op == Op.FLOOR_DIVIDE:
+        return x // y - (x % y < 0)
+    if op == Op.AND:
+        return x & y
+    if op == Op.LESS:
+        return x < y
+    if op == Op.EQUAL:
+        return x == y
+    if op == Op.LOAD:
+        return WORD[x, y] if c == 8 else _HALF_WORD[x, y]
+    return x
+
+
+def _dispatch(context: int, on_fault: int, first: int, kernel: int, is_brief: int) -> int:
+    """Run a kernel's blocks. Return whether they have all ended well."""
+    job, words = scratch(JOB_WORDS), address_of(Context.WORDS, context) + 8 * first
+    run_grid(job, kernel, words + 8, WORD[words], is_brief)
+    Global.LAUNCHES[state()] += 1
+    if WORD[job, FAULT] and not Python.error_occurred():
+        for position in range(1 + MAX_DETAILS):
+            WORD[words, position] = Python.new_int(WORD[job, FAULT + position] - (not position))
+        Python.decref(Python.call(on_fault, words, 1 + MAX_DETAILS, 0))
+        for position in range(1 + MAX_DETAILS):
+            Python.decref(WORD[words, position])
+    return not (WORD[job, FAULT] or Python.error_occurred())
+
+
 def _interpret(context: int, table: int) -> int:
     """The address of the last instruction, or 0 if a test has failed or Python has raised."""
     while WORD[table] != Op.END:
@@ -275,8 +334,16 @@ def _interpret(context: int, table: int) -> int:
                 op, Context.REGISTERS[context, a], b, Context.REGISTERS[context, register]
             ):
                 return 0
-        elif Context.WORDS[context, a] != b:
-            table += 40 * c
+        elif op == Op.SKIP_UNLESS:
+            table += 40 * c * (Context.WORDS[context, a] != b)
+        elif op < Op.REQUIRE:
+            Context.WORDS[context, register] = _computed(context, op, a, b, c)
+        elif not (
+            Context.WORDS[context, register]
+            if op == Op.REQUIRE
+            else _dispatch(context, Context.REGISTERS[context, register], a, b, c)
+        ):
+            return 0
         table += 40
     return table
 
@@ -380,8 +447,10 @@ def _run(context: int, version: int, resumes: int) -> int:
     table = WORD[Version.EXITS[version], number]
     end = _interpret(context, table + 8)
     result = Context.REGISTERS[context, WORD[end, RESULT]] if end and not WORD[error] else 0
+    if not (end or WORD[error] or Python.error_occurred()):
+        result = Global.FALSE[state()]
     Python.incref(result)
-    WORD[resumes] = result and WORD[end, RESUMES]
+    WORD[resumes] = result and end and WORD[end, RESUMES]
     if Version.CODE[version] or WORD[resumes]:
         Python.set_local(Global.ENTERED[state()], Python.get_local(Global.ENTERED[state()]) + 1)
     if WORD[error]:

@@ -113,7 +113,7 @@ class Runtime:
         workers = pool.workers.load(
             _cached("pool", lambda: toolchain.compile_object(pool.source(), host))
         )
-        self._export({abi.share: workers.address("share")})
+        self._export({each: workers.address(each.name) for each in (abi.share, abi.run)})
         routines = functools.partial(words.compile_routines, [scheduling, storage, machine])
         self._code = toolchain.Loaded(
             _cached("routines", lambda: toolchain.compile_object(routines(), host, fully=True))
@@ -177,7 +177,7 @@ class Runtime:
             Global.DEVICE_VARIABLE: registry.choice,
             Global.ERRORS_VARIABLE: floating_point.error_state,
             Global.WARNINGS: vars(warnings),
-            Global.READ_SETTINGS: self._read_settings,
+            Global.READ_SETTINGS: self.read_settings,
         }
         for field, kept in objects.items():
             write(field, self._state, _forever(kept))
@@ -185,7 +185,7 @@ class Runtime:
     def _forget_settings(self) -> None:
         write(Global.SETTINGS, self._state, 0)
 
-    def _read_settings(self) -> int:
+    def read_settings(self) -> int:
         device, filters = registry.chosen(), [*warnings.filters]
         mode = Mode.NATIVE if device is None or device.name == "cpu" else Mode.DEVICE
         mode = Mode.PYTHON if floating_point.errors_are_acted_on() else mode

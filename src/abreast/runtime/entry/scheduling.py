@@ -1,10 +1,10 @@
 """Native routines that share a region's work among cores, and its time with the rest of Python."""
 
-from abreast.backends.cpu.pool import CLOCKS_PER_SECOND
+from abreast.backends.cpu.pool import CLOCKS_PER_SECOND, TURNS
 from abreast.backends.cpu.regions import LEAST_SHARED, WORK_PER_FUEL
 from abreast.backends.cpu.words import BYTE, WORD, indirect, scratch, state
 from abreast.ir.program.nodes import MAX_BLOCKS_AT_ONCE, Sharing
-from abreast.runtime.entry.abi import C, Context, Global, Python, share
+from abreast.runtime.entry.abi import C, Context, Global, Python, run, share
 
 FUEL = 2**18
 """The work between two polls, in turns of a scalar loop."""
@@ -15,7 +15,7 @@ _WORK_PER_BLOCK = 2**21
 _WIDEST_VECTOR = 64
 _SIGNAL_PERIOD = CLOCKS_PER_SECOND // 50
 _TURN_OF_THE_GIL = CLOCKS_PER_SECOND // 200
-_KERNEL, _ARGS, _BLOCKS, _NEXT, _STOP, _AT_ONCE = 0, 1, 2, 3, 4, 10
+_KERNEL, _ARGS, _BLOCKS, _NEXT, _STOP, FAULT, _AT_ONCE, JOB_WORDS = 0, 1, 2, 3, 4, 5, 10, 11
 """The words of the pool's job."""
 _SPLIT, _GRAIN, _EXTENTS = range(3)
 """Those of a kernel's arguments."""
@@ -83,7 +83,7 @@ def launch(
         turns = work // (_WORK_PER_BLOCK * cores) if wanted == Sharing.BY_WORK else 0
         wanted = cores * (turns + 1)
     blocks = _divide(args, axes, wanted) if axes else 1
-    cores, job, first = min(cores, blocks), scratch(11), 0
+    cores, job, first = min(cores, blocks), scratch(JOB_WORDS), 0
     if work >= FUEL * WORK_PER_FUEL:
         _let_go(context)
     rounds = work // (_WORK_PER_POLL * cores) + 1 if may_stop else 1
@@ -103,6 +103,18 @@ def launch(
                 indirect(kernel, args, block, 0)
         first = last
     return blocks
+
+
+def run_grid(job: int, kernel: int, args: int, blocks: int, is_brief: int) -> None:
+    """Run a kernel that asks the pool whether to stop, and that reports a fault in its job."""
+    helpers = 0 if is_brief else max(min(Global.HELPERS[state()], blocks - 1), 0)
+    C.memset(job, 0, 8 * JOB_WORDS)
+    WORD[job, _KERNEL], WORD[job, _ARGS], WORD[job, _BLOCKS] = kernel, args, blocks
+    WORD[job, _AT_ONCE] = blocks // (TURNS * (helpers + 1)) + 1
+    if is_brief:
+        share(job, Global.WORKERS[state()], 0, 0, 0)
+    else:
+        run(job, Global.WORKERS[state()], helpers, _SIGNAL_PERIOD * (helpers + 1))
 
 
 def nonzero(rows: int, mask: int, rank: int, shape: int, count: int) -> None:

@@ -42,7 +42,7 @@ class Table:
     def __init__(self, registers: int = 0) -> None:
         self.registers = registers
         self._words, self._kept = [0], list[object]()
-        self._boxed: dict[Box, int] = {}
+        self.boxed: dict[Box, int] = {}
 
     def finished(self, resumes: bool = False, result: int = 0) -> Table:
         self._words += [Op.END, resumes, result]
@@ -99,6 +99,11 @@ class Table:
                 self.add(Op.HAS_LENGTH, register, 0, length)
             case boundary.IsInput(other, same):
                 self.add(Op.IS_REGISTER, register, other, same)
+            case boundary.IsMemory():
+                is_instance(np.ndarray)
+                self.add(Op.AS_ARRAY, register, word)
+            case boundary.IsPacked(parts):
+                self.add(Op.UNPACK, register, word, len(parts))
             case boundary.IsHeld():
                 self.add(Op.ADOPT, register, word)
             case boundary.IsNumber(dtype, weak, small, parts):
@@ -119,9 +124,9 @@ class Table:
 
     def box(self, box: Box, words: Words) -> int:
         """The register that will have its object."""
-        if box not in self._boxed:
-            self._boxed[box] = self._box(box, words, words.first[box])
-        return self._boxed[box]
+        if box not in self.boxed:
+            self.boxed[box] = self._box(box, words, words.first[box])
+        return self.boxed[box]
 
     def _box(self, box: Box, words: Words, word: int) -> int:
         match box:
@@ -154,9 +159,9 @@ class Table:
                 chosen, self.registers = self.registers, self.registers + 1
                 for tag, option in options:
                     self.add(Op.SKIP_UNLESS, 0, word, tag)
-                    start, outside = len(self._words), dict(self._boxed)
+                    start, outside = len(self._words), dict(self.boxed)
                     self.add(Op.COPY, chosen, self.box(option, words))
-                    self._words[start - 1], self._boxed = (len(self._words) - start) // 5, outside
+                    self._words[start - 1], self.boxed = (len(self._words) - start) // 5, outside
                 return chosen
         return self.new(Op.HELD, word)
 

@@ -65,7 +65,8 @@ class Buffer:
     def holding(cls, data: HostArray, volatile: bool = False) -> Buffer:
         """A buffer in the memory of a contiguous array."""
         buffer = cls(data.size, data.dtype)
-        buffer._host, buffer.volatile, buffer.is_passing = data.reshape(-1), volatile, volatile
+        buffer._host = data if data.ndim == 1 and type(data) is np.ndarray else data.reshape(-1)
+        buffer.volatile = buffer.is_passing = volatile
         return buffer
 
     @classmethod

@@ -25,7 +25,7 @@ _SMALLEST = 256
 _IDLE_SHARE = 4
 """The inverse of the greatest share of a memory's capacity that is kept idle."""
 _MAX_IDLE_BLOCKS = 64
-_UNPOOLED_BELOW = 2**16
+UNPOOLED_BELOW = 2**16
 """The bytes of a host array below which NumPy's own allocator is quicker."""
 
 
@@ -212,7 +212,7 @@ _of_devices: dict[Device, Pool] = {}
 
 
 def host_array(size: int, dtype: np.dtype[Any]) -> HostArray:
-    if size * dtype.itemsize < _UNPOOLED_BELOW:
+    if size * dtype.itemsize < UNPOOLED_BELOW:
         return np.empty(size, dtype)
     nbytes = size * dtype.itemsize
     try:

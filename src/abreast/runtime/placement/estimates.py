@@ -38,7 +38,7 @@ class Demand(NamedTuple):
     inputs: Sequence[Input] = ()
     output: int = 0
     """The bytes of its results."""
-    homeward: bool = False
+    to_host: bool = False
     """Whether the host will read the output next."""
     credit: float = 0.0
     """What earlier jobs would have saved, if its inputs had been on a GPU."""
@@ -104,7 +104,7 @@ def estimate(demand: Demand, candidate: Candidate, others: Sequence[Candidate]) 
             fetched += holder.latency + size / holder.download
         if name not in homes and has_memory:
             sent += rates.latency + size / rates.upload
-    back = rates.latency + demand.output / rates.download if has_memory and demand.homeward else 0
+    back = rates.latency + demand.output / rates.download if has_memory and demand.to_host else 0
     set_up = rates.start * (not candidate.started) + rates.compile * (not candidate.compiled)
     owed = outstanding(outstanding(set_up, candidate.credit) + sent, demand.credit * has_memory)
     run = candidate.correction * run_time(demand, rates)
@@ -130,7 +130,7 @@ def place(
     """Choose the cheapest candidate, or a split among `splitting`. The first wins a tie."""
     estimates = [estimate(demand, candidate, candidates) for candidate in candidates]
     members = [each for each in estimates if each.names[0] in splitting]
-    if len(members) > 1 and demand.homeward and all(HOST in x.homes for x in demand.inputs):
+    if len(members) > 1 and demand.to_host and all(HOST in x.homes for x in demand.inputs):
         estimates.append(together(members))
     best, *rejected = sorted(estimates, key=lambda each: each.net)
     return Placement(best, tuple(rejected))
@@ -154,7 +154,7 @@ def break_even(additions: float, size: int, cpu: Rates, gpu: Rates, resident: bo
     for count in (round(2 ** (power / 4)) for power in range(4 * 36)):
         given = Input(count * size, ("gpu", HOST) if resident else (HOST,))
         demand = Demand(
-            count * additions, 2 * count * size, [given], count * size, homeward=not resident
+            count * additions, 2 * count * size, [given], count * size, to_host=not resident
         )
         if (
             place(demand, [Candidate("cpu", cpu, False), Candidate("gpu", gpu, True)]).best.names[0]

@@ -28,9 +28,11 @@ T = TypeVar("T")
 NUMPY = "NumPy"
 _UNSEEN = "a GPU, if there is one"
 _ON_NUMPY = Rates(2e9, 5e9, 1, 1, 2e-6, 0, 0)
+_NUMPY_OVERHEAD = 30e-6
+"""The seconds of Python around a job's calls of NumPy, which a warm kernel does not take."""
 _TOO_SHORT_FOR_A_GPU = 60e-6
 _LEAST_TIMED_SECONDS = 200e-6
-_TINY = 2**20
+TINY = 2**20
 """The additions and bytes of a job that is too small to be worth estimating."""
 _PATTERN_THREADS = 256
 _WORTH_WEIGHING_SECONDS = 5e-3
@@ -49,7 +51,7 @@ class Request(NamedTuple):
     """The bytes that it reads and writes."""
     inputs: Sequence[Buffer] = ()
     output: int = 0
-    homeward: bool = False
+    to_host: bool = False
     divisible: bool = False
     """Whether it can be run in pieces, and so be split or streamed."""
     is_guess: bool = False
@@ -104,7 +106,9 @@ def decide(request: Request, too_small: Container[Device] = ()) -> Decision:
     at_home = all(HOST in each.homes for each in demand.inputs)
     plain = []
     if request.numpy_calls and at_home and "cpu" not in history.runs:
-        rates = _ON_NUMPY._replace(latency=_ON_NUMPY.latency * request.numpy_calls)
+        rates = _ON_NUMPY._replace(
+            latency=_NUMPY_OVERHEAD + _ON_NUMPY.latency * request.numpy_calls
+        )
         plain.append(Candidate(NUMPY, rates, has_memory=False))
         if not registry.is_discovered("cpu"):  # Even to look at it loads the compiler.
             unseen = Candidate("cpu", machine.usual_cpu(), False, False, False)
@@ -154,6 +158,13 @@ def run(request: Request, job: Callable[[Decision], T]) -> T:
                 _put_aside(device, error)
 
 
+def has_no_choice() -> bool:
+    """Whether work that is written now will run on the CPU, however much of it there is."""
+    if device := registry.chosen():
+        return device.name == "cpu"
+    return not registry.has_gpu_files()
+
+
 def has_run_on_cpu(key: Hashable) -> bool:
     return "cpu" in _history_of(key).runs
 
@@ -164,7 +175,7 @@ def credit_buffers(request: Request, decision: Decision, results: Sequence[Buffe
         return
     best, rejected = decision.placement
     runs = [x.run for x in rejected if x.transfer and len(x.names) == 1]
-    if not request.homeward or request.output < sum([x.nbytes for x in request.inputs]) // 8:
+    if not request.to_host or request.output < sum([x.nbytes for x in request.inputs]) // 8:
         saved = max(best.run - min(runs, default=best.run), 0)
         credit = saved + max([x.credit for x in request.inputs], default=0)
         for buffer in (*request.inputs, *results):
@@ -207,7 +218,7 @@ def distinct_gpus(devices: Sequence[Device]) -> list[Device]:
 
 def _is_tiny(request: Request) -> bool:
     """Whether estimating a job would take a good part of its time."""
-    if request.is_guess or request.additions + request.traffic > _TINY:
+    if request.is_guess or request.additions + request.traffic > TINY:
         return False
     is_compiled = not request.numpy_calls or has_run_on_cpu(request.key)
     return is_compiled and all(x.on_host for x in request.inputs)
@@ -217,7 +228,7 @@ def _situation(request: Request) -> Hashable:
     """What a decision rests on, but for the rates and a kernel's credit, which change slowly."""
     places = [(x.credit, x.on_host, *x.homes) for x in request.inputs]
     settings = config.MEMORY_LIMIT.get(), config.THREADS.get(), len(registry.set_aside), os.getpid()
-    options = request.homeward, request.divisible, request.numpy_calls
+    options = request.to_host, request.divisible, request.numpy_calls
     return request.additions, request.traffic, options, *places, settings
 
 
@@ -331,7 +342,7 @@ def _demand(request: Request) -> Demand:
     ]
     credit = max([x.credit for x in request.inputs], default=0)
     return Demand(
-        request.additions, request.traffic, inputs, request.output, request.homeward, credit
+        request.additions, request.traffic, inputs, request.output, request.to_host, credit
     )
 
 

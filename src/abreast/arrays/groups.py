@@ -1,24 +1,25 @@
-"""One pass over some elements: the nodes that it computes, where it runs, and in which way."""
+"""A group of nodes that one pass over some elements computes: where it runs, and in which way."""
 
 from __future__ import annotations
 
 import collections
 import functools
 import math
-from collections.abc import Callable, Container, Hashable, Iterator
+from collections.abc import Container, Hashable
 from time import perf_counter
 
 from abreast.arrays import batching, pieces, uncompiled
-from abreast.arrays.graph import Collective, Node, Output, Ready, Recipe, Whole, captured_by
+from abreast.arrays.graph import Node, Output, Ready, Recipe, Whole, captured_by
 from abreast.arrays.layouts import Layout, with_long_rows
-from abreast.arrays.planning.blueprints import Blueprint
+from abreast.arrays.planning.cached_plans import CachedPlan
 from abreast.arrays.planning.tapes import Tape, by_age
 from abreast.arrays.sites import Site
+from abreast.arrays.warm import WarmJob
 from abreast.backends.device import Device
 from abreast.errors import OutOfMemoryError
 from abreast.ir.kernel.nodes import Fault
 from abreast.patterns import jobs
-from abreast.patterns.jobs import Joinable, Shape
+from abreast.patterns.jobs import Algorithm, Joinable, Shape
 from abreast.patterns.plans import SHORTEST_ROW, Plan
 from abreast.runtime import counters, registry, timeline
 from abreast.runtime.launching import Argument
@@ -28,7 +29,9 @@ from abreast.runtime.placement import placing
 from abreast.runtime.placement.placing import Decision, Request
 
 _STORE = batching.Store()
-_MAX_TRAVELLERS = 8
+_MOST_SENT_ALONE = 8
+_MAX_WARM = 32
+"""The algorithms of one plan whose programs are kept."""
 
 
 def _buffer_of(output: Output) -> Buffer:
@@ -37,15 +40,16 @@ def _buffer_of(output: Output) -> Buffer:
     return state.buffers[output.position]
 
 
-class Pass:
+class FusedGroup:
     """A group's recipes, and all that is fused with them. A launch needs its inputs ready."""
 
     def __init__(self, roots: dict[Node, Recipe], stored: Container[Node] = ()) -> None:
         self.roots, self.tape = roots, Tape(roots, stored)
-        self.first = next(iter(roots))
-        self._collectives = [x for x in roots.values() if isinstance(x, Collective)]
-        self.size = self.tape.wanted[0].node.size if self.tape.wanted else 0
-        self._algorithm = self._joined_algorithm() if self._collectives else _STORE
+        self.first, self.size = self.tape.first, self.tape.size
+        self._collectives = collectives = self.tape.collectives
+        self._algorithm: Algorithm = collectives[0].algorithm if collectives else _STORE
+        if len(collectives) > 1 and isinstance(self._algorithm, Joinable):
+            self._algorithm = self._algorithm.joined(*[x.algorithm for x in collectives])  # type: ignore[arg-type]
 
     def send_parts_alone(self) -> bool:
         """Copy out, on the host, the windows that had better travel without their arrays.
@@ -61,7 +65,7 @@ class Pass:
         for buffer, windows in self._windows_by_buffer().items():
             layouts = [layout for _, layout in windows]
             size = sum([layout.size for layout in layouts])
-            is_few = len(windows) <= _MAX_TRAVELLERS and self.first.device in devices
+            is_few = len(windows) <= _MOST_SENT_ALONE and self.first.device in devices
             if size and (
                 (is_few and buffer.take_part_alone(size))
                 or any(pieces.are_too_wide(buffer, layouts, device) for device in devices)
@@ -71,23 +75,36 @@ class Pass:
                     node.since, sent = math.inf, True
         return sent
 
-    def launch(self, blueprint: Blueprint, homeward: bool) -> tuple[Buffer, ...]:
-        with timeline.Line(self.first.site.span if self.first.site else None):
-            if self.first.device:
-                buffers = self._run(blueprint, homeward, Decision(self.first.device))
-            else:
-                request = self.request(blueprint, homeward)
-                attempt = functools.partial(self._try, blueprint, homeward, request)
-                buffers = placing.run(request, attempt)
-        for node in self.tape.nodes:
+    def launch(self, plan: CachedPlan, to_host: bool) -> tuple[Buffer, ...]:
+        """Run the group, and return a buffer for each output of each of its roots."""
+        first, tape = self.first, self.tape
+        space = self._space() if len(tape.space) > 2 else tape.space
+        is_narrow = bool(space) and space[-1] < SHORTEST_ROW
+        fastmath = first.fastmath and all(node.fastmath for node in tape.nodes)
+        self._form = len(space), fastmath, is_narrow
+        self._arguments: list[Argument] = [*space, *plan.arguments(tape.values)]
+        self._given = self._captured() if tape.captures else []
+        warm: WarmJob | None = plan.warm.get((self._algorithm, self._form))
+        buffers = warm and warm.run(first.device, self.size, self._arguments, self._given)
+        if not buffers:
+            with timeline.Line(first.site.span if first.site else None):
+                buffers = self._placed(plan, to_host, may_trace=buffers is None)
+        for node in tape.nodes:
             node.fused += 1
         return buffers
 
-    def request(self, blueprint: Blueprint, homeward: bool) -> Request:
+    def _placed(self, plan: CachedPlan, to_host: bool, may_trace: bool) -> tuple[Buffer, ...]:
+        self._may_trace = may_trace
+        if self.first.device:
+            return self._run(plan, to_host, Decision(self.first.device))
+        request = self.request(plan, to_host)
+        return placing.run(request, functools.partial(self._try, plan, to_host, request))
+
+    def request(self, plan: CachedPlan, to_host: bool) -> Request:
         """Inputs that have yet to be computed are left out."""
         nodes, algorithm, size = self.tape.nodes, self._algorithm, self.size
-        key: Hashable = blueprint.operations
-        additions, given = size * blueprint.cost, [*self.tape.values]
+        key: Hashable = plan.operations
+        additions, given = size * plan.cost, [*self.tape.values]
         for recipe in self._collectives:
             key, additions = (key, recipe.verb), additions + recipe.additions
             wholes = [x.output for x in captured_by(recipe) if isinstance(x, Whole)]
@@ -103,9 +120,9 @@ class Pass:
             read + output,
             inputs,
             output,
-            homeward=homeward or (isinstance(algorithm, jobs.Divisible) and not algorithm.stores),
+            to_host=to_host or (isinstance(algorithm, jobs.Divisible) and not algorithm.stores),
             divisible=divisible or self._divides_itself,
-            is_guess=blueprint.has_own_loops,
+            is_guess=plan.has_own_loops,
             numpy_calls=len(nodes) if is_plain and uncompiled.can_compute(nodes) else 0,
         )
 
@@ -116,28 +133,30 @@ class Pass:
         return next(authors, self.first).site
 
     def _try(
-        self, blueprint: Blueprint, homeward: bool, request: Request, decision: Decision
+        self, plan: CachedPlan, to_host: bool, request: Request, decision: Decision
     ) -> tuple[Buffer, ...]:
         """A GPU may fail only when its results are fetched, and here the job can still move."""
-        buffers = self._run(blueprint, homeward, decision)
-        for buffer in buffers if homeward else ():
+        buffers = self._run(plan, to_host, decision)
+        for buffer in buffers if to_host else ():
             buffer.host()
         placing.credit_buffers(request, decision, buffers)
         return buffers
 
-    def _run(self, blueprint: Blueprint, homeward: bool, decision: Decision) -> tuple[Buffer, ...]:
+    def _run(self, plan: CachedPlan, to_host: bool, decision: Decision) -> tuple[Buffer, ...]:
         if not decision.device:
             started = perf_counter()
             buffers = uncompiled.compute(self.tape.nodes, self.tape.wanted, _buffer_of)
             counters.count_launch("cpu")
             timeline.note("kernel", "cpu", started)
             return buffers
-        job, algorithm = self._job(blueprint, decision.device), self._algorithm
+        job, algorithm = self._job(plan, decision.device), self._algorithm
+        if self._may_trace and (traced := self._traced(plan, job)):
+            return traced
         if not (job.size and isinstance(algorithm, jobs.Divisible)):
             inputs = [x for x in (*job.arguments, *job.captured) if type(x) is Buffer]
             device = job.device if self._divides_itself else placing.one_of(job.device, inputs)
             return algorithm(job if device is job.device else job._replace(device=device))
-        if not pieces.is_needed(job, algorithm, homeward):
+        if not pieces.is_needed(job, algorithm, to_host):
             try:
                 return algorithm(job)
             except OutOfMemoryError as error:
@@ -146,20 +165,31 @@ class Pass:
         parts = self._windows_by_buffer().items()
         return pieces.run(job, algorithm, {x: [layout for _, layout in each] for x, each in parts})
 
-    def _job(self, blueprint: Blueprint, device: Device) -> jobs.Job:
-        tape, space = self.tape, self._space()
-        fastmath = self.first.fastmath and all(node.fastmath for node in tape.nodes)
-        narrow = bool(space) and space[-1] < SHORTEST_ROW
-        plan = Plan(len(space), blueprint.steps, blueprint.outputs, fastmath, narrow=narrow)
-        arguments = [*space, *blueprint.arguments(tape.values)]
-        captured = [*self._captured()] if self._collectives else []
+    def _traced(self, plan: CachedPlan, job: jobs.Job) -> tuple[Buffer, ...] | None:
+        """Run a job that keeps coming back to the CPU, and make its driver a program meanwhile."""
+        if (
+            job.device.name != "cpu"
+            or not job.size
+            or isinstance(self._algorithm, functools.partial)
+        ):
+            return None
+        if not (warm := plan.warm.get(key := (self._algorithm, self._form))):
+            if len(plan.warm) == _MAX_WARM:
+                plan.warm.clear()
+            warm = plan.warm[key] = WarmJob(job, plan.cost, plan.has_own_loops, self._collectives)
+        buffers: tuple[Buffer, ...] | None = warm.traced(job, self._algorithm)
+        return buffers
+
+    def _job(self, cached: CachedPlan, device: Device) -> jobs.Job:
+        rank, fastmath, is_narrow = self._form
+        plan = Plan(rank, cached.steps, cached.outputs, fastmath, narrow=is_narrow)
         dtypes = tuple([dtype for node in self.roots for dtype in node.dtypes])
-        return jobs.Job(device, self.size, plan, arguments, captured, dtypes)
+        return jobs.Job(device, self.size, plan, self._arguments, self._given, dtypes)
 
     def _space(self) -> Shape:
         """With the last axes as one long row, if only windows ask and all of them allow it."""
         space = self.tape.space
-        if len(space) < 3 or any(recipe.space for recipe in self._collectives):
+        if any(recipe.space for recipe in self._collectives):
             return space
         layouts = [node.reads for node, recipe in self.tape.nodes.items() if len(recipe.space) > 1]
         windows = [x for x in layouts if x and x.shape == space]
@@ -181,13 +211,9 @@ class Pass:
     def _divides_itself(self) -> bool:
         return any(recipe.divides_itself for recipe in self._collectives)
 
-    def _joined_algorithm(self) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
-        first, *others = [recipe.algorithm for recipe in self._collectives]
-        if others and isinstance(first, Joinable):
-            return first.joined([x for x in (first, *others) if isinstance(x, Joinable)])
-        return first
-
-    def _captured(self) -> Iterator[Argument]:
+    def _captured(self) -> list[Argument]:
+        captured: list[Argument] = []
         for recipe in self._collectives:
             for value in captured_by(recipe):
-                yield from [_buffer_of(value.output)] if isinstance(value, Whole) else value.parts
+                captured += [_buffer_of(value.output)] if type(value) is Whole else value.parts  # type: ignore[union-attr]
+        return captured

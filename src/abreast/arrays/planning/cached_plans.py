@@ -1,6 +1,6 @@
 """What planning makes of a tape, kept for every later tape of the same structure.
 
-Planning is shown slots in the place of numbers, so no blueprint can depend on their values.
+Planning is shown slots in the place of numbers, so no plan can depend on their values.
 """
 
 from __future__ import annotations
@@ -34,7 +34,9 @@ Outline = tuple[Site | Rolled | None, ...]
 """Where the program wrote each step."""
 
 
-class Blueprint:
+class CachedPlan:
+    """The steps of one kernel, and how to find its arguments among a tape's values."""
+
     def __init__(self, tape: Tape, items: Sequence[Item]) -> None:
         fuser, works = Fuser(tape.slots), [x.call.traced.work for x in tape.nodes.values()]
         self.outputs = fuser.fuse(items, tape.wanted)
@@ -42,27 +44,32 @@ class Blueprint:
         self.operations = tuple([item.operation for item in items])
         self.outline = _outline(items)
         self.cost = sum([work.cost for work in works])
-        """Of one element, in additions, with each turn of a rolled loop counted."""
+        """The additions for one element, with each turn of a rolled loop counted."""
         self.has_own_loops = any(work.loops for work in works)
+        self.warm: dict[Hashable, Any] = {}
+        """What has been kept of its runs on the CPU, by all else that those depend on."""
         self._arguments = fuser.arguments
+        self._is_direct = self._arguments == [*map(Slot, range(len(tape.values)))]
 
-    def arguments(self, values: Sequence[Any]) -> list[Argument]:
-        """For the steps, from a tape's values."""
+    def arguments(self, values: list[Any]) -> list[Argument]:
+        """The steps' arguments, from a tape's values."""
+        if self._is_direct:
+            return values
         return [values[x.place] if type(x) is Slot else _made(x, values) for x in self._arguments]
 
 
-def blueprint_of(tape: Tape) -> Blueprint | list[list[Node]]:
+def cached_plan(tape: Tape) -> CachedPlan | list[list[Node]]:
     """Or else the stages to run before what is left is fit for one kernel."""
     kept = (_kept_of_long if len(tape.nodes) > _LONG_TAPE else _kept_of_short)(tape.structure())
     if not kept:
         items = roll(tape.items(), tape.wanted)
         if cuts := stages(items, tape.wanted):
             return cuts
-        kept.append(Blueprint(tape, items))
+        kept.append(CachedPlan(tape, items))
     return kept[0]
 
 
-def _place_for(structure: Hashable) -> list[Blueprint]:
+def _place_for(structure: Hashable) -> list[CachedPlan]:
     """Empty until a tape of that structure has proved fit for one kernel."""
     return []
 

@@ -6,7 +6,7 @@ import numpy as np
 from oracle import assert_same_bits
 
 import abreast as ab
-from abreast.arrays.planning import blueprints
+from abreast.arrays.planning import cached_plans
 
 A, B = np.random.default_rng(0).integers(100, size=(2, 9))
 
@@ -15,7 +15,7 @@ def test_other_numbers_and_arrays_need_no_planning():
     def formula(a, b, gain):
         return (a[1:] * gain + b[:-1]).sum()
 
-    with ab.on("cpu"), mock.patch.object(blueprints, "roll", wraps=blueprints.roll) as roll:
+    with ab.on("cpu"), mock.patch.object(cached_plans, "roll", wraps=cached_plans.roll) as roll:
         for gain in range(3, 8):
             a, b = np.arange(10 * gain), np.arange(10 * gain) ** 2
             assert int(formula(ab.asarray(a), ab.asarray(b), gain)) == formula(a, b, gain)

@@ -79,7 +79,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(
         machine, "rates_of", lambda x: rates.get(x, Rates(1e18, 1e6, 1, 1, 0, 0, 0))
     )
-    monkeypatch.setattr(placing, "_TINY", 0)
+    monkeypatch.setattr(placing, "TINY", 0)
     monkeypatch.setattr(placing, "_learn", lambda *args, **options: None)
     placing._history_of.cache_clear()
     return device

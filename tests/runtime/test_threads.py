@@ -66,7 +66,7 @@ def test_two_hundred_threads_under_a_tight_limit(remote, counted, monkeypatch):
 
 
 @pytest.mark.parametrize("failing", [None, 3])
-def test_jobs_that_wait_together_are_one_launch(device, counted, monkeypatch, failing):
+def test_jobs_that_wait_together_are_one_launch(remote, counted, monkeypatch, failing):
     store, gathered = jobs.store, threading.Event()
 
     def slow_at_first(job):
@@ -76,7 +76,7 @@ def test_jobs_that_wait_together_are_one_launch(device, counted, monkeypatch, fa
         return store(job)
 
     def work(k):
-        with ab.on(device):
+        with ab.on(remote):
             lazy = ab.map(
                 lambda x, z: (x * k + z, (1, 2)[int(k == failing) * 2]), DATA[: k + 1], 1j
             )
@@ -90,7 +90,7 @@ def test_jobs_that_wait_together_are_one_launch(device, counted, monkeypatch, fa
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(work, range(8)))
     assert found == [None if k == failing else list(DATA[: k + 1] * k + 1j) for k in range(8)]
-    assert failing or counted.launches == {device: 1 + 2}
+    assert failing or counted.launches == {remote: 1 + 2}
     assert not batching._waiting
 
 

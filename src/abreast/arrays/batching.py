@@ -1,7 +1,8 @@
 """Making one launch of the small jobs that several threads have waiting for the same kernel.
 
 A job never waits for others to come. It waits only while that kernel is being launched anyway, and
-then goes with all that have gathered meanwhile.
+then goes with all that have gathered meanwhile. That spares a GPU's launches and copies. On the CPU
+a launch costs less than joining the jobs would.
 """
 
 from __future__ import annotations
@@ -48,7 +49,8 @@ class Store(jobs.Divisible):
 
 
 def _store(job: Job) -> tuple[Buffer, ...]:
-    if not (0 < job.size <= _MAX_SIZE and threading.active_count() > 1 and _is_plain(job)):
+    is_small = job.device.memory and 0 < job.size <= _MAX_SIZE
+    if not (is_small and threading.active_count() > 1 and _is_plain(job)):
         return jobs.store(job)
     key, ticket = (job.plan, job.dtypes, job.device), _Ticket(job)
     try:

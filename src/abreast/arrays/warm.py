@@ -45,7 +45,7 @@ class WarmJob:
         if device:
             if device.name != "cpu":
                 return None
-        elif size > self._largest_unplaced and registry.has_gpu_files():
+        elif size > self._largest_unplaced and not registry.lacks_gpus():
             return None
         given: tuple[Any, ...] = size, *arguments, *captured
         numbers = self._pack(*map(given.__getitem__, self._numbers))

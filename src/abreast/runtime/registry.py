@@ -92,14 +92,20 @@ def present(kinds: tuple[str, ...]) -> list[Device]:
 
 
 @functools.cache
-def has_gpu_files() -> bool:
+def _has_gpu_files() -> bool:
     """Whether the system shows any sign of a GPU. Only Linux is asked."""
     return sys.platform != "linux" or any(x.startswith(_GPU_FILES) for x in os.listdir("/dev"))
 
 
 def may_have_gpu(kind: str) -> bool:
     """Whether it is worth loading a driver to look, which can take a hundred megabytes."""
-    return kind != "opencl" or has_gpu_files()
+    return kind != "opencl" or _has_gpu_files()
+
+
+def lacks_gpus() -> bool:
+    """Whether the machine is known to have no GPU, without loading any driver to look."""
+    found = (device for kind in ACCELERATORS if kind in _discovered for device in present((kind,)))
+    return not _has_gpu_files() and all(device.uses_host_cores for device in found)
 
 
 def devices() -> list[Device]:

@@ -162,7 +162,7 @@ def has_no_choice() -> bool:
     """Whether work that is written now will run on the CPU, however much of it there is."""
     if device := registry.chosen():
         return device.name == "cpu"
-    return not registry.has_gpu_files()
+    return registry.lacks_gpus()
 
 
 def has_run_on_cpu(key: Hashable) -> bool:

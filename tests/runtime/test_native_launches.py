@@ -154,6 +154,19 @@ def test_warm_functions_see_every_change_to_what_they_use(monkeypatch):
         check()
 
 
+def test_a_length_that_a_function_needs_is_part_of_a_version():
+    for count in [3] * WARM + [5, 3]:
+
+        def total(v):
+            powers = np.ones(count)
+            for i in range(1, count):
+                powers[i] = powers[i - 1] * v
+            return powers.sum()
+
+        assert ab.map(total, A).tolist() == [total(v) for v in A]
+        assert ab.map(lambda v: np.full(count, v).cumsum()[-1], A).tolist() == (count * A).tolist()
+
+
 def test_methods_and_partials_are_guarded():
     class Scale:
         def __init__(self, by):

@@ -16,6 +16,7 @@ from typing import Any, cast
 
 from abreast.arrays import execution
 from abreast.arrays.graph import (
+    UPDATES,
     Collective,
     Elementwise,
     Node,
@@ -42,6 +43,8 @@ _FEW = 256
 """So many elements take no more memory than a node does."""
 _RECENT = 256
 """The nodes among which the ends of all of a loop's chains are looked for."""
+_UNROLLED_UPDATES = 32
+"""So many count as one stored array. That bounds what they cost if they cannot be rolled."""
 _MAX_SUMMARIES = 4
 """How many small results of one site may wait, each with the large array that it is made from."""
 
@@ -108,14 +111,19 @@ def note_stored(nbytes: int) -> None:
 
 
 def _note_stored_inputs(backlog: _Backlog, node: Node, recipe: Recipe, site: Site) -> None:
+    if type(recipe) is Collective and recipe.verb == UPDATES:  # A rolled one stores nothing.
+        (old := recipe.arrays[0].output.node).add_reader(node)
+        node.since, node.eldest = min(node.since, old.since), min(node.eldest, old.eldest)
+        return note_stored(node.nbytes // _UNROLLED_UPDATES)
     is_summary = type(recipe) is Collective
     for given in captured_by(recipe):
         if type(given) is Whole:
-            if (whole := given.output.node).readers is None:
+            if (whole := given.output.node).readers is None and not whole.writes:
                 note_stored(whole.nbytes)
             whole.add_reader(node)
             node.since, node.eldest = min(node.since, whole.since), min(node.eldest, whole.eldest)
-            is_summary = is_summary or whole.size > 2 * node.size
+            is_step = whole.writes and whole.is_pending
+            is_summary = is_summary or (whole.size > 2 * node.size and not is_step)
     if type(recipe) is Collective:
         note_stored(node.nbytes + sum([x.node.nbytes for x in recipe.operands]))
     if is_summary:

@@ -7,6 +7,7 @@ import functools
 import math
 import threading
 from collections.abc import Hashable, Iterable
+from time import perf_counter
 
 from abreast.arrays.graph import (
     Collective,
@@ -19,15 +20,19 @@ from abreast.arrays.graph import (
     Recipe,
     dropped_checks,
     make,
+    on_host,
 )
 from abreast.arrays.groups import FusedGroup
 from abreast.arrays.planning.cached_plans import cached_plan
+from abreast.arrays.planning.stencils import StencilLoop, stencil_loops
 from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.sites import Site
-from abreast.errors import public
+from abreast.errors import UnsupportedError, public
 from abreast.patterns.jobs import Joinable
+from abreast.runtime import timeline
 from abreast.runtime.launching import Faulted, wait_for_devices
 from abreast.runtime.memory.buffers import Buffer
+from abreast.span import Span
 
 Group = list[Node]
 """Nodes that one pass computes."""
@@ -143,6 +148,11 @@ def _attempt(group: Group, to_host: bool) -> list[Group]:
         return []
     pending = FusedGroup(roots)
     waiting, failed = pending.tape.waiting, None
+    may_step = (waiting or pending.first.writes) and not pending.first.is_searched
+    if may_step and (loops := stencil_loops(roots)):
+        del pending, waiting, roots
+        _run_loops(loops)
+        return [group]
     if waiting:
         if earlier := grouped(waiting, stores_too=False):
             return earlier
@@ -174,6 +184,29 @@ def _attempt(group: Group, to_host: bool) -> list[Group]:
     if (node := pending.first).state is roots[node]:
         node.state, node.since = failed, math.inf
     return []
+
+
+def _run_loops(loops: list[StencilLoop]) -> None:
+    """Run each stencil's loop as one program. One that cannot be is left to run turn by turn."""
+    from abreast.arrays.planning.programs import compiled_loop  # noqa: PLC0415 (loads the compiler)
+
+    loops.reverse()
+    while loops:
+        body, trips, inputs, results = loops.pop()
+        run_together(x.node for x in inputs if isinstance(x, Output))
+        memories = [on_host(x) if isinstance(x, Output) else x for x in inputs]
+        if any(memory is None for memory in memories):
+            continue
+        with contextlib.suppress(UnsupportedError), timeline.Line(_span_of(results[0])):
+            program, started = compiled_loop(body), perf_counter()
+            for node, memory in zip(results, program(trips, memories) or (), strict=False):  # type: ignore[arg-type]
+                if node.is_pending:
+                    node.state, node.since = Ready((Buffer.holding(memory),)), math.inf
+            timeline.note("kernel", "cpu", started)
+
+
+def _span_of(node: Node) -> Span | None:
+    return node.site.span if node.site else None
 
 
 def _late_error(faulted: Faulted, site: Site | None) -> BaseException:

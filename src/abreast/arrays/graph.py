@@ -122,6 +122,10 @@ class Collective(NamedTuple):
     """What `explain` says that it does to the elements."""
 
 
+UPDATES = "updates"
+"""The verb of a write that has been deferred."""
+
+
 class Ready(NamedTuple):
     buffers: tuple[Buffer, ...]
 
@@ -166,6 +170,10 @@ class Node:
     """The nodes that have captured it whole."""
     reads: Layout | None = None
     """The only part that it reads of the array that it captured, if that is known."""
+    writes: Layout | None = None
+    """If it is an *update*, the part of the array that it captured in which it has new elements."""
+    is_searched = False
+    """Whether it has been looked at as a part of a stencil's loop."""
     fused = 0
     """How often its elements have been computed inside another node's kernel."""
     peeks = 0

@@ -12,6 +12,7 @@ from abreast.arrays import execution
 from abreast.arrays.graph import Collective, Failed, Handle, Node, Output, Ready, Recipe
 from abreast.arrays.groups import FusedGroup
 from abreast.arrays.planning.cached_plans import CachedPlan, Outline, Rolled, cached_plan
+from abreast.arrays.planning.stencils import StencilLoop, stencil_loops
 from abreast.arrays.sites import Site
 from abreast.patterns.jobs import Shape
 from abreast.runtime.placement import placing
@@ -89,13 +90,22 @@ def _of_output(output: Output) -> str:
         places = ["the host"] * buffer.on_host + [device.name for device in buffer.homes]
         return f"It has been computed, and is in the memory of {' and '.join(places)}."
     log, done, groups = Log(), set[Node](), [[output.node]]
+    loops = stencil_loops([output.node], claims=False)
+    for loop in loops:
+        done.update(loop.results)
+        groups += [[x.node] for x in loop.inputs if isinstance(x, Output)]
     while groups:
         roots = {x: x.state for x in groups[-1] if isinstance(x.state, Recipe) and x not in done}
         if earlier := roots and _foresee(FusedGroup(roots, done), done, log):
             groups += reversed(earlier)
         else:
             done.update(groups.pop())
-    return "\n".join(log.lines())
+    return "\n".join([*log.lines(), *(line for loop in loops for line in _of_loop(loop))])
+
+
+def _of_loop(loop: StencilLoop) -> Iterator[str]:
+    yield f"loop of {loop.trips:,} iterations, compiled whole, on cpu:"
+    yield from _listed([each.site for each, _ in loop.body.instructions], "  ")
 
 
 def _foresee(each: FusedGroup, done: set[Node], log: Log) -> list[execution.Group]:

@@ -18,6 +18,11 @@ _MAX_CODES = 4096
 class Site:
     """Compared by identity. Every run of one expression has the same site."""
 
+    written: object = None
+    """The part of an array that it last wrote to."""
+    eager_writes = 0
+    """How many of its next writes are not worth deferring, since the last were in no loop."""
+
     def __init__(self, span: Span, code: types.CodeType, offset: int) -> None:
         self.span, self._code, self._offset = span, code, offset
 

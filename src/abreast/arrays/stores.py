@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from abreast.arrays.layouts import Layout
+from abreast.arrays.layouts import Layout, as_box
 from abreast.arrays.lenses import Lens
 from abreast.arrays.windows import compiled_in, spec_of_steps
 from abreast.backends.device import Device
@@ -35,6 +36,14 @@ def store_at_strides(layout: Layout, lens: Lens | None, job: jobs.Job) -> tuple[
         kernel = _compiled(strided_access.store_at_strides, job.plan, dtypes, specs, job.device)
         _launch(kernel, job, job.size, [layout.offset, *given, target])
     return (target,)
+
+
+def update(layout: Layout, job: jobs.Job) -> tuple[Buffer, ...]:
+    """A write to a copy, which can be made at any time, and again."""
+    old = _target(job)
+    if box := as_box(layout, operator.index(old.size)):
+        return replace_box(*box, job)
+    return store_at_strides(layout, None, job._replace(captured=[*jobs.store(job.reading([old]))]))
 
 
 def replace_box(shape: Shape, starts: Shape, job: jobs.Job) -> tuple[Buffer, ...]:

@@ -1,7 +1,8 @@
 """Writing to an array, so that what was computed from it before keeps the old elements.
 
-A write to all of it only gives it another node, and stays lazy. A write to a part is done at once:
-in place, after whatever still had to read that part, or else to a copy.
+A write to all of it only gives it another node, and stays lazy. So does a stencil's step, as an
+*update* node, which its loop can be rolled with. Any other write to a part is done at once: in
+place, after whatever still had to read that part, or else to a copy.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import numpy as np
 from abreast.arrays import execution, layouts, lenses, stores, windows
 from abreast.arrays.backlog import record
 from abreast.arrays.graph import (
+    UPDATES,
     Call,
     Collective,
     Elementwise,
@@ -30,6 +32,7 @@ from abreast.arrays.graph import (
     on_host,
 )
 from abreast.arrays.layouts import Layout
+from abreast.arrays.planning.stencils import cannot_fail, runs_on_the_cpu
 from abreast.arrays.sites import Site
 from abreast.backends.device import HostArray
 from abreast.errors import ConfigError
@@ -39,6 +42,7 @@ from abreast.runtime.memory import copying, pools, residency
 from abreast.runtime.memory.buffers import Buffer
 
 _MAX_BYSTANDERS = 32
+_LARGEST_DEFERRED, _MOST_BOUNDARIES = 2**28, 8
 _FEW = 2**15
 """So many elements, if they are on the host, are stored sooner by NumPy than by a kernel."""
 
@@ -91,6 +95,11 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
         np.copyto(array._among(_released(owner)), elements)
     elif replaces:
         owner._output = windows.reshaped(value, owner.shape, site)
+    elif not lens and _may_wait(owner._output.node, layout, value, site):
+        old, update = Whole(owner._output), functools.partial(stores.update, layout)
+        recipe = Collective(update, (value,), arrays=(old,), space=layout.shape, verb=UPDATES)
+        owner._output = Output(node := record(owner.shape, (owner.dtype,), recipe, site))
+        node.writes = layout
     elif _stays_home(owner, layout):
         elements, cpu = _host(value), registry.find("cpu")
         with registry.on(cpu):
@@ -108,6 +117,32 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
         _make_exclusive(owner, _reach(array, layout), [value], site, harmless)
         if not write_few(array, Handle(value)):
             _run(owner, algorithm, (value,), layout.shape, site)
+
+
+def _may_wait(old: Node, layout: Layout, value: Output, site: Site) -> bool:
+    """Whether a write looks like a stencil's step or its boundary, and so is worth keeping lazy.
+
+    If it is not rolled after all, it costs a copy of the array. So few small ones follow a step.
+    """
+    is_repeated, site.written = site.written == layout, layout
+    site.eager_writes -= site.eager_writes > 0
+    if not (is_repeated or site.is_in_a_loop) or old.nbytes > _LARGEST_DEFERRED:
+        return False
+    if 2 * layout.size <= old.size and (site.eager_writes or not _follows_a_step(old)):
+        return False
+    is_here = old.is_pending or on_host(Output(old)) is not None
+    return is_here and runs_on_the_cpu(registry.chosen(), old) and cannot_fail(old, value.node)
+
+
+def _follows_a_step(node: Node) -> bool:
+    """Whether a large update is among the last few of an array, none of which has run."""
+    for _ in range(_MOST_BOUNDARIES):
+        if not (node.writes and isinstance(recipe := node.state, Collective)):
+            return False
+        if 2 * node.writes.size > node.size:
+            return True
+        node = recipe.arrays[0].output.node
+    return False
 
 
 def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, site: Site) -> None:

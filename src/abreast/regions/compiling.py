@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from time import perf_counter
 from typing import Any
 
 from abreast import transforms
-from abreast.backends.cpu import regions, toolchain
-from abreast.backends.cpu.device import least_streamed
 from abreast.frontend.tracing.reflection import DeviceArray
-from abreast.ir.kernel.nodes import Kernel
-from abreast.ir.kernel.passes.contract import contract
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.boundary import (
@@ -30,11 +26,10 @@ from abreast.regions.tracing import own_names
 from abreast.regions.tracing.resuming import Form
 from abreast.regions.tracing.tracer import TracedRegion
 from abreast.regions.versions import DEVICE, Version, are_apart
-from abreast.runtime import compiler, counters, registry, timeline
 from abreast.runtime.entry import guards
-from abreast.runtime.entry.abi import Context, Mode, Storage
+from abreast.runtime.entry.abi import Mode
 from abreast.runtime.entry.entry import Interface
-from abreast.transforms.launching import Target
+from abreast.transforms.compiling import compile_modules, generate
 
 
 def version_of(region: TracedRegion, mode: Mode, is_call: bool, fastmath: bool) -> Version:
@@ -52,8 +47,9 @@ def version_of(region: TracedRegion, mode: Mode, is_call: bool, fastmath: bool) 
         gains = not is_lazy or suitability.gains_on_lazy_arrays(region.body, program)
         if gains and apart and suitability.suits_a_device(program):
             watched = guards.watched(region.inputs, region.objects)
+            are_current = functools.partial(guards.are_current, program.inputs, watched)
             return _calling(
-                executor.Executor(program, watched, is_lazy, fastmath), region, interface
+                executor.Executor(program, is_lazy, fastmath, are_current), region, interface
             )
     if is_lazy:
         region = region._replace(outcome=region.outcome._replace(is_lazy=True))
@@ -117,26 +113,9 @@ def _calling(executor: Callable[..., Any], region: TracedRegion, interface: Inte
 def _for_the_cpu(
     program: ir.Program, region: TracedRegion, interface: Interface, fastmath: bool
 ) -> Version:
-    started, device, processor = perf_counter(), registry.find("cpu"), toolchain.host()
     schedules: list[Schedule] = []
-
-    def lower(kernel: Kernel) -> Kernel:
-        if fastmath and kernel.function.params and not kernel.function.done.params:
-            kernel = replace(kernel, function=contract(kernel.function))
-        return compiler.lower(kernel, device)
-
-    program = transforms.lower_for_cpu(
-        program, Target(processor.vector_bytes, least_streamed()), schedules
-    )
-    runtime = regions.Runtime(Context.WORDS.offset, Storage.DATA.offset, lower)
-    made = regions.generate(program, processor, runtime, fastmath)
-    has_loops = _has_loops(program)
-    binaries = [
-        toolchain.compile_object(made.main, processor, 2 if has_loops else 1, fully=has_loops)
-    ]
-    binaries += [toolchain.compile_object(made.kernels, processor)] if made.kernels else []
-    counters.count("compiles")
-    timeline.note("compile", device.name, started)
+    made = generate(program, fastmath, schedules)
     interface = interface._replace(exits=made.exits, calls=made.calls)
     outcome = region.outcome._replace(device="cpu", schedules=tuple(schedules))
-    return Version(interface, outcome, tuple(binaries), tuple(made.symbols))
+    binaries = compile_modules(made, _has_loops(program))
+    return Version(interface, outcome, binaries, tuple(made.symbols))

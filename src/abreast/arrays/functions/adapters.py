@@ -17,7 +17,7 @@ import numpy as np
 from abreast.arrays import orders, windows
 from abreast.arrays.array import Array, evaluate
 from abreast.arrays.creation import asarray
-from abreast.arrays.dispatch import IMPLEMENTATIONS, Function, implementation
+from abreast.arrays.dispatch import IMPLEMENTATIONS, SHORTCUTS, Function, implementation
 from abreast.arrays.footprints import footprint_of
 from abreast.arrays.functions.fallback import F, Inferred, NeedsNumPy, implements, named
 from abreast.arrays.graph import holding, share
@@ -33,11 +33,23 @@ _LEAST_BORROWED = 2**18
 _MAX_NUMBERS = 16
 """So many in a list may be a shape, some axes or some choices. A longer list is an array."""
 _AS_THEY_ARE = {type(None), bool, int, float, complex, str, type}
+_MAX_SHORTCUTS = 1024
 
 
 def traced(original: Function, *aliases: object) -> Inferred:
     """The function that stands for one of NumPy's, and for its other names."""
-    return standing_for(original, lazy_form(original), *aliases)
+    form = lazy_form(original)
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        results = form(*args, **kwargs)
+        is_alone = len(args) == 1 and not kwargs and type(args[0]) is Array
+        if is_alone and (key := (original, args[0]._form)) not in SHORTCUTS:
+            if len(SHORTCUTS) == _MAX_SHORTCUTS:
+                SHORTCUTS.clear()
+            SHORTCUTS[key] = calls.shortcut(original, args[0])
+        return results
+
+    return standing_for(original, function, *aliases)
 
 
 def standing_for(original: Function, function: Function, *aliases: object) -> Inferred:

@@ -28,7 +28,7 @@ _MAX_LAG = 4
 COUNTER = np.dtype(np.int32)
 
 
-class _Irregular(Exception):
+class Irregular(Exception):
     """These turns are not those of one loop."""
 
 
@@ -60,7 +60,7 @@ class _Pass:
                     done = end
         return result + self._items[done:]
 
-    def _loops(self, repeat: Repeat) -> Iterable[tuple[int, int, _Loop]]:
+    def _loops(self, repeat: Repeat) -> Iterable[tuple[int, int, Recurrence]]:
         """One for all the turns if that can be, and otherwise one for each regular stretch."""
         if last := _finished_turn(self._items, repeat):
             turn, present = last
@@ -85,15 +85,17 @@ class _Pass:
             trips *= 2
         return trips + bisect.bisect(range(trips + 1, 2 * trips), False, key=fails)
 
-    def _attempt(self, repeat: Repeat, last: Sequence[Item] = (), present: int = 0) -> _Loop | None:
+    def _attempt(
+        self, repeat: Repeat, last: Sequence[Item] = (), present: int = 0
+    ) -> Recurrence | None:
         turns, end = [*self._items[repeat.start : repeat.end], *last], repeat.end + present
         if len(turns) < 2 * repeat.period:
             return None
         last_use = self._last_use.get
         escaping = [x for item in turns for x in item.outputs if last_use(x, 0) >= end]
         try:
-            return _Loop(turns, repeat.period, escaping)
-        except _Irregular:
+            return Recurrence(turns, repeat.period, escaping)
+        except Irregular:
             return None
 
 
@@ -152,85 +154,85 @@ It is as many turns behind as there are such values.
 """
 
 
-class _Loop:
-    """Raises `_Irregular` if the turns cannot be rolled."""
+class Recurrence:
+    """Some turns of a loop, as one body and its variables. Making one may raise `Irregular`."""
 
     def __init__(self, items: list[Item], period: int, escaping: Sequence[Output]) -> None:
-        self._instances = [items[position::period] for position in range(period)]
-        self._trips = len(items) // period
+        self.instances = [items[position::period] for position in range(period)]
+        self.trips = len(items) // period
         self._made: dict[Input, tuple[Result, int]] = {
             output: ((position % period, index), position // period)
             for position, item in enumerate(items)
             for index, output in enumerate(item.outputs)
         }
-        self._variables: dict[Variable, int] = {}
-        self._operands = [
+        self.variables: dict[Variable, int] = {}
+        self.operands = [
             [self._operand(column) for column in zip(*[x.inputs for x in each], strict=True)]
-            for each in self._instances
+            for each in self.instances
         ]
-        if not self._variables:  # It is no loop, but one expression with two like parts.
-            raise _Irregular
-        self._escapes = {self._last_value(output): output for output in escaping}
+        if not self.variables:  # It is no loop, but one expression with two like parts.
+            raise Irregular
+        self.escapes = {self._last_value(output): output for output in escaping}
 
     def _operand(self, column: tuple[Input, ...]) -> Variable | list[Input]:
         """A result of the same turn, a variable, or else a list of one value or of all."""
         last = column[-1]
         if last in self._made:
             (instruction, index), turn = self._made[last]
-            lag = self._trips - 1 - turn
-            made = [x.outputs[index] for x in self._instances[instruction][: turn + 1]]
+            lag = self.trips - 1 - turn
+            made = [x.outputs[index] for x in self.instances[instruction][: turn + 1]]
             first = column[:lag][::-1]
             if lag > _MAX_LAG or [*column[lag:]] != made or any(x in self._made for x in first):
-                raise _Irregular
+                raise Irregular
             return self._variable((instruction, index), first)
         if column.count(last) == len(column):
             return [last]
         if all(type(x) is Scalar for x in column):
             return [*column]
-        raise _Irregular
+        raise Irregular
 
     def _variable(self, result: Result, first: tuple[Input, ...]) -> Variable:
         for lag in range(1, len(first) + 1):
-            self._variables.setdefault((result, first[:lag]), len(self._variables))
+            self.variables.setdefault((result, first[:lag]), len(self.variables))
         return result, first
 
     def _last_value(self, output: Output) -> int:
         """The variable that ends up holding a value."""
         result, turn = self._made[output]
-        if (lag := self._trips - turn) > _MAX_LAG:
-            raise _Irregular
-        known = [first for each, first in self._variables if each == result and len(first) <= lag]
+        if (lag := self.trips - turn) > _MAX_LAG:
+            raise Irregular
+        known = [first for each, first in self.variables if each == result and len(first) <= lag]
         first = max(known, key=len, default=())
         unread = (Scalar(output.dtype, (False,) * len(words_of(output.dtype))),) * lag
-        return self._variables[self._variable(result, (first + unread)[:lag])]
+        return self.variables[self._variable(result, (first + unread)[:lag])]
 
     def item(self, listings: dict[DType, Listing]) -> Item:
-        body = _Body(len(self._variables), listings)
+        body = _Body(len(self.variables), listings)
         placed: list[int] = []
 
         def source(operand: Variable | list[Input]) -> StepResult:
             if isinstance(operand, list):
                 return body.invariant(operand[0]) if len(operand) == 1 else body.listed(operand)
             (instruction, index), first = operand
-            return (0, 1 + self._variables[operand]) if first else (placed[instruction], index)
+            return (0, 1 + self.variables[operand]) if first else (placed[instruction], index)
 
-        for instances, operands in zip(self._instances, self._operands, strict=True):
+        for instances, operands in zip(self.instances, self.operands, strict=True):
             placed.append(body.add(instances[0].operation, tuple(map(source, operands))))
-        following = tuple([source((result, first[:-1])) for result, first in self._variables])
+        following = tuple([source((result, first[:-1])) for result, first in self.variables])
         loop = Loop(tuple(body.steps), frozenset(body.invariant_steps), following)
-        initial = [first[-1] for _, first in self._variables]
-        inputs = (Scalar(COUNTER, (self._trips,)), *initial, *body.invariants)
+        initial = [first[-1] for _, first in self.variables]
+        inputs = (Scalar(COUNTER, (self.trips,)), *initial, *body.invariants)
         outputs = [
-            self._escapes.get(number) or Output(Node((), (self._dtype(result),), Ready(())))
-            for (result, _), number in self._variables.items()
+            self.escapes.get(number) or Output(Node((), (self._dtype(result),), Ready(())))
+            for (result, _), number in self.variables.items()
         ]
-        turn = [instances[0] for instances in self._instances]
+        turn = [instances[0] for instances in self.instances]
         token = turn[0].token, loop
-        return Item(token, loop, inputs, outputs, turn[0].serial, Turns(self._trips, turn))
+        return Item(token, loop, inputs, outputs, turn[0].serial, Turns(self.trips, turn))
 
     def _dtype(self, result: Result) -> DType:
         instruction, index = result
-        return self._instances[instruction][0].outputs[index].dtype
+        return self.instances[instruction][0].outputs[index].dtype
 
 
 class _Body:

@@ -176,7 +176,7 @@ def _version(
         version = _Version({})
         with contextlib.suppress(CompileError), collector_paused():
             program, results = tracing.trace(function, types, named, inputs, version.fixed)
-            version = _Version(version.fixed, Executor(program, (), is_lazy=True), results)
+            version = _Version(version.fixed, Executor(program, is_lazy=True), results)
         versions.append(version)
     if not version.executor:
         raise Untraceable

@@ -45,7 +45,6 @@ from abreast.ir.program.lifetimes import Lifetimes
 from abreast.ir.program.words import boxes_in, boxes_of
 from abreast.mathlib.expansion import expand_library_ops
 from abreast.runtime import laziness, registry
-from abreast.runtime.entry import guards
 from abreast.runtime.launching import Faulted, Launcher
 from abreast.runtime.memory.buffers import Buffer
 
@@ -61,11 +60,18 @@ class Executor:
     """A region's code for devices. It takes the inputs' objects, and returns the rest to call."""
 
     def __init__(
-        self, program: ir.Program, watched: Sequence[int], is_lazy: bool, fastmath: bool = False
+        self,
+        program: ir.Program,
+        is_lazy: bool,
+        fastmath: bool = False,
+        are_current: Callable[[Sequence[Any]], bool] = lambda _: True,
     ) -> None:
-        """If it `is_lazy`, the arrays that it makes leave it as `ab.Array`s."""
+        """If it `is_lazy`, the arrays that it makes leave it as `ab.Array`s.
+
+        A loop leaves once its inputs' objects no longer `are_current`.
+        """
         self.program, self.is_lazy, self._fastmath = program, is_lazy, fastmath
-        self.watched, self.lifetimes = watched, Lifetimes(program)
+        self.are_current, self.lifetimes = are_current, Lifetimes(program)
         statements, parts = [*ir.walk(program.body.statements)], parts_of_complex(program)
         self.written = {array for each in statements for array in ir.written(each)}
         loops = [each for each in statements if isinstance(each, ir.Loop | ir.For)]
@@ -95,7 +101,7 @@ class Run(control.Interpreter[View]):
         super().__init__(executor.program, objects, executor.lifetimes, expand_library_ops)
         self._recorders, self._is_lazy = executor.recorders, executor.is_lazy
         self._written = executor.written
-        self._watched, self._next_look = executor.watched, monotonic() + _LOOK_PERIOD
+        self._are_current, self._next_look = executor.are_current, monotonic() + _LOOK_PERIOD
         self._given: dict[int, View] = {}
         """The inputs that are arrays, by the identities of their objects."""
         self._listed: list[View] = []
@@ -107,7 +113,7 @@ class Run(control.Interpreter[View]):
         """As on the CPU, a loop leaves once another thread has replaced what it has read."""
         if (now := monotonic()) > self._next_look:
             self._next_look = now + _LOOK_PERIOD
-            if not guards.are_current(self.program.inputs, self._watched, self.objects):
+            if not self._are_current(self.objects):
                 raise formulas.CheckFailed
 
     # Arrays

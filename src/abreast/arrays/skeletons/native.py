@@ -64,7 +64,9 @@ def entered_natively(skeleton: F) -> F:
 
 def _lone_node(result: Any, args: Sequence[Any]) -> Node | None:
     """The node of a call's result, if that is all its work, and is too little to leave the CPU."""
-    outputs = [array._owner._output for array in leaves(result)]
+    if any(array._base is not None for array in leaves(result)):
+        return None
+    outputs = [array._output for array in leaves(result)]
     if outputs != (node := outputs[0].node).outputs or not isinstance(recipe := node.state, Recipe):
         return None
     arrays = [arg for arg in args[1:] if type(arg) is np.ndarray]
@@ -128,6 +130,8 @@ def _add_version(
         else:
             return
     assert recipe.call and shape
+    for position in recipe.call.traced.fixed:
+        trace.pin(captured[position])
     size = operands[0].size
     trace.is_whole &= len(captured) == len(recipe.call.captured) and size > 0
     trace.is_whole &= size * _weight(recipe) <= placing.TINY

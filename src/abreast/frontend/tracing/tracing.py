@@ -50,6 +50,9 @@ from abreast.ir.kernel.rewriter import inline
 class Traced:
     """A function from its captured values, and then its arguments, to numbers."""
 
+    fixed: Sequence[int] = ()
+    """The positions of the captured values that it holds only for."""
+
     def __init__(self, function: ir.Function, captured: int, result: Value) -> None:
         self.function = function
         self.captured = function.params[:captured]
@@ -164,7 +167,9 @@ def _attempt(
     except Retrace as needs:
         return needs.with_traceback(None)
     limits.check_local_arrays(traced)
-    return Traced(traced, captured, result)
+    made = Traced(traced, captured, result)
+    made.fixed = [position for position, _ in specialisation.constants]
+    return made
 
 
 def _as_elements(ctx: Context, result: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.boundary import Array, Given, IsArray
+from abreast.ir.program.boundary import Array, Given, IsArray, IsMemory
 from abreast.ir.program.words import boxes_in
 
 
@@ -32,7 +32,7 @@ class Aliasing:
             guard.array: index
             for index, each in enumerate(program.inputs)
             for guard in each.guards
-            if isinstance(guard, IsArray)
+            if isinstance(guard, IsArray | IsMemory)
         }
         self._statements = [*ir.walk(program.body.statements)]
         self._owners: dict[Array, Array] = {}

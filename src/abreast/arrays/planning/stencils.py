@@ -1,0 +1,263 @@
+"""Finding the loops of the graph whose turns need each other's neighbours, as a stencil's do.
+
+Such a loop cannot go inside a kernel, since each turn must be stored before the next. It is rolled
+as any other is, and then written in the program IR, whose passes fuse it and plan its memory.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from abreast.arrays import uncompiled
+from abreast.arrays.graph import (
+    Collective,
+    Elementwise,
+    Node,
+    Output,
+    Ready,
+    Recipe,
+    Scalar,
+    inputs_of,
+)
+from abreast.arrays.layouts import Layout, contiguous
+from abreast.arrays.planning.repeats import Repeat, repeats
+from abreast.arrays.planning.rolling import Irregular, Recurrence, Variable
+from abreast.arrays.planning.tapes import Item, by_age, last_uses
+from abreast.arrays.sites import Site
+from abreast.backends.device import Device, HostArray
+from abreast.frontend.tracing.tracing import Traced
+from abreast.frontend.tracing.values import DType, words_of
+from abreast.ir.program.boundary import MAX_RANK
+from abreast.patterns.jobs import Shape
+from abreast.patterns.plans import Formula
+from abreast.runtime import registry
+from abreast.runtime.placement import placing
+
+_FEWEST_TURNS = 4
+_LONGEST_BODY = 400
+_MAX_INPUTS = 256
+_EAGER_WRITES = 256
+
+
+class Slices(NamedTuple):
+    """A layout, as an affine map from its indices to those of its array."""
+
+    shape: Shape
+    starts: Shape
+    steps: tuple[Shape, ...]
+    """How far the array's indices move along each of its own axes."""
+
+
+class Instruction(NamedTuple):
+    """A node of a loop's body. Its first input is the array that it has `slices` of, if any."""
+
+    site: Site | None
+    shape: Shape
+    dtype: DType
+    traced: Traced | None
+    """None for a window or an update."""
+    rank: int = 0
+    """How many indices its function takes. A single one is the position."""
+    slices: Slices | None = None
+
+
+class Source(NamedTuple):
+    """Where an operand comes from: an earlier "instruction", a "variable" or an "input"."""
+
+    kind: str
+    number: int
+
+
+class Body(NamedTuple):
+    """A loop, with all that its program depends on."""
+
+    instructions: tuple[tuple[Instruction, tuple[Source, ...]], ...]
+    variables: tuple[tuple[Source, Source], ...]
+    """What each is in the first turn, and in the next."""
+    inputs: tuple[tuple[DType, Shape | bool], ...]
+    """Each has an array's shape, or for a number whether it changes from turn to turn."""
+
+
+class StencilLoop(NamedTuple):
+    body: Body
+    trips: int
+    inputs: list[Output | HostArray]
+    """A number is in an array, with an element for each turn if it changes."""
+    results: list[Node]
+    """The node whose elements each variable ends up with."""
+
+
+def runs_on_the_cpu(device: Device | None, node: Node) -> bool:
+    """Whether work of a node's size is sure to, under a choice of device."""
+    if device:
+        return device.name == "cpu"
+    return 8 * node.nbytes <= placing.TINY or registry.lacks_gpus()
+
+
+def cannot_fail(*nodes: Node) -> bool:
+    """Whether all that some nodes wait on is elementwise, or an update, and has no checks."""
+    seen, unvisited = {*nodes}, [*nodes]
+    while unvisited:
+        if (node := unvisited.pop()).writes or isinstance(recipe := node.state, Ready):
+            continue
+        if not isinstance(recipe, Elementwise) or recipe.call.traced.faults:
+            return False
+        if len(seen) > _LONGEST_BODY:
+            return False
+        unvisited += (fresh := {*inputs_of(recipe)} - seen)
+        seen |= fresh
+    return True
+
+
+def stencil_loops(roots: Collection[Node], claims: bool = True) -> list[StencilLoop]:
+    """The loops that some nodes wait on, the oldest first. A search `claims` the nodes it sees."""
+    items, loops = _gathered(roots), list[StencilLoop]()
+    if len(items) >= 2 * _FEWEST_TURNS:
+        last_use = last_uses(items, [Output(root) for root in roots])
+        found = (_rolled(items, x, last_use) for x in repeats(items, innermost=False))
+        loops += filter(None, found)
+    rolled = {each.site for loop in loops for each, _ in loop.body.instructions}
+    for item in items if claims else ():
+        (node := item.outputs[0].node).is_searched = True
+        if node.writes and node.site and node.site not in rolled:
+            node.site.eager_writes = _EAGER_WRITES
+    return loops
+
+
+def _gathered(roots: Collection[Node]) -> list[Item]:
+    """The nodes that a program could compute, in the order in which they were recorded."""
+    items: dict[Node, Item | None] = {}
+    unvisited = [*roots]
+    for node in unvisited:
+        if node in items or not isinstance(recipe := node.state, Recipe):
+            continue
+        items[node] = item = None if node.is_searched else _item(node, recipe)
+        if item:
+            unvisited += [x.node for x in item.inputs if type(x) is Output]
+        elif node in roots:
+            unvisited += inputs_of(recipe)
+    return sorted(filter(None, items.values()), key=by_age)
+
+
+def _item(node: Node, recipe: Recipe) -> Item | None:
+    dtype, *others = node.dtypes
+    if others or dtype.names or node.fastmath or len(node.shape) > MAX_RANK or not node.size:
+        return None
+    if not runs_on_the_cpu(node.device, node):
+        return None
+    inputs: tuple[Any, ...] = recipe.operands
+    if isinstance(recipe, Collective):
+        part = node.writes and (recipe.arrays[0].output, node.writes)
+    else:
+        part = uncompiled.window_of(node, recipe)
+    if part:
+        base, layout = part
+        if not (slices := _as_slices(layout, base.node.shape)) or (inputs and not node.writes):
+            return None
+        token, inputs = Instruction(node.site, node.shape, dtype, None, 0, slices), (base, *inputs)
+    elif isinstance(recipe, Elementwise) and _is_expressible(node, recipe):
+        (traced, captured), _, space = recipe
+        token, inputs = (
+            Instruction(node.site, node.shape, dtype, traced, len(space)),
+            captured + inputs,
+        )
+    else:
+        return None
+    return Item(token, cast(Formula, None), inputs, (Output(node),), node.serial, node.site)
+
+
+def _is_expressible(node: Node, recipe: Elementwise) -> bool:
+    """Whether a function of numbers can be a formula of the program IR."""
+    (traced, captured), operands, space = recipe
+    if traced.faults or traced.work.loops or (len(space) > 1 and space != node.shape):
+        return False
+    return all(
+        not x.dtype.names
+        and (type(x) is Scalar or (type(x) is Output and x.node.shape == node.shape))
+        for x in captured + operands
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _as_slices(layout: Layout, shape: Shape) -> Slices | None:
+    """A layout in an array of a shape, unless it is more than slices, transposes and new axes."""
+    if not 0 < len(shape) <= MAX_RANK:
+        return None
+    strides, steps = contiguous(shape).strides, []
+    starts = tuple(int(x) for x in np.unravel_index(layout.offset, shape))
+    for length, stride in zip(layout.shape, layout.strides, strict=True):
+        moves = [0] * len(shape)
+        if length > 1 and stride:
+            axis = next(k for k, own in enumerate(strides) if shape[k] > 1 and not stride % own)
+            moves[axis] = stride // strides[axis]
+        steps.append(tuple(moves))
+    for axis, start in enumerate(starts):
+        reaches = [(n - 1) * moves[axis] for n, moves in zip(layout.shape, steps, strict=True)]
+        low, high = (start + sum(pick(x, 0) for x in reaches) for pick in (min, max))
+        if low < 0 or high >= shape[axis]:
+            return None
+    return Slices(layout.shape, starts, tuple(steps))
+
+
+def _rolled(
+    items: list[Item], repeat: Repeat, last_use: Mapping[Output, int]
+) -> StencilLoop | None:
+    """A repeat as a loop, or else without its first turn, whose arrays may be from elsewhere."""
+    for start in (repeat.start, repeat.start + repeat.period):
+        turns = items[start : repeat.end]
+        if len(turns) < _FEWEST_TURNS * repeat.period or repeat.period > _LONGEST_BODY:
+            break
+        if not any(cast(Instruction, item.token).slices for item in turns[: repeat.period]):
+            break
+        escaping = [x for item in turns for x in item.outputs if last_use.get(x, 0) >= repeat.end]
+        with contextlib.suppress(Irregular):
+            return _as_loop(Recurrence(turns, repeat.period, escaping))
+    return None
+
+
+def _as_loop(recurrence: Recurrence) -> StencilLoop | None:
+    """None if no turn looks at another's neighbours, so that the loop can go inside a kernel."""
+    inputs: list[Output | HostArray] = []
+    types: list[tuple[DType, Shape | bool]] = []
+
+    def source(operand: Variable | list[Any]) -> Source:
+        if not isinstance(operand, list):
+            (instruction, _), first = operand
+            return (
+                Source("variable", recurrence.variables[operand])
+                if first
+                else Source("instruction", instruction)
+            )
+        if isinstance(given := operand[0], Scalar):
+            words = np.array([x.parts for x in operand], words_of(given.dtype)[0].dtype)
+            inputs.append(words.reshape(-1).view(given.dtype))
+            types.append((given.dtype, len(operand) > 1))
+        else:
+            inputs.append(given)
+            types.append((given.dtype, given.node.shape))
+        return Source("input", len(inputs) - 1)
+
+    pairs = zip(recurrence.instances, recurrence.operands, strict=True)
+    instructions = tuple(
+        (cast(Instruction, instances[0].token), tuple(map(source, operands)))
+        for instances, operands in pairs
+    )
+    variables = tuple(
+        (source([first[-1]]), source((result, first[:-1])))
+        for result, first in recurrence.variables
+    )
+    is_stepped = any(each.slices and given[0].kind != "input" for each, given in instructions)
+    if not is_stepped or len(inputs) > _MAX_INPUTS:
+        return None
+    results = [
+        recurrence.instances[instruction][-len(first)].outputs[0].node
+        for (instruction, _), first in recurrence.variables
+    ]
+    return StencilLoop(
+        Body(instructions, variables, tuple(types)), recurrence.trips, inputs, results
+    )

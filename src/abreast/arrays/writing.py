@@ -131,7 +131,9 @@ def _may_wait(old: Node, layout: Layout, value: Output, site: Site) -> bool:
     if 2 * layout.size <= old.size and (site.eager_writes or not _follows_a_step(old)):
         return False
     is_here = old.is_pending or on_host(Output(old)) is not None
-    return is_here and runs_on_the_cpu(registry.chosen(), old) and cannot_fail(old, value.node)
+    return (
+        is_here and runs_on_the_cpu(registry.chosen(), old.nbytes) and cannot_fail(old, value.node)
+    )
 
 
 def _follows_a_step(node: Node) -> bool:

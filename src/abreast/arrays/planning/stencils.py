@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -22,7 +24,9 @@ from abreast.arrays.graph import (
     Ready,
     Recipe,
     Scalar,
+    Whole,
     inputs_of,
+    make,
 )
 from abreast.arrays.layouts import Layout, contiguous
 from abreast.arrays.planning.repeats import Repeat, repeats
@@ -32,9 +36,9 @@ from abreast.arrays.sites import Site
 from abreast.backends.device import Device, HostArray
 from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import DType, words_of
+from abreast.garbage import collector_paused
 from abreast.ir.program.boundary import MAX_RANK
-from abreast.patterns.jobs import Shape
-from abreast.patterns.plans import Formula
+from abreast.patterns.jobs import DTypes, Shape
 from abreast.runtime import registry
 from abreast.runtime.placement import placing
 
@@ -53,7 +57,8 @@ class Slices(NamedTuple):
     """How far the array's indices move along each of its own axes."""
 
 
-class Instruction(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class Instruction:
     """A node of a loop's body. Its first input is the array that it has `slices` of, if any."""
 
     site: Site | None
@@ -92,35 +97,42 @@ class StencilLoop(NamedTuple):
     """The node whose elements each variable ends up with."""
 
 
-def runs_on_the_cpu(device: Device | None, node: Node) -> bool:
-    """Whether work of a node's size is sure to, under a choice of device."""
+def runs_on_the_cpu(device: Device | None, nbytes: int) -> bool:
+    """Whether work on an array of some size is sure to, under a choice of device."""
     if device:
         return device.name == "cpu"
-    return 8 * node.nbytes <= placing.TINY or registry.lacks_gpus()
+    return 8 * nbytes <= placing.TINY or registry.lacks_gpus()
 
 
 def cannot_fail(*nodes: Node) -> bool:
     """Whether all that some nodes wait on is elementwise, or an update, and has no checks."""
     seen, unvisited = {*nodes}, [*nodes]
-    while unvisited:
-        if (node := unvisited.pop()).writes or isinstance(recipe := node.state, Ready):
+    for node in unvisited:
+        if node.writes or type(recipe := node.state) is Ready:
             continue
-        if not isinstance(recipe, Elementwise) or recipe.call.traced.faults:
+        if (
+            type(recipe) is not Elementwise
+            or recipe.call.traced.faults
+            or len(seen) > _LONGEST_BODY
+        ):
             return False
-        if len(seen) > _LONGEST_BODY:
-            return False
-        unvisited += (fresh := {*inputs_of(recipe)} - seen)
-        seen |= fresh
+        for given in recipe.operands + recipe.call.captured:
+            if type(given) is Whole:
+                given = given.output
+            if type(given) is Output and given.node not in seen:
+                seen.add(given.node)
+                unvisited.append(given.node)
     return True
 
 
 def stencil_loops(roots: Collection[Node], claims: bool = True) -> list[StencilLoop]:
     """The loops that some nodes wait on, the oldest first. A search `claims` the nodes it sees."""
-    items, loops = _gathered(roots), list[StencilLoop]()
-    if len(items) >= 2 * _FEWEST_TURNS:
-        last_use = last_uses(items, [Output(root) for root in roots])
-        found = (_rolled(items, x, last_use) for x in repeats(items, innermost=False))
-        loops += filter(None, found)
+    loops = list[StencilLoop]()
+    with collector_paused():
+        if len(items := _gathered(roots)) >= 2 * _FEWEST_TURNS:
+            last_use = last_uses(items, [Output(root) for root in roots])
+            found = (_rolled(items, x, last_use) for x in repeats(items, innermost=False))
+            loops += filter(None, found)
     rolled = {each.site for loop in loops for each, _ in loop.body.instructions}
     for item in items if claims else ():
         (node := item.outputs[0].node).is_searched = True
@@ -131,59 +143,70 @@ def stencil_loops(roots: Collection[Node], claims: bool = True) -> list[StencilL
 
 def _gathered(roots: Collection[Node]) -> list[Item]:
     """The nodes that a program could compute, in the order in which they were recorded."""
-    items: dict[Node, Item | None] = {}
-    unvisited = [*roots]
+    items, seen, unvisited = list[Item](), {*roots}, [*roots]
     for node in unvisited:
-        if node in items or not isinstance(recipe := node.state, Recipe):
+        recipe = node.state
+        if type(recipe) is not Elementwise and type(recipe) is not Collective:
             continue
-        items[node] = item = None if node.is_searched else _item(node, recipe)
-        if item:
-            unvisited += [x.node for x in item.inputs if type(x) is Output]
-        elif node in roots:
-            unvisited += inputs_of(recipe)
-    return sorted(filter(None, items.values()), key=by_age)
+        if not node.is_searched and (item := _item(node, recipe)):
+            items.append(item)
+            inputs: Iterable[Any] = item.inputs
+        else:
+            inputs = map(Output, inputs_of(recipe)) if node in roots else ()
+        for given in inputs:
+            if type(given) is Output and given.node not in seen:
+                seen.add(given.node)
+                unvisited.append(given.node)
+    return sorted(items, key=by_age)
 
 
 def _item(node: Node, recipe: Recipe) -> Item | None:
-    dtype, *others = node.dtypes
-    if others or dtype.names or node.fastmath or len(node.shape) > MAX_RANK or not node.size:
-        return None
-    if not runs_on_the_cpu(node.device, node):
-        return None
+    """A node as a part of a loop, if a program can compute it."""
     inputs: tuple[Any, ...] = recipe.operands
+    part = None
     if isinstance(recipe, Collective):
-        part = node.writes and (recipe.arrays[0].output, node.writes)
-    else:
-        part = uncompiled.window_of(node, recipe)
-    if part:
-        base, layout = part
-        if not (slices := _as_slices(layout, base.node.shape)) or (inputs and not node.writes):
+        if not node.writes:
             return None
-        token, inputs = Instruction(node.site, node.shape, dtype, None, 0, slices), (base, *inputs)
-    elif isinstance(recipe, Elementwise) and _is_expressible(node, recipe):
-        (traced, captured), _, space = recipe
-        token, inputs = (
-            Instruction(node.site, node.shape, dtype, traced, len(space)),
-            captured + inputs,
-        )
+        base = recipe.arrays[0].output
+        part, inputs, function = (node.writes, base.node.shape), (base, *inputs), None
+    elif node.reads and not inputs and (window := uncompiled.window_of(node, recipe)):
+        part, inputs, function = (window[1], window[0].node.shape), window[:1], None
     else:
+        inputs, function = recipe.call.captured + inputs, recipe.call.traced
+        for given in inputs:
+            is_operand = type(given) is Output and given.node.shape == node.shape
+            if not (is_operand or type(given) is Scalar) or given.dtype.names:
+                return None
+    form = node.site, node.shape, node.dtypes, function, recipe.space, part
+    if node.fastmath or not (token := _instruction(node.device, *form)):
         return None
-    return Item(token, cast(Formula, None), inputs, (Output(node),), node.serial, node.site)
+    item: Item = make(Item, (token, None, inputs, node.outputs, node.serial, node.site))
+    return item
 
 
-def _is_expressible(node: Node, recipe: Elementwise) -> bool:
-    """Whether a function of numbers can be a formula of the program IR."""
-    (traced, captured), operands, space = recipe
-    if traced.faults or traced.work.loops or (len(space) > 1 and space != node.shape):
-        return False
-    return all(
-        not x.dtype.names
-        and (type(x) is Scalar or (type(x) is Output and x.node.shape == node.shape))
-        for x in captured + operands
-    )
+@functools.lru_cache(maxsize=4096)
+def _instruction(
+    device: Device | None,
+    site: Site | None,
+    shape: Shape,
+    dtypes: DTypes,
+    traced: Traced | None,
+    space: Shape,
+    part: tuple[Layout, Shape] | None,
+) -> Instruction | None:
+    """The same object for the same node of each turn. A `part` is of an array of some shape."""
+    dtype, *others = dtypes
+    if others or dtype.names or len(shape) > MAX_RANK or 0 in shape:
+        return None
+    if not runs_on_the_cpu(device, math.prod(shape) * dtype.itemsize):
+        return None
+    if part:
+        return (slices := _as_slices(*part)) and Instruction(site, shape, dtype, None, 0, slices)
+    if not traced or traced.faults or traced.work.loops or (len(space) > 1 and space != shape):
+        return None
+    return Instruction(site, shape, dtype, traced, len(space))
 
 
-@functools.lru_cache(maxsize=1024)
 def _as_slices(layout: Layout, shape: Shape) -> Slices | None:
     """A layout in an array of a shape, unless it is more than slices, transposes and new axes."""
     if not 0 < len(shape) <= MAX_RANK:

@@ -173,6 +173,17 @@ def test_functions_of_every_family(device):
     agrees(results)
 
 
+def test_some_lengths_stay_unknown(device):
+    cube = rng.integers(-9, 10, (3, 4, 5))
+
+    def results(row):
+        totals = cube.argmin(2), np.convolve(row, OTHER[0]), np.array([x * x for x in row])
+        return *totals, (cube * 0.25 + row[0]).sum(), cube.reshape(-1)[row[0]]
+
+    agrees(results)
+    agrees(lambda row: (cube.argmin(2), cube.reshape(-1)[row[0]], (cube * 0.5).sum()))
+
+
 def test_a_shape_may_be_captured(device):
     def powers(x):
         w = np.ones(count)

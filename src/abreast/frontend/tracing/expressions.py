@@ -361,7 +361,8 @@ class Expressions:
             inner.assign(clauses[0].target, item)
             return inner.evaluate(node.elt)
 
-        return Stream(fold, items)
+        is_list = isinstance(node, ast.ListComp) and not (clauses[0].ifs or clauses[1:])
+        return Stream(fold, items, first if is_list and not isinstance(first, Stream) else None)
 
 
 def _holds_iterator(value: Value) -> bool:

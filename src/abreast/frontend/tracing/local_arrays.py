@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from abreast.frontend.tracing import views
 from abreast.frontend.tracing.context import Context
-from abreast.frontend.tracing.values import DType, Value, View, words_of
+from abreast.frontend.tracing.values import Computed, DType, Value, View, words_of
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 
@@ -48,8 +48,8 @@ def fill(ctx: Context, array: View, element: Callable[[Indices], Value]) -> View
     return array
 
 
-def copy(ctx: Context, source: View, target: View) -> View:
-    return fill(ctx, target, lambda at: views.load(ctx, views.locate(ctx, source, at)))
+def copy(ctx: Context, source: View | Computed, target: View) -> View:
+    return fill(ctx, target, lambda at: views.element_at(ctx, source, at))
 
 
 def loops(

@@ -24,7 +24,7 @@ from abreast.frontend.tracing.values import (
     python_number,
     python_type,
 )
-from abreast.frontend.tracing.views import as_tuple, item_of, load, locate
+from abreast.frontend.tracing.views import as_tuple, element_at, item_of
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import I64, U64
@@ -97,13 +97,6 @@ def as_array(ctx: Context, sequence: Value) -> View | Computed:
         ctx.unsupported(cause, "Make the array outside the function.")
     dtype = np.result_type(*map(numbers.dtype_of, merging.options_of(sample)))
     return Computed(dtype, (series.length,), lambda at: numbers.convert(ctx, element(at), dtype))
-
-
-def element_at(ctx: Context, array: View | Computed, indices: Sequence[ir.Value]) -> Value:
-    """For indices that are known to be in range."""
-    if isinstance(array, Computed):
-        return array.element(indices)
-    return load(ctx, locate(ctx, array, indices))
 
 
 def make_range(ctx: Context, start: ir.Value, stop: ir.Value, step: ir.Value) -> Series:

@@ -180,6 +180,8 @@ class Stream:
     """fold(state, step) threads a state through `step(item, state)`."""
     items: Callable[[], tuple[Value, ...] | None]
     """The items themselves, if their number is known while tracing."""
+    source: Value | None = None
+    """For a list comprehension that has an item for each of a sequence's, that sequence."""
 
 
 class Record(tuple["Value", ...]):

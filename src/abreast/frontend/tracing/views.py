@@ -94,6 +94,13 @@ def item_of(ctx: Context, array: View | Computed, i: ir.Value) -> Value:
     return replace(array, shape=shape, element=lambda at: array.element([i, *at]), order=order)
 
 
+def element_at(ctx: Context, array: View | Computed, indices: Sequence[ir.Value]) -> Value:
+    """For indices that are known to be in range."""
+    if isinstance(array, Computed):
+        return array.element(indices)
+    return load(ctx, locate(ctx, array, indices))
+
+
 def as_python(ctx: Context, element: Value) -> Value:
     """An element as `tolist` would give it."""
     if isinstance(element := as_tuple(ctx, element), tuple):

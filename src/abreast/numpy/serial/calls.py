@@ -166,7 +166,7 @@ def _call(
             f"{name} is not available in device code: {error.cause}", error.remedy or _REMEDY
         )
     lowering = Lowering(ctx, t.given, functools.partial(failure.check, ctx))
-    lowering.call(body.statements, {x.base for x in _tensors(results)})
+    lowering.call((*t.statements, *body.statements), {x.base for x in _tensors(results)})
     if not results:
         ctx.fail(ValueError, f"{name} cannot take these arguments")
     return _result(lowering, t, results[0])
@@ -197,6 +197,8 @@ class _CallTrace(Trace):
                 return self._tensor(value)
             case View() | Computed() | Series() | Known() if python_type(value) in _SEQUENCES:
                 return self._tensor(sequences.as_array(ctx, value))
+            case Stream(source=source) if source:
+                ctx.need_constant(sequences.as_series(ctx, source).length)
         remedy = "Give it arrays, numbers, tuples or captured lists."
         if isinstance(value, Stream):
             remedy = "Use Python's own sum, min, max, any or all."
@@ -306,7 +308,7 @@ def _viewed(
 
     def element(at: Sequence[Value]) -> Traced:
         position = [dot(start, at, [each[k] for each in steps]) for k, start in enumerate(origin)]
-        return sequences.element_at(ctx, base, position)
+        return views.element_at(ctx, base, position)
 
     if isinstance(base, Computed):
         return replace(base, shape=shape, element=element, order=view.order)

@@ -19,7 +19,6 @@ from abreast.frontend.tracing import (
     local_arrays,
     merging,
     numbers,
-    sequences,
     views,
 )
 from abreast.frontend.tracing.context import Context
@@ -75,12 +74,15 @@ class Lowering:
                 return inline(ctx, faults.placed(function, ctx.span), renamed(args))
             case ir.Check(condition):
                 self._check(names.get(condition, condition))
+                self._learn(names.get(condition, condition), names)
             case ir.Index(_, index, extent):
                 return [indexing.wrapped(ctx, names.get(index, index), names.get(extent, extent))]
             case ir.Read(_, array, indices):
                 return self._read(array, renamed(indices))
             case ir.Write(array, indices, values):
                 self._write(array, renamed(indices), renamed(values))
+            case ir.If(done=ir.Label((Array() as result,))):
+                self._either(statement, result, names)
             case ir.If(condition, then, otherwise):
                 arms = (functools.partial(self._numbers, arm, names) for arm in (then, otherwise))
                 return merging.leaves(flow.branch(ctx, names.get(condition, condition), *arms))
@@ -114,8 +116,16 @@ class Lowering:
                 )
         return None
 
+    def _learn(self, checked: Value, names: Names) -> None:
+        """A length that has been found equal to a constant is that constant from here on."""
+        match self.ctx.definitions.get(checked):
+            case Apply(op=ops.EQUAL, args=(kernel.Var() as length, Const() as known)):
+                if known.type is I64:
+                    names.update({x: known for x, value in names.items() if value is length})
+                    names[length] = known
+
     def _numbers(self, block: ir.Block, names: Names) -> tuple[Number, ...]:
-        self.run(block.statements, names)
+        self.run(block.statements, names := ChainMap({}, names))
         assert block.exit
         return tuple(Number((value,)) for value in _renamed(names, block.exit.values))
 
@@ -161,7 +171,7 @@ class Lowering:
     def _read(self, array: Array, at: list[Value]) -> State:
         if (array, at) == self._skipped:
             return numbers.constant(0, array.dtype).parts
-        return merging.leaves(sequences.element_at(self.ctx, self.memory[array], at))
+        return merging.leaves(views.element_at(self.ctx, self.memory[array], at))
 
     def _write(self, array: Array, at: Indices, parts: State) -> None:
         views.write(self.ctx, views.locate(self.ctx, self._view(array), at), Number(tuple(parts)))
@@ -188,6 +198,20 @@ class Lowering:
         else:
             self.memory[result] = Computed(result.dtype, shape, element, place, shape, result.order)
 
+    def _either(self, choice: ir.If, result: Array, names: Names) -> None:
+        """Each arm's array is copied to the result."""
+        ctx, target = self.ctx, self._allocate(result, names)
+
+        def arm(block: ir.Block) -> tuple[()]:
+            self.run(block.statements, ChainMap({}, names))
+            (made,) = block.exit.values if block.exit else ()
+            assert isinstance(made, Array)
+            local_arrays.copy(ctx, self.memory[made], target)
+            return ()
+
+        arms = (functools.partial(arm, block) for block in ir.blocks(choice))
+        flow.branch(ctx, names.get(choice.condition, choice.condition), *arms)
+
     def _assign(self, nest: ir.Assign | ir.Scatter, names: Names) -> None:
         """If it reads what it writes, all the elements are computed first."""
         ctx, shape = self.ctx, _renamed(names, nest.formula.shape)
@@ -211,7 +235,7 @@ class Lowering:
             spare = local_arrays.fill(
                 ctx, local_arrays.allocate(ctx, nest.array.dtype, shape), element
             )
-            source = functools.partial(sequences.element_at, ctx, spare)
+            source = functools.partial(views.element_at, ctx, spare)
         local_arrays.loops(ctx, shape, (), write)
 
     def _overlaps(
@@ -255,7 +279,8 @@ class Lowering:
                 return Number(tuple(values(outer)))
             term = Native(lambda args, _: added([*outer, numbers.number(ctx, args[0]).value]))
             count, kind = python_number(counts[len(outer)]), Number(monoid.neutral).dtype.type
-            return numbers.number(ctx, ctx.run(sums.total, term, count, Known(kind)))
+            total = sums.total if len(outer) == len(axes) - 1 else sums.total_of_totals
+            return numbers.number(ctx, ctx.run(total, term, count, Known(kind)))
 
         def step(indices: Indices, total: State) -> State:
             return inline(ctx, combine, [*total, *values(indices)])

@@ -32,6 +32,15 @@ def total(term: Generic, count: Generic, kind: Generic) -> Generic:
     return compensated.corrected(result, error)
 
 
+def total_of_totals(term: Generic, count: Generic, kind: Generic) -> Generic:
+    """The same for an outer axis, in order and with compensation, so that `term` is traced once."""
+    result = error = kind(0)
+    for i in range(count):
+        result, lost = compensated.exact_sum(result, term(i))
+        error += lost
+    return compensated.corrected(result, error)
+
+
 def _add_in_order(result: Generic, term: Generic, start: Generic, stop: Generic) -> Generic:
     for i in range(start, stop):
         result += term(i)

@@ -42,7 +42,7 @@ from abreast.ir.types import BOOL, I64
 _MAX_UNROLLED = 600
 """The size of an unrolled loop. A product of two 5 by 5 matrices fits."""
 _LIBRARY_OP_SIZE = 64
-_USUAL_TRIPS = 3
+_USUAL_TRIPS = 2
 """Of an inner loop whose bounds depend on an outer one's counter."""
 _MAX_TRIPS = 32
 _MAX_WORDS = 128

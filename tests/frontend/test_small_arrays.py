@@ -173,6 +173,16 @@ def test_functions_of_every_family(device):
     agrees(results)
 
 
+def test_an_axis_of_length_one_is_broadcast(device):
+    column = OTHER[:, :1].copy()
+    agrees(lambda row: ((OTHER - OTHER[:1]).sum(), (column * row).sum()))
+
+
+def test_a_complex_field_has_parts(device):
+    records = np.array([(k + 2j, k) for k in range(4)], [("z", "c16"), ("k", "i1")])
+    agrees(lambda row: (np.real(records["z"]) @ row, records["z"].imag.sum()))
+
+
 def test_some_lengths_stay_unknown(device):
     cube = rng.integers(-9, 10, (3, 4, 5))
 
@@ -181,6 +191,7 @@ def test_some_lengths_stay_unknown(device):
         return *totals, (cube * 0.25 + row[0]).sum(), cube.reshape(-1)[row[0]]
 
     agrees(results)
+    agrees(lambda row: (row / 7).round(row[0] % 3))
     agrees(lambda row: (cube.argmin(2), cube.reshape(-1)[row[0]], (cube * 0.5).sum()))
 
 

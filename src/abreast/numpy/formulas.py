@@ -68,10 +68,9 @@ def select(t: Trace, condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 @implements(np.round, np.around, method="round")
 def round(t: Trace, a: Any, decimals: Any = 0) -> Any:
     a, most = _typed(t, a), np.iinfo(np.int32).max
-    # An array's memory order, and whether it is copied at all, depend on the places.
-    places = (
-        views.as_option(decimals) if isinstance(a, Tensor) else python_int(t, as_index(t, decimals))
-    )
+    # The places decide a matrix's memory order, and whether integers are copied at all.
+    matters = isinstance(a, Tensor) and (a.ndim > 1 or a.dtype.kind in "iu")
+    places = views.as_option(decimals) if matters else python_int(t, as_index(t, decimals))
     t.check(scalars.truth(t, (-most <= places) & (places <= most)))
     if a.dtype == BOOL:
         unsupported("this rounding is left to NumPy")

@@ -170,7 +170,7 @@ def update(t: Trace, function: Callable[..., Any], target: Any, value: Any, is_c
     if not isinstance(target, Tensor):
         return t.call(function, target, value)
     if function is operator.matmul:
-        unsupported("`@=` is left to NumPy")
+        unsupported("`@=` is left to NumPy", "Write `a[...] = a @ b`.")
     if not is_copy:
         return call(t, *_as_ufunc(function, (target, value)), out=target)
     return _fitting(t, call(t, *_as_ufunc(function, (target, value))), target)

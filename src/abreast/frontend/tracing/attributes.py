@@ -33,6 +33,7 @@ from abreast.frontend.tracing.values import (
 )
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
+from abreast.ir.types import I64
 
 _OF_ZERO_D_ARRAYS: dict[str, Value] = {"shape": (), "ndim": Known(0), "size": Known(1)}
 
@@ -182,6 +183,10 @@ def _of_array(ctx: Context, array: Value, name: str) -> Value | None:
         case "real" | "imag", Computed(dtype, _, element) if dtype.kind == "c":
             half = np.finfo(dtype).dtype
             return replace(array, dtype=half, element=lambda at: attribute(ctx, element(at), name))
+        case "real" | "imag", View(buffer, dtype, offset) if dtype.kind == "c":
+            half = np.finfo(dtype).dtype
+            skipped = ir.Const((name == "imag") * half.itemsize // buffer.element.size, I64)
+            return replace(array, dtype=half, offset=ctx.apply(ops.ADD, offset, skipped))
         case "T", View(strides=strides):
             return replace(array, shape=shape[::-1], strides=strides[::-1])
     return ctx.numpy.attribute(ctx, array, name)

@@ -153,8 +153,10 @@ def unify(a: Value, b: Value, promotes: bool) -> Value:
             if len(buffers := tuple(dict.fromkeys(a.buffers + b.buffers))) <= _MAX_BUFFERS:
                 view = _with_layout(a, [*map(_common, _layout(a), _layout(b))])
                 return replace(view, others=buffers[1:], writable=a.writable and b.writable)
-            cause = f"this may be any of over {_MAX_BUFFERS} arrays, or is a new one in each turn"
-            return _conflict(cause, "Make one array, outside the loop, and choose among its rows.")
+            cause = f"this may be any of over {_MAX_BUFFERS} arrays, depending on the path"
+            return _conflict(
+                cause, "Write to one array, as in `w[:] = 2 * w`, or choose among rows."
+            )
         case Closure(frame=frame, defaults=defaults), _ if a is b and _is_running(frame):
             if all(isinstance(default, Known) for default in defaults.values()):
                 return a

@@ -156,6 +156,10 @@ def _call(
 ) -> Traced:
     t, results = _CallTrace(ctx), []
     given, named = t.argument(tuple(args)), {key: t.argument(x) for key, x in kwargs.items()}
+    arrays = [*_tensors([*given, *named.values()])]
+    if arrays[1:] and any(x.ndim > 1 for x in arrays) and original is not operator.getitem:
+        # Only an axis that is known to have length 1 is broadcast.
+        ctx.need_constant(*(extent for array in arrays for extent in array.extents))
     failure = faults.Failure(original, name, given, named, ctx.span)
     try:
         body = t.block(lambda: results.append(write(t, given, named)))

@@ -70,7 +70,7 @@ class Failure:
         return ShapeError(
             f"{self._name} cannot take these shapes or values in device code",
             self._place,
-            "Lengths must be equal: to broadcast an axis, make it with None or keepdims.",
+            "Lengths must be equal. To broadcast a row of one element, write `row[0]`.",
         )
 
 

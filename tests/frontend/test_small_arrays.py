@@ -183,6 +183,10 @@ def test_a_complex_field_has_parts(device):
     agrees(lambda row: (np.real(records["z"]) @ row, records["z"].imag.sum()))
 
 
+def test_the_first_extreme_of_a_transposed_matrix_is_in_c_order(device):
+    agrees(lambda m: (m.T.argmax(), (-m.T).argmin()), rng.integers(0, 2, (20, 3, 2)))
+
+
 def test_some_lengths_stay_unknown(device):
     cube = rng.integers(-9, 10, (3, 4, 5))
 

@@ -309,3 +309,18 @@ def test_recursion_goes_as_deep():
         return 1 + sum(depth(child) for child in tree)
 
     assert depth(functools.reduce(lambda tree, _: [tree], range(400), [])) == 401
+
+
+def test_functions_of_arrays_are_left_to_numpy():
+    def sums(rows):
+        return [
+            [row @ row for row in rows],
+            [row.sum() for row in rows],
+            [np.linalg.norm(row) for row in rows],
+            [(row * 2)[0] for row in rows],
+            [np.linalg.det(row.reshape(20, 20)) for row in rows],
+        ]
+
+    rows, before = np.random.default_rng(0).random((50, 400)), ab.stats().launches.total()
+    compare(sums, rows)
+    assert ab.stats().launches.total() == before

@@ -271,6 +271,13 @@ def writes_one_of_two_names(row):
     return b[0]
 
 
+def writes_to_a_ravel_that_may_be_a_copy(row):
+    m = np.outer(row, row)
+    for _ in range(row[0]):
+        m = (m + 1).T
+    m.ravel()[0] = 1
+
+
 def grows(row):
     w = np.zeros(1)
     for x in row:
@@ -285,6 +292,7 @@ def grows(row):
         (may_write_what_it_captured, "cannot change this 1-D array.*copy"),
         (writes_through_an_older_name, "two names.*copy"),
         (writes_one_of_two_names, "two names.*copy"),
+        (writes_to_a_ravel_that_may_be_a_copy, "ravel"),
         (grows, "in one turn of a loop.*one dtype and shape"),
         (lambda row: np.zeros(row[0])[0], "known before the launch"),
         (lambda row: row[row > 0].sum(), "depend on the elements.*np.where"),

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from abreast.errors import TypingError, UnsupportedError
-from abreast.frontend.tracing import local_arrays, numbers
+from abreast.frontend.tracing import local_arrays, numbers, views
 from abreast.frontend.tracing.context import Context, Handover
 from abreast.frontend.tracing.values import (
     Maybe,
@@ -45,7 +45,7 @@ class Homes:
             if path not in self._homes and not self._new().isdisjoint(array.buffers):
                 first = before[path][0] if path in before else array
                 ctx.need_constant(*first.shape)
-                home = local_arrays.allocate(ctx, array.dtype, array.shape)
+                home = _home_for(ctx, first, array)
                 ctx.homes.add(home.buffer)
                 self._homes[path] = replace(home, writable=first.writable and array.writable)
         return len(self._homes) > count
@@ -94,6 +94,14 @@ class Homes:
 
         local_arrays.loops(self._ctx, [numbers.cast(self._ctx, assigned, I64)], (), write)
         return target
+
+
+def _home_for(ctx: Context, first: View, later: View) -> View:
+    """Unless both are in C order it has gaps, so that `ravel` never takes a copy for a view."""
+    if all(views.is_contiguous(ctx, x, range(len(x.shape))) for x in (first, later)):
+        return local_arrays.allocate(ctx, later.dtype, later.shape)
+    spaced = local_arrays.allocate(ctx, later.dtype, (*later.shape, ir.Const(2, I64)))
+    return replace(spaced, shape=spaced.shape[:-1], strides=spaced.strides[:-1])
 
 
 def _arrays(state: Value, path: Path = ()) -> dict[Path, tuple[View, ir.Value]]:

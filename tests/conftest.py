@@ -16,7 +16,7 @@ os.environ["ABREAST_CACHE_DIR"] = _cache.name
 os.environ["POCL_CACHE_DIR"] = os.path.join(_cache.name, "pocl")
 
 import abreast as ab  # noqa: E402
-from abreast.arrays import uncompiled  # noqa: E402
+from abreast.arrays.running import uncompiled  # noqa: E402
 from abreast.backends.reference import ReferenceDevice  # noqa: E402
 
 settings.register_profile(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from abreast.arrays import reports
 from abreast.arrays.array import Array
+from abreast.arrays.running import reports
 from abreast.errors import public
 from abreast.kernels.external import External
 from abreast.kernels.kernel import Kernel

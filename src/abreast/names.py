@@ -16,7 +16,7 @@ from abreast.errors import (
 
 # Ways in, and the runtime
 from abreast.arrays.array import Array, evaluate
-from abreast.arrays.execution import synchronize
+from abreast.arrays.running.execution import synchronize
 from abreast.explaining import explain
 from abreast.kernels.external import In, InOut, Out, external
 from abreast.kernels.kernel import kernel
@@ -24,17 +24,15 @@ from abreast.regions.offloading.decorator import offload
 from abreast.regions.offloading.notebook import load_ipython_extension, unload_ipython_extension
 from abreast.regions.decorator import fuse
 from abreast.runtime.counters import stats
-from abreast.runtime.registry import devices, on
-from abreast.runtime.settings import configure
+from abreast.runtime.registry import configure, devices, on
 from abreast.runtime.timeline import profile
 from abreast.switching.natives import native
 from abreast.switching.switchables import switchable
 
 # Skeletons
 from abreast.arrays.skeletons.comprehensions import fromiter
-from abreast.arrays.skeletons.filtering import filter
 from abreast.arrays.skeletons.histograms import bincount, histogram
-from abreast.arrays.skeletons.mapping import map, map_rows, tabulate
+from abreast.arrays.skeletons.mapping import filter, map, map_rows, tabulate
 from abreast.arrays.skeletons.reducing import reduce
 from abreast.arrays.skeletons.scanning import scan
 from abreast.arrays.skeletons.sorting import argsort, sort
@@ -51,8 +49,7 @@ from abreast.arrays.functions.dtypes import (
 )
 
 # Creation
-from abreast.arrays.creation import asarray
-from abreast.arrays.interop.dlpack import from_dlpack
+from abreast.arrays.creation import asarray, from_dlpack
 from abreast.arrays.functions.conversion import array, asanyarray, ascontiguousarray, astype, copy
 from abreast.arrays.functions.table import (
     arange, diag, empty, empty_like, eye, full, full_like, identity, linspace, logspace, meshgrid,

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake
-from abreast.arrays.array import Array, finished
+from abreast.arrays.array import Array
+from abreast.arrays.columns import finished
 from abreast.arrays.graph import Elementwise
+from abreast.arrays.memory import intake
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.backends.device import HostArray
 from abreast.errors import ConfigError, DTypeError, ShapeError

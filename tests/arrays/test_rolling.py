@@ -9,7 +9,7 @@ import pytest
 from oracle import assert_same_bits
 
 import abreast as ab
-from abreast.arrays import backlog
+from abreast.arrays.running import backlog
 
 A, B = np.random.default_rng(0).random((2, 5))
 SERIES = np.random.default_rng(1).random((40, 5))

@@ -147,7 +147,7 @@ def test_a_place_beyond_32_bits(cpu):
 def test_a_large_numpy_array_is_read_in_place_and_at_once(cpu, monkeypatch, function):
     x = np.asfortranarray(sample(float, (300, 200)))
     expected = getattr(np, function)(x, axis=0)
-    monkeypatch.delattr("abreast.arrays.intake.copied")
+    monkeypatch.delattr("abreast.arrays.memory.intake.copied")
     found = getattr(ab, function)(x, axis=0)
     monkeypatch.undo()
     x[:] = 0

@@ -9,7 +9,7 @@ import pytest
 
 import abreast as ab
 from abreast import config
-from abreast.arrays import pieces
+from abreast.arrays.running import pieces
 from abreast.backends import staging
 from abreast.runtime import registry
 from abreast.runtime.memory import copying, draining, pools

@@ -10,7 +10,7 @@ from oracle import python
 
 import abreast as ab
 from abreast import config, simt
-from abreast.arrays import stores
+from abreast.arrays.views import stores
 from abreast.backends.device import Missing
 from abreast.backends.reference import ReferenceDevice
 from abreast.runtime import registry

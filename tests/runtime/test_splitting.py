@@ -6,7 +6,7 @@ from oracle import assert_same_bits
 
 import abreast as ab
 from abreast import config, simt
-from abreast.arrays import pieces
+from abreast.arrays.running import pieces
 from abreast.runtime import registry
 from abreast.runtime.memory import pools
 from abreast.runtime.placement.splitting import portion

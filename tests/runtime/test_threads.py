@@ -14,7 +14,7 @@ import pytest
 
 import abreast as ab
 from abreast import config, garbage, simt
-from abreast.arrays import batching, execution
+from abreast.arrays.running import batching, execution
 from abreast.patterns import jobs
 from abreast.runtime import registry
 

@@ -11,18 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution, orders, reading, writing
-from abreast.arrays.attributes import Attributes, add_the_rest, dispatched
-from abreast.arrays.dispatch import ON_NUMPY, Function, implementation
+from abreast.arrays import pandas
+from abreast.arrays.attributes import Attributes, add_the_rest
+from abreast.arrays.dispatch import ON_NUMPY, Function, dispatched, implementation
 from abreast.arrays.graph import Handle, Node, Output, Ready, elements_on_host, holding, make
-from abreast.arrays.interop import host_views, pandas
-from abreast.arrays.layouts import contiguous
-from abreast.arrays.recording import Recording
-from abreast.arrays.structures import spec_of
+from abreast.arrays.memory.layouts import contiguous
+from abreast.arrays.running import execution
 from abreast.arrays.ufuncs import apply_plainly
+from abreast.arrays.views import orders, reading, writing
 from abreast.backends.device import HostArray
 from abreast.errors import ConfigError, a_kind_of, public
-from abreast.frontend.tracing.specs import Spec, TupleSpec
 from abreast.runtime.floating_point import errors_are_acted_on
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -183,7 +181,7 @@ class Array(Attributes):
         """A read-only view of its own memory, unless a copy or another dtype is asked for."""
         if copy or (copy is None and dtype is not None and np.dtype(dtype) != self.dtype):
             return np.array(reading.elements(self), dtype)
-        return np.asarray(host_views.view_on_host(self), dtype, copy=copy)
+        return np.asarray(reading.view_on_host(self), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         is_plain = method == "__call__" and not options and len(inputs) < 3
@@ -369,23 +367,6 @@ def arrays_of(node: Node) -> tuple[Array, ...]:
 def owning(data: HostArray) -> Array:
     """An array that takes a contiguous NumPy array for its own."""
     return Array(holding(data))
-
-
-def finished(recording: Recording, node: Node) -> Any:
-    """The newest node's arrays, arranged in tuples as its function's results are."""
-    assert recording.newest.call is not None
-    structure = recording.newest.call.traced.result
-    recording.settle(node)
-    if not isinstance(structure, tuple):
-        return Array(Output(node))
-    return arranged(spec_of(structure), (Output(node, i) for i in range(len(node.dtypes))))
-
-
-def arranged(element: Spec, outputs: Iterator[Output]) -> Any:
-    """Arrays in the tuples that one element has: the inverse of `operands.take`."""
-    if not isinstance(element, TupleSpec):
-        return Array(next(outputs))
-    return getattr(element.record, "_make", tuple)([arranged(x, outputs) for x in element.items])
 
 
 @public

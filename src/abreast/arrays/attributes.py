@@ -13,26 +13,12 @@ from typing import Any, Self, SupportsIndex, TypeVar, cast
 
 import numpy as np
 
-from abreast.arrays.dispatch import SHORTCUTS, Function, implementation
+from abreast.arrays.dispatch import Function, dispatched, implementation
 from abreast.arrays.graph import Handle
-from abreast.arrays.sites import calling_site
-from abreast.runtime.floating_point import errors_are_acted_on
 
 F = TypeVar("F", bound=Function)
 Axis = SupportsIndex
 Axes = Axis | tuple[Axis, ...] | None
-
-
-def dispatched(original: Any) -> Function:
-    """A method that calls whatever stands for `original`."""
-
-    def method(self: Handle, *args: Any, **kwargs: Any) -> Any:
-        shortcut = not (args or kwargs) and SHORTCUTS.get((original, self._form))
-        if shortcut and not errors_are_acted_on():
-            return shortcut(self._output, calling_site(2))
-        return implementation(original)(self, *args, **kwargs)
-
-    return method
 
 
 def _like(original: Function) -> Callable[[F], F]:

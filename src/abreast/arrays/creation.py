@@ -1,4 +1,4 @@
-"""`asarray`, and copies of arrays in the same dtype or another."""
+"""Making an `Array`: `asarray`, `from_dlpack`, and copies in the same dtype or another."""
 
 from __future__ import annotations
 
@@ -7,16 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import backlog, intake, orders, reading, windows
 from abreast.arrays.array import Array, adopting, mutable
-from abreast.arrays.footprints import footprint_of
 from abreast.arrays.graph import Output, holding, share
-from abreast.arrays.interop.imports import from_cuda
+from abreast.arrays.interop import imports
+from abreast.arrays.memory import intake
+from abreast.arrays.memory.intake import footprint_of
 from abreast.arrays.recording import Recording
-from abreast.errors import ConfigError
+from abreast.arrays.running import backlog, execution
+from abreast.arrays.views import orders, reading, strided_access
+from abreast.backends.device import Device
+from abreast.errors import ConfigError, a_kind_of, public
 from abreast.frontend.tracing.values import DType
-from abreast.patterns.specs import Trusting
+from abreast.patterns.compiling import Trusting
+from abreast.runtime import registry
 from abreast.runtime.floating_point import errors_are_acted_on
+
+_ON_HOST = (1, 3, 11)
+"""DLPack's kinds of device for plain memory, and for what CUDA or ROCm has pinned."""
 
 
 def asarray(
@@ -37,7 +44,7 @@ def asarray(
     with Recording() as recording:
         wanted = None if dtype is None else intake.device_dtype(dtype)
         if not isinstance(data, Array) and hasattr(data, "__cuda_array_interface__"):
-            data, copy = from_cuda(data), copy is not False
+            data, copy = imports.from_cuda(data), copy is not False
         if not isinstance(data, Array):
             return _from_host(data, wanted, copy)
         same = wanted is None or wanted == data.dtype
@@ -59,7 +66,7 @@ def converted(recording: Recording, data: object, dtype: DType) -> Output:
         output = recording.array(array)
         if array is data and not array._is_volatile:
             return output
-        node = windows.copied(output, array.shape, recording.site).node
+        node = strided_access.copied(output, array.shape, recording.site).node
     elif dtype.names or array.dtype.names or _must_report(array.dtype, dtype):
         return holding(reading.elements(array).astype(dtype, order="C"))
     else:
@@ -99,3 +106,37 @@ def _from_host(data: object, wanted: DType | None, copy: bool | None) -> Array:
     memory, (layout,) = footprint
     owner = Array(holding(memory, volatile=not immutable))
     return Array._viewing(owner, layout, read_only=not source.flags.writeable)
+
+
+@public
+def from_dlpack(
+    x: Any, /, *, device: Device | str | None = None, copy: bool | None = None
+) -> Array:
+    """Return an `Array` in the memory of another library's array, on the host or a CUDA device.
+
+    Each sees the other's writes. An operation on it runs at once, so that a later write cannot
+    change the result. With `copy=False` operations stay lazy, and see any write before they run.
+    """
+    if not hasattr(x, "__dlpack__"):
+        raise AttributeError(f"{a_kind_of(x)} has no __dlpack__. Use ab.asarray for it.")
+    array = x if isinstance(x, Array) else _taken(x, copy)
+    if device is not None and registry.resolve(device) not in (registry.AUTO, array.device.name):
+        if copy is False:
+            cause = f"an array on {array.device.name} cannot go to {device} without a copy"
+            raise ConfigError(cause, remedy="Leave out copy=False.")
+        return asarray(array, device=device)
+    if copy is None and array is not x and array._is_volatile:
+        buffer = execution.read(array._root._output)
+        buffer.expose(buffer.anchor)
+    return asarray(array, copy=copy or None)
+
+
+def _taken(x: Any, copy: bool | None) -> Array:
+    if (array := imports.by_dlpack(x)) is not None:
+        return array
+    if (kind := x.__dlpack_device__()[0]) in _ON_HOST:
+        data = np.from_dlpack(x)
+        return asarray(data, copy=False if copy is False or footprint_of([data]) else None)
+    if copy is False:
+        raise BufferError(f"abreast cannot use the memory of a device of DLPack's kind {kind}")
+    return asarray(np.from_dlpack(x, device="cpu"))

@@ -11,6 +11,10 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from abreast.arrays.graph import Handle
+from abreast.arrays.sites import calling_site
+from abreast.runtime.floating_point import errors_are_acted_on
+
 Function = Callable[..., Any]
 
 IMPLEMENTATIONS: dict[object, Function] = {}
@@ -28,3 +32,15 @@ def table() -> dict[object, Function]:
 
 def implementation(original: object) -> Function:
     return table().get(original) or functools.partial(IMPLEMENTATIONS[ON_NUMPY], original)
+
+
+def dispatched(original: Any) -> Function:
+    """A method that calls whatever stands for `original`."""
+
+    def method(self: Handle, *args: Any, **kwargs: Any) -> Any:
+        shortcut = not (args or kwargs) and SHORTCUTS.get((original, self._form))
+        if shortcut and not errors_are_acted_on():
+            return shortcut(self._output, calling_site(2))
+        return implementation(original)(self, *args, **kwargs)
+
+    return method

@@ -15,8 +15,8 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, Self
 
-from abreast.arrays.layouts import Layout, contiguous, memory_order
-from abreast.arrays.lenses import Lens
+from abreast.arrays.memory.layouts import Layout, contiguous, memory_order
+from abreast.arrays.memory.lenses import Lens
 from abreast.arrays.sites import Site, calling_site
 from abreast.backends.device import Device, HostArray
 from abreast.errors import ConfigError
@@ -25,7 +25,7 @@ from abreast.frontend.tracing.tables import words_in
 from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import DType
 from abreast.patterns.jobs import Real, Shape
-from abreast.runtime.laziness import census
+from abreast.runtime.counters import census
 from abreast.runtime.memory.buffers import Buffer
 
 make: Any = tuple.__new__
@@ -382,3 +382,14 @@ def on_host(output: Output) -> HostArray | None:
 def elements_on_host(array: Handle) -> HostArray | None:
     """An array's elements where they lie, if they can be had for nothing."""
     return None if (memory := on_host(array._root._output)) is None else array._among(memory)
+
+
+def window_of(node: Node, recipe: Elementwise) -> tuple[Output, Layout] | None:
+    """If a node is a window: the array that it is on, and where each of its elements lies."""
+    captured = recipe.call.captured
+    if not (node.reads and captured and isinstance(captured[0], Whole)):
+        return None
+    layout = node.reads
+    if layout.shape != node.shape:  # One element stands for all.
+        layout = Layout(layout.offset, (), ()).broadcast(node.shape)
+    return captured[0].output, layout

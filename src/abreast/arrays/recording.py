@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import backlog, execution, intake, windows
 from abreast.arrays.graph import (
     Call,
     Elementwise,
@@ -28,18 +27,15 @@ from abreast.arrays.graph import (
     holding,
     share,
 )
-from abreast.arrays.layouts import MAX_AXES
+from abreast.arrays.memory import intake
+from abreast.arrays.memory.layouts import MAX_AXES
+from abreast.arrays.running import backlog, execution
 from abreast.arrays.sites import calling_site
+from abreast.arrays.views import strided_access
 from abreast.errors import AbreastError, DTypeError, OutOfMemoryError, ShapeError
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
 from abreast.frontend.tracing.reflection import Reflector
-from abreast.frontend.tracing.specs import (
-    FunctionTracer,
-    IndexSpec,
-    ItemCallSpec,
-    NumberSpec,
-    Spec,
-)
+from abreast.frontend.tracing.specs import FunctionTracer, IndexSpec, ItemCallSpec, NumberSpec, Spec
 from abreast.frontend.tracing.tracing import Traced, trace_call
 from abreast.frontend.tracing.values import DType
 from abreast.ir.kernel import nodes as ir
@@ -95,7 +91,7 @@ class Recording:
         return Handle(output)
 
     def array(self, data: object) -> Output:
-        return windows.value_of(self.handle(data), self.site)
+        return strided_access.value_of(self.handle(data), self.site)
 
     def operand(self, data: object) -> Handle | np.generic:
         """A single element that is at hand goes to a kernel as a number."""
@@ -117,7 +113,7 @@ class Recording:
 
     def _as_operand(self, given: Handle | np.generic | Scalar, shape: Shape) -> Output | Scalar:
         if isinstance(given, Handle):
-            return windows.value_of(given, self.site, shape)
+            return strided_access.value_of(given, self.site, shape)
         return given if isinstance(given, Scalar) else _scalar(given)
 
     def columns(self, data: object) -> Columns:
@@ -147,7 +143,7 @@ class Recording:
         return backlog.record(checked_size(shape), dtypes, recipe, self.site)
 
     def filled(self, element: np.generic, shape: Shape) -> Node:
-        return windows.copied(_scalar(element), checked_size(shape), self.site).node
+        return strided_access.copied(_scalar(element), checked_size(shape), self.site).node
 
     def map(
         self,

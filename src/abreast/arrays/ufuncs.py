@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import orders, uncompiled
-from abreast.arrays.backlog import record
 from abreast.arrays.graph import (
     Call,
     Elementwise,
@@ -26,10 +24,13 @@ from abreast.arrays.graph import (
     holding,
     make,
 )
-from abreast.arrays.layouts import contiguous
+from abreast.arrays.memory.layouts import contiguous
 from abreast.arrays.recording import Recording, broadcast_shapes, checked_size
+from abreast.arrays.running import uncompiled
+from abreast.arrays.running.backlog import record
 from abreast.arrays.sites import calling_site
-from abreast.arrays.windows import value_of
+from abreast.arrays.views import orders
+from abreast.arrays.views.strided_access import value_of
 from abreast.errors import AbreastError, ConfigError, TypingError, UnsupportedError
 from abreast.frontend.tracing.specs import KnownSpec, NumberSpec, PartialSpec, Spec
 from abreast.frontend.tracing.tracing import trace_call

@@ -55,7 +55,7 @@ def calibrate(as_json: bool) -> None:
 
     The figures are saved in the cache's folder, and later programs choose their devices by them.
     """
-    from abreast.arrays.calibration import measure  # noqa: PLC0415 (slow to import)
+    from abreast.cli.calibration import measure  # noqa: PLC0415 (slow to import)
 
     check_settings()
     cpu, *others = registry.devices()

@@ -14,10 +14,11 @@ from dask.tokenize import normalize_token
 from distributed.protocol import dask_deserialize, dask_serialize
 from distributed.protocol.numpy import deserialize_numpy_ndarray, serialize_numpy_ndarray
 
-from abreast.arrays import intake, reading
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.creation import asarray
 from abreast.arrays.graph import Node, holding, share
+from abreast.arrays.memory import intake
+from abreast.arrays.views import reading
 
 _RECHUNKING = "array.rechunk.method"
 

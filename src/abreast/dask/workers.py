@@ -19,13 +19,13 @@ from dask.task_spec import Task
 from distributed import WorkerPlugin
 
 from abreast import config
-from abreast.arrays import execution
 from abreast.arrays.array import Array, evaluate
 from abreast.arrays.nesting import leaves
+from abreast.arrays.running import execution
 from abreast.backends.device import Device
 from abreast.runtime import registry
 from abreast.runtime.launching import wait_for_devices
-from abreast.runtime.settings import configure
+from abreast.runtime.registry import configure
 
 _hosts: weakref.WeakKeyDictionary[object, dict[str, list[str]]] = weakref.WeakKeyDictionary()
 """For a scheduler in this process, the address that last had each seat of each host."""

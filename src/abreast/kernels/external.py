@@ -25,7 +25,7 @@ from abreast.kernels.geometry import Geometry
 from abreast.kernels.operands import Use
 from abreast.locks import fork_safe_lock
 from abreast.runtime import counters, disk_cache, launching, registry, timeline
-from abreast.runtime.limits import check_threads
+from abreast.runtime.launching import check_threads
 from abreast.runtime.memory import residency
 from abreast.runtime.memory.buffers import Buffer
 from abreast.runtime.placement import placing

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from abreast.arrays.array import Array
-from abreast.arrays.intake import in_native_order
+from abreast.arrays.memory.intake import in_native_order
 from abreast.backends.device import Parameter
 from abreast.errors import ConfigError, TypingError, a_kind_of
 from abreast.frontend.tracing.values import fields_of

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from abreast.errors import ConfigError
 from abreast.ir.kernel.analyses.intervals import MAX_BLOCKS
-from abreast.runtime.limits import check_threads
+from abreast.runtime.launching import check_threads
 
 Extent = tuple[int, int, int]
 """Along x, y and z."""

@@ -7,11 +7,13 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from abreast.arrays import execution, intake, layouts, writing
 from abreast.arrays.array import Array
 from abreast.arrays.graph import Node, Output, Ready
+from abreast.arrays.memory import intake, layouts
 from abreast.arrays.recording import Recording
+from abreast.arrays.running import execution
 from abreast.arrays.sites import calling_site
+from abreast.arrays.views import writing
 from abreast.backends.device import Device, HostArray
 from abreast.errors import ConfigError
 from abreast.ir.kernel.analyses.work import Work

@@ -37,8 +37,7 @@ from abreast.kernels.geometry import Extent
 from abreast.kernels.operands import Use
 from abreast.patterns.tiling import lanes_for
 from abreast.runtime.compiler import compiled_once
-from abreast.runtime.launching import Argument, Launcher
-from abreast.runtime.limits import check_block
+from abreast.runtime.launching import Argument, Launcher, check_block
 from abreast.span import Span
 
 _FEWEST_LANES = 4

@@ -10,12 +10,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from abreast.backends.device import Device
 from abreast.frontend.tracing import flow, loops, numbers, views
-from abreast.frontend.tracing.specs import FunctionTracer, Spec
-from abreast.frontend.tracing.tracing import Traced, trace
+from abreast.frontend.tracing.specs import FunctionTracer, KnownSpec, PartialSpec, Spec, TupleSpec
+from abreast.frontend.tracing.tracing import Traced, trace, trace_call
 from abreast.frontend.tracing.values import (
     DType,
     Known,
@@ -29,15 +29,40 @@ from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.kernel.passes.contract import contract
 from abreast.ir.kernel.rewriter import Rewriter
-from abreast.ir.types import I32
+from abreast.ir.types import I32, I64, MAX_SIZE
 from abreast.patterns.elements import Source, at_indices, at_indices_apart, at_indices_in_lockstep
 from abreast.patterns.plans import Compute, Formula, Given, Loop, Plan, Read, Table
-from abreast.patterns.specs import Column
-from abreast.runtime.launching import Launcher
-from abreast.runtime.limits import check_block
+from abreast.runtime.launching import Launcher, check_block
 
 Values = Sequence[Value]
 Results = Sequence["Value | ir.Buffer"]
+
+
+class Column(NamedTuple):
+    """A buffer, as a flat array that can be written. It has no length of its own."""
+
+    dtype: DType
+
+    def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
+        buffer, length = tracer.buffer(self.dtype, name), ir.Const(MAX_SIZE, I64)
+        return replace(views.contiguous(tracer, buffer, self.dtype, [length]), writable=True)
+
+
+def columns(dtypes: Sequence[DType]) -> Spec:
+    return TupleSpec(tuple(map(Column, dtypes)))
+
+
+class Trusting(FunctionTracer):
+    """The tracer for code whose indices are in range and not negative, and whose integers fit."""
+
+    def __init__(self, checks: bool) -> None:
+        super().__init__(checks=False, own_code=True)
+
+
+def trace_own(
+    function: Callable[..., Any], captured: tuple[Spec, ...], args: tuple[Spec, ...]
+) -> Traced:
+    return trace_call(PartialSpec(KnownSpec(function), captured), args, (), Trusting)
 
 
 class _PatternTracer(FunctionTracer):

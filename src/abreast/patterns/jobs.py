@@ -14,10 +14,9 @@ from abreast.backends.device import Device, HostArray
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec
 from abreast.frontend.tracing.values import DType
 from abreast.ir.kernel.analyses.work import Work
-from abreast.patterns.compiling import Elements, compile_pattern
+from abreast.patterns.compiling import Elements, columns, compile_pattern
 from abreast.patterns.elementwise import store_elements
 from abreast.patterns.plans import Plan, Read, work_of
-from abreast.patterns.specs import columns
 from abreast.patterns.tiling import Tiling, steps_per_block, tile
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher, Queue

@@ -10,11 +10,10 @@ from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import BOOL_, DType, words_of
 from abreast.ir.kernel.analyses.work import Work
 from abreast.patterns import jobs
-from abreast.patterns.compiling import Elements, Function, compile_pattern
+from abreast.patterns.compiling import Elements, Function, columns, compile_pattern
 from abreast.patterns.jobs import Real
 from abreast.patterns.plans import Plan
 from abreast.patterns.reduce.whole import reduce_elements
-from abreast.patterns.specs import columns
 from abreast.patterns.tiling import Tiling, tile
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher

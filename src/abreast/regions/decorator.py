@@ -11,7 +11,7 @@ from abreast.errors import ConfigError, UnsupportedError, a_kind_of, public
 from abreast.frontend.tracing.pickling import Picklable, State
 from abreast.frontend.tracing.reflection import Wrapper
 from abreast.regions.sites import Site
-from abreast.runtime import laziness
+from abreast.runtime import counters, floating_point
 from abreast.runtime.entry.entry import Compiled
 from abreast.runtime.entry.guards import describe
 
@@ -59,7 +59,7 @@ def _site(code: object, fastmath: bool) -> Site:
 
 def _in_parts(function: Callable[..., Any], fastmath: bool) -> Callable[..., Any]:
     """What runs a call that does not compile whole."""
-    census, own = laziness.census, getattr(function, "__func__", function)
+    census, own = counters.census, getattr(function, "__func__", function)
     is_function = type(own) is types.FunctionType
     copy, code, defaults, keyword_defaults = function, None, None, None
 
@@ -86,11 +86,11 @@ def _in_parts(function: Callable[..., Any], fastmath: bool) -> Callable[..., Any
         return values[0]
 
     def call_with_fastmath(*args: Any, **kwargs: Any) -> Any:
-        token = laziness.fastmath.set(True)
+        token = floating_point.fastmath.set(True)
         try:
             return call(*args, **kwargs)
         finally:
-            laziness.fastmath.reset(token)
+            floating_point.fastmath.reset(token)
 
     return call_with_fastmath if fastmath else call
 

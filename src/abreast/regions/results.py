@@ -8,9 +8,9 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from abreast.arrays import execution
 from abreast.arrays.array import Array
 from abreast.arrays.nesting import MAX_DEPTH, items_of, rebuilt
+from abreast.arrays.running import execution
 from abreast.backends.device import HostArray
 from abreast.runtime.memory.buffers import Buffer
 

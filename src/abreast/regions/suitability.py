@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from abreast.arrays.programs.counterparts import lazy_counterpart, reads_nothing
-from abreast.arrays.programs.nests import ufunc_of
+from abreast.arrays.programs.nests import lazy_counterpart, reads_nothing, ufunc_of
 from abreast.arrays.programs.reductions import rounds
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import parts_of_complex

@@ -49,3 +49,16 @@ def stats() -> Stats:
     """Return a snapshot of what abreast has compiled, launched, moved and allocated."""
     with _lock:
         return Stats(launches=sum((f() for f in native_counts), _launches.copy()), **dict(_totals))
+
+
+class Census:
+    """Tells `fuse` whether a call has made lazy arrays, without its importing the graph."""
+
+    __slots__ = ("newest",)
+
+    def __init__(self) -> None:
+        self.newest = -1
+        """The serial number of the newest node."""
+
+
+census = Census()

@@ -15,7 +15,6 @@ import stat
 from pathlib import Path
 
 from abreast import config
-from abreast.runtime.files import write_atomically
 
 FORMAT = b"abreast kernel 1\n"
 _MAX_BYTES = 2**28
@@ -98,3 +97,13 @@ def _own_source() -> str:
             with open(os.path.join(folder, name), "rb", buffering=0) as source:
                 digest.update(source.read())
     return digest.hexdigest()
+
+
+def write_atomically(path: Path, contents: bytes) -> None:
+    """A reader sees the old contents or the new. A killed writer leaves `<name>.<hex digits>`."""
+    unfinished = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+    try:
+        unfinished.write_bytes(contents)
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

@@ -1,8 +1,9 @@
-"""Whether the user has asked to hear of floating-point errors."""
+"""The floating-point settings: `fastmath`, and whether the user has asked to hear of errors."""
 
 from __future__ import annotations
 
 import warnings
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,6 +13,9 @@ from abreast.frontend.tracing.context import Traps
 from abreast.frontend.tracing.traps import Trapped
 
 T = TypeVar("T")
+
+fastmath = ContextVar("abreast.fastmath", default=False)
+"""Whether the nodes that are recorded may have the last bits that `fastmath=True` allows."""
 
 error_state: Any = _extobj_contextvar
 """The context variable that `np.errstate` and `np.seterr` set, to a new object each time."""

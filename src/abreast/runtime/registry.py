@@ -1,4 +1,4 @@
-"""The machine's devices, and which of them the user has asked for.
+"""The machine's devices, which of them the user has asked for, and `configure`.
 
 A back end is imported when one of its devices is first wanted, and not before.
 """
@@ -12,6 +12,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
+from typing import Any
 
 from abreast import config
 from abreast.backends.device import Device, Missing, Program
@@ -180,3 +181,31 @@ def _choosing(name: str) -> Iterator[None]:
         yield
     finally:
         choice.reset(token)
+
+
+@public
+def configure(
+    *,
+    device: str | Device | Sequence[str | Device] | None = None,
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> None:
+    """Change settings for the whole process. Those not given stay as they are.
+
+    `device` is where work runs outside any `on` block, or a list to split it among. `threads` is
+    how many cores the CPU uses. `memory_limit` caps the arrays on each GPU: bytes, text such as
+    "512MB", or "none". `cache_dir` is where compiled kernels are kept. If any value is wrong,
+    nothing is changed.
+    """
+    given: dict[config.Setting[Any], object] = {
+        config.DEVICE: None if device is None else resolve(device),
+        config.THREADS: threads,
+        config.MEMORY_LIMIT: memory_limit,
+        config.CACHE_DIR: cache_dir,
+    }
+    parsed = {
+        setting: setting.parse(value) for setting, value in given.items() if value is not None
+    }
+    for setting, value in parsed.items():
+        setting.set(value)

@@ -14,16 +14,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from abreast.arrays import orders, windows
 from abreast.arrays.array import Array, evaluate
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import IMPLEMENTATIONS, SHORTCUTS, Function, implementation
-from abreast.arrays.footprints import footprint_of
 from abreast.arrays.functions.fallback import F, Inferred, NeedsNumPy, implements, named
 from abreast.arrays.graph import holding, share
+from abreast.arrays.memory.intake import footprint_of
 from abreast.arrays.nesting import leaves, map_leaves
 from abreast.arrays.programs import calls
 from abreast.arrays.sites import calling_site
+from abreast.arrays.views import orders, strided_access
 from abreast.frontend.tracing.values import PARTS
 from abreast.runtime import registry
 
@@ -128,7 +128,7 @@ def _are_few_numbers(items: Sequence[Any]) -> bool:
 def _without_lens(array: Array) -> Array:
     """The elements of a view that has another dtype than its memory, as an array of their own."""
     order = orders.of_copy(array)
-    elements = windows.value_of(orders.permuted(array, order), calling_site(2))
+    elements = strided_access.value_of(orders.permuted(array, order), calling_site(2))
     restored: Array = orders.restored(Array(elements), order)
     return restored
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.functions import methods
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.primitives import as_array
+from abreast.arrays.memory import intake
 from abreast.arrays.nesting import leaves
 
 

@@ -12,7 +12,7 @@ from abreast.arrays.dispatch import Function, implementation
 from abreast.arrays.functions.adapters import lazy_form
 from abreast.arrays.functions.fallback import NeedsNumPy, implements, named
 from abreast.arrays.functions.primitives import as_array, mapped, numbers
-from abreast.arrays.retyping import retyped
+from abreast.arrays.functions.retyping import retyped
 from abreast.errors import DTypeError, public
 from abreast.frontend.tracing.reflection import IN_DEVICE_CODE
 from abreast.mathlib import special

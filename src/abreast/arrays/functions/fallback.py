@@ -11,15 +11,16 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from abreast.arrays import intake, orders, reading
+from abreast.arrays import pandas
 from abreast.arrays.array import Array, adopting
 from abreast.arrays.dispatch import IMPLEMENTATIONS, ON_NUMPY, Function, implementation
+from abreast.arrays.functions.retyping import view_at_bytes
 from abreast.arrays.graph import holding
-from abreast.arrays.interop import pandas
-from abreast.arrays.layouts import Layout
+from abreast.arrays.memory import intake
+from abreast.arrays.memory.layouts import Layout
 from abreast.arrays.nesting import leaves, map_leaves
-from abreast.arrays.retyping import view_at_bytes
 from abreast.arrays.sites import call_from_users_line, calling_site
+from abreast.arrays.views import orders, reading
 from abreast.backends.device import HostArray
 from abreast.errors import AbreastError, ConfigError, DTypeError, ShapeError
 from abreast.frontend.tracing.reflection import IN_DEVICE_CODE

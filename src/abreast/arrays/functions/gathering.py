@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import layouts, windows
 from abreast.arrays.array import Array, owning
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
@@ -19,9 +18,11 @@ from abreast.arrays.functions.adapters import lazy_form
 from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.keys import Key
 from abreast.arrays.functions.primitives import as_array
-from abreast.arrays.layouts import Layout
+from abreast.arrays.memory import layouts
+from abreast.arrays.memory.layouts import Layout
 from abreast.arrays.programs.tracing import OnPositions
 from abreast.arrays.recording import Recording
+from abreast.arrays.views import strided_access
 from abreast.numpy import indexing, picking, primitives
 from abreast.numpy.trace import Trace
 from abreast.numpy.values import Tensor
@@ -77,7 +78,7 @@ def positions_at(array: Array, key: Key, in_c_order: bool = False) -> Array:
 def gathered(array: Array, positions: Array) -> Array:
     """The elements at some positions in an array's owner, with the memory order of those."""
     with Recording() as recording:
-        output = windows.picked(array._owner, positions._owner._output, recording.site)
+        output = strided_access.picked(array._owner, positions._owner._output, recording.site)
     return Array._viewing(Array(output), layout) if (layout := positions._layout) else Array(output)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import layouts, orders, windows, writing
 from abreast.arrays.array import Array, mutable
+from abreast.arrays.columns import selected
 from abreast.arrays.functions.fallback import implements
 from abreast.arrays.functions.gathering import gathered, positions_at
 from abreast.arrays.functions.keys import Key, parsed, position_at, view_at
@@ -20,12 +20,12 @@ from abreast.arrays.functions.primitives import (
     prepared,
     rearranged,
 )
+from abreast.arrays.functions.retyping import Record, retyped
 from abreast.arrays.graph import Output, elements_on_host, holding, on_host, share
-from abreast.arrays.layouts import Layout
+from abreast.arrays.memory import layouts
+from abreast.arrays.memory.layouts import Layout
 from abreast.arrays.recording import Recording
-from abreast.arrays.records import Record
-from abreast.arrays.retyping import retyped
-from abreast.arrays.selection import selected
+from abreast.arrays.views import orders, strided_access, writing
 from abreast.frontend.tracing.intrinsics import select
 from abreast.frontend.tracing.values import DType
 
@@ -94,7 +94,7 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         if positions is not None:
             places = recording.array(positions)
         elif value.shape:
-            everywhere = windows.positions(array._extent, recording.site)
+            everywhere = strided_access.positions(array._extent, recording.site)
             places = _where(recording, Array(everywhere), mask)
         else:
             if order := orders.of_copy(array):

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import orders
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.adapters import lazy_form, standing_for
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy, implements
 from abreast.arrays.functions.primitives import as_array
+from abreast.arrays.views import orders
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
 from abreast.numpy.joining import MOST_FUSED_PARTS
 from abreast.runtime.floating_point import errors_are_acted_on

@@ -9,7 +9,7 @@ import numpy as np
 
 from abreast.arrays.array import Array
 from abreast.arrays.functions.fallback import NeedsNumPy
-from abreast.arrays.layouts import MAX_AXES, Layout
+from abreast.arrays.memory.layouts import MAX_AXES, Layout
 
 _BASIC = {int, slice, type(None), type(Ellipsis)}
 

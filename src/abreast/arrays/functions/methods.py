@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution, intake, layouts, orders, windows
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
 from abreast.arrays.functions.fallback import NeedsNumPy, implements, on_numpy
 from abreast.arrays.functions.primitives import as_array, assign, copied, rearranged
+from abreast.arrays.functions.retyping import retyped
 from abreast.arrays.graph import Ready
 from abreast.arrays.interop import exports
-from abreast.arrays.orders import Order
+from abreast.arrays.memory import intake, layouts
 from abreast.arrays.recording import Recording
-from abreast.arrays.retyping import retyped
+from abreast.arrays.running import execution
+from abreast.arrays.views import orders, strided_access
+from abreast.arrays.views.orders import Order
 from abreast.backends.device import Device
 from abreast.errors import ConfigError, DTypeError
 from abreast.runtime import registry
@@ -267,7 +269,7 @@ def to_device(array: Array, target: Device | str, /, *, stream: None = None) -> 
         if registry.resolve(target) in (registry.AUTO, device(array).name):
             return array
         with registry.on(target):
-            moved = windows.copied(recording.array(array), array.shape, recording.site)
+            moved = strided_access.copied(recording.array(array), array.shape, recording.site)
         execution.read(moved)
         return mutable(moved)
 

@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from abreast.arrays import intake, layouts, orders, windows, writing
-from abreast.arrays.array import Array, finished, mutable
+from abreast.arrays.array import Array, mutable
+from abreast.arrays.columns import finished
 from abreast.arrays.creation import asarray, converted
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.graph import Output
+from abreast.arrays.memory import intake, layouts
 from abreast.arrays.nesting import map_leaves
-from abreast.arrays.orders import Order
 from abreast.arrays.recording import Recording, broadcast_shapes
+from abreast.arrays.views import orders, strided_access, writing
+from abreast.arrays.views.orders import Order
 from abreast.backends.device import HostArray
 from abreast.errors import ShapeError
 from abreast.frontend.tracing.reflection import Reflector
 from abreast.frontend.tracing.values import DType
+from abreast.patterns.compiling import Trusting
 from abreast.patterns.jobs import Shape
-from abreast.patterns.specs import Trusting
 
 
 def as_array(data: Any) -> Array:
@@ -77,7 +79,7 @@ def generated(function: Callable[..., Any], shape: Shape) -> Any:
 def positions(shape: Shape) -> Array:
     """The position of each element, in C order."""
     with Recording() as recording:
-        return Array(windows.positions(layouts.contiguous(shape), recording.site))
+        return Array(strided_access.positions(layouts.contiguous(shape), recording.site))
 
 
 def filled(element: np.generic, shape: Shape) -> Array:
@@ -104,7 +106,7 @@ def taken(array: Array, places: Array) -> Array:
     """The elements at some positions in C order, which must be in range and `int64`."""
     with Recording() as recording:
         whole, given = recording.whole(array).output, recording.array(places)
-        return Array(windows.gathered(whole, given, recording.site))
+        return Array(strided_access.gathered(whole, given, recording.site))
 
 
 def rearranged(array: Array, function: Callable[[HostArray], Any]) -> Any:
@@ -167,8 +169,8 @@ def prepared(recording: Recording, value: Array | HostArray, dtype: DType, shape
     if isinstance(value, np.ndarray) and not value.shape:
         return Output(recording.filled(value.astype(dtype).flat[0], shape))
     if isinstance(value, Array) and value.dtype == dtype and not value._is_volatile:
-        return windows.value_of(value, recording.site, shape)
-    return windows.value_of(Array(converted(recording, value, dtype)), recording.site, shape)
+        return strided_access.value_of(value, recording.site, shape)
+    return strided_access.value_of(Array(converted(recording, value, dtype)), recording.site, shape)
 
 
 def axis_of(array: Array, axis: Any) -> int:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from abreast.arrays import intake
 from abreast.arrays.array import Array
 from abreast.arrays.creation import converted
 from abreast.arrays.dispatch import IMPLEMENTATIONS
@@ -20,7 +19,8 @@ from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.primitives import filled
 from abreast.arrays.functions.ufunc_calls import call
 from abreast.arrays.graph import Collective, Output, Whole
-from abreast.arrays.layouts import Layout, contiguous
+from abreast.arrays.memory import intake
+from abreast.arrays.memory.layouts import Layout, contiguous
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.backends.device import HostArray
 from abreast.backends.matrices import Stack
@@ -28,8 +28,7 @@ from abreast.errors import ShapeError
 from abreast.frontend.tracing.values import DType
 from abreast.patterns import jobs
 from abreast.patterns.jobs import Shape
-from abreast.patterns.matmul.blocking import product
-from abreast.patterns.matmul.driver import Operand
+from abreast.patterns.matmul.driver import Operand, product
 from abreast.runtime import registry
 from abreast.runtime.memory import pools
 from abreast.runtime.memory.buffers import Buffer

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from abreast.arrays import orders
 from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.adapters import implements_borrowing
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
 from abreast.arrays.functions.primitives import axis_of, in_order, mapped, positions, reals
 from abreast.arrays.skeletons.sorting import sort
+from abreast.arrays.views import orders
 from abreast.errors import ConfigError
 from abreast.patterns import quantiles
 

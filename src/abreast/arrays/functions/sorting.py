@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays import orders, writing
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
@@ -27,6 +26,7 @@ from abreast.arrays.functions.primitives import (
 from abreast.arrays.functions.table import cumsum, flatnonzero, searchsorted
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import histograms, sorting
+from abreast.arrays.views import orders, writing
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import orders, ufuncs, writing
+from abreast.arrays import pandas, ufuncs
 from abreast.arrays.array import Array, arrays_of
 from abreast.arrays.dispatch import IMPLEMENTATIONS, implementation
 from abreast.arrays.functions.adapters import traced
 from abreast.arrays.functions.fallback import NeedsNumPy, as_values, on_numpy
 from abreast.arrays.functions.primitives import as_array, copied, in_common_order, mapped, prepared
 from abreast.arrays.graph import Elementwise, Handle, Node, Output
-from abreast.arrays.interop import pandas
 from abreast.arrays.recording import Recording, broadcast_shapes
+from abreast.arrays.views import orders, writing
 from abreast.errors import DTypeError, ShapeError
 from abreast.frontend.tracing.intrinsics import select
 from abreast.frontend.tracing.values import PARTS

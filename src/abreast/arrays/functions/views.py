@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import layouts
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions import methods
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy, implements, named
 from abreast.arrays.functions.primitives import as_array, rearranged, with_values
+from abreast.arrays.memory import layouts
 from abreast.arrays.recording import Recording, broadcast_shapes
 
 

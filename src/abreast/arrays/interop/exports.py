@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution, windows, writing
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.graph import Output, holding
 from abreast.arrays.interop.descriptors import HOST, LEGACY_STREAM, Descriptor, DeviceId
 from abreast.arrays.recording import Recording
+from abreast.arrays.running import execution
+from abreast.arrays.views import strided_access, writing
 from abreast.backends.device import AddressedMemory, Device
 from abreast.errors import ConfigError
 from abreast.runtime import registry
@@ -115,7 +116,7 @@ def _copy(array: Array, place: Place) -> Output:
     if not place:
         return holding(np.asarray(array.numpy(), order="C"))
     with Recording() as recording, registry.on(place):
-        return windows.copied(recording.array(array), array.shape, recording.site)
+        return strided_access.copied(recording.array(array), array.shape, recording.site)
 
 
 def _exported(array: Array, place: Place) -> Descriptor:

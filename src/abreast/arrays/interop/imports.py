@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.graph import Node, Output, Ready, holding
 from abreast.arrays.interop.descriptors import Descriptor
 from abreast.arrays.interop.exports import addressed_devices
-from abreast.arrays.layouts import Layout
+from abreast.arrays.memory import intake
+from abreast.arrays.memory.layouts import Layout
 from abreast.backends.device import AddressedMemory, Device
 from abreast.errors import DeviceError, DTypeError
 from abreast.runtime import registry

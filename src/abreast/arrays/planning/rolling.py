@@ -20,8 +20,8 @@ from abreast.arrays.planning.tapes import Input, Item, Listing, Turns, last_uses
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.specs import IndexSpec, NumberSpec
 from abreast.frontend.tracing.values import INT64, DType, words_of
+from abreast.patterns.compiling import Column, trace_own
 from abreast.patterns.plans import Compute, Formula, Loop, StepResult, work_of
-from abreast.patterns.specs import Column, trace_own
 from abreast.patterns.strided_access import listed
 
 _MAX_LAG = 4

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from abreast.arrays import uncompiled
 from abreast.arrays.graph import (
     Collective,
     Elementwise,
@@ -27,8 +26,9 @@ from abreast.arrays.graph import (
     Whole,
     inputs_of,
     make,
+    window_of,
 )
-from abreast.arrays.layouts import Layout, contiguous
+from abreast.arrays.memory.layouts import Layout, contiguous
 from abreast.arrays.planning.repeats import Repeat, repeats
 from abreast.arrays.planning.rolling import Irregular, Recurrence, Variable
 from abreast.arrays.planning.tapes import Item, by_age, last_uses
@@ -169,7 +169,7 @@ def _item(node: Node, recipe: Recipe) -> Item | None:
             return None
         base = recipe.arrays[0].output
         part, inputs, function = (node.writes, base.node.shape), (base, *inputs), None
-    elif node.reads and not inputs and (window := uncompiled.window_of(node, recipe)):
+    elif node.reads and not inputs and (window := window_of(node, recipe)):
         part, inputs, function = (window[1], window[0].node.shape), window[:1], None
     else:
         inputs, function = recipe.call.captured + inputs, recipe.call.traced

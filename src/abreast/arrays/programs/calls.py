@@ -13,20 +13,24 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from abreast.arrays.array import Array
-from abreast.arrays.graph import Output, share
-from abreast.arrays.layouts import Layout, contiguous, memory_order
+from abreast.arrays.graph import Call, Elementwise, IndexCheck, Output, Scalar, on_host, share
+from abreast.arrays.memory.layouts import Layout, contiguous, memory_order
 from abreast.arrays.programs import tracing
-from abreast.arrays.programs.counterparts import function_of
 from abreast.arrays.programs.executor import Executor, Run
 from abreast.arrays.programs.formulas import Step
-from abreast.arrays.programs.indices import checking
+from abreast.arrays.programs.nests import function_of
 from abreast.arrays.programs.storage import Storage, View
 from abreast.arrays.programs.tracing import ArrayType, NumberType, Result
+from abreast.arrays.running import backlog, execution
 from abreast.arrays.sites import Site, calling_site
+from abreast.arrays.views import strided_access
 from abreast.backends.reference.formulas import CheckFailed
 from abreast.errors import CompileError
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
-from abreast.frontend.tracing.values import PARTS
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
+from abreast.frontend.tracing.tracing import trace_call
+from abreast.frontend.tracing.values import INT64, PARTS, DType
 from abreast.garbage import collector_paused
 from abreast.ir.program import boundary
 from abreast.ir.program import nodes as ir
@@ -248,3 +252,35 @@ class _Logging(Run):
             return self.box(box, {})
         view = self.values[box.array]
         return _Placed(self.slots.index(view.storage), view.layout, not box.writable)
+
+
+def checking(dtype: DType, layout: Layout, length: int) -> Step:
+    """The step for a call of `in_range`, on the elements of its input that a layout picks."""
+
+    def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
+        assert site
+        if (memory := on_host(inputs[0])) is not None:
+            try:
+                in_range(layout.of(memory), length)
+            except IndexError:
+                raise CheckFailed from None
+            if not execution.read(inputs[0]).volatile:  # Or they may yet be changed.
+                return [strided_access.window(inputs[0], layout, site)]
+        execution.raise_dropped_errors()  # Or a loop could heap them up.
+        given = strided_access.window(inputs[0], layout, site), Scalar(INT64, (length,))
+        node = backlog.record(layout.shape, (dtype,), Elementwise(_check_of(dtype), given), site)
+        return [Output(IndexCheck.adopt(node))]
+
+    return step
+
+
+@functools.cache
+def _check_of(dtype: DType) -> Call:
+    operands = NumberSpec(dtype), NumberSpec(INT64, weak=True)
+    return Call(trace_call(Reflector().spec(_checked), operands, (), FunctionTracer))
+
+
+def _checked(index: Any, length: int) -> Any:
+    if not -length <= index < length:
+        raise IndexError(f"index {index} is out of bounds for an axis with size {length}")
+    return index

@@ -15,16 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution, reading, windows, writing
 from abreast.arrays.array import Array as LazyArray
 from abreast.arrays.graph import Output, Scalar, holding
-from abreast.arrays.layouts import Layout
-from abreast.arrays.programs.counterparts import lazy_counterpart, reads_nothing
+from abreast.arrays.memory.layouts import Layout
 from abreast.arrays.programs.formulas import Context, Origin, Step
-from abreast.arrays.programs.nests import Recorder, recorder_of
+from abreast.arrays.programs.nests import Recorder, lazy_counterpart, reads_nothing, recorder_of
 from abreast.arrays.programs.storage import Storage, View
 from abreast.arrays.recording import checked_size
+from abreast.arrays.running import execution
 from abreast.arrays.sites import Site, calling_site
+from abreast.arrays.views import reading, strided_access, writing
 from abreast.backends.device import HostArray
 from abreast.backends.reference import control, formulas
 from abreast.errors import public
@@ -32,19 +32,11 @@ from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.nodes import Apply
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import parts_of_complex
-from abreast.ir.program.boundary import (
-    Array,
-    Box,
-    BoxedArray,
-    BoxedNumber,
-    Exit,
-    Given,
-    IsArray,
-)
+from abreast.ir.program.boundary import Array, Box, BoxedArray, BoxedNumber, Exit, Given, IsArray
 from abreast.ir.program.lifetimes import Lifetimes
 from abreast.ir.program.words import boxes_in, boxes_of
 from abreast.mathlib.expansion import expand_library_ops
-from abreast.runtime import laziness, registry
+from abreast.runtime import floating_point, registry
 from abreast.runtime.launching import Faulted, Launcher
 from abreast.runtime.memory.buffers import Buffer
 
@@ -85,11 +77,11 @@ class Executor:
 
     @public
     def __call__(self, *objects: Any) -> Callable[[], Any]:
-        token = laziness.fastmath.set(self._fastmath)
+        token = floating_point.fastmath.set(self._fastmath)
         try:
             return Run(self, objects).run()
         finally:
-            laziness.fastmath.reset(token)
+            floating_point.fastmath.reset(token)
 
 
 class Run(control.Interpreter[View]):
@@ -167,7 +159,7 @@ class Run(control.Interpreter[View]):
         zero = Scalar.of(array.dtype.type(0), array.dtype)
 
         def step(_: object, site: Site | None) -> list[Output]:
-            return [windows.copied(zero, shape, site or calling_site(1))]
+            return [strided_access.copied(zero, shape, site or calling_site(1))]
 
         self.perform(step, (), [array])
 
@@ -184,7 +176,7 @@ class Run(control.Interpreter[View]):
                 if writing.write_few(target, element):
                     return
             number, site = Scalar.of(element[()], view.dtype), calling_site(1)
-            writing.write(target, windows.copied(number, (), site), site)
+            writing.write(target, strided_access.copied(number, (), site), site)
 
     def evaluate(self, function: kernel.Function, args: Sequence[Any]) -> list[Any]:
         """The math library takes too long to interpret, so the CPU runs it."""
@@ -291,7 +283,9 @@ def _unshared(result: Any) -> Any:
     if not (isinstance(result, LazyArray) and result._owner._output.node.shared):
         return result
     site = calling_site(1)
-    return LazyArray(windows.copied(windows.value_of(result, site), result.shape, site))
+    return LazyArray(
+        strided_access.copied(strided_access.value_of(result, site), result.shape, site)
+    )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -11,10 +11,11 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from abreast.arrays import backlog, windows
 from abreast.arrays.graph import Call, Elementwise, Output, Scalar, Whole, distinct
-from abreast.arrays.layouts import Layout, contiguous
+from abreast.arrays.memory.layouts import Layout, contiguous
+from abreast.arrays.running import backlog
 from abreast.arrays.sites import Site
+from abreast.arrays.views import strided_access
 from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import INT64, Number
 from abreast.ir import ops
@@ -188,7 +189,7 @@ class Elements:
             dtype, parts = self._fill
             known = [distinct(x.value if type(x) is Const else values[x]) for x in parts]
             number = Scalar(dtype, (*known,))
-            return lambda _, site: [windows.copied(number, shape, site or self._origin)]
+            return lambda _, site: [strided_access.copied(number, shape, site or self._origin)]
         numbers = [Scalar(INT64, (values[x].layout.offset,)) for x in self._addressed]
         numbers += [Scalar(x.type.dtype, (distinct(values[x]),)) for x in self._numbers]
         layouts = [(x.layout(values, shape), origin) for x, origin in self._windows]
@@ -204,7 +205,7 @@ class Elements:
 
         def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
             operands = [
-                windows.window(given, layout, site or own)
+                strided_access.window(given, layout, site or own)
                 for given, (layout, own) in zip(inputs[tables:], layouts, strict=False)
             ]
             if only_reads:

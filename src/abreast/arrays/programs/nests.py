@@ -4,24 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from abreast.arrays import backlog, execution, windows, writing
+from abreast.arrays.columns import selected
 from abreast.arrays.graph import Call, Collective, Elementwise, Handle, Node, Output, holding
-from abreast.arrays.layouts import Layout, contiguous
-from abreast.arrays.programs.formulas import (
-    AffineAccess,
-    Context,
-    Elements,
-    Step,
-    Values,
-    traced,
-)
+from abreast.arrays.memory.layouts import Layout, contiguous
+from abreast.arrays.programs.formulas import AffineAccess, Context, Elements, Step, Values, traced
 from abreast.arrays.programs.reductions import (
     LONGEST_CHAIN,
     MOST_TERMS,
@@ -31,8 +25,9 @@ from abreast.arrays.programs.reductions import (
 )
 from abreast.arrays.programs.storage import View
 from abreast.arrays.recording import Recording, checked_size
-from abreast.arrays.selection import selected
+from abreast.arrays.running import backlog, execution
 from abreast.arrays.sites import Site
+from abreast.arrays.views import strided_access, writing
 from abreast.backends.device import HostArray
 from abreast.backends.reference.formulas import parts_of
 from abreast.frontend.tracing.values import INT64
@@ -42,19 +37,27 @@ from abreast.ir.kernel.builder import Builder
 from abreast.ir.kernel.nodes import Apply, Const, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
-from abreast.ir.program.boundary import Array
+from abreast.ir.program.boundary import Array, IsArray, Literal
 from abreast.ir.program.builder import part_types
 from abreast.ir.types import BOOL
+from abreast.numpy.products import _large_product
+from abreast.patterns.compiling import Trusting
 from abreast.patterns.jobs import Shape
 from abreast.patterns.reduce.axis_driver import around
 from abreast.patterns.scan.driver import scanning
-from abreast.patterns.specs import Trusting
 from abreast.runtime import registry
 from abreast.runtime.memory import pools
 from abreast.transforms.deferring import side_by_side
 from abreast.transforms.formulas import Accesses, moving_axes, split_values
 
 _UFUNCS = {ops.ADD: np.add, ops.SUBTRACT: np.subtract, ops.MULTIPLY: np.multiply}
+_TRANSFORMS = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
+COUNTERPARTS: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys((_large_product, operator.matmul), np.matmul),
+    **{each: each for each in (np.matmul, np.dot, np.sort)},
+    **{each: each for each in (getattr(np.fft, name) for name in _TRANSFORMS.split())},
+}
+"""For the calls that are exact, or whose bits may be a device's own: what takes `ab.Array`s."""
 
 
 class Run(Protocol):
@@ -358,7 +361,7 @@ class _Nonzero(Recorder):
         with Recording() as recording:
             if 0 not in lengths:
                 (flags,) = _recorded(self._mask, run, shape := self._mask.shape(run.values))
-                places = windows.positions(contiguous(shape), recording.site)
+                places = strided_access.positions(contiguous(shape), recording.site)
                 (found,) = selected(recording, recording.columns(Handle(places)), flags).outputs
             run.values[self._result.shape[0]] = count = found.node.size
             if count and len(lengths) > 1:
@@ -372,3 +375,20 @@ def _index_of(positions: Any, strides: Any, lengths: Any, item: int) -> Any:
     """An item of the table that has a row of indices for each of some flat positions."""
     row, axis = divmod(item, len(lengths))
     return positions[row] // strides[axis] % lengths[axis]
+
+
+def function_of(call: ir.Call) -> Any:
+    return call.call.function.value if isinstance(call.call.function, Literal) else None
+
+
+def lazy_counterpart(call: ir.Call) -> Callable[..., Any] | None:
+    """What makes a call on the device, if anything does. Its result is an array in C order."""
+    match call.results:
+        case [IsArray(layout)] if layout.order and [*layout.order] == sorted(layout.order):
+            return COUNTERPARTS.get(function_of(call))
+    return None
+
+
+def reads_nothing(call: ir.Call) -> bool:
+    """Whether it only makes, measures or adds to a list, and so needs no elements."""
+    return function_of(call) in (list, len, list.append)

@@ -11,7 +11,6 @@ import math
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-from abreast.arrays.backlog import record
 from abreast.arrays.graph import (
     Call,
     Collective,
@@ -23,6 +22,7 @@ from abreast.arrays.graph import (
     make,
 )
 from abreast.arrays.programs.formulas import Origin, Step, grouped, traced
+from abreast.arrays.running.backlog import record
 from abreast.arrays.sites import Site
 from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, TupleSpec
@@ -34,11 +34,10 @@ from abreast.ir.kernel.builder import Builder
 from abreast.ir.kernel.nodes import Apply
 from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
-from abreast.patterns.compiling import Function
+from abreast.patterns.compiling import Function, columns, trace_own
+from abreast.patterns.in_order import column_total, lane_total, row_total
 from abreast.patterns.jobs import Shape
 from abreast.patterns.reduce.axis_driver import around, reduction
-from abreast.patterns.reduce.ordered_sums import column_total, lane_total, row_total
-from abreast.patterns.specs import columns, trace_own
 from abreast.transforms.reductions import MAX_PIECES, PIECE, SUM_LANES
 
 MOST_TERMS = 2**22

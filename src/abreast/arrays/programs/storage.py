@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution
 from abreast.arrays.array import Array
-from abreast.arrays.footprints import footprint_of
 from abreast.arrays.graph import Output, holding
-from abreast.arrays.layouts import Layout, contiguous
+from abreast.arrays.memory.intake import footprint_of
+from abreast.arrays.memory.layouts import Layout, contiguous
+from abreast.arrays.running import execution
 from abreast.backends.device import HostArray
 from abreast.ir.program.boundary import DType
 from abreast.runtime.memory import copying

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast import numpy, transforms
-from abreast.arrays.programs.counterparts import COUNTERPARTS
+from abreast.arrays.programs.nests import COUNTERPARTS
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import ONE, ZERO, Value
 from abreast.ir.program import boundary

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.arrays.structures import Leaves, leaves, spec_of, with_leaves
+from abreast.arrays.columns import Leaves, leaves, spec_of, with_leaves
 from abreast.errors import TypingError, UnsupportedError
 from abreast.frontend.tracing.specs import LiteralSpec, NumberSpec, Spec, TentativeTracer
 from abreast.frontend.tracing.tracing import Traced, trace_call

@@ -12,12 +12,12 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from abreast.arrays import execution, intake
-from abreast.arrays.array import Array, ArrayIterator, arranged
+from abreast.arrays.array import Array, ArrayIterator
+from abreast.arrays.columns import arranged, selected, spec_of
 from abreast.arrays.graph import Collective, Elementwise, Output
+from abreast.arrays.memory import intake
 from abreast.arrays.recording import Columns, Recording
-from abreast.arrays.selection import selected
-from abreast.arrays.structures import spec_of
+from abreast.arrays.running import execution
 from abreast.errors import ConfigError, OutOfMemoryError, a_kind_of
 from abreast.frontend.tracing.generators import Comprehension, Converted, Goal, OpenGenerator
 from abreast.frontend.tracing.reflection import Reflector

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake
 from abreast.arrays.array import Array, owning
 from abreast.arrays.graph import Collective, Output
+from abreast.arrays.memory import intake
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import operands
 from abreast.arrays.skeletons.reducing import reduce
@@ -18,10 +18,9 @@ from abreast.backends.device import HostArray
 from abreast.errors import ConfigError, DTypeError, ShapeError, UnsupportedError
 from abreast.frontend.tracing.specs import NumberSpec
 from abreast.frontend.tracing.values import INT64, DType, limits
-from abreast.patterns.histogram import binning
-from abreast.patterns.histogram.driver import count_in_bins
+from abreast.patterns.compiling import Trusting
+from abreast.patterns.histogram import count_in_bins, even_bin, searched_bin
 from abreast.patterns.jobs import Driver
-from abreast.patterns.specs import Trusting
 
 Finder = Callable[[Any], Any]
 
@@ -153,14 +152,12 @@ def _even(edges: HostArray, bounds: Any) -> Finder:
     if not slack < 0.5:
         return _searched(edges, edges.dtype)
     scaling = edges[0], scale, margin
-    return functools.partial(
-        binning.even_bin, owning(edges), low, high, scaling, _number_of_bins(edges)
-    )
+    return functools.partial(even_bin, owning(edges), low, high, scaling, _number_of_bins(edges))
 
 
 def _searched(edges: HostArray, dtype: DType) -> Finder:
     common = owning(edges.astype(np.promote_types(edges.dtype, dtype)))
-    return functools.partial(binning.searched_bin, common, _number_of_bins(edges))
+    return functools.partial(searched_bin, common, _number_of_bins(edges))
 
 
 def _counted(recording: Recording, numbers: Output, bins: int) -> Array:

@@ -11,10 +11,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from abreast.arrays.array import Array, arranged
+from abreast.arrays.array import Array
+from abreast.arrays.columns import arranged, assembled, spec_of
 from abreast.arrays.graph import Call, Collective, Elementwise, Node, Output
 from abreast.arrays.recording import Columns, Recording
-from abreast.arrays.structures import assembled, spec_of
 from abreast.backends.device import Device
 from abreast.frontend.tracing import views
 from abreast.frontend.tracing.numbers import number
@@ -34,9 +34,8 @@ from abreast.frontend.tracing.values import NONE, DType, Native, Series, Value, 
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 from abreast.patterns import in_order, jobs
-from abreast.patterns.compiling import Function, compile_pattern
+from abreast.patterns.compiling import Column, Function, compile_pattern
 from abreast.patterns.reduce.axis_driver import Around
-from abreast.patterns.specs import Column
 from abreast.runtime import registry
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher

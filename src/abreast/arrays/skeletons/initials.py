@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import intake
+from abreast.arrays.columns import leaves
+from abreast.arrays.memory import intake
 from abreast.arrays.recording import Columns
 from abreast.arrays.skeletons.terms import settled_type
-from abreast.arrays.structures import leaves
 from abreast.errors import TypingError
 from abreast.frontend.tracing.named_tuples import record_of
 from abreast.frontend.tracing.numbers import WEAK_DTYPES, dtype_of

@@ -1,20 +1,24 @@
-"""The skeletons that compute each element on its own: `map`, `tabulate` and `map_rows`."""
+"""The skeletons that take each element on its own: `map`, `tabulate`, `map_rows` and `filter`."""
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from abreast.arrays.array import Array, finished
+from abreast.arrays.array import Array
+from abreast.arrays.columns import arranged, finished, selected
+from abreast.arrays.graph import Elementwise, Output
 from abreast.arrays.recording import Recording, element_of
 from abreast.arrays.skeletons import operands
 from abreast.arrays.skeletons.native import entered_natively
-from abreast.errors import ConfigError, ShapeError
+from abreast.errors import ConfigError, ShapeError, TypingError
 from abreast.frontend.tracing.reflection import Reflector
-from abreast.frontend.tracing.tracing import ArrayTracer
+from abreast.frontend.tracing.tracing import ArrayTracer, trace_call
+from abreast.frontend.tracing.values import BOOL_, describe
 from abreast.patterns.jobs import Shape
 from abreast.runtime.floating_point import trapped
 
@@ -76,3 +80,24 @@ def _as_shape(given: Any) -> Shape:
     if any(length < 0 for length in shape):
         raise ShapeError(f"{given!r} is not a shape", remedy="Give whole numbers, none negative.")
     return shape
+
+
+def filter(predicate: Callable[[Any], Any] | None, array: Any) -> Any:
+    """Return the flat array of the elements for which `predicate` is true, in order.
+
+    `array` may be a tuple of arrays, whose elements the predicate sees as tuples, or a generator
+    expression. The length depends on the elements, so they are computed by the call itself.
+    """
+    with Recording() as recording:
+        elements, reflector = operands.take_exactly(recording, array), Reflector()
+        function = reflector.spec(bool if predicate is None else trapped(predicate))
+        trace = functools.partial(
+            trace_call, function, (elements.element,), values=reflector.arguments
+        )
+        if isinstance(result := trace().result, tuple):
+            cause = f"the predicate returns a {describe(result)}, which is always true"
+            raise TypingError(cause, remedy="Return one condition, joined with `and` or `or`.")
+        call = recording.call(trace((BOOL_,)), reflector)
+        flags = recording.node(elements.shape, Elementwise(call, elements.outputs))
+        kept = selected(recording, operands.promoted(recording, elements), Output(flags))
+        return arranged(kept.element, iter(kept.outputs))

@@ -25,7 +25,7 @@ from abreast.patterns import jobs
 from abreast.patterns.plans import Compute, Formula, Given, Plan, Read, Step, Table
 from abreast.patterns.reduce.whole_driver import WholeReduction
 from abreast.patterns.scan.driver import scan_job
-from abreast.runtime import laziness, registry
+from abreast.runtime import floating_point, registry
 from abreast.runtime.entry.sites import LaunchSite
 from abreast.runtime.launching import Faulted
 from abreast.runtime.memory.buffers import Buffer
@@ -112,7 +112,7 @@ def _add_version(
     recipe, objects = cast(Recipe, node.state), (*args, *kwargs.values())
     roots, reflector = guards.Roots(None, (*objects, (*kwargs,))), Reflector()
     given = arguments.Arguments(trace, roots)
-    trace.require_call(False, laziness.fastmath.get)
+    trace.require_call(False, floating_point.fastmath.get)
     given.keywords((*kwargs,))
     given.add(reflector.spec(objects[0]), Place(Access.ARGUMENT, None, 0))
     captured, operands, shape = given.values, list[Buffer](), None

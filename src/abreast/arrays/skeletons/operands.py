@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from abreast.arrays.columns import has_unions, spec_of
 from abreast.arrays.graph import Output
-from abreast.arrays.layouts import MAX_AXES
+from abreast.arrays.memory.layouts import MAX_AXES
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import comprehensions
-from abreast.arrays.structures import has_unions, spec_of
 from abreast.errors import DTypeError, ShapeError, TypingError
 from abreast.frontend.tracing import tables
 from abreast.frontend.tracing.named_tuples import record_of

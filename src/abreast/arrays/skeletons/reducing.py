@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution
-from abreast.arrays.array import Array, arranged
+from abreast.arrays.array import Array
+from abreast.arrays.columns import arranged
 from abreast.arrays.graph import Collective, Node, Output, Scalar, holding
 from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.running import execution
 from abreast.arrays.skeletons import in_order, initials, operands
 from abreast.arrays.skeletons.associativity import is_speculative
 from abreast.arrays.skeletons.native import entered_natively

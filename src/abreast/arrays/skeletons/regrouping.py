@@ -7,12 +7,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from abreast.arrays.columns import Leaves, has_unions, leaves, shape_of, with_leaves
 from abreast.arrays.graph import Call, Elementwise, Output
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import associativity
 from abreast.arrays.skeletons.combiners import Combiner, combiner
 from abreast.arrays.skeletons.terms import Terms, terms_of
-from abreast.arrays.structures import Leaves, has_unions, leaves, shape_of, with_leaves
 from abreast.errors import CompileError
 from abreast.frontend.tracing.numbers import mirrors
 from abreast.frontend.tracing.reflection import Reflector

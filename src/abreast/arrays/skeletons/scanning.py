@@ -6,16 +6,18 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from abreast.arrays import execution, windows
-from abreast.arrays.array import Array, arranged
+from abreast.arrays.array import Array
+from abreast.arrays.columns import arranged
 from abreast.arrays.graph import Collective, Output
-from abreast.arrays.layouts import Layout
+from abreast.arrays.memory.layouts import Layout
 from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.running import execution
 from abreast.arrays.skeletons import in_order, operands
 from abreast.arrays.skeletons.associativity import is_speculative
 from abreast.arrays.skeletons.native import entered_natively
 from abreast.arrays.skeletons.operands import checked_axis
 from abreast.arrays.skeletons.regrouping import REMARK, regrouped
+from abreast.arrays.views import strided_access
 from abreast.errors import ShapeError
 from abreast.frontend.tracing.specs import NumberSpec
 from abreast.patterns.reduce.axis_driver import around
@@ -58,7 +60,7 @@ def _in_parallel(
 
     def positions() -> Output:
         along = Layout(0, shape, tuple([int(each == axis) for each in range(len(shape))]))
-        return windows.positions(along, recording.site)
+        return strided_access.positions(along, recording.site)
 
     floats = isinstance(element, NumberSpec) and element.dtype.kind == "f"
     if floats and (function is min or function is max):

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays.array import Array, arranged
+from abreast.arrays.array import Array
+from abreast.arrays.columns import arranged
 from abreast.arrays.graph import Collective, Output
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import operands

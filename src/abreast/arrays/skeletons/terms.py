@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.arrays.columns import Leaves, leaves, shape_of, spec_of, with_leaves
 from abreast.arrays.skeletons.associativity import agree, symbol
-from abreast.arrays.structures import Leaves, leaves, shape_of, spec_of, with_leaves
 from abreast.errors import CompileError
 from abreast.frontend.tracing import merging, numbers
 from abreast.frontend.tracing.specs import (

@@ -9,7 +9,7 @@ from abreast.backends.matrices import Product
 from abreast.frontend.tracing.specs import IndexSpec, IntegerSpec, KnownSpec, TupleSpec
 from abreast.frontend.tracing.values import DType
 from abreast.ir.types import MAX_SIZE
-from abreast.patterns.compiling import compile_pattern
+from abreast.patterns.compiling import Column, compile_pattern
 from abreast.patterns.matmul.gemm import (
     Contiguity,
     Lines,
@@ -18,7 +18,6 @@ from abreast.patterns.matmul.gemm import (
     multiply_lines,
     multiply_tiles,
 )
-from abreast.patterns.specs import Column
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
 

@@ -14,7 +14,7 @@ from abreast.backends.device import Device
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.patterns import jobs, shares
-from abreast.patterns.compiling import Elements, Function, compile_pattern
+from abreast.patterns.compiling import Elements, Function, columns, compile_pattern
 from abreast.patterns.jobs import Driver, Real, Shape
 from abreast.patterns.plans import SHORTEST_ROW, Plan, work_of
 from abreast.patterns.reduce import recomputation_driver
@@ -32,7 +32,6 @@ from abreast.patterns.reduce.axis import (
     scattered,
 )
 from abreast.patterns.reduce.whole_driver import whole_reduction
-from abreast.patterns.specs import columns
 from abreast.patterns.tiling import Tiling, unrolled
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher

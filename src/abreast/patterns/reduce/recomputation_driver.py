@@ -22,7 +22,7 @@ from abreast.ir.kernel.nodes import Apply, operands, walk
 from abreast.ir.kernel.passes.dead_code import remove_dead_code
 from abreast.ir.kernel.passes.simplify import simplify
 from abreast.patterns import jobs
-from abreast.patterns.compiling import Elements, Function, compile_pattern
+from abreast.patterns.compiling import Column, Elements, Function, columns, compile_pattern
 from abreast.patterns.jobs import Real
 from abreast.patterns.plans import Plan
 from abreast.patterns.reduce.overflow import ExtremeFlag, Hazard
@@ -32,7 +32,6 @@ from abreast.patterns.reduce.recomputation import (
     recompute_running_totals,
     recompute_totals,
 )
-from abreast.patterns.specs import Column, columns
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher, Queue
 from abreast.runtime.memory.buffers import Buffer

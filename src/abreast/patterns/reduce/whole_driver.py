@@ -11,12 +11,11 @@ from abreast.backends.device import Device, HostArray
 from abreast.frontend.tracing.specs import KnownSpec, NumberSpec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.patterns import jobs, shares
-from abreast.patterns.compiling import Function
+from abreast.patterns.compiling import Function, trace_own
 from abreast.patterns.jobs import Joinable, Real
 from abreast.patterns.plans import Plan, work_of
 from abreast.patterns.reduce import recomputation_driver
 from abreast.patterns.reduce.whole import side_by_side
-from abreast.patterns.specs import trace_own
 from abreast.runtime import registry
 from abreast.runtime.launching import Argument
 from abreast.runtime.memory.buffers import Buffer

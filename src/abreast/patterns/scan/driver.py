@@ -13,7 +13,7 @@ from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spe
 from abreast.frontend.tracing.tracing import Traced, trace_call
 from abreast.frontend.tracing.values import INT64, DType
 from abreast.patterns import jobs, shares
-from abreast.patterns.compiling import Function, compile_pattern
+from abreast.patterns.compiling import Column, Function, columns, compile_pattern
 from abreast.patterns.jobs import Driver
 from abreast.patterns.reduce import recomputation_driver
 from abreast.patterns.reduce.axis import SHORT_ROW, Cut, reduce_column
@@ -34,7 +34,6 @@ from abreast.patterns.scan.tiles import (
     scan_tiles,
     total_tiles,
 )
-from abreast.patterns.specs import Column, columns
 from abreast.patterns.tiling import Tiling, unrolled
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher, Queue

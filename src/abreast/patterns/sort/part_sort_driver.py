@@ -11,10 +11,9 @@ from abreast.backends.device import HostArray
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.frontend.tracing.values import INT64, DType
 from abreast.patterns import jobs
-from abreast.patterns.compiling import Function, compile_pattern
+from abreast.patterns.compiling import Column, Function, columns, compile_pattern
 from abreast.patterns.sort import part_sort
 from abreast.patterns.sort.radix_sort_driver import LANES, Digits, Items, Sorting, one_pass
-from abreast.patterns.specs import Column, columns
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
 from abreast.runtime.memory.buffers import Buffer

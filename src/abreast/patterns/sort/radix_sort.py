@@ -18,7 +18,7 @@ from abreast.frontend.tracing.intrinsics import (
 )
 from abreast.patterns.blocks import clear, get, sum_threads
 from abreast.patterns.elements import Source
-from abreast.patterns.histogram.binning import count_share
+from abreast.patterns.histogram import count_share
 from abreast.patterns.sort.counting_sort import Segment, scatter, tally
 from abreast.patterns.sort.ordering import Order, words_of
 from abreast.patterns.tiling import Tiling

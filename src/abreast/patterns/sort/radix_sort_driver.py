@@ -11,11 +11,10 @@ from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, Spec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import INT64
 from abreast.patterns import jobs
-from abreast.patterns.compiling import Function, compile_pattern
+from abreast.patterns.compiling import Column, Function, columns, compile_pattern
 from abreast.patterns.sort import radix_sort
 from abreast.patterns.sort.ordering import Order
 from abreast.patterns.sort.radix_sort import WIDEST_STAGED, Pass
-from abreast.patterns.specs import Column, columns
 from abreast.patterns.tiling import Tiling
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher

@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays import execution
-from abreast.arrays.array import Array, arranged
+from abreast.arrays.array import Array
+from abreast.arrays.columns import arranged, spec_of
 from abreast.arrays.graph import Call, Elementwise, Output
 from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.running import execution
 from abreast.arrays.skeletons.comprehensions import Clauses
-from abreast.arrays.structures import spec_of
 from abreast.backends.device import HostArray
 from abreast.frontend.source.definition import Definition
 from abreast.frontend.tracing import scopes

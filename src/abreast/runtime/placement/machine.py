@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple
 
 from abreast import config
 from abreast.backends.device import Device
-from abreast.runtime.files import write_atomically
+from abreast.runtime.disk_cache import write_atomically
 from abreast.runtime.placement import payoff
 
 FORMAT = 1

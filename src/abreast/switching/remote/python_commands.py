@@ -14,7 +14,7 @@ from abreast.errors import ConfigError
 from abreast.locks import fork_safe_lock
 from abreast.runtime import counters, registry
 from abreast.runtime.memory import draining, pools
-from abreast.runtime.settings import configure
+from abreast.runtime.registry import configure
 from abreast.switching import redirects, switchables
 from abreast.switching.libraries import looks_like_library
 from abreast.switching.natives import Native, native

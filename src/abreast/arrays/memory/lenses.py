@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.arrays.layouts import Layout
+from abreast.arrays.memory.layouts import Layout
 from abreast.backends.device import HostArray
 from abreast.frontend.tracing import views
 from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
@@ -16,7 +16,7 @@ from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import DType, Native, Value, View, fields_of, words_of
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import I64, MAX_SIZE, UNSIGNED
-from abreast.patterns.specs import trace_own
+from abreast.patterns.compiling import trace_own
 from abreast.patterns.strided_access import applied
 
 

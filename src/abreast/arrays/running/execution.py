@@ -22,10 +22,10 @@ from abreast.arrays.graph import (
     make,
     on_host,
 )
-from abreast.arrays.groups import FusedGroup
 from abreast.arrays.planning.cached_plans import cached_plan
 from abreast.arrays.planning.stencils import StencilLoop, stencil_loops
 from abreast.arrays.planning.tapes import by_age
+from abreast.arrays.running.groups import FusedGroup
 from abreast.arrays.sites import Site
 from abreast.errors import UnsupportedError, public
 from abreast.patterns.jobs import Joinable

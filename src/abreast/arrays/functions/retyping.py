@@ -1,17 +1,19 @@
-"""Views that have another dtype than the array whose memory they share."""
+"""The views that are subclasses of `Array`: those of another dtype, and single records."""
 
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
-from abreast.arrays import intake, layouts, windows
 from abreast.arrays.array import Array
 from abreast.arrays.graph import Output, share
-from abreast.arrays.layouts import Layout, contiguous
-from abreast.arrays.lenses import Lens
+from abreast.arrays.memory import intake, layouts
+from abreast.arrays.memory.layouts import Layout, contiguous
+from abreast.arrays.memory.lenses import Lens
 from abreast.arrays.sites import calling_site
+from abreast.arrays.views import strided_access
 from abreast.backends.device import HostArray
 from abreast.errors import DTypeError
 from abreast.frontend.tracing.values import DType
@@ -34,7 +36,7 @@ class _Retyped(Array):
     @property
     def _output(self) -> Output:  # type: ignore[override]
         stored, everything = self._root._output, contiguous(self.shape)
-        return share(windows.through(self._lens, stored, everything, calling_site(1)))
+        return share(strided_access.through(self._lens, stored, everything, calling_site(1)))
 
 
 def retyped(array: Array, operation: Callable[[HostArray], HostArray]) -> Array:
@@ -54,3 +56,22 @@ def view_at_bytes(root: Array, layout: Layout, dtype: DType, read_only: object) 
     owner = root if lens == (root.dtype, 0, root.itemsize) else _Retyped(root, lens)
     layout = Layout(offset // step, shape, tuple([stride // step for stride in strides]))
     return Array._viewing(owner, layout if layout.size else contiguous(shape), read_only)
+
+
+class Record(Array):
+    """A copy of one record, which is made again if its array has been written to since."""
+
+    def __init__(self, copy: Callable[[Array], Array], place: Array) -> None:
+        self._copy, self._place = copy, place
+        super().__init__(copy(place)._output)
+        vars(place._root).setdefault("_records", weakref.WeakValueDictionary())[id(self)] = self
+
+    @property
+    def _output(self) -> Output:
+        if self._is_outdated:
+            self._output = self._copy(self._place)._output
+        return self._latest
+
+    @_output.setter
+    def _output(self, output: Output) -> None:
+        self._latest, self._is_outdated = output, self._place._is_volatile

@@ -8,11 +8,11 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from abreast.arrays import execution
 from abreast.arrays.graph import Collective, Failed, Handle, Node, Output, Ready, Recipe
-from abreast.arrays.groups import FusedGroup
 from abreast.arrays.planning.cached_plans import CachedPlan, Outline, Rolled, cached_plan
 from abreast.arrays.planning.stencils import StencilLoop, stencil_loops
+from abreast.arrays.running import execution
+from abreast.arrays.running.groups import FusedGroup
 from abreast.arrays.sites import Site
 from abreast.patterns.jobs import Shape
 from abreast.runtime.placement import placing

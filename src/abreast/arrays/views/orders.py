@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.graph import Handle
-from abreast.arrays.layouts import Layout
+from abreast.arrays.memory.layouts import Layout
 from abreast.ir.program import orders
 from abreast.patterns.jobs import Shape
 

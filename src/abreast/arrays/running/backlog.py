@@ -14,7 +14,6 @@ import weakref
 from collections.abc import Hashable, Iterable
 from typing import Any, cast
 
-from abreast.arrays import execution
 from abreast.arrays.graph import (
     UPDATES,
     Collective,
@@ -30,11 +29,12 @@ from abreast.arrays.graph import (
     inputs_of,
 )
 from abreast.arrays.planning.tapes import by_age
+from abreast.arrays.running import execution
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.values import DType
 from abreast.patterns.jobs import Shape
 from abreast.runtime import registry
-from abreast.runtime.laziness import fastmath
+from abreast.runtime.floating_point import fastmath
 from abreast.runtime.memory import buffers
 
 _MAX_AGE = 2**14

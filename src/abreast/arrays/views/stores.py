@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from abreast.arrays.layouts import Layout, as_box
-from abreast.arrays.lenses import Lens
-from abreast.arrays.windows import compiled_in, spec_of_steps
+from abreast.arrays.memory.layouts import Layout, as_box
+from abreast.arrays.memory.lenses import Lens
+from abreast.arrays.views.strided_access import compiled_in, spec_of_steps
 from abreast.backends.device import Device
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, Spec, TupleSpec
 from abreast.frontend.tracing.values import INT64
 from abreast.patterns import jobs, strided_access
-from abreast.patterns.compiling import Elements, compile_pattern
+from abreast.patterns.compiling import Column, Elements, compile_pattern
 from abreast.patterns.jobs import Shape
 from abreast.patterns.plans import Plan, work_of
-from abreast.patterns.specs import Column
 from abreast.patterns.tiling import tile
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays.graph import Elementwise, Node, Output, Scalar, Whole
-from abreast.arrays.layouts import Layout
+from abreast.arrays.graph import Elementwise, Node, Output, Scalar, window_of
 from abreast.arrays.planning.tapes import by_age
 from abreast.backends.device import HostArray
 from abreast.frontend.tracing.tracing import Traced
@@ -19,17 +18,6 @@ from abreast.runtime.memory.buffers import Buffer
 
 equivalents: weakref.WeakKeyDictionary[Traced, Callable[..., Any]] = weakref.WeakKeyDictionary()
 """For a traced function, one of NumPy's that takes arrays and typed numbers for its operands."""
-
-
-def window_of(node: Node, recipe: Elementwise) -> tuple[Output, Layout] | None:
-    """If a node is a window: the array that it is on, and where each of its elements lies."""
-    captured = recipe.call.captured
-    if not (node.reads and captured and isinstance(captured[0], Whole)):
-        return None
-    layout = node.reads
-    if layout.shape != node.shape:  # One element stands for all.
-        layout = Layout(layout.offset, (), ()).broadcast(node.shape)
-    return captured[0].output, layout
 
 
 def can_compute(nodes: Mapping[Node, Elementwise]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from abreast.arrays.layouts import Layout
+from abreast.arrays.memory.layouts import Layout
 from abreast.backends.device import Device
 from abreast.frontend.tracing.values import words_of
 from abreast.patterns.jobs import Divisible, Job

@@ -1,14 +1,19 @@
-"""The specs of elements: numbers, and tuples of them at any depth."""
+"""Elements that are numbers or nested tuples: their specs, and the arrays that hold them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
+from abreast.arrays.array import Array
+from abreast.arrays.graph import Collective, Node, Output, Ready
+from abreast.arrays.recording import Columns, Recording
+from abreast.arrays.running import execution
 from abreast.frontend.tracing import flow, views
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.specs import NumberSpec, Spec, TupleSpec, UnionSpec
 from abreast.frontend.tracing.values import Number, Record, Struct, Value
+from abreast.patterns.filter import COMPACTION
 
 Leaves = tuple[NumberSpec, ...]
 
@@ -56,3 +61,31 @@ def with_leaves(element: Spec, given: Iterator[Spec]) -> Spec:
     if isinstance(element, TupleSpec):
         return element._replace(items=tuple([with_leaves(item, given) for item in element.items]))
     return next(given)
+
+
+def finished(recording: Recording, node: Node) -> Any:
+    """The newest node's arrays, arranged in tuples as its function's results are."""
+    assert recording.newest.call is not None
+    structure = recording.newest.call.traced.result
+    recording.settle(node)
+    if not isinstance(structure, tuple):
+        return Array(Output(node))
+    return arranged(spec_of(structure), (Output(node, i) for i in range(len(node.dtypes))))
+
+
+def arranged(element: Spec, outputs: Iterator[Output]) -> Any:
+    """Arrays in the tuples that one element has: the inverse of `operands.take`."""
+    if not isinstance(element, TupleSpec):
+        return Array(next(outputs))
+    return getattr(element.record, "_make", tuple)([arranged(x, outputs) for x in element.items])
+
+
+def selected(recording: Recording, elements: Columns, flags: Output) -> Columns:
+    """The elements whose flags are true. It runs at once, since their number is the shape."""
+    dtypes = tuple([output.dtype for output in elements.outputs])
+    recipe = Collective(COMPACTION, (*elements.outputs, flags), verb="filters")
+    at_most = recording.node(elements.shape, recipe, dtypes)
+    buffers = tuple([execution.read(Output(at_most, i)) for i in range(len(dtypes))])
+    node = Node((buffers[0].size,), dtypes, Ready(buffers))
+    outputs = tuple([Output(node, i) for i in range(len(dtypes))])
+    return Columns(outputs, elements.element, node.shape)

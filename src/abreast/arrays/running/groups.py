@@ -8,13 +8,13 @@ import math
 from collections.abc import Container, Hashable
 from time import perf_counter
 
-from abreast.arrays import batching, pieces, uncompiled
-from abreast.arrays.graph import Node, Output, Ready, Recipe, Whole, captured_by
-from abreast.arrays.layouts import Layout, with_long_rows
+from abreast.arrays.graph import Node, Output, Ready, Recipe, Whole, captured_by, window_of
+from abreast.arrays.memory.layouts import Layout, with_long_rows
 from abreast.arrays.planning.cached_plans import CachedPlan
 from abreast.arrays.planning.tapes import Tape, by_age
+from abreast.arrays.running import batching, pieces, uncompiled
+from abreast.arrays.running.warm import WarmJob
 from abreast.arrays.sites import Site
-from abreast.arrays.warm import WarmJob
 from abreast.backends.device import Device
 from abreast.errors import OutOfMemoryError
 from abreast.ir.kernel.nodes import Fault
@@ -201,7 +201,7 @@ class FusedGroup:
         for node, recipe in self.tape.nodes.items():
             if not recipe.call.captured:
                 continue
-            if window := uncompiled.window_of(node, recipe):
+            if window := window_of(node, recipe):
                 windows[_buffer_of(window[0])].append((node, window[1]))
             else:
                 others |= {_buffer_of(x.output) for x in recipe.call.captured if type(x) is Whole}

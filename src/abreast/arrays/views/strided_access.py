@@ -10,8 +10,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from abreast.arrays import lenses, uncompiled
-from abreast.arrays.backlog import record
 from abreast.arrays.graph import (
     Call,
     Elementwise,
@@ -24,15 +22,18 @@ from abreast.arrays.graph import (
     expression_of,
     share,
 )
-from abreast.arrays.layouts import Layout
-from abreast.arrays.lenses import Lens
+from abreast.arrays.memory import lenses
+from abreast.arrays.memory.layouts import Layout
+from abreast.arrays.memory.lenses import Lens
 from abreast.arrays.planning.tapes import by_age
+from abreast.arrays.running import uncompiled
+from abreast.arrays.running.backlog import record
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import INT64, DType
+from abreast.patterns.compiling import Column, trace_own
 from abreast.patterns.jobs import Shape
-from abreast.patterns.specs import Column, trace_own
 from abreast.patterns.strided_access import element_of, itself, position_of
 from abreast.runtime import registry
 

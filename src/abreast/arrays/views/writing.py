@@ -14,8 +14,6 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from abreast.arrays import execution, layouts, lenses, stores, windows
-from abreast.arrays.backlog import record
 from abreast.arrays.graph import (
     UPDATES,
     Call,
@@ -31,9 +29,13 @@ from abreast.arrays.graph import (
     holding,
     on_host,
 )
-from abreast.arrays.layouts import Layout
+from abreast.arrays.memory import layouts, lenses
+from abreast.arrays.memory.layouts import Layout
 from abreast.arrays.planning.stencils import cannot_fail, runs_on_the_cpu
+from abreast.arrays.running import execution
+from abreast.arrays.running.backlog import record
 from abreast.arrays.sites import Site
+from abreast.arrays.views import stores, strided_access
 from abreast.backends.device import HostArray
 from abreast.errors import ConfigError
 from abreast.patterns.jobs import Shape
@@ -83,7 +85,7 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
     if not layout.size:
         return
     if lens:
-        value = _keeping_gaps(value, lambda: windows.value_of(array, site), site)
+        value = _keeping_gaps(value, lambda: strided_access.value_of(array, site), site)
     replaces = not lens and layout.covers(size)
     was_exported = bool(owner._host_export) and detach(owner, keeps_elements=not replaces)
     algorithm = functools.partial(stores.store_at_strides, layout, lens)
@@ -94,7 +96,7 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
         elements = _host(value)
         np.copyto(array._among(_released(owner)), elements)
     elif replaces:
-        owner._output = windows.reshaped(value, owner.shape, site)
+        owner._output = strided_access.reshaped(value, owner.shape, site)
     elif not lens and _may_wait(owner._output.node, layout, value, site):
         old, update = Whole(owner._output), functools.partial(stores.update, layout)
         recipe = Collective(update, (value,), arrays=(old,), space=layout.shape, verb=UPDATES)
@@ -152,7 +154,7 @@ def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, si
     if not places.node.size:
         return
     if lens := owner._lens:
-        value = _keeping_gaps(value, lambda: windows.picked(owner, places, site), site)
+        value = _keeping_gaps(value, lambda: strided_access.picked(owner, places, site), site)
     detach(root := owner._root)
     algorithm = functools.partial(stores.scatter, may_conflict, lens)
     if _is_anchored(root):
@@ -293,7 +295,7 @@ def _write_anchored(
     assert buffer.anchor is not None
     with registry.on(buffer.anchor):
         if _is_awaited(owner):
-            copy = windows.copied(owner._output, owner.shape, site)
+            copy = strided_access.copied(owner._output, owner.shape, site)
             buffer.exchange(execution.read(copy))
             owner._output = copy
         _run(owner, algorithm, operands, space, site)
@@ -329,7 +331,7 @@ def _make_exclusive(
         else:
             execution.run_together(readers)
     if owner._output.node.shared:
-        owner._output = windows.copied(owner._output, owner.shape, site)
+        owner._output = strided_access.copied(owner._output, owner.shape, site)
     execution.read(owner._output)
 
 

@@ -1,0 +1,1 @@
+"""Running pending nodes: when, in which groups, on which device and in which way."""

@@ -1,1 +1,0 @@
-"""The filter pattern: its kernels, and the driver that launches them."""

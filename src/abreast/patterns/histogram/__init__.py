@@ -1,1 +1,0 @@
-"""The histogram pattern: its kernel, and the driver that launches it."""

@@ -293,7 +293,7 @@ def grows(row):
         (writes_through_an_older_name, "two names.*copy"),
         (writes_one_of_two_names, "two names.*copy"),
         (writes_to_a_ravel_that_may_be_a_copy, "ravel"),
-        (grows, "in one turn of a loop.*one dtype and shape"),
+        (grows, "in one iteration of a loop.*one dtype and shape"),
         (lambda row: np.zeros(row[0])[0], "known before the launch"),
         (lambda row: row[row > 0].sum(), "depend on the elements.*np.where"),
         (lambda row: np.zeros(10_000)[row[0]], "80,000 bytes"),

@@ -31,7 +31,7 @@ def optimised(function, *args, apart=True):
     agree(
         function, lambda: [np.copy(x) if np.ndim(x) else x for x in args], rtol=1e-13, launches=True
     )
-    region = tracer.trace_call(Roots(function, (*args, ())), fastmath=False)
+    region = tracer.trace_call(Roots(function, (*args, ())))
     return transforms.optimise(ir.Program(tuple(region.inputs), region.body, apart))
 
 

@@ -135,10 +135,7 @@ def _may_order_in_16_bits(apply: Apply) -> bool:
 
 
 def _may_divide_in_16_bits(apply: Apply) -> bool:
-    """Whether a compiler may divide in 16 bits.
-
-    A 64-bit division of small numbers has 32 by now.
-    """
+    """Whether a compiler may divide in 16 bits. A 64-bit division of small numbers is in 32."""
     return apply.op is ops.QUOTIENT and apply.result.type.bits == 32
 
 

@@ -39,10 +39,7 @@ class Missing(NamedTuple):
 
 
 class Allocator(ABC):
-    """A source of memory.
-
-    An allocation is a hashable handle that only its allocator understands.
-    """
+    """A source of allocations, which are hashable handles that only their allocator understands."""
 
     capacity: int
 
@@ -109,10 +106,7 @@ class ExternalSource(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """What a vendor's tools tell of an external kernel's parameter.
-
-    None is for what they do not.
-    """
+    """What a vendor's tools tell of an external kernel's parameter, with None for the rest."""
 
     spelling: str
     is_array: bool | None
@@ -147,10 +141,7 @@ class Device(ABC):
     """The device's own memory, or None if it works in the host's."""
     max_threads: int = 1024
     max_shared_bytes: int = 48 * 1024
-    """The most shared memory of one block.
-
-    The defaults are CUDA's, so that what runs on one device runs on all.
-    """
+    """A block's most shared memory. The defaults are CUDA's, so what runs on one runs on all."""
     forward_progress: bool = False
     """Whether a thread that has started goes on while another spins, even in the same warp."""
     time_slice: int = 2**26
@@ -205,8 +196,6 @@ _CODES |= {U8: "B", U16: "H", U32: "I", U64: "Q"}
 
 
 def slots(params: Iterable[Var | Buffer]) -> struct.Struct:
-    """The layout of a launch's arguments: an 8-byte slot each, which for a buffer holds its
-    address.
-    """
+    """The layout of a launch's arguments: 8 bytes each, which for a buffer hold its address."""
     types = (U64 if isinstance(param, Buffer) else param.type for param in params)
     return struct.Struct("=" + "".join(f"{_CODES[t]}{SLOT - t.size}x" for t in types))

@@ -48,16 +48,13 @@ class Staging:
         """`new_slot` makes pinned memory, which is only used inside `scope`."""
         self._new_slot, self._scope = new_slot, scope
         self._idle: list[tuple[Slot, Slot]] = []
-        """The pairs of slots that are not in use.
-
-        A second pair is needed only if a signal handler interrupts a copy to make another.
-        """
+        """The idle pairs of slots. Only a signal handler that interrupts a copy needs a second."""
 
     def upload(self, source: HostArray, allocation: Any, cores: int) -> None:
         address = source.ctypes.data
         with self._slots() as slots:
-            for turn, (offset, size) in enumerate(_pieces(source.nbytes)):
-                (slot := slots[turn % 2]).wait()
+            for i, (offset, size) in enumerate(_pieces(source.nbytes)):
+                (slot := slots[i % 2]).wait()
                 copying.copy(slot.address, address + offset, size, cores)
                 slot.send(allocation, offset, size)
 
@@ -66,11 +63,11 @@ class Staging:
         with self._slots() as slots:
             for slot, piece in zip(slots, pieces, strict=False):
                 slot.fetch(allocation, *piece)
-            for turn, (offset, size) in enumerate(pieces):
-                (slot := slots[turn % 2]).wait()
+            for i, (offset, size) in enumerate(pieces):
+                (slot := slots[i % 2]).wait()
                 copying.copy(address + offset, slot.address, size, cores)
-                if turn + 2 < len(pieces):
-                    slot.fetch(allocation, *pieces[turn + 2])
+                if i + 2 < len(pieces):
+                    slot.fetch(allocation, *pieces[i + 2])
 
     @contextlib.contextmanager
     def _slots(self) -> Iterator[tuple[Slot, Slot]]:

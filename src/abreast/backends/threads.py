@@ -24,10 +24,7 @@ after_fork(_idle.clear)
 
 
 def in_parallel(tasks: Sequence[Callable[[], object]]) -> None:
-    """Run tasks at once, the first on this thread.
-
-    All have ended when this returns, or raises what one did.
-    """
+    """Run tasks at once, the first on this thread. All end before this returns or raises."""
     outcomes: Outcomes = queue.SimpleQueue()
     errors: list[BaseException] = []
     running, own = 0, [tasks[0]]
@@ -54,20 +51,14 @@ def in_parallel(tasks: Sequence[Callable[[], object]]) -> None:
 
 
 def on_a_helper(task: Callable[[], T]) -> T:
-    """Run a task on another thread.
-
-    The helper that worked last is taken first, so calls that take turns all get the same.
-    """
+    """Run a task on the helper that worked last, so that successive calls all get the same."""
     results: list[T] = []
     in_parallel([lambda: None, lambda: results.append(task())])
     return results[0]
 
 
 def _helper() -> Inbox | None:
-    """An idle helper's inbox, or None if no thread can be started.
-
-    Python 3.12 starts none once the main one has ended.
-    """
+    """An idle helper's inbox, or None if no thread starts, as in 3.12 after the main one ends."""
     with contextlib.suppress(KeyError):
         return _idle.popitem()[0]
     inbox: Inbox = queue.SimpleQueue()

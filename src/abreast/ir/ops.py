@@ -102,10 +102,7 @@ LESS_EQUAL = Op("less_equal", (ALL, ALL), truth, np.less_equal)
 SELECT = Op("select", (frozenset({BOOL}), ALL, ALL), choice, np.where)
 
 CAST = Op("cast", (ALL,), None, np.ndarray.astype)
-"""A numeric conversion, though not to bool.
-
-A float that its integer type cannot hold gives some value, which must go unused.
-"""
+"""A numeric conversion, not to bool. A float that its integer cannot hold gives any value."""
 BITCAST = Op("bitcast", (NUMBERS,), None, np.ndarray.view, cost=0)
 
 THREAD_INDEX = Op("thread_index", (), index, cost=0)
@@ -141,7 +138,4 @@ HOST_MATH = {
     for name in MATH.keys() - {"fmod", "gamma", "lgamma"}
     for in_c in [name.replace("arc", "a").replace("power", "pow")]
 }
-"""For each math op, the one that calls the host's C library instead, as CPython does.
-
-Only a CPU has it.
-"""
+"""For each math op, the one that calls the C library instead, as CPython does. Only CPUs do."""

@@ -54,10 +54,7 @@ def _word(number: Generic) -> Generic:
 
 
 def draw(distribution: Generic, stream: Generic, position: Generic) -> Generic:
-    """The draw at a position.
-
-    `stream` has the two words of the key, then two that number the call.
-    """
+    """The draw at a position. `stream` has two words of the key, and two that number the call."""
     wide = np.uint64(position)
     counter = np.uint32(wide), np.uint32(wide >> 32), stream[2], stream[3]
     return distribution(block(counter, stream[:2]))

@@ -383,8 +383,8 @@ def _shuffle(t: Trace, source: RandomSource, x: Any) -> None:
     primitives.check_writable(x)
     last = t.subtract(x.extents[0], ONE)
 
-    def swap(turn: Value) -> Sequence[Value]:
-        i = t.subtract(last, turn)
+    def swap(iteration: Value) -> Sequence[Value]:
+        i = t.subtract(last, iteration)
         (j,) = _variate(t, source, "interval", INT64, i).parts
         for index, element in ((i, x.at(j)), (j, x.at(i))):
             t.emit(ir.Write(x.base, x.position([index]), element.parts))

@@ -69,8 +69,8 @@ def bisect(t: Trace, length: Value, is_before: Callable[[Value], Any]) -> Value:
     The steps depend on the length alone, so the lanes of a vector take them together.
     """
 
-    def step(turn: Value, low: Value) -> Sequence[Value]:
-        left = t.apply(ops.SHIFT_RIGHT, length, turn)
+    def step(iteration: Value, low: Value) -> Sequence[Value]:
+        left = t.apply(ops.SHIFT_RIGHT, length, iteration)
         middle = t.add(low, t.apply(ops.SHIFT_RIGHT, t.add(left, 1), integer(1)))
         return [t.select(scalars.truth(t, is_before(t.subtract(middle, 1))), middle, low)]
 

@@ -38,9 +38,8 @@ class Trace(Builder, ABC):
     checks_when_read = False
     """Whether a call of `indexing.in_range` can put off its error until its result is needed."""
 
-    def __init__(self, fastmath: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.fastmath = fastmath
         self.dirty = False
         """Whether something has happened since the checkpoint that Python must not do again."""
         self.fresh: set[Array] = set()

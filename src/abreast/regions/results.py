@@ -37,10 +37,7 @@ def convert(values: list[Any], since: int) -> None:
 
 
 class _HostBuffers:
-    """The memory of lazy arrays, as it is handed to NumPy.
-
-    Views of one array still share theirs.
-    """
+    """The memory of lazy arrays, as it is handed to NumPy: views of one array still share it."""
 
     def __init__(self) -> None:
         self._by_owner: dict[int, HostArray] = {}

@@ -44,10 +44,7 @@ class Site:
         return latest[0] if latest else None
 
     def _miss(self, mode: int, callee: object, args: tuple[Any, ...]) -> bool:
-        """Handle a call that no version's guards admit.
-
-        Return whether there is a new one to try.
-        """
+        """Handle a call that no version's guards admit, and say if there is a new one to try."""
         known = len(self._versions)
         if known >= MAX_VERSIONS:
             self.failure = f"it has met more than {MAX_VERSIONS} kinds of values"
@@ -59,10 +56,7 @@ class Site:
         return len(self._versions) > known
 
     def _extend(self, mode: Mode, roots: Roots) -> None:
-        """Add a version.
-
-        Nothing has run yet, so whatever goes wrong, Python can still do all the work.
-        """
+        """Add a version. Nothing has run yet, so if this fails, Python can do all the work."""
         try:
             with collector_paused():
                 version, objects = self._version(mode, roots)
@@ -95,8 +89,8 @@ class Site:
         from abreast.regions.tracing import tracer  # noqa: PLC0415
 
         if self._start:
-            region = tracer.trace_statements(*self._start, roots, self._fastmath)
+            region = tracer.trace_statements(*self._start, roots)
         else:
-            region = tracer.trace_call(roots, self._fastmath)
+            region = tracer.trace_call(roots)
         store.add(version := compiling.version_of(region, mode, not self._start, self._fastmath))
         return version, region.objects

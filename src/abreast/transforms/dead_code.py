@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from abreast.ir.kernel.nodes import Apply
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.rewriter import with_blocks
 
 _ONLY_COMPUTES = (
     Apply | ir.Read | ir.Allocate | ir.Alias | ir.Map | ir.Fold | ir.Reduce | ir.Scan | ir.Nonzero
@@ -52,11 +53,8 @@ class _Sweeper:
                 return None
         elif self.live.isdisjoint(ir.defined(statement)) and _only_computes(statement):
             return None
-        elif isinstance(statement, ir.If):
-            then, otherwise = map(self.block, ir.blocks(statement))
-            statement = replace(statement, then=then, otherwise=otherwise)
-        elif isinstance(statement, ir.Scope | ir.Loop | ir.For):
-            statement = replace(statement, body=self.block(statement.body))
+        elif isinstance(statement, ir.Control):
+            statement = with_blocks(statement, self.block)
         elif isinstance(statement, ir.Map):
             statement = self._without_dead_results(statement)
         elif isinstance(statement, ir.Nest):

@@ -58,9 +58,7 @@ def defer_scalars(program: ir.Program) -> ir.Program:
 def _with_copies(out: Builder, nest: ir.Nest, deferred: dict[object, ir.Statement]) -> ir.Formula:
     formula = nest.formula
     statements = (*dict.fromkeys(deferred.values()), *formula.statements)
-    whole = pruned(replace(formula, statements=statements))
-    made = out.formula(formula.shape, lambda at: Copier(out).values(whole, at))
-    return replace(made, lines=formula.lines)
+    return Copier(out).formula(pruned(replace(formula, statements=statements)))
 
 
 def _as_arrays(out: Builder, fold: Any) -> list[ir.Statement]:

@@ -77,15 +77,9 @@ class Accesses:
         self.formula, self.forms = formula, forms
         self._depends: dict[Value, frozenset[Var]] = {i: frozenset([i]) for i in formula.indices}
         for each in ir.walk(formula.statements):
-            inner = [*ir.walk((each,))]
-            given = [x for part in inner for x in ir.used(part) if isinstance(x, Var)]
-            given += [
-                x
-                for arm in ir.blocks(each)
-                if arm.exit
-                for x in arm.exit.values
-                if isinstance(x, Var)
-            ]
+            given = [x for part in ir.walk((each,)) for x in ir.used(part) if isinstance(x, Var)]
+            passed = (x for arm in ir.blocks(each) if arm.exit for x in arm.exit.values)
+            given += [x for x in passed if isinstance(x, Var)]
             defined = [x for x in ir.defined(each) if isinstance(x, Var)]
             self._depends.update(dict.fromkeys(defined, self.indices_of(given)))
 

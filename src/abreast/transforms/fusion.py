@@ -132,11 +132,8 @@ class _Planner:
         if repeated > _MOST_REPEATED or debt.depth == _MAX_DEPTH or too_large:
             return None
         between = self._statements[position + 1 : max(use.nest for use in uses)]
-        return (
-            None
-            if overwrites(self._aliasing, between, formula)
-            else _Debt(repeated, debt.depth + 1)
-        )
+        is_stale = overwrites(self._aliasing, between, formula)
+        return None if is_stale else _Debt(repeated, debt.depth + 1)
 
     def _note_reads(self, nest: ir.Nest, uses: set[_Use], debt: _Debt) -> None:
         formula, accesses = nest.formula, Accesses(nest.formula, self._forms)
@@ -160,16 +157,12 @@ def inlined(out: Builder, formula: ir.Formula, fused: dict[Array, ir.Formula]) -
     """A formula that computes the elements of some arrays, where it read them."""
     lines = set(formula.lines)
 
-    class Inliner(Copier):
-        def read(self, array: Array, indices: Sequence[Value]) -> Sequence[Value]:
-            if array not in fused:
-                return out.read(array, indices)
-            if (key := (array, tuple(indices))) not in out.known:
-                lines.update(fused[array].lines)
-                values = Inliner(out).values(fused[array], indices)
-                out.known[key] = values
-            found: Sequence[Value] = out.known[key]
-            return found
+    def computed(array: Array, indices: Sequence[Value]) -> Sequence[Value] | None:
+        if array not in fused:
+            return None
+        if (key := (array, tuple(indices))) not in out.known:
+            lines.update(fused[array].lines)
+            out.known[key] = Copier(out, computed).values(fused[array], indices)
+        return tuple(out.known[key])
 
-    made = out.formula(formula.shape, lambda at: Inliner(out).values(formula, at))
-    return replace(made, lines=frozenset(lines))
+    return replace(Copier(out, computed).formula(formula), lines=frozenset(lines))

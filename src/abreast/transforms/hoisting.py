@@ -2,31 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.builder import Builder
-from abreast.ir.program.rewriter import rewrite_blocks
+from abreast.ir.program.rewriter import rewrite_statements
 from abreast.transforms.stretches import Stretches
 
 _MAX_SIZE = 600
 
 
 def hoist_checks(program: ir.Program) -> ir.Program:
-    forms = AffineForms(program.body.statements)
+    def hoist(out: Builder, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.For) and _is_innermost(statement):
+            _ScalarStretches(out, statement).emit()
+        else:
+            out.emit(statement)
 
-    def hoist(block: ir.Block) -> Iterable[ir.Statement]:
-        out = Builder(forms)
-        for statement in block.statements:
-            if isinstance(statement, ir.For) and _is_innermost(statement):
-                _ScalarStretches(out, statement).emit()
-            else:
-                out.statements.append(statement)
-        return out.statements
-
-    return rewrite_blocks(program, hoist)
+    return rewrite_statements(program, hoist)
 
 
 def _is_innermost(loop: ir.For) -> bool:

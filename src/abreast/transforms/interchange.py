@@ -6,16 +6,14 @@ for _ in range(n):              Each element then takes a whole stretch of itera
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 from abreast.ir.kernel.nodes import Apply, Value, Var
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
-from abreast.ir.program.rewriter import Copier, rewrite_blocks
+from abreast.ir.program.rewriter import Copier, rewrite_statements
 from abreast.transforms.formulas import Accesses, own_position
 from abreast.transforms.stretches import Stretches
 
@@ -23,16 +21,11 @@ _SCALAR = Apply | ir.Read | ir.Check | ir.Index | ir.Alias | ir.Checkpoint | ir.
 
 
 def interchange_loops(program: ir.Program) -> ir.Program:
-    forms = AffineForms(program.body.statements)
+    def interchange(out: Builder, statement: ir.Statement) -> None:
+        if not (isinstance(statement, ir.For) and _interchanged(out, statement)):
+            out.emit(statement)
 
-    def interchange(block: ir.Block) -> Iterable[ir.Statement]:
-        out = Builder(forms)
-        for statement in block.statements:
-            if not (isinstance(statement, ir.For) and _interchanged(out, statement)):
-                out.statements.append(statement)
-        return out.statements
-
-    return rewrite_blocks(program, interchange)
+    return rewrite_statements(program, interchange)
 
 
 def _interchanged(out: Builder, loop: ir.For) -> bool:
@@ -44,9 +37,8 @@ def _interchanged(out: Builder, loop: ir.For) -> bool:
         return False
     following: dict[Any, Any] = dict(zip(loop.head.params, body.exit.values, strict=True))
     only_arrays = {*loop.head.params} <= {*ir.names_in(tuple(arrays))}
-    if not (
-        only_arrays and sorted(map(id, map(following.get, arrays))) == sorted(map(id, made.results))
-    ):
+    are_results = sorted(map(id, map(following.get, arrays))) == sorted(map(id, made.results))
+    if not (only_arrays and are_results):
         return False
     if not _reads_only_its_past(out, loop, made, arrays):
         return False
@@ -96,38 +88,25 @@ class _ElementStretches(Stretches):
         steps = [x for x in loop.body.statements if isinstance(x, Apply | ir.Read | ir.Index)]
         outer.bind((loop.counter, *loop.head.params), (first, *state))
         outer.statements(steps)
+        sources = outer.renamed(tuple(arrays))
 
         def element(at: Sequence[Value]) -> Sequence[Value]:
             def iteration(counter: Value, *parts: Value) -> Sequence[Value]:
-                past = dict(
-                    zip(outer.renamed(tuple(arrays)), ir.grouped(arrays, parts), strict=True)
-                )
+                past = dict(zip(sources, ir.grouped(arrays, parts), strict=True))
                 inner = self.unchecked()
                 inner.bind((loop.counter, *loop.head.params), (out.add(first, counter), *state))
                 inner.statements(steps)
-                values = _FromRegisters(inner, past).values(made.formula, at)
+                in_registers = Copier(out, lambda array, _: past.get(array))
+                in_registers.names = inner.names
+                values = in_registers.values(made.formula, at)
                 results = dict(zip(made.results, ir.grouped(made.results, values), strict=True))
                 return [part for array in arrays for part in results[self.following[array]]]
 
             where = own_position(made.formula, at)
-            return out.repeat(
-                count,
-                [x for array in arrays for x in out.read(outer.renamed(array), where)],
-                iteration,
-            )
+            initial = [x for source in sources for x in out.read(source, where)]
+            return out.repeat(count, initial, iteration)
 
-        formula = replace(
-            out.formula(outer.renamed(made.formula.shape), element), lines=made.formula.lines
-        )
+        formula = out.formula(outer.renamed(made.formula.shape), element, made.formula.lines)
         outer.define(results := [self.following[array] for array in arrays])
         out.emit(ir.Map(outer.renamed(tuple(results)), formula))
         return outer.renamed(tuple(self.following[param] for param in loop.head.params))
-
-
-class _FromRegisters(Copier):
-    def __init__(self, around: Copier, past: dict[Array, tuple[Value, ...]]) -> None:
-        super().__init__(around.out)
-        self.names, self._past = around.names, past
-
-    def read(self, array: Array, indices: Sequence[Value]) -> Sequence[Value]:
-        return self._past.get(array) or self.out.read(array, indices)

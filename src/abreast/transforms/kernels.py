@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,19 +49,12 @@ class KernelWriter(Builder):
     def finished(self) -> tuple[kernel.Function, tuple[Value | Array, ...]]:
         """The function, and the arguments that follow those which say how it is shared out."""
         body = kernel.Block(tuple(self.statements), kernel.Jump(done := kernel.Label()))
-        own: dict[Value, None] = dict.fromkeys(self._first)
-        free: dict[Var, None] = {}
+        own, free = set[object](self._first), dict[Var, None]()
         for part in kernel.walk(body):
-            free.update(
-                {x: None for x in kernel.operands(part) if isinstance(x, Var) and x not in own}
-            )
+            free |= {x: None for x in kernel.operands(part) if isinstance(x, Var) and x not in own}
             if not isinstance(part, kernel.Jump):
                 labels = part.labels() if isinstance(part, kernel.Region) else ()
-                own.update(
-                    dict.fromkeys(
-                        itertools.chain(kernel.results(part), *(x.params for x in labels))
-                    )
-                )
+                own.update(kernel.results(part), *(x.params for x in labels))
         params: tuple[Var | Buffer, ...] = (*self._first, *self.buffers.values(), *free)
         return kernel.Function(params, body, done), (*self.buffers, *free)
 
@@ -90,14 +82,9 @@ class KernelWriter(Builder):
 
     def write(self, array: Array, indices: Sequence[Value], values: State) -> None:
         buffer, offset = self._address(array, indices)
-        self.store(
-            buffer,
-            offset,
-            [
-                self.apply(ops.CAST, x, type=buffer.element) if x.type is not buffer.element else x
-                for x in values
-            ],
-        )
+        type = buffer.element
+        words = [x if x.type is type else self.apply(ops.CAST, x, type=type) for x in values]
+        self.store(buffer, offset, words)
 
     # Control
 
@@ -122,22 +109,15 @@ class KernelWriter(Builder):
         state: State,
         body: Callable[[Value, State], State],
     ) -> tuple[Value, State]:
-        """Emit a loop, as over `range`.
-
-        It gives its last counter too, for which the body did not run.
-        """
+        """Emit a loop, as over `range`, and give the counter that ended it too."""
         head, done = kernel.fresh([low, *state]), kernel.fresh([low, *state])
         counter, *current = head.params
 
-        def turn() -> kernel.Jump:
-            stays = kernel.Label()
-            on, out = (
-                kernel.Block((), x) for x in (kernel.Jump(stays), kernel.Jump(done, head.params))
-            )
-            self.region(kernel.If(self.less(counter, high), on, out, stays))
+        def iteration() -> kernel.Jump:
+            self.jump_unless(self.less(counter, high), kernel.Jump(done, head.params))
             return kernel.Jump(head, (self.add(counter, step), *body(counter, current)))
 
-        last, *results = self.region(kernel.Loop((low, *state), head, self.block(turn), done))
+        last, *results = self.region(kernel.Loop((low, *state), head, self.block(iteration), done))
         return last, results
 
     def loops(self, axes: Sequence[int], at: Position, state: State, body: Body) -> State:
@@ -175,9 +155,6 @@ class KernelWriter(Builder):
 
     # Formulas
 
-    def combined(self, function: kernel.Function, first: State, second: State) -> State:
-        return inline(self, function, [*first, *second])
-
     def values(self, formula: ir.Formula, at: Position) -> State:
         names: dict[Any, Value] = {i: at.get(axis, ZERO) for axis, i in enumerate(formula.indices)}
 
@@ -199,18 +176,16 @@ class KernelWriter(Builder):
                 case ir.Read(_, array, indices):
                     return self.read(array, renamed(indices))
                 case ir.If(condition, then, otherwise):
-                    return self.branch(
-                        renamed([condition])[0], lambda: run(then), lambda: run(otherwise)
-                    )
+                    holds = names.get(condition, condition)
+                    return self.branch(holds, lambda: run(then), lambda: run(otherwise))
             assert isinstance(statement, ir.For), f"a formula cannot have {statement}"
 
-            def turn(counter: Value, state: State) -> State:
-                names.update(
-                    zip((statement.counter, *statement.head.params), (counter, *state), strict=True)
-                )
+            def iteration(counter: Value, state: State) -> State:
+                names[statement.counter] = counter
+                names.update(zip(statement.head.params, state, strict=True))
                 return run(statement.body)
 
             count, *initial = renamed([statement.count, *statement.initial])
-            return self.count(ZERO, count, 1, initial, turn)[1]
+            return self.count(ZERO, count, 1, initial, iteration)[1]
 
         return run(ir.Block(formula.statements, ir.Jump(ir.Label(), formula.values)))

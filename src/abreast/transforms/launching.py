@@ -21,7 +21,7 @@ _HEAVY = 60
 _GATHER_COST = 12
 _MAX_WEIGHT = 2**12
 
-Access = tuple[Array, Sequence[Value]]
+Subscript = tuple[Array, Sequence[Value]]
 
 
 class Target(NamedTuple):
@@ -38,14 +38,14 @@ class Launcher:
     ) -> None:
         self.out, self.formula, self.target, self._notes = out, formula, target, notes
         self.accesses = Accesses(formula, out.forms)
-        self.reads: list[Access] = [(read.array, read.indices) for read in ir.reads(formula)]
+        self.reads: list[Subscript] = [(read.array, read.indices) for read in ir.reads(formula)]
         self.cost = cost_of(formula.statements)
         self._extents = [*formula.shape]
 
     def moving(self, order: Iterable[int]) -> list[int]:
         return [axis for axis in order if axis in moving_axes(self.formula.shape)]
 
-    def step(self, access: Access, axis: int) -> int | None:
+    def step(self, access: Subscript, axis: int) -> int | None:
         """How far an access moves along an axis, in elements, if that is known."""
         index = self.formula.indices[axis]
         if not self.accesses.is_affine_along(index, access[1]):
@@ -53,17 +53,13 @@ class Launcher:
         stride = self.accesses.stride(Builder(self.out.forms), *access, index)
         return stride.value if isinstance(stride, Const) else None
 
-    def lanes(self, axes: Sequence[int], writes: Sequence[Access]) -> int:
-        """How many lanes to use: one, if moving elements in and out of vectors costs more than it
-        saves.
-        """
+    def lanes(self, axes: Sequence[int], writes: Sequence[Subscript]) -> int:
+        """How many lanes to use: one, if gathers and scatters cost more than vectors save."""
         if not axes:
             return 1
         loads, stores = ([self.step(x, axes[-1]) for x in each] for each in (self.reads, writes))
-        gathers = sum(step not in (-1, 0, 1) for step in loads) + 2 * sum(
-            step != 1 for step in stores
-        )
-        if _GATHER_COST * gathers > self.cost + 2 * (loads + stores).count(1):
+        gathers, scatters = sum(x not in (-1, 0, 1) for x in loads), sum(x != 1 for x in stores)
+        if _GATHER_COST * (gathers + 2 * scatters) > self.cost + 2 * (loads + stores).count(1):
             return 1
         inside = [*ir.walk(self.formula.statements)]
         types = [x.result.type for x in inside if isinstance(x, Apply) and x.result.type.is_float]
@@ -79,7 +75,7 @@ class Launcher:
         return lanes
 
     def flatten(
-        self, axes: Sequence[int], writes: Sequence[Access], values: Sequence[Value]
+        self, axes: Sequence[int], writes: Sequence[Subscript], values: Sequence[Value]
     ) -> None:
         """Make one long row of rows that turn out to follow each other in every array."""
         if len(axes) < 2 or self._uses_position(values):

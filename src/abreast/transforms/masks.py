@@ -53,12 +53,8 @@ def _axis_of_rows(formula: ir.Formula, rows: Array) -> int | None:
     assert isinstance(index, Var)
     is_plain = all(x.indices[0] is index and isinstance(x.indices[1], Const) for x in lookups)
     others = (each for each in ir.walk(formula.statements) if each not in lookups)
-    passed = [
-        x
-        for each in ir.walk(formula.statements)
-        for arm in ir.blocks(each)
-        for x in ir.names_in(arm.exit)
-    ]
+    arms = (arm for each in ir.walk(formula.statements) for arm in ir.blocks(each))
+    passed = [x for arm in arms for x in ir.names_in(arm.exit)]
     axis = formula.indices.index(index)
     is_only_use = index not in passed and not any(index in ir.used(each) for each in others)
     return axis if is_plain and is_only_use and formula.shape[axis] is rows.shape[0] else None
@@ -77,14 +73,13 @@ def _through_mask(out: Builder, nest: _Masked, selection: ir.Nonzero) -> ir.Nest
     last = axis + len(mask.shape)
 
     def element(at: Sequence[Value]) -> Sequence[Value]:
-        class AtPosition(Copier):
-            def read(self, array: Array, indices: Sequence[Value]) -> Sequence[Value]:
-                if array is rows and isinstance(column := indices[1], Const):
-                    return [at[axis + column.value]]
-                return out.read(array, indices)
+        def position(array: Array, indices: Sequence[Value]) -> Sequence[Value] | None:
+            if array is rows and isinstance(column := indices[1], Const):
+                return [at[axis + column.value]]
+            return None
 
         def selected(part: ir.Formula) -> Sequence[Value]:
-            return AtPosition(out).values(pruned(part), [*at[: axis + 1], *at[last:]])
+            return Copier(out, position).values(pruned(part), [*at[: axis + 1], *at[last:]])
 
         (holds,) = Copier(out).values(mask, at[axis:last])
         if not isinstance(nest, ir.Scatter):
@@ -103,7 +98,7 @@ def _through_mask(out: Builder, nest: _Masked, selection: ir.Nonzero) -> ir.Nest
         return tuple(k for group in groups for k in group)
 
     mark, shape = out.mark(), (*formula.shape[:axis], *mask.shape, *formula.shape[axis + 1 :])
-    made = replace(out.formula(shape, element), lines=formula.lines | mask.lines)
+    made = out.formula(shape, element, formula.lines | mask.lines)
     if isinstance(nest, ir.Fold):
         return replace(nest, formula=made, order=widened(nest.order))
     if isinstance(nest, ir.Reduce):

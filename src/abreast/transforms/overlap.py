@@ -7,16 +7,15 @@ is the result computed elsewhere and copied. After this pass, a write may go in 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, ZERO, Value, Var
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
-from abreast.ir.program.rewriter import Copier, rewrite_blocks
+from abreast.ir.program.rewriter import Copier, rewrite_statements
 from abreast.ir.types import I64
 from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import Accesses, moving_axes, split_values, writes_each_once
@@ -27,26 +26,20 @@ Range = tuple[Value, Value]
 
 
 def resolve_overlaps(program: ir.Program) -> ir.Program:
-    aliasing, forms = Aliasing(program), AffineForms(program.body.statements)
+    aliasing = Aliasing(program)
 
-    def resolve(block: ir.Block) -> Iterable[ir.Statement]:
-        out = Builder(forms)
-        for statement in block.statements:
-            if (
-                isinstance(statement, ir.Scatter)
-                and not statement.combine
-                and writes_each_once(statement, forms)
-            ):
-                statement = ir.Assign(statement.array, statement.formula)
-            if isinstance(statement, ir.Assign):
+    def resolve(out: Builder, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Assign():
                 _assign(out, statement, aliasing)
-            elif isinstance(statement, ir.Scatter) and _suspects(statement, aliasing):
+            case ir.Scatter(array, formula, None) if writes_each_once(statement, out.forms):
+                _assign(out, ir.Assign(array, formula), aliasing)
+            case ir.Scatter() if _suspects(statement, aliasing):
                 _scatter_from_copies(out, statement)
-            else:
-                out.statements.append(statement)
-        return out.statements
+            case _:
+                out.emit(statement)
 
-    return rewrite_blocks(program, resolve)
+    return rewrite_statements(program, resolve)
 
 
 def _suspects(nest: ir.Assign | ir.Scatter, aliasing: Aliasing) -> list[ir.Read]:
@@ -57,21 +50,18 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing) -> None:
     formula, target = assign.formula, assign.array
     accesses, (place, _) = Accesses(formula, out.forms), split_values(assign)
     own = {formula.indices[axis] for axis in moving_axes(formula.shape)}
-    conflicts, broadcast = [], []
-    for read in _suspects(assign, aliasing):
+    suspects, conflicts, broadcast = _suspects(assign, aliasing), [], []
+    for read in suspects:
         if read.array is not target:
             conflict = _meet(out, _bytes(out, target), _bytes(out, read.array))
         elif [*map(out.forms, read.indices)] == [*map(out.forms, place)]:
             continue
         else:
-            pairs = (
-                [_values(out, accesses, x) for x in pair]
-                for pair in zip(place, read.indices, strict=True)
-            )
-            conflict = out.all(_meet(out, a, b) for a, b in pairs if a and b)
-        is_small = accesses.indices_of(read.indices) < own and all(
-            map(accesses.affine, read.indices)
-        )
+            pairs = zip(place, read.indices, strict=True)
+            ranges = ([_values(out, accesses, x) for x in pair] for pair in pairs)
+            conflict = out.all(_meet(out, a, b) for a, b in ranges if a and b)
+        is_affine = all(map(accesses.affine, read.indices))
+        is_small = is_affine and accesses.indices_of(read.indices) < own
         if conflict != FALSE and is_small and read in formula.statements:
             broadcast.append(read)
         else:
@@ -80,10 +70,7 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing) -> None:
         assign = ir.Assign(target, _with_copies(out, accesses, broadcast))
     if (conflict := out.any(conflicts)) == FALSE:
         out.emit(assign)
-    elif (
-        not broadcast
-        and (lag := lag_of(assign, _suspects(assign, aliasing), out.forms)) is not None
-    ):
+    elif not broadcast and (lag := lag_of(assign, suspects, out.forms)) is not None:
         in_strips(out, assign, lag)
     else:
         _by_way_of_a_copy(out, assign, conflict)
@@ -103,9 +90,8 @@ def _values(out: Builder, accesses: Accesses, index: Value) -> Range | None:
         (n, out.multiply(out.subtract(x, 1), n))
         for n, x in zip(factors, formula.shape, strict=True)
     ]
-    return out.add(start, *(x for n, x in reaches if n < 0)), out.add(
-        start, *(x for n, x in reaches if n > 0)
-    )
+    least = out.add(start, *(x for n, x in reaches if n < 0))
+    return least, out.add(start, *(x for n, x in reaches if n > 0))
 
 
 def _bytes(out: Builder, array: Array) -> Range:
@@ -121,10 +107,7 @@ def _bytes(out: Builder, array: Array) -> Range:
 
 
 def _with_copies(out: Builder, accesses: Accesses, reads: Sequence[ir.Read]) -> ir.Formula:
-    """The formula, reading from copies.
-
-    A row or a column that is broadcast costs next to nothing.
-    """
+    """The formula, reading from copies of broadcast rows or columns, which cost next to nothing."""
     formula, copies = accesses.formula, {}
     for read in reads:
         needed = accesses.indices_of(read.indices)
@@ -147,14 +130,11 @@ def _with_copies(out: Builder, accesses: Accesses, reads: Sequence[ir.Read]) -> 
 
         return FromCopies(out).values(formula, at)
 
-    return replace(out.formula(formula.shape, element), lines=formula.lines)
+    return out.formula(formula.shape, element, formula.lines)
 
 
 def _by_way_of_a_copy(out: Builder, assign: ir.Assign, conflict: Value) -> None:
-    """Write through a copy if there is a conflict.
-
-    One kernel serves both cases, since it is told where to write.
-    """
+    """Write through a copy if there is a conflict, by one kernel that is told where to write."""
     formula, target = assign.formula, assign.array
     accesses, (place, parts) = Accesses(formula, out.forms), split_values(assign)
     order, computed = accesses.order(target, place), pruned(replace(formula, values=parts))
@@ -172,9 +152,8 @@ def _by_way_of_a_copy(out: Builder, assign: ir.Assign, conflict: Value) -> None:
         return copy_back(spare)
     strides = tuple(accesses.stride(out, target, place, index) for index in formula.indices)
     starts = (out.sum_of(out.forms(index).without(*formula.indices)) for index in place)
-    offset = out.multiply(
-        out.add(*map(out.multiply, starts, target.strides)), target.dtype.itemsize
-    )
+    first = out.add(*map(out.multiply, starts, target.strides))
+    offset = out.multiply(first, target.dtype.itemsize)
     direct = Array(target.dtype, formula.shape, strides, order, contiguous=False)
     open_axes = [k for k, stride in enumerate(strides) if stride != spare.strides[k]]
     either = tuple(Var(I64) if k in open_axes else stride for k, stride in enumerate(strides))

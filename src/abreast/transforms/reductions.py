@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import ONE, TRUE, ZERO, Value
+from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import integer
@@ -26,10 +27,7 @@ MAX_PIECES = ir.MAX_BLOCKS_AT_ONCE
 _LONGEST_PIECE = 2**22
 """The most elements in a piece. Ctrl-C is heard only between pieces."""
 _ROWS_SIDE_BY_SIDE = 4
-"""How many rows are summed at once.
-
-One core reads half as much again from several places as from one.
-"""
+"""The rows summed at once: a core reads half as much again from several places as from one."""
 _ROWS_IN_A_BAND = 8
 """How many rows a sum down columns reads at once. More streams than this defeat the prefetcher."""
 _LIGHT = 8
@@ -64,7 +62,7 @@ def _totals(
 
     def combined(first: State, second: State) -> State:
         groups = _by_monoid(monoids, first, second)
-        return [x for monoid, args in groups for x in writer.combined(monoid.combine, args, ())]
+        return [x for monoid, args in groups for x in inline(writer, monoid.combine, args)]
 
     def add(at: Position, totals: State) -> State:
         return combined(totals, [x for row in rows for x in writer.values(formula, row | at)])
@@ -114,7 +112,7 @@ def _store_piece(
     def added() -> State:
         before = [value for array in pieces for value in writer.read(array, [place])]
         groups = _by_monoid(monoids, before, totals)
-        return [x for monoid, args in groups for x in writer.combined(monoid.combine, args, ())]
+        return [x for monoid, args in groups for x in inline(writer, monoid.combine, args)]
 
     is_first = writer.less(writer.block_index, integer(MAX_PIECES))
     for array, total in zip(pieces, writer.branch(is_first, lambda: totals, added), strict=True):
@@ -170,16 +168,13 @@ def _along_rows(
 def _down_columns(
     launcher: Launcher, reduce: ir.Reduce, kept: Sequence[int], reduced: Sequence[int]
 ) -> None:
-    """Launch a reduction down columns.
-
-    The totals stay in registers for a band of rows, and in the result between bands.
-    """
+    """Launch a reduction down columns, whose totals stay in registers for a band of rows."""
     formula, monoid = reduce.formula, reduce.monoid
     result = reduce.results[0], _result_indices(reduce, dict(enumerate(formula.indices)))
     writer = launcher.writer(kept, launcher.lanes(kept, [result]))
 
     def add(at: Position, totals: State) -> State:
-        return writer.combined(monoid.combine, totals, writer.values(formula, at))
+        return inline(writer, monoid.combine, [*totals, *writer.values(formula, at)])
 
     def columns(is_first: Value, at: Position, _: State) -> State:
         def so_far() -> State:
@@ -196,10 +191,8 @@ def _down_columns(
         rows = writer.bounds[reduced[0]][1]
 
         def band(first: Value, _: State) -> State:
-            writer.bounds[reduced[0]] = (
-                first,
-                writer.minimum(writer.add(first, _ROWS_IN_A_BAND), rows),
-            )
+            last = writer.minimum(writer.add(first, _ROWS_IN_A_BAND), rows)
+            writer.bounds[reduced[0]] = first, last
             is_first = writer.apply(ops.EQUAL, first, ZERO)
             return writer.vectors(kept[-1:], at, (), functools.partial(columns, is_first))
 
@@ -222,7 +215,7 @@ def lower_scan(launcher: Launcher, scan: ir.Scan) -> None:
 
     def element(at: Position, before: State) -> State:
         values = writer.values(formula, at)
-        total = writer.combined(scan.combine, before, values) if before else values
+        total = inline(writer, scan.combine, [*before, *values]) if before else values
         writer.write(result, [at.get(axis, ZERO) for axis in rank], total)
         return total
 

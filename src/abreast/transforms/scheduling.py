@@ -5,16 +5,16 @@ Loops go in the order of memory. The innermost goes to the lanes, and one of the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from abreast.ir.kernel.nodes import FALSE, TRUE, Value
+from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.outcomes import Schedule
-from abreast.ir.program.rewriter import rewrite_blocks
+from abreast.ir.program.rewriter import rewrite_statements
 from abreast.ir.types import BOOL, I64
 from abreast.transforms import reductions
 from abreast.transforms.formulas import mask_of, own_position, split_values
@@ -23,18 +23,13 @@ from abreast.transforms.launching import Launcher, Target
 
 
 def schedule(program: ir.Program, target: Target, notes: list[Schedule]) -> ir.Program:
-    forms = AffineForms(program.body.statements)
+    def lower(out: Builder, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.Nest):
+            _lower(Launcher(out, statement.formula, target, notes), statement)
+        else:
+            out.emit(statement)
 
-    def lower(block: ir.Block) -> Iterable[ir.Statement]:
-        out = Builder(forms)
-        for statement in block.statements:
-            if isinstance(statement, ir.Nest):
-                _lower(Launcher(out, statement.formula, target, notes), statement)
-            else:
-                out.statements.append(statement)
-        return out.statements
-
-    return rewrite_blocks(program, lower)
+    return rewrite_statements(program, lower)
 
 
 def _lower(launcher: Launcher, nest: ir.Nest) -> None:
@@ -94,10 +89,7 @@ def _store(
 
 
 def _scatter(launcher: Launcher, scatter: ir.Scatter) -> None:
-    """Launch a scatter, on one core.
-
-    A whole row that it picks has no element twice, and so can be in vectors.
-    """
+    """Launch a scatter on one core, and in vectors for a whole row, which has no element twice."""
     array, formula, (place, _) = scatter.array, scatter.formula, split_values(scatter)
     axes = launcher.moving(range(len(formula.shape)))
     is_row = bool(axes) and launcher.step((array, place), axes[-1]) == 1
@@ -107,7 +99,7 @@ def _scatter(launcher: Launcher, scatter: ir.Scatter) -> None:
         values = writer.values(formula, at)
         where, parts = values[: len(place)], values[len(place) :]
         if scatter.combine:
-            parts = writer.combined(scatter.combine, writer.read(array, where), parts)
+            parts = inline(writer, scatter.combine, [*writer.read(array, where), *parts])
         writer.write(array, where, parts)
         return state
 

@@ -7,14 +7,12 @@ results share, as a call's price and a put's do, is computed once and need not b
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from abreast.ir import ops
-from abreast.ir.kernel.nodes import Apply, Value
+from abreast.ir.kernel.nodes import TRUE, Apply, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
-from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import Copier, rewrite_blocks
 from abreast.transforms.deferring import side_by_side
@@ -41,9 +39,8 @@ def fuse_siblings(program: ir.Program, kinds: Any = ir.Map | ir.Fold) -> ir.Prog
             return canonical(equal[value]) if value in equal else value
 
         for statement in block.statements:
-            sides = (
-                equalities.get(statement.condition, ()) if isinstance(statement, ir.Check) else ()
-            )
+            checked = statement.condition if isinstance(statement, ir.Check) else TRUE
+            sides = equalities.get(checked, ())
             if len(classes := {*map(canonical, sides)}) == 2:
                 equal[classes.pop()] = classes.pop()
             if waiting and isinstance(statement, kinds):
@@ -84,20 +81,12 @@ def _merged(out: Builder, first: _Sibling, second: _Sibling) -> _Sibling | None:
 
     def element(at: Sequence[Value]) -> Sequence[Value]:
         values = Copier(out).values(one, at)
-        made = (
-            dict(zip(first.results, ir.grouped(first.results, values), strict=True))
-            if isinstance(first, ir.Map)
-            else {}
-        )
-
-        class Forwarding(Copier):
-            def read(self, array: Array, indices: Sequence[Value]) -> Sequence[Value]:
-                return made.get(array) or out.read(array, indices)
-
-        return *values, *Forwarding(out).values(other, at)
+        arrays = first.results if isinstance(first, ir.Map) else ()
+        made = dict(zip(arrays, ir.grouped(arrays, values), strict=True))
+        return *values, *Copier(out, lambda array, _: made.get(array)).values(other, at)
 
     def formula() -> ir.Formula:
-        return replace(out.formula(one.shape, element), lines=one.lines | other.lines)
+        return out.formula(one.shape, element, one.lines | other.lines)
 
     match first, second:
         case ir.Map(), ir.Map():

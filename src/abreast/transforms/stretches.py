@@ -27,10 +27,7 @@ class Stretches(ABC):
     """The iterations in a stretch."""
 
     def __init__(self, out: Builder, loop: ir.For, steady: Sequence[Var] = ()) -> None:
-        """Find the checks to prove.
-
-        Parameters that are `steady` must be shown to keep their first values.
-        """
+        """Find the checks to prove, given parameters that the caller shows to be `steady`."""
         self.out, self.loop, self._before = out, loop, Copier(out)
         inside = [*ir.walk(loop.body.statements)]
         self._varying = {loop.counter, *loop.head.params}.union(*map(ir.defined, inside))
@@ -100,10 +97,7 @@ class Stretches(ABC):
         )
 
     def _all_stretches(self) -> tuple[ir.Operand, ...]:
-        """Emit the loop of stretches.
-
-        Each polls first, from the checkpoint at the head of its first iteration.
-        """
+        """Emit the loop of stretches. Each polls first, from its first iteration's checkpoint."""
         out, loop, copier = self.out, self.loop, Copier(self.out)
         count = out.divide_up(loop.count, self.length)
         stretch, head = out.counter(count), copier.label(loop.head)

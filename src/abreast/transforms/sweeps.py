@@ -123,10 +123,7 @@ def _sweep(out: Builder, first: ir.Reduce, second: ir.Reduce) -> None:
 
 
 def _reduce_strip(out: Builder, reduce: ir.Reduce, start: Value, count: Value) -> None:
-    """Emit a reduction of one strip.
-
-    Down columns, the totals so far come first, as one more row.
-    """
+    """Emit a strip's reduction. Down columns, the totals so far come first, as one more row."""
     (result,), formula, (down, across) = reduce.results, reduce.formula, reduce.order
     is_along_rows = _is_along_rows(reduce)
 

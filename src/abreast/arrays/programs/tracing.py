@@ -148,7 +148,7 @@ class _CallTrace(Trace):
     reduces_in_a_tree = fuses_results = checks_when_read = True
 
     def __init__(self, objects: Sequence[Any], fixed: Answers) -> None:
-        super().__init__(fastmath=False)
+        super().__init__()
         self.inputs: list[Input] = []
         self.starts: dict[Array, Value] = {}
         """The first position in each array whose elements are their own positions."""

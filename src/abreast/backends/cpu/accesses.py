@@ -30,10 +30,7 @@ class Accesses:
         """Whether a masked load is as quick as asking if the mask is full."""
 
     def prefetch(self, load: Load) -> None:
-        """Prefetch what follows a contiguous load.
-
-        That reads a fifth more a second than without.
-        """
+        """Prefetch what follows a contiguous load, which reads a fifth more a second."""
         out, width = self.out, len(load.results)
         if self.lanes.stride(load.index) == width and load.buffer.space == "global":
             (pointer,) = self._addresses(load.buffer, self.lanes.held(load.index), 1)

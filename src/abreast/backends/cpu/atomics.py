@@ -63,10 +63,7 @@ def _as_word(out: Writer, atomic: Atomic, value: Operand) -> Operand:
 
 
 def _locked(out: Writer, atomic: Atomic, at: Operand, values: Sequence[Operand]) -> Operand:
-    """Emit a hardware atomic.
-
-    The two that can take and release a lock also order other accesses.
-    """
+    """Emit a hardware atomic. The two that can take and free a lock order other accesses too."""
     if atomic.update != "compare_exchange":
         order = "acq_rel" if atomic.update == "exchange" else "monotonic"
         return out.emit(

@@ -141,10 +141,7 @@ class _Generator:
         self.out.goto(self.jump(block.exit, mask) or after if block.exit else after)
 
     def begins_a_stream(self, load: Load) -> bool:
-        """Whether a load needs a prefetch of its own.
-
-        A stencil's neighbours in one row share one.
-        """
+        """Whether a load needs its own prefetch: a stencil's neighbours in a row share one."""
         terms, offset = self.forms(load.index).key
         stream = load.buffer, terms, round(offset * load.buffer.element.size / _ONE_STREAM)
         is_new = stream not in self.streams

@@ -13,15 +13,9 @@ _ROW_BYTES = 2**17
 _COPY = struct.Struct("PqPqqq")
 
 _copiers = pool.Pool()
-"""The copying threads.
-
-They are a pool apart, since the CPU may work beside the device they feed.
-"""
+"""The copying threads, a pool apart since the CPU may work beside the device that they feed."""
 turn = fork_safe_lock()
-"""The lock that copies hold.
-
-One takes all that the memory can give, so the next had better wait.
-"""
+"""The lock that copies hold: one takes all the memory's bandwidth, so the next waits."""
 
 Rows = tuple[int, int]
 """Strided memory: the address of the first row, and the bytes from each to the next."""

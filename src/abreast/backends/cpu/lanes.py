@@ -84,10 +84,7 @@ class Lanes:
         return self._instructions.compute(apply, args)
 
     def flags(self, mask: Operand) -> Operand:
-        """A mask as a vector of `i1`.
-
-        Without mask registers, LLVM would move the bits one by one.
-        """
+        """A mask as a vector of `i1`. Without mask registers, LLVM would move bit by bit."""
         out, word = self.out, LlvmType("i64" if self.count > 32 else "i32")
         if self._has_mask_registers:
             return out.cast("bitcast", mask, LlvmType("i1", self.count))

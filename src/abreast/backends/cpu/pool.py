@@ -110,10 +110,7 @@ class Pool:
         self.address: int = _calloc(1 + _MAX_HELPERS, ctypes.sizeof(_Mailbox))
 
     def start(self, wanted: int) -> int:
-        """Start workers, and return how many there are to use.
-
-        If the system refuses one, fewer will do.
-        """
+        """Start workers, and return how many there are: fewer, if the system refuses one."""
         code, wanted = self._code or self.load(), min(wanted, _MAX_HELPERS)
         if self._started < wanted:
             with self._lock:

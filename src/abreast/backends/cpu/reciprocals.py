@@ -15,10 +15,7 @@ _LOW = 2**_HALF - 1
 
 
 def needs_reciprocal(divisor: Const) -> bool:
-    """Whether LLVM needs help to divide.
-
-    It keeps narrow integers in vectors, and shifts for 2 ** n.
-    """
+    """Whether LLVM needs help to divide: it has vectors for narrow types, and shifts for 2**n."""
     return divisor.type.bits == 64 and abs(int(divisor.value)).bit_count() > 1
 
 

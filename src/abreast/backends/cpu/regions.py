@@ -354,10 +354,7 @@ class _Generator:
     def evaluate(
         self, results: Sequence[Var], function: kernel.Function, args: Sequence[Value]
     ) -> None:
-        """Inline a function of the kernel IR.
-
-        It is never relaxed: the math library counts on each rounding.
-        """
+        """Inline a kernel function, never relaxed: the math library counts on each rounding."""
         if function not in self.lowered:
             self.lowered[function] = self.runtime.lower(kernel.Kernel.of(function, 1)).function
         function = self.lowered[function]

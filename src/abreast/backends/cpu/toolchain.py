@@ -110,10 +110,7 @@ def _optimised(source: str, machine: Any, fully: bool = False) -> Any:
 def compile_object(
     source: str, processor: Processor, effort: int = 2, fully: bool = False
 ) -> bytes:
-    """An object file from LLVM text.
-
-    Code that is not in vectors already is optimised `fully`, by LLVM's own pipeline.
-    """
+    """An object file from LLVM text. Scalar code is optimised `fully`, by LLVM's own pipeline."""
     machine = _compiler(processor, effort)
     return bytes(machine.emit_object(_optimised(source, machine, fully)))
 
@@ -147,10 +144,7 @@ class Loaded:
 
 
 def load_support(source: str, effort: int = 0, binary: bytes | None = None) -> Loaded:
-    """Load hand-written code, which may call Python's own API.
-
-    Threads may be inside it at the exit.
-    """
+    """Load hand-written code, which may call Python's API, and still be running at the exit."""
     for name in set(re.findall(r"@(Py\w+)", source)):
         export(name, ctypes.pythonapi[name])
     code = Loaded(binary or compile_object(source, host(), effort))

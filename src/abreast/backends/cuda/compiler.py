@@ -85,10 +85,7 @@ def source_of(kernel: Kernel) -> str:
 
 
 def compile_kernel(kernel: Kernel, architecture: str, assembly: bool = False) -> bytes:
-    """A kernel as a cubin, or as PTX to read.
-
-    PTX from an NVRTC newer than the driver would not load.
-    """
+    """A kernel as a cubin, or as PTX to read: a driver older than NVRTC would not load PTX."""
     options = [*FLAGS, f"--gpu-architecture={architecture}"]
     try:
         return run_nvrtc(source_of(kernel), "kernel.cu", options, {}, [], assembly).code
@@ -104,10 +101,7 @@ def run_nvrtc(
     kernels: Sequence[str],
     assembly: bool = False,
 ) -> Compiled:
-    """Compile CUDA C++.
-
-    Each option is one argument, whatever is in it. `kernels` are C++ expressions.
-    """
+    """Compile CUDA C++. Each option is one whole argument, and `kernels` are C++ expressions."""
     contents, names = [h.encode() for h in headers.values()], [name.encode() for name in headers]
     (program,) = _call(
         nvrtc.nvrtcCreateProgram, text.encode(), os.fsencode(filename), len(names), contents, names

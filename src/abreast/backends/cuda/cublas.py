@@ -74,10 +74,7 @@ class Cublas:
     def __init__(self, functions: ctypes.CDLL, context: Context) -> None:
         self._functions, self._context = functions, context
         self._idle: list[c_void_p] = []
-        """The handles that are not in use.
-
-        Only one thread at a time may use one, and each is slow to make.
-        """
+        """The idle handles. Each serves one thread at a time, and is slow to make."""
 
     def multiply(self, dtype: np.dtype[Any], product: Product) -> None:
         factors = np.array([1, 0], dtype)

@@ -84,10 +84,7 @@ class Context:
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        """Keep the context current for many calls.
-
-        Each push and pop would be another wait for the GIL.
-        """
+        """Keep the context current for many calls, since each push and pop waits for the GIL."""
         checked(*cu.cuCtxPushCurrent(self._handle))
         had_it, self._thread.has_it = self._thread.has_it, True
         try:
@@ -112,10 +109,7 @@ class Context:
             self.attempt(cu.cuMemFree, report)
 
     def wait(self) -> None:
-        """Wait for the stream.
-
-        The main thread polls, since a wait in the driver is deaf to Ctrl-C.
-        """
+        """Wait for the stream. The main thread polls, since the driver's wait is deaf to Ctrl-C."""
         if threading.current_thread() is not threading.main_thread():
             self.call(cu.cuStreamSynchronize, STREAM)
             return

@@ -97,9 +97,7 @@ _FLOAT_ADD = """\
 
 
 def source_of(kernel: Kernel, is_for_pocl: bool) -> str:
-    """A kernel as OpenCL C, with only the atomics it uses: C has no templates, and devices lack
-    some.
-    """
+    """A kernel as OpenCL C, with just its atomics: C has no templates, and devices lack some."""
     atomics = (s for s in walk(kernel.function.body) if isinstance(s, Atomic))
     used = dict.fromkeys((s.update, s.result.type, s.buffer.space) for s in atomics)
     preamble = "\n".join([OPENCL.preamble, *(_define_atomic(*each) for each in used)])

@@ -19,10 +19,7 @@ from abreast.locks import after_fork
 _LONGEST_NAP_SECONDS = 0.001
 
 _held: set[Any] = set()
-"""The driver's objects that are kept alive.
-
-A forked child must release none, nor must a Python that is shutting down.
-"""
+"""The driver's objects that are kept: a forked child or an exiting Python must release none."""
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held))
 
 
@@ -50,10 +47,7 @@ class Context:
 
     @contextlib.contextmanager
     def queue(self) -> Iterator[Any]:
-        """Give the command queue, and translate errors.
-
-        Every call to the driver is made inside this.
-        """
+        """Give the command queue and translate errors, around every call to the driver."""
         if self.inherited:
             raise DeviceError(
                 "OpenCL cannot be used in a process that was forked after it started",
@@ -114,10 +108,7 @@ class Context:
     def launch(
         self, kernel: Any, blocks: Sequence[int], threads: Sequence[int], args: Sequence[Any]
     ) -> None:
-        """Queue a kernel.
-
-        Its object remembers the arguments, so one thread at a time may use it.
-        """
+        """Queue a kernel. Its object remembers the arguments, so it serves one thread at a time."""
         grid = tuple(b * t for b, t in zip(blocks, threads, strict=True))
         with self.queue() as queue, self._lock:
             for position, arg in enumerate(args):

@@ -81,10 +81,7 @@ class OpenCLMemory(Memory):
         return self._context.hold(buffer)
 
     def release(self, allocation: Any) -> None:
-        """Free a buffer now.
-
-        A driver would wait for its queued work, and the pool counts on the room.
-        """
+        """Free a buffer now: a driver would wait for queued work, and the pool needs the room."""
         if not self._context.inherited:
             with contextlib.suppress(DeviceError), self._context.queue() as queue:
                 queue.finish()

@@ -39,10 +39,7 @@ _IS_STOPPED = "*(volatile __global u32*)report"
 
 
 def is_polled(statement: Statement, kernel: Kernel) -> bool:
-    """Whether a thread can give up in a statement.
-
-    A `for` with no check of its own is left to finish.
-    """
+    """Whether a thread can give up in a statement. A `for` with no check of its own finishes."""
     loops = (x for x in walk(Block((statement,), None)) if isinstance(x, Loop) and is_long(x))
     may_poll = kernel.may_stop and any(loop.is_open or _can_fail(loop) for loop in loops)
     return may_poll and needs_report(kernel)
@@ -92,9 +89,7 @@ def needs_rounds(kernel: Kernel) -> bool:
         return len(others) == 1 and is_exit(others[0], statement)
 
     def loops_apart(part: object) -> bool:
-        """Whether only some threads run a loop here, which PoCL can drop between another's
-        barriers.
-        """
+        """Whether only some threads run a loop here, which PoCL may drop between barriers."""
         if not (isinstance(part, If) and uniformity.diverges(part)):
             return False
         return any(isinstance(each, Loop) for arm in part.blocks() for each in walk(arm))
@@ -166,10 +161,7 @@ class RoundsPrinter(PollingPrinter):
         self.line(f"resume = {self._barriers}; goto wait; resume_{self._barriers}:;")
 
     def region(self, region: If | Scope | Loop) -> None:
-        """Print a region.
-
-        A loop that can be resumed waits in every iteration, or it has two entries.
-        """
+        """Print a region. A resumable loop waits in every iteration, lest it have two entries."""
         if isinstance(region, Loop) and first_barrier([region]):
             body = Block((Barrier(), *region.body.statements), region.body.exit)
             region = replace(region, body=body)

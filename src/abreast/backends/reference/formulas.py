@@ -91,10 +91,7 @@ def from_parts(parts: Sequence[HostArray], dtype: np.dtype[Any]) -> HostArray:
 
 
 def evaluate(formula: ir.Formula, outside: Mapping[Any, Any], expand: Expand) -> list[HostArray]:
-    """A formula's values, each as an array of its shape.
-
-    `outside` has the numbers and the arrays that it uses.
-    """
+    """A formula's values, as arrays of its shape, given the numbers and arrays from `outside`."""
     shape = [x.value if isinstance(x, Const) else outside[x] for x in formula.shape]
     count = math.prod(shape)
     grids = np.indices(shape, I64.dtype).reshape(len(shape), count)

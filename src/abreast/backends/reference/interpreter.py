@@ -18,7 +18,6 @@ from abreast.backends.device import Failure, HostArray
 from abreast.errors import InternalError
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import (
-    Access,
     Apply,
     Assume,
     Atomic,
@@ -31,6 +30,7 @@ from abreast.ir.kernel.nodes import (
     Label,
     Load,
     Loop,
+    MemoryAccess,
     Scope,
     Statement,
     Store,
@@ -173,10 +173,7 @@ class _Interpreter:
             raise _Failed(Failure(self.kernel.faults.index(failure.fault), details))
 
     def atomic(self, atomic: Atomic, threads: Threads) -> HostArray:
-        """Run an atomic update in the order of the threads.
-
-        Each round serves the first that is left at each address.
-        """
+        """Run an atomic in the threads' order, each round serving the next at each address."""
         memory, at = self.address(atomic, threads, 1)
         values = [self.read(value, threads) for value in atomic.values]
         before, left = np.empty(len(at), memory.dtype), np.arange(len(at))
@@ -188,7 +185,9 @@ class _Interpreter:
                 memory[at[now]] = _UPDATES[atomic.update](before[now], *(v[now] for v in values))
         return before
 
-    def address(self, access: Access, threads: Threads, count: int) -> tuple[HostArray, HostArray]:
+    def address(
+        self, access: MemoryAccess, threads: Threads, count: int
+    ) -> tuple[HostArray, HostArray]:
         buffer, index = access.buffer, self.read(access.index, threads)
         memory = self.memory[buffer]
         inside = index.min() >= 0 and index.max() + count <= (buffer.length or len(memory))

@@ -1,7 +1,7 @@
-"""Arrays that one turn of a loop makes for the next, as in `w = m @ w`.
+"""Arrays that one iteration of a loop makes for the next, as in `w = m @ w`.
 
 An expression has one piece of memory, which its next evaluation overwrites. So such a variable gets
-a *home*, into which its array is copied before the loop and at the end of each turn. In Python the
+a *home*, into which its array is copied before the loop and after each iteration. In Python the
 copy would be the array itself, and `check` refuses a function that could tell the difference.
 """
 
@@ -39,7 +39,7 @@ class Homes:
         self._homes: dict[Path, View] = {}
 
     def find(self, initial: Value, following: Value) -> bool:
-        """Make those that a turn turned out to need, and say whether there were any."""
+        """Make those that an iteration turned out to need, and say whether there were any."""
         ctx, before, count = self._ctx, _arrays(initial), len(self._homes)
         for path, (array, _) in _arrays(following).items():
             if path not in self._homes and not self._new().isdisjoint(array.buffers):
@@ -122,7 +122,7 @@ def _mismatch(array: View, home: View) -> Refused:
         f"{describe(x)} and shape {tuple(getattr(n, 'value', '?') for n in x.shape)}"
         for x in (array, home)
     )
-    cause = f"this is a {first} in one turn of a loop, and a {second} in another"
+    cause = f"this is a {first} in one iteration of a loop, and a {second} in another"
     return Refused(Refusal(TypingError, cause, "Give it one dtype and shape before the loop."))
 
 
@@ -181,7 +181,7 @@ def _handed_over(facts: Facts, handover: Handover) -> Facts:
     return frozenset({*kept, *pairs, *((b, a) for a, b in pairs)})
 
 
-def _observable(access: ir.Access) -> UnsupportedError:
+def _observable(access: ir.MemoryAccess) -> UnsupportedError:
     return UnsupportedError(
         "an array has two names, one of which a loop binds to new arrays, and it is written to",
         access.span,

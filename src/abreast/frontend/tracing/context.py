@@ -32,9 +32,9 @@ class Deferral(NamedTuple):
     mark: ir.Assume
     """Stands where Python would compute it."""
     array: Computed | None
-    late: set[ir.Access]
+    late: set[ir.MemoryAccess]
     """The accesses that are made while it is used."""
-    timely: set[ir.Access]
+    timely: set[ir.MemoryAccess]
     """Those of them that belong to whatever uses it."""
 
 

@@ -67,7 +67,7 @@ def check(ctx: Context, function: ir.Function) -> None:
                 )
 
 
-def _may_write(statement: ir.Statement | ir.Jump, access: ir.Access) -> bool:
+def _may_write(statement: ir.Statement | ir.Jump, access: ir.MemoryAccess) -> bool:
     if isinstance(statement, ir.Barrier):
         return access.buffer.space != "local"
     return isinstance(statement, ir.Store | ir.Atomic) and statement.buffer is access.buffer
@@ -82,11 +82,11 @@ def _begin(ctx: Context, computed: Computed | None) -> Deferral:
 
 
 @contextlib.contextmanager
-def _accesses(ctx: Context, note: Callable[[ir.Access], None]) -> Iterator[None]:
+def _accesses(ctx: Context, note: Callable[[ir.MemoryAccess], None]) -> Iterator[None]:
     start = len(ctx.statements)
     try:
         yield
     finally:
         for statement in ir.walk(ir.Block(tuple(ctx.statements[start:]), None)):
-            if isinstance(statement, ir.Access):
+            if isinstance(statement, ir.MemoryAccess):
                 note(statement)

@@ -63,11 +63,13 @@ def loops(
     if not shape:
         return body((), state)
 
-    def turn(i: ir.Value, state: State) -> State:
+    def iteration(i: ir.Value, state: State) -> State:
         return loops(ctx, shape[1:], state, lambda at, state: body((i, *at), state), goes_on)
 
     is_single = shape[0] == ir.ONE
-    return turn(ir.ZERO, state) if is_single else repeat(ctx, shape[0], state, turn, goes_on)
+    return (
+        iteration(ir.ZERO, state) if is_single else repeat(ctx, shape[0], state, iteration, goes_on)
+    )
 
 
 def repeat(
@@ -77,20 +79,17 @@ def repeat(
     body: Callable[[ir.Value, State], State],
     goes_on: Callable[[State], ir.Value] | None = None,
 ) -> State:
-    """The state after `count` turns, or once `goes_on` fails. The body is traced only once."""
+    """The state after `count` iterations, or once `goes_on` fails. The body is traced only once."""
     head, done = ir.fresh([ir.ZERO, *state]), ir.fresh(state)
     counter, *current = head.params
+    leave = ir.Jump(done, tuple(current))
 
-    def leave_unless(condition: ir.Value) -> None:
-        stay, leave = ir.Jump(stays := ir.Label()), ir.Jump(done, tuple(current))
-        ctx.region(ir.If(condition, ir.Block((), stay), ir.Block((), leave), stays, ctx.span))
-
-    def turn() -> ir.Jump:
+    def iteration() -> ir.Jump:
         ctx.assume(ctx.apply(ops.LESS_EQUAL, ir.ZERO, counter))
-        leave_unless(ctx.apply(ops.LESS, counter, count))
+        ctx.jump_unless(ctx.apply(ops.LESS, counter, count), leave)
         if goes_on:
-            leave_unless(goes_on(current))
+            ctx.jump_unless(goes_on(current), leave)
         following = body(counter, current)
         return ir.Jump(head, (ctx.apply(ops.ADD, counter, ir.ONE), *following))
 
-    return ctx.region(ir.Loop((ir.ZERO, *state), head, ctx.block(turn), done, ctx.span))
+    return ctx.region(ir.Loop((ir.ZERO, *state), head, ctx.block(iteration), done, ctx.span))

@@ -35,7 +35,7 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value], is_open:
     template, peeled, homes = merging.generalise(state), 0, carrying.Homes(ctx)
     ends: list[Value] = []
 
-    def turn(entered: Value) -> Value:
+    def iteration(entered: Value) -> Value:
         ends.append(following := step(entered))
         merging.need_memory(ctx, following)
         return homes.hand_over(following)
@@ -45,7 +45,7 @@ def _repeat(ctx: Context, state: Value, step: Callable[[Value], Value], is_open:
         again, head = Join(ctx), ir.fresh(before := merging.leaves(template))
         ctx.definitions.update(zip(head.params, before, strict=True))
         entered = merging.rebuild(template, iter(head.params))
-        body = ctx.block(lambda: again.jump(turn(entered)))  # noqa: B023 (called at once)
+        body = ctx.block(lambda: again.jump(iteration(entered)))  # noqa: B023 (called at once)
         left = merging.unify_all(ctx, [*again.arrivals([body]).values()] or [template])
         wider = merging.unify_all(ctx, [template, left])
         if peeled < _MAX_PEELED and _first_iteration_differs(ctx, body, entered, left):

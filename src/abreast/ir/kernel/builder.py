@@ -20,6 +20,7 @@ from abreast.ir.kernel.nodes import (
     Fault,
     If,
     Jump,
+    Label,
     Load,
     Loop,
     Scope,
@@ -90,6 +91,10 @@ class Builder:
             self.statements.append(Check(condition, fault, tuple(details), self.span))
         if condition == FALSE:
             raise Leave(None)
+
+    def jump_unless(self, condition: Value, jump: Jump) -> None:
+        stays = Label()
+        self.region(If(condition, Block((), Jump(stays)), Block((), jump), stays, self.span))
 
     def region(self, region: If | Scope | Loop) -> tuple[Value, ...]:
         """Emit a region and return its results. A scope that is not needed is dissolved."""

@@ -256,8 +256,8 @@ class Loop(Region):
         return self.head, self.done
 
 
-Access = Load | Store | Atomic
-Statement = Apply | Access | Check | Assume | Barrier | If | Scope | Loop
+MemoryAccess = Load | Store | Atomic
+Statement = Apply | MemoryAccess | Check | Assume | Barrier | If | Scope | Loop
 
 
 @node
@@ -353,7 +353,7 @@ def results(statement: Statement) -> tuple[Var, ...]:
 
 
 def touched_buffers(function: Function, space: Space) -> list[Buffer]:
-    touched = {s.buffer: None for s in walk(function.body) if isinstance(s, Access)}
+    touched = {s.buffer: None for s in walk(function.body) if isinstance(s, MemoryAccess)}
     return [buffer for buffer in touched if buffer.space == space]
 
 

@@ -47,10 +47,7 @@ ZERO = Affine({})
 
 
 class AffineForms:
-    """The affine form of each integer.
-
-    One that is no sum or constant multiple is its own only term.
-    """
+    """The affine form of each integer. What is no sum or constant multiple is its own term."""
 
     def __init__(self, statements: tuple[Statement, ...] = ()) -> None:
         self._forms: dict[Var, Affine] = {}

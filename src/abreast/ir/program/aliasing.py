@@ -21,10 +21,7 @@ def jumps_in(block: ir.Block) -> Iterator[tuple[ir.Label, tuple[ir.Operand, ...]
 
 
 class Aliasing:
-    """Alias analysis of one program.
-
-    An array's *origins* are the inputs and allocations that its memory may have come from.
-    """
+    """Alias analysis. An array's *origins* are the inputs and allocations that it may lie in."""
 
     def __init__(self, program: ir.Program) -> None:
         self._apart = program.apart
@@ -93,10 +90,7 @@ class Aliasing:
         }
 
     def classes(self, arrays: Iterable[Array]) -> dict[Array, int]:
-        """An alias class for each array.
-
-        Those of two classes never share memory that is written to.
-        """
+        """Each array's alias class. Two classes never share memory that is written to."""
         groups: list[set[object]] = []
         members = {x: self.origins(x) for x in arrays}
         for origins in members.values():

@@ -146,10 +146,7 @@ class IsUnsuitable:
 
 @node
 class IsSame:
-    """The guard for the very object that was compiled for.
-
-    Another process compares the description.
-    """
+    """The guard for the very object compiled for, or in another process for its description."""
 
     description: str
 

@@ -147,9 +147,12 @@ class Builder:
         return state
 
     def formula(
-        self, shape: Sequence[Value], element: Callable[[tuple[Var, ...]], Iterable[Value]]
+        self,
+        shape: Sequence[Value],
+        element: Callable[[tuple[Var, ...]], Iterable[Value]],
+        lines: frozenset[ir.Line] = frozenset(),
     ) -> ir.Formula:
-        """Arithmetic that is the same for all elements is put before the formula."""
+        """Write a formula, with the arithmetic that is the same for all elements before it."""
         assert not self._formula, "formulas do not nest"
         indices, values = tuple(map(self.counter, shape)), list[Value]()
         self._formula = _OpenFormula(self.statements, set(indices))
@@ -157,7 +160,7 @@ class Builder:
             body = self.block(lambda: values.extend(element(indices)))
         finally:
             self._formula = None
-        lines = frozenset([self.line] if self.line else [])
+        lines = lines or frozenset([self.line] if self.line else [])
         return ir.Formula(tuple(shape), indices, body.statements, tuple(values), lines)
 
     # Scalars

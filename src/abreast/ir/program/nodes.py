@@ -78,10 +78,7 @@ class Loop:
 
 @node
 class For:
-    """A loop of at most `count` iterations.
-
-    After it, the parameters of `head` hold the last values.
-    """
+    """A loop of at most `count` iterations, which leaves its last values in `head`'s parameters."""
 
     count: Value
     counter: Var
@@ -417,10 +414,7 @@ def has_checks(function: kernel.Function) -> bool:
 
 
 def can_fail(statement: Statement) -> bool:
-    """Whether a statement can itself leave by the checkpoint.
-
-    Memory may run out for any array statement.
-    """
+    """Whether a statement can itself leave by the checkpoint, as a nest may for lack of memory."""
     match statement:
         case Evaluate(function=function):
             return has_checks(function)
@@ -459,9 +453,7 @@ def defined(statement: Statement) -> tuple[Name, ...]:
 
 
 def used(statement: Statement) -> set[Name]:
-    """The names that a statement needs from before it, leaving aside its blocks but not its
-    formula.
-    """
+    """The names that a statement and its formula, but not its blocks, need from before it."""
     match statement:
         case Apply():
             return {arg for arg in statement.args if isinstance(arg, Var)}

@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 
 from abreast.ir.kernel.nodes import Apply, Value, Var
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array, Object
 from abreast.ir.program.builder import Builder
 
 T = TypeVar("T")
+Forwarded = Callable[[Array, Sequence[Value]], Sequence[Value] | None]
+"""Gives an element that is known without reading its array, and None for any other."""
 
 
 def with_blocks(statement: ir.Statement, change: Callable[[ir.Block], ir.Block]) -> ir.Statement:
@@ -36,11 +39,26 @@ def rewrite_blocks(
     return replace(program, body=visit(program.body))
 
 
+def rewrite_statements(
+    program: ir.Program, write: Callable[[Builder, ir.Statement], object]
+) -> ir.Program:
+    """Give each block the statements that `write` emits for its own, the inner blocks first."""
+    forms = AffineForms(program.body.statements)
+
+    def change(block: ir.Block) -> Iterable[ir.Statement]:
+        out = Builder(forms)
+        for statement in block.statements:
+            write(out, statement)
+        return out.statements
+
+    return rewrite_blocks(program, change)
+
+
 class Copier:
     """Writes copies of statements to a builder. Names from outside them stay, unless bound."""
 
-    def __init__(self, out: Builder) -> None:
-        self.out = out
+    def __init__(self, out: Builder, forwarded: Forwarded = lambda array, indices: None) -> None:
+        self.out, self._forwarded = out, forwarded
         self.names: dict[Any, Any] = {}
 
     def bind(self, old: Sequence[object], new: Sequence[object]) -> None:
@@ -62,10 +80,7 @@ class Copier:
         return result
 
     def define(self, names: Sequence[ir.Name]) -> None:
-        """Give new names to these.
-
-        Scalars come first, since the arrays' shapes may be among them.
-        """
+        """Give new names to these, the scalars first, since the arrays' shapes may use them."""
         for name in sorted(names, key=lambda name: isinstance(name, Array)):
             if isinstance(name, Array):
                 shape, strides = self.renamed((name.shape, name.strides))
@@ -95,12 +110,9 @@ class Copier:
         self.statements(formula.statements)
         return self.renamed(formula.values)
 
-    def _formula(self, formula: ir.Formula) -> ir.Formula:
-        made = self.out.formula(self.renamed(formula.shape), lambda at: self.values(formula, at))
-        return replace(made, lines=formula.lines)
-
-    def read(self, array: Array, indices: Sequence[Value]) -> Sequence[Value]:
-        return self.out.read(array, indices)
+    def formula(self, formula: ir.Formula) -> ir.Formula:
+        shape = self.renamed(formula.shape)
+        return self.out.formula(shape, lambda at: self.values(formula, at), formula.lines)
 
     def statement(self, statement: ir.Statement) -> None:
         out, renamed = self.out, self.renamed
@@ -110,7 +122,8 @@ class Copier:
             case ir.Evaluate(results, function, args):
                 self.bind(results, out.evaluate(function, renamed(args)))
             case ir.Read(results, array, indices):
-                self.bind(results, self.read(renamed(array), renamed(indices)))
+                array, indices = renamed(array), renamed(indices)
+                self.bind(results, self._forwarded(array, indices) or out.read(array, indices))
             case ir.If(condition, then, otherwise, done):
                 condition, done = renamed(condition), self.label(done)
                 out.emit(ir.If(condition, self.block(then), self.block(otherwise), done))
@@ -126,6 +139,6 @@ class Copier:
                 out.emit(ir.For(count, counter, initial, head, self.block(body)))
             case _:
                 if isinstance(statement, ir.Nest):
-                    self.names[statement.formula] = self._formula(statement.formula)
+                    self.names[statement.formula] = self.formula(statement.formula)
                 self.define(ir.defined(statement))
                 out.emit(renamed(statement))

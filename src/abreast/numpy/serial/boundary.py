@@ -52,7 +52,7 @@ class CallTrace(Trace):
     """Sums are pairwise and compensated. Other totals are taken in order, as NumPy's are."""
 
     def __init__(self, ctx: Context) -> None:
-        super().__init__(fastmath=False)
+        super().__init__()
         self._ctx = ctx
         self.given: dict[Array, Memory] = {}
 

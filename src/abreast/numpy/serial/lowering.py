@@ -88,11 +88,13 @@ class Lowering:
                 return merging.leaves(flow.branch(ctx, names.get(condition, condition), *arms))
             case ir.For(count, counter, initial, head, body):
 
-                def turn(i: Value, state: State) -> State:
+                def iteration(i: Value, state: State) -> State:
                     inner = dict(zip((counter, *head.params), (i, *state), strict=True))
                     return merging.leaves(self._numbers(body, ChainMap(inner, names)))
 
-                return local_arrays.repeat(ctx, names.get(count, count), renamed(initial), turn)
+                return local_arrays.repeat(
+                    ctx, names.get(count, count), renamed(initial), iteration
+                )
             case ir.Allocate(result, zeroed):
                 made = self._allocate(result, names)
                 if zeroed:

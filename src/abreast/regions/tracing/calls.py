@@ -124,10 +124,7 @@ class Calls(Objects):
         return tuple(map(unified, args))
 
     def _on_constants(self, function: Any, args: Sequence[Any]) -> tuple[Any] | None:
-        """The result of an operator on tuples, strings or types, in a 1-tuple.
-
-        None for other operands.
-        """
+        """An operator's result on tuples, strings or types, in a 1-tuple, or else None."""
         if any(isinstance(arg, Symbolic | UnionValue) for arg in args) or all(map(is_number, args)):
             return None
         given = [*map(self.resolved, args)]

@@ -70,10 +70,7 @@ class Join:
         return [*{variable: None for each in self.arrivals for variable in each.changes}]
 
     def values(self, variable: Variable) -> list[Any]:
-        """A variable's value on each path.
-
-        What one leaves as it was is described before they part.
-        """
+        """A variable's value on each path. An unchanged one is described before they part."""
         flow, before = self._flow, self.before.variables
         is_kept = any(variable not in each.changes for each in self.arrivals)
         kept = merging.materialised(flow, flow.read_variable(variable, before)) if is_kept else None
@@ -81,8 +78,8 @@ class Join:
 
 
 class Flow(State):
-    def __init__(self, fastmath: bool) -> None:
-        super().__init__(fastmath)
+    def __init__(self) -> None:
+        super().__init__()
         self._merger = Merger(self)
         self._open: list[Join] = []
         """The joins that a jump from here could go to."""
@@ -180,9 +177,7 @@ class Flow(State):
         return UnionValue(value.tag, kept) if len(kept) > 1 else kept.popitem()[1]
 
     def scope(self, write: Callable[[Join], Any], names: Names | None = None) -> Any:
-        """Trace a block that can be left early: its value is what `write` or a jump to its join
-        gives.
-        """
+        """Trace a block whose value is what `write` returns, or an early jump to its join gives."""
         join, mark = Join(self, names), self.mark()
         self._open.append(join)
         try:
@@ -207,10 +202,7 @@ class Flow(State):
         count: Value | None,
         iteration: Callable[[Value, Join], ir.Jump],
     ) -> None:
-        """Trace a loop's body until the types that it carries settle.
-
-        With no count, it has no end.
-        """
+        """Trace a loop, endless if it has no count, until the types that it carries settle."""
         self.variables = {x: value for x, value in self.variables.items() if self.is_live(x, names)}
         outer = [*self._open]
         entry, arrived = self.snapshot(), [len(join.arrivals) for join in outer]

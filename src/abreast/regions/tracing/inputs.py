@@ -117,10 +117,7 @@ class Inputs:
         return array
 
     def _lazy_array(self, index: int, found: Any) -> Any:
-        """The value for an `ab.Array`.
-
-        Its `IsArray` only defines names: the entry tests its type and its signature.
-        """
+        """An `ab.Array`'s value. The entry tests its signature: `IsArray` only defines names."""
         reference = self._referred(index, found)
         signature = self._add(Place(Access.ATTRIBUTE, index, "_signature"), found._signature)
         self.guard(signature, boundary.IsEqual(found._signature))
@@ -169,9 +166,7 @@ class Inputs:
         return self.fixed(Reference(index, self.objects[index]))
 
     def fixed(self, reference: Reference) -> Any:
-        """The object behind a reference, which from here on is guarded to be equal to what it is
-        now.
-        """
+        """The object behind a reference, which from here on is guarded to stay equal."""
         if not any(isinstance(x, boundary.IsEqual) for x in self._inputs[reference.input].guards):
             self.guard(reference.input, boundary.IsEqual(reference.object))
         return reference.object
@@ -217,9 +212,7 @@ class Inputs:
         return found
 
     def finished(self, written: Iterable[Place]) -> Sequence[Input]:
-        """The inputs, with guards that nothing written is also read by a way that sees its old
-        value.
-        """
+        """The inputs, guarded so that nothing written is also read by a way that misses that."""
         changed = {place.parent for place in written} | {x.input for x in self._appended}
         read = {each.place.parent for each in self._inputs} | {x.input for x in self._unpacked}
         owners = [x for x in self._references.values() if x.input in changed | read]

@@ -136,9 +136,7 @@ class Merger:
         self._tags: dict[Hashable, int] = {}
 
     def _tag(self, option: _Option) -> int:
-        """The tag of an option, which is the same all through a region so that no jump translates
-        one.
-        """
+        """An option's tag, which is the same all through a region, so no jump translates one."""
         return self._tags.setdefault(_family(option), len(self._tags))
 
     def fresh(self, kind: Kind, params: list[ir.Name]) -> Any:
@@ -179,9 +177,7 @@ class Merger:
         return option.value
 
     def operands(self, kind: Kind, value: Any) -> list[ir.Operand]:
-        """What a jump passes for the parameters that `fresh` makes: placeholders, if it has no
-        value.
-        """
+        """What a jump passes for the parameters of `fresh`: placeholders, if it has no value."""
         if isinstance(value, UnionValue):
             tag, present = value.tag, value.options
         else:

@@ -44,9 +44,7 @@ class Objects(Flow):
         return self.inputs.items(value) if isinstance(value, Reference) else [*value]
 
     def resolved(self, value: Any) -> Any:
-        """A value as NumPy's functions take it: sequences item by item, and strings as what they
-        are.
-        """
+        """A value as NumPy's functions take it: sequences item by item, and strings themselves."""
         if isinstance(value, Reference) and type(value.object) is str:
             return self.inputs.fixed(value)
         if isinstance(value, Reference) and type(value.object) is slice:

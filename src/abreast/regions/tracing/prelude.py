@@ -223,10 +223,7 @@ def truth(t: Objects, value: Any) -> Value:
 
 
 def _of_numbers(function: Any) -> Callable[..., Any]:
-    """The implementation of a builtin that the kernel language has with just Python's meaning.
-
-    That holds on Python's numbers at least.
-    """
+    """A builtin that the kernel language has with Python's meaning, on Python's numbers."""
 
     def call(t: Objects, first: Any, /, *rest: Any) -> Any:
         args = [t.resolved(each) for each in (first, *rest)]
@@ -290,10 +287,7 @@ BUILTINS |= {dtype.type: _cast(dtype.type) for dtype in PARTS}
 
 
 def _of_floats(op: ops.Op) -> Callable[..., Any]:
-    """The implementation of a function of `math`, by the C library's own.
-
-    Where Python may raise, the result is not finite.
-    """
+    """A function of `math`, by the C library's. Where Python may raise, it is not finite."""
 
     def call(t: Objects, *args: Any) -> Any:
         if len(args) != len(op.operands):

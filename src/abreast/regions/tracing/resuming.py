@@ -171,10 +171,7 @@ def _held(position: int) -> str:
 def _rest(
     syntax: Syntax, point: Point, first: int | None, unbound: frozenset[str], like: types.CodeType
 ) -> types.CodeType:
-    """The code that resumes a call at a point.
-
-    Variables that are `unbound` are its own, so that to read one raises what it would have.
-    """
+    """The code that resumes a call. `unbound` variables are its own, so reading one raises."""
     nodes = [syntax.nodes[number] for number in point.evaluated + point.targets + point.loops]
     held = [ast.Name(_held(i), ast.Load()) for i in range(len(nodes))]
     values: dict[Any, ast.expr] = dict(zip(nodes[: len(point.evaluated)], held, strict=False))

@@ -118,10 +118,7 @@ class _Splitter:
         return [*before, statement, *self._released(before, statement)]
 
     def _bounds(self, source: ast.expr) -> list[ast.stmt]:
-        """Statements that compute a range's bounds first.
-
-        So a loop over `range(len(table))` compiles, whatever it is that has the length.
-        """
+        """Statements that compute a range's bounds first, so any `range(len(x))` compiles."""
         before: list[ast.stmt] = []
         match source:
             case ast.Call(ast.Name("reversed"), [inner], []):

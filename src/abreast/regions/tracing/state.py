@@ -75,10 +75,7 @@ class Local(NamedTuple):
 
 
 class Assigned(NamedTuple):
-    """A flag that is 1 once a place has been assigned to.
-
-    Until then, what another thread stores there stays.
-    """
+    """A flag that is 1 once a place is assigned to. Until then, another thread's store stays."""
 
     place: Place
 
@@ -91,8 +88,8 @@ class State(Trace):
     first: ast.stmt
     """The statement at which the region begins, if its frame runs in Python."""
 
-    def __init__(self, fastmath: bool) -> None:
-        super().__init__(fastmath)
+    def __init__(self) -> None:
+        super().__init__()
         self.frames: list[Frame] = []
         self.variables: dict[Variable, Any] = {}
         self.names: dict[Place, str] = {}
@@ -229,10 +226,7 @@ class State(Trace):
         return tuple((place, self._stored(place, self.is_live(place, names))) for place in places)
 
     def _stored(self, place: Place, is_live: bool) -> Box:
-        """What an exit stores in a place.
-
-        A variable that is dead must still let go of what it held.
-        """
+        """What an exit stores in a place. Even a dead variable must let go of what it held."""
         value, is_assigned = self.variables[place], self.variables.get(Assigned(place))
         box = self.box(value if is_live or isinstance(value, Reference) else None)
         if isinstance(is_assigned, Scalar):

@@ -38,10 +38,7 @@ _NAMES = {
 
 class Statements(Expressions):
     def body_of(self, frame: Frame) -> Any:
-        """Trace an inlined body.
-
-        A last `return` needs no jump, so that fusion sees across the call.
-        """
+        """Trace an inlined body. A last `return` has no jump, so fusion sees across the call."""
         *others, last = frame.syntax.body
         self.statements_of(others)
         if not isinstance(last, ast.Return):
@@ -136,10 +133,7 @@ class Statements(Expressions):
                 frame.evaluated, frame.targets = [], frame.targets[1:]
 
     def _kept(self, targets: Sequence[ast.expr], source: ast.expr, value: Any) -> Any:
-        """The value to assign.
-
-        A new list that may grow is made by Python, and not taken item by item.
-        """
+        """The value to assign. Python makes a new list that may grow, which stays whole."""
         match targets, source:
             case [ast.Tuple(names)], ast.Tuple(items) if len(names) == len(items) == len(value):
                 return tuple(map(self._kept, ([name] for name in names), items, value))

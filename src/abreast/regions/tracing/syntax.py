@@ -20,10 +20,7 @@ RESULT = "<result>"
 """The variable in which a region that returns leaves the value."""
 
 MAX_BYTECODE = 2**15
-"""The most bytes of bytecode in a function that is read: about 1,500 lines.
-
-Reading more would take longer than anybody waits.
-"""
+"""The most bytecode in a function, about 1,500 lines: more would take too long to read."""
 _RUN_TEXT = {"eval", "exec", "query", "_getframe"}
 _INTROSPECTIVE = {"locals", "vars", "dir", "breakpoint", "set_trace", "currentframe", *_RUN_TEXT}
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

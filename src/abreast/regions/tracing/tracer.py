@@ -31,10 +31,7 @@ from abreast.runtime.entry.guards import Roots
 from abreast.runtime.placement.payoff import may_repay
 
 MAX_EFFORT = 600
-"""The most work in one region, in elementwise operations before fusion.
-
-The next region begins after them.
-"""
+"""The work after which the next region begins, in elementwise operations before fusion."""
 _EFFORT_OF_A_LOOP = 4
 
 
@@ -50,14 +47,14 @@ class TracedRegion(NamedTuple):
     """What `explain` tells, if the region is not compiled."""
 
 
-def trace_statements(syntax: Syntax, first: ast.stmt, roots: Roots, fastmath: bool) -> TracedRegion:
+def trace_statements(syntax: Syntax, first: ast.stmt, roots: Roots) -> TracedRegion:
     """Trace the longest run from a statement on. The call's variables are the first argument."""
-    return _Tracer(roots, fastmath).run_from(syntax, first)
+    return _Tracer(roots).run_from(syntax, first)
 
 
-def trace_call(roots: Roots, fastmath: bool) -> TracedRegion:
+def trace_call(roots: Roots) -> TracedRegion:
     """Trace a whole call, or else nothing."""
-    return _Tracer(roots, fastmath).whole_call(len(roots.arguments) - 1)
+    return _Tracer(roots).whole_call(len(roots.arguments) - 1)
 
 
 def _gains(body: ir.Block) -> bool:
@@ -70,8 +67,8 @@ def _gains(body: ir.Block) -> bool:
 
 
 class _Tracer(Statements):
-    def __init__(self, roots: Roots, fastmath: bool) -> None:
-        super().__init__(fastmath)
+    def __init__(self, roots: Roots) -> None:
+        super().__init__()
         self.inputs = Inputs(self, roots, is_constant)
 
     def _region(self, body: ir.Block | None, code: int, refusal: Refusal | None) -> TracedRegion:
@@ -165,10 +162,7 @@ class _Tracer(Statements):
         return self._region(None, -stop, refusal)
 
     def _form_of(self, statement: ast.stmt) -> Form:
-        """How Python is to run a refused statement.
-
-        Regions inside cost a little each time that they are passed, so some must be likely.
-        """
+        """How Python is to run a refused statement: with regions, which cost, if any is likely."""
         inner = [*own_statements([statement])][1:]
         if any(isinstance(each, ast.For | ast.While) for each in inner):
             return Form.WITH_REGIONS
@@ -197,10 +191,7 @@ class _Tracer(Statements):
 
 
 def _effort(statements: Sequence[ir.Statement]) -> int:
-    """The work of compiling some statements.
-
-    Elementwise operations fuse, but the others become loops of their own.
-    """
+    """The work of compiling statements. Maps fuse, but the others become loops of their own."""
     kinds = [type(each) for each in ir.walk(tuple(statements))]
     loops = sum(
         issubclass(kind, ir.Nest | ir.For | ir.Loop) for kind in kinds if kind is not ir.Map

@@ -33,10 +33,7 @@ MAX_THREADS, MAX_BLOCKS = 1024, 2**31 - 1
 
 
 def interval_of(op: ops.Op, args: Sequence[Interval], result: Type) -> Interval:
-    """The range of an op's result.
-
-    Rules work in unbounded integers: what might wrap is anything.
-    """
+    """The range of an op's result, found in unbounded integers: what might wrap is anything."""
     if op in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT):
         interval = _shifted(op, args[0], args[1], result.bits)
     else:

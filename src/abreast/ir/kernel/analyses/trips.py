@@ -32,10 +32,7 @@ _FEW_TRIPS = 2**16
 
 
 class Bound(NamedTuple):
-    """A limit on a loop's trip count.
-
-    A counter rises in each iteration, and the loop is left once it has passed a fixed limit.
-    """
+    """A limit on a loop's trip count: a counter that always rises, and ends it at a fixed limit."""
 
     first: Value
     limit: Value

@@ -168,10 +168,7 @@ class _IdlePaths:
         self.arrivals: dict[Label, list[Known]] = defaultdict(list)
 
     def can_repeat(self) -> bool:
-        """Whether two idle iterations can follow each other.
-
-        The first may only set a flag that ends the second.
-        """
+        """Whether two idle iterations can follow each other: one may set a flag to end the next."""
         for _ in range(2):
             self.block(self.loop.body)
             if not self.receive(self.loop.head):
@@ -203,10 +200,7 @@ class _IdlePaths:
             self.arrivals[block.exit.target].append(self.known(block.exit.values))
 
     def entered(self, region: Region) -> tuple[Block, ...]:
-        """The blocks that an idle path may enter.
-
-        An inner loop that can make progress is taken to.
-        """
+        """The blocks that an idle path may enter. An inner loop makes progress if it can."""
         if isinstance(region, If) and (condition := self.known([region.condition])[0]):
             return (region.then if condition.value else region.otherwise,)
         if isinstance(region, Loop) and not self.progress.isdisjoint(walk(region.body)):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from abreast.ir.kernel.nodes import (
-    Access,
     Apply,
     Block,
     Function,
     Load,
     Loop,
+    MemoryAccess,
     Region,
     results,
     walk,
@@ -56,7 +56,7 @@ def cost_of(block: Block, trips: int = ASSUMED_TRIPS) -> int:
     for statement in block.statements:
         if isinstance(statement, Apply):
             total += statement.op.cost
-        elif isinstance(statement, Access):
+        elif isinstance(statement, MemoryAccess):
             total += 1
         elif isinstance(statement, Region):
             inside = 1 + sum(cost_of(inner, trips) for inner in statement.blocks())

@@ -57,10 +57,7 @@ class _Flattener(Rewriter):
     def predicate_region(
         self, region: If | Scope | Loop, entered: Value
     ) -> tuple[Value, Sequence[Value]]:
-        """Emit a region with no branches.
-
-        Return the condition that it completes, and its results.
-        """
+        """Emit a region without branches, and return whether it completes, and its results."""
         apply = self.out.apply
         if isinstance(region, If):
             condition = self.value(region.condition)

@@ -30,10 +30,7 @@ from abreast.ir.types import I64
 
 
 def meter_loops(function: Function, budget: Var, fault: Fault) -> Function:
-    """Charge a function's loops to `budget`, which the caller makes a parameter.
-
-    No loop of the result is open.
-    """
+    """Charge a function's loops to `budget`, the caller's new parameter, so that none is open."""
     return _Meter(budget, fault).function(function)
 
 

@@ -12,7 +12,6 @@ from abreast.ir import ops
 from abreast.ir.kernel.nodes import (
     ONE,
     ZERO,
-    Access,
     Apply,
     Assume,
     Block,
@@ -24,6 +23,7 @@ from abreast.ir.kernel.nodes import (
     Label,
     Load,
     Loop,
+    MemoryAccess,
     Region,
     Scope,
     Statement,
@@ -54,7 +54,7 @@ def promote_local_arrays(function: Function) -> Function:
     function = simplify(_Unroller().function(function))
     small = {x for x in touched_buffers(function, "local") if x.length <= _MAX_WORDS}
     for part in walk(function.body):
-        if isinstance(part, Access) and not isinstance(part.index, Const):
+        if isinstance(part, MemoryAccess) and not isinstance(part.index, Const):
             small.discard(part.buffer)
     return _Promoter(small).function(function)
 
@@ -69,15 +69,15 @@ class _Unroller(Rewriter):
         is_long = trips > _MAX_TRIPS or trips * self._size(region.body) > _MAX_UNROLLED
         if is_long or not _indexes_local_array(region):
             return super().region(region)
-        done, turn = self.label(region.done), Scope(region.body, region.head, region.span)
+        done, iteration = self.label(region.done), Scope(region.body, region.head, region.span)
 
-        def turns() -> None:
+        def iterations() -> None:
             values: Sequence[Value] = self.each(region.initial)
-            while True:  # The test of the last turn raises `Leave`.
+            while True:  # The test of the last iteration raises `Leave`.
                 self.bind(region.head.params, values)
-                values = self.region(turn)
+                values = self.region(iteration)
 
-        return self.out.region(Scope(self.out.block(turns), done, region.span))
+        return self.out.region(Scope(self.out.block(iterations), done, region.span))
 
     def _trips(self, loop: Loop) -> int | None:
         """For a loop that begins by leaving unless its counter, from 0, is below a constant."""
@@ -110,14 +110,14 @@ class _Unroller(Rewriter):
                 total += (self._trips(each) or _USUAL_TRIPS) * self._size(each.body)
             elif isinstance(each, Region):
                 total += max(map(self._size, each.blocks()))
-            total += isinstance(each, Access)
+            total += isinstance(each, MemoryAccess)
         return total
 
 
 def _indexes_local_array(loop: Loop) -> bool:
     varying: set[Value] = {loop.head.params[0]}
     for part in walk(loop.body):
-        if isinstance(part, Access):
+        if isinstance(part, MemoryAccess):
             if part.buffer.space == "local" and part.index in varying:
                 return True
         elif isinstance(part, Jump):

@@ -35,10 +35,7 @@ from abreast.ir.types import I64, Type
 from abreast.span import Span
 
 _MOST_IDLE_TRIPS = Const(256, I64)
-"""The idle iterations that count as a deadlock.
-
-The flags that a loop carries may take a few to settle.
-"""
+"""The idle iterations that count as a deadlock, since a loop's flags may take a few to settle."""
 
 
 def sequence_grid(function: Function, threads: int) -> Function:

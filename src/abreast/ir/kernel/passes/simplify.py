@@ -159,10 +159,7 @@ class _Simplifier(Rewriter):
         self.facts.learn(condition, not holds)
 
     def loop(self, loop: Loop) -> Sequence[Value]:
-        """Simplify a loop.
-
-        A parameter that every iteration passes on unchanged is its initial value.
-        """
+        """Simplify a loop. A parameter that no iteration changes is its initial value."""
         initial = self.each(loop.initial)
         head, done = self.label(loop.head), self.label(loop.done)
         repeats = [j for j in walk(loop.body) if isinstance(j, Jump) and j.target is loop.head]

@@ -80,9 +80,12 @@ def test_options(cpu, call):
         (lambda a: np.var(a, ddof=1, correction=1), ab.ConfigError),
     ],
 )
-def test_errors_have_their_documented_types(call, error):
-    with pytest.raises(error):
+def test_errors_have_their_documented_types_and_are_no_fallbacks(call, error, counted):
+    with pytest.raises(ValueError) as expected:
+        call(X)
+    with pytest.raises(error) as raised:
         call(ab.asarray(X))
+    assert raised.value.cause == str(expected.value) and not counted.fallbacks
 
 
 def test_what_is_lacking_runs_on_numpy():

@@ -16,11 +16,13 @@ from abreast.arrays.attributes import Attributes, add_the_rest
 from abreast.arrays.dispatch import ON_NUMPY, Function, dispatched, implementation
 from abreast.arrays.graph import Handle, Node, Output, Ready, elements_on_host, holding, make
 from abreast.arrays.memory.layouts import contiguous
+from abreast.arrays.recording import Recording
 from abreast.arrays.running import execution
 from abreast.arrays.ufuncs import apply_plainly
-from abreast.arrays.views import orders, reading, writing
-from abreast.backends.device import HostArray
+from abreast.arrays.views import orders, reading, strided_access, writing
+from abreast.backends.device import Device, HostArray
 from abreast.errors import ConfigError, a_kind_of, public
+from abreast.runtime import registry
 from abreast.runtime.floating_point import errors_are_acted_on
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -112,8 +114,6 @@ class Array(Attributes):
     __or__, __ror__, __ior__ = _three_ways(np.bitwise_or, operator.or_)
     __xor__, __rxor__, __ixor__ = _three_ways(np.bitwise_xor, operator.xor)
 
-    device = property(dispatched("device"), doc="Where the elements are, or must be computed.")
-
     __dlpack_device__ = dispatched("dlpack_device")
     __cuda_array_interface__ = property(dispatched("cuda_array_interface"))
 
@@ -148,6 +148,13 @@ class Array(Attributes):
         """The bytes in all the elements."""
         return self.size * self.dtype.itemsize
 
+    @property
+    def device(self) -> Device:
+        """Where the elements are, or must be computed. Otherwise it is the CPU."""
+        node, position = self._root._output
+        homes = state.buffers[position].homes if isinstance(state := node.state, Ready) else []
+        return next(iter(homes), node.former_home) or node.device or registry.find("cpu")
+
     def numpy(self) -> HostArray:
         """Return the elements as a writable NumPy array of the caller's own."""
         # In `map(f, xs).numpy()` the array is about to die, so its memory can be given away.
@@ -162,9 +169,17 @@ class Array(Attributes):
         """Return `numpy()`. pandas asks for it by this name."""
         return self.numpy()
 
-    def to_device(self, device: Any, /, *, stream: None = None) -> Any:
+    def to_device(self, device: Any, /, *, stream: None = None) -> Array:
         """Return the array on a device: itself if it is there already, or else a copy."""
-        return implementation("to_device")(self, device, stream=stream)
+        with Recording() as recording:
+            if stream is not None:
+                raise ConfigError("abreast orders its own copies", remedy="Leave out `stream`.")
+            if registry.resolve(device) in (registry.AUTO, self.device.name):
+                return self
+            with registry.on(device):
+                moved = strided_access.copied(recording.array(self), self.shape, recording.site)
+            execution.read(moved)
+            return mutable(moved)
 
     def __dlpack__(
         self,
@@ -216,10 +231,6 @@ class Array(Attributes):
     def _memory_to_write(self) -> HostArray | None:
         """The same, unless a write there could be seen by anything that it should not be."""
         return writing.exclusive_memory(self)
-
-    @property
-    def _numpy_kind(self) -> type:
-        return self.dtype.type if self._is_scalar else np.ndarray
 
     def _as_numpy(self) -> Any:
         """For reading at once."""
@@ -356,12 +367,11 @@ def unpickled(data: HostArray) -> Array:
 def adopting(data: HostArray) -> Array:
     """An array that can be written to, in the memory of one of NumPy's that has no gaps."""
     order = orders.of_copy(data)
-    adopted: Array = orders.restored(mutable(holding(orders.permuted(data, order))), order)
-    return adopted
+    return orders.restored(mutable(holding(orders.permuted(data, order))), order)
 
 
 def arrays_of(node: Node) -> tuple[Array, ...]:
-    return tuple([Array(Output(node, position)) for position in range(len(node.dtypes))])
+    return tuple(map(Array, node.outputs))
 
 
 def owning(data: HostArray) -> Array:

@@ -70,7 +70,7 @@ def finished(recording: Recording, node: Node) -> Any:
     recording.settle(node)
     if not isinstance(structure, tuple):
         return Array(Output(node))
-    return arranged(spec_of(structure), (Output(node, i) for i in range(len(node.dtypes))))
+    return arranged(spec_of(structure), iter(node.outputs))
 
 
 def arranged(element: Spec, outputs: Iterator[Output]) -> Any:
@@ -85,7 +85,6 @@ def selected(recording: Recording, elements: Columns, flags: Output) -> Columns:
     dtypes = tuple([output.dtype for output in elements.outputs])
     recipe = Collective(COMPACTION, (*elements.outputs, flags), verb="filters")
     at_most = recording.node(elements.shape, recipe, dtypes)
-    buffers = tuple([execution.read(Output(at_most, i)) for i in range(len(dtypes))])
+    buffers = tuple(map(execution.read, at_most.outputs))
     node = Node((buffers[0].size,), dtypes, Ready(buffers))
-    outputs = tuple([Output(node, i) for i in range(len(dtypes))])
-    return Columns(outputs, elements.element, node.shape)
+    return Columns(tuple(node.outputs), elements.element, node.shape)

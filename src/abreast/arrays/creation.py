@@ -37,8 +37,7 @@ def asarray(
     any change made before then.
     """
     if device is not None:
-        placed: Array = asarray(data, dtype, copy=copy).to_device(device)
-        return placed
+        return asarray(data, dtype, copy=copy).to_device(device)
     if dtype is None and not copy and isinstance(data, Array) and not data._is_scalar:
         return data
     with Recording() as recording:
@@ -55,8 +54,7 @@ def asarray(
             raise ConfigError(cause, remedy="Leave out copy=False.")
         order, dtype = orders.of_copy(data), data.dtype if wanted is None else wanted
         output = converted(recording, orders.permuted(data, order), dtype)
-        copied: Array = orders.restored(mutable(output), order)
-        return copied
+        return orders.restored(mutable(output), order)
 
 
 def converted(recording: Recording, data: object, dtype: DType) -> Output:

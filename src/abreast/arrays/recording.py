@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,7 +78,7 @@ class Recording:
         if isinstance(data, Handle):
             return data
         if isinstance(data, range):
-            return Handle(Output(self.map_items(int, data, len(data))))
+            return Handle(Output(self.map_items(int, data)))
         array = intake.as_numpy(data)
         dtype = intake.device_dtype(array.dtype)
         backlog.note_stored(array.nbytes)
@@ -171,27 +171,26 @@ class Recording:
         return self.node(shape, Elementwise(self.call(traced, reflector), operands))
 
     def tabulate(
-        self,
-        function: Spec,
-        reflector: Reflector,
-        shape: Shape,
-        kind: type[FunctionTracer] = FunctionTracer,
+        self, function: object, shape: Shape, kind: type[FunctionTracer] = FunctionTracer
+    ) -> Node:
+        """Record `function(*indices)` for every index of a shape."""
+        reflector = Reflector()
+        return self._at_indices(reflector.spec(function), reflector, shape, kind)
+
+    def map_items(
+        self, function: object, items: Sized, kind: type[FunctionTracer] = FunctionTracer
+    ) -> Node:
+        """Record `function(item)` for the items of a sequence, which may be rows."""
+        reflector = Reflector()
+        spec = ItemCallSpec(reflector.spec(function), reflector.spec(items))
+        return self._at_indices(spec, reflector, (len(items),), kind)
+
+    def _at_indices(
+        self, function: Spec, reflector: Reflector, shape: Shape, kind: type[FunctionTracer]
     ) -> Node:
         indices = (IndexSpec(),) * len(shape)
         traced = trace_call(function, indices, (), kind, values=reflector.arguments)
         return self.node(shape, Elementwise(self.call(traced, reflector), (), shape))
-
-    def map_items(
-        self,
-        function: object,
-        sequence: object,
-        length: int,
-        kind: type[FunctionTracer] = FunctionTracer,
-    ) -> Node:
-        """`function(item)` for the items of a sequence, which may be rows."""
-        reflector = Reflector()
-        spec = ItemCallSpec(reflector.spec(function), reflector.spec(sequence))
-        return self.tabulate(spec, reflector, (length,), kind)
 
     def settle(self, node: Node, at_once: bool = False) -> None:
         """Make a node independent of the user's memory."""

@@ -45,17 +45,10 @@ Kind = DType | type
 
 _PYTHON_NUMBERS = (float, int, complex)
 _SURE_TO_FIT_FLOAT32 = 2.0**127
-_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
-_EXACT = {*_COMPARISONS, np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute}
-_EXACT |= {
-    np.sqrt,
-    np.square,
-    np.floor_divide,
-    np.remainder,
-    np.bitwise_and,
-    np.bitwise_or,
-    np.invert,
-}
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_EXACT = {*COMPARISONS, np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute}
+_EXACT |= {np.sqrt, np.square, np.floor_divide, np.remainder}
+_EXACT |= {np.bitwise_and, np.bitwise_or, np.invert}
 """NumPy's results for real numbers have the bits that a device's have."""
 _WHOLE_POWERS = (1, 2, 3, 4)
 
@@ -101,7 +94,7 @@ def _plain(ufunc: np.ufunc, *forms: Any) -> _Plain | None:
     forms = forms[: ufunc.nin]
     arrays = [form for form in forms if type(form) is tuple]
     numbers = {form for form in forms if type(form) is not tuple}
-    if ufunc is np.power or not numbers <= ({float} if ufunc in _COMPARISONS else {float, int}):
+    if ufunc is np.power or not numbers <= ({float} if ufunc in COMPARISONS else {float, int}):
         return None
     if not arrays or not all(own for _, own, _ in arrays):
         return None
@@ -136,7 +129,7 @@ def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node 
             return holding(np.array(ufunc(*inputs))).node
     if ufunc is np.power and (shortcut := _constant_power(loop, kinds[0], *inputs)):
         loop, inputs = shortcut, inputs[:1]
-    if ufunc in _COMPARISONS and not all(map(_fits, inputs, loop.dtypes)):
+    if ufunc in COMPARISONS and not all(map(_fits, inputs, loop.dtypes)):
         return _compare_beyond(recording, ufunc, inputs)
     numbers = zip(inputs, loop.dtypes, strict=False)
     given = [_converted(x, dtype) if type(x) in _PYTHON_NUMBERS else x for x, dtype in numbers]

@@ -162,10 +162,8 @@ class Launch:
     ) -> T:
         specialised, values = self._specialised(args, kwargs)
         arrays: list[Array] = [value for value in values if not isinstance(value, Real)]
-        key, threads = (
-            (specialised, job.__qualname__),
-            self._geometry.blocks * self._geometry.threads,
-        )
+        key = specialised, job.__qualname__
+        threads = self._geometry.blocks * self._geometry.threads
         bound = functools.partial(job, specialised, values)
         return operands.placed(key, arrays, specialised.work, threads, bound)
 

@@ -14,7 +14,14 @@ from typing import Any, NamedTuple
 
 from abreast.backends.device import Device
 from abreast.frontend.tracing import flow, loops, numbers, views
-from abreast.frontend.tracing.specs import FunctionTracer, KnownSpec, PartialSpec, Spec, TupleSpec
+from abreast.frontend.tracing.specs import (
+    FunctionTracer,
+    IndexSpec,
+    KnownSpec,
+    PartialSpec,
+    Spec,
+    TupleSpec,
+)
 from abreast.frontend.tracing.tracing import Traced, trace, trace_call
 from abreast.frontend.tracing.values import (
     DType,
@@ -50,6 +57,11 @@ class Column(NamedTuple):
 
 def columns(dtypes: Sequence[DType]) -> Spec:
     return TupleSpec(tuple(map(Column, dtypes)))
+
+
+def indices_in(record: Any) -> Spec:
+    """Return the spec of a named tuple whose fields are all indices."""
+    return TupleSpec((IndexSpec(),) * len(record._fields), record)
 
 
 class Trusting(FunctionTracer):

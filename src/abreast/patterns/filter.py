@@ -83,7 +83,19 @@ def _bounds(ends: Generic) -> tuple[int, int]:
 
 class _Compaction(jobs.Divisible):
     def __call__(self, job: jobs.Job) -> tuple[Buffer, ...]:
-        return _compact(job)
+        if not job.size:
+            return job.empty(0, job.dtypes)
+        job = shares.with_resident_inputs(job)
+        kernel = _compacting(job.plan, job.dtypes, job.device)
+        steps = shares.fixed_steps(kernel.tiling, kernel.work)
+        flags = job._replace(plan=job.plan._replace(outputs=job.plan.outputs[-1:]))
+        counts = shares.totals(flags, addition(np.dtype(np.int32)), kernel.tiling, steps)
+        (ends,) = scan_job(addition(INT64), job.reading(counts))
+        outputs = job.empty(count := grand_total(job.queue, ends), job.dtypes)
+        if not job.device.memory or count:
+            args = [steps, job.size, *job.arguments, ends, *outputs]
+            job.launch(kernel.launcher, ends.size, args)
+        return outputs
 
     def assembly(self, job: jobs.Job) -> jobs.Assembly:
         return _Kept()
@@ -97,24 +109,10 @@ class _Kept(jobs.Assembly):
         self._parts: dict[int, list[HostArray]] = {}
 
     def add(self, start: int, piece: jobs.Job) -> None:
-        self._parts[start] = [kept.host() for kept in _compact(piece)]
+        self._parts[start] = [kept.host() for kept in COMPACTION(piece)]
 
     def result(self) -> tuple[Buffer, ...]:
         return jobs.in_order(self._parts)
-
-
-def _compact(job: jobs.Job) -> tuple[Buffer, ...]:
-    if not job.size:
-        return job.empty(0, job.dtypes)
-    job, kernel = shares.with_resident_inputs(job), _compacting(job.plan, job.dtypes, job.device)
-    steps = shares.fixed_steps(kernel.tiling, kernel.work)
-    flags = job._replace(plan=job.plan._replace(outputs=job.plan.outputs[-1:]))
-    counts = shares.totals(flags, addition(np.dtype(np.int32)), kernel.tiling, steps)
-    (ends,) = scan_job(addition(INT64), job.reading(counts))
-    outputs = job.empty(count := grand_total(job.queue, ends), job.dtypes)
-    if not job.device.memory or count:
-        job.launch(kernel.launcher, ends.size, [steps, job.size, *job.arguments, ends, *outputs])
-    return outputs
 
 
 @compiled_once

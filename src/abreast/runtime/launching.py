@@ -104,9 +104,7 @@ def wait_for_devices() -> None:
 
 def check_threads(threads: int, device: Device | None = None) -> None:
     """With no device, against the most that any has."""
-    limit, where = (
-        (device.max_threads, f" on {device.name}") if device else (Device.max_threads, "")
-    )
+    limit, where = (device or Device).max_threads, f" on {device.name}" if device else ""
     if threads > limit:
         cause = f"{threads:,} threads are too many for a block{where}, which has at most {limit:,}"
         raise ConfigError(cause, remedy="Launch more blocks, of fewer threads.")

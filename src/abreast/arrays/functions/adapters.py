@@ -129,8 +129,7 @@ def _without_lens(array: Array) -> Array:
     """The elements of a view that has another dtype than its memory, as an array of their own."""
     order = orders.of_copy(array)
     elements = strided_access.value_of(orders.permuted(array, order), calling_site(2))
-    restored: Array = orders.restored(Array(elements), order)
-    return restored
+    return orders.restored(Array(elements), order)
 
 
 def _borrow(data: Any) -> Array | None:

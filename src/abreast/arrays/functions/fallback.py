@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-import re
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -22,7 +21,7 @@ from abreast.arrays.nesting import leaves, map_leaves
 from abreast.arrays.sites import call_from_users_line, calling_site
 from abreast.arrays.views import orders, reading
 from abreast.backends.device import HostArray
-from abreast.errors import AbreastError, ConfigError, DTypeError, ShapeError
+from abreast.errors import ConfigError, DTypeError, ShapeError
 from abreast.frontend.tracing.reflection import IN_DEVICE_CODE
 from abreast.frontend.tracing.values import is_element
 from abreast.runtime import counters
@@ -51,7 +50,10 @@ _BY_METHOD |= {"min", "max", "argmin", "argmax", "any", "all"}
 _WRITERS = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 _WRITERS |= {operator.setitem, np.ndarray.partition, np.ndarray.sort, np.ndarray.setfield}
 """NumPy's functions that change their first argument."""
-_ABOUT_SHAPES = re.compile(r"shape|dimension[sa]|broadcast|aligned|same length|size|empty|identity")
+
+
+class RefusedError(ShapeError, ConfigError):
+    """NumPy's `ValueError` for a call. It does not say whether a shape or a value is at fault."""
 
 
 class NeedsNumPy(Exception):
@@ -95,21 +97,14 @@ def implements(original: Function, *aliases: object) -> Callable[[F], F]:
             except ValueError as error:
                 if type(error) is not ValueError:
                     raise
-                raise _documented(error) from None
+                remedy = "Check the shapes and the values of the arguments."
+                raise RefusedError(str(error), calling_site(1).span, remedy) from None
 
         vars(entry)[IN_DEVICE_CODE] = original
         IMPLEMENTATIONS.update(dict.fromkeys((original, *aliases), entry))
         return cast(F, entry)
 
     return register
-
-
-def _documented(error: ValueError) -> AbreastError:
-    """NumPy's complaint about a call, as the kind of `ValueError` that abreast documents."""
-    cause, span = str(error), calling_site(2).span
-    if _ABOUT_SHAPES.search(cause):
-        return ShapeError(cause, span, "Check the shapes of the arguments.")
-    return ConfigError(cause, span, "Check the values of the arguments.")
 
 
 def delegated(original: Function) -> Function:
@@ -154,13 +149,14 @@ def as_values(results: Any) -> Any:
 
 def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call one of NumPy's functions on the elements, now, and return its results as arrays."""
-    counters.count("fallbacks")
     # The user's own function, as for `np.apply_along_axis`, may write to what it is given.
     calls_back = any(callable(x) and not isinstance(x, type) for x in (*args, *kwargs.values()))
     try:
-        return _call(function, args, kwargs, np.asarray if calls_back else reading.view_of)
+        results = _call(function, args, kwargs, np.asarray if calls_back else reading.view_of)
     except _ViewOfACopy:
-        return _call(function, args, kwargs, _in_place)
+        results = _call(function, args, kwargs, _in_place)
+    counters.count("fallbacks")
+    return results
 
 
 class _ViewOfACopy(Exception):

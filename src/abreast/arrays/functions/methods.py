@@ -9,21 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays.array import Array, mutable
+from abreast.arrays.array import Array
 from abreast.arrays.dispatch import IMPLEMENTATIONS, Function
 from abreast.arrays.functions.fallback import NeedsNumPy, implements, on_numpy
 from abreast.arrays.functions.primitives import as_array, assign, copied, rearranged
 from abreast.arrays.functions.retyping import retyped
-from abreast.arrays.graph import Ready
 from abreast.arrays.interop import exports
 from abreast.arrays.memory import intake, layouts
-from abreast.arrays.recording import Recording
-from abreast.arrays.running import execution
-from abreast.arrays.views import orders, strided_access
+from abreast.arrays.views import orders
 from abreast.arrays.views.orders import Order
-from abreast.backends.device import Device
 from abreast.errors import ConfigError, DTypeError
-from abreast.runtime import registry
 
 _LOCKED = object()
 """Marks a view that the user made read-only. Any other may be a copy, and would lose writes."""
@@ -232,7 +227,7 @@ def attribute(array: Array, name: str) -> Any:
         return Flags(array)
     if name == "strides":
         return array._byte_layout.strides
-    if callable(found := getattr(array._numpy_kind, name)):
+    if callable(found := getattr(array.dtype.type if array._is_scalar else np.ndarray, name)):
         return functools.partial(on_numpy, found, array)
     return getattr(array._as_numpy() if array._is_scalar else np.asarray(array), name)
 
@@ -253,27 +248,5 @@ def resize(array: Array, /, *shape: Any, refcheck: bool = True) -> None:
         raise ConfigError(cause, remedy="Use reshape, or np.resize(array, shape).")
 
 
-def device(array: Array) -> Device:
-    """Where the elements are, or where they must be computed. Otherwise it is the CPU."""
-    output = array._root._output
-    state = output.node.state
-    homes = state.buffers[output.position].homes if isinstance(state, Ready) else []
-    place = next(iter(homes), output.node.former_home)
-    return place or output.node.device or registry.find("cpu")
-
-
-def to_device(array: Array, target: Device | str, /, *, stream: None = None) -> Array:
-    with Recording() as recording:
-        if stream is not None:
-            raise ConfigError("abreast orders its own copies", remedy="Leave out `stream`.")
-        if registry.resolve(target) in (registry.AUTO, device(array).name):
-            return array
-        with registry.on(target):
-            moved = strided_access.copied(recording.array(array), array.shape, recording.site)
-        execution.read(moved)
-        return mutable(moved)
-
-
-IMPLEMENTATIONS.update(device=device, to_device=to_device)
 IMPLEMENTATIONS.update(dlpack=exports.dlpack, dlpack_device=exports.dlpack_device)
 IMPLEMENTATIONS.update(cuda_array_interface=exports.cuda_array_interface)

@@ -21,7 +21,6 @@ from abreast.arrays.views import orders, strided_access, writing
 from abreast.arrays.views.orders import Order
 from abreast.backends.device import HostArray
 from abreast.errors import ShapeError
-from abreast.frontend.tracing.reflection import Reflector
 from abreast.frontend.tracing.values import DType
 from abreast.patterns.compiling import Trusting
 from abreast.patterns.jobs import Shape
@@ -71,9 +70,7 @@ def in_common_order(operands: Sequence[Any], target: Any = None) -> tuple[Order,
 def generated(function: Callable[..., Any], shape: Shape) -> Any:
     """As `tabulate`, with nothing checked."""
     with Recording() as recording:
-        reflector = Reflector()
-        node = recording.tabulate(reflector.spec(function), reflector, shape, Trusting)
-        return finished(recording, node)
+        return finished(recording, recording.tabulate(function, shape, Trusting))
 
 
 def positions(shape: Shape) -> Array:
@@ -90,16 +87,10 @@ def filled(element: np.generic, shape: Shape) -> Array:
 def copied(array: Array, dtype: DType | None = None, order: Order = ()) -> Array:
     """A copy, which costs nothing until one of the two is written to."""
     if order:
-        restored: Array = orders.restored(copied(array.transpose(order), dtype), order)
-        return restored
+        return orders.restored(copied(array.transpose(order), dtype), order)
     with Recording() as recording:
         output = converted(recording, array, array.dtype if dtype is None else dtype)
         return Array(output) if array._is_scalar else mutable(output)
-
-
-def in_order(result: Array, order: Order) -> Array:
-    """A new array, copied if it does not have a memory order yet."""
-    return result if orders.of_copy(result) == order else copied(result, order=order)
 
 
 def taken(array: Array, places: Array) -> Array:

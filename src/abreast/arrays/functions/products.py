@@ -52,10 +52,8 @@ def matmul(x1: Any, x2: Any, /) -> Any:
             matrix = a if a.ndim == 2 else b
             if isinstance(matrix, Array) and _is_thin(matrix) and _needs_no_blocks(matrix):
                 return _as_sums(a, b)
-        dtype, batch = (
-            np.result_type(a.dtype, b.dtype),
-            broadcast_shapes([a.shape[:-2], b.shape[:-2]]),
-        )
+        dtype = np.result_type(a.dtype, b.dtype)
+        batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
         shape = (*batch, *a.shape[-2:-1], *b.shape[1:][-1:])
         if not (a.size and b.size):
             return filled(dtype.type(0), shape)

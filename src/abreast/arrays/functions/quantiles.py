@@ -13,7 +13,7 @@ from abreast.arrays.array import Array
 from abreast.arrays.dispatch import Function
 from abreast.arrays.functions.adapters import implements_borrowing
 from abreast.arrays.functions.fallback import Inferred, NeedsNumPy
-from abreast.arrays.functions.primitives import axis_of, in_order, mapped, positions, reals
+from abreast.arrays.functions.primitives import axis_of, copied, mapped, positions, reals
 from abreast.arrays.skeletons.sorting import sort
 from abreast.arrays.views import orders
 from abreast.errors import ConfigError
@@ -41,7 +41,8 @@ def _picked(method: Function, skips_nans: bool, a: Any, q: Any, axis: Any, keepd
     result: Array = mapped(of_line, positions(shape), fractions)
     if method is quantiles.median and len(others) > 1:
         kept = array._extent.transposed(range(array.ndim) if keepdims else others)
-        return in_order(result, orders.by_strides(kept._replace(shape=shape)))
+        if order := orders.by_strides(kept._replace(shape=shape)):
+            return copied(result, order=order)
     return result
 
 

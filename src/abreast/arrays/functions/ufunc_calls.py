@@ -24,8 +24,7 @@ from abreast.runtime.floating_point import errors_are_acted_on
 
 _traced_method = functools.cache(traced)
 
-_QUIET: set[np.ufunc] = {np.equal, np.not_equal, np.less, np.less_equal, np.greater}
-_QUIET |= {np.greater_equal, np.minimum, np.maximum, np.isnan, np.isinf, np.isfinite, np.invert}
+_QUIET = {*ufuncs.COMPARISONS, np.minimum, np.maximum, np.isnan, np.isinf, np.isfinite, np.invert}
 _QUIET |= {np.logical_and, np.logical_or, np.logical_not}
 _QUIET |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
 """The ufuncs that report no floating-point error."""
@@ -145,13 +144,10 @@ def _for_dtype(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any)
 
 def _own_reader(node: Node, inputs: Sequence[Any], target: Any) -> Node | None:
     """In `a[part] += b`, the window that reads the part."""
-    if (
-        inputs[0] is not target
-        or not isinstance(node.state, Elementwise)
-        or not node.state.operands
-    ):
+    operands = node.state.operands if isinstance(node.state, Elementwise) else ()
+    if inputs[0] is not target or not operands:
         return None
-    first = node.state.operands[0]
+    first = operands[0]
     is_view = getattr(target, "_layout", None) and target.shape == node.shape
     return first.node if is_view and isinstance(first, Output) and first.node.reads else None
 

@@ -44,12 +44,6 @@ class Layout(NamedTuple):
             a == b or n == 1 for a, b, n in zip(self.strides, usual, self.shape, strict=True)
         )
 
-    @property
-    def is_transposed(self) -> bool:
-        """Whether its elements lie together along the first axis, and not along the last."""
-        strides, shape = self.strides, self.shape
-        return len(shape) > 1 and strides[0] == 1 < strides[-1] and min(shape[0], shape[-1]) > 1
-
     def transposed(self, axes: Sequence[int]) -> Layout:
         shape, strides = (tuple([each[axis] for axis in axes]) for each in self[1:])
         return Layout(self.offset, shape, strides)

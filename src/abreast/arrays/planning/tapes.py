@@ -177,10 +177,7 @@ class Tape:
             (traced, captured), operands, space = self.nodes[node]
             formula, site = _formula(traced, len(space)), node.site
             inputs = tuple([blanks.get(x, x) for x in captured + operands])
-            outputs: tuple[Output, ...] = (Output(node),)
-            if len(node.dtypes) > 1:
-                outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
-            items.append(Item((site, formula), formula, inputs, outputs, node.serial, site))
+            items.append(Item((site, formula), formula, inputs, node.outputs, node.serial, site))
         return items
 
 

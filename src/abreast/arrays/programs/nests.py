@@ -25,7 +25,8 @@ from abreast.arrays.programs.reductions import (
 )
 from abreast.arrays.programs.storage import View
 from abreast.arrays.recording import Recording, checked_size
-from abreast.arrays.running import backlog, execution
+from abreast.arrays.running import backlog
+from abreast.arrays.running.execution import fetch
 from abreast.arrays.sites import Site
 from abreast.arrays.views import strided_access, writing
 from abreast.backends.device import HostArray
@@ -131,10 +132,6 @@ def _recorded(elements: Elements, run: Run, shape: Shape) -> Sequence[Output]:
     return elements.bind(run.values, shape)(inputs, run.site)
 
 
-def _fetched(output: Output) -> HostArray:
-    return execution.read(output, to_host=True).host().reshape(output.node.shape)
-
-
 def _define_empty(run: Run, arrays: Sequence[Array]) -> None:
     for array in arrays:
         run.define(array, holding(np.empty(0, array.dtype)))
@@ -181,7 +178,7 @@ class _Store(Recorder):
             return None
         view, node = run.values[self._array], _recorded(self._elements, run, shape)[0].node
         if self._ufunc:
-            positions, values = _fetched(Output(node, 0)), _fetched(Output(node, 1))
+            positions, values = fetch(Output(node, 0)), fetch(Output(node, 1))
             del node
             with np.errstate(all="ignore"):
                 return self._ufunc.at(run.for_the_host(view), positions, values)
@@ -280,7 +277,7 @@ class _Fold(_Total):
 
     def _record(self, run: Run) -> None:
         inputs = [run.values[array].storage.output for array in self._terms.inputs]
-        totals = [_fetched(total) for total in self._bind(run.values)(inputs, run.site)]
+        totals = [fetch(total) for total in self._bind(run.values)(inputs, run.site)]
         parts = [part.item() for total in totals for part in parts_of(total)]
         run.values.update(zip(self._results, parts, strict=True))
 
@@ -335,7 +332,7 @@ class _Scan(Recorder):
         axis = elements.axes.index(self._nest.axis)
         if self._ufunc:
             with np.errstate(all="ignore"):
-                totals = self._ufunc.accumulate(_fetched(_recorded(elements, run, shape)[0]), axis)
+                totals = self._ufunc.accumulate(fetch(_recorded(elements, run, shape)[0]), axis)
             return run.define(result, holding(totals))
         terms = elements.bind(run.values, shape, is_new=False)
         algorithm = scanning(combine.traced, around(shape, axis, axis + 1))

@@ -42,28 +42,24 @@ after_fork(_waiting.clear)
 
 class Store(jobs.Divisible):
     def __call__(self, job: Job) -> tuple[Buffer, ...]:
-        return _store(job)
+        is_small = job.device.memory and 0 < job.size <= _MAX_SIZE
+        if not (is_small and threading.active_count() > 1 and _is_plain(job)):
+            return jobs.store(job)
+        key, ticket = (job.plan, job.dtypes, job.device), _Ticket(job)
+        try:
+            with _lock:
+                ticket.leads = key not in _waiting
+                _waiting.setdefault(key, []).extend([ticket] * (not ticket.leads))
+            if not ticket.leads:
+                ticket.called.wait()
+            if ticket.leads:
+                _launch_with_others(key, ticket)
+            return ticket.results or jobs.store(job)
+        finally:
+            _leave(key, ticket)
 
     def assembly(self, job: Job) -> jobs.Assembly:
         return jobs.Filling(job)
-
-
-def _store(job: Job) -> tuple[Buffer, ...]:
-    is_small = job.device.memory and 0 < job.size <= _MAX_SIZE
-    if not (is_small and threading.active_count() > 1 and _is_plain(job)):
-        return jobs.store(job)
-    key, ticket = (job.plan, job.dtypes, job.device), _Ticket(job)
-    try:
-        with _lock:
-            ticket.leads = key not in _waiting
-            _waiting.setdefault(key, []).extend([ticket] * (not ticket.leads))
-        if not ticket.leads:
-            ticket.called.wait()
-        if ticket.leads:
-            _launch_with_others(key, ticket)
-        return ticket.results or jobs.store(job)
-    finally:
-        _leave(key, ticket)
 
 
 def _is_plain(job: Job) -> bool:

@@ -27,6 +27,7 @@ from abreast.arrays.planning.stencils import StencilLoop, stencil_loops
 from abreast.arrays.planning.tapes import by_age
 from abreast.arrays.running.groups import FusedGroup
 from abreast.arrays.sites import Site
+from abreast.backends.device import HostArray
 from abreast.errors import UnsupportedError, public
 from abreast.patterns.jobs import Joinable
 from abreast.runtime import timeline
@@ -67,6 +68,11 @@ def read(output: Output, to_host: bool = False) -> Buffer:
     if to_host and dropped_checks:
         raise_dropped_errors()
     return state.buffers[output.position]
+
+
+def fetch(output: Output) -> HostArray:
+    """Return an array's elements on the host, in its shape."""
+    return read(output, to_host=True).host().reshape(output.node.shape)
 
 
 def succeeds(node: Node) -> bool:
@@ -125,9 +131,7 @@ def run_in_order(groups: list[Group], to_host: bool = False, needed: int = 0) ->
     Nothing here may keep a finished node, whose buffers are to go when its last reader has run.
     """
     groups.reverse()
-    fetched = (
-        len(groups) - needed
-    ) * to_host  # So many at the bottom of the stack are for the host.
+    fetched = (len(groups) - needed) * to_host  # So many at the bottom are for the host.
     while groups:
         if earlier := _attempt(groups[-1], len(groups) <= fetched):
             groups += reversed(earlier)

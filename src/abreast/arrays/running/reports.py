@@ -42,13 +42,8 @@ class Log:
     def note(self, each: FusedGroup, plan: CachedPlan, decision: Decision) -> None:
         first, recipe = next(iter(each.roots.items()))
         verb = recipe.verb if isinstance(recipe, Collective) else "stores"
-        kernel = Kernel(
-            verb,
-            first.site,
-            decision.device.name if decision.device else placing.NUMPY,
-            bool(first.device),
-            plan.outline,
-        )
+        device = decision.device.name if decision.device else placing.NUMPY
+        kernel = Kernel(verb, first.site, device, bool(first.device), plan.outline)
         if kernel in self._runs or len(self._runs) < _MAX_KINDS:
             self._runs[kernel] += 1
             self._decisions[kernel] = decision
@@ -58,13 +53,8 @@ class Log:
     def lines(self) -> Iterator[str]:
         for number, (kernel, runs) in enumerate(self._runs.items(), 1):
             weighed = self._decisions[kernel].placement
-            why = (
-                "as asked"
-                if kernel.forced
-                else "by the estimates"
-                if weighed
-                else "too short to move"
-            )
+            unforced = "by the estimates" if weighed else "too short to move"
+            why = "as asked" if kernel.forced else unforced
             what = f"{kernel.verb} elements of shape {self._shapes[kernel]}"
             times = f", {runs:,} times" * (runs > 1)
             yield f"kernel {number} {what}{times}, on {kernel.device} ({why})"

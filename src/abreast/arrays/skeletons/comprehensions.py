@@ -140,5 +140,4 @@ class Clauses:
         if (count := math.prod(space)) > self._most:
             raise OutOfMemoryError(f"{count:,} elements are too large a job", remedy="Take fewer.")
         node = self._recording.node((count,), recipe)
-        outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
-        return Columns(outputs, spec_of(recipe.call.traced.result), node.shape)
+        return Columns(tuple(node.outputs), spec_of(recipe.call.traced.result), node.shape)

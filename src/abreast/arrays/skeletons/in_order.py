@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from abreast.arrays.array import Array
 from abreast.arrays.columns import arranged, assembled, spec_of
-from abreast.arrays.graph import Call, Collective, Elementwise, Node, Output
+from abreast.arrays.graph import Call, Collective, Elementwise, Node
 from abreast.arrays.recording import Columns, Recording
 from abreast.backends.device import Device
 from abreast.frontend.tracing import views
@@ -87,7 +87,7 @@ def scan(recording: Recording, function: object, columns: Columns, along: Around
 def _finished(recording: Recording, node: Node, traced: Traced) -> Any:
     node.remark = REMARK
     recording.settle(node)
-    return arranged(spec_of(traced.result), (Output(node, i) for i in range(len(node.dtypes))))
+    return arranged(spec_of(traced.result), iter(node.outputs))
 
 
 def _placed(lines: int) -> contextlib.AbstractContextManager[Any]:

@@ -48,9 +48,7 @@ def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
 def tabulate(function: Callable[..., Any], shape: int | Sequence[int]) -> Any:
     """Return the array of `function(i, j, ...)` for every index of `shape`."""
     with Recording() as recording:
-        reflector = Reflector()
-        spec = reflector.spec(trapped(function))
-        node = recording.tabulate(spec, reflector, _as_shape(shape), ArrayTracer)
+        node = recording.tabulate(trapped(function), _as_shape(shape), ArrayTracer)
         return _unpacked(finished(recording, node))
 
 
@@ -61,7 +59,7 @@ def map_rows(function: Callable[..., Any], matrix: Any) -> Any:
         if rows.ndim < 2:
             cause = f"map_rows needs a matrix, not an array of shape {rows.shape}"
             raise ShapeError(cause, remedy="Use map for single elements.")
-        node = recording.map_items(trapped(function), rows, len(rows), ArrayTracer)
+        node = recording.map_items(trapped(function), rows, ArrayTracer)
         return _unpacked(finished(recording, node))
 
 

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.columns import has_unions, spec_of
-from abreast.arrays.graph import Output
 from abreast.arrays.memory.layouts import MAX_AXES
 from abreast.arrays.recording import Columns, Recording
 from abreast.arrays.skeletons import comprehensions
@@ -57,9 +56,8 @@ def promoted(recording: Recording, columns: Columns) -> Columns:
     if not has_unions(columns.element):
         return columns
     node = recording.elementwise(itself, columns.outputs, (columns.element,), columns.shape)
-    outputs = tuple([Output(node, position) for position in range(len(node.dtypes))])
     assert recording.newest.call is not None
-    return Columns(outputs, spec_of(recording.newest.call.traced.result), columns.shape)
+    return Columns(tuple(node.outputs), spec_of(recording.newest.call.traced.result), columns.shape)
 
 
 def of_sequence(data: Any) -> tuple[tuple[object, ...], Spec] | None:

@@ -108,11 +108,9 @@ def _in_parallel(
 
 def _converted(recording: Recording, node: Node, dtypes: Sequence[DType]) -> Iterator[Output]:
     """From the types that hold the elements too, to those of the function's results."""
-    for position, dtype in enumerate(dtypes):
-        output = Output(node, position)
-        yield (
-            output if output.dtype == dtype else Output(recording.map(dtype.type, [Array(output)]))
-        )
+    for output, dtype in zip(node.outputs, dtypes, strict=True):
+        is_same = output.dtype == dtype
+        yield output if is_same else Output(recording.map(dtype.type, [Array(output)]))
 
 
 def _as_columns(array: Any, initial: Any) -> Any:

@@ -139,8 +139,7 @@ def _of_terms(
     term = PartialSpec(KnownSpec(monoids.term), (function, terms.identity))
     traced = trace_call(term, (columns.element, *[IndexSpec()] * len(places)), dtypes)
     recipe = Elementwise(recording.call(traced, reflector), (*columns.outputs, *places))
-    node = recording.node(columns.shape, recipe)
-    outputs = tuple([Output(node, i) for i in range(len(dtypes))])
+    outputs = tuple(recording.node(columns.shape, recipe).outputs)
 
     functions = TupleSpec(tuple([KnownSpec(monoid.combine) for monoid in terms.monoids]))
     combine = trace_call(

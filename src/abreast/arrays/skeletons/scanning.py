@@ -47,9 +47,8 @@ def scan(
         axis = checked_axis(0 if axis is None else axis, columns.shape)
         if (result := _in_parallel(recording, function, columns, axis, associative)) is not None:
             return result
-        return in_order.scan(
-            recording, trapped(function), columns, around(columns.shape, axis, axis + 1)
-        )
+        along = around(columns.shape, axis, axis + 1)
+        return in_order.scan(recording, trapped(function), columns, along)
 
 
 def _in_parallel(
@@ -76,7 +75,7 @@ def _in_parallel(
         return None
     node.remark = REMARK
     recording.settle(node)
-    return arranged(element, (Output(node, i) for i in range(len(outputs))))
+    return arranged(element, iter(node.outputs))
 
 
 def _without_later_nans(x: Any, position: int, loser: Any) -> Any:

@@ -93,21 +93,17 @@ def _sorted(
     recipe = Collective(algorithm, tuple(parts), recording.call(traced, reflector), verb="sorts")
     node = recording.node((*others, shape[axis]), recipe, tuple(dtypes[kept]))
     recording.settle(node)
-    outputs = [Output(node, position) for position in range(len(node.dtypes))]
     if axis == len(others):
-        return outputs
-    return [_last_axis_moved(recording, Array(output), axis, shape) for output in outputs]
+        return node.outputs
+    return [_last_axis_moved(recording, Array(output), axis, shape) for output in node.outputs]
 
 
 def _ramp(recording: Recording, shape: Shape, strides: Sequence[int], limit: int) -> Output:
     """The array of each index's product with `strides`, which is less than `limit`."""
-    kind, steps, reflector = np.uint32 if limit <= 2**32 else np.uint64, (*strides,), Reflector()
-    function = reflector.spec(lambda *indices: kind(position_of(0, steps, *indices)))
-    return Output(recording.tabulate(function, reflector, shape))
+    kind, steps = np.uint32 if limit <= 2**32 else np.uint64, (*strides,)
+    return Output(recording.tabulate(lambda *at: kind(position_of(0, steps, *at)), shape))
 
 
 def _last_axis_moved(recording: Recording, array: Array, axis: int, shape: Shape) -> Output:
     sources = (*range(axis), *range(axis + 1, len(shape)), axis)
-    reflector = Reflector()
-    function = reflector.spec(lambda *indices: array[tuple([indices[i] for i in sources])])
-    return Output(recording.tabulate(function, reflector, shape))
+    return Output(recording.tabulate(lambda *at: array[tuple([at[i] for i in sources])], shape))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from abreast.arrays.memory.layouts import Layout
 from abreast.ir.program import orders
 from abreast.patterns.jobs import Shape
 
+T = TypeVar("T", bound=Any)
 Order = tuple[int, ...]
 """The axes, outermost first. It is empty for C order."""
 
@@ -63,10 +64,6 @@ def by_strides(layout: Layout) -> Order:
     return _unless_c(sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])), shape)
 
 
-def inverse(order: Order) -> Order:
-    return tuple(map(order.index, range(len(order))))
-
-
 def permuted(array: Any, order: Order) -> Any:
     """An operand with its axes in an order, after any that broadcasting would add."""
     if not (order and getattr(array, "shape", ())):
@@ -75,9 +72,9 @@ def permuted(array: Any, order: Order) -> Any:
     return (array[(None,) * missing] if missing else array).transpose(order)
 
 
-def restored(result: Any, order: Order) -> Any:
+def restored(result: T, order: Order) -> T:
     """The result of `permuted` operands, with the axes that its user expects."""
-    return result.transpose(inverse(order)) if order else result
+    return cast(T, result.transpose(*map(order.index, range(len(order))))) if order else result
 
 
 def _unless_c(axes: Sequence[int], shape: Shape | list[int]) -> Order:

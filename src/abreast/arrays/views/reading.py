@@ -48,9 +48,8 @@ def elements(array: Handle, keep: bool = False) -> HostArray:
 def _fetched_alone(part: Handle) -> HostArray:
     if order := orders.of_elementwise(part._extent):
         part = part._viewing(part, part._extent.transposed(order))
-    buffer = execution.read(strided_access.value_of(part, calling_site(2)), to_host=True)
-    restored: HostArray = orders.restored(buffer.host().reshape(part.shape), order)
-    return restored
+    fetched = execution.fetch(strided_access.value_of(part, calling_site(2)))
+    return orders.restored(fetched, order)
 
 
 def view_of(array: Handle) -> HostArray:
@@ -70,8 +69,7 @@ def copy_of(view: Handle, is_last_use: bool) -> HostArray:
         buffer = execution.read(output, to_host=True)
         is_free = is_last_use and not (output.node.is_needed or buffer.volatile)
         copy = (buffer.host() if is_free else buffer.copy()).reshape(layout.shape)
-    restored: HostArray = orders.restored(copy, order)
-    return restored
+    return orders.restored(copy, order)
 
 
 def view_on_host(array: Handle) -> HostArray:

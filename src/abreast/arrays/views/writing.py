@@ -34,6 +34,7 @@ from abreast.arrays.memory.layouts import Layout
 from abreast.arrays.planning.stencils import cannot_fail, runs_on_the_cpu
 from abreast.arrays.running import execution
 from abreast.arrays.running.backlog import record
+from abreast.arrays.running.execution import fetch
 from abreast.arrays.sites import Site
 from abreast.arrays.views import stores, strided_access
 from abreast.backends.device import HostArray
@@ -93,7 +94,7 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
     if is_volatile and _is_anchored(owner):
         _write_anchored(owner, algorithm, (value,), layout.shape, site)
     elif is_volatile:
-        elements = _host(value)
+        elements = fetch(value)
         np.copyto(array._among(_released(owner)), elements)
     elif replaces:
         owner._output = strided_access.reshaped(value, owner.shape, site)
@@ -103,7 +104,7 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
         owner._output = Output(node := record(owner.shape, (owner.dtype,), recipe, site))
         node.writes = layout
     elif _stays_home(owner, layout):
-        elements, cpu = _host(value), registry.find("cpu")
+        elements, cpu = fetch(value), registry.find("cpu")
         with registry.on(cpu):
             _make_exclusive(owner, _reach(array, layout), [], site)
         with residency.writing([buffer := execution.read(owner._output)], cpu):
@@ -160,7 +161,7 @@ def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, si
     if _is_anchored(root):
         _write_anchored(root, algorithm, (places, value), (), site)
     elif root._is_volatile:
-        positions, elements, memory = _host(places), _host(value), _released(root)
+        positions, elements, memory = fetch(places), fetch(value), _released(root)
         (lens.of(memory, layouts.contiguous(owner.shape)) if lens else memory)[positions] = elements
     else:
         _make_exclusive(root, None, [places, value], site)
@@ -262,10 +263,6 @@ def _stays_home(owner: Handle, layout: Layout) -> bool:
     return on_host(owner._output) is not None and execution.read(owner._output).take_part_alone(
         layout.size
     )
-
-
-def _host(output: Output) -> HostArray:
-    return execution.read(output, to_host=True).host().reshape(output.node.shape)
 
 
 def _released(owner: Handle) -> HostArray:

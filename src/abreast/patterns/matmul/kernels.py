@@ -9,7 +9,7 @@ from abreast.backends.matrices import Product
 from abreast.frontend.tracing.specs import IndexSpec, IntegerSpec, KnownSpec, TupleSpec
 from abreast.frontend.tracing.values import DType
 from abreast.ir.types import MAX_SIZE
-from abreast.patterns.compiling import Column, compile_pattern
+from abreast.patterns.compiling import Column, compile_pattern, indices_in
 from abreast.patterns.matmul.gemm import (
     Contiguity,
     Lines,
@@ -69,8 +69,6 @@ def _compiled(
     device: Device,
 ) -> Launcher:
     stride = IntegerSpec(-MAX_SIZE, MAX_SIZE)
-    sizes = TupleSpec((IndexSpec(),) * len(Sizes._fields), Sizes)
     lines = TupleSpec((Column(dtype), IndexSpec(), stride, stride, stride), Lines)
-    return compile_pattern(
-        pattern, [*map(KnownSpec, known), sizes, lines, lines, lines], threads, device
-    )
+    args = [*map(KnownSpec, known), indices_in(Sizes), lines, lines, lines]
+    return compile_pattern(pattern, args, threads, device)

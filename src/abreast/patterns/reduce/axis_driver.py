@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from abreast.backends.device import Device
-from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
+from abreast.frontend.tracing.specs import KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.patterns import jobs, shares
-from abreast.patterns.compiling import Elements, Function, columns, compile_pattern
+from abreast.patterns.compiling import Elements, Function, columns, compile_pattern, indices_in
 from abreast.patterns.jobs import Driver, Real, Shape
 from abreast.patterns.plans import SHORTEST_ROW, Plan, work_of
 from abreast.patterns.reduce import recomputation_driver
@@ -98,7 +98,7 @@ def _reduce_axis(
             piece = stage.cut.piece
             stage = in_columns(job.reading(totals), combine, length, inner, piece, reduce_column)
         totals = stage.reduce(initial, flag)
-    recomputation_driver.mend_totals(job, combine, initial, inner, flag, totals)
+    recomputation_driver.mend_lines(job, combine, axis.length, inner, initial, flag, totals)
     return totals
 
 
@@ -252,7 +252,7 @@ def _compiled(
 ) -> Launcher:
     dtypes = combine.dtypes
     args: list[Spec] = [] if constant is None else [KnownSpec(constant)]
-    args += [KnownSpec(tiling), TupleSpec((IndexSpec(),) * len(Cut._fields), Cut)]
+    args += [KnownSpec(tiling), indices_in(Cut)]
     args += [Elements(plan, dtypes, tiling.lockstep), *([KnownSpec(visit)] if visit else [])]
     args += [Function(combine), *specs, columns(dtypes)]
     return compile_pattern(pattern, args, tiling.threads, device)

@@ -3,15 +3,15 @@
 That takes one thread a whole line, so it must not happen to data that merely has NaNs, infinities
 or zeros. First many threads *inspect* a piece each, for an element that explains the extreme total,
 and leave their `findings`. Then one thread for each line *redoes* it, if there is none. A line of
-one piece needs only the second launch. The elements have the shape (outer, length, inner).
+one piece needs only the second launch. The elements have the shape (outer, length, inner), and
+here the tasks and steps of a `Cut` are those of threads.
 """
-
-from typing import NamedTuple
 
 from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.intrinsics import assume, block_index, local_array, thread_index
 from abreast.patterns.blocks import get, put
 from abreast.patterns.elements import Source, produce
+from abreast.patterns.reduce.axis import Cut
 from abreast.patterns.reduce.overflow import (
     ORDINARY,
     ExtremeFlag,
@@ -27,20 +27,9 @@ _PAIRWISE_LEAF, PAIRWISE_LANES = 128, 8
 """The leaf size and the lanes of NumPy's pairwise sums, in real numbers."""
 
 
-class Search(NamedTuple):
-    length: int
-    inner: int
-    piece: int
-    pieces: int
-    tasks: int
-    """The number of tasks: one for each piece of each line, or else one for each line."""
-    steps: int
-    """How many tasks a thread takes."""
-
-
 def recompute_totals(
     threads: int,
-    search: Search,
+    cut: Cut,
     source: Source,
     combine: Generic,
     initial: Generic,
@@ -55,32 +44,32 @@ def recompute_totals(
         found = get(outputs, line)
         if not is_extreme(hazard, found):
             return
-        kind, first = classify(hazard, found), _first(search, line)
+        kind, first = classify(hazard, found), _first(cut, line)
 
         def element(k: int) -> Generic:
-            return produce(source, first + k * search.inner, 1)[0]
+            return produce(source, first + k * cut.inner, 1)[0]
 
         doubtful = differing(kind, ORDINARY) & differing(kind, classify(hazard, initial))
-        if is_last and search.pieces > 1:
-            for each in range(search.pieces):
-                doubtful &= int(findings[line * search.pieces + each])
+        if is_last and cut.pieces > 1:
+            for each in range(cut.pieces):
+                doubtful &= int(findings[line * cut.pieces + each])
         else:
-            for k in _places(search, piece):
+            for k in _places(cut, piece):
                 if not doubtful:
                     break
                 doubtful &= differing(kind, classify(hazard, element(k)))
         if not is_last:
-            findings[line * search.pieces + piece] = doubtful
+            findings[line * cut.pieces + piece] = doubtful
         elif doubtful:
-            put(outputs, line, _redone(search, element, combine, hazard, initial, found))
+            put(outputs, line, _redone(cut, element, combine, hazard, initial, found))
 
     if flag.word is None or flag.word[0] == flag.ticket:
-        _for_each_task(threads, search, source, visit)
+        _for_each_task(threads, cut, source, visit)
 
 
 def recompute_running_totals(
     threads: int,
-    search: Search,
+    cut: Cut,
     source: Source,
     combine: Generic,
     flag: ExtremeFlag,
@@ -94,64 +83,64 @@ def recompute_running_totals(
     hazard = flag.hazard
 
     def visit(line: int, piece: int, is_last: bool) -> None:
-        first = _first(search, line)
+        first = _first(cut, line)
 
         def element(k: int) -> Generic:
-            return produce(source, first + k * search.inner, 1)[0]
+            return produce(source, first + k * cut.inner, 1)[0]
 
         def stored(k: int) -> Generic:
-            return get(outputs, first + k * search.inner)
+            return get(outputs, first + k * cut.inner)
 
         last_change, unexplained = 0, 0
-        if is_last and search.pieces > 1:
-            for each in range(search.pieces):
-                finding = int(findings[line * search.pieces + each])
+        if is_last and cut.pieces > 1:
+            for each in range(cut.pieces):
+                finding = int(findings[line * cut.pieces + each])
                 last_change, unexplained = max(last_change, finding >> 1), unexplained | finding & 1
         else:
-            kind = classify(hazard, stored(max(piece * search.piece - 1, 0)))
-            for k in _places(search, piece):
+            kind = classify(hazard, stored(max(piece * cut.piece - 1, 0)))
+            for k in _places(cut, piece):
                 new = classify(hazard, stored(k))
                 if new != kind:
                     odd = differing(new, classify(hazard, element(k))) | ~differing(new, ORDINARY)
                     unexplained |= differing(new, kind) & odd != 0
                     kind, last_change = new, k
         if not is_last:
-            findings[line * search.pieces + piece] = 2 * last_change + unexplained
+            findings[line * cut.pieces + piece] = 2 * last_change + unexplained
         elif unexplained:
             total = stored(0)
-            for k in range(1, search.length):
+            for k in range(1, cut.length):
                 total = combine(total, element(k))
                 if k >= last_change and end_alike(hazard, total, stored(k)):
                     break
-                put(outputs, first + k * search.inner, total)
+                put(outputs, first + k * cut.inner, total)
 
     if flag.word[0] == flag.ticket:
-        _for_each_task(threads, search, source, visit)
+        _for_each_task(threads, cut, source, visit)
 
 
-def _for_each_task(threads: int, search: Search, source: Source, visit: Generic) -> None:
-    assume(search.length > 0)
-    lines, start = source.size // search.length, block_index() * search.steps
+def _for_each_task(threads: int, cut: Cut, source: Source, visit: Generic) -> None:
+    assume(cut.length > 0)
+    lines, start = source.size // cut.length, block_index() * cut.steps
     assume(lines > 0)
-    is_last = search.tasks == lines
-    for step in range(start, start + search.steps):
+    is_last = cut.tasks == lines
+    for step in range(start, start + cut.steps):
         task = step * threads + thread_index()
-        if task < search.tasks:
+        if task < cut.tasks:
             piece = 0 if is_last else task // lines
             visit(task - piece * lines, piece, is_last)
 
 
-def _first(search: Search, line: int) -> int:
-    assume(search.inner > 0)
-    return line // search.inner * search.length * search.inner + line % search.inner
+def _first(cut: Cut, line: int) -> int:
+    assume(cut.inner > 0)
+    return line // cut.inner * cut.length * cut.inner + line % cut.inner
 
 
-def _places(search: Search, piece: int) -> range:
-    return range(piece * search.piece, min((piece + 1) * search.piece, search.length))
+def _places(cut: Cut, piece: int) -> range:
+    return range(piece * cut.piece, min((piece + 1) * cut.piece, cut.length))
 
 
 def _redone(
-    search: Search,
+    cut: Cut,
     element: Generic,
     combine: Generic,
     hazard: Hazard,
@@ -163,13 +152,13 @@ def _redone(
     If a sum along the last axis overflows so too, then as NumPy adds it.
     """
     total = initial
-    for k in range(search.length):
+    for k in range(cut.length):
         total = combine(total, element(k))
         if end_alike(hazard, total, found):
             total = found
             break
-    if hazard.is_sum and search.inner == 1 and is_extreme(hazard, total):
-        return combine(initial, _pairwise(search.length, element, combine, initial))
+    if hazard.is_sum and cut.inner == 1 and is_extreme(hazard, total):
+        return combine(initial, _pairwise(cut.length, element, combine, initial))
     return total
 
 

@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from abreast.backends.device import Device
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
@@ -22,13 +22,20 @@ from abreast.ir.kernel.nodes import Apply, operands, walk
 from abreast.ir.kernel.passes.dead_code import remove_dead_code
 from abreast.ir.kernel.passes.simplify import simplify
 from abreast.patterns import jobs
-from abreast.patterns.compiling import Column, Elements, Function, columns, compile_pattern
+from abreast.patterns.compiling import (
+    Column,
+    Elements,
+    Function,
+    columns,
+    compile_pattern,
+    indices_in,
+)
 from abreast.patterns.jobs import Real
 from abreast.patterns.plans import Plan
+from abreast.patterns.reduce.axis import Cut
 from abreast.patterns.reduce.overflow import ExtremeFlag, Hazard
 from abreast.patterns.reduce.recomputation import (
     PAIRWISE_LANES,
-    Search,
     recompute_running_totals,
     recompute_totals,
 )
@@ -110,38 +117,21 @@ def mend_total(
     """Recompute in place the result of a whole reduction, if it needs it."""
     hazard = hazard_of(combine)
     if hazard.rounds and (job.device.memory or _may_be_extreme(job.queue, hazard, total)):
-        _launch(recompute_totals, job, combine, job.size, 1, initial, (), total)
+        _launch(job, combine, job.size, 1, initial, (), total)
 
 
-def mend_totals(
-    job: jobs.Job,
-    combine: Traced,
-    initial: Sequence[Real],
-    inner: int,
-    flag: FlagArguments,
-    totals: Sequence[Buffer],
-) -> None:
-    """Recompute in place those results of a reduction along an axis that need it."""
-    if _may_be_set(job, flag):
-        length = job.size // totals[0].size
-        _launch(recompute_totals, job, combine, length, inner, initial, flag, totals)
-
-
-def mend_running_totals(
+def mend_lines(
     job: jobs.Job,
     combine: Traced,
     length: int,
     inner: int,
+    initial: Sequence[Real],
     flag: FlagArguments,
     totals: Sequence[Buffer],
 ) -> None:
-    """Recompute in place those lines of a scan that need it."""
-    if _may_be_set(job, flag):
-        _launch(recompute_running_totals, job, combine, length, inner, (), flag, totals)
-
-
-def _may_be_set(job: jobs.Job, flag: FlagArguments) -> bool:
-    return len(flag) == 2 and bool(job.device.memory or job.queue.read(flag[0], 0) == flag[1])
+    """Recompute in place the lines that need it: a reduction's, or with no `initial` a scan's."""
+    if len(flag) == 2 and (job.device.memory or job.queue.read(flag[0], 0) == flag[1]):
+        _launch(job, combine, length, inner, initial, flag, totals)
 
 
 def _may_be_extreme(queue: Queue, hazard: Hazard, total: Sequence[Buffer]) -> bool:
@@ -155,15 +145,13 @@ def _may_be_extreme(queue: Queue, hazard: Hazard, total: Sequence[Buffer]) -> bo
             sizes = [
                 queue.read(number, i, size) & 2 ** (8 * size - 1) - 1 for i in range(len(parts))
             ]
-            if any(x >= infinity for x in sizes) or (
-                (place,) in hazard.products and not any(sizes)
-            ):
+            is_zero_product = (place,) in hazard.products and not any(sizes)
+            if is_zero_product or any(x >= infinity for x in sizes):
                 return True
     return False
 
 
 def _launch(
-    pattern: Callable[..., None],
     job: jobs.Job,
     combine: Traced,
     length: int,
@@ -172,34 +160,28 @@ def _launch(
     flag: FlagArguments,
     totals: Sequence[Buffer],
 ) -> None:
-    piece = max(
-        _PIECE if job.size < _LARGE_JOB else _PIECE_OF_A_LARGE_JOB,
-        math.isqrt(operator.index(length)),
-    )
+    least = _PIECE if job.size < _LARGE_JOB else _PIECE_OF_A_LARGE_JOB
+    piece = max(least, math.isqrt(operator.index(length)))
     lines, pieces = job.size // length, -(-length // piece)
     threads = 1 if job.device.vector_bytes else _GPU_THREADS
-    launcher = _compiled(pattern, threads, bool(flag), job.plan, combine, job.device)
+    launcher = _compiled(not initial, threads, bool(flag), job.plan, combine, job.device)
     (findings,) = job.empty(lines * pieces if pieces > 1 else 1, [INT64])
     rest = [job.size, *job.arguments, *job.captured, *initial, *flag, findings, *totals]
     for tasks in (lines * pieces, lines) if pieces > 1 else (lines,):
         steps = -(-tasks // (threads * _MOST_BLOCKS))
-        search = Search(length, inner, piece, pieces, tasks, steps)
-        job.launch(launcher, -(-tasks // (threads * steps)), [*search, *rest])
+        cut = Cut(length, inner, piece, pieces, tasks, steps)
+        job.launch(launcher, -(-tasks // (threads * steps)), [*cut, *rest])
 
 
 @compiled_once
 def _compiled(
-    pattern: Callable[..., None],
-    threads: int,
-    has_word: bool,
-    plan: Plan,
-    combine: Traced,
-    device: Device,
+    is_scan: bool, threads: int, has_word: bool, plan: Plan, combine: Traced, device: Device
 ) -> Launcher:
     dtypes = combine.dtypes
-    args: list[Spec] = [KnownSpec(threads), TupleSpec((IndexSpec(),) * len(Search._fields), Search)]
+    args: list[Spec] = [KnownSpec(threads), indices_in(Cut)]
     args += [Elements(plan, dtypes, lockstep=False), Function(combine)]
-    if pattern is recompute_totals:
+    if not is_scan:
         args += [TupleSpec(tuple(map(NumberSpec, dtypes)))]
     args += [flag_spec(combine, has_word), Column(INT64), columns(dtypes)]
+    pattern = recompute_running_totals if is_scan else recompute_totals
     return compile_pattern(pattern, args, threads, device)

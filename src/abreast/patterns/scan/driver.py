@@ -78,14 +78,12 @@ def _scan_rows(combine: Traced, length: int, job: jobs.Job) -> tuple[Buffer, ...
         cut = Cut(length, 1, piece, pieces, lines * pieces, max(share * pieces // length, 1))
     else:
         cut = Cut(length, 1, piece, pieces, -(-lines * pieces * piece // TILE), 1)
-    outputs, flag = (
-        job.empty(job.size, combine.dtypes),
-        recomputation_driver.new_flag(job, combine),
-    )
+    outputs = job.empty(job.size, combine.dtypes)
+    flag = recomputation_driver.new_flag(job, combine)
     second = Stage(job, combine, scan_tiles, tiling, cut, constant=is_flat)
     specs = columns(combine.dtypes), recomputation_driver.flag_spec(combine, bool(flag))
     second.launch(specs, [*carries, *flag, *outputs])
-    recomputation_driver.mend_running_totals(job, combine, length, 1, flag, outputs)
+    recomputation_driver.mend_lines(job, combine, length, 1, (), flag, outputs)
     return outputs
 
 
@@ -114,7 +112,7 @@ def _scan_columns(combine: Traced, length: int, inner: int, job: jobs.Job) -> tu
         levels.append(scan(members, count, (), ()))
     flag = recomputation_driver.new_flag(job, combine) if levels else ()
     outputs = scan(job, length, levels, flag)
-    recomputation_driver.mend_running_totals(job, combine, length, inner, flag, outputs)
+    recomputation_driver.mend_lines(job, combine, length, inner, (), flag, outputs)
     return outputs
 
 

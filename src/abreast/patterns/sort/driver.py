@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from abreast.frontend.tracing.specs import IndexSpec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.patterns import jobs, shares
+from abreast.patterns.compiling import indices_in
 from abreast.patterns.jobs import Shape
 from abreast.patterns.plans import Read
 from abreast.patterns.sort import part_sort_driver
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _CPU_BITS, _GPU_BITS = 11, 8
 """Of a digit."""
-_PLACE = TupleSpec((IndexSpec(), IndexSpec()), DigitPlace)
+_PLACE = indices_in(DigitPlace)
 
 
 def sort_along(

@@ -91,7 +91,7 @@ class Array(Attributes):
     """
 
     __array_priority__ = 1.0
-    """Above `ndarray`'s. Dask picks the implementation for chunks of mixed types by it."""
+    """A priority above `ndarray`'s, by which Dask picks the code for chunks of mixed types."""
 
     __neg__, __pos__ = _operator(np.negative, operator.neg), _operator(np.positive, operator.pos)
     __abs__, __invert__ = _operator(np.absolute, abs), _operator(np.invert, operator.invert)
@@ -229,15 +229,15 @@ class Array(Attributes):
 
     @property
     def _memory_to_write(self) -> HostArray | None:
-        """The same, unless a write there could be seen by anything that it should not be."""
+        """Its elements on the host, unless a write there could be seen where it should not be."""
         return writing.exclusive_memory(self)
 
     def _as_numpy(self) -> Any:
-        """For reading at once."""
+        """Its elements as NumPy's array or scalar, which must be read before the next write."""
         return reading.elements(self)[()] if self._is_scalar else reading.elements(self)
 
     def _for_python(self) -> HostArray:
-        """NumPy gives a record's field as a view if that is an array."""
+        """Its elements, copied if a field is an array, since NumPy gives that as a view."""
         return self.numpy() if _has_arrays(self.dtype) else reading.elements(self)
 
     def item(self, *index: Any) -> Any:
@@ -304,7 +304,7 @@ class Array(Attributes):
         return str(reading.elements(self))
 
     def __repr__(self) -> str:
-        """It does not raise, since it is how `multiprocessing` and debuggers report errors."""
+        """Show the elements or their error. `multiprocessing` and debuggers need it to succeed."""
         try:
             elements = reading.elements(self)
         except Exception as error:
@@ -329,7 +329,7 @@ def _has_foreign(kinds: Iterable[type]) -> bool:
 
 
 class ArrayIterator:
-    """Gives rows and records as views, and numbers as NumPy's scalars.
+    """An iterator that gives rows and records as views, and numbers as NumPy's scalars.
 
     It reads nothing until an item is wanted, so that `fromiter` can leave the array lazy.
     """
@@ -360,7 +360,7 @@ def mutable(output: Output) -> Array:
 
 
 def unpickled(data: HostArray) -> Array:
-    """Pickles name this function, and it may be given memory that is not its own."""
+    """Rebuild a pickled array. Pickles name this function, and may lend it their memory."""
     return adopting(data if data.flags.owndata else data.copy("K"))
 
 

@@ -336,7 +336,7 @@ class Attributes(Handle):
 
 
 def add_the_rest(kind: type[Attributes]) -> None:
-    """Whatever else this NumPy has. With `__getattr__`, every attribute would be slower."""
+    """Add NumPy's other attributes. With `__getattr__`, every attribute would be slower."""
     for name in {*dir(np.ndarray), *dir(np.float64), *dir(np.int64)} - {*dir(kind)}:
         if not name.startswith("_"):
             setattr(kind, name, _left_to_numpy(name))

@@ -19,7 +19,7 @@ Leaves = tuple[NumberSpec, ...]
 
 
 def spec_of(result: Value) -> Spec:
-    """Of what a traced function returns."""
+    """The spec of what a traced function returns."""
     if isinstance(result, tuple):
         record = result.kind if isinstance(result, Record) else None
         return TupleSpec(tuple(map(spec_of, result)), record)
@@ -35,7 +35,7 @@ def leaves(element: Spec) -> Leaves:
 
 
 def shape_of(element: Spec) -> tuple[Any, ...] | None:
-    """How its tuples are nested."""
+    """How an element's tuples are nested."""
     return tuple(map(shape_of, element.items)) if isinstance(element, TupleSpec) else None
 
 

@@ -51,12 +51,12 @@ class Whole(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        """That as which a kernel takes the buffer."""
+        """The dtype as which a kernel takes the buffer."""
         return self.lens.word if self.lens else self.output.dtype
 
 
 class _NegativeZero(float):
-    """Unequal to 0.0, so that equal scalars can stand for each other."""
+    """A -0.0 that is unequal to 0.0, so that equal scalars can stand for each other."""
 
     __hash__ = object.__hash__
 
@@ -93,7 +93,7 @@ class Call(NamedTuple):
 
 
 class Elementwise(NamedTuple):
-    """Each element is `call(*indices, *operands)`, where the indices run over `space`.
+    """A recipe whose elements are `call(*indices, *operands)`, with indices over `space`.
 
     Operands have the node's size, and are matched with it by their positions in C order.
     """
@@ -104,14 +104,14 @@ class Elementwise(NamedTuple):
 
 
 class Collective(NamedTuple):
-    """Arrays that are made from all the elements of some operands of one size, as a sum is."""
+    """A recipe for arrays that are made from all the elements of its operands, as a sum is."""
 
     algorithm: Callable[[Any], tuple[Buffer, ...]]
     """Launches the kernels for a `jobs.Job`, whose plan has an output for each operand."""
     operands: tuple[Output, ...]
     call: Call | None = None
     arrays: tuple[Whole, ...] = ()
-    """Others that it needs. Their buffers follow what `call` captured."""
+    """The other arrays that it needs. Their buffers follow what `call` captured."""
     space: Shape = ()
     """The indices by which it asks for elements, if it does."""
     additions: int = 0
@@ -131,7 +131,7 @@ class Ready(NamedTuple):
 
 
 class Failed:
-    """Shared by every node that needed the failed one, so that the error is reported once."""
+    """A node's error, shared by every node that needed it so that it is reported once."""
 
     def __init__(self, error: Callable[[], BaseException]) -> None:
         self.error = error
@@ -156,6 +156,8 @@ _itemsize = operator.attrgetter("itemsize")
 
 
 class Node:
+    """Some arrays of one shape: first a recipe for them, and then their buffers or an error."""
+
     device: Device | None = None
     """Where it must run. None leaves that to `placement`."""
     site: Site | None = None
@@ -186,9 +188,9 @@ class Node:
     def __init__(self, shape: Shape, dtypes: tuple[DType, ...], state: Recipe | Ready) -> None:
         self.shape, self.dtypes, self.size = shape, dtypes, math.prod(shape)
         self.state: Recipe | Ready | Failed = state
-        """Replaced in one step, so threads that run a node at the same time both succeed."""
+        """What it is now. It changes in one step, so two threads that run the node both succeed."""
         self.serial = census.newest = _next_serial()
-        """Greater than those of all its inputs."""
+        """Its place in the order of recording, which is after all its inputs."""
         self.eldest = self.serial
         """The least serial of all that it was made from."""
 
@@ -208,7 +210,7 @@ class Node:
         readers.add(weakref.ref(reader, readers.discard))
 
     def pending_readers(self) -> list[Node]:
-        """The others are forgotten."""
+        """Return the readers that have yet to run, and forget the others."""
         pending, readers = [], self.readers or set()
         for ref in readers.copy():
             if (reader := ref()) and reader.is_pending:
@@ -235,7 +237,7 @@ class IndexCheck(Node):
 
     thread: int
     failure: Failed | None = None
-    """Of a kernel that it was in."""
+    """The error of a kernel that it was fused into."""
 
     @classmethod
     def adopt(cls, node: Node) -> Node:
@@ -251,7 +253,7 @@ dropped_checks: list[IndexCheck] = []
 
 
 def expression_of(node: Node, recipe: Recipe) -> Hashable:
-    """The same for the nodes that one expression makes in each turn of a loop."""
+    """A key that is equal for the nodes that one expression makes in each iteration of a loop."""
     return node.site, recipe.call and recipe.call.traced
 
 
@@ -269,18 +271,18 @@ class Handle(DeviceArray):
     _site: Site | None = None
     """Where it was made, if it is a view."""
     _writing: threading.RLock | None = None
-    """An owner has this lock from its first write on."""
+    """The lock that an owner has from its first write on."""
     _read_only: object = False
-    """Its truth says whether it is. What it is may say why, or for how long."""
+    """True if it is read-only. The object may say why, or for how long."""
     _records: weakref.WeakValueDictionary[int, Handle] | None = None
     """The single records that have been taken from an owner. Each write outdates them."""
     _is_outdated = False
     _lens: Lens | None = None
-    """Of an owner that has no elements of its own, and of its views. Layouts count its steps."""
+    """The lens of an owner without elements, and of its views. Layouts count its steps."""
     _source: Self | None = None
     """The owner whose bytes the lens looks at."""
     _host_export: weakref.ref[Any] | None = None
-    """Of an owner's memory, to `np.asarray`."""
+    """The export of an owner's memory to `np.asarray`."""
 
     def __init__(self, output: Output) -> None:
         try:
@@ -341,7 +343,7 @@ class Handle(DeviceArray):
 
     @property
     def _signature(self) -> Signature | None:
-        """None if a region cannot take it for an array that only its own statements change."""
+        """Its signature, or None unless only a region's own statements could change it."""
         if (dtype := self._form[0]).names or self._lens or self._is_scalar or self._is_volatile:
             return None
         _, shape, layout = self._form
@@ -361,7 +363,7 @@ class Handle(DeviceArray):
 
 
 def share(output: Output) -> Output:
-    """For something that will keep an array's present elements."""
+    """Mark an array as read by something that will keep its present elements."""
     output.node.shared = True
     return output
 
@@ -384,8 +386,8 @@ def elements_on_host(array: Handle) -> HostArray | None:
     return None if (memory := on_host(array._root._output)) is None else array._among(memory)
 
 
-def window_of(node: Node, recipe: Elementwise) -> tuple[Output, Layout] | None:
-    """If a node is a window: the array that it is on, and where each of its elements lies."""
+def as_strided_read(node: Node, recipe: Elementwise) -> tuple[Output, Layout] | None:
+    """The array that a strided read is of, and where its elements lie. Other nodes give None."""
     captured = recipe.call.captured
     if not (node.reads and captured and isinstance(captured[0], Whole)):
         return None

@@ -10,7 +10,7 @@ _PLAIN = frozenset({bool, int, float, complex, str, type(None)})
 
 
 def items_of(value: Any) -> Collection[Any] | None:
-    """Of a container. They are left out if they are all plain numbers and text."""
+    """The items of a container, or None. They are left out if all are plain numbers and text."""
     if type(value) in (tuple, list, dict):
         items = value.values() if type(value) is dict else value
     elif issubclass(type(value), tuple) and hasattr(value, "_make"):
@@ -21,7 +21,7 @@ def items_of(value: Any) -> Collection[Any] | None:
 
 
 def rebuilt(container: Any, items: list[Any]) -> Any:
-    """The same container, unless an item has changed."""
+    """A container with other items, or the same one if no item has changed."""
     if all(a is b for a, b in zip(items_of(container) or (), items, strict=True)):
         return container
     if type(container) is dict:

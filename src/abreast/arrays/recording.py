@@ -44,7 +44,7 @@ from abreast.patterns.jobs import Shape
 from abreast.runtime.memory.buffers import Buffer
 
 _MAX_SNAPSHOT = 2**18
-"""Up to so many bytes are copied to keep a result lazy. Beyond, it is cheaper to run at once."""
+"""The most bytes that are copied to keep a result lazy. Beyond, it is cheaper to run at once."""
 
 
 class Columns(NamedTuple):
@@ -55,11 +55,11 @@ class Columns(NamedTuple):
 
 
 class Recording:
-    """Opened by a function that the user calls. An error of ours with no place gets that line."""
+    """The recording of one call by the user. An error of ours with no place gets that line."""
 
     __slots__ = ("_borrowed", "newest", "site")
     newest: Recipe
-    """That of the last node, which may have run already."""
+    """The recipe of the last node, which may have run already."""
 
     def __init__(self) -> None:
         self.site = calling_site(3)
@@ -74,7 +74,7 @@ class Recording:
             error.hide_frames()
 
     def handle(self, data: object) -> Handle:
-        """Anything that can stand for an array. A range is computed where it is used."""
+        """The handle of anything that can stand for an array. A range is computed where used."""
         if isinstance(data, Handle):
             return data
         if isinstance(data, range):
@@ -94,7 +94,7 @@ class Recording:
         return strided_access.value_of(self.handle(data), self.site)
 
     def operand(self, data: object) -> Handle | np.generic:
-        """A single element that is at hand goes to a kernel as a number."""
+        """An operand as an array, or as a number if it is a single element that is at hand."""
         if isinstance(data, bool | np.generic):
             number = np.bool_(data) if isinstance(data, bool) else data
             intake.device_dtype(number.dtype)
@@ -137,7 +137,7 @@ class Recording:
         return Whole(output if array._extent.covers(output.node.size) else self.array(array))
 
     def node(self, shape: Shape, recipe: Recipe, dtypes: tuple[DType, ...] = ()) -> Node:
-        """The dtypes are those that the recipe's function returns, unless they are given."""
+        """Record a node. Its dtypes are those that its function returns, unless they are given."""
         self.newest = recipe
         dtypes = dtypes or (recipe.call.traced.dtypes if recipe.call else ())
         return backlog.record(checked_size(shape), dtypes, recipe, self.site)

@@ -16,7 +16,7 @@ _MAX_CODES = 4096
 
 
 class Site:
-    """Compared by identity. Every run of one expression has the same site."""
+    """An expression of the user's. Every run of it has the same site, compared by identity."""
 
     written: object = None
     """The part of an array that it last wrote to."""
@@ -28,13 +28,13 @@ class Site:
 
     @functools.cached_property
     def is_in_a_loop(self) -> bool:
-        """Of its own function."""
+        """Whether a loop of its own function encloses it."""
         jumps = (x for x in dis.get_instructions(self._code) if "JUMP_BACKWARD" in x.opname)
         return any(jump.argval <= self._offset <= jump.offset for jump in jumps)
 
 
 class _Sites(dict[int, Site]):
-    """By the offset of an instruction, which moves within its expression as CPython specialises."""
+    """A code's sites by instruction offset, which moves as CPython specialises an expression."""
 
     def __init__(self, code: types.CodeType) -> None:
         self._code, self._positions = code, list(code.co_positions())

@@ -41,7 +41,7 @@ from abreast.runtime import registry
 from abreast.runtime.floating_point import errors_are_acted_on
 
 Kind = DType | type
-"""Of an operand: a dtype, or the class of a Python number, which takes the other's dtype."""
+"""An operand's dtype, or the class of a Python number, which takes the other's dtype."""
 
 _PYTHON_NUMBERS = (float, int, complex)
 _SURE_TO_FIT_FLOAT32 = 2.0**127
@@ -49,14 +49,14 @@ COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.gr
 _EXACT = {*COMPARISONS, np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute}
 _EXACT |= {np.sqrt, np.square, np.floor_divide, np.remainder}
 _EXACT |= {np.bitwise_and, np.bitwise_or, np.invert}
-"""NumPy's results for real numbers have the bits that a device's have."""
+"""The ufuncs whose results for real numbers have the same bits in NumPy and on a device."""
 _WHOLE_POWERS = (1, 2, 3, 4)
 
 
 class Loop(NamedTuple):
     call: Call
     dtypes: tuple[DType, ...]
-    """To which the operands are converted."""
+    """The dtypes to which the operands are converted."""
 
 
 class _Plain(NamedTuple):
@@ -65,7 +65,7 @@ class _Plain(NamedTuple):
     shape: Shape
     call: Call
     ways: list[Any]
-    """For each operand: None for an array as it is, the shape for a window on one, or a dtype."""
+    """How each operand is taken: None for as it is, the shape for a strided read, or a dtype."""
 
 
 def apply_plainly(ufunc: np.ufunc, first: Any, second: Any = None) -> Node | None:
@@ -119,7 +119,7 @@ _plain_for: Callable[..., _Plain | None] = functools.lru_cache(maxsize=1024)(_pl
 
 
 def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
-    """Return None if devices cannot do it. Then NumPy can, or else knows what to raise."""
+    """Record any ufunc, or return None to leave it to NumPy, which may only know what to raise."""
     inputs = [x if type(x) in _PYTHON_NUMBERS else recording.operand(x) for x in inputs]
     kinds: list[Any] = [type(x) if type(x) in _PYTHON_NUMBERS else x.dtype for x in inputs]
     if not (loop := _loop(ufunc, *kinds)):
@@ -143,7 +143,7 @@ def _is_free(loop: Loop) -> bool:
 
 
 def _converted(number: Any, dtype: DType) -> Scalar:
-    """A cache would take a zero for one of the other sign."""
+    """A Python number in a dtype. No zero is cached, since -0.0 would pass for 0.0."""
     is_plain = number and type(number) is not complex
     return (_remembered if is_plain else _convert)(number, dtype)
 
@@ -165,7 +165,7 @@ def _fits(given: Any, dtype: DType) -> bool:
 
 
 def _compare_beyond(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node | None:
-    """An integer beyond a dtype compares with all its values as it does with 0."""
+    """Record a comparison with an integer beyond a dtype, which is the same as with 0."""
     arrays = [x for x in inputs if type(x) is not int]
     if not arrays:
         return None
@@ -174,7 +174,7 @@ def _compare_beyond(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]
 
 
 def _constant_power(loop: Loop, kind: Kind, base: Any, exponent: Any) -> Loop | None:
-    """The powers that NumPy computes exactly, and small whole ones, which are a few products."""
+    """The loop for a power that NumPy computes exactly, or that is a few products."""
     if type(exponent) not in (int, float) and not isinstance(exponent, np.integer | np.floating):
         return None
     dtype = loop.dtypes[0]

@@ -18,12 +18,12 @@ from abreast.runtime.memory.residency import pinned
 from abreast.runtime.placement.machine import Rate
 
 _BYTES = 2**28
-_TURNS = 256
+_TRIPS = 256
 _REPEATS = 5
 
 
 def _arithmetic(x: np.float32) -> np.float32:
-    for _ in range(_TURNS):
+    for _ in range(_TRIPS):
         x = (x * 0.5 + 0.25) * (1 - x)
     return x
 
@@ -48,7 +48,7 @@ def measure(device: Device) -> dict[Rate, float]:
         rates: dict[Rate, float] = {
             "latency": seconds(lambda: small + 1) / 2,  # The rest is recording.
             "bandwidth": 2 * data.nbytes / seconds(lambda: large + 1),
-            "additions": 4 * _TURNS * part.size / seconds(lambda: map_elements(_arithmetic, part)),
+            "additions": 4 * _TRIPS * part.size / seconds(lambda: map_elements(_arithmetic, part)),
         }
     if device.memory:
         rates["upload"] = data.nbytes / seconds(lambda: pinned([Buffer.holding(data)], device))

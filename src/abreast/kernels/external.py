@@ -43,7 +43,7 @@ _compiling = fork_safe_lock()
 class _Built(NamedTuple):
     program: ExternalProgram
     constant: bytes
-    """For each parameter, whether the source is known to leave it as it is."""
+    """Whether the source is known to leave each parameter as it is."""
 
 
 @public
@@ -94,7 +94,7 @@ class External(Picklable):
         self._signature = Signature(stub, scope, self._span)
         self._programs: dict[Device, _Built] = {}
         self._texts: dict[Path, Text] = {}
-        """Of a copy from another process, which may have other files."""
+        """The sources of a copy from another process, which may have other files."""
         home = Path(stub.__globals__.get("__file__") or "interactive").absolute().parent
         with self._blamed():
             if not files:
@@ -183,7 +183,7 @@ class External(Picklable):
         return self._programs[device]
 
     def _restore_or_build(self, path: Path, device: Device) -> _Built:
-        """The key covers the declaration, since only a fresh build can be checked against it."""
+        """Load or build a kernel. The key covers the declaration, which only a build can check."""
         text = self._texts.get(path) or text_of(path, self._defines, self._include)
         source = ExternalSource(path, text.code, self._name, self._include)
         count = len(declared := self._signature.parameters)

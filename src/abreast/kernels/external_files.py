@@ -31,7 +31,7 @@ _DIRECTIVES = re.compile(
     """,
     re.MULTILINE | re.DOTALL | re.VERBOSE,
 )
-"""Comments and literals are matched only so that nothing inside them is."""
+"""The directives that matter. Comments and literals match only so that nothing in them does."""
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _MARKS = (codecs.BOM_UTF8, *_WIDE_MARKS)
 _ESCAPES_ITS_LINE = re.compile(r"[\n\r\0]|/\*|(\\|\?\?/)\s*$")
@@ -107,7 +107,7 @@ class _Files:
         return next((p.resolve() for f in folders if (p := f / name).is_file()), None)
 
     def inlined(self, file: Path, outer: tuple[Path, ...]) -> str:
-        """A header that includes itself is taken to have a guard, and so to add nothing."""
+        """A file with its headers in place. One that includes itself is taken to have a guard."""
         if file in outer:
             return ""
         text, position, has_guard = self.texts[file], 0, False
@@ -142,6 +142,6 @@ def _read(path: Path) -> bytes:
 
 
 def _decoded(data: bytes) -> str:
-    """Bytes that are not UTF-8 are most likely in a comment. Anywhere else the compiler objects."""
+    """Decode a file leniently: bad bytes are in a comment, or else the compiler objects."""
     text = data.decode("utf-16" if data.startswith(_WIDE_MARKS) else "utf-8-sig", "replace")
     return re.sub(r"\r\n?", "\n", text).replace("\0", " ")

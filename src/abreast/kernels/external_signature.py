@@ -73,7 +73,7 @@ class Declared(NamedTuple):
         )
 
     def has_layout_of(self, actual: Parameter) -> bool:
-        """C pads a struct unless it is told not to, which only its size can show."""
+        """Whether the source lays it out alike. Only its size can show that a struct is packed."""
         sizes = (self.dtype.itemsize, 1) if self.role else (self.dtype.itemsize,)
         is_known = actual.is_array == bool(self.role) and actual.size in sizes
         return is_known or _c_alignment(self.dtype) > 0
@@ -81,7 +81,7 @@ class Declared(NamedTuple):
 
 class Signature:
     def __init__(self, stub: Callable[..., Any], scope: Mapping[str, Any], span: Span) -> None:
-        """Annotations that are strings are evaluated in the stub's module, and in `scope`."""
+        """Read a stub. Annotations that are strings are evaluated in its module and `scope`."""
         self._signature, self._span = inspect.signature(stub), span
         self.parameters = tuple(
             self._declare(parameter, {**stub.__globals__, **scope})
@@ -166,7 +166,7 @@ class Signature:
 
 
 def _c_alignment(dtype: np.dtype[Any]) -> int:
-    """Or 0, if a field of it, or of the next element in an array, would be misaligned."""
+    """A dtype's alignment in C, or 0 if a field of it or of the next element is misaligned."""
     if not dtype.base.names:
         return dtype.base.alignment
     fields = [(_c_alignment(field), at) for field, at in fields_of(dtype.base).values()]
@@ -175,7 +175,7 @@ def _c_alignment(dtype: np.dtype[Any]) -> int:
 
 
 def _dtype_of(annotation: Any) -> np.dtype[Any] | None:
-    """Not of `int` or `float`: C's have other sizes than NumPy gives them."""
+    """An annotation's dtype. `int` and `float` have none, since C's sizes are not NumPy's."""
     if annotation is None or any(annotation is vague for vague in (int, float, complex)):
         return None
     try:

@@ -11,7 +11,7 @@ from abreast.ir.kernel.analyses.intervals import MAX_BLOCKS
 from abreast.runtime.launching import check_threads
 
 Extent = tuple[int, int, int]
-"""Along x, y and z."""
+"""Lengths along x, y and z."""
 
 _FORALL_THREADS = 256
 
@@ -30,7 +30,7 @@ class Geometry(NamedTuple):
 
     @staticmethod
     def parse(given: Any) -> Geometry:
-        """A grid may be empty, as it is for an empty array."""
+        """Parse `[blocks, threads]`. A grid may be empty, as it is for an empty array."""
         if isinstance(given, tuple) and len(given) in (3, 4):
             remedy = "Write kernel[blocks, threads](...). Launches on a device run in order."
             raise ConfigError(

@@ -1,4 +1,4 @@
-"""`@kernel`."""
+"""`@kernel`, and the launches that indexing a kernel gives."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Kernel(Wrapper, Picklable):
         super().__setstate__(state)
         self._shaped: Callable[..., Launch] = functools.lru_cache(_KEPT, typed=True)(self._launch)
         self._sites: dict[Hashable, LaunchSite] = {}
-        """By the shape of a block and the rank of a grid."""
+        """The native entries, by the shape of a block and the rank of a grid."""
 
     def _launch(self, parse: Callable[[Any], Geometry], *shape: Any) -> Launch:
         with Recording():

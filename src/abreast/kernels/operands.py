@@ -55,7 +55,7 @@ def stored(array: Array) -> Buffer:
 
 
 def same_as(arrays: Sequence[Array | HostArray]) -> tuple[int, ...]:
-    """For each array, the position of the first that is the very same elements."""
+    """The position, for each array, of the first that is the very same elements."""
 
     def identity(array: Array | HostArray) -> object:
         if (memory := host_memory(array)) is None:
@@ -87,7 +87,7 @@ def placed(
 
 
 def _passing(array: HostArray) -> Buffer:
-    """Only its size is of use."""
+    """A buffer that tells placement an array's size, and has no elements."""
     buffer = Buffer.holding(np.empty(0, array.dtype), volatile=True)
     buffer.size = array.size
     return buffer

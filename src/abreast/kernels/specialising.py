@@ -53,7 +53,7 @@ class Signature(NamedTuple):
     call: Spec
     """The function with its arguments."""
     same_as: tuple[int, ...]
-    """For each array, the first that has the same memory."""
+    """The position, for each array, of the first that has the same memory."""
     block: Extent
     grid_rank: int
     options: Options
@@ -107,7 +107,7 @@ class Specialised:
         return bool(self._waits or self._contended) and not device.forward_progress
 
     def _lanes(self, device: Device) -> int:
-        """Where it can, a vector lies within one row of the block, so that y and z are uniform."""
+        """The lanes of a vector. If it can, it lies in one row, so that y and z are uniform."""
         threads, row = math.prod(self._block), self._block[0]
         lanes = min(lanes_for(device.vector_bytes, self.work, 4), 1 << (threads - 1).bit_length())
         within_row = math.gcd(lanes, row)
@@ -163,6 +163,6 @@ class _KernelTracer(FunctionTracer):
         self._buffers: list[ir.Buffer] = []
 
     def buffer(self, dtype: DType, name: str = "") -> ir.Buffer:
-        """One array that is passed twice is one buffer, since a write to either shows in both."""
+        """Declare a buffer. An array that is passed twice is one, since writes show in both."""
         self._buffers.append(super().buffer(dtype, name))
         return self._buffers[self._same_as[len(self._buffers) - 1]]

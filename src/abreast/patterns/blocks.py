@@ -103,10 +103,7 @@ def last_lane(lanes: int, value: Generic) -> Generic:
 
 
 def _spread(value: Generic, bits: int) -> Generic:
-    """In each group of 2 ** bits lanes, the first's value.
-
-    LLVM folds these steps into one shuffle.
-    """
+    """The first lane's value in each group of 2 ** bits. LLVM makes this one shuffle."""
     for bit in tuple(range(bits)):
         earlier = rotate(value, -(1 << bit))
         value = earlier if np.int32(thread_index()) & 1 << bit else value

@@ -81,7 +81,7 @@ class _PatternTracer(FunctionTracer):
     def __init__(self, checks: bool, own_code: bool) -> None:
         super().__init__(checks, own_code)
         self.bases: dict[ir.Buffer, ir.Value] = {}
-        """For a buffer that holds only a part of an array, the index of its first word."""
+        """The index of the first word of each buffer that holds only a part of an array."""
 
 
 class _Rebasing(Rewriter):
@@ -102,7 +102,7 @@ def compile_pattern(
     device: Device,
     may_stop: bool = True,
 ) -> Launcher:
-    """On a CPU, `threads` is the number of lanes, and 1 gives scalar code. Callers cache this."""
+    """Compile a pattern. On a CPU `threads` is the lanes, and 1 is scalar. Callers cache this."""
 
     def body(tracer: FunctionTracer) -> Value:
         return tracer.run(pattern, *[arg.declare(tracer) for arg in args])
@@ -195,7 +195,7 @@ class _Producer:
 
 
 class _Element(NamedTuple):
-    """Writes the code for one position."""
+    """The writer of the code for one position."""
 
     tracer: FunctionTracer
     position: Value
@@ -221,7 +221,7 @@ class _Element(NamedTuple):
         for number in sorted(loop.invariant):
             once[number] = self.compute(loop.steps[number - 1], once)
 
-        def turn(state: Value, exit: flow.Join) -> Value:
+        def iteration(state: Value, exit: flow.Join) -> Value:
             assert isinstance(state, tuple)
             counter = self._scalar(state[0])
             more = tracer.apply(ops.LESS, counter, self._scalar(trips))
@@ -233,7 +233,7 @@ class _Element(NamedTuple):
             counted = Number((tracer.apply(ops.ADD, counter, ir.Const(1, I32)),))
             return counted, *_typed(_values([results[s][i] for s, i in loop.following]))
 
-        last = loops.loop(tracer, (Number((ir.Const(0, I32),)), *_typed(initial)), turn)
+        last = loops.loop(tracer, (Number((ir.Const(0, I32),)), *_typed(initial)), iteration)
         assert isinstance(last, tuple)
         return last
 
@@ -246,7 +246,7 @@ def _values(results: Results) -> Values:
 
 
 def _typed(values: Values) -> Values:
-    """An array's element has its dtype, even if a function gave a Python number for it."""
+    """Values with dtypes, as an array's elements have even if a function gave Python's numbers."""
     return [replace(x, weak=False) if isinstance(x, Number) else x for x in values]
 
 

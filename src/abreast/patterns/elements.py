@@ -21,8 +21,7 @@ class Source(NamedTuple):
     element_at: Generic = None
     """`element_at(position, indices, items of the streams)`, for a pattern that has the indices."""
     locate: Generic = None
-    """`locate(function, position, shape)`, which is `function(indices)` for neighbouring positions.
-    """
+    """`locate(function, position, shape)`: `function(indices)`, for neighbouring positions."""
     by_rows: bool = False
     """Whether a vector had better go along one row at a time."""
     has_rows: bool = False

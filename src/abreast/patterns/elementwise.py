@@ -52,10 +52,7 @@ def each_position(tiling: Tiling, steps: int, count: int, visit: Generic) -> Non
 
 
 def each_element(tiling: Tiling, steps: int, source: Source, visit: Generic, again: bool) -> None:
-    """Call `visit(position, indices)` for a block's share.
-
-    With `again`, some may be visited twice.
-    """
+    """Call `visit(position, indices)` for a block's share: with `again`, for some twice."""
     shape = source.shape
 
     def located(position: int) -> None:

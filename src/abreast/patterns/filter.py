@@ -27,10 +27,7 @@ from abreast.runtime.memory.buffers import Buffer
 def compact_in_lockstep(
     tiling: Tiling, steps: int, source: Source, ends: Generic, outputs: Generic
 ) -> None:
-    """Compact a block's share on a CPU.
-
-    Every element is stored, and the next overwrites it unless it is kept.
-    """
+    """Compact a block's share on a CPU. The next element overwrites one that is not kept."""
     start = block_index() * steps * tiling.step
     stop = min(start + steps * tiling.step, source.size)
     staged = [shared_array(tiling.threads, output.dtype) for output in outputs]
@@ -54,10 +51,7 @@ def compact_in_lockstep(
 def compact_in_runs(
     tiling: Tiling, steps: int, source: Source, ends: Generic, outputs: Generic
 ) -> None:
-    """Compact a block's share on a GPU, in one step.
-
-    Elements close ranks in shared memory, so that stores coalesce.
-    """
+    """Compact a block's share on a GPU, in one step: in shared memory, so that stores coalesce."""
     thread, threads = thread_index(), tiling.threads
     first = block_index() * tiling.step + thread * tiling.run
     cursor, end = _bounds(ends)

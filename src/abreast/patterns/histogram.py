@@ -71,10 +71,7 @@ def count_share(tiling: Tiling, room: int, steps: int, source: Source, bins: int
 
 
 def _count_in_lockstep(tiling: Tiling, steps: int, source: Source, counts: Generic) -> None:
-    """Count a block's share on a CPU.
-
-    A vector of numbers is found at once, and counted one by one.
-    """
+    """Count a block's share on a CPU. Numbers are found in vectors, and counted one by one."""
     staged, start = shared_array(tiling.threads, np.uint32), block_index() * steps * tiling.step
     stop = min(start + steps * tiling.step, source.size)
     for base in range(start, stop, tiling.threads):

@@ -29,16 +29,18 @@ Real = bool | int | float
 
 
 class Job(NamedTuple):
+    """A plan with its arguments, for an algorithm to run on a device."""
+
     device: Device
     size: int
     """How many elements the plan has."""
     plan: Plan
     arguments: list[Argument]
-    """Those of the plan."""
+    """The plan's arguments."""
     captured: list[Argument]
-    """Those of a collective's own function."""
+    """The arguments of a collective's own function."""
     dtypes: DTypes
-    """Of the results."""
+    """The dtypes of the results."""
     queue: Queue = Queue()
 
     def empty(self, size: int, dtypes: Sequence[DType]) -> tuple[Buffer, ...]:
@@ -55,7 +57,7 @@ class Job(NamedTuple):
 
 
 Algorithm = Callable[[Job], tuple[Buffer, ...]]
-"""Launches the kernels for a job, and returns its results."""
+"""A function that launches the kernels for a job, and returns its results."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,14 +72,14 @@ class Driver:
 
 
 class Assembly(ABC):
-    """Takes the pieces of a job, from any thread and in any order."""
+    """A collector of the pieces of a job, from any thread and in any order."""
 
     @abstractmethod
     def add(self, start: int, piece: Job) -> None: ...
 
     @abstractmethod
     def result(self) -> tuple[Buffer, ...]:
-        """On the host, unless it is small."""
+        """The whole job's results: on the host, unless they are small."""
 
 
 class Divisible(ABC):
@@ -103,7 +105,7 @@ class Joinable(ABC):
     @classmethod
     @abstractmethod
     def joined(cls, *algorithms: Self) -> Self:
-        """The algorithm that takes all their operands in turn, and gives all their results."""
+        """The algorithm that takes all their operands in order, and gives all their results."""
 
 
 class Tiled(NamedTuple):
@@ -121,7 +123,7 @@ class Tiled(NamedTuple):
 
 
 def itemsizes(plan: Plan, dtypes: DTypes) -> list[int]:
-    """Of the arrays that a kernel goes through from end to end, rounded up to powers of two."""
+    """The item sizes of the arrays that a kernel streams, rounded up to powers of two."""
     read = (step.dtype for step in plan.steps if isinstance(step, Read))
     return [1 << (dtype.itemsize - 1).bit_length() for dtype in (*dtypes, *read)]
 
@@ -137,7 +139,7 @@ def store(job: Job, into: tuple[Buffer, ...] = ()) -> tuple[Buffer, ...]:
 
 
 class Filling(Assembly):
-    """Of stored elements."""
+    """The assembly of stored elements."""
 
     def __init__(self, job: Job) -> None:
         self._results = [pools.host_array(job.size, dtype) for dtype in job.dtypes]

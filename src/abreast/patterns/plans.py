@@ -15,7 +15,7 @@ from abreast.frontend.tracing.values import DType
 from abreast.ir.kernel.analyses.work import ASSUMED_TRIPS, Work
 
 SHORTEST_ROW = 8
-"""Along which a vector can go."""
+"""The shortest row along which a vector can go."""
 
 StepResult = tuple[int, int]
 """A step, and which of its results."""
@@ -38,11 +38,11 @@ class Table(NamedTuple):
 
     dtype: DType
     whole: bool = True
-    """Only there so that it differs from a `Read`."""
+    """A field that is only there to make it unequal to a `Read`."""
 
 
 class Formula(NamedTuple):
-    """Takes what the function captured, and then its operands."""
+    """A traced function as a step. It takes what it captured, and then its operands."""
 
     traced: Traced
     rank: int = 0
@@ -50,16 +50,16 @@ class Formula(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Takes a count, its variables' first values, and invariants. Gives the variables' last values.
+    """A rolled loop, from a count, first values and invariants to its variables' last values.
 
-    Inside it, step 0 gives the number of the turn, the variables and the invariants.
+    Inside it, step 0 gives the number of the iteration, the variables and the invariants.
     """
 
     steps: tuple[Compute, ...]
     invariant: frozenset[int]
     """The steps that need to run only once."""
     following: tuple[StepResult, ...]
-    """Each variable's value in the next turn."""
+    """Each variable's value in the next iteration."""
 
 
 class Compute(NamedTuple):
@@ -72,7 +72,7 @@ Step = Read | Given | Table | Compute
 
 class Plan(NamedTuple):
     rank: int
-    """Of the index space, or 0 if positions are enough."""
+    """The rank of the index space, or 0 if positions are enough."""
     steps: tuple[Step, ...]
     outputs: tuple[StepResult, ...]
     fastmath: bool = False

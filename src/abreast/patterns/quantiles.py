@@ -12,10 +12,7 @@ from abreast.frontend.tracing.intrinsics import select
 def of_line(
     method: Generic, skips_nans: bool, ordered: Generic, length: int, line: Generic, q: Generic
 ) -> Generic:
-    """The quantile of one of some sorted lines.
-
-    A NaN in it is the answer, unless those are skipped.
-    """
+    """The quantile of one of some sorted lines. A NaN is the answer, unless NaNs are skipped."""
     start = line * length
     last = ordered[start + length - 1]
     count = length

@@ -20,15 +20,15 @@ from abreast.runtime.launching import Argument, Launcher
 from abreast.runtime.memory.buffers import Buffer
 
 LONGEST_STORED_RUN = 8
-"""A GPU's threads can read longer runs at full speed, but not write them."""
+"""The longest run that a GPU's threads write at full speed. They can read longer ones."""
 _SHARED_BYTES = 30 * 1024
-"""Every OpenCL device has 32 KB, of which its compiler may need a little."""
+"""The shared memory to count on: OpenCL's 32 KB, less a little for its compiler."""
 _SHARE, _SHARE_WITH_LOOPS = 2**15, 2**9
-"""Of a CPU's block."""
+"""The elements that a CPU's block takes."""
 
 
 def tiling_for(plan: Plan, dtypes: tuple[DType, ...], work: Work, device: Device) -> Tiling:
-    """A block's shared memory has room for its reduction, or for a step's elements and counts."""
+    """A tiling whose shared memory holds a block's reduction, or a step's elements and counts."""
     tiling = tile(device.vector_bytes, work, jobs.itemsizes(plan, dtypes), reducing=True)
     element = sum(dtype.itemsize for dtype in dtypes)
     each = max(2 * (tiling.levels + 1) * element, tiling.run * element + 8)
@@ -49,12 +49,12 @@ def fixed_steps(tiling: Tiling, work: Work) -> int:
 
 
 def zeros(dtypes: Sequence[DType]) -> list[Real]:
-    """For an initial value that is never used."""
+    """The words of an initial value that is never used."""
     return [False for dtype in dtypes for _ in words_of(dtype)]
 
 
 def resident(arguments: Sequence[Argument]) -> list[Argument]:
-    """With stand-ins for the user's memory, which travel once for all of a job's launches."""
+    """Arguments with stand-ins for the user's memory, which travel once for all launches."""
     borrowed = _borrowed(arguments)
     stand_ins: dict[Argument, Buffer] = {x: Buffer.holding(x.host()) for x in borrowed}
     return [stand_ins.get(x, x) if type(x) is Buffer else x for x in arguments]

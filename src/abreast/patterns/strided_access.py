@@ -27,8 +27,8 @@ def element_of(elements: Generic, offset: int, strides: Generic, *indices: int) 
     return elements[position_of(offset, strides, *indices)]
 
 
-def listed(elements: Generic, start: int, turn: Generic) -> Generic:
-    return elements[start + np.int64(turn)]
+def listed(elements: Generic, start: int, iteration: Generic) -> Generic:
+    return elements[start + np.int64(iteration)]
 
 
 def store_at_strides(
@@ -69,10 +69,7 @@ def replace_box(
         source.locate(store, position, shape)
 
     def along(origin: int, row: Generic, first: int, last: int) -> None:
-        """Write one row.
-
-        The margins are copied first, in whole vectors that may reach into the box.
-        """
+        """Write one row. Its margins go first, in whole vectors that may reach into the box."""
         (inside, place, inner), lanes, width = in_the_box(row), tiling.threads, source.shape[-1]
         low = min(max(starts[-1], first), last) if inside else last
         high = min(max(starts[-1] + width, low), last)
@@ -97,10 +94,7 @@ def replace_box(
 
 
 def scatter(tiling: Tiling, steps: int, source: Source, target: Generic) -> None:
-    """Store the source's elements at its places.
-
-    In one block in lockstep, the last for a place wins.
-    """
+    """Store the source's elements at its places. In one block in lockstep, the last one wins."""
 
     def visit(position: int) -> None:
         place, element = produce(source, position, 1)[0]

@@ -57,7 +57,7 @@ def lower(kernel: Kernel, device: Device) -> Kernel:
 
 
 def _thread_passes(kernel: Kernel, device: Device) -> Iterator[Pass]:
-    """Those that fit the kernel's threads and barriers to what the device can do."""
+    """The passes that fit a kernel's threads and barriers to what the device can do."""
     threads, lanes = kernel.threads, kernel.lanes
     if device.vector_bytes and (threads != lanes or touched_buffers(kernel.function, "local")):
         yield functools.partial(converge, threads=threads)
@@ -69,7 +69,7 @@ def _thread_passes(kernel: Kernel, device: Device) -> Iterator[Pass]:
 
 
 def program_for(kernel: Kernel, device: Device) -> Program:
-    """Kernels of the same structure share a program, whichever functions they were traced from."""
+    """A kernel's program, shared with those of its structure, whatever they were traced from."""
     structure, started = fingerprint(kernel), perf_counter()
     with _compiling:
         program = _programs.get((device, structure)) or _restore_or_build(kernel, structure, device)
@@ -92,7 +92,7 @@ def _restore_or_build(kernel: Kernel, structure: str, device: Device) -> Program
 
 
 def _built(kernel: Kernel, device: Device) -> Program:
-    """Threads other than the main one leave it to a helper, which keeps the process small.
+    """Build a kernel: off the main thread by way of a helper, which keeps the process small.
 
     Compilers lose a few bytes among their megabytes of scratch, and each thread has its own heap.
     No finaliser may run on the helper, since it could need a lock that the waiting thread holds.

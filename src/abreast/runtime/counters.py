@@ -15,13 +15,13 @@ class Stats(NamedTuple):
     compiles: int = 0
     """Kernels that were compiled, and not found in a cache."""
     launches: Mapping[str, int] = Counter()
-    """By the name of the device. A device that was never used counts 0."""
+    """The launches, by the name of the device. A device that was never used counts 0."""
     bytes_to_device: int = 0
     bytes_to_host: int = 0
     device_bytes: int = 0
-    """Held now by live arrays, in the memory of devices that have their own."""
+    """The bytes that live arrays hold now, in the memory of devices that have their own."""
     host_bytes: int = 0
-    """Held now by live arrays that abreast allocated in the host's memory."""
+    """The bytes that live arrays hold now, which abreast allocated in the host's memory."""
     evictions: int = 0
     """Arrays moved off a device to make room."""
     fallbacks: int = 0
@@ -32,7 +32,7 @@ _lock = fork_safe_lock()
 _totals: Counter[str] = Counter()
 _launches: Counter[str] = Counter()
 native_counts: list[Callable[[], Counter[str]]] = []
-"""Each gives the launches that native code has counted for itself."""
+"""Functions that give the launches that native code has counted for itself."""
 
 
 def count(name: str, amount: int = 1) -> None:

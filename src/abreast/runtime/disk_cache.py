@@ -19,10 +19,10 @@ from abreast import config
 FORMAT = b"abreast kernel 1\n"
 _MAX_BYTES = 2**28
 _SWEEPING = "00"
-"""One key in 256 begins so. Processes need share no count to sweep that seldom."""
+"""How the one key in 256 begins whose store sweeps the cache, so no count need be shared."""
 _SUFFIX = ".kernel"
 _OWN_NAME = re.compile(r"[0-9a-f]{64}\.kernel(\.[0-9a-f]+)?")
-"""The user chooses the folder, and may keep other things there."""
+"""The names of our own files. The user chooses the folder, and may keep other things there."""
 
 
 def folder() -> Path | None:
@@ -37,7 +37,7 @@ def entries() -> list[Path]:
 
 
 def key_of(*parts: object) -> str:
-    """It covers abreast itself too, so that no change to the compiler can meet a stale entry."""
+    """An entry's key. It covers abreast's source, so no change to that meets a stale entry."""
     return hashlib.sha256(ascii((*parts, _own_source())).encode()).hexdigest()
 
 
@@ -80,7 +80,7 @@ def _entry(key: str, binary: bytes) -> bytes:
 
 
 def _path(key: str) -> Path | None:
-    """Entries are machine code, so a folder that another user can write to is not used."""
+    """An entry's file, or None if another user can write there, since entries are machine code."""
     found = folder()
     if found and hasattr(os, "geteuid"):
         status = found.stat()
@@ -100,7 +100,7 @@ def _own_source() -> str:
 
 
 def write_atomically(path: Path, contents: bytes) -> None:
-    """A reader sees the old contents or the new. A killed writer leaves `<name>.<hex digits>`."""
+    """Write a file whole or not at all. A killed writer leaves `<name>.<hex digits>`."""
     unfinished = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
     try:
         unfinished.write_bytes(contents)

@@ -24,11 +24,11 @@ Argument = bool | int | float | Buffer
 
 _used: set[Device] = set()
 _MAX_STACK_BYTES = 2**20
-"""OpenCL on a CPU keeps all of a block's local arrays on one stack, and crashes past its end."""
+"""The size of the one stack on which OpenCL on a CPU keeps a block's local arrays, or crashes."""
 
 
 class Faulted(Exception):
-    """A check failed on the device."""
+    """Raised when a check has failed on the device."""
 
     def __init__(self, fault: Fault, details: Sequence[int]) -> None:
         self.fault, self.details = fault, details
@@ -103,7 +103,7 @@ def wait_for_devices() -> None:
 
 
 def check_threads(threads: int, device: Device | None = None) -> None:
-    """With no device, against the most that any has."""
+    """Check a block's threads against a device's limit, or against the most that any has."""
     limit, where = (device or Device).max_threads, f" on {device.name}" if device else ""
     if threads > limit:
         cause = f"{threads:,} threads are too many for a block{where}, which has at most {limit:,}"

@@ -29,9 +29,9 @@ _BACKENDS = {
     "opencl": "opencl.discovery",
     "reference": "reference",
 }
-"""For each kind of device, the module whose `discover` finds them."""
+"""The module whose `discover` finds each kind of device."""
 ACCELERATORS = ("cuda", "opencl")
-"""In order of preference."""
+"""The kinds of GPU, in order of preference."""
 HARDWARE = ("cpu", *ACCELERATORS)
 _GPU_FILES = ("accel", "dri", "dxg", "galcore", "kfd", "kgsl", "mali", "nvhost", "nvidia")
 """How the names begin that Linux's drivers give their devices."""
@@ -45,7 +45,7 @@ asked_for = choice.get
 
 
 set_aside: set[Device] = set()
-"""Those that have failed, which `auto` no longer chooses."""
+"""The devices that have failed, which `auto` no longer chooses."""
 
 
 class Team(Device):
@@ -124,7 +124,7 @@ def is_usable_accelerator(device: Device) -> bool:
 
 
 def _forget_accelerators() -> None:
-    """A forked child cannot use its parent's GPUs, so it must not be given them."""
+    """Hide the GPUs from a forked child, which cannot use its parent's."""
     for kind in ACCELERATORS:
         if isinstance(_discovered.get(kind), list):
             reason = "this process was forked from one that had started it"

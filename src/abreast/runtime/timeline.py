@@ -20,13 +20,13 @@ from abreast.span import Span, users_frame
 Kind = Literal["compile", "upload", "download", "kernel"]
 
 profiles: list[list[dict[str, Any]]] = []
-"""The events of each that is open."""
+"""The events of each profile that is open."""
 _written_at: ContextVar[Span | None] = ContextVar("abreast.written_at", default=None)
 _PYTHON = re.compile(rb"^(#!.*python|import \w|from [\w.]+ import |(def|class) \w+[(:])", re.M)
 
 
 class Line:
-    """Inside the outermost of these, work is put down to its line and not to the one running."""
+    """A scope whose work is put down to its line, and not the running one. The outermost wins."""
 
     def __init__(self, span: Span | None) -> None:
         self._token = _written_at.set(span) if profiles and not _written_at.get() else None
@@ -40,7 +40,7 @@ class Line:
 
 
 def note(kind: Kind, device: str, started: float, **details: object) -> None:
-    """Something has taken from `started`, by `time.perf_counter`, until now."""
+    """Record an event that has taken from `started`, by `time.perf_counter`, until now."""
     if not profiles:
         return
     seconds, span = perf_counter() - started, _written_at.get() or _running_line()
@@ -66,7 +66,7 @@ def profile(path: str | os.PathLike[str]) -> contextlib.AbstractContextManager[N
 
 
 def checked_file(path: str | os.PathLike[str]) -> Path:
-    """One that a timeline can be written to. It is left as it was."""
+    """A file that a timeline can be written to. It is left as it was."""
     file = Path(path).absolute()
     try:
         if _is_python(file):
@@ -106,7 +106,7 @@ def profiling(file: Path, is_wanted: Callable[[], bool] = lambda: True) -> Itera
 
 
 def _by_device(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Perfetto shows each device as a process."""
+    """Events with a process for each device, which is how Perfetto shows them."""
     names = dict.fromkeys(event["args"]["device"] for event in events)
     numbers = {name: number for number, name in enumerate(names, 1)}
     titles = [

@@ -29,9 +29,9 @@ from abreast.runtime import registry
 
 _PLAIN = (np.ndarray, np.memmap)
 _LEAST_BORROWED = 2**18
-"""In bytes. Less is copied, so that the result can stay lazy."""
+"""The least bytes that are borrowed. Less is copied, so that the result can stay lazy."""
 _MAX_NUMBERS = 16
-"""So many in a list may be a shape, some axes or some choices. A longer list is an array."""
+"""The most numbers in a list that may be a shape, axes or choices. More are an array."""
 _AS_THEY_ARE = {type(None), bool, int, float, complex, str, type}
 _MAX_SHORTCUTS = 1024
 

@@ -119,7 +119,7 @@ def delegated(original: Function) -> Function:
 
 
 def named(function: F, name: str, doc: str) -> F:
-    """For a function that is made from a row of a table."""
+    """Name and document a function that is made from a row of a table."""
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
@@ -137,7 +137,7 @@ def _into(out: Any, result: Any) -> Any:
 
 
 def as_values(results: Any) -> Any:
-    """With arrays in the place of any that have labels, as abreast's own functions would give."""
+    """Results with arrays in the place of any that have labels, as abreast's would give."""
 
     def values(result: Any) -> Any:
         if pandas.is_labelled(result) and is_element((elements := np.array(result)).dtype):
@@ -160,7 +160,7 @@ def on_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 class _ViewOfACopy(Exception):
-    """NumPy has returned a view of a part that was copied out of its array."""
+    """Raised when NumPy returns a view of a part that was copied out of its array."""
 
 
 def _in_place(array: Array) -> HostArray:

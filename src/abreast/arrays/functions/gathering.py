@@ -42,7 +42,7 @@ def _on_positions(symbolic: Function) -> Function:
 
 
 def _getitem(t: Trace, array: Tensor, in_c_order: bool, *key: Any) -> Any:
-    """A string stands for a whole axis, or an ellipsis. Before Python 3.12 no slice has a hash."""
+    """Index by a key with strings for `:` and `...`, since slices have no hash before 3.12."""
     items = [(slice(None) if x == ":" else ...) if isinstance(x, str) else x for x in key]
     found = indexing.getitem(t, array, tuple(items))
     is_copied = in_c_order and isinstance(found, Tensor)
@@ -54,7 +54,7 @@ _taken, _taken_along = _on_positions(picking.take), _on_positions(picking.take_a
 
 
 def positions_at(array: Array, key: Key, in_c_order: bool = False) -> Array:
-    """For each element of `array[key]`, its position among those of the array's owner.
+    """The position of each element of `array[key]` among those of the array's owner.
 
     NumPy takes the slices first, so that new ones need no new trace.
     """

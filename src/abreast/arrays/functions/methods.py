@@ -21,7 +21,7 @@ from abreast.arrays.views.orders import Order
 from abreast.errors import ConfigError, DTypeError
 
 _LOCKED = object()
-"""Marks a view that the user made read-only. Any other may be a copy, and would lose writes."""
+"""The mark of a view that the user made read-only. Any other may be a copy, and lose writes."""
 
 
 def _is_fortran(array: Array, order: Any) -> bool:

@@ -80,7 +80,7 @@ def _needs_no_blocks(matrix: Array) -> bool:
 
 
 def _in_place(a: Array, b: Any) -> Any:
-    """`a @= b`. `out` alone would repeat a vector's result in every row."""
+    """Compute `a @= b`. `out` alone would repeat a vector's result in every row."""
     if len(b.shape if isinstance(b, Array) else np.shape(b)) < 2:
         raise ShapeError("`a @= b` needs a matrix on its right", remedy="Write `a = a @ b`.")
     return call(np.matmul, "__call__", a, b, out=(a,))

@@ -143,7 +143,7 @@ def _for_dtype(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any)
 
 
 def _own_reader(node: Node, inputs: Sequence[Any], target: Any) -> Node | None:
-    """In `a[part] += b`, the window that reads the part."""
+    """The strided read of the part in `a[part] += b`."""
     operands = node.state.operands if isinstance(node.state, Elementwise) else ()
     if inputs[0] is not target or not operands:
         return None

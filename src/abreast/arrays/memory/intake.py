@@ -21,7 +21,7 @@ _SUPPORTED = "bool, integers of 8 to 64 bits, float32, float64, complex64 or com
 
 
 def in_native_order(dtype: DType) -> DType:
-    """`isnative` overlooks the fields that are arrays."""
+    """A dtype in native byte order. `isnative` alone overlooks the fields that are arrays."""
     return dtype if dtype.isnative and not dtype.names else dtype.newbyteorder("=")
 
 
@@ -81,14 +81,14 @@ def copied(data: HostArray, dtype: DType) -> HostArray:
 
 
 def is_immutable(data: object) -> bool:
-    """A read-only flag is not enough: another view may be writable, and so may a mapped file."""
+    """Whether data is `bytes` underneath. A read-only view or map can still be changed."""
     while isinstance(data, np.ndarray | memoryview):
         data = data.base if isinstance(data, np.ndarray) else data.obj
     return isinstance(data, bytes)
 
 
 def footprint_of(arrays: Sequence[HostArray]) -> tuple[HostArray, list[Layout]] | None:
-    """They are parts of one allocation. Return None if devices cannot use them where they lie."""
+    """The flat memory that one allocation's arrays span and their layouts, if devices take it."""
     first, size = arrays[0], arrays[0].itemsize
     dtype = device_dtype(first.dtype)
     if any(array.dtype != dtype or not array.flags.aligned for array in arrays):

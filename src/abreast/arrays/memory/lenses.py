@@ -21,7 +21,7 @@ from abreast.patterns.strided_access import applied
 
 
 class Lens(NamedTuple):
-    """Element `i` starts at byte `start + i * step`. As a spec, it is a `Column` of those.
+    """A view of bytes whose element `i` is at `start + i * step`. As a spec, it is a `Column`.
 
     The step is the size of an element, unless a packed record makes it less.
     """
@@ -46,7 +46,7 @@ class Lens(NamedTuple):
         return np.ndarray(shape, self.dtype, memory, offset, strides)
 
     def enclosing(self, layout: Layout, stored: DType) -> tuple[Layout, int] | None:
-        """If each element is some whole words of a stored one: those, and its byte within each."""
+        """The stored elements that hold a layout's as whole words, and at which byte, if any do."""
         (offset, shape, strides), size = self.in_bytes(layout), stored.itemsize
         (position, byte), own = divmod(offset, size), self.dtype.itemsize
         if stored.kind == "b" or byte + own > size or math.gcd(byte, own) % _word_size(stored):
@@ -77,7 +77,7 @@ class _Splice(NamedTuple):
 
     dtype: DType
     words: tuple[tuple[int, int], ...]
-    """For each: which argument, and which of its words."""
+    """Where each word comes from: which argument, and which of its words."""
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value:
         def splice(args: Any, named: object) -> Value:

@@ -14,7 +14,7 @@ import numpy as np
 from abreast.arrays.graph import Node, Output, Scalar
 from abreast.arrays.planning.cutting import stages
 from abreast.arrays.planning.rolling import roll
-from abreast.arrays.planning.tapes import Input, Item, Listing, Slot, Tape, Turns
+from abreast.arrays.planning.tapes import Input, Item, Iterations, Listing, Slot, Tape
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.specs import NumberSpec
 from abreast.frontend.tracing.values import words_of
@@ -45,7 +45,7 @@ class CachedPlan:
         self.operations = tuple([item.operation for item in items])
         self.outline = _outline(items)
         self.cost = sum([work.cost for work in works])
-        """The additions for one element, with each turn of a rolled loop counted."""
+        """The additions for one element, with each iteration of a rolled loop counted."""
         self.has_own_loops = any(work.loops for work in works)
         self.warm: dict[Hashable, Any] = {}
         """What has been kept of its runs on the CPU, by all else that those depend on."""
@@ -60,7 +60,7 @@ class CachedPlan:
 
 
 def cached_plan(tape: Tape) -> CachedPlan | list[list[Node]]:
-    """Or else the stages to run before what is left is fit for one kernel."""
+    """A tape's plan, or else the stages to run before what is left is fit for one kernel."""
     kept = (_kept_of_long if len(tape.nodes) > _LONG_TAPE else _kept_of_short)(tape.structure())
     if not kept:
         items = roll(tape.items(), tape.wanted)
@@ -71,7 +71,7 @@ def cached_plan(tape: Tape) -> CachedPlan | list[list[Node]]:
 
 
 def _place_for(structure: Hashable) -> list[CachedPlan]:
-    """Empty until a tape of that structure has proved fit for one kernel."""
+    """A place for a structure's plan, empty until a tape has proved fit for one kernel."""
     return []
 
 
@@ -89,11 +89,13 @@ def _made(argument: Real | Slot | Listing, values: Sequence[Any]) -> Argument:
 def _outline(items: Sequence[Item]) -> Outline:
     origins = (item.origin for item in items)
     return tuple(
-        [Rolled(x.trips, _outline(x.first)) if isinstance(x, Turns) else x for x in origins]
+        [Rolled(x.trips, _outline(x.first)) if isinstance(x, Iterations) else x for x in origins]
     )
 
 
 class Fuser:
+    """A writer of a tape's items as steps and arguments, with each common subexpression once."""
+
     def __init__(self, slots: Mapping[Input, int]) -> None:
         self._slots = slots
         self.steps: list[Step] = []

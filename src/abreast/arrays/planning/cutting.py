@@ -11,10 +11,10 @@ from abreast.arrays.planning.tapes import Input, Item, last_uses
 from abreast.patterns.plans import work_of
 
 _MAX_SIZE = 2000
-"""Of a kernel's code, in additions. It keeps compiling to a fraction of a second."""
+"""The most additions in a kernel's code, which keeps compiling to a fraction of a second."""
 _MAX_ARGUMENTS = 88
-"""OpenCL promises room for 128, and a pattern has some of its own."""
-_MAX_UNROLLED_TURNS = 8
+"""The most arguments of a plan. OpenCL promises 128, and a pattern has some of its own."""
+_MAX_UNROLLED_TRIPS = 8
 
 
 def fits_a_kernel(items: Sequence[Item]) -> bool:
@@ -23,7 +23,7 @@ def fits_a_kernel(items: Sequence[Item]) -> bool:
 
 def stages(items: list[Item], wanted: Sequence[Output]) -> list[list[Node]]:
     """The nodes to run, in order, before what is left is fit for one kernel."""
-    cuts = [*_between_turns(items)] or [*_overflows(items)]
+    cuts = [*_between_iterations(items)] or [*_overflows(items)]
     if not cuts:
         return []
     last_use = last_uses(items, wanted)
@@ -45,16 +45,17 @@ def _overflows(items: Sequence[Item]) -> Iterator[int]:
         known.update(item.inputs, item.outputs)
 
 
-def _between_turns(items: list[Item]) -> Iterator[int]:
-    """A loop that could not be rolled runs a turn at a time, so that one kernel serves them all."""
+def _between_iterations(items: list[Item]) -> Iterator[int]:
+    """The cuts between the iterations of a loop that was not rolled, so one kernel serves all."""
     for repeat in repeats(items, innermost=False) if has_duplicates(items) else ():
-        if repeat.trips > _MAX_UNROLLED_TURNS or (repeat.trips > 1 and _is_stepped(items, repeat)):
+        trips = repeat.trips
+        if trips > _MAX_UNROLLED_TRIPS or (trips > 1 and _is_stepped(items, repeat)):
             yield from range(repeat.start + repeat.period, repeat.end, repeat.period)
 
 
 def _is_stepped(items: list[Item], repeat: Repeat) -> bool:
-    """Whether a turn goes on from the one before, with an array that was stored in between."""
-    first, second = items[repeat.turn(0)], items[repeat.turn(1)]
+    """Whether an iteration goes on from the one before, with an array stored in between."""
+    first, second = items[repeat.iteration(0)], items[repeat.iteration(1)]
     taken = {x.output if isinstance(x, Whole) else x for item in second for x in item.inputs}
     earlier = {x for item in first for x in item.outputs}
     stored = taken - earlier - {x for item in second for x in item.outputs}

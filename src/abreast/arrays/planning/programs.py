@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from abreast import transforms
-from abreast.arrays.planning.stencils import Body, Instruction, Slices, Source
+from abreast.arrays.planning.stencils import Body, Instruction, Ref, Slices
 from abreast.backends.cpu import toolchain
 from abreast.backends.cpu.regions import ENTRY, Generated
 from abreast.backends.device import HostArray
@@ -31,7 +31,7 @@ from abreast.runtime.entry.native import runtime
 from abreast.transforms.compiling import compile_modules, generate
 
 _MARGIN = 16
-"""So near to an array's end, a slice starts at a distance from that and not from the beginning."""
+"""The distance from an array's end within which a slice's start counts from that end."""
 
 Operand = Array | Sequence[Value]
 """An array, or the parts of a number."""
@@ -50,7 +50,7 @@ class CompiledLoop:
         self._enter = self._versions.entry(None, self._add_version, lambda *_: None)
 
     def _add_version(self, mode: int, callee: None, args: Sequence[Any]) -> bool:
-        """Any arguments pass its guards, so it can have missed only for the settings."""
+        """Add a version for new settings, which are all that can make the entry miss."""
         self._versions.add(None, mode, len(args), self._tables, self._code.address(ENTRY))
         return True
 
@@ -65,7 +65,7 @@ compiled_loop = compiled_once(CompiledLoop)
 
 @functools.lru_cache(maxsize=256)
 def _loaded(main: str, kernels: str) -> toolchain.Loaded:
-    """Bodies that differ only in their lengths have the same text."""
+    """Load a body's code. Bodies that differ only in their lengths have the same text."""
     runtime()
     key = disk_cache.key_of(main, kernels, toolchain.VERSION, toolchain.host())
     if stored := disk_cache.load(key):
@@ -99,7 +99,7 @@ class _Writer(Builder):
         return array
 
     def _extents(self, shape: Shape) -> list[Value]:
-        """An array with no axes has one here."""
+        """The lengths of a shape, as values. An array with no axes has one here."""
         return [self._length(length) for length in shape or (1,)]
 
     def _length(self, length: int) -> Value:
@@ -117,10 +117,11 @@ class _Writer(Builder):
                 given[number] = self._new(dtype, shape)
                 self.emit(ir.Alias(given[number], flat[number], None))
 
-        def input_at(number: int, turn: Value) -> Operand:
+        def input_at(number: int, iteration: Value) -> Operand:
             form = body.inputs[number][1]
-            is_array = isinstance(form, tuple)
-            return given[number] if is_array else self.read(given[number], [turn if form else ZERO])
+            if isinstance(form, tuple):
+                return given[number]
+            return self.read(given[number], [iteration if form else ZERO])
 
         models = [self._model(following) for _, following in body.variables]
         initial = [
@@ -130,29 +131,29 @@ class _Writer(Builder):
         state = tuple(self._new(model.dtype, model.shape) for model in models)
         counter, head = self.counter(trips), ir.Label(state)
 
-        def turn() -> ir.Jump:
+        def iteration() -> ir.Jump:
             self.emit(ir.Poll(integer(1)))
-            known = {Source("variable", i): x for i, x in enumerate[Operand](state)}
-            known |= {Source("input", i): input_at(i, counter) for i in range(len(given))}
+            known = {Ref("variable", i): x for i, x in enumerate[Operand](state)}
+            known |= {Ref("input", i): input_at(i, counter) for i in range(len(given))}
             for number, (instruction, sources) in enumerate(body.instructions):
                 operands = [known[source] for source in sources]
                 if instruction.slices and operands[1:] and self._is_needed(sources[0], number):
                     operands[0] = self._copy(instruction, operands[0])
-                known[Source("instruction", number)] = self._instruction(instruction, operands)
+                known[Ref("instruction", number)] = self._instruction(instruction, operands)
             return ir.Jump(head, cast(Any, tuple(known[source] for _, source in body.variables)))
 
-        self.emit(ir.For(trips, counter, tuple(initial), head, self.block(turn)))
+        self.emit(ir.For(trips, counter, tuple(initial), head, self.block(iteration)))
         boxes = tuple(boundary.BoxedArray(array, writable=True) for array in state)
         self.emit(ir.Return(Exit((), boundary.Items(tuple, boxes))))
 
-    def _model(self, source: Source) -> Instruction:
+    def _model(self, source: Ref) -> Instruction:
         """The instruction whose results a variable follows."""
         if source.kind == "variable":
             return self._model(self._body.variables[source.number][1])
         return self._body.instructions[source.number][0]
 
-    def _is_needed(self, source: Source, after: int) -> bool:
-        """Whether an array's present elements are read after an instruction, in any turn."""
+    def _is_needed(self, source: Ref, after: int) -> bool:
+        """Whether an array's present elements are read after an instruction, in any iteration."""
         body = self._body
         later = [x for _, sources in body.instructions[after + 1 :] for x in sources]
         following = [each for _, each in body.variables]

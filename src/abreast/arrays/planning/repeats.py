@@ -15,13 +15,13 @@ class Repeat(NamedTuple):
     start: int
     period: int
     trips: int
-    """Of whole turns. If it is 1, the next turn has at least begun."""
+    """The number of whole iterations. If it is 1, the next has at least begun."""
 
     @property
     def end(self) -> int:
         return self.start + self.period * self.trips
 
-    def turn(self, number: int) -> slice:
+    def iteration(self, number: int) -> slice:
         start = self.start + number * self.period
         return slice(start, start + self.period)
 
@@ -31,7 +31,7 @@ def has_duplicates(items: Sequence[Item]) -> bool:
 
 
 def repeats(items: Sequence[Item], innermost: bool) -> Iterator[Repeat]:
-    """From left to right. The body of an innermost one has no token twice."""
+    """The repeats of a tape, from left to right. An innermost one's body has no token twice."""
     numbers: dict[object, int] = {}
     tokens = [numbers.setdefault(item.token, len(numbers)) for item in items]
     again = _next_occurrences(tokens)

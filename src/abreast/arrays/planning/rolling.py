@@ -1,8 +1,8 @@
-"""Rolling the turns of a Python loop back into one loop of a kernel, the innermost first.
+"""Rolling the iterations of a Python loop back into one loop of a kernel, the innermost first.
 
-Take one operand of one instruction, in all the turns. It can be rolled if it is always the same
-value, if it is always a number, or if it is always what a certain instruction gave so many turns
-earlier. The numbers go into a table, and the earlier results into variables.
+Take one operand of one instruction, in all the iterations. It can be rolled if it is always the
+same value, if it is always a number, or if it is always what a certain instruction gave so many
+iterations earlier. The numbers go into a table, and the earlier results into variables.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 from abreast.arrays.graph import Node, Output, Ready, Scalar, Whole
 from abreast.arrays.planning.cutting import fits_a_kernel
 from abreast.arrays.planning.repeats import Repeat, has_duplicates, repeats
-from abreast.arrays.planning.tapes import Input, Item, Listing, Turns, last_uses
+from abreast.arrays.planning.tapes import Input, Item, Iterations, Listing, last_uses
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.specs import IndexSpec, NumberSpec
 from abreast.frontend.tracing.values import INT64, DType, words_of
@@ -29,7 +29,7 @@ COUNTER = np.dtype(np.int32)
 
 
 class Irregular(Exception):
-    """These turns are not those of one loop."""
+    """Raised for iterations that are not those of one loop."""
 
 
 def roll(items: list[Item], wanted: Sequence[Output]) -> list[Item]:
@@ -54,17 +54,17 @@ class _Pass:
         result: list[Item] = []
         done = 0
         for repeat in repeats(self._items, innermost):
-            if repeat.start >= done and fits_a_kernel(self._items[repeat.turn(0)]):
+            if repeat.start >= done and fits_a_kernel(self._items[repeat.iteration(0)]):
                 for start, end, loop in self._loops(repeat):
                     result += [*self._items[done:start], loop.item(self._listings)]
                     done = end
         return result + self._items[done:]
 
     def _loops(self, repeat: Repeat) -> Iterable[tuple[int, int, Recurrence]]:
-        """One for all the turns if that can be, and otherwise one for each regular stretch."""
-        if last := _finished_turn(self._items, repeat):
-            turn, present = last
-            if loop := self._attempt(repeat, turn, present):
+        """The loops of a repeat: one for all of it if possible, or one for each regular stretch."""
+        if last := _finished_iteration(self._items, repeat):
+            iteration, present = last
+            if loop := self._attempt(repeat, iteration, present):
                 yield repeat.start, repeat.end + present, loop
                 return
         if loop := self._attempt(repeat):
@@ -88,24 +88,24 @@ class _Pass:
     def _attempt(
         self, repeat: Repeat, last: Sequence[Item] = (), present: int = 0
     ) -> Recurrence | None:
-        turns, end = [*self._items[repeat.start : repeat.end], *last], repeat.end + present
-        if len(turns) < 2 * repeat.period:
+        iterations, end = [*self._items[repeat.start : repeat.end], *last], repeat.end + present
+        if len(iterations) < 2 * repeat.period:
             return None
         last_use = self._last_use.get
-        escaping = [x for item in turns for x in item.outputs if last_use(x, 0) >= end]
+        escaping = [x for item in iterations for x in item.outputs if last_use(x, 0) >= end]
         try:
-            return Recurrence(turns, repeat.period, escaping)
+            return Recurrence(iterations, repeat.period, escaping)
         except Irregular:
             return None
 
 
-def _finished_turn(items: list[Item], repeat: Repeat) -> tuple[list[Item], int] | None:
-    """A last turn lacks what only the next would have used. Make that up, if it is harmless.
+def _finished_iteration(items: list[Item], repeat: Repeat) -> tuple[list[Item], int] | None:
+    """Make up what a last iteration lacks because only the next would have used it, if harmless.
 
-    Return the turn, and how many of its items are real.
+    Return the iteration, and how many of its items are real.
     """
-    before, real = items[repeat.turn(repeat.trips - 1)], dict[int, Item]()
-    following = iter(items[repeat.turn(repeat.trips)])
+    before, real = items[repeat.iteration(repeat.trips - 1)], dict[int, Item]()
+    following = iter(items[repeat.iteration(repeat.trips)])
     candidate = next(following, None)
     for position, model in enumerate(before):
         if candidate and candidate.token == model.token:
@@ -119,19 +119,19 @@ def _finished_turn(items: list[Item], repeat: Repeat) -> tuple[list[Item], int] 
     for position, item in real.items():
         pairs = zip(before[position].inputs, item.inputs, strict=True)
         later |= {old: new for old, new in pairs if isinstance(old, Output)}
-    turn = []
+    iteration = []
     for position, model in enumerate(before):
         item = real.get(position) or model._replace(
             inputs=tuple([later.get(x, x) for x in model.inputs]),
             outputs=[Output(Node((), (x.dtype,), Ready(()))) for x in model.outputs],
         )
         later.update(zip(model.outputs, item.outputs, strict=True))
-        turn.append(item)
-    return turn, len(real)
+        iteration.append(item)
+    return iteration, len(real)
 
 
 def _recurs(item: Item) -> bool:
-    """Or else it may be only a helper's, which is called twice."""
+    """Whether an item is in a loop, and is not merely a helper's that is called twice."""
     return not isinstance(item.origin, Site) or item.origin.is_in_a_loop
 
 
@@ -148,14 +148,14 @@ def _cost(items: Iterable[Item]) -> int:
 Result = tuple[int, int]
 """An instruction of the body, and which of its outputs."""
 Variable = tuple[Result, tuple[Input, ...]]
-"""What it follows, and the values that stand for that before the first turn, the latest first.
+"""The result that a variable follows, and its values before the loop, the latest first.
 
-It is as many turns behind as there are such values.
+It is as many iterations behind as there are such values.
 """
 
 
 class Recurrence:
-    """Some turns of a loop, as one body and its variables. Making one may raise `Irregular`."""
+    """Some iterations of a loop, as one body and its variables. It may raise `Irregular`."""
 
     def __init__(self, items: list[Item], period: int, escaping: Sequence[Output]) -> None:
         self.instances = [items[position::period] for position in range(period)]
@@ -175,12 +175,12 @@ class Recurrence:
         self.escapes = {self._last_value(output): output for output in escaping}
 
     def _operand(self, column: tuple[Input, ...]) -> Variable | list[Input]:
-        """A result of the same turn, a variable, or else a list of one value or of all."""
+        """An operand: a result of this iteration, a variable, or a list of one value or of all."""
         last = column[-1]
         if last in self._made:
-            (instruction, index), turn = self._made[last]
-            lag = self.trips - 1 - turn
-            made = [x.outputs[index] for x in self.instances[instruction][: turn + 1]]
+            (instruction, index), iteration = self._made[last]
+            lag = self.trips - 1 - iteration
+            made = [x.outputs[index] for x in self.instances[instruction][: iteration + 1]]
             first = column[:lag][::-1]
             if lag > _MAX_LAG or [*column[lag:]] != made or any(x in self._made for x in first):
                 raise Irregular
@@ -198,8 +198,8 @@ class Recurrence:
 
     def _last_value(self, output: Output) -> int:
         """The variable that ends up holding a value."""
-        result, turn = self._made[output]
-        if (lag := self.trips - turn) > _MAX_LAG:
+        result, iteration = self._made[output]
+        if (lag := self.trips - iteration) > _MAX_LAG:
             raise Irregular
         known = [first for each, first in self.variables if each == result and len(first) <= lag]
         first = max(known, key=len, default=())
@@ -226,9 +226,9 @@ class Recurrence:
             self.escapes.get(number) or Output(Node((), (self._dtype(result),), Ready(())))
             for (result, _), number in self.variables.items()
         ]
-        turn = [instances[0] for instances in self.instances]
-        token = turn[0].token, loop
-        return Item(token, loop, inputs, outputs, turn[0].serial, Turns(self.trips, turn))
+        first = [instances[0] for instances in self.instances]
+        token = first[0].token, loop
+        return Item(token, loop, inputs, outputs, first[0].serial, Iterations(self.trips, first))
 
     def _dtype(self, result: Result) -> DType:
         instruction, index = result
@@ -249,7 +249,7 @@ class _Body:
         return len(self.steps)
 
     def invariant(self, value: Input) -> StepResult:
-        """Numbers are not shared, or the plan would depend on which of them are equal."""
+        """Add an invariant. Numbers are not shared, or the plan would depend on which are equal."""
         others = [None if isinstance(x, Scalar) else x for x in self.invariants]
         if value not in others:
             self.invariants.append(value)

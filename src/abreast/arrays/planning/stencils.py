@@ -1,7 +1,8 @@
-"""Finding the loops of the graph whose turns need each other's neighbours, as a stencil's do.
+"""Finding the loops of the graph whose iterations need each other's neighbours, as a stencil's do.
 
-Such a loop cannot go inside a kernel, since each turn must be stored before the next. It is rolled
-as any other is, and then written in the program IR, whose passes fuse it and plan its memory.
+Such a loop cannot go inside a kernel, since each iteration must be stored before the next. It is
+rolled as any other is, and then written in the program IR, whose passes fuse it and plan its
+memory.
 """
 
 from __future__ import annotations
@@ -24,9 +25,9 @@ from abreast.arrays.graph import (
     Recipe,
     Scalar,
     Whole,
+    as_strided_read,
     inputs_of,
     make,
-    window_of,
 )
 from abreast.arrays.memory.layouts import Layout, contiguous
 from abreast.arrays.planning.repeats import Repeat, repeats
@@ -42,7 +43,7 @@ from abreast.patterns.jobs import DTypes, Shape
 from abreast.runtime import registry
 from abreast.runtime.placement import placing
 
-_FEWEST_TURNS = 4
+_FEWEST_ITERATIONS = 4
 _LONGEST_BODY = 400
 _MAX_INPUTS = 256
 _EAGER_WRITES = 256
@@ -65,13 +66,13 @@ class Instruction:
     shape: Shape
     dtype: DType
     traced: Traced | None
-    """None for a window or an update."""
+    """Its function, or None for a strided read or an update."""
     rank: int = 0
     """How many indices its function takes. A single one is the position."""
     slices: Slices | None = None
 
 
-class Source(NamedTuple):
+class Ref(NamedTuple):
     """Where an operand comes from: an earlier "instruction", a "variable" or an "input"."""
 
     kind: str
@@ -81,24 +82,24 @@ class Source(NamedTuple):
 class Body(NamedTuple):
     """A loop, with all that its program depends on."""
 
-    instructions: tuple[tuple[Instruction, tuple[Source, ...]], ...]
-    variables: tuple[tuple[Source, Source], ...]
-    """What each is in the first turn, and in the next."""
+    instructions: tuple[tuple[Instruction, tuple[Ref, ...]], ...]
+    variables: tuple[tuple[Ref, Ref], ...]
+    """What each is in the first iteration, and in the next."""
     inputs: tuple[tuple[DType, Shape | bool], ...]
-    """Each has an array's shape, or for a number whether it changes from turn to turn."""
+    """Each input's dtype, and its shape or for a number whether it changes as the loop runs."""
 
 
 class StencilLoop(NamedTuple):
     body: Body
     trips: int
     inputs: list[Output | HostArray]
-    """A number is in an array, with an element for each turn if it changes."""
+    """The inputs. A number is in an array, with an element for each iteration if it changes."""
     results: list[Node]
     """The node whose elements each variable ends up with."""
 
 
 def runs_on_the_cpu(device: Device | None, nbytes: int) -> bool:
-    """Whether work on an array of some size is sure to, under a choice of device."""
+    """Whether work on an array of some size is sure to run there, under a choice of device."""
     if device:
         return device.name == "cpu"
     return 8 * nbytes <= placing.TINY or registry.lacks_gpus()
@@ -129,7 +130,7 @@ def stencil_loops(roots: Collection[Node], claims: bool = True) -> list[StencilL
     """The loops that some nodes wait on, the oldest first. A search `claims` the nodes it sees."""
     loops = list[StencilLoop]()
     with collector_paused():
-        if len(items := _gathered(roots)) >= 2 * _FEWEST_TURNS:
+        if len(items := _gathered(roots)) >= 2 * _FEWEST_ITERATIONS:
             last_use = last_uses(items, [Output(root) for root in roots])
             found = (_rolled(items, x, last_use) for x in repeats(items, innermost=False))
             loops += filter(None, found)
@@ -169,8 +170,8 @@ def _item(node: Node, recipe: Recipe) -> Item | None:
             return None
         base = recipe.arrays[0].output
         part, inputs, function = (node.writes, base.node.shape), (base, *inputs), None
-    elif node.reads and not inputs and (window := window_of(node, recipe)):
-        part, inputs, function = (window[1], window[0].node.shape), window[:1], None
+    elif node.reads and not inputs and (found := as_strided_read(node, recipe)):
+        part, inputs, function = (found[1], found[0].node.shape), found[:1], None
     else:
         inputs, function = recipe.call.captured + inputs, recipe.call.traced
         for given in inputs:
@@ -194,7 +195,7 @@ def _instruction(
     space: Shape,
     part: tuple[Layout, Shape] | None,
 ) -> Instruction | None:
-    """The same object for the same node of each turn. A `part` is of an array of some shape."""
+    """A node's instruction, the same object in each iteration. A `part` has its array's shape."""
     dtype, *others = dtypes
     if others or dtype.names or len(shape) > MAX_RANK or 0 in shape:
         return None
@@ -230,31 +231,31 @@ def _as_slices(layout: Layout, shape: Shape) -> Slices | None:
 def _rolled(
     items: list[Item], repeat: Repeat, last_use: Mapping[Output, int]
 ) -> StencilLoop | None:
-    """A repeat as a loop, or else without its first turn, whose arrays may be from elsewhere."""
+    """A repeat as a loop, or else without its first iteration, whose arrays may be others."""
     for start in (repeat.start, repeat.start + repeat.period):
-        turns = items[start : repeat.end]
-        if len(turns) < _FEWEST_TURNS * repeat.period or repeat.period > _LONGEST_BODY:
+        span = items[start : repeat.end]
+        if len(span) < _FEWEST_ITERATIONS * repeat.period or repeat.period > _LONGEST_BODY:
             break
-        if not any(cast(Instruction, item.token).slices for item in turns[: repeat.period]):
+        if not any(cast(Instruction, item.token).slices for item in span[: repeat.period]):
             break
-        escaping = [x for item in turns for x in item.outputs if last_use.get(x, 0) >= repeat.end]
+        escaping = [x for item in span for x in item.outputs if last_use.get(x, 0) >= repeat.end]
         with contextlib.suppress(Irregular):
-            return _as_loop(Recurrence(turns, repeat.period, escaping))
+            return _as_loop(Recurrence(span, repeat.period, escaping))
     return None
 
 
 def _as_loop(recurrence: Recurrence) -> StencilLoop | None:
-    """None if no turn looks at another's neighbours, so that the loop can go inside a kernel."""
+    """A recurrence as a stencil's loop, or None if it reads no neighbours and so fits a kernel."""
     inputs: list[Output | HostArray] = []
     types: list[tuple[DType, Shape | bool]] = []
 
-    def source(operand: Variable | list[Any]) -> Source:
+    def source(operand: Variable | list[Any]) -> Ref:
         if not isinstance(operand, list):
             (instruction, _), first = operand
             return (
-                Source("variable", recurrence.variables[operand])
+                Ref("variable", recurrence.variables[operand])
                 if first
-                else Source("instruction", instruction)
+                else Ref("instruction", instruction)
             )
         if isinstance(given := operand[0], Scalar):
             words = np.array([x.parts for x in operand], words_of(given.dtype)[0].dtype)
@@ -263,7 +264,7 @@ def _as_loop(recurrence: Recurrence) -> StencilLoop | None:
         else:
             inputs.append(given)
             types.append((given.dtype, given.node.shape))
-        return Source("input", len(inputs) - 1)
+        return Ref("input", len(inputs) - 1)
 
     pairs = zip(recurrence.instances, recurrence.operands, strict=True)
     instructions = tuple(

@@ -29,13 +29,13 @@ by_age = operator.attrgetter("serial")
 
 
 class Slot(NamedTuple):
-    """Stands for one of a tape's values."""
+    """A placeholder for one of a tape's values."""
 
     place: int
 
 
 class Listing:
-    """The numbers of one type that change from turn to turn of a kernel's loops."""
+    """The numbers of one type that change between the iterations of a kernel's loops."""
 
     def __init__(self, dtype: DType) -> None:
         self.dtype = dtype
@@ -49,15 +49,15 @@ class Item(NamedTuple):
     """A node, or a loop that has been rolled."""
 
     token: Hashable
-    """Equal for items that could be one instruction of a loop."""
+    """A key that is equal for items that could be one instruction of a loop."""
     operation: Formula | Loop
     inputs: tuple[Input, ...]
     outputs: Sequence[Output]
     serial: int
-    origin: Site | Turns | None
+    origin: Site | Iterations | None
 
 
-class Turns(NamedTuple):
+class Iterations(NamedTuple):
     trips: int
     first: Sequence[Item]
 
@@ -71,7 +71,7 @@ class Tape:
     """Whether a collective has values of its own, besides its operands."""
 
     def __init__(self, roots: dict[Node, Recipe], stored: Container[Node] = ()) -> None:
-        """`stored` are taken to have run."""
+        """Gather the nodes. Those that are `stored` are taken to have run."""
         self.nodes: dict[Node, Elementwise] = {}
         self.waiting: dict[Node, None] = {}
         """The inputs that have no buffers: they have yet to run, or have failed."""
@@ -104,7 +104,7 @@ class Tape:
         self._gather(unvisited, stored)
 
     def _gather(self, unvisited: list[Recipe], stored: Container[Node]) -> None:
-        """What will be stored anyway is not computed as well, nor is what is wanted again.
+        """Gather what can be fused: not what will be stored anyway, nor what is wanted again.
 
         A result that is stored at its second use takes along what led to it, but only once.
         """
@@ -166,7 +166,7 @@ class Tape:
         return tuple(key)
 
     def items(self) -> list[Item]:
-        """With slots for the parts of numbers."""
+        """The nodes as items, with slots for the parts of numbers."""
         blanks: dict[Input, Input] = {
             x: Scalar(x.dtype, tuple[Any, ...](map(Slot, range(start, start + len(x.parts)))))
             for x, start in self.slots.items()

@@ -40,11 +40,11 @@ from abreast.numpy.values import is_number
 
 _NEEDS_THE_HOST = ir.Read | ir.Write | ir.Assign | ir.Scatter | ir.Fold | ir.Nonzero | ir.Call
 _MAX_VERSIONS = 32
-"""Of one call's program, each for other values of the numbers that it asks about."""
+"""The most versions of one call's program, each for other values of what it asks about."""
 
 
 class Untraceable(Exception):
-    """The call has a form that `abreast.numpy` lacks, or fails a check. NumPy must make it."""
+    """Raised to leave to NumPy a call that `abreast.numpy` lacks, or that fails a check."""
 
 
 class _Placed(NamedTuple):
@@ -83,7 +83,7 @@ def shortcut(function: Any, array: Array) -> Callable[[Output, Site], Array] | N
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Its arguments are `Array`s, numbers, options such as dtypes, and tuples and lists of them."""
+    """Record a call whose arguments are `Array`s, numbers, options, and sequences of them."""
     inputs: list[Any] = []
     try:
         kept = _scripts_for(function, _exactly((*args, *kwargs.values()), inputs), *kwargs)
@@ -211,7 +211,7 @@ class _Logging(Run):
         self.steps: list[tuple[Step, list[int]]] = []
 
     def array_of(self, guard: boundary.IsArray, found: Any) -> View:
-        """An array that is given twice has two slots, since the next call's may differ."""
+        """An argument's view. One given twice has two slots, since the next call's may differ."""
         self._given.clear()
         self.slots.append((view := super().array_of(guard, found)).storage)
         return view
@@ -265,9 +265,9 @@ def checking(dtype: DType, layout: Layout, length: int) -> Step:
             except IndexError:
                 raise CheckFailed from None
             if not execution.read(inputs[0]).volatile:  # Or they may yet be changed.
-                return [strided_access.window(inputs[0], layout, site)]
+                return [strided_access.strided_read(inputs[0], layout, site)]
         execution.raise_dropped_errors()  # Or a loop could heap them up.
-        given = strided_access.window(inputs[0], layout, site), Scalar(INT64, (length,))
+        given = strided_access.strided_read(inputs[0], layout, site), Scalar(INT64, (length,))
         node = backlog.record(layout.shape, (dtype,), Elementwise(_check_of(dtype), given), site)
         return [Output(IndexCheck.adopt(node))]
 

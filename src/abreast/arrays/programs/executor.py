@@ -43,9 +43,9 @@ from abreast.runtime.memory.buffers import Buffer
 _FEW = 2**10
 """A new array of so many elements begins on the host, where they can be written one by one."""
 _LOOK_PERIOD = 0.02
-"""In seconds."""
+"""The seconds between a loop's looks at whether its inputs have been replaced."""
 _MOST_COPIED = 2**18
-"""In bytes, of NumPy's arrays, for the sake of keeping results lazy."""
+"""The most bytes of NumPy's arrays that are copied to keep results lazy."""
 
 
 class Executor:
@@ -58,7 +58,7 @@ class Executor:
         fastmath: bool = False,
         are_current: Callable[[Sequence[Any]], bool] = lambda _: True,
     ) -> None:
-        """If it `is_lazy`, the arrays that it makes leave it as `ab.Array`s.
+        """Compile a program. If it `is_lazy`, the arrays that it makes leave it as `ab.Array`s.
 
         A loop leaves once its inputs' objects no longer `are_current`.
         """
@@ -99,10 +99,10 @@ class Run(control.Interpreter[View]):
         self._listed: list[View] = []
         """The arrays that have been put in Python's lists, and so outlast their names."""
         self._stale: weakref.WeakKeyDictionary[Storage, None] = weakref.WeakKeyDictionary()
-        """Those whose memory on the host lacks some writes."""
+        """The storages whose memory on the host lacks some writes."""
 
     def poll(self) -> None:
-        """As on the CPU, a loop leaves once another thread has replaced what it has read."""
+        """Leave a loop, as on the CPU, once another thread has replaced what it has read."""
         if (now := monotonic()) > self._next_look:
             self._next_look = now + _LOOK_PERIOD
             if not self._are_current(self.objects):
@@ -179,7 +179,7 @@ class Run(control.Interpreter[View]):
             writing.write(target, strided_access.copied(number, (), site), site)
 
     def evaluate(self, function: kernel.Function, args: Sequence[Any]) -> list[Any]:
-        """The math library takes too long to interpret, so the CPU runs it."""
+        """Evaluate a function of scalars: on the CPU, if it would take too long to interpret."""
         if not (launcher := _compiled_if_long(function)):
             return super().evaluate(function, args)
         results = [np.empty(1, param.type.dtype) for param in function.done.params]
@@ -244,7 +244,7 @@ class Run(control.Interpreter[View]):
         return results
 
     def leave(self, exit: Exit) -> Any:
-        """All that is due runs before any memory changes, and in as few passes as it can."""
+        """Leave the region. All that is due runs before memory changes, in the fewest passes."""
         given = [view.storage for view in self._given.values()]
         made = [self.values[x.array] for x in boxes_of(exit) if isinstance(x, BoxedArray)]
         due = [x.storage for x in (*made, *self._listed) if x] + [x for x in given if x.is_written]
@@ -279,7 +279,7 @@ def _position(view: View, indices: Sequence[int]) -> int:
 
 
 def _unshared(result: Any) -> Any:
-    """A function of lazy arrays may return the very elements that it was given."""
+    """A result with elements of its own, since a function may return those that it was given."""
     if not (isinstance(result, LazyArray) and result._owner._output.node.shared):
         return result
     site = calling_site(1)

@@ -1,6 +1,6 @@
 """A formula as an elementwise node of the lazy graph.
 
-A read that moves evenly through an array becomes an operand of the node, by way of a window. The
+A read that moves evenly through an array becomes a strided read, and an operand of the node. The
 graph can fuse those with what made them, and stream them. Any other read captures its array whole.
 """
 
@@ -36,7 +36,7 @@ from abreast.transforms.kernels import KernelWriter, State
 
 T = TypeVar("T")
 Step = Callable[[Sequence[Output], Site | None], Sequence[Output]]
-"""Records a statement whose scalars are known, given its inputs' elements. It gives its results'.
+"""A function that records a statement with known scalars, from its inputs' elements.
 
 The nodes are put down to the site, or with none to the statement's own lines.
 """
@@ -45,7 +45,7 @@ Values = Mapping[Any, Any]
 
 
 class Origin(Site):
-    """Where a node of a region comes from. The graph rolls a loop's turns by its identity."""
+    """Where a node of a region comes from. The graph rolls a loop's iterations by its identity."""
 
     def __init__(self, lines: frozenset[ir.Line], is_in_a_loop: bool) -> None:
         filename, line = max(lines, default=("<unknown>", 0))
@@ -53,7 +53,7 @@ class Origin(Site):
         self.span = Span(filename, "a fused region", line)
 
     def sibling(self) -> Origin:
-        """For another node of the same statement."""
+        """An origin for another node of the same statement."""
         return Origin(self.lines, self.is_in_a_loop)
 
 
@@ -103,7 +103,7 @@ def traced(
 
 
 class _Writer(KernelWriter):
-    """Arrays are addressed from the start of their storage."""
+    """A writer that addresses arrays from the start of their storage."""
 
     def __init__(self) -> None:
         super().__init__((), (), lanes=1)
@@ -138,14 +138,14 @@ class Elements:
         context: Context,
         target: Array | None = None,
     ) -> None:
-        """Its values are the parts of numbers of some `dtypes`.
+        """Compile a formula whose values are the parts of numbers of some `dtypes`.
 
         With a `target` they begin with indices into that, which become a flat position.
         """
         self.axes = [axis for axis in order if axis in moving_axes(formula.shape)]
         self._extents, self._origin = [formula.shape[axis] for axis in self.axes], context.origin
         accesses = Accesses(formula, AffineForms(formula.statements))
-        self._windows: list[tuple[AffineAccess, Origin]] = []
+        self._reads: list[tuple[AffineAccess, Origin]] = []
         operands, others = list[tuple[Var, ...]](), list[ir.Statement]()
         for each in (formula := pruned(formula)).statements:
             if (
@@ -153,7 +153,7 @@ class Elements:
                 and each.array not in context.parts_of_complex
                 and (access := AffineAccess.of(accesses, each.array, each.indices, self.axes))
             ):
-                self._windows.append((access, context.origin.sibling()))
+                self._reads.append((access, context.origin.sibling()))
                 operands.append(each.results)
             else:
                 others.append(each)
@@ -174,7 +174,7 @@ class Elements:
         own = {*indices, *itertools.chain(*operands), *out.offsets.values()}
         self._numbers = [x for x in free if x not in own]
         self.tables, self._addressed = [*out.buffers], [*out.offsets]
-        self.inputs = [*self.tables, *(access.array for access, _ in self._windows)]
+        self.inputs = [*self.tables, *(access.array for access, _ in self._reads)]
         """The arrays whose elements its `Step` takes."""
         captured = [*out.buffers.values(), *out.offsets.values(), *self._numbers]
         params = [*captured, *indices * self._is_indexed, *itertools.chain(*operands)]
@@ -184,7 +184,7 @@ class Elements:
         return tuple([x.value if type(x) is Const else values[x] for x in self._extents])
 
     def bind(self, values: Values, shape: Shape, is_new: bool = True) -> Step:
-        """For a shape that is not empty. Unless it `is_new`, a result may be an input's node."""
+        """The step for a shape with elements. Unless it `is_new`, a result may be an input."""
         if self._fill:
             dtype, parts = self._fill
             known = [distinct(x.value if type(x) is Const else values[x]) for x in parts]
@@ -192,7 +192,7 @@ class Elements:
             return lambda _, site: [strided_access.copied(number, shape, site or self._origin)]
         numbers = [Scalar(INT64, (values[x].layout.offset,)) for x in self._addressed]
         numbers += [Scalar(x.type.dtype, (distinct(values[x]),)) for x in self._numbers]
-        layouts = [(x.layout(values, shape), origin) for x, origin in self._windows]
+        layouts = [(x.layout(values, shape), origin) for x, origin in self._reads]
         function, tables, space = self._traced, len(self.tables), shape * self._is_indexed
         only_reads, origin = self._only_reads and not is_new, self._origin
 
@@ -205,7 +205,7 @@ class Elements:
 
         def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
             operands = [
-                strided_access.window(given, layout, site or own)
+                strided_access.strided_read(given, layout, site or own)
                 for given, (layout, own) in zip(inputs[tables:], layouts, strict=False)
             ]
             if only_reads:

@@ -58,11 +58,11 @@ COUNTERPARTS: dict[Any, Callable[..., Any]] = {
     **{each: each for each in (np.matmul, np.dot, np.sort)},
     **{each: each for each in (getattr(np.fft, name) for name in _TRANSFORMS.split())},
 }
-"""For the calls that are exact, or whose bits may be a device's own: what takes `ab.Array`s."""
+"""What takes `ab.Array`s in the place of a call that is exact, or may have a device's bits."""
 
 
 class Run(Protocol):
-    """What it needs of the run that it is a part of."""
+    """What a recorder needs of the run that it is a part of."""
 
     values: dict[Any, Any]
     site: Site | None
@@ -87,7 +87,7 @@ class Recorder(ABC):
     """The arrays that a device must hold whole."""
 
     def record(self, run: Run) -> None:
-        """For the CPU, if the device has too little memory."""
+        """Record the statement: for the CPU, if the device has too little memory."""
         owners = {run.values[x].storage.output for x in self._unstreamed if not run.site}
         if not owners or _fits([x.node.size * x.dtype.itemsize for x in owners], spare=2):
             return self._record(run)
@@ -115,7 +115,7 @@ def recorder_of(nest: ir.Nest, context: Context) -> Recorder:
 
 
 def ufunc_of(combine: kernel.Function) -> np.ufunc | None:
-    """If a function is one exact op on each part of two numbers, the ufunc that has its bits."""
+    """The ufunc with a function's bits, if that is one exact op on each part of two numbers."""
     statements, exit, half = combine.body.statements, combine.body.exit, len(combine.params) // 2
     applied = {x.result: x for x in statements if isinstance(x, Apply)}
     if not exit or len(applied) < len(statements) or {*exit.values} != applied.keys():
@@ -154,7 +154,7 @@ class _Map(Recorder):
 
 
 class _Store(Recorder):
-    """To a box of elements if the indices are affine, and otherwise to each element's position."""
+    """A write: to a box of elements if its indices are affine, or else to their positions."""
 
     def __init__(self, nest: ir.Assign | ir.Scatter, context: Context) -> None:
         formula, array, (place, parts) = nest.formula, nest.array, split_values(nest)
@@ -187,22 +187,22 @@ class _Store(Recorder):
         target = view.part(self._box.layout(run.values, shape) if self._box else view.layout)
         with writing.begin(target):
             if self._box:
-                replaced = _window_on(node, view.storage.output, target._extent)
+                replaced = _read_of(node, view.storage.output, target._extent)
                 writing.write(target, Output(node), site, harmless=replaced)
             else:
                 places, elements = Output(node, 0), Output(node, 1)
                 writing.scatter(target._owner, places, elements, self._may_conflict, site)
 
 
-def _window_on(node: Node, array: Output, layout: Layout) -> Node | None:
+def _read_of(node: Node, array: Output, layout: Layout) -> Node | None:
     """The operand of a node that reads just those elements, if there is one."""
     operands = node.state.operands if isinstance(node.state, Elementwise) else ()
-    windows = (x.node for x in operands if isinstance(x, Output) and x.node.reads == layout)
-    return next((x for x in windows if x in array.node.pending_readers()), None)
+    reads = (x.node for x in operands if isinstance(x, Output) and x.node.reads == layout)
+    return next((x for x in reads if x in array.node.pending_readers()), None)
 
 
 class _Total(Recorder):
-    """A fold or a reduction. Axes that lie apart are combined in turn, or else made neighbours."""
+    """A fold or a reduction. Axes that lie apart are combined one by one, or made neighbours."""
 
     def __init__(
         self,
@@ -314,7 +314,7 @@ class _Reduce(_Total):
 
 
 class _Scan(Recorder):
-    """Only the host has the bits of running totals that are rounded strictly in order."""
+    """A scan. Only the host has the bits of running totals that are rounded strictly in order."""
 
     def __init__(self, nest: ir.Scan, context: Context) -> None:
         dtypes, self._origin = [nest.result.dtype], context.origin.sibling()
@@ -345,7 +345,7 @@ class _Scan(Recorder):
 
 
 class _Nonzero(Recorder):
-    """The device's filter picks the positions. It counts them too, so no `Fold` need come first."""
+    """A search, which the device's filter does. That counts too, so no `Fold` need come first."""
 
     def __init__(self, nest: ir.Nonzero, context: Context) -> None:
         self._result, self._extents = nest.result, nest.formula.shape

@@ -42,7 +42,7 @@ from abreast.transforms.reductions import MAX_PIECES, PIECE, SUM_LANES
 
 MOST_TERMS = 2**22
 LONGEST_CHAIN = 2**12
-"""Beyond either, a sum is not worth taking in the CPU's order."""
+"""The limits beyond which a sum is not worth taking in the CPU's order."""
 
 _PIECE_ALIGNMENT = 64
 
@@ -59,7 +59,7 @@ class Reduction:
     def __init__(self, monoid: ir.Monoid, origin: Origin) -> None:
         self.in_order, self.rounds = monoid.in_order, rounds(monoid.combine)
         self.multiplies = rounds(monoid.combine, [ops.MULTIPLY])
-        """If so it needs one pass, since an overflow in one could meet a zero in the next."""
+        """Whether it is a product, which needs one pass lest an overflow meet a zero later."""
         self._words = tuple(distinct(x.value) for x in monoid.neutral)
         self._neutral = [Scalar(x.type.dtype, (distinct(x.value),)) for x in monoid.neutral]
         numbers = zip(monoid.dtypes, grouped(monoid.dtypes, self._words), strict=True)
@@ -90,7 +90,7 @@ class Reduction:
         return count // (self._lanes * (_pieces(count) if len(axes) == len(shape) else 1))
 
     def as_on_the_cpu(self, terms: Sequence[Output], axes: range) -> list[Output]:
-        """The axes are the first or the last. All of them count as one long row."""
+        """Combine the first or the last axes in the CPU's order. All axes count as one row."""
         shape = terms[0].node.shape
         kept = tuple(length for axis, length in enumerate(shape) if axis not in axes)
         count, lines = math.prod(shape) // math.prod(kept), math.prod(kept)

@@ -78,7 +78,7 @@ class View:
 
     @staticmethod
     def of_numpy(array: HostArray) -> View:
-        """With no copy."""
+        """A view of one of NumPy's arrays, with no copy."""
         plain = np.asarray(array)
         if any(stride % plain.itemsize for stride in plain.strides):  # Of an axis of length 1.
             strides = [x * (n > 1) for x, n in zip(plain.strides, plain.shape, strict=True)]

@@ -29,7 +29,7 @@ from abreast.numpy.values import INT64, Scalar, Tensor, as_index
 
 
 class _Question(NamedTuple):
-    """Asks for a number or the length of an axis, or only whether that is below a limit."""
+    """A question for a number or the length of an axis, or only whether that is below a limit."""
 
     axis: int | None
     limit: int | None
@@ -73,7 +73,7 @@ class NumberType(NamedTuple):
 
 
 class Result(NamedTuple):
-    """Stands for one of the things that a program returns, in the structure of a call's result."""
+    """A placeholder for one of a program's results, in the structure of a call's result."""
 
     position: int
     is_scalar: bool
@@ -154,7 +154,7 @@ class _CallTrace(Trace):
         """The first position in each array whose elements are their own positions."""
         self._fixed = fixed
         self._objects, self._sources = objects, dict[Value, tuple[int, int | None]]()
-        """For the numbers and the lengths of the inputs: the input's position, and the axis."""
+        """Where each of the inputs' numbers and lengths is from: the input, and the axis."""
 
     def declared(self, given: Any) -> Any:
         """What stands for an argument, for each of whose types there is now an input."""

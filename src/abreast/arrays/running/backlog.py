@@ -2,8 +2,8 @@
 
 A clock ticks for each node, and for each few kilobytes that are or will be stored. So the age of a
 chain of pending nodes bounds both its length and the buffers that it can have gathered. A chain
-that is too old is run up to the start of a recent turn of its loop, so that all its pieces are the
-same kernel. Each thread looks only after the nodes that it has recorded.
+that is too old is run up to the start of a recent iteration of its loop, so that all its pieces are
+the same kernel. Each thread looks only after the nodes that it has recorded.
 """
 
 from __future__ import annotations
@@ -40,11 +40,11 @@ from abreast.runtime.memory import buffers
 _MAX_AGE = 2**14
 _BYTES_PER_TICK = 2**14
 _FEW = 256
-"""So many elements take no more memory than a node does."""
+"""The most elements that take no more memory than a node does."""
 _RECENT = 256
 """The nodes among which the ends of all of a loop's chains are looked for."""
 _UNROLLED_UPDATES = 32
-"""So many count as one stored array. That bounds what they cost if they cannot be rolled."""
+"""The updates that count as one stored array, which bounds their cost if they are not rolled."""
 _MAX_SUMMARIES = 4
 """How many small results of one site may wait, each with the large array that it is made from."""
 
@@ -135,7 +135,7 @@ def _note_stored_inputs(backlog: _Backlog, node: Node, recipe: Recipe, site: Sit
 
 
 def _holds_more(older: object, newer: Recipe) -> bool:
-    """Windows on one array hold nothing more for being many, and may be a loop's turns."""
+    """Whether an older node holds other inputs than a newer one. Reads of one array do not."""
     if isinstance(older, Elementwise):
         return not {*inputs_of(older)} <= {*inputs_of(newer)}
     return isinstance(older, Collective)
@@ -166,7 +166,7 @@ def _ancestors(roots: Iterable[Node]) -> dict[Node, Recipe]:
 
 
 def _horizon(expressions: list[Hashable]) -> int:
-    """How many nodes to run. A long loop keeps two whole turns, so that it is still seen as one."""
+    """How many nodes to run. A long loop keeps two whole iterations, to be still seen as one."""
     places = collections.defaultdict(list)
     for position, expression in enumerate(expressions):
         places[expression].append(position)

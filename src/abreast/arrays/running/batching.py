@@ -36,7 +36,7 @@ class _Ticket:
 
 _lock = fork_safe_lock()
 _waiting: dict[Hashable, list[_Ticket]] = {}
-"""For each kernel that is being launched."""
+"""The jobs that wait for each kernel that is being launched."""
 after_fork(_waiting.clear)
 
 
@@ -73,7 +73,7 @@ def _is_plain(job: Job) -> bool:
 
 
 def _launch_with_others(key: Hashable, leader: _Ticket) -> None:
-    """If that fails, each finds out for itself."""
+    """Launch a job with those that wait. If that fails, each finds out for itself."""
     with _lock:
         others, _waiting[key] = _waiting[key][:_MAX_JOBS], _waiting[key][_MAX_JOBS:]
     try:
@@ -105,7 +105,7 @@ def _leave(key: Hashable, ticket: _Ticket) -> None:
 
 
 def _joined(batch: Sequence[Job]) -> Job:
-    """Each job's numbers become arrays, with a copy for each of its elements."""
+    """One job for several. Each one's numbers become arrays, with a copy for each element."""
     first, sizes = batch[0], [job.size for job in batch]
     columns = iter(zip(*[job.arguments for job in batch], strict=True))
     steps: list[Step] = []

@@ -103,7 +103,7 @@ def synchronize() -> None:
 
 
 def grouped(nodes: Iterable[Node], stores_too: bool) -> list[Group]:
-    """The oldest first. Reductions from one site stay apart, as the turns of a loop must."""
+    """Group nodes, the oldest first. Reductions of one site are iterations, and stay apart."""
     groups: list[Group] = []
     open_groups: dict[Hashable, Group] = {}
     if len(pending := {node for node in nodes if node.is_pending}) == 1:
@@ -125,7 +125,7 @@ def grouped(nodes: Iterable[Node], stores_too: bool) -> list[Group]:
 
 
 def run_in_order(groups: list[Group], to_host: bool = False, needed: int = 0) -> None:
-    """With a stack of its own, since a chain of steps is as long as the user's loop.
+    """Run groups from a stack of its own, since a chain of steps is as long as the user's loop.
 
     The first `needed` groups are only there for the others' sake, and are not for the host.
     Nothing here may keep a finished node, whose buffers are to go when its last reader has run.
@@ -191,7 +191,7 @@ def _attempt(group: Group, to_host: bool) -> list[Group]:
 
 
 def _run_loops(loops: list[StencilLoop]) -> None:
-    """Run each stencil's loop as one program. One that cannot be is left to run turn by turn."""
+    """Run each stencil's loop as one program, or else leave it to run an iteration at a time."""
     from abreast.arrays.planning.programs import compiled_loop  # noqa: PLC0415 (loads the compiler)
 
     loops.reverse()

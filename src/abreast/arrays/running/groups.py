@@ -8,7 +8,7 @@ import math
 from collections.abc import Container, Hashable
 from time import perf_counter
 
-from abreast.arrays.graph import Node, Output, Ready, Recipe, Whole, captured_by, window_of
+from abreast.arrays.graph import Node, Output, Ready, Recipe, Whole, as_strided_read, captured_by
 from abreast.arrays.memory.layouts import Layout, with_long_rows
 from abreast.arrays.planning.cached_plans import CachedPlan
 from abreast.arrays.planning.tapes import Tape, by_age
@@ -52,7 +52,7 @@ class FusedGroup:
             self._algorithm = self._algorithm.joined(*[x.algorithm for x in collectives])  # type: ignore[arg-type]
 
     def send_parts_alone(self) -> bool:
-        """Copy out, on the host, the windows that had better travel without their arrays.
+        """Copy out, on the host, the strided reads that had better travel without their arrays.
 
         Those are a few small ones, and any that are too far apart to be streamed together. Return
         whether there were some.
@@ -62,15 +62,15 @@ class FusedGroup:
         if all(x.homes and pools.fit(y, [x.nbytes], spare=2) for x in tables for y in devices):
             return False
         sent = False
-        for buffer, windows in self._windows_by_buffer().items():
-            layouts = [layout for _, layout in windows]
+        for buffer, reads in self._reads_by_buffer().items():
+            layouts = [layout for _, layout in reads]
             size = sum([layout.size for layout in layouts])
-            is_few = len(windows) <= _MOST_SENT_ALONE and self.first.device in devices
+            is_few = len(reads) <= _MOST_SENT_ALONE and self.first.device in devices
             if size and (
                 (is_few and buffer.take_part_alone(size))
                 or any(pieces.are_too_wide(buffer, layouts, device) for device in devices)
             ):
-                for node, layout in windows:
+                for node, layout in reads:
                     node.state = Ready((Buffer.copying(layout.of(buffer.host())),))
                     node.since, sent = math.inf, True
         return sent
@@ -101,7 +101,7 @@ class FusedGroup:
         return placing.run(request, functools.partial(self._try, plan, to_host, request))
 
     def request(self, plan: CachedPlan, to_host: bool) -> Request:
-        """Inputs that have yet to be computed are left out."""
+        """What placement needs to know of the group. Inputs yet to be computed are left out."""
         nodes, algorithm, size = self.tape.nodes, self._algorithm, self.size
         key: Hashable = plan.operations
         additions, given = size * plan.cost, [*self.tape.values]
@@ -127,7 +127,7 @@ class FusedGroup:
         )
 
     def author_of(self, fault: Fault) -> Site | None:
-        """Of the node whose function has a check."""
+        """The site of the node whose function has a check."""
         nodes = self.tape.nodes
         authors = (x for x in sorted(nodes, key=by_age) if fault in nodes[x].call.traced.faults)
         return next(authors, self.first).site
@@ -135,7 +135,7 @@ class FusedGroup:
     def _try(
         self, plan: CachedPlan, to_host: bool, request: Request, decision: Decision
     ) -> tuple[Buffer, ...]:
-        """A GPU may fail only when its results are fetched, and here the job can still move."""
+        """Run on a chosen device, and fetch now, while a job whose GPU fails can still move."""
         buffers = self._run(plan, to_host, decision)
         for buffer in buffers if to_host else ():
             buffer.host()
@@ -162,7 +162,7 @@ class FusedGroup:
             except OutOfMemoryError as error:
                 if error.device != job.device.name:
                     raise
-        parts = self._windows_by_buffer().items()
+        parts = self._reads_by_buffer().items()
         return pieces.run(job, algorithm, {x: [layout for _, layout in each] for x, each in parts})
 
     def _traced(self, plan: CachedPlan, job: jobs.Job) -> tuple[Buffer, ...] | None:
@@ -187,25 +187,25 @@ class FusedGroup:
         return jobs.Job(device, self.size, plan, self._arguments, self._given, dtypes)
 
     def _space(self) -> Shape:
-        """With the last axes as one long row, if only windows ask and all of them allow it."""
+        """The index space, with its last axes as one long row if all strided reads allow it."""
         space = self.tape.space
         if any(recipe.space for recipe in self._collectives):
             return space
         layouts = [node.reads for node, recipe in self.tape.nodes.items() if len(recipe.space) > 1]
-        windows = [x for x in layouts if x and x.shape == space]
-        return with_long_rows(windows) if len(windows) == len(layouts) else space
+        reads = [x for x in layouts if x and x.shape == space]
+        return with_long_rows(reads) if len(reads) == len(layouts) else space
 
-    def _windows_by_buffer(self) -> dict[Buffer, list[tuple[Node, Layout]]]:
-        """For the captured arrays that are read in no other way."""
-        windows, others = collections.defaultdict(list), set()
+    def _reads_by_buffer(self) -> dict[Buffer, list[tuple[Node, Layout]]]:
+        """The strided reads of each captured array that is read in no other way."""
+        reads, others = collections.defaultdict(list), set()
         for node, recipe in self.tape.nodes.items():
             if not recipe.call.captured:
                 continue
-            if window := window_of(node, recipe):
-                windows[_buffer_of(window[0])].append((node, window[1]))
+            if found := as_strided_read(node, recipe):
+                reads[_buffer_of(found[0])].append((node, found[1]))
             else:
                 others |= {_buffer_of(x.output) for x in recipe.call.captured if type(x) is Whole}
-        return {buffer: each for buffer, each in windows.items() if buffer not in others}
+        return {buffer: each for buffer, each in reads.items() if buffer not in others}
 
     @property
     def _divides_itself(self) -> bool:

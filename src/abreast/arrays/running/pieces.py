@@ -17,23 +17,23 @@ from abreast.runtime.memory.buffers import Buffer
 from abreast.runtime.placement import machine
 from abreast.runtime.placement.splitting import GPU_WORKERS, Member, share_out
 
-Windows = Mapping[Buffer, Sequence[Layout]]
-"""For buffers that are read only through windows, where each position of the job reads."""
+Reads = Mapping[Buffer, Sequence[Layout]]
+"""Where each position of a job reads, in each buffer that has only strided reads."""
 
 _PIECE_BYTES = 2**28
 _UNITS = 256
 _EQUAL_PIECES = 8
 _LEAST_UNIT = 2**21
-"""Unless a job has too few elements for every device to have some."""
+"""The least elements in a piece, unless that would leave a device without any."""
 _LEAST_OVERLAPPED_BYTES = 2**28
 _VAST, _LONGEST_PIECE = 2**38, 2**34
-"""In elements. A vast job is cut up so that Ctrl-C is heard between its pieces."""
+"""The elements of a job that is cut up so that Ctrl-C is heard, and of its pieces."""
 _FEW_BYTES = 2**24
-"""That is unless its arrays have more, since each piece may upload them again."""
+"""The most bytes in a vast job that is cut up, since each piece may upload them again."""
 
 
 def is_needed(job: Job, algorithm: Divisible, to_host: bool) -> bool:
-    """Also if its copies and its kernel are both long, and so are worth overlapping."""
+    """Whether a job is split, or too large, or has long copies that its kernel can overlap."""
     device = job.device
     if registry.is_team(device) or not device.memory:
         return registry.is_team(device)
@@ -50,14 +50,14 @@ def is_needed(job: Job, algorithm: Divisible, to_host: bool) -> bool:
 
 
 def _workers(job: Job, device: Device, copied: int) -> int:
-    """Workers contend for the GIL, which only a kernel that takes as long as its copies repays."""
+    """How many workers feed a device. They contend for the GIL, which only a long kernel repays."""
     rates = machine.rates_of(device)
     is_heavy = job.size * work_of(job.plan).cost / rates.additions > copied / rates.upload
     return GPU_WORKERS if is_heavy and device.memory and device.memory.is_staged else 1
 
 
 def are_too_wide(buffer: Buffer, layouts: Sequence[Layout], device: Device) -> bool:
-    """Whether even a short piece would need too much of an array, for the windows on it."""
+    """Whether even a short piece would need too much of an array, for its strided reads."""
     if pools.fit(device, [buffer.nbytes], spare=2):
         return False
     size = layouts[0].size
@@ -67,12 +67,12 @@ def are_too_wide(buffer: Buffer, layouts: Sequence[Layout], device: Device) -> b
 
 
 def _ends(size: int, count: int) -> list[tuple[int, int]]:
-    """The first and the last piece of so many elements. Windows are furthest apart at one."""
+    """The first and the last piece of so many elements. Reads are furthest apart at one."""
     return [(0, count), (size - count, size)]
 
 
-def run(job: Job, algorithm: Divisible, windows: Windows) -> tuple[Buffer, ...]:
-    devices, cutter = registry.members(job.device), _Cutter(job, windows, algorithm.stores)
+def run(job: Job, algorithm: Divisible, reads: Reads) -> tuple[Buffer, ...]:
+    devices, cutter = registry.members(job.device), _Cutter(job, reads, algorithm.stores)
     members = [_member(device, cutter) for device in devices]
     unit = _unit(job.size, members, _EQUAL_PIECES if algorithm.needs_equal_pieces else _UNITS)
     if algorithm.needs_equal_pieces:
@@ -87,7 +87,7 @@ def run(job: Job, algorithm: Divisible, windows: Windows) -> tuple[Buffer, ...]:
 
 
 def _member(device: Device, cutter: _Cutter) -> Member:
-    """A quarter of its memory is left for the pool's rounding, and for the algorithm's own use."""
+    """A device's part in a job. A quarter of its memory is left for rounding and for scratch."""
     size = cutter.job.size
     if not device.memory:
         return Member(device, 1, size)
@@ -102,7 +102,7 @@ def _member(device: Device, cutter: _Cutter) -> Member:
 
 
 def _unit(size: int, members: Sequence[Member], pieces: int) -> int:
-    """A power of two, so that pieces fall on the branches of a reduction's tree."""
+    """The unit of pieces: a power of two, so that they are branches of a reduction's tree."""
     if sum([member.workers for member in members]) == 1:
         return members[0].most
     unit = max(size // (pieces * len(members)), min(_LEAST_UNIT, size // (8 * len(members))), 1)
@@ -110,15 +110,15 @@ def _unit(size: int, members: Sequence[Member], pieces: int) -> int:
 
 
 class _Cutter:
-    def __init__(self, job: Job, windows: Windows, stores: bool) -> None:
-        self.job, self._windows, self._stores = job, windows, stores
+    def __init__(self, job: Job, reads: Reads, stores: bool) -> None:
+        self.job, self._reads, self._stores = job, reads, stores
         self._plan = job.plan._replace(partial=_uses_positions(job.plan))
         self._steps = [*_with_arguments(job.plan, job.arguments)]
         cut = [x for step, (x, *_) in self._steps if self._is_cut(step, x)]
         self._hosts = {x: x.host() for x in cut if isinstance(x, Buffer)}
 
     def _is_cut(self, step: object, argument: Argument) -> bool:
-        return isinstance(step, Read) or (isinstance(step, Table) and argument in self._windows)
+        return isinstance(step, Read) or (isinstance(step, Table) and argument in self._reads)
 
     def bytes_for(self, count: int) -> int:
         """About what a piece of so many elements takes."""
@@ -141,7 +141,7 @@ class _Cutter:
                 yield from [*given, 0] if isinstance(step, Table) else given
                 continue
             if isinstance(step, Table):
-                low, high = _reach(self._windows[buffer], start, stop)
+                low, high = _reach(self._reads[buffer], start, stop)
             yield Buffer.holding(self._hosts[buffer][low:high])
             yield from [low * len(words_of(buffer.dtype))] * isinstance(step, Table)
 
@@ -163,7 +163,7 @@ def _uses_positions(plan: Plan) -> bool:
 
 
 def _reach(layouts: Sequence[Layout], start: int, stop: int) -> tuple[int, int]:
-    """Bounds on the elements that some windows have at some positions."""
+    """Bounds on the elements that some layouts have at some positions."""
     lows, highs = zip(*[_reach_of_one(layout, start, stop) for layout in layouts], strict=True)
     return min(lows), max(highs)
 

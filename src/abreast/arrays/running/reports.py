@@ -22,7 +22,7 @@ _MAX_KINDS = 64
 
 
 class Kernel(NamedTuple):
-    """What is told of a pass."""
+    """What `explain` tells of one kernel."""
 
     verb: str
     site: Site | None
@@ -32,7 +32,7 @@ class Kernel(NamedTuple):
 
 
 class Log:
-    """Passes, of which those that differ only in shape are counted together."""
+    """A list of kernels, in which those that differ only in shape are counted together."""
 
     def __init__(self) -> None:
         self._runs: collections.Counter[Kernel] = collections.Counter()
@@ -66,7 +66,7 @@ class Log:
 
 
 def of_array(array: Handle) -> str:
-    """Nothing is run."""
+    """Explain how an array would be computed, without running anything."""
     output = array._root._output
     return "\n".join(filter(None, [_of_output(output), output.node.remark]))
 

@@ -1,4 +1,4 @@
-"""The nodes that NumPy can compute to the same bits, with no compiler: windows and exact ufuncs."""
+"""Computing with NumPy, to the same bits and with no compiler: strided reads and exact ufuncs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays.graph import Elementwise, Node, Output, Scalar, window_of
+from abreast.arrays.graph import Elementwise, Node, Output, Scalar, as_strided_read
 from abreast.arrays.planning.tapes import by_age
 from abreast.backends.device import HostArray
 from abreast.frontend.tracing.tracing import Traced
@@ -17,11 +17,13 @@ from abreast.runtime.memory import pools
 from abreast.runtime.memory.buffers import Buffer
 
 equivalents: weakref.WeakKeyDictionary[Traced, Callable[..., Any]] = weakref.WeakKeyDictionary()
-"""For a traced function, one of NumPy's that takes arrays and typed numbers for its operands."""
+"""NumPy's equivalent of a traced function. It takes arrays and typed numbers as operands."""
 
 
 def can_compute(nodes: Mapping[Node, Elementwise]) -> bool:
-    return all(x.call.traced in equivalents or window_of(node, x) for node, x in nodes.items())
+    return all(
+        x.call.traced in equivalents or as_strided_read(node, x) for node, x in nodes.items()
+    )
 
 
 def compute(
@@ -40,8 +42,8 @@ def compute(
     with np.errstate(all="ignore"):
         for node in order:
             recipe = nodes[node]
-            if window := window_of(node, recipe):
-                values[node] = window[1].of(read(window[0]).host()).reshape(-1)
+            if found := as_strided_read(node, recipe):
+                values[node] = found[1].of(read(found[0]).host()).reshape(-1)
                 continue
             function = equivalents[recipe.call.traced]
             if last_user[node] is node and isinstance(function, np.ufunc):

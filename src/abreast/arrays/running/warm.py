@@ -41,7 +41,7 @@ class WarmJob:
     def run(
         self, device: Device | None, size: int, arguments: list[Any], captured: list[Any]
     ) -> tuple[Buffer, ...] | Literal[False] | None:
-        """None if no program is for this job, and False if one has given up at an element."""
+        """Run a job. Return None if no program is for it, and False if one has given up."""
         if device:
             if device.name != "cpu":
                 return None

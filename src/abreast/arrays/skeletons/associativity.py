@@ -16,22 +16,12 @@ import numpy as np
 
 from abreast.errors import CompileError
 from abreast.frontend.tracing import merging
-from abreast.frontend.tracing.specs import (
-    FunctionTracer,
-    Spec,
-    TentativeTracer,
-)
+from abreast.frontend.tracing.specs import FunctionTracer, Spec, TentativeTracer
 from abreast.frontend.tracing.tracing import Traced, trace
 from abreast.frontend.tracing.values import Value
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
-from abreast.ir.kernel.analyses.symbolic import (
-    Case,
-    Failure,
-    Lazy,
-    Term,
-    holds_always,
-)
+from abreast.ir.kernel.analyses.symbolic import Case, Failure, Lazy, Term, holds_always
 from abreast.ir.kernel.passes.flatten import flatten_branches
 from abreast.ir.kernel.passes.simplify import simplify
 from abreast.ir.kernel.printer import show
@@ -43,7 +33,7 @@ ASSOCIATIVE: tuple[object, ...] = (
     *(np.add, np.multiply, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.gcd, math.gcd),
     *(np.minimum, np.maximum, np.fmin, np.fmax, np.logical_and, np.logical_or, np.logical_xor),
 )
-"""For single numbers. `min` and `max` are, once their NaNs have been seen to."""
+"""The functions known to be associative on numbers: `min` and `max`, but for NaNs."""
 
 _NAN = ir.Fault(ArithmeticError, lambda _: ArithmeticError("a NaN is compared"))
 

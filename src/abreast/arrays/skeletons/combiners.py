@@ -18,19 +18,19 @@ from abreast.frontend.tracing.values import PYTHON_TYPES, DType
 
 class Combiner(NamedTuple):
     traced: Traced
-    """In dtypes that hold the first value, the elements and the results alike."""
+    """The function, in dtypes that hold the first value, the elements and the results alike."""
     totals: Leaves
     """The types that the function's results have in Python."""
     working: Leaves
 
 
 class _NoCommonType(Exception):
-    """Signed integers meet uint64, which NumPy would round to floats."""
+    """Raised when signed integers meet uint64, which NumPy would round to floats."""
 
 
 @functools.lru_cache(maxsize=1024)
 def combiner(function: Spec, first: Leaves, element: Spec) -> Combiner | None:
-    """`first` is the leftmost operand of all. None if no one type holds all that is combined."""
+    """Type a function from its leftmost operand on. None if no one type holds all its values."""
     with contextlib.suppress(_NoCommonType):
         return _combiner(function, first, element)
     return None
@@ -70,7 +70,7 @@ def _dtypes(numbers: Leaves) -> tuple[DType, ...]:
 
 
 def _joined(a: NumberSpec, b: NumberSpec) -> NumberSpec:
-    """Python numbers stay what they are among themselves, so that their integers never wrap."""
+    """The type of two numbers. Python's stay Python's, so that their integers never wrap."""
     if a.dtype.names or b.dtype.names:
         if a.dtype != b.dtype:
             cause = f"{a.dtype} and {b.dtype} cannot be combined"
@@ -83,7 +83,7 @@ def _joined(a: NumberSpec, b: NumberSpec) -> NumberSpec:
 
 
 def _holding(number: NumberSpec, first: NumberSpec) -> NumberSpec:
-    """A Python number needs room only for its kind, as in NumPy."""
+    """A type that holds `first` too. A Python number needs room only for its kind, as in NumPy."""
     if not first.weak or number.dtype.names:
         return _joined(number._replace(weak=False), first)
     return number._replace(dtype=np.result_type(number.dtype, PYTHON_TYPES[first.dtype.kind]()))

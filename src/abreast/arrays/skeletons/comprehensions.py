@@ -84,7 +84,7 @@ class Clauses:
                 self.keep(self._test(clause, element))
 
     def _test(self, clause: int, element: Goal | None) -> Goal:
-        """Python would raise an element's error before it came to a later test that never ends."""
+        """A clause's test. It tries the element too, if that can fail and a later test can hang."""
         test, positions = Goal("test", clause), clause + 1
         if element and positions == len(self._opened.lengths):
             has_loops = self._opened.trace(test, positions).work.loops

@@ -115,7 +115,7 @@ def _bins(sample: HostArray, bins: Any, bounds: Any) -> tuple[HostArray, Finder 
 
 @functools.lru_cache(maxsize=16, typed=True)
 def _usual_bins(dtype: DType, bins: int, *bounds: float) -> tuple[HostArray, Finder | None]:
-    """Working them out and sending them takes as long as a GPU takes for 10**8 elements."""
+    """Equal bins, cached: making and sending them takes as long as a GPU's 10**8 elements."""
     return _bins(np.empty(0, dtype), bins, bounds)
 
 
@@ -136,12 +136,12 @@ def _edges(sample: HostArray, bins: Any, bounds: Any) -> HostArray:
 
 
 def _number_of_bins(edges: HostArray) -> Any:
-    """In the type that the bins' numbers will have."""
+    """The number of bins, in the type that the bins' numbers will have."""
     return (np.int32 if len(edges) < 2**30 else np.int64)(len(edges) - 1)
 
 
 def _even(edges: HostArray, bounds: Any) -> Finder:
-    """As in NumPy, elements are compared with the given bounds before they are rounded."""
+    """The finder for equal bins. As in NumPy, it compares with the bounds before rounding."""
     if bounds is None or bounds[0] == bounds[1]:
         bounds = edges[0], edges[-1]
     low, high = (x if type(x) in (int, float) else np.asarray(x)[()] for x in bounds)

@@ -54,7 +54,7 @@ _USUAL_STARTS = (0, 1, -1, math.inf, -math.inf)
 def reduce(
     recording: Recording, function: object, columns: Columns, along: Around, initial: Any
 ) -> Any:
-    """There is at least one element."""
+    """Reduce each line in order. There is at least one element."""
     reflector, lines = Reflector(), math.prod(along.kept)
     given = reflector.spec(function), _lines(reflector, columns, along), _start(reflector, initial)
     space = (lines // along.inner, along.inner) if lines > 1 else ()
@@ -91,12 +91,12 @@ def _finished(recording: Recording, node: Node, traced: Traced) -> Any:
 
 
 def _placed(lines: int) -> contextlib.AbstractContextManager[Any]:
-    """What has next to no parallelism runs on the host, whichever device is chosen."""
+    """Choose the host for a job with next to no parallelism, whichever device is chosen."""
     return registry.on("cpu") if lines < _FEWEST_LINES_FOR_A_GPU else contextlib.nullcontext()
 
 
 def _start(reflector: Reflector, initial: Any) -> Spec:
-    """A usual start is compiled in, so that it need not widen the type of the result."""
+    """The spec of a start. A usual one is compiled in, so as not to widen the result's type."""
     if type(initial) is tuple:
         return TupleSpec(tuple([_start(reflector, item) for item in initial]))
     if type(initial) in (int, float) and initial in _USUAL_STARTS:
@@ -123,7 +123,7 @@ class _Axis(NamedTuple):
         return _Axis(tracer, length, width, [Column(dtype).declare(tracer) for dtype in dtypes])
 
     def elements(self, place: Sequence[Value], position: ir.Value) -> list[View]:
-        """With no place, there is only one line."""
+        """The element of each array at a position in a line. With no place, there is one line."""
         if place:
             apply = self.tracer.apply
             outer, inner = (number(self.tracer, index).value for index in place)
@@ -133,7 +133,7 @@ class _Axis(NamedTuple):
 
 
 class _Lines(NamedTuple):
-    """`lines(outer, inner)` is the sequence of a line's elements."""
+    """The spec of `lines(outer, inner)`, which is the sequence of a line's elements."""
 
     element: Spec
     dtypes: tuple[DType, ...]
@@ -150,7 +150,7 @@ class _Lines(NamedTuple):
 
 
 class _Store(NamedTuple):
-    """`store(outer, inner)(position, total)` writes a total of a line."""
+    """The spec of `store(outer, inner)(position, total)`, which writes a total of a line."""
 
     dtypes: tuple[DType, ...]
 

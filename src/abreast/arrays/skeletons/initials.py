@@ -49,7 +49,7 @@ def with_numbers(initial: Any, changes: dict[int, Any]) -> Any:
 
 
 def named_like(initial: Any, element: Spec) -> Spec:
-    """Where results may stand on either side of the function, elements take `initial`'s fields."""
+    """An element with `initial`'s fields, since results may stand on either side of a function."""
     if not (isinstance(initial, tuple) and isinstance(element, TupleSpec)):
         return element
     if len(initial) != len(element.items):
@@ -67,7 +67,7 @@ def type_of(initial: Any, element: Spec | None) -> Spec:
 
 
 def _spec_of(start: Any, element: Spec | None) -> NumberSpec:
-    """A Python int that the elements' dtype cannot hold, such as -1 for unsigned ones, is typed."""
+    """A start's type. A Python int that the elements cannot hold, such as -1, gets a dtype."""
     if type(start) not in WEAK_DTYPES:
         return NumberSpec(start.dtype)
     if not (
@@ -87,7 +87,7 @@ def _spec_of(start: Any, element: Spec | None) -> NumberSpec:
 
 
 def within_reach(extreme: object, start: Any, dtype: DType) -> Any:
-    """A start that loses to every integer of a dtype, as `inf` does in `min`, acts as its limit."""
+    """A start, or a dtype's limit if it loses to all its integers, as `inf` does in `min`."""
     if dtype.kind not in "iu" or type(start) not in (int, float):
         return start
     limits = np.iinfo(dtype)
@@ -95,7 +95,7 @@ def within_reach(extreme: object, start: Any, dtype: DType) -> Any:
 
 
 def integer_limits(function: object, columns: Columns, initial: Any) -> dict[int, Any]:
-    """By their places, stand-ins for the infinities that integers are only compared with.
+    """Stand-ins, by their places, for the infinities that integers are only compared with.
 
     The totals then need not be floats, which would round them. One that is still its stand-in at
     the end may have been meant to stay infinite.

@@ -29,7 +29,7 @@ from abreast.patterns.strided_access import itself
 
 
 def take(recording: Recording, data: object) -> Columns:
-    """With one array for each number of an element, so a list's types are as NumPy has them."""
+    """An operand's columns, one for each number of an element, with NumPy's types for a list."""
     is_empty = type(data) in (list, tuple) and not data
     return (
         recording.columns(data) if is_empty else promoted(recording, take_exactly(recording, data))
@@ -86,7 +86,7 @@ def of_sequence(data: Any) -> tuple[tuple[object, ...], Spec] | None:
 
 
 def _flattened(data: Sequence[Any]) -> tuple[Sequence[Any], Shape] | None:
-    """None for no items, and for rows that are ragged or are arrays: NumPy sees to those."""
+    """The items and the shape of nested rows. None if there are none, or ragged rows or arrays."""
     items, shape = data, [len(data)]
     while items and isinstance(items[0], list | tuple | range) and len(shape) <= MAX_AXES:
         are_rows = all(isinstance(row, list | tuple | range) for row in items)

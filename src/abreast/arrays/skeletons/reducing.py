@@ -82,7 +82,7 @@ def _in_parallel(
     initial: Any,
     associative: bool,
 ) -> Any:
-    """None if it cannot be done so."""
+    """Record a reduction in parallel, or return None if it must go in order."""
     element, is_extreme = columns.element, function is min or function is max
     if is_extreme and along.length and isinstance(element, NumberSpec):
         initial = initials.within_reach(function, initial, element.dtype)
@@ -107,14 +107,14 @@ def _in_parallel(
 
 
 def _converted(recording: Recording, node: Node, dtypes: Sequence[DType]) -> Iterator[Output]:
-    """From the types that hold the elements too, to those of the function's results."""
+    """A node's arrays, from the types that hold the elements too to the function's own."""
     for output, dtype in zip(node.outputs, dtypes, strict=True):
         is_same = output.dtype == dtype
         yield output if is_same else Output(recording.map(dtype.type, [Array(output)]))
 
 
 def _as_columns(array: Any, initial: Any) -> Any:
-    """With a tuple for a total, a list has either the arrays or the tuples of their elements."""
+    """An operand as a tuple of arrays, if the total is a tuple and it lists arrays or tuples."""
     if not (isinstance(initial, tuple) and isinstance(array, list) and array):
         return array
     if not all(isinstance(row, tuple | list) for row in array):
@@ -138,7 +138,7 @@ def _greatest(a: Any, b: Any) -> Any:
 
 
 _WITHOUT_NANS: dict[object, Callable[[Any, Any], Any]] = {min: _least, max: _greatest}
-"""Python's `min` and `max` pass over every NaN but an initial one. Only so are they associative."""
+"""Associative forms of Python's `min` and `max`, which pass over all NaNs but an initial one."""
 
 
 def _around(axis: int | None, shape: Shape) -> Around:

@@ -39,7 +39,7 @@ class Regrouped(NamedTuple):
     call: Call
     columns: Columns
     results: tuple[DType, ...]
-    """Of a reduction. A scan's must hold its first element too."""
+    """The dtypes of a reduction's results. A scan's must hold its first element too."""
     is_sum: bool
 
 
@@ -80,7 +80,7 @@ def regrouped(
 
 
 def _is_known(function: object, first: Spec, element: Spec) -> bool:
-    """Not if each of Python's numbers has to be converted to the type of the start."""
+    """Whether a function is listed as associative, and Python's numbers need no converting."""
     if not (isinstance(first, NumberSpec) and isinstance(element, NumberSpec)):
         return False
     is_listed = any(function is each for each in associativity.ASSOCIATIVE)
@@ -88,7 +88,7 @@ def _is_known(function: object, first: Spec, element: Spec) -> bool:
 
 
 def _proved(function: Spec, first: Leaves, element: Spec) -> Combiner | None:
-    """The function need not even be able to take two totals."""
+    """A function's combiner, if it is proved associative. It need not even take two totals."""
     with contextlib.suppress(CompileError):
         if (typed := combiner(function, first, element)) is None:
             return None
@@ -116,7 +116,7 @@ def _can_start(total: Spec, first: Spec, starts: Sequence[Any]) -> bool:
 def _starts_alike(
     function: Spec, first: Spec, total: Spec, element: Spec, starts: Sequence[Any]
 ) -> bool:
-    """For any start of its type or, failing that, for this one. A function can ask for types."""
+    """Whether a start acts as a total: any of its type or, as types can be asked, this one."""
     if associativity.starts_alike(function, first, total, element):
         return True
     if not starts:

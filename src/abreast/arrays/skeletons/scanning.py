@@ -54,7 +54,7 @@ def scan(
 def _in_parallel(
     recording: Recording, function: object, columns: Columns, axis: int, associative: bool
 ) -> Any:
-    """None if it cannot be done so."""
+    """Record a scan in parallel, or return None if it must go in order."""
     outputs, element, shape = columns
 
     def positions() -> Output:
@@ -79,5 +79,5 @@ def _in_parallel(
 
 
 def _without_later_nans(x: Any, position: int, loser: Any) -> Any:
-    """Python's `min` and `max` keep a NaN that comes first, and pass over all others."""
+    """An element, or a loser for a later NaN: Python's `min` and `max` keep only a first one."""
     return type(x)(loser) if math.isnan(x) and position > 0 else x

@@ -50,14 +50,14 @@ from abreast.ir.kernel.passes.simplify import simplify
 from abreast.patterns.reduce import monoids
 
 _PROBE = 3
-"""Stands for a Python start, and is known again if the function only passes it on."""
+"""A stand-in for a Python start, which is known again if the function only passes it on."""
 
 
 class Monoid(NamedTuple):
     combine: Callable[[Any, Any], Any]
     identity: Callable[[np.dtype[Any]], Any]
     kinds: str
-    """Of the dtypes that it is for."""
+    """The kinds of the dtypes that it is for."""
     is_extreme: bool = False
 
 
@@ -74,7 +74,7 @@ _MONOIDS = (
 
 
 class Terms(NamedTuple):
-    """The function is `combine(total, function(identity, x))`, for each number of the total."""
+    """A function as `combine(total, function(identity, x))`, for each number of the total."""
 
     total: Spec
     identity: Spec
@@ -188,7 +188,7 @@ def _only_combines(
 
 
 class _Checked(Exception):
-    """The case has a NaN that `checking_for_nans` will find."""
+    """Raised for a case with a NaN that `checking_for_nans` will find."""
 
 
 def _identity(case: Case, monoid: Monoid, constant: ir.Value) -> Lazy:

@@ -25,14 +25,14 @@ from abreast.backends.device import HostArray
 from abreast.runtime.memory.buffers import Buffer
 
 _BYTES_FOR_A_LAUNCH = 2**20
-"""So many can be computed or fetched in the time that it takes to launch a kernel for a part."""
+"""The bytes that can be computed or fetched in the time of one launch for a part."""
 _MOST_FETCHED = 2**20
 _MOST_COMPUTED = 2**26
 """The bytes of an array that are fetched, and that are computed, for the sake of a small part."""
 
 
 def elements(array: Handle, keep: bool = False) -> HostArray:
-    """They may be in the array's own memory. If they are to be kept, no write will change them."""
+    """An array's elements, perhaps in its own memory. With `keep`, no write will change them."""
     output, layout = array._root._output, array._extent
     if array._base is not None and 2 * layout.size < math.prod(array._base.shape):
         if (base := on_host(output)) is not None:
@@ -53,7 +53,7 @@ def _fetched_alone(part: Handle) -> HostArray:
 
 
 def view_of(array: Handle) -> HostArray:
-    """For code that is known not to write to it. No write to the array changes it."""
+    """A view that no write to the array changes, for code that is known not to write to it."""
     view = elements(array, keep=True).view()
     view.flags.writeable = False
     return view
@@ -121,7 +121,7 @@ class _Memory:
 
 
 class _Export:
-    """Keeps a buffer exposed, but not alive: a dead array's should not slow other operations."""
+    """A hold that keeps a buffer exposed but not alive, lest a dead array slow other work."""
 
     def __init__(self, buffer: Buffer) -> None:
         self._buffer, self.memory = weakref.ref(buffer), buffer.host()

@@ -38,7 +38,7 @@ def store_at_strides(layout: Layout, lens: Lens | None, job: jobs.Job) -> tuple[
 
 
 def update(layout: Layout, job: jobs.Job) -> tuple[Buffer, ...]:
-    """A write to a copy, which can be made at any time, and again."""
+    """Write to a copy of an array, which can be done at any time, and again."""
     old = _target(job)
     if box := as_box(layout, operator.index(old.size)):
         return replace_box(*box, job)
@@ -55,7 +55,7 @@ def replace_box(shape: Shape, starts: Shape, job: jobs.Job) -> tuple[Buffer, ...
 
 
 def scatter(may_conflict: bool, lens: Lens | None, job: jobs.Job) -> tuple[Buffer, ...]:
-    """Of different elements for one place, the last is stored, as by NumPy."""
+    """Store elements at their places. Of several for one place the last wins, as in NumPy."""
     dtypes = (INT64, lens.dtype if lens else job.dtypes[0])
     with _in_place(job, dtypes) as (job, target):
         plan, device, column = job.plan, job.device, lens or Column(target.dtype)
@@ -80,7 +80,7 @@ def _target(job: jobs.Job) -> Buffer:
 
 @contextlib.contextmanager
 def _in_place(job: jobs.Job, dtypes: jobs.DTypes) -> Iterator[tuple[jobs.Job, Buffer]]:
-    """Elements that can fail are all computed first, so that a failed write changes nothing."""
+    """Open a write. Elements that can fail are computed first, so a failure changes nothing."""
     if job.plan.can_fail:
         space, stored = job.arguments[: job.plan.rank], jobs.store(job._replace(dtypes=dtypes))
         job = job.reading(stored)

@@ -1,8 +1,8 @@
 """Reading an array through a layout, or at given positions.
 
-A window is an elementwise node whose function indexes a buffer, so it fuses and rolls like any
-other. If the array is itself a short formula, the window is moved through that to the formula's own
-inputs, and the array is never stored.
+A strided read is an elementwise node whose function indexes a buffer, so it fuses and rolls like
+any other. If the array is itself a short formula, the read is moved through that to the formula's
+own inputs, and the array is never stored.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ Steps = tuple[int | None, ...]
 
 _MAX_MOVED = 8
 _CHEAP = 12
-"""In additions: a formula that costs no more than the store and the load that it saves."""
+"""The additions of a formula that costs no more than the store and the load that it saves."""
 _MAX_REPEATS = 3
 """How many times over the elements of a dearer one may be computed."""
 
@@ -54,14 +54,14 @@ def value_of(array: Handle, site: Site, shape: Shape | None = None) -> Output:
     layout = array._extent if shape is None else array._extent.broadcast(shape)
     if array._lens:
         return through(array._lens, array._root._output, layout, array._site or site)
-    return window(array._owner._output, layout, array._site or site)
+    return strided_read(array._owner._output, layout, array._site or site)
 
 
 def through(lens: Lens, output: Output, layout: Layout, site: Site) -> Output:
-    """A window on an array's bytes. A part of each element fuses with the array's formula."""
+    """A strided read of an array's bytes. A part of each element fuses with the formula."""
     if layout.size and (found := lens.enclosing(layout, output.dtype)):
         traced = lenses.extraction(output.dtype, lens.dtype, found[1])
-        recipe = Elementwise(Call(traced), (window(output, found[0], site),))
+        recipe = Elementwise(Call(traced), (strided_read(output, found[0], site),))
     else:
         (traced, numbers), _, space = _walk(lens.dtype, lens, layout)
         recipe = Elementwise(Call(traced, (Whole(output, lens), *numbers)), (), space)
@@ -75,7 +75,7 @@ def picked(owner: Handle, places: Output, site: Site) -> Output:
     return _gather(Whole(owner._root._output, lens), places, site)
 
 
-def window(output: Output, layout: Layout, site: Site) -> Output:
+def strided_read(output: Output, layout: Layout, site: Site) -> Output:
     if layout.covers(output.node.size):
         return reshaped(share(output), layout.shape, site)
     if not (formula := _movable(output.node, layout.size)):
@@ -166,7 +166,7 @@ def _strided(stored: Output | None, layout: Layout, site: Site) -> Output:
 
 @functools.lru_cache(maxsize=1024)
 def _walk(dtype: DType | None, lens: Lens | None, layout: Layout) -> Elementwise:
-    """With as few indices as will do, and all that it captures but the buffer."""
+    """The recipe of a strided read, less its buffer, with as few indices as will do."""
     offset, space, strides = layout
     if not any(strides):
         space = strides = ()
@@ -213,9 +213,9 @@ def _moved(
 
 
 def _movable(root: Node, size: int) -> dict[Node, Elementwise]:
-    """The pending nodes that make up a node, if a window of some size can move through them all.
+    """The pending nodes that make up a node, if a read of some size can move through them all.
 
-    It stops at another window and at a loop. Or else the steps of a stencil would multiply.
+    It stops at another read and at a loop. Or else the steps of a stencil would multiply.
     """
     if not isinstance(root.state, Elementwise):
         return {}
@@ -226,13 +226,13 @@ def _movable(root: Node, size: int) -> dict[Node, Elementwise]:
         if node in formula or not isinstance(recipe := node.state, Elementwise):
             continue
         traced, expression = recipe.call.traced, expression_of(node, recipe)
-        is_window = any(isinstance(x, Whole) for x in recipe.call.captured)
+        is_read = any(isinstance(x, Whole) for x in recipe.call.captured)
         if (
             node.readers
             or node.device is not device
             or traced.faults
             or len(recipe.space) > 1
-            or (is_window and (recipe.space or recipe.operands))
+            or (is_read and (recipe.space or recipe.operands))
             or expression in expressions
             or len(formula) == _MAX_MOVED
         ):

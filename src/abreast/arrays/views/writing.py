@@ -47,11 +47,11 @@ from abreast.runtime.memory.buffers import Buffer
 _MAX_BYSTANDERS = 32
 _LARGEST_DEFERRED, _MOST_BOUNDARIES = 2**28, 8
 _FEW = 2**15
-"""So many elements, if they are on the host, are stored sooner by NumPy than by a kernel."""
+"""The most elements on the host that NumPy stores sooner than a kernel does."""
 
 
 def begin(array: Handle) -> contextlib.AbstractContextManager[object]:
-    """Every write starts here, and holds the lock, so that threads can fill parts of one array."""
+    """Start a write. Its lock lets threads fill parts of one array."""
     if array._read_only:
         raise ConfigError("assignment destination is read-only", remedy="Write to a copy of it.")
     if dropped_checks:
@@ -66,7 +66,7 @@ def locked(owner: Handle) -> contextlib.AbstractContextManager[object]:
 
 @contextlib.contextmanager
 def _outdating_records(owner: Handle, lock: threading.RLock) -> Iterator[None]:
-    """Only after the write, which may itself read them."""
+    """Hold a lock, and outdate an owner's records after the write, which may itself read them."""
     with lock:
         try:
             yield
@@ -77,7 +77,7 @@ def _outdating_records(owner: Handle, lock: threading.RLock) -> Iterator[None]:
 
 
 def write(array: Handle, value: Output, site: Site, harmless: Node | None = None) -> None:
-    """`value` has the array's shape and dtype.
+    """Write a value that has the array's shape and dtype.
 
     `harmless` reads the very elements that are written, each for the sake of its own replacement.
     """
@@ -200,7 +200,7 @@ def detach(owner: Handle, keeps_elements: bool = True) -> bool:
 
 
 def _keeping_gaps(value: Output, old: Callable[[], Output], site: Site) -> Output:
-    """The gaps in a record that is seen through a lens may be another view's fields."""
+    """Records with the old bytes in their gaps, which may be another view's fields."""
     if not (value.dtype.names and (traced := lenses.gap_filling(value.dtype))):
         return value
     recipe = Elementwise(Call(traced), (value, old()))
@@ -217,7 +217,7 @@ def _reach(array: Handle, layout: Layout) -> Layout | None:
 
 
 def at_hand(array: Handle, layout: Layout) -> Buffer | None:
-    """Its root's, if NumPy can write to a part with nothing in the way, and then `keep_only`."""
+    """The root's buffer, if NumPy can write to a part at once. The writer calls `keep_only`."""
     (node, position), device = (root := array._root)._output, registry.chosen()
     if not isinstance(node.state, Ready) or node.shared or (device and device.memory):
         return None
@@ -266,7 +266,7 @@ def _stays_home(owner: Handle, layout: Layout) -> bool:
 
 
 def _released(owner: Handle) -> HostArray:
-    """Memory that is shared with something outside. What has yet to read it is left a copy."""
+    """An owner's memory that is shared with the outside. Its pending readers are left a copy."""
     memory = (buffer := execution.read(owner._output)).host()
     if _is_awaited(owner):
         buffer.snapshot()
@@ -285,7 +285,7 @@ def _write_anchored(
     space: Shape,
     site: Site,
 ) -> None:
-    """As with `_released`, on a device. An operand may be the same memory by another name."""
+    """Write to a device's shared memory, which an operand may be too. Readers are left a copy."""
     for operand in operands:
         execution.read(operand)
     buffer = execution.read(owner._output)
@@ -304,7 +304,7 @@ def _is_awaited(owner: Handle) -> bool:
 
 
 def _readers(owner: Handle, layout: Layout | None, harmless: Node | None = None) -> list[Node]:
-    """Those that have yet to read some of a part; or all, if they are too many to ask each time."""
+    """The nodes that have yet to read some of a part, or all if they are too many to ask."""
     readers = [x for x in owner._output.node.pending_readers() if x is not harmless]
     if not layout or len(readers) > _MAX_BYSTANDERS:
         return readers

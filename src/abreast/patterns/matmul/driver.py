@@ -1,4 +1,8 @@
-"""The product of two stacks of matrices, by the best means that a device has."""
+"""The product of two stacks of matrices, by the best means that a device has.
+
+One that is split among devices, or too large for one, goes in blocks from the host and back. A
+device then keeps a panel of the right matrix's columns, while panels of the left one's rows pass.
+"""
 
 from __future__ import annotations
 
@@ -23,9 +27,9 @@ _THINNEST_TILED = 17
 _BUSY_THREADS = 2**18
 _SUMS_IN_A_TILED_THREAD = 16
 _SHORTEST_PIECE = 128
-"""Of one thread's part of a sum. A shorter one does not repay another launch."""
+"""The least terms in one thread's part of a sum. Fewer do not repay another launch."""
 _SHARES_OF_SPARE_ROOM = 8
-"""The pieces' results may take one, since other blocks of a product can be on the device too."""
+"""The pieces' results take one such share, since other blocks can be on the device too."""
 _UNITS = 16
 
 
@@ -45,7 +49,7 @@ class Operand(NamedTuple):
 
 
 class _Axis(NamedTuple):
-    """One of the batch, with the stride of the left, the right and the result."""
+    """An axis of the batch, with the stride of the left, the right and the result."""
 
     length: int
     steps: tuple[int, ...]
@@ -75,7 +79,7 @@ def multiply(left: Operand, right: Operand, device: Device) -> Buffer:
 
 
 def _resident(buffer: Buffer) -> Buffer:
-    """A stand-in for the user's memory travels once for all the launches."""
+    """A buffer, or a stand-in for the user's memory that travels once for all the launches."""
     return Buffer.holding(buffer.host()) if buffer.volatile and not buffer.anchor else buffer
 
 
@@ -89,7 +93,7 @@ def _merged(axes: Iterator[_Axis]) -> list[_Axis]:
 
 
 def _batches(one: Product, axes: Sequence[_Axis]) -> Iterator[Product]:
-    """A launch takes one axis, the longest. Matrices that share their right are one tall matrix."""
+    """The launches, each along the longest axis. Matrices that share a right are one tall one."""
     if axes and one.m == one.left.across == 1 and axes[-1].steps[1] == 0:
         one = one._replace(left=one.left._replace(down=axes[-1].steps[0]))
     if axes and axes[-1].steps == (one.m * one.left.down, 0, one.m * one.n):
@@ -114,7 +118,7 @@ def _moved(product: Product, count: int, steps: Sequence[int]) -> Product:
 
 
 def _by_kernels(product: Product, device: Device) -> None:
-    """A few long sums would leave most of a device idle, so they are made in pieces."""
+    """Multiply by our kernels: in pieces, if a few long sums would leave the device idle."""
     size, team = product.m * product.n, 1 if _is_tiled(product) else kernels.team_for(product)
     threads = size // _SUMS_IN_A_TILED_THREAD if _is_tiled(product) else size * team
     pieces = min(_BUSY_THREADS // threads, product.k // (team * _SHORTEST_PIECE))
@@ -129,7 +133,7 @@ def _by_kernels(product: Product, device: Device) -> None:
 
 
 def _in_pieces(product: Product, pieces: int, device: Device) -> None:
-    """The pieces of k are a batch, and a row of ones adds up their results."""
+    """Multiply the pieces of k as a batch, and add up their results by a row of ones."""
     _, m, n, k, left, right, out = product
     length, dtype = -(-k // pieces), out.data.dtype
     whole, rest = divmod(k, length)

@@ -41,7 +41,7 @@ class Sizes(NamedTuple):
 
 
 class Contiguity(NamedTuple):
-    """For each operand, whether it is best read along its lines, or else across them."""
+    """Whether each operand is best read along its lines, or else across them."""
 
     left: bool
     right: bool
@@ -91,15 +91,15 @@ def multiply_tiles(
     fetched = fetch_left(start, padded=True), fetch_right(start, padded=True)
     sums = [[dtype.type(0) for _ in columns] for _ in rows]
     for panel in range(panels):
-        turn = panel % 2  # With two places for a panel, one barrier is enough.
-        stage_left(turn, fetched[0])
-        stage_right(turn, fetched[1])
+        parity = panel % 2  # With two places for a panel, one barrier is enough.
+        stage_left(parity, fetched[0])
+        stage_right(parity, fetched[1])
         start += tile.depth
         if start < sizes.k:  # After the barrier, compilers would move this below the arithmetic.
             fetched = fetch_left(start, padded=False), fetch_right(start, padded=False)
         barrier()
         for k in tuple(range(tile.depth)):
-            xs, ys = [lefts[turn, k, i] for i in rows], [rights[turn, k, j] for j in columns]
+            xs, ys = [lefts[parity, k, i] for i in rows], [rights[parity, k, j] for j in columns]
             sums = [
                 [_multiply_add(x, y, total) for y, total in zip(ys, totals, strict=True)]
                 for x, totals in zip(xs, sums, strict=True)
@@ -164,10 +164,10 @@ def _panels(
 
         return [[element(at, start + k) for k in ks] for at in starts]
 
-    def stage(turn: int, fetched: Generic) -> None:
+    def stage(parity: int, fetched: Generic) -> None:
         for i, elements in zip(own, fetched, strict=True):
             for k, element in zip(ks, elements, strict=True):
-                shared[turn, depth + k, line + i] = element
+                shared[parity, depth + k, line + i] = element
 
     return fetch, stage, shared
 
@@ -175,9 +175,7 @@ def _panels(
 def multiply_lines(
     threads: int, team: int, sizes: Sizes, left: Lines, right: Lines, out: Lines
 ) -> None:
-    """Multiply vectors and thin matrices, which would waste a tile: a team takes one result
-    element.
-    """
+    """Multiply vectors and thin matrices, which would waste a tile. A team takes an element."""
     thread, dtype = thread_index(), out.elements.dtype
     position, member = block_index() * (threads // team) + thread // team, thread % team
     matrix, i, j = _unravel(position, sizes.m, sizes.n)

@@ -38,10 +38,7 @@ CANDIDATES = (
 """The tiles to try, the most promising first since time may run out."""
 
 _LARGE_RESULT = 2**21
-"""The least size of result that is tuned for.
-
-A smaller has too few large tiles to fill a device.
-"""
+"""The least size of result that is tuned for. A smaller has too few tiles to fill a device."""
 _LIMIT_SECONDS = 10.0
 """The time after which no further candidate is begun."""
 _TRIAL_SECONDS = 0.04

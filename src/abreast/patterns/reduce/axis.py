@@ -33,6 +33,8 @@ SHORT_ROW = 32
 
 
 class Cut(NamedTuple):
+    """How a launch cuts the middle axis into pieces, and deals them out."""
+
     length: int
     inner: int
     piece: int
@@ -149,10 +151,7 @@ def reduce_branches(
 def reduce_short_rows(
     tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
 ) -> None:
-    """Reduce short rows, a thread to each.
-
-    The source has no indices, or the last runs along them.
-    """
+    """Reduce short rows, a thread to each. The source's last index, if any, runs along them."""
 
     def reduce_line(line: int, row: Generic) -> None:
         def element(k: int) -> Generic:

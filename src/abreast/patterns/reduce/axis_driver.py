@@ -42,7 +42,7 @@ Pattern = Callable[..., None]
 _PIECE = 16
 """How many elements a thread combines alone: few enough for a cache to follow all their lines."""
 _LONGEST_PIECE, _NARROW_ELEMENTS = 128, 4096
-"""Where the inner axes are narrow, memory is read in order, so a piece may have more."""
+"""The longest piece, for inner axes so narrow that memory is read in order."""
 _FEWEST_LANES = 4
 _GPU_THREADS_FOR_A_ROW = 64
 _LANES_FOR_A_ROW = 32
@@ -129,7 +129,7 @@ class Stage(NamedTuple):
         return outputs
 
     def launch(self, specs: tuple[Spec, ...], rest: Sequence[Argument]) -> None:
-        """`specs` are those of the pattern's own arguments, which the outputs follow."""
+        """Launch the stage. `specs` are those of the pattern's arguments before the outputs."""
         job, combine, pattern, tiling, cut, visit, constant = self
         launcher = _compiled(pattern, visit, constant, tiling, job.plan, combine, specs, job.device)
         args = [*cut, job.size, *job.arguments, *job.captured, *rest]
@@ -144,7 +144,7 @@ def column_piece(inner: int) -> int:
 def in_columns(
     job: jobs.Job, combine: Traced, length: int, inner: int, piece: int, visit: Pattern
 ) -> Stage:
-    """Each thread takes a piece in order. If `inner` is 1, the piece is a whole short row."""
+    """A stage whose threads each take a piece in order: with `inner` 1, a whole short row."""
     tiling, share = tiling_and_share(job, combine)
     pieces = -(-length // piece)
     lines = job.size // (length * inner) * pieces
@@ -162,7 +162,7 @@ def in_columns(
 def _in_rows(
     job: jobs.Job, combine: Traced, length: int, piece: int, tiling: Tiling, pattern: Pattern
 ) -> Stage:
-    """Each block takes pieces of rows, which are branches of their trees."""
+    """A stage whose blocks take pieces of rows, which are branches of their trees."""
     pieces = -(-length // piece)
     lines = job.size // length * pieces
     steps = _steps(job, piece if tiling.lockstep else 0, lines)
@@ -170,7 +170,7 @@ def _in_rows(
 
 
 def tiling_and_share(job: jobs.Job, combine: Traced) -> tuple[Tiling, int]:
-    """The share is how many elements a CPU's block takes. A GPU's takes one step, and has 0."""
+    """A job's tiling, and the elements of a CPU's block. A GPU's takes one step, and has 0."""
     return _tiling_and_share(job.plan, combine, job.device)
 
 

@@ -19,7 +19,7 @@ MAXIMA = _keeping(operator.gt), _keeping(operator.ge)
 
 
 def each(functions: Generic, a: Generic, b: Generic) -> Generic:
-    """Combines tuples of numbers, with a function for each place."""
+    """Combine tuples of numbers, with a function for each place."""
     return tuple(f(x, y) for f, x, y in zip(functions, a, b, strict=False))
 
 

@@ -147,10 +147,7 @@ def _redone(
     initial: Generic,
     found: Generic,
 ) -> Generic:
-    """A line's total in order.
-
-    If a sum along the last axis overflows so too, then as NumPy adds it.
-    """
+    """A line's total in order, or pairwise if a sum along the last axis overflows so too."""
     total = initial
     for k in range(cut.length):
         total = combine(total, element(k))

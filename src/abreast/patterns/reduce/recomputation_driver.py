@@ -51,7 +51,7 @@ _INFINITIES = {4: 0xFF << 23, 8: 0x7FF << 52}
 _GPU_THREADS = 128
 _MOST_BLOCKS = 1024
 _PIECE, _PIECE_OF_A_LARGE_JOB, _LARGE_JOB = 2**14, 2**10, 2**24
-"""Inspecting a line in pieces takes a launch more, which only a large job hides."""
+"""The sizes of pieces. Inspecting by pieces takes a launch more, which only a large job hides."""
 
 _tickets = itertools.count(0x5CA9 << 24)
 
@@ -107,7 +107,7 @@ def flag_spec(combine: Traced, has_word: bool) -> Spec:
 
 
 def new_flag(job: jobs.Job, combine: Traced) -> FlagArguments:
-    """One that has not sounded."""
+    """A flag that is not set, or none if the order cannot matter."""
     return (job.empty(1, [INT64])[0], next(_tickets)) if hazard_of(combine).rounds else ()
 
 

@@ -22,7 +22,7 @@ from abreast.runtime.memory.buffers import Buffer
 
 
 class WholeReduction(Joinable, jobs.Divisible):
-    """The tree depends on the length alone, so neither sharing a pass nor pieces change a bit."""
+    """The reduction of all the elements. Neither sharing a pass nor pieces change a bit of it."""
 
     needs_equal_pieces, stores = True, False
 
@@ -61,7 +61,7 @@ class WholeReduction(Joinable, jobs.Divisible):
                 steps = kernel.steps(count)
 
     def mended(self, job: jobs.Job, totals: tuple[Buffer, ...]) -> tuple[Buffer, ...]:
-        """Each member by itself, so that one's overflow changes no other's bits."""
+        """Recompute the totals that need it, each alone, so that none changes another's bits."""
         if len(self._members) == 1:
             recomputation_driver.mend_total(job, self._combine, self._initial, totals)
             return totals
@@ -76,7 +76,7 @@ class WholeReduction(Joinable, jobs.Divisible):
 
 
 whole_reduction = functools.lru_cache(maxsize=1024)(WholeReduction)
-"""The same object for the same reduction, so that its calls share a program."""
+"""The one object for each reduction, so that its calls share a program."""
 
 
 class _Branches(jobs.Assembly):
@@ -89,7 +89,7 @@ class _Branches(jobs.Assembly):
         self._totals[start] = [total.host() for total in totals]
 
     def result(self) -> tuple[Buffer, ...]:
-        """Only the host has all the elements, in case they must be taken in order."""
+        """The total, mended on the host, which alone has all the elements."""
         branches = self._job.reading(jobs.in_order(self._totals))
         totals = self._reduction.in_a_tree(shares.with_resident_inputs(branches))
         on_host = tuple([Buffer.holding(total.copy()) for total in totals])

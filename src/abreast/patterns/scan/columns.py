@@ -20,8 +20,7 @@ class Carries(NamedTuple):
     bits: int
     """The base-2 logarithm of the number of members in a piece or a group."""
     levels: Generic
-    """For each level, the running totals within its groups, in the shape (outer, members, inner).
-    """
+    """The running totals within each level's groups, in the shape (outer, members, inner)."""
 
 
 def scan_column(

@@ -41,7 +41,7 @@ from abreast.runtime.memory.buffers import Buffer
 
 _GPU_THREADS = 8
 _LONGEST_RUN = 32
-"""Of the carries that a thread loads before it combines any."""
+"""The most carries that a thread loads before it combines any."""
 
 
 def scanning(combine: Traced, axis: Around) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
@@ -88,7 +88,7 @@ def _scan_rows(combine: Traced, length: int, job: jobs.Job) -> tuple[Buffer, ...
 
 
 def _scan_columns(combine: Traced, length: int, inner: int, job: jobs.Job) -> tuple[Buffer, ...]:
-    """Along an axis that is not the last, or is so short that it is one piece."""
+    """Scan along an axis that is not the last, or is so short that it is one piece."""
     job, dtypes = shares.with_resident_inputs(job), combine.dtypes
     piece = column_piece(inner) if inner > 1 else SHORT_ROW
 

@@ -99,10 +99,7 @@ def scan_tiles(
     flag: ExtremeFlag,
     outputs: Generic,
 ) -> None:
-    """The second pass, which scans each piece.
-
-    A CPU's is some tiles of a group; a GPU's is a tile, or a short row.
-    """
+    """The second pass, which scans each piece: a CPU's tiles, or a GPU's tile or short row."""
     assume(cut.pieces > 0)
 
     def offsets(line: int, filler: Generic) -> Generic:

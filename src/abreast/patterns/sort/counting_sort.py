@@ -23,10 +23,7 @@ class Segment(NamedTuple):
     stop: int
     digit: Generic
     row: Generic
-    """The counter for a digit.
-
-    A table belongs here, since scalar code reads it faster than a gather.
-    """
+    """The counter for a digit. A table belongs here: scalar code reads it faster than a gather."""
 
 
 def tally(tiling: Tiling, segment: Segment, counts: Generic) -> None:

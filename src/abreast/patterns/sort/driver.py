@@ -20,7 +20,7 @@ from abreast.runtime.memory.buffers import Buffer
 T = TypeVar("T")
 
 _CPU_BITS, _GPU_BITS = 11, 8
-"""Of a digit."""
+"""The bits in a digit."""
 _PLACE = indices_in(DigitPlace)
 
 

@@ -89,10 +89,7 @@ def _words(x: Generic, descending: bool) -> Generic:
 
 
 def _float_word(x: Generic, descending: bool) -> Generic:
-    """A float's word.
-
-    Both zeros have the middle one, and every NaN the last in either direction.
-    """
+    """A float's word. Both zeros have the middle one, and NaN the last in either direction."""
     kind = _WORDS[x.dtype.itemsize]
     bits = x.view(kind)
     middle = _top_bit(bits)

@@ -21,10 +21,7 @@ _MOST_RANKED = 64
 
 
 class Split(NamedTuple):
-    """A cut of the words from `low` to `high` into equal bins.
-
-    Those outside go with the nearest.
-    """
+    """A cut of the words from `low` to `high` into equal bins. Others go with the nearest."""
 
     low: Generic
     high: Generic
@@ -42,9 +39,7 @@ def part_of(split: Split, bin: Generic) -> Generic:
 
 
 def sample_words(order: Order, key: Generic, stride: int, items: Generic, sample: Generic) -> None:
-    """Sample one item from each stride, a block to each, at offsets that follow no period of the
-    data.
-    """
+    """Sample an item of each stride, a block to each, at offsets that follow no period."""
     offset = block_index() * 2654435761 % stride
     (sample[block_index()],) = words_of(order, key, get(items, block_index() * stride + offset))
 
@@ -59,7 +54,7 @@ def sort_parts(
     items: Generic,
     spare: Generic,
 ) -> None:
-    """A block sorts the parts from its entry in `firsts` on, in place, with `room` of `spare`."""
+    """Sort in place the parts from a block's entry in `firsts` on, with `room` of `spare`."""
 
     def word(item: Generic) -> Generic:
         return words_of(order, key, item)[0]
@@ -83,7 +78,7 @@ def sort_lines(
     outputs: Generic,
     spare: Generic,
 ) -> None:
-    """A block sorts its `share` of lines, with items `stride` apart, into rows of `outputs`."""
+    """Sort a block's `share` of lines, with items `stride` apart, into rows of `outputs`."""
 
     def word(item: Generic) -> Generic:
         return words_of(order, key, item)[0]

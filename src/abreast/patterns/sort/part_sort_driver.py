@@ -24,12 +24,12 @@ _PART_BITS, _BIN_BITS = 9, 16
 _SAMPLE = 16 << _PART_BITS
 _BLOCKS_PER_CORE = 4
 _LARGEST_PART = 2**32 - 1
-"""A block counts in 32 bits."""
+"""The most items in a part, since a block counts in 32 bits."""
 _LEAST_SHARE = 2**12
 
 
 def suits(sorting: Sorting, size: int) -> bool:
-    """It needs a key of one word. A narrow one takes too few passes for any to be spared."""
+    """Whether to sort by parts. The key must be one word, and wide enough to spare passes."""
     is_wide = sorting.key.dtypes[0].itemsize >= 4
     return (
         _has_one_word(sorting) and not sorting.order.by_line and is_wide and size >= _FEWEST_ITEMS
@@ -37,7 +37,7 @@ def suits(sorting: Sorting, size: int) -> bool:
 
 
 def suits_lines(sorting: Sorting, lines: int, length: int) -> bool:
-    """Each line is given to one core, unless they are long and would leave half the cores idle."""
+    """Whether to give each line to one core: not if they are long and would idle half of them."""
     busy = length < _FEWEST_ITEMS or 2 * lines > config.THREADS.get()
     return _has_one_word(sorting) and lines > 1 and busy and length <= _LARGEST_PART
 

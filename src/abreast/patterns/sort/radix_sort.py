@@ -40,10 +40,7 @@ class Pass(NamedTuple):
     digit: Generic
     """The function `digit(words, place, bits)`, which extracts an item's digit."""
     row: Generic
-    """The function `row(place, digit)`, for a digit's row of the table.
-
-    On a GPU it is the digit.
-    """
+    """The function `row(place, digit)`, for a digit's row of the table: on a GPU, itself."""
     key: Generic
     place: Generic
     share: int
@@ -83,9 +80,7 @@ def total_rows(threads: int, blocks: int, table: Generic) -> None:
 
 
 def move_in_turn(tiling: Tiling, work: Pass, outputs: Generic) -> None:
-    """Move a block's items one by one, on a CPU, whose caches gather the writes to each digit's
-    run.
-    """
+    """Move a block's items one by one, on a CPU, whose caches gather each digit's writes."""
     cursors, before = shared_array(1 << work.bits, np.int64), np.int64(0)
     for d in range(1 << work.bits):
         row = d * (work.blocks + 1)
@@ -107,10 +102,7 @@ def move_by_tiles(tiling: Tiling, work: Pass, outputs: Generic) -> None:
     stage = [shared_array(tiling.step, x.dtype) for x in work.items] if staged else ()
 
     def read(base: int, length: int) -> None:
-        """Read and tag a tile.
-
-        Past its end, the last item is tagged so as to stay behind the rest.
-        """
+        """Read and tag a tile. Past its end, the last item is tagged to stay behind the rest."""
         items = [get(work.items, base + min(i, length - 1)) for i in own]
         for i, item in zip(own, items, strict=True):
             d = np.uint32(tiling.threads - 1)

@@ -28,7 +28,7 @@ _BLOCKS_PER_CORE = 4
 _SHARE_PER_DIGIT = 32
 """The fewest items for a block, for each entry that it has in the table."""
 _LARGEST_SHARE = 2**31
-"""A block counts in 32 bits."""
+"""The most items in a share, since a block counts in 32 bits."""
 _LONGEST_RUN = 11
 _BESIDE_THE_TILE = 17 * 1024
 """The shared memory that a block's counters and scans take."""
@@ -42,7 +42,7 @@ class Sorting(NamedTuple):
     order: Order
     key: Traced
     dtypes: jobs.DTypes
-    """Of an item."""
+    """The dtypes of an item's numbers."""
     device: Device
 
 
@@ -89,7 +89,7 @@ def _share(counting: Tiling, rows: int, size: int) -> int:
 
 
 def _tilings(sorting: Sorting, threads: int) -> tuple[Tiling, Tiling]:
-    """Of a GPU's blocks, when they count and when they move."""
+    """The tilings of a GPU's blocks, when they count and when they move."""
     width = sum(dtype.itemsize for dtype in sorting.dtypes)
     copies = max(_MAX_UNROLLED_SIZE // (sorting.key.work.size + 16), 1)
     room = min(sorting.device.max_shared_bytes, Device.max_shared_bytes) - _BESIDE_THE_TILE

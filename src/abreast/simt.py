@@ -10,8 +10,8 @@ from typing import NoReturn
 import numpy as np
 
 from abreast.errors import MissingNameError
-from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing import intrinsics
+from abreast.frontend.tracing.intrinsics import Generic
 
 __all__ = [
     "atomic",

@@ -11,7 +11,7 @@ import operator
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.intrinsics import Generic
 from abreast.mathlib.floats import FORMATS
 from abreast.mathlib.logarithm import quick_log
 from abreast.mathlib.trigonometric import sine_in_quadrant

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import fma, primitive, select
+from abreast.frontend.tracing.intrinsics import Generic, fma, primitive, select
 from abreast.ir import ops
 from abreast.mathlib.floats import FORMATS, Float, from_bits, split, to_bits
 

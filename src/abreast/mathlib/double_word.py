@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
+from abreast.frontend.prelude.summation import exact_product, exact_sum
 from abreast.frontend.tracing.intrinsics import fma
 from abreast.mathlib.floats import Float
 
@@ -17,17 +18,6 @@ def ordered_sum(large: Float, small: Float) -> DoubleWord:
     """The exact sum, provided that `large` has no bits below the last place of `small`."""
     high = large + small
     return high, small - (high - large)
-
-
-def exact_sum(a: Float, b: Float) -> DoubleWord:
-    high = a + b
-    from_b = high - a
-    return high, (a - (high - from_b)) + (b - from_b)
-
-
-def exact_product(a: Float, b: Float) -> DoubleWord:
-    high = a * b
-    return high, fma(a, b, -high)
 
 
 def ordered_fma(a: Float, b: Float, large: Float) -> DoubleWord:

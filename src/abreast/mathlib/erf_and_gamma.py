@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from abreast.frontend.prelude.summation import exact_product, exact_sum
 from abreast.frontend.tracing.intrinsics import fma, select
 from abreast.mathlib import double_word
 from abreast.mathlib.coefficients import (
@@ -21,7 +22,7 @@ from abreast.mathlib.coefficients import (
     STIRLING,
     STIRLING_OFFSET,
 )
-from abreast.mathlib.double_word import DoubleWord, exact_product
+from abreast.mathlib.double_word import DoubleWord
 from abreast.mathlib.exponential import expand, precise_exp
 from abreast.mathlib.floats import Bool, Float, by_type, polynomial, round_product, scale
 from abreast.mathlib.logarithm import precise_log
@@ -106,7 +107,7 @@ def _climb(x: Float) -> tuple[DoubleWord, DoubleWord]:
     while y[0] < _STIRLING_FROM:
         divisor = double_word.multiply(divisor, y)
         steps += 1
-        y = double_word.exact_sum(x, steps)
+        y = exact_sum(x, steps)
     return y, divisor
 
 
@@ -127,7 +128,7 @@ def _stirling(y: DoubleWord) -> DoubleWord:
         double_word.ordered_add(y, (kind.type(-0.5), zero)), log_less_one
     )
     inverse = 1 / y[0]
-    series = double_word.exact_product(inverse, polynomial(inverse * inverse, STIRLING[kind]))
+    series = exact_product(inverse, polynomial(inverse * inverse, STIRLING[kind]))
     return double_word.ordered_add(leading, double_word.ordered_add(STIRLING_OFFSET[kind], series))
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from abreast.frontend.prelude.summation import exact_product
 from abreast.frontend.tracing.intrinsics import fma, select
 from abreast.mathlib import double_word
 from abreast.mathlib.coefficients import (
@@ -27,7 +28,7 @@ from abreast.mathlib.coefficients import (
     TWO_OVER_LN_10,
     TWO_THIRDS,
 )
-from abreast.mathlib.double_word import DoubleWord, exact_product, ordered_fma
+from abreast.mathlib.double_word import DoubleWord, ordered_fma
 from abreast.mathlib.floats import (
     FORMATS,
     Float,

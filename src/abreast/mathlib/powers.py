@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from abreast.frontend.prelude.summation import exact_product
 from abreast.frontend.tracing.intrinsics import fma, select
 from abreast.mathlib import double_word
 from abreast.mathlib.coefficients import CBRT_2, INVERSE_CBRT
-from abreast.mathlib.double_word import exact_product
 from abreast.mathlib.exponential import (
     extended_exp,
     keeps_normal,

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import primitive
+from abreast.frontend.tracing.intrinsics import Generic, primitive
 from abreast.ir import ops
 
 

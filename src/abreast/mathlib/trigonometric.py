@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from abreast.frontend.prelude.summation import exact_product
 from abreast.frontend.tracing.intrinsics import fma, select
 from abreast.mathlib import double_word
 from abreast.mathlib.coefficients import (
@@ -63,7 +64,7 @@ def reduce_angle(angle: Float) -> tuple[Bits, DoubleWord]:
     """
     first, second, third = PI_IN_THREE[angle.dtype]
     n, quarters = round_product(angle, 2 * INVERSE_PI)
-    product, product_low = double_word.exact_product(n, -0.5 * second)
+    product, product_low = exact_product(n, -0.5 * second)
     high, low = double_word.ordered_sum(fma(n, -0.5 * first, angle), product)
     low += fma(n, -0.5 * third, product_low)
     if angle >= HUGE_ANGLE[angle.dtype]:

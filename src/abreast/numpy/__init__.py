@@ -18,14 +18,13 @@ from abreast.numpy import (  # noqa: F401 (importing a module adds its functions
     axes,
     counting,
     creation,
-    factorisations,
     formulas,
     indexing,
     joining,
     library,
+    linalg,
     matrices,
     moments,
-    norms,
     padding,
     picking,
     products,
@@ -37,8 +36,7 @@ from abreast.numpy import (  # noqa: F401 (importing a module adds its functions
     windows,
 )
 from abreast.numpy.grids import grid
-from abreast.numpy.registry import ATTRIBUTES, FUNCTIONS, METHODS, invoke
-from abreast.numpy.trace import Trace
+from abreast.numpy.trace import ATTRIBUTES, FUNCTIONS, METHODS, Trace, invoke
 
 __all__ = ["ATTRIBUTES", "METHODS", "call", "grid", "is_known"]
 

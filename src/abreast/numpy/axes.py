@@ -10,8 +10,7 @@ import numpy as np
 from abreast.ir.kernel.nodes import ONE
 from abreast.numpy import primitives, views
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import Axis, Tensor, as_axes, as_axis, as_index, as_shape, require
 from abreast.numpy.views import as_array, as_option
 

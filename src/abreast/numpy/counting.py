@@ -14,8 +14,7 @@ from abreast.ir.program.boundary import DType
 from abreast.ir.types import I32
 from abreast.numpy import primitives, reductions, scalars, searching, views
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     FLOAT64,
     INT64,

@@ -9,12 +9,10 @@ import numpy as np
 
 from abreast.ir.kernel.nodes import Value
 from abreast.ir.program.boundary import DType
-from abreast.numpy import layouts, primitives, scalars, views
+from abreast.numpy import primitives, scalars, views
 from abreast.numpy.axes import with_rank
-from abreast.numpy.layouts import order_of
-from abreast.numpy.primitives import as_tensor, tabulate
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.primitives import as_tensor, order_of, tabulate
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     FLOAT64,
     INT64,
@@ -139,7 +137,7 @@ def _from_array(t: Trace, a: Tensor, dtype: DType, copy: Any, order: Any) -> Ten
         if copy is not None:
             unsupported("NumPy may refuse to do this without a copy")
         if dtype == a.dtype:
-            layouts.require_gaps(t, a, axes)
+            primitives.require_gaps(t, a, axes)
     return primitives.cast(t, a, dtype, axes)
 
 

@@ -20,8 +20,7 @@ from abreast.ir.program.boundary import Array, DType, Layout
 from abreast.ir.program.builder import integer, part_types
 from abreast.ir.types import I32, I64, U32, U64
 from abreast.numpy import library, primitives, scalars, searching
-from abreast.numpy.registry import invoke
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, invoke, unsupported
 from abreast.numpy.values import (
     BOOL,
     FLOAT64,

@@ -12,10 +12,9 @@ from abreast.frontend.tracing.numbers import WEAK_DTYPES
 from abreast.frontend.tracing.values import PYTHON_TYPES
 from abreast.ir.kernel.nodes import ONE, Const, Value
 from abreast.mathlib import special
-from abreast.numpy import layouts, primitives, scalars, ufuncs, views
+from abreast.numpy import primitives, scalars, ufuncs, views
 from abreast.numpy.primitives import as_tensor, element_of
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     BOOL,
     INT64,
@@ -86,7 +85,7 @@ def round(t: Trace, a: Any, decimals: Any = 0) -> Any:
     if is_unchanged and not _ROUND_COPIES_INTEGERS:
         return a
     is_copy = is_unchanged or a.dtype.kind == "c"
-    order = layouts.kept_order(a) if is_copy else layouts.fortran_or_c_order(t, a)
+    order = primitives.kept_order(a) if is_copy else primitives.fortran_or_c_order(t, a)
     return primitives.tabulate(t, a.extents, rounded, order)
 
 

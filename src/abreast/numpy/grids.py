@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast.numpy import axes, creation, primitives, scalars, views
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import Tensor, as_index, as_shape, python_int, require
 
 

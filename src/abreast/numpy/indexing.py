@@ -11,9 +11,8 @@ import numpy as np
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
 from abreast.ir.program.boundary import SMALL, Array, Layout
-from abreast.numpy import layouts, library, primitives, scalars, ufuncs
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy import library, primitives, scalars, ufuncs
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     BOOL,
     INT64,
@@ -295,7 +294,7 @@ def _gather(t: Trace, source: Tensor, indices: list[_Indices], first: int) -> _G
     voters = [each.array for each in indices] if {*rest.extents} <= {ONE} else []
     own = memory_order(voters, len(shape))
     order = [first + axis for axis in own]
-    order += [axis if axis < first else axis + len(shape) for axis in layouts.kept_order(rest)]
+    order += [axis if axis < first else axis + len(shape) for axis in primitives.kept_order(rest)]
     whole = (*rest.extents[:first], *shape, *rest.extents[first:])
     return _Gather(source, indices, whole, tuple(order), first)
 

@@ -14,12 +14,11 @@ import numpy as np
 
 from abreast.ir.kernel.nodes import ONE, ZERO, Value
 from abreast.ir.program import orders
-from abreast.numpy import layouts, primitives, views
+from abreast.numpy import primitives, views
 from abreast.numpy.axes import with_depth, with_rank
 from abreast.numpy.primitives import as_tensor, assign
-from abreast.numpy.registry import implements
 from abreast.numpy.splicing import spliced
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     Tensor,
     as_axis,
@@ -118,7 +117,10 @@ def roll(t: Trace, a: Any, shift: Any, axis: Any = None) -> Any:
     a = as_tensor(t, a)
     if axis is None:
         return views.reshape(t, roll(t, views.flat(t, a), shift, 0), a.shape)
-    offsets, order = _offsets(t, a, for_each_axis(t, shift), as_items(axis)), layouts.kept_order(a)
+    offsets, order = (
+        _offsets(t, a, for_each_axis(t, shift), as_items(axis)),
+        primitives.kept_order(a),
+    )
     inner = [k for k in order if a.extents[k] != ONE][-1:]
     # The lanes that compare indices would be several times as wide as small elements.
     is_quick = [*offsets] == inner and a.dtype.itemsize >= 4

@@ -34,8 +34,7 @@ from abreast.ir.program.boundary import (
 from abreast.ir.program.builder import part_types
 from abreast.ir.types import I64
 from abreast.numpy import primitives, scalars
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import Scalar, Tensor, as_axis, describe, is_number, python_bool
 
 

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from abreast.ir.kernel.nodes import ONE, ZERO, Value
-from abreast.numpy import layouts, primitives, scalars, ufuncs, views
+from abreast.numpy import primitives, scalars, ufuncs, views
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     BOOL,
     Axis,
@@ -39,7 +38,7 @@ def _matrix_shape(t: Trace, rows: Any, columns: Any) -> tuple[Value, Value]:
 
 @implements(np.eye)
 def eye(t: Trace, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Any:
-    shape, axes = _matrix_shape(t, N, M), layouts.order_of(order, 2)
+    shape, axes = _matrix_shape(t, N, M), primitives.order_of(order, 2)
     return _with_diagonal(t, shape, axes, _offset(t, k), as_dtype(dtype).type(1))
 
 

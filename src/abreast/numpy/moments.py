@@ -10,8 +10,7 @@ import numpy as np
 from abreast.ir.program.boundary import DType
 from abreast.numpy import primitives, reductions, scalars, ufuncs, views
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import FLOAT64, Tensor, as_axes, as_dtype, require
 
 

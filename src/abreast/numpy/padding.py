@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from abreast.ir.kernel.nodes import ONE, ZERO, Value
-from abreast.numpy import layouts, primitives, scalars, views
+from abreast.numpy import primitives, scalars, views
 from abreast.numpy.primitives import as_tensor, assign
-from abreast.numpy.registry import implements
 from abreast.numpy.splicing import spliced
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     Tensor,
     as_extent,
@@ -31,7 +30,7 @@ def pad(t: Trace, array: Any, pad_width: Any, mode: Any = "constant", **options:
         unsupported("this way of padding is left to NumPy")
     widths = [(_width(t, a), _width(t, b)) for a, b in _pairs(t, pad_width, array.ndim)]
     shape = [as_extent(t, t.add(n, *pair)) for n, pair in zip(array.extents, widths, strict=True)]
-    order, constants = layouts.fortran_or_c_order(t, array), _constants(t, values, array)
+    order, constants = primitives.fortran_or_c_order(t, array), _constants(t, values, array)
 
     def margin(inside: Tensor, axis: int, side: int) -> Any:
         if mode == "constant":

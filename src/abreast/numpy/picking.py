@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
-from abreast.numpy import indexing, layouts, primitives, scalars, ufuncs, views
+from abreast.numpy import indexing, primitives, scalars, ufuncs, views
 from abreast.numpy.axes import with_rank
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     BOOL,
     INT64,
@@ -128,7 +127,7 @@ def tile(t: Trace, A: Any, reps: Any) -> Any:
     given = as_shape(t, reps)
     a = with_rank(as_tensor(t, A), len(given))
     counts: list[Value] = [*[ONE] * (a.ndim - len(given)), *given]
-    order = layouts.kept_order(a)
+    order = primitives.kept_order(a)
     is_c = [*order] == [*range(a.ndim)]
     # Where nothing is repeated, NumPy keeps the order.
     if all(count == ONE or (not is_c and t.is_below(count, 2)) for count in counts):

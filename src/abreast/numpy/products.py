@@ -11,8 +11,7 @@ import numpy as np
 from abreast.ir.kernel.nodes import ONE
 from abreast.numpy import library, primitives, reductions, ufuncs, views
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import Tensor, as_axes, as_axis, is_number, python_int
 
 _MOST_INLINED = 16**3

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from abreast.frontend.tracing.intrinsics import select
 from abreast.frontend.tracing.values import limits
 from abreast.ir.kernel.nodes import ONE
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import DType
-from abreast.numpy import elements, library, primitives, scalars, views
+from abreast.numpy import library, primitives, scalars, views
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     BOOL,
     FLOAT64,
@@ -154,7 +154,7 @@ def _combined(
 def _extreme_float(t: Trace, ufunc: np.ufunc, array: Tensor) -> Any:
     """NaNs are tracked apart, so that each step waits on one instruction and not on three."""
     dtype = array.dtype
-    combine = elements.flagged_best(np.less if ufunc is np.minimum else np.greater)
+    combine = _flagged_best(np.less if ufunc is np.minimum else np.greater)
     monoid = scalars.monoid(t, combine, _neutral(ufunc, dtype), np.False_)
 
     def element(*at: Any) -> Any:
@@ -267,7 +267,7 @@ def _first_extreme(
     is_ordered = t.reduces_in_a_tree and a.order == tuple(axes)
     holds_against = np.less_equal if ufunc is np.minimum else np.greater_equal
     nowhere = np.int64(0) if is_ordered else limits(INT64)[1]
-    combine = elements.first_best(holds_against, is_ordered)
+    combine = _first_best(holds_against, is_ordered)
     monoid = scalars.monoid(t, combine, _neutral(ufunc, a.dtype), nowhere)
 
     def element(*at: Any) -> Any:
@@ -288,3 +288,32 @@ cumsum = implements(np.cumsum, method="cumsum")(_running(np.add))
 cumprod = implements(np.cumprod, method="cumprod")(_running(np.multiply))
 argmin = implements(np.argmin, method="argmin")(_position(np.minimum, np.ndarray.argmin))
 argmax = implements(np.argmax, method="argmax")(_position(np.maximum, np.ndarray.argmax))
+
+
+# Functions in the kernel language, for monoids
+
+
+@functools.cache
+def _first_best(holds_against: np.ufunc, is_ordered: bool) -> Callable[..., Any]:
+    """A function that picks one of two elements with its position. A NaN beats any number.
+
+    If the pair `is_ordered`, the earlier comes first, and the positions need not be compared.
+    """
+
+    def combine(a: Any, i: Any, b: Any, j: Any) -> Any:
+        wins = holds_against(a, b) | (a != a)
+        if not is_ordered:
+            wins &= (i < j) | ~(holds_against(b, a) | (b != b))
+        return select(wins, a, b), select(wins, i, j)
+
+    return combine
+
+
+@functools.cache
+def _flagged_best(beats: np.ufunc) -> Callable[..., Any]:
+    """A function that picks one of two floats, blind to NaNs, and joins the flags for those."""
+
+    def combine(a: Any, has_nan: Any, b: Any, meets_nan: Any) -> Any:
+        return select(beats(a, b), a, b), has_nan | meets_nan
+
+    return combine

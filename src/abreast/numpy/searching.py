@@ -12,10 +12,9 @@ from abreast.ir.kernel.nodes import ZERO, Value
 from abreast.ir.program.boundary import DType
 from abreast.ir.program.builder import integer
 from abreast.ir.types import F64, I64
-from abreast.numpy import elements, library, primitives, reductions, scalars, views
+from abreast.numpy import library, primitives, reductions, scalars, views
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import BOOL, FLOAT64, INT64, Tensor, as_index, as_scalar, require, scalar
 
 _MOST_KNOTS = 64
@@ -83,6 +82,11 @@ def _bit_length(t: Trace, length: Value) -> Value:
     return t.maximum(t.subtract(t.apply(ops.SHIFT_RIGHT, bits, integer(52)), 1022), 0)
 
 
+def sorts_before(a: Any, b: Any) -> Any:
+    """A NaN comes after any number."""
+    return (a < b) | ((b != b) & (a == a))
+
+
 def insertion_point(
     t: Trace, length: Value, item: Callable[[Value], Any], key: Any, is_right: bool
 ) -> Value:
@@ -90,8 +94,8 @@ def insertion_point(
 
     def is_before(position: Value) -> Any:
         if is_right:
-            return ~elements.sorts_before(key, item(position))
-        return elements.sorts_before(item(position), key)
+            return ~sorts_before(key, item(position))
+        return sorts_before(item(position), key)
 
     return bisect(t, length, is_before)
 
@@ -192,7 +196,7 @@ def interp(t: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = No
         passed = bisect(t, knots, lambda position: knot(position)[0] <= key)
         first = knot(t.maximum(t.subtract(passed, 1), 0))
         second = knot(t.minimum(passed, t.subtract(knots, 1)))
-        inside = elements.interpolated(t, key, *first, *second)
+        inside = _interpolated(t, key, *first, *second)
         # With a single knot, NumPy gives its value even for a NaN.
         inside = scalars.select(t, scalar(t, [knots], INT64) == 1, first[1], inside)
         return scalars.select(
@@ -204,3 +208,12 @@ def interp(t: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = No
     is_small = t.any([t.at_most(knots, _MOST_KNOTS), t.at_most(t.count(x.extents), _FEW_POINTS)])
     large = library.Fallback(np.interp, (x, xp, fp, left, right), FLOAT64, x.extents)
     return library.unless_small(t, is_small, lambda: _for_each(t, x, FLOAT64, value), large)
+
+
+def _interpolated(t: Trace, x: Any, x0: Any, y0: Any, x1: Any, y1: Any) -> Any:
+    """On the line between two knots. Where an infinity spoils it, it is drawn from the other."""
+    slope = (y1 - y0) / (x1 - x0)
+    y = slope * (x - x0) + y0
+    y = scalars.select(t, y == y, y, slope * (x - x1) + y1)
+    y = scalars.select(t, (x == x0) | ((y != y) & (y0 == y1)), y0, y)
+    return scalars.select(t, x == x, y, x)

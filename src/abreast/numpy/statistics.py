@@ -9,8 +9,7 @@ import numpy as np
 
 from abreast.numpy import primitives, reductions, scalars
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements, invoke
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, invoke, unsupported
 from abreast.numpy.values import BOOL, INT64, as_axis, require
 
 _COUNTS_IN_PYTHON = not isinstance(np.count_nonzero(0), np.generic)

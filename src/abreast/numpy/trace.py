@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
 
 from abreast.errors import UnsupportedError
 from abreast.frontend.tracing.context import Traps
@@ -12,6 +14,16 @@ from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array, Box, Exit
 from abreast.ir.program.builder import Builder
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+"""By the function of NumPy's or Python's. Each takes the trace, and then the same arguments."""
+METHODS: dict[str, Callable[..., Any]] = {}
+ATTRIBUTES: dict[str, Callable[..., Any]] = {}
+"""Those of arrays, by name. Each takes the trace and the array first."""
+
+_signature = functools.cache(inspect.signature)
 
 
 def unsupported(cause: str, remedy: str = "") -> NoReturn:
@@ -94,3 +106,25 @@ class Trace(Builder, ABC):
                 self.epoch += 1
             case ir.Allocate() | ir.Map() | ir.Reduce() | ir.Scan() | ir.Nonzero():
                 self.fresh.update(x for x in ir.defined(statement) if isinstance(x, Array))
+
+
+def implements(*originals: Any, method: str = "", attribute: str = "") -> Callable[[F], F]:
+    """A form of call that the function's signature does not take is left to NumPy."""
+
+    def register(function: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(originals, function))
+        METHODS.update(dict.fromkeys(method.split(), function))
+        ATTRIBUTES.update(dict.fromkeys(attribute.split(), function))
+        return function
+
+    return register
+
+
+def invoke(
+    t: Trace, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    try:
+        _signature(function).bind(t, *args, **kwargs)
+    except TypeError:
+        unsupported(f"{function.__name__.strip('_')} is not compiled with these arguments")
+    return function(t, *args, **kwargs)

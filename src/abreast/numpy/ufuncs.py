@@ -14,8 +14,7 @@ from abreast.ir.kernel.nodes import ONE, Const
 from abreast.ir.program.boundary import DType
 from abreast.mathlib import special
 from abreast.numpy import primitives, scalars
-from abreast.numpy.registry import FUNCTIONS, implements, invoke
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import FUNCTIONS, Trace, implements, invoke, unsupported
 from abreast.numpy.values import Scalar, Tensor, as_dtype, as_scalar, describe, is_number
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}

@@ -11,10 +11,9 @@ import numpy as np
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
 from abreast.ir.program.boundary import Array, Layout
-from abreast.numpy import layouts, library, primitives
+from abreast.numpy import library, primitives
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     Axis,
     Tensor,
@@ -198,7 +197,7 @@ def reshape(t: Trace, a: Any, /, shape: Any, order: Any = "C") -> Any:
 
 
 def _is_fortran(order: Any) -> bool:
-    return layouts.order_of(order, 2)[0] == 1
+    return primitives.order_of(order, 2)[0] == 1
 
 
 def _completed(t: Trace, given: Sequence[Any], old: Sequence[Value]) -> tuple[Value, ...]:

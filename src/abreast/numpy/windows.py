@@ -15,8 +15,7 @@ from abreast.ir.program.boundary import DType
 from abreast.ir.program.builder import integer
 from abreast.numpy import library, primitives, scalars
 from abreast.numpy.primitives import as_tensor
-from abreast.numpy.registry import implements
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import Tensor, as_axis, as_index, as_scalar, is_number, scalar
 
 _MOST_DIFFERENCES = 8

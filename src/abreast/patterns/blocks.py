@@ -5,8 +5,7 @@ The functions on lanes work in registers, and all the lanes of a vector must tak
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import barrier, rotate, shared_array, thread_index
+from abreast.frontend.tracing.intrinsics import Generic, barrier, rotate, shared_array, thread_index
 from abreast.patterns.elements import Source, produce
 
 _GROUP = 16

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import assume, thread_index
+from abreast.frontend.tracing.intrinsics import Generic, assume, thread_index
 
 
 class Source(NamedTuple):

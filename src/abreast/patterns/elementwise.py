@@ -4,8 +4,7 @@ Elements that have indices are visited a row at a time on a CPU, and one by one 
 other indices are worked out once, and no vector straddles two rows.
 """
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import assume, block_index, thread_index
+from abreast.frontend.tracing.intrinsics import Generic, assume, block_index, thread_index
 from abreast.patterns.blocks import put
 from abreast.patterns.elements import Source, produce, produce_at, unravel, within
 from abreast.patterns.tiling import Tiling

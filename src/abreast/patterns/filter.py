@@ -9,8 +9,13 @@ from __future__ import annotations
 import numpy as np
 
 from abreast.backends.device import Device, HostArray
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import barrier, block_index, shared_array, thread_index
+from abreast.frontend.tracing.intrinsics import (
+    Generic,
+    barrier,
+    block_index,
+    shared_array,
+    thread_index,
+)
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, Spec
 from abreast.frontend.tracing.values import BOOL_, INT64, DType
 from abreast.patterns import jobs, shares

@@ -9,8 +9,8 @@ import numpy as np
 
 from abreast import config
 from abreast.backends.device import Device
-from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.intrinsics import (
+    Generic,
     atomic,
     barrier,
     block_index,

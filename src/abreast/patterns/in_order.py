@@ -5,8 +5,7 @@ with Python's meaning, so its total may change type as it goes. The `*_total` fu
 terms in the order that a region takes on the CPU.
 """
 
-from abreast.frontend.prelude.generic import Generic, transparent
-from abreast.frontend.tracing.intrinsics import block_index, thread_index
+from abreast.frontend.tracing.intrinsics import Generic, block_index, thread_index, transparent
 from abreast.patterns.blocks import get
 
 

@@ -6,7 +6,7 @@ A clause adds a row of elements for each *parent*, which is a position in the cl
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.intrinsics import Generic
 
 STRIDE = 64
 """The spacing of the landmarks: the elements whose parents are looked up first, for the others."""

@@ -5,8 +5,7 @@ A method takes `at(i)`, the i-th least of `count` numbers, and follows NumPy ste
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import select
+from abreast.frontend.tracing.intrinsics import Generic, select
 
 
 def of_line(

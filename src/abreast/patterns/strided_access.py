@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import atomic
+from abreast.frontend.tracing.intrinsics import Generic, atomic
 from abreast.patterns.elements import Source, produce, produce_at
 from abreast.patterns.elementwise import each_element, each_position, each_row, each_vector
 from abreast.patterns.tiling import Tiling

@@ -24,7 +24,7 @@ from abreast.arrays.graph import (
 from abreast.arrays.programs.formulas import Origin, Step, grouped, traced
 from abreast.arrays.running.backlog import record
 from abreast.arrays.sites import Site
-from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.intrinsics import Generic
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import INT64, DType

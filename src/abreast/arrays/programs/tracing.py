@@ -23,8 +23,7 @@ from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.rewriter import Copier
 from abreast.numpy import library, primitives, scalars
 from abreast.numpy.indexing import in_range
-from abreast.numpy.registry import invoke
-from abreast.numpy.trace import Trace, unsupported
+from abreast.numpy.trace import Trace, invoke, unsupported
 from abreast.numpy.values import INT64, Scalar, Tensor, as_index
 
 

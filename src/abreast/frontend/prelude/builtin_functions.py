@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from abreast.frontend.prelude import integers, operands, rounding, summation
-from abreast.frontend.prelude.generic import Generic, transparent
+from abreast.frontend.prelude import integers, rounding, summation
+from abreast.frontend.tracing.intrinsics import Generic, transparent
 
 _MISSING = object()
 
@@ -82,7 +82,7 @@ def round(number: Generic, ndigits: Generic = None) -> Generic:
         raise TypeError("this type doesn't define __round__ method")
     if ndigits is None:
         return int(number if isinstance(number, int | np.integer) else np.rint(number))
-    places = int(operands.integer(ndigits))
+    places = int(integers.checked_index(ndigits))
     if isinstance(number, np.generic):
         return rounding.numpy_number(number, places)
     if isinstance(number, int):

@@ -4,10 +4,8 @@ import math
 
 import numpy as np
 
-from abreast.frontend.prelude import comparisons
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.prelude.math_functions import DOMAIN, RANGE
-from abreast.frontend.tracing.intrinsics import forbid, select
+from abreast.frontend.prelude.math_functions import DOMAIN, RANGE, is_close
+from abreast.frontend.tracing.intrinsics import Generic, forbid, select
 
 
 def _never(z: Generic) -> Generic:
@@ -70,4 +68,4 @@ def rect(r: Generic, phi: Generic, /) -> Generic:
 
 
 def isclose(a: Generic, b: Generic, *, rel_tol: Generic = 1e-9, abs_tol: Generic = 0.0) -> Generic:
-    return comparisons.is_close(np.complex128(a), np.complex128(b), float(rel_tol), float(abs_tol))
+    return is_close(np.complex128(a), np.complex128(b), float(rel_tol), float(abs_tol))

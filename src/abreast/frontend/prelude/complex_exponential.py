@@ -8,8 +8,7 @@ import math
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import compose, fma, select
+from abreast.frontend.tracing.intrinsics import Generic, compose, fma, select
 
 LN2 = math.log(2)
 _MULTIPLIED_BELOW = 100

@@ -7,8 +7,7 @@ Cuts for Complex Elementary Functions". Accuracy and special values are as in `c
 import numpy as np
 
 from abreast.frontend.prelude.complex_exponential import LN2, log_of_size, sqrt, times_large_exp
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import compose, select
+from abreast.frontend.tracing.intrinsics import Generic, compose, select
 
 
 def sinh(z: Generic) -> Generic:

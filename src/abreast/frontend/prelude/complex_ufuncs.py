@@ -6,8 +6,7 @@ The arithmetic takes NumPy's steps in NumPy's order, so that it rounds and overf
 import numpy as np
 
 from abreast.frontend.prelude import complex_exponential, complex_trigonometric, real_ufuncs
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import compose, select
+from abreast.frontend.tracing.intrinsics import Generic, compose, select
 
 sqrt, power = complex_exponential.sqrt, complex_exponential.power
 exp, exp2, expm1 = complex_exponential.exp, complex_exponential.exp2, complex_exponential.expm1

@@ -2,9 +2,8 @@
 
 import math
 
-from abreast.frontend.prelude import compensated
-from abreast.frontend.prelude.generic import Generic, transparent
-from abreast.frontend.tracing.intrinsics import fma, refuse
+from abreast.frontend.prelude import summation
+from abreast.frontend.tracing.intrinsics import Generic, fma, refuse, transparent
 
 
 class NaN(Exception):
@@ -18,8 +17,8 @@ def hypot(*sides: Generic) -> Generic:
     """
     high, low = 0.0, 0.0
     for side in sides:
-        square, square_error = compensated.exact_product(side, side)
-        high, sum_error = compensated.exact_sum(high, square)
+        square, square_error = summation.exact_product(side, side)
+        high, sum_error = summation.exact_sum(high, square)
         low += square_error + sum_error
     if not any(sides):
         return 0.0
@@ -46,7 +45,7 @@ def contains(container: Generic, wanted: Generic) -> Generic:
 
 
 @transparent
-def tuples(compare: Generic, a: Generic, b: Generic) -> Generic:
+def compare_tuples(compare: Generic, a: Generic, b: Generic) -> Generic:
     _refuse_nan(a)
     for x, y in zip(a, b, strict=False):
         if x != y:

@@ -2,11 +2,16 @@
 
 import numpy as np
 
-from abreast.frontend.prelude import operands
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import select, unchecked_cast
+from abreast.frontend.tracing.intrinsics import Generic, select, unchecked_cast
 
 _UNSIGNED = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+
+
+def checked_index(x: Generic) -> Generic:
+    """The operand itself, if Python would take it for an index."""
+    if not isinstance(x, int | np.integer):
+        raise TypeError("this object cannot be interpreted as an integer")
+    return x
 
 
 def magnitude(x: Generic) -> Generic:
@@ -16,7 +21,9 @@ def magnitude(x: Generic) -> Generic:
 
 def wide_magnitude(x: Generic) -> Generic:
     """abs(x) as a uint64, for Python's integers as well as NumPy's."""
-    return np.uint64(magnitude(operands.typed(operands.integer(x))))
+    if isinstance(checked_index(x), int):
+        x = np.bool_(x) if isinstance(x, bool) else np.int64(x)
+    return np.uint64(magnitude(x))
 
 
 def euclid(a: Generic, b: Generic) -> Generic:
@@ -101,3 +108,20 @@ def modular_inverse(a: Generic, modulus: Generic) -> Generic:
     if a != 1:
         raise ValueError("base is not invertible for the given modulus")
     return select(np.int64(for_a) < 0, for_a + modulus, for_a)
+
+
+def slice_indices(start: Generic, stop: Generic, step: Generic, length: Generic) -> Generic:
+    """`slice(start, stop, step).indices(length)`."""
+    if step is None:
+        step = 1
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def clamped(bound: Generic, default: Generic) -> Generic:
+        if bound is None:
+            return default
+        return max(bound + length, low) if bound < 0 else min(bound, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    return clamped(start, first), clamped(stop, last), step

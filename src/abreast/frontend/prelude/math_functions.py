@@ -8,10 +8,17 @@ import math
 
 import numpy as np
 
-from abreast.frontend.prelude import comparisons, compensated, integers, operands
-from abreast.frontend.prelude.generic import Generic, transparent
+from abreast.frontend.prelude import integers, summation
 from abreast.frontend.tracing import intrinsics
-from abreast.frontend.tracing.intrinsics import by_type, forbid, of_floats, refuse, select
+from abreast.frontend.tracing.intrinsics import (
+    Generic,
+    by_type,
+    forbid,
+    of_floats,
+    refuse,
+    select,
+    transparent,
+)
 from abreast.ir import ops
 
 DOMAIN, RANGE = "math domain error", "math range error"
@@ -154,11 +161,21 @@ def frexp(x: Generic, /) -> Generic:
 
 
 def ldexp(x: Generic, i: Generic, /) -> Generic:
-    return _unless_overflowed(float(np.ldexp(float(x), np.int64(int(operands.integer(i))))), x)
+    return _unless_overflowed(
+        float(np.ldexp(float(x), np.int64(int(integers.checked_index(i))))), x
+    )
 
 
 def isclose(a: Generic, b: Generic, *, rel_tol: Generic = 1e-9, abs_tol: Generic = 0.0) -> Generic:
-    return comparisons.is_close(np.float64(a), np.float64(b), float(rel_tol), float(abs_tol))
+    return is_close(np.float64(a), np.float64(b), float(rel_tol), float(abs_tol))
+
+
+def is_close(a: Generic, b: Generic, rel_tol: Generic, abs_tol: Generic) -> Generic:
+    """Python's test, which unlike NumPy's is symmetric."""
+    if (rel_tol < 0) | (abs_tol < 0):
+        raise ValueError("tolerances must be non-negative")
+    allowed = np.fmax(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return bool((a == b) | ((abs(a - b) <= allowed) & np.isfinite(a) & np.isfinite(b)))
 
 
 @transparent
@@ -193,9 +210,9 @@ def _norm(sides: Generic) -> Generic:
 def _sum_of_squares(sides: Generic, scale: Generic) -> Generic:
     total, error = 0.0, 0.0
     for side in sides:
-        total, lost = compensated.exact_sum(total, (side * scale) * (side * scale))
+        total, lost = summation.exact_sum(total, (side * scale) * (side * scale))
         error += lost
-    return compensated.corrected(total, error)
+    return summation.corrected(total, error)
 
 
 def fsum(items: Generic, /) -> Generic:
@@ -219,7 +236,7 @@ def sumprod(p: Generic, q: Generic, /) -> Generic:
     for a, b in zip(p, q, strict=True):
         total, middle, low = by_type(_add_product, total, middle, low, a, b)
     if isinstance(total, float) and (middle or low) and isfinite(total):
-        rounded, error = compensated.exact_sum(middle, total)
+        rounded, error = summation.exact_sum(middle, total)
         return low + error + rounded
     return total
 
@@ -228,10 +245,10 @@ def sumprod(p: Generic, q: Generic, /) -> Generic:
 def _add_product(total: Generic, middle: Generic, low: Generic, a: Generic, b: Generic) -> Generic:
     if type(total + a * b) is not float:
         return total + a * b, middle, low
-    product, product_error = compensated.exact_product(float(a), float(b))
-    total, total_error = compensated.exact_sum(float(total), product)
-    middle, first_error = compensated.exact_sum(middle, product_error)
-    middle, second_error = compensated.exact_sum(middle, total_error)
+    product, product_error = summation.exact_product(float(a), float(b))
+    total, total_error = summation.exact_sum(float(total), product)
+    middle, first_error = summation.exact_sum(middle, product_error)
+    middle, second_error = summation.exact_sum(middle, total_error)
     return total, middle, low + first_error + second_error
 
 
@@ -255,13 +272,13 @@ def lcm(*numbers: Generic) -> Generic:
 
 
 def isqrt(n: Generic, /) -> Generic:
-    if operands.integer(n) < 0:
+    if integers.checked_index(n) < 0:
         raise ValueError("isqrt() argument must be nonnegative")
     return int(integers.square_root(np.uint64(n)))
 
 
 def factorial(n: Generic, /) -> Generic:
-    if operands.integer(n) < 0:
+    if integers.checked_index(n) < 0:
         raise ValueError("factorial() not defined for negative values")
     return prod(range(int(n), 1, -1))
 
@@ -284,8 +301,8 @@ def comb(n: Generic, k: Generic, /) -> Generic:
 
 
 def _counts(n: Generic, k: Generic) -> Generic:
-    if operands.integer(n) < 0:
+    if integers.checked_index(n) < 0:
         raise ValueError("n must be a non-negative integer")
-    if operands.integer(k) < 0:
+    if integers.checked_index(k) < 0:
         raise ValueError("k must be a non-negative integer")
     return int(n), int(k)

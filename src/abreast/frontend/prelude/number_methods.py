@@ -3,7 +3,7 @@
 import numpy as np
 
 from abreast.frontend.prelude import integers
-from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.intrinsics import Generic
 
 
 def conjugate(x: Generic) -> Generic:

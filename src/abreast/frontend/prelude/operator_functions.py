@@ -4,9 +4,8 @@ import operator
 
 import numpy as np
 
-from abreast.frontend.prelude import operands
-from abreast.frontend.prelude.generic import Generic, transparent
-from abreast.frontend.tracing.intrinsics import refuse
+from abreast.frontend.prelude import integers
+from abreast.frontend.tracing.intrinsics import Generic, refuse, transparent
 
 
 def _in_place(plain: Generic) -> Generic:
@@ -28,7 +27,7 @@ ilshift, irshift = map(_in_place, (operator.lshift, operator.rshift))
 
 
 def index(a: Generic, /) -> Generic:
-    return int(operands.integer(a))
+    return int(integers.checked_index(a))
 
 
 @transparent

@@ -4,13 +4,11 @@ import math
 
 import numpy as np
 
-from abreast.frontend.prelude import float_bits, integers
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import primitive, select
+from abreast.frontend.prelude import integers
+from abreast.frontend.tracing.intrinsics import Generic, fma, primitive, select
 from abreast.ir import ops
 
-frexp, ldexp = float_bits.frexp, float_bits.ldexp
-nextafter, spacing = float_bits.nextafter, float_bits.spacing
+_WORDS: dict[Generic, Generic] = {np.float32: np.uint32, np.float64: np.uint64}
 
 
 def positive(x: Generic) -> Generic:
@@ -106,6 +104,25 @@ def half_power(x: Generic) -> Generic:
     return select(x == -np.inf, np.inf, np.sqrt(x) + 0.0)
 
 
+def cube_or_fourth(x: Generic, exponent: Generic) -> Generic:
+    """x**3 or x**4 in float64, as accurate as `power` for a fraction of its cost.
+
+    Plain products round two or three times. Here the last product takes in what the square lost.
+    """
+    # The correction must neither underflow nor overflow. At the limit, the result has overflowed.
+    is_small, limit = abs(x) < 2.0**-200, 2.0 ** (1024 // exponent + 1)
+    x = select(is_small, x * 2.0**100, x)
+    x = select(limit < x, limit, x)
+    x = select(x < -limit, -limit, x)
+    square = x * x
+    lost = fma(x, x, -square)
+    if exponent == 3:
+        result = fma(square, x, lost * x)
+    else:
+        result = fma(square, square, (lost + lost) * square)
+    return select(is_small, result * 2.0 ** (-100 * exponent), result)
+
+
 def logaddexp(a: Generic, b: Generic) -> Generic:
     return np.maximum(a, b) + np.log1p(np.exp(-_distance(a, b)))
 
@@ -163,6 +180,12 @@ def fmax(a: Generic, b: Generic) -> Generic:
     return select((a > b) | (b != b), a, b)
 
 
+def signed_with_unsigned(compare: Generic, a: Generic, b: Generic) -> Generic:
+    """One operand is an int64 and the other a uint64."""
+    by_sign = compare(-np.int8(a < 0), -np.int8(b < 0))
+    return select((a < 0) | (b < 0), by_sign, compare(np.uint64(a), np.uint64(b)))
+
+
 def logical_not(x: Generic) -> Generic:
     return ~np.bool_(x)
 
@@ -177,3 +200,52 @@ def logical_or(a: Generic, b: Generic) -> Generic:
 
 def logical_xor(a: Generic, b: Generic) -> Generic:
     return np.bool_(a) ^ np.bool_(b)
+
+
+# Taking a float apart, and stepping to its neighbour. All of these are exact.
+
+
+def _bits(x: Generic) -> Generic:
+    return x.view(_WORDS[type(x)])
+
+
+def _power_of_two(n: Generic, kind: Generic) -> Generic:
+    """2**n, which must be a normal number."""
+    info = np.finfo(kind)
+    return (_WORDS[kind](n + (info.maxexp - 1)) << info.nmant).view(kind)
+
+
+def frexp(x: Generic) -> Generic:
+    info = np.finfo(x.dtype)
+    subnormal = abs(x) < info.smallest_normal
+    normal = select(subnormal, x * 2.0**info.nmant, x)
+    field = np.int32(_bits(abs(normal)) >> info.nmant)
+    exponent = field - select(subnormal, np.int32(info.nmant), 0) + info.minexp
+    fraction = (_bits(normal) & ~_bits(type(x)(np.inf))) | _bits(type(x)(0.5))
+    ordinary = np.isfinite(x) & (x != 0)
+    return select(ordinary, fraction.view(x.dtype), x), select(ordinary, exponent, 0)
+
+
+def ldexp(x: Generic, n: Generic) -> Generic:
+    """In two factors, of which only the second can round or overflow."""
+    reach = np.finfo(x.dtype).maxexp - 3
+    fraction, exponent = frexp(x)
+    exponent = _within(exponent + np.int32(_within(n, 4 * reach)), 2 * reach)
+    half = exponent >> 1
+    return fraction * _power_of_two(half, type(x)) * _power_of_two(exponent - half, type(x))
+
+
+def _within(n: Generic, limit: Generic) -> Generic:
+    return np.minimum(np.maximum(n, -limit), limit)
+
+
+def nextafter(x: Generic, towards: Generic) -> Generic:
+    stepped = select((x < towards) == (x > 0), _bits(x) + 1, _bits(x) - 1).view(x.dtype)
+    stepped = select(x == 0, np.copysign(np.finfo(x.dtype).smallest_subnormal, towards), stepped)
+    return select((x < towards) | (x > towards), stepped, select(x != x, x, towards))
+
+
+def spacing(x: Generic) -> Generic:
+    """The step away from zero, which is upwards from either zero."""
+    start = select(x == 0, 0, x)
+    return select(np.isfinite(x), (_bits(start) + 1).view(x.dtype) - start, np.nan)

@@ -3,9 +3,8 @@
 import numpy as np
 
 from abreast.errors import UnsupportedError
-from abreast.frontend.prelude import integers, operands
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import compose, fma, select
+from abreast.frontend.prelude import integers
+from abreast.frontend.tracing.intrinsics import Generic, compose, fma, select, unchecked_cast
 
 _EXACT_PLACES = 22
 """10**22 is the last power of ten that a float64 holds."""
@@ -53,7 +52,7 @@ def numpy_number(x: Generic, places: Generic) -> Generic:
         return compose(numpy_number(x.real, places), numpy_number(x.imag, places))
     if isinstance(x, np.bool_):
         return np.rint(x)
-    scale = _power_of_ten(abs(int(operands.integer(places))))
+    scale = _power_of_ten(abs(int(integers.checked_index(places))))
     if places < 0:
         return type(x)(np.rint(x / scale) * scale)
     return x if isinstance(x, np.integer) else np.rint(x * scale) / scale
@@ -67,3 +66,30 @@ def _power_of_ten(n: Generic) -> Generic:
     for _ in range(15, min(n, 309)):
         power *= 10.0
     return power
+
+
+# From floats to integers
+
+
+def truncate(x: Generic, dtype: Generic) -> Generic:
+    """NumPy leaves out-of-range values to the processor. Every device does what x86-64 does."""
+    if dtype == np.uint64:
+        high = _truncate_or_least(x - 2.0**63, np.int64).view(np.uint64) ^ 2**63
+        return select(x >= 2.0**63, high, _truncate_or_least(x, np.int64).view(np.uint64))
+    wide = np.int32 if dtype.itemsize < 4 or dtype == np.int32 else np.int64
+    return dtype.type(_truncate_or_least(x, wide))
+
+
+def _truncate_or_least(x: Generic, kind: Generic) -> Generic:
+    least = np.iinfo(kind).min
+    return select(abs(x) < -float(least), unchecked_cast(x, kind), least)
+
+
+def truncate_or_raise(x: Generic, dtype: Generic) -> Generic:
+    """`int(x)`, in 64 bits."""
+    fits = (x > -1.0) & (x < 2.0**64) if dtype == np.uint64 else (x >= -(2.0**63)) & (x < 2.0**63)
+    if x != x:
+        raise ValueError("cannot convert float NaN to integer")
+    if not fits:
+        raise OverflowError(f"cannot convert {x} to a 64-bit integer")
+    return unchecked_cast(x, dtype)

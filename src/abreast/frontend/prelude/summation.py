@@ -1,15 +1,15 @@
-"""Python's `sum`. From 3.12 it keeps the rounding errors of Python's floats, and adds them last.
+"""Compensated sums, which keep their rounding errors and add them last, and Python's `sum`.
 
-From 3.14 it keeps those of ints that are added to floats too, and of complex numbers. These
-functions also run as they are, on the host, to carry a sum from one piece to the next.
+That compensates Python's floats from 3.12, and from 3.14 ints that are added to floats too, and
+complex numbers. Its steps also run on the host, to carry a sum from one piece to the next.
 """
 
 import math
 import sys
 
-from abreast.frontend.prelude import compensated
-from abreast.frontend.prelude.generic import Generic, transparent
-from abreast.frontend.tracing.intrinsics import by_type
+import numpy as np
+
+from abreast.frontend.tracing.intrinsics import Generic, by_type, fma, select, transparent
 
 _TOTALS: tuple[type, ...] = ()
 _ITEMS: tuple[type, ...] = ()
@@ -17,6 +17,30 @@ if sys.version_info >= (3, 14):
     _TOTALS, _ITEMS = (float, complex), (bool, int, float)
 elif sys.version_info >= (3, 12):
     _TOTALS = _ITEMS = (float,)
+
+
+def exact_sum(a: Generic, b: Generic) -> Generic:
+    rounded = a + b
+    from_b = rounded - a
+    return rounded, (a - (rounded - from_b)) + (b - from_b)
+
+
+def exact_product(a: Generic, b: Generic) -> Generic:
+    rounded = a * b
+    return rounded, fma(a, b, -rounded)
+
+
+def corrected(total: Generic, error: Generic) -> Generic:
+    """The error of a sum that met an infinity is NaN, and must not spoil it."""
+    return select(np.isfinite(error), total + error, total)
+
+
+def rounding_error(a: Generic, b: Generic) -> Generic:
+    """Of a + b, in the steps that CPython's `sum` takes."""
+    if isinstance(a + b, complex):
+        return complex(rounding_error(a.real, b.real), rounding_error(a.imag, b.imag))
+    large, small = (a, b) if abs(a) >= abs(b) else (b, a)
+    return (large - (a + b)) + small
 
 
 @transparent
@@ -46,7 +70,7 @@ def _add(total: Generic, error: Generic, item: Generic) -> Generic:
         return total + item, error
     if type(item) is type(total) or _is_any(type(item), _ITEMS):
         addend = float(item) if isinstance(item, int) else item
-        return total + addend, error + compensated.rounding_error(total, addend)
+        return total + addend, error + rounding_error(total, addend)
     if isinstance(item, int):
         return total + item, error
     return _corrected(total, error) + item, 0.0
@@ -54,7 +78,7 @@ def _add(total: Generic, error: Generic, item: Generic) -> Generic:
 
 @transparent
 def _corrected(total: Generic, error: Generic) -> Generic:
-    """The error of a sum that met an infinity is NaN, and must not spoil it."""
+    """`corrected` as CPython does it, for the types of total that it compensates."""
     if not _is_any(type(total), _TOTALS):
         return total
     if type(total) is complex:

@@ -15,10 +15,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from abreast.frontend import prelude
-from abreast.frontend.prelude.generic import is_transparent
 from abreast.frontend.source.lookup import definition_of
 from abreast.frontend.tracing import (
-    advice,
     enums,
     limits,
     named_tuples,
@@ -28,6 +26,7 @@ from abreast.frontend.tracing import (
     unions,
 )
 from abreast.frontend.tracing.context import Context
+from abreast.frontend.tracing.intrinsics import is_transparent
 from abreast.frontend.tracing.natives import NATIVES
 from abreast.frontend.tracing.statements import Statements
 from abreast.frontend.tracing.values import (
@@ -49,6 +48,7 @@ TOO_DEEP = (
 _MAX_REENTRIES = 6
 """A function may be entered again by way of its arguments: `twice(lambda x: twice(f, x), x)`."""
 
+_GENERATORS = ("random.", "numpy.random.", "abreast.random.")
 _PURE = {abs, bool, complex, divmod, float, int, max, min, pow, round, np.dtype, np.finfo, np.iinfo}
 _PURE |= {
     ord,
@@ -111,7 +111,7 @@ class Tracer(Context):
             return self._call_written(written, name, args, kwargs)
         if Context.load_array_library().has(function):
             return self.numpy.call(self, function, args, kwargs)
-        self.unsupported(*advice.for_a_call(function, name))
+        self.unsupported(*why_not_callable(function, name))
 
     def _call_written(
         self,
@@ -207,6 +207,26 @@ class Tracer(Context):
         if missing := [p for p in scopes.parameters(closure.node) if p not in bound]:
             self.mistyped(f"{name}() is missing the argument `{missing[0]}`", remedy)
         return bound
+
+
+def is_a_draw(function: object) -> bool:
+    """Whether it is a method of a generator of random numbers, as `random.random` is."""
+    owner = getattr(function, "__self__", None)
+    return f"{type(owner).__module__}.".startswith(_GENERATORS)
+
+
+def why_not_callable(function: object, name: str) -> tuple[str, str]:
+    """The cause and the remedy, for a function that device code cannot call."""
+    cause = f"{name}() is not available in device code"
+    if is_a_draw(function):
+        return cause, (
+            "Draw an array outside, with ab.random.default_rng(), and give that to the function. "
+            "For any number of draws an element, use ab.random.philox."
+        )
+    return cause, (
+        "If its result is the same for every element, call it outside and capture that. "
+        "Otherwise write it as a plain function of numbers."
+    )
 
 
 @functools.lru_cache(maxsize=1024)

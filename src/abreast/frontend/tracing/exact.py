@@ -20,15 +20,14 @@ import numpy as np
 from abreast.errors import UnsupportedError
 from abreast.frontend.prelude import (
     builtin_functions,
-    comparisons,
-    compensated,
     exact_functions,
     number_methods,
+    python_operators,
     summation,
 )
-from abreast.frontend.prelude.generic import is_transparent
 from abreast.frontend.tracing import intrinsics, numbers, operators
 from abreast.frontend.tracing.context import ArrayLibrary
+from abreast.frontend.tracing.intrinsics import is_transparent
 from abreast.frontend.tracing.named_tuples import is_plain_named_tuple
 from abreast.frontend.tracing.specs import FunctionTracer
 from abreast.frontend.tracing.values import PARTS, Known, Number, Value, describe, python_type
@@ -45,8 +44,8 @@ def _named(module: object, names: str) -> set[object]:
 
 _REPLACED: dict[object, Callable[..., Any]] = {
     math.dist: exact_functions.dist,
-    comparisons.contains: exact_functions.contains,
-    comparisons.tuples: exact_functions.tuples,
+    python_operators.contains: exact_functions.contains,
+    python_operators.compare_tuples: exact_functions.compare_tuples,
 }
 _TRANSPARENT = {
     *(abs, all, any, bool, divmod, enumerate, isinstance, len, list, map, max, min, range),
@@ -57,7 +56,7 @@ _TRANSPARENT = {
 }
 """These only pass values on, or are made of operators, so they are traced like the user's code."""
 _OF_ANY_NUMBERS = {
-    *(int, float, compensated.rounding_error),
+    *(int, float, summation.rounding_error),
     *_named(math, "comb factorial gcd isqrt lcm perm isfinite isinf isnan"),
     *_named(number_methods, "bit_count bit_length conjugate is_integer item"),
 }

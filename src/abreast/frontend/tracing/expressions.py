@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
-from abreast.frontend.prelude import comparisons
+from abreast.frontend.prelude import python_operators
 from abreast.frontend.source.definition import Definition
 from abreast.frontend.tracing import (
     attributes,
@@ -270,7 +270,7 @@ class Expressions:
             case ast.Is() | ast.IsNot():
                 result: Value = Known(_identical(ctx, left, right))
             case ast.In() | ast.NotIn():
-                result = ctx.run(comparisons.contains, right, left)
+                result = ctx.run(python_operators.contains, right, left)
             case _:
                 return ctx.operate(OPERATORS[type(op)], left, right)
         holds = operators.truth(ctx, result)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from abreast.frontend.prelude import slices
+from abreast.frontend.prelude import integers
 from abreast.frontend.tracing import flow, numbers, operators, sequences, unions, views
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.values import (
@@ -252,7 +252,9 @@ def _slice_bounds(ctx: Context, index: Value, length: ir.Value) -> tuple[ir.Valu
         part if _is_none(part) else python_number(numbers.integer(ctx, part, "a slice's bound"))
         for part in index
     ]
-    bounds = sequences.unpack(ctx, ctx.run(slices.indices, *given, python_number(length)), 3)
+    bounds = sequences.unpack(
+        ctx, ctx.run(integers.slice_indices, *given, python_number(length)), 3
+    )
     start, stop, step = (numbers.integer(ctx, bound, "a slice's bound") for bound in bounds)
     count = sequences.make_range(ctx, start, stop, step).length
     ctx.assume(ctx.apply(ops.LESS_EQUAL, count, length))

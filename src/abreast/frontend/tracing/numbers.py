@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from abreast.frontend.prelude import casts
+from abreast.frontend.prelude import rounding
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.values import (
     BOOL_,
@@ -207,9 +207,9 @@ def _convert_to_integer(ctx: Context, source: Number, dtype: DType) -> Number:
     value, (type,) = source.value, PARTS[dtype]
     if value.type.is_float:
         if not source.weak:
-            return number(ctx, ctx.run(casts.truncate, source, Known(dtype)))
+            return number(ctx, ctx.run(rounding.truncate, source, Known(dtype)))
         whole = UINT64 if dtype == UINT64 else INT64
-        value = number(ctx, ctx.run(casts.truncate_or_raise, source, Known(whole))).value
+        value = number(ctx, ctx.run(rounding.truncate_or_raise, source, Known(whole))).value
     if source.weak and (value.type.min < type.min or value.type.max > type.max):
         low = ir.Const(max(type.min, value.type.min), value.type)
         high = ir.Const(min(type.max, value.type.max), value.type)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from abreast.errors import MissingNameError
-from abreast.frontend.prelude import comparisons, python_arithmetic
+from abreast.frontend.prelude import python_operators
 from abreast.frontend.tracing import (
     enums,
     limits,
@@ -129,7 +129,7 @@ def operate(ctx: Context, op: Operator, *args: Value) -> Value:
             ctx.limit_items(limits.count_items(a) * times)
             return joined(tuple(a) * times)
         case symbol, (tuple() as a, tuple() as b) if symbol in _COMPARISONS and len(kinds) == 1:
-            return ctx.run(comparisons.tuples, Known(op.python), a, b)
+            return ctx.run(python_operators.compare_tuples, Known(op.python), a, b)
         case "==" | "!=", (Known(None | str()), other) | (other, Known(None | str())):
             if isinstance(other, Number | Closure | tuple):
                 return Known(op.symbol == "!=")
@@ -231,7 +231,7 @@ def _on_python_integers(ctx: Context, op: Operator, args: Sequence[Value]) -> Va
     operands = [numbers.convert(ctx, arg, UINT64 if unsigned else INT64) for arg in args]
     if name in _OVERFLOWS and ctx.checks:
         overflows = ctx.apply(_OVERFLOWS[name], *(operand.value for operand in operands))
-        ctx.forbid(overflows, OverflowError, python_arithmetic.TOO_LARGE)
+        ctx.forbid(overflows, OverflowError, python_operators.TOO_LARGE)
     result = _checked(ctx, op, "int", operands)
     return numbers.convert(ctx, result, INT64) if unsigned and _fits_signed(op, *args) else result
 
@@ -248,7 +248,7 @@ def _fits_signed(op: Operator, left: Value, right: Value) -> bool:
 def _checked(ctx: Context, op: Operator, kind: str, operands: Sequence[Number]) -> Value:
     """The prelude has a function wherever Python's operator differs from NumPy's."""
     name = op.ufunc.__name__
-    different = getattr(python_arithmetic, f"{kind}_{name}", None)
+    different = getattr(python_operators, f"{kind}_{name}", None)
     if different and (ctx.checks or name == "divide"):
         return ctx.run(different, *operands)
     return ufuncs.compute(ctx, name, operands)
@@ -262,7 +262,7 @@ def _compare(ctx: Context, op: Operator, a: Value, b: Value) -> Value:
         a, b = (
             x if numbers.dtype_of(x).kind == "f" else numbers.to_python(ctx, x, int) for x in (a, b)
         )
-        return ctx.run(comparisons.int_with_float, Known(op.python), a, b)
+        return ctx.run(python_operators.compare_int_with_float, Known(op.python), a, b)
     if "c" in kinds and not kinds.isdisjoint("iu") and not small:
         ctx.unsupported("an int is not compared with a complex number", "Convert it with float().")
     return ufuncs.apply_ufunc(ctx, op.ufunc, (a, b))

@@ -20,8 +20,8 @@ from abreast.errors import CompileError, SourceError, TypingError, UnsupportedEr
 from abreast.frontend import prelude
 from abreast.frontend.source.definition import Definition
 from abreast.frontend.source.lookup import definition_of
-from abreast.frontend.tracing import advice, enums, limits, scopes
-from abreast.frontend.tracing.calls import RECURSION, TOO_DEEP
+from abreast.frontend.tracing import enums, limits, scopes
+from abreast.frontend.tracing.calls import RECURSION, TOO_DEEP, is_a_draw, why_not_callable
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.named_tuples import is_plain_named_tuple, why_not_plain
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
@@ -221,8 +221,8 @@ class Reflector:
                 function, keywords = self.spec(value.func), dict.fromkeys(value.keywords, _NO_READS)
                 args = tuple(map(self.spec, value.args))
                 return PartialSpec(function, args, self.named(keywords, value.keywords.__getitem__))
-            case types.MethodType() if advice.is_a_draw(value):
-                return refused(UnsupportedError, *advice.for_a_call(value, value.__name__))
+            case types.MethodType() if is_a_draw(value):
+                return refused(UnsupportedError, *why_not_callable(value, value.__name__))
             case types.MethodType(__func__=types.FunctionType() as function):
                 return self._method(function, value.__self__)
             case types.MethodType(__func__=Wrapper(__wrapped__=types.FunctionType() as function)):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from abreast.frontend.prelude import comparisons, complex_ufuncs, real_ufuncs, small_powers
+from abreast.frontend.prelude import complex_ufuncs, real_ufuncs
 from abreast.frontend.tracing import numbers, traps
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.values import (
@@ -147,7 +147,7 @@ def _compare_integers(ctx: Context, name: str, a: Value, b: Value) -> Value:
     a, b = (
         numbers.convert(ctx, x, UINT64 if numbers.dtype_of(x) == UINT64 else INT64) for x in (a, b)
     )
-    return ctx.run(comparisons.signed_with_unsigned, Known(getattr(np, name)), a, b)
+    return ctx.run(real_ufuncs.signed_with_unsigned, Known(getattr(np, name)), a, b)
 
 
 def _within_reach(value: Value) -> bool:
@@ -174,7 +174,7 @@ def _constant_power(ctx: Context, base: Number, exponent: Number) -> Value | Non
     if power not in (1, 2, 3, 4):
         return None
     if power in (3, 4) and base.dtype == np.float64:
-        return ctx.run(small_powers.cube_or_fourth, base, Known(int(power)))
+        return ctx.run(real_ufuncs.cube_or_fourth, base, Known(int(power)))
     result = base
     for factor in {1: (), 2: (base,), 3: (base, base), 4: (base, None)}[int(power)]:
         result = numbers.number(ctx, compute(ctx, "multiply", [factor or result, result]))

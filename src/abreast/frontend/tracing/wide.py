@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from abreast.frontend.prelude import integers, python_arithmetic
+from abreast.frontend.prelude import integers, python_operators
 from abreast.frontend.tracing import flow, numbers, operators, ufuncs
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.operators import Operator
@@ -43,7 +43,7 @@ def settled(ctx: Context, value: Value) -> Value:
     here = ctx.span
     for overflows, place in value.overflows:
         ctx.span = place
-        ctx.forbid(overflows, OverflowError, python_arithmetic.TOO_LARGE)
+        ctx.forbid(overflows, OverflowError, python_operators.TOO_LARGE)
     ctx.span = here
     return python_number(value.low)
 

@@ -31,11 +31,10 @@ from abreast.frontend.tracing.values import (
 )
 from abreast.frontend.tracing.values import Value as Traced
 from abreast.numpy import primitives, scalars, ufuncs
-from abreast.numpy.registry import invoke
 from abreast.numpy.serial import faults, linalg
 from abreast.numpy.serial.boundary import CallTrace, result_of, tensors_in
 from abreast.numpy.serial.lowering import Lowering
-from abreast.numpy.trace import Trace
+from abreast.numpy.trace import Trace, invoke
 from abreast.numpy.values import BOOL, Tensor, is_number
 
 Keywords = Mapping[str, Any]

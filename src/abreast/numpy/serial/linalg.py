@@ -5,8 +5,7 @@ As NumPy does, these compute in double precision, and round the result to the op
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import refuse, select
+from abreast.frontend.tracing.intrinsics import Generic, refuse, select
 
 
 def solve(a: Generic, b: Generic) -> Generic:

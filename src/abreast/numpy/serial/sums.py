@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from abreast.frontend.prelude import compensated
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import assume, is_known
+from abreast.frontend.prelude import summation
+from abreast.frontend.tracing.intrinsics import Generic, assume, is_known
 
 
 def total(term: Generic, count: Generic, kind: Generic) -> Generic:
@@ -27,18 +26,18 @@ def total(term: Generic, count: Generic, kind: Generic) -> Generic:
     for start in range(0, count, 16 * lanes):
         stop = start + min(count - start, 16 * lanes)
         block = _add_in_lanes(kind(0), checked_term, start, stop, lanes)
-        result, lost = compensated.exact_sum(result, block)
+        result, lost = summation.exact_sum(result, block)
         error += lost
-    return compensated.corrected(result, error)
+    return summation.corrected(result, error)
 
 
 def total_of_totals(term: Generic, count: Generic, kind: Generic) -> Generic:
     """The same for an outer axis, in order and with compensation, so that `term` is traced once."""
     result = error = kind(0)
     for i in range(count):
-        result, lost = compensated.exact_sum(result, term(i))
+        result, lost = summation.exact_sum(result, term(i))
         error += lost
-    return compensated.corrected(result, error)
+    return summation.corrected(result, error)
 
 
 def _add_in_order(result: Generic, term: Generic, start: Generic, stop: Generic) -> Generic:

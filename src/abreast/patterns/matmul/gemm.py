@@ -5,8 +5,8 @@ Both operands are taken as *lines* along k: the rows of the left, and the column
 
 from typing import NamedTuple
 
-from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.intrinsics import (
+    Generic,
     assume,
     barrier,
     block_index,

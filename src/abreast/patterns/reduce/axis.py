@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.intrinsics import (
+    Generic,
     assume,
     barrier,
     block_index,

@@ -2,7 +2,7 @@
 
 import operator
 
-from abreast.frontend.prelude.generic import Generic, transparent
+from abreast.frontend.tracing.intrinsics import Generic, transparent
 
 
 def last(a: Generic, b: Generic) -> Generic:

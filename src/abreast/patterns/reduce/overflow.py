@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.intrinsics import Generic
 
 ORDINARY, ZERO, INFINITE, NAN = range(4)
 """The classes of a number. It is *extreme* unless it is ordinary."""

@@ -7,8 +7,13 @@ one piece needs only the second launch. The elements have the shape (outer, leng
 here the tasks and steps of a `Cut` are those of threads.
 """
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import assume, block_index, local_array, thread_index
+from abreast.frontend.tracing.intrinsics import (
+    Generic,
+    assume,
+    block_index,
+    local_array,
+    thread_index,
+)
 from abreast.patterns.blocks import get, put
 from abreast.patterns.elements import Source, produce
 from abreast.patterns.reduce.axis import Cut

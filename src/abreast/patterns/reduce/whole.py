@@ -6,8 +6,8 @@ operands in order, and is as accurate as a sum can cheaply be. Any aligned run o
 is one of its branches, so it does not matter how a device cuts up the work.
 """
 
-from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.intrinsics import (
+    Generic,
     assume,
     barrier,
     block_index,

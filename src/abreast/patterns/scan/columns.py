@@ -7,7 +7,7 @@ each level, the lowest first, which keeps a sum of floats flat over zeros, as in
 
 from typing import NamedTuple
 
-from abreast.frontend.prelude.generic import Generic
+from abreast.frontend.tracing.intrinsics import Generic
 from abreast.patterns.blocks import get, put
 from abreast.patterns.elements import Source, produce_in_row
 from abreast.patterns.reduce.axis import Cut, extent

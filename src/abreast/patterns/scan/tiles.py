@@ -12,8 +12,8 @@ blocks would spare reading the elements twice, but only some devices let blocks 
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.intrinsics import (
+    Generic,
     assume,
     barrier,
     block_index,

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import shared_array, thread_index
+from abreast.frontend.tracing.intrinsics import Generic, shared_array, thread_index
 from abreast.patterns.blocks import get, put
 from abreast.patterns.tiling import Tiling
 

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import select
+from abreast.frontend.tracing.intrinsics import Generic, select
 
 _WORDS: dict[int, Generic] = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 _COMPOSITE: Generic = tuple, np.void, np.ndarray

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import block_index, shared_array, thread_index
+from abreast.frontend.tracing.intrinsics import Generic, block_index, shared_array, thread_index
 from abreast.patterns.blocks import clear, get, put
 from abreast.patterns.sort.counting_sort import Segment, scatter, tally
 from abreast.patterns.sort.ordering import Order, shifted, words_of

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abreast.frontend.prelude.generic import Generic
 from abreast.frontend.tracing.intrinsics import (
+    Generic,
     atomic,
     barrier,
     block_index,

@@ -17,8 +17,7 @@ from abreast import numpy
 from abreast.frontend.tracing.values import PARTS
 from abreast.ir.program.boundary import UNBOUND, Access
 from abreast.numpy import draws, library, primitives, scalars, ufuncs
-from abreast.numpy.registry import invoke
-from abreast.numpy.trace import unsupported
+from abreast.numpy.trace import invoke, unsupported
 from abreast.numpy.values import Scalar, Symbolic, Tensor, as_scalar, describe, is_number
 from abreast.regions.tracing import prelude
 from abreast.regions.tracing.flow import Join

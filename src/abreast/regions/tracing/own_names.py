@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast.mathlib import special
-from abreast.numpy.registry import FUNCTIONS, implements
+from abreast.numpy.trace import FUNCTIONS, implements
 
 _AS_IN_NUMPY = {
     *("angle", "clip", "imag", "isclose", "isneginf", "isposinf", "nan_to_num", "real", "round"),

@@ -1,14 +1,19 @@
 """Where Python's operators differ from NumPy's: they raise, and they divide integers exactly.
 
-Each function is named for a kind of number and a ufunc. Its operands are Python numbers that have
-been given NumPy's 64-bit types, so that the operators used here do not check again.
+An arithmetic function is named for a kind of number and a ufunc. Its operands are Python numbers
+that have been given NumPy's 64-bit types, so that the operators used here do not check again.
 """
 
 import numpy as np
 
 from abreast.frontend.prelude import complex_exponential
-from abreast.frontend.prelude.generic import Generic
-from abreast.frontend.tracing.intrinsics import compose, primitive
+from abreast.frontend.tracing.intrinsics import (
+    Generic,
+    compose,
+    primitive,
+    transparent,
+    unchecked_cast,
+)
 from abreast.ir import ops
 
 TOO_LARGE = "the result does not fit in 64 bits, which is all that a device has for a Python int"
@@ -158,3 +163,28 @@ def complex_power(base: Generic, exponent: Generic) -> Generic:
     if np.isinf(result):
         raise OverflowError("complex exponentiation")
     return result
+
+
+# Comparisons
+
+
+def compare_int_with_float(compare: Generic, a: Generic, b: Generic) -> Generic:
+    """Rounding the int keeps the order unless it makes the two equal; then the float is whole."""
+    if float(a) != float(b):
+        return compare(float(a), float(b))
+    if float(a) == 2.0**63:
+        return compare(isinstance(a, float), isinstance(b, float))
+    return compare(unchecked_cast(a, np.int64), unchecked_cast(b, np.int64))
+
+
+@transparent
+def compare_tuples(compare: Generic, a: Generic, b: Generic) -> Generic:
+    for x, y in zip(a, b, strict=False):
+        if x != y:
+            return compare(x, y)
+    return compare(len(a), len(b))
+
+
+@transparent
+def contains(container: Generic, wanted: Generic) -> Generic:
+    return any(item == wanted for item in container)

@@ -21,7 +21,7 @@ from abreast.arrays.nesting import leaves, map_leaves
 from abreast.arrays.sites import call_from_users_line, calling_site
 from abreast.arrays.views import orders, reading
 from abreast.backends.device import HostArray
-from abreast.errors import ConfigError, DTypeError, ShapeError
+from abreast.errors import ConfigError, DTypeError, OutOfMemoryError, ShapeError
 from abreast.frontend.tracing.reflection import IN_DEVICE_CODE
 from abreast.frontend.tracing.values import is_element
 from abreast.runtime import counters
@@ -99,6 +99,11 @@ def implements(original: Function, *aliases: object) -> Callable[[F], F]:
                     raise
                 remedy = "Check the shapes and the values of the arguments."
                 raise RefusedError(str(error), calling_site(1).span, remedy) from None
+            except MemoryError as error:
+                if isinstance(error, OutOfMemoryError):
+                    raise
+                remedy = "Drop arrays that are not needed any more, or work in pieces."
+                raise OutOfMemoryError(str(error), calling_site(1).span, remedy) from None
 
         vars(entry)[IN_DEVICE_CODE] = original
         IMPLEMENTATIONS.update(dict.fromkeys((original, *aliases), entry))

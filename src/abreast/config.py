@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
-listeners: list[Callable[[], None]] = []
+listeners: list[Callable[[], object]] = []
 """The functions to call when any setting has changed."""
 
 

@@ -114,8 +114,8 @@ def test_steps_that_need_each_other_replay_a_plan(device, counted, function):
     for n in (6, 7, 19):
         counted.reset()
         assert_same_bits(outcome(function, n), outcome(function, n, np.array))
-        is_one_program = device == "cpu" and function is accumulated
-        assert counted.launches[device] >= (1 if is_one_program else n - 2)
+        is_rolled = function is accumulated and device == "cpu"
+        assert counted.launches[device] == 1 if is_rolled else counted.launches[device] >= n - 2
         assert n == 6 or not counted.compiles
 
 

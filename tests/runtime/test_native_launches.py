@@ -60,6 +60,8 @@ def test_warm_calls_run_little_python(device):
         assert python_calls(lambda: ab.map(lambda v: v * GAIN, A).numpy()) <= 10
         assert python_calls(lambda: ab.reduce(lambda a, b: a + b, A, 0.0)) <= 7
         assert python_calls(lambda: ab.scan(operator.add, A)) <= 7
+        assert python_calls(lambda: ab.map(lambda v: v * GAIN, x).numpy()) <= 11
+        assert python_calls(lambda: ab.tabulate(lambda i: i * GAIN, 16)) <= 7
         assert python_calls(lambda: x * 2) <= 9
         assert python_calls(lambda: float((x * 2 + 1).sum())) <= 52
 
@@ -191,12 +193,21 @@ def test_a_warm_skeleton_keeps_its_error_until_it_is_read():
         failed.numpy()
 
 
+def test_a_warm_skeleton_reads_shared_memory_when_it_is_needed():
+    for copy in [None] * WARM + [False] * WARM:
+        memory = A.copy()
+        doubled = ab.map(lambda v: 2 * v, ab.asarray(memory, copy=copy))
+        memory[0] = 5
+        assert doubled[0] == (10 if copy is False else 0)
+
+
 def test_warm_skeletons_take_other_shapes_and_starts():
     for size in [6] * WARM + [1, 0, 70, 3000, 6]:
         x = np.arange(2.0 * size).reshape(2, size)
         low, high = ab.map(lambda a, b: (a - b, a + b), x, x[:1] if size == 70 else x + 1)
         other = x[:1] if size == 70 else x + 1
         assert (low.tolist(), high.tolist()) == ((x - other).tolist(), (x + other).tolist())
+        assert ab.tabulate(lambda i: i * i, size).tolist() == [i * i for i in range(size)]
         assert ab.scan(operator.add, x[1]).tolist() == np.cumsum(x[1]).tolist()
     for start in [0.0] * WARM + [-0.0, 1.0, 2]:
         total = ab.reduce(operator.add, np.array([-0.0, -0.0]), start)

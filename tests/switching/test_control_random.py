@@ -11,6 +11,7 @@ import pytest
 
 import abreast as ab
 from abreast import config
+from abreast.runtime import registry
 from abreast.switching import switchables
 from abreast.switching.remote import server
 from abreast.switching.remote.protocol import MAX_REQUEST_BYTES
@@ -153,6 +154,7 @@ def nothing_leaks(steer):
 def test_each_request_is_answered_and_nothing_leaks(seed, here, module, monkeypatch, tmp_path):
     monkeypatch.setattr(server, "STALL_SECONDS", 120.0)
     monkeypatch.setattr(config.DEVICE, "_value", [])
+    monkeypatch.setattr(registry, "_named", {})
     monkeypatch.chdir(tmp_path)
     module("steered", STEERED)
     __import__("steered")

@@ -20,6 +20,7 @@ DATA = np.arange(1000.0)
 @pytest.fixture(autouse=True)
 def settings_return(monkeypatch):
     monkeypatch.setattr(config.DEVICE, "_value", [])
+    monkeypatch.setattr(registry, "_named", {})
     real = [*ab.devices(), registry.find("reference")]  # Other tests have made some up.
     monkeypatch.setattr(
         pools, "pooled_devices", lambda: [x for x in real if x in pools._of_devices]

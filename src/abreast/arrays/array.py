@@ -221,11 +221,12 @@ class Array(Attributes):
 
     @property
     def _memory(self) -> HostArray | None:
-        """Its elements where they lie, for a native guard, unless they are not on the host."""
+        """Its elements for a native guard, if they are on the host, in memory of its own."""
         if self._base is None and type(state := (output := self._output).node.state) is Ready:
-            memory = state.buffers[output.position]._host
-            return memory if memory is None else memory.reshape(self._form[1])
-        return elements_on_host(self)
+            buffer = state.buffers[output.position]
+            if (memory := buffer._host) is not None and not buffer.volatile:
+                return memory.reshape(self._form[1])
+        return None if self._is_volatile else elements_on_host(self)
 
     @property
     def _memory_to_write(self) -> HostArray | None:

@@ -18,7 +18,6 @@ from abreast.arrays.graph import (
     Elementwise,
     Handle,
     Node,
-    Output,
     Scalar,
     distinct,
     holding,
@@ -63,6 +62,7 @@ class _Plain(NamedTuple):
     """How a ufunc is recorded for operands of some forms."""
 
     shape: Shape
+    dtypes: tuple[DType, ...]
     call: Call
     ways: list[Any]
     """How each operand is taken: None for as it is, the shape for a strided read, or a dtype."""
@@ -77,8 +77,8 @@ def apply_plainly(ufunc: np.ufunc, first: Any, second: Any = None) -> Node | Non
     )
     if not plain or errors_are_acted_on():
         return None
-    (shape, call, ways), site = plain, calling_site(3)
-    operands: tuple[Output | Scalar, ...] = ()
+    shape, dtypes, call, ways = plain
+    site, operands = calling_site(3), []
     for way in ways:
         if way is None:
             (output := first._output).node.shared = True
@@ -86,8 +86,9 @@ def apply_plainly(ufunc: np.ufunc, first: Any, second: Any = None) -> Node | Non
             output = value_of(first, site, shape)
         else:  # A cache would take a zero for one of the other sign.
             output = _remembered(first, way) if first else _convert(first, way)
-        operands, first = (*operands, output), second
-    return record(shape, call.traced.dtypes, make(Elementwise, (call, operands, ())), site)
+        operands.append(output)
+        first = second
+    return record(shape, dtypes, make(Elementwise, (call, tuple(operands), ())), site)
 
 
 def _plain(ufunc: np.ufunc, *forms: Any) -> _Plain | None:
@@ -112,7 +113,7 @@ def _plain(ufunc: np.ufunc, *forms: Any) -> _Plain | None:
         dtype if type(form) is not tuple else None if form[1:] == (shape, None) else shape
         for form, dtype in zip(forms, loop.dtypes, strict=True)
     ]
-    return _Plain(shape, loop.call, ways)
+    return _Plain(shape, loop.call.traced.dtypes, loop.call, ways)
 
 
 _plain_for: Callable[..., _Plain | None] = functools.lru_cache(maxsize=1024)(_plain)

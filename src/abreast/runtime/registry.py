@@ -38,7 +38,8 @@ _GPU_FILES = ("accel", "dri", "dxg", "galcore", "kfd", "kgsl", "mali", "nvhost",
 
 _discovered: dict[str, list[Device] | Missing] = {}
 _discovering = fork_safe_lock()
-_named: dict[str, Device | None] = {AUTO: None}
+_named: dict[str | None, Device | None] = {}
+"""What each name given to `on` stands for. None is for the default."""
 choice: ContextVar[str | None] = ContextVar("abreast.device", default=None)
 asked_for = choice.get
 """The name that the innermost `on` was given, if there is one."""
@@ -157,10 +158,14 @@ def resolve(device: str | Device | Sequence[str | Device]) -> str:
 
 def chosen() -> Device | None:
     """The device that work written at this line must run on, or None if abreast is to choose."""
-    name = choice.get() or config.DEVICE.get()
-    if name not in _named:
-        _named[name] = find(name)
-    return _named[name]
+    try:
+        return _named[choice.get()]
+    except KeyError:
+        name = (asked := choice.get()) or config.DEVICE.get()
+        return _named.setdefault(asked, None if name == AUTO else find(name))
+
+
+config.listeners.append(lambda: _named.pop(None, None))
 
 
 @public

@@ -45,6 +45,7 @@ def map(function: Callable[..., Any], /, *arrays: Any) -> Any:
         return _unpacked(finished(recording, node))
 
 
+@entered_natively
 def tabulate(function: Callable[..., Any], shape: int | Sequence[int]) -> Any:
     """Return the array of `function(i, j, ...)` for every index of `shape`."""
     with Recording() as recording:

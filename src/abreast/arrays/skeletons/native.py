@@ -1,7 +1,7 @@
-"""Skeletons on small NumPy arrays, which run at once through the native entry.
+"""Skeletons on small arrays, which run at once through the native entry.
 
-To keep such a call lazy, its arrays would have to be copied and its node recorded and planned, all
-of which takes longer than the kernel. So a call that keeps coming back becomes a program, whose
+To keep such a call lazy, its node would have to be recorded and planned, and NumPy's arrays copied,
+all of which takes longer than the kernel. So a call that keeps coming back becomes a program, whose
 guards stand for reflection. If an element fails, the call is recorded after all.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -18,6 +19,7 @@ from abreast.arrays.array import Array
 from abreast.arrays.graph import Collective, Elementwise, Node, Output, Ready, Recipe, Whole, make
 from abreast.arrays.nesting import leaves, map_leaves
 from abreast.backends.device import HostArray
+from abreast.errors import AbreastError
 from abreast.frontend.tracing.reflection import Reflector
 from abreast.frontend.tracing.specs import NumberSpec
 from abreast.ir.program.boundary import Access, Called, Literal, Place
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MAX_SITES = 1024
+_MOST_ON_LAZY_ARRAYS = 2**15
+_ARRAYS = np.ndarray, Array
 
 
 def entered_natively(skeleton: F) -> F:
@@ -45,18 +49,21 @@ def entered_natively(skeleton: F) -> F:
 
     @functools.wraps(skeleton)
     def entry(*args: Any, **kwargs: Any) -> Any:
-        if len(args) < 2 or type(args[1]) is not np.ndarray:
-            return skeleton(*args, **kwargs)
-        site = sites.get(key := id(getattr(args[0], "__code__", args[0])))
-        if site and (result := site.enter(*args, **kwargs)) is not None:
-            return skeleton(*args, **kwargs) if result is False else result
-        result = skeleton(*args, **kwargs)
-        if len(sites) == _MAX_SITES:
-            sites.clear()
-        if not site:
+        site = sites.get(key := id(getattr(args[0], "__code__", args[0]))) if args else None
+        if (outcome := site and site.enter(*args, **kwargs)) is not None and outcome is not False:
+            return outcome
+        try:
+            result = skeleton(*args, **kwargs)
+        except AbreastError as error:
+            error.hide_frames()
+            raise
+        if site:
+            if outcome is None and (node := _lone_node(result, args)) and (trace := site.trace()):
+                _add_version(site, trace, node, result, args, kwargs)
+        elif args:
+            if len(sites) == _MAX_SITES:
+                sites.clear()
             sites[key] = LaunchSite()
-        elif (node := _lone_node(result, args)) and (trace := site.trace()):
-            _add_version(site, trace, node, result, args, kwargs)
         return result
 
     return cast(F, entry)
@@ -64,23 +71,29 @@ def entered_natively(skeleton: F) -> F:
 
 def _lone_node(result: Any, args: Sequence[Any]) -> Node | None:
     """The node of a call's result, if that is all its work, and is too little to leave the CPU."""
-    if any(array._base is not None for array in leaves(result)):
+    results = [result] if type(result) is Array else [*leaves(result)]
+    node = results[0]._root._output.node
+    if not isinstance(recipe := node.state, Recipe) or (node.device and node.device.name != "cpu"):
         return None
-    outputs = [array._output for array in leaves(result)]
-    if outputs != (node := outputs[0].node).outputs or not isinstance(recipe := node.state, Recipe):
-        return None
-    arrays = [arg for arg in args[1:] if type(arg) is np.ndarray]
-    if not recipe.call or recipe.space or len(recipe.operands) != len(arrays):
-        return None
-    for operand, array in zip(recipe.operands, arrays, strict=True):
+    for operand in recipe.operands:
         if not (isinstance(operand, Output) and isinstance(operand.node.state, Ready)):
             return None
-        if (operand.node.shape, operand.dtype) != (arrays[0].shape, array.dtype):
-            return None
-    is_here = not node.device or node.device.name == "cpu"
-    is_tiny = 0 < arrays[0].size * _weight(recipe) <= placing.TINY
-    is_plain = arrays[0].ndim and not (recipe.call.traced.work.loops or node.fastmath)
-    return node if is_here and is_tiny and is_plain and _is_of_any_length(recipe, node) else None
+    arrays = [arg for arg in args[1:] if type(arg) in _ARRAYS]
+    operands = [cast(Output, operand) for operand in recipe.operands]
+    shape = operands[0].node.shape if operands else node.shape
+    is_plain = (
+        [array._base is None and array._output for array in results] == node.outputs
+        and [(x.shape, x.dtype) for x in arrays] == [(shape, x.dtype) for x in operands]
+        and len(recipe.space) == (not operands)
+        and not (node.fastmath or recipe.call is None or recipe.call.traced.work.loops)
+    )
+    is_small = is_plain and shape and 0 < math.prod(shape) * _weight(recipe) <= _most_work(args)
+    return node if is_small and _is_of_any_length(recipe, node) else None
+
+
+def _most_work(args: Sequence[Any]) -> int:
+    """The most that is done at once. Lazy arrays cost no copy, so more of their work is fused."""
+    return _MOST_ON_LAZY_ARRAYS if any(type(arg) is Array for arg in args) else placing.TINY
 
 
 def _weight(recipe: Recipe) -> int:
@@ -121,7 +134,9 @@ def _add_version(
         given.add(reflector.spec(found), Place(Access.ARGUMENT, None, position))
         if not trace.is_whole:
             return
-        if type(found) is np.ndarray and len(operands) < len(recipe.operands):
+        if recipe.space and type(found) is int:
+            shape = (*given.values,)
+        elif type(found) in _ARRAYS and len(operands) < len(recipe.operands):
             operands.append(given.values[0])
             trace.is_whole &= (shape := shape or (*given.values[1:],)) == (*given.values[1:],)
         elif not any(isinstance(value, Buffer) for value in given.values):
@@ -129,28 +144,35 @@ def _add_version(
                 trace.pin(value)
         else:
             return
-    assert recipe.call and shape
+    if not (recipe.call and shape):
+        return
     for position in recipe.call.traced.fixed:
         trace.pin(captured[position])
-    size = operands[0].size
+    size = math.prod(shape)
     trace.is_whole &= len(captured) == len(recipe.call.captured) and size > 0
-    trace.is_whole &= size * _weight(recipe) <= placing.TINY
+    trace.is_whole &= size * _weight(recipe) <= _most_work(args)
     if not trace.is_whole:
         return
     trace.expect(size * _weight(recipe), has_loops=False)
     trace.on_fault = lambda _: None
     with contextlib.suppress(Faulted):
-        results = _run(recipe, node, trace, captured, operands)
+        results = _run(recipe, node, trace, size, captured, operands)
+        node.state, node.since = Ready(trace.real(results)), math.inf
         wrap = functools.partial(_arrays, node.dtypes, map_leaves(lambda _: ..., result))
         boxes = trace.box(shape if node.shape else ()), trace.box(results)
         site.add(trace, Called(Literal(wrap), boxes), len(objects))
 
 
 def _run(
-    recipe: Recipe, node: Node, trace: LaunchTrace, captured: list[Any], operands: list[Buffer]
+    recipe: Recipe,
+    node: Node,
+    trace: LaunchTrace,
+    size: int,
+    captured: list[Any],
+    operands: list[Buffer],
 ) -> tuple[Buffer, ...]:
     assert recipe.call
-    job = jobs.Job(registry.find("cpu"), 0, Plan(0, (), ()), [], captured, node.dtypes, trace)
+    job = jobs.Job(registry.find("cpu"), size, Plan(0, (), ()), [], captured, node.dtypes, trace)
     if isinstance(recipe, Collective):
         return recipe.algorithm(job.reading(operands))
     inputs = [
@@ -158,9 +180,12 @@ def _run(
         for x in recipe.call.captured
     ]
     steps: tuple[Step, ...] = (*inputs, *[Read(operand.dtype) for operand in operands])
-    call = Compute(Formula(recipe.call.traced), tuple((step, 0) for step in range(len(steps))))
+    call = Compute(
+        Formula(recipe.call.traced, len(recipe.space)),
+        tuple((step, 0) for step in range(len(steps))),
+    )
     plan = Plan(0, (*steps, call), tuple((len(steps), i) for i in range(len(node.dtypes))))
-    return jobs.store(job._replace(size=operands[0].size, plan=plan, arguments=captured + operands))
+    return jobs.store(job._replace(plan=plan, arguments=captured + operands))
 
 
 def _arrays(

@@ -112,8 +112,9 @@ def accumulated(a, b, series, n):
 @pytest.mark.parametrize("function", [neighbours, totals, accumulated])
 def test_steps_that_need_each_other_replay_a_plan(device, counted, function):
     for n in (6, 7, 19):
+        expected = outcome(function, n, np.array)
         counted.reset()
-        assert_same_bits(outcome(function, n), outcome(function, n, np.array))
+        assert_same_bits(outcome(function, n), expected)
         is_rolled = function is accumulated and device == "cpu"
         assert counted.launches[device] == 1 if is_rolled else counted.launches[device] >= n - 2
         assert n == 6 or not counted.compiles

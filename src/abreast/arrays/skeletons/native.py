@@ -87,13 +87,15 @@ def _lone_node(result: Any, args: Sequence[Any]) -> Node | None:
         and len(recipe.space) == (not operands)
         and not (node.fastmath or recipe.call is None or recipe.call.traced.work.loops)
     )
-    is_small = is_plain and shape and 0 < math.prod(shape) * _weight(recipe) <= _most_work(args)
+    is_small = is_plain and shape and _is_done_at_once(recipe, math.prod(shape), args)
     return node if is_small and _is_of_any_length(recipe, node) else None
 
 
-def _most_work(args: Sequence[Any]) -> int:
-    """The most that is done at once. Lazy arrays cost no copy, so more of their work is fused."""
-    return _MOST_ON_LAZY_ARRAYS if any(type(arg) is Array for arg in args) else placing.TINY
+def _is_done_at_once(recipe: Recipe, size: int, args: Sequence[Any]) -> bool:
+    """Lazy arrays cost no copy, so only their smallest maps are not left to be fused or dropped."""
+    if not any(type(arg) is Array for arg in args):
+        return 0 < size * _weight(recipe) <= placing.TINY
+    return isinstance(recipe, Elementwise) and 0 < size * _weight(recipe) <= _MOST_ON_LAZY_ARRAYS
 
 
 def _weight(recipe: Recipe) -> int:
@@ -149,8 +151,8 @@ def _add_version(
     for position in recipe.call.traced.fixed:
         trace.pin(captured[position])
     size = math.prod(shape)
-    trace.is_whole &= len(captured) == len(recipe.call.captured) and size > 0
-    trace.is_whole &= size * _weight(recipe) <= _most_work(args)
+    trace.is_whole &= len(captured) == len(recipe.call.captured)
+    trace.is_whole &= _is_done_at_once(recipe, size, args)
     if not trace.is_whole:
         return
     trace.expect(size * _weight(recipe), has_loops=False)

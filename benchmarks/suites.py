@@ -14,6 +14,7 @@ from benchmarks.offloaded import OffloadSuite, SizesSuite
 from benchmarks.options import Options, is_gpu
 from benchmarks.results import OURS, Check, Race, Section, summarise
 from benchmarks.scaling import ScalingSuite
+from benchmarks.small_calls import SmallCallsSuite
 from benchmarks.startup import StartupSuite
 from benchmarks.switching import SwitchingSuite
 from benchmarks.whole_functions import CasesSuite, LoopsSuite
@@ -203,6 +204,7 @@ SUITES = {
         EverydaySuite(),
         LoopsSuite(),
         CasesSuite(),
+        SmallCallsSuite(),
         StartupSuite(),
         ScalingSuite(CPU, ARRAYS),
         OffloadSuite(),

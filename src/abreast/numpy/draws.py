@@ -16,7 +16,7 @@ import numpy as np
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value, Var
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.boundary import Array, DType, Layout
+from abreast.ir.program.boundary import Array, DType
 from abreast.ir.program.builder import integer, part_types
 from abreast.ir.types import I32, I64, U32, U64
 from abreast.numpy import library, primitives, scalars, searching
@@ -107,9 +107,8 @@ def _by_method(t: Trace, source: RandomSource, name: str, given: Sequence[Any], 
         guard, number = library.number_guard(t, INT64 if is_count else FLOAT64, weak=True)
         library.emit(t, method, args, {}, [guard], has_effects=True)
         return number
-    layout = Layout(tuple(range(len(shape))), (), contiguous=True, unit=bool(shape), writable=True)
     dtype = np.dtype("long") if is_count else FLOAT64
-    return library.array_from(t, method, args, dtype, shape, layout, has_effects=True)
+    return library.array_from(t, method, args, dtype, shape, has_effects=True)
 
 
 def _shape_of(t: Trace, parameters: Sequence[Any], size: Any) -> Sequence[Value] | None:
@@ -335,10 +334,8 @@ def _choice(
     if not replace or (is_array and a.ndim != 1):
         unsupported("a choice without replacement, or among rows, is left to NumPy")
     count = a.extents[0] if is_array else as_index(t, a)
-    among, totals = (
-        _range(t, count, None, INT64, False),
-        p if p is None else _cumulative(t, p, count),
-    )
+    among = _range(t, count, None, INT64, False)
+    totals = p if p is None else _cumulative(t, p, count)
 
     def pick(*_: Value) -> Scalar:
         return _bounded(t, source, among) if totals is None else _weighted(t, source, totals)

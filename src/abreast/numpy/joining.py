@@ -117,10 +117,8 @@ def roll(t: Trace, a: Any, shift: Any, axis: Any = None) -> Any:
     a = as_tensor(t, a)
     if axis is None:
         return views.reshape(t, roll(t, views.flat(t, a), shift, 0), a.shape)
-    offsets, order = (
-        _offsets(t, a, for_each_axis(t, shift), as_items(axis)),
-        primitives.kept_order(a),
-    )
+    offsets = _offsets(t, a, for_each_axis(t, shift), as_items(axis))
+    order = primitives.kept_order(a)
     inner = [k for k in order if a.extents[k] != ONE][-1:]
     # The lanes that compare indices would be several times as wide as small elements.
     is_quick = [*offsets] == inner and a.dtype.itemsize >= 4

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
-from abreast.frontend.tracing.values import PARTS, PYTHON_TYPES
+from abreast.frontend.tracing.values import PARTS, members
 from abreast.ir.kernel.nodes import ONE, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import (
@@ -35,34 +35,33 @@ from abreast.ir.program.builder import part_types
 from abreast.ir.types import I64
 from abreast.numpy import primitives, scalars
 from abreast.numpy.trace import Trace, implements, unsupported
-from abreast.numpy.values import Scalar, Tensor, as_axis, describe, is_number, python_bool
-
-
-def _named(module: object, names: str) -> set[Any]:
-    return {getattr(module, name) for name in names.split() if hasattr(module, name)}
-
+from abreast.numpy.values import Scalar, Tensor, as_axis, describe, is_number, leaves, python_bool
 
 PURE = {
     operator.matmul,
-    *_named(
+    *members(
         np.fft, "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
     ),
-    *_named(np.fft, "fftfreq rfftfreq fftshift ifftshift"),
-    *_named(np.linalg, "solve inv pinv cholesky det eigvalsh svdvals norm vector_norm matrix_norm"),
-    *_named(np.linalg, "matrix_power matrix_rank multi_dot cond eigh qr svd slogdet lstsq"),
-    *_named(np, "sort argsort partition argpartition lexsort unique unique_values searchsorted"),
-    *_named(np, "unique_all unique_counts unique_inverse digitize interp isin intersect1d union1d"),
-    *_named(np, "median percentile quantile nanmedian nanpercentile nanquantile setdiff1d"),
-    *_named(np, "convolve correlate corrcoef cov cross einsum kron gradient trapezoid polyfit"),
-    *_named(np, "choose compress delete insert geomspace ravel_multi_index unravel_index vander"),
-    *_named(np, "histogram histogram2d bincount pad repeat unwrap tensordot inner dot matmul"),
-    *_named(np, "triu_indices tril_indices linspace logspace average vdot vecdot trace"),
-    *_named(np, "sum prod min max mean var std any all argmin argmax ptp count_nonzero"),
-    *_named(np, "nansum nanprod nanmin nanmax nanmean nanvar nanstd nanargmin nanargmax"),
+    *members(np.fft, "fftfreq rfftfreq fftshift ifftshift"),
+    *members(
+        np.linalg, "solve inv pinv cholesky det eigvalsh svdvals norm vector_norm matrix_norm"
+    ),
+    *members(np.linalg, "matrix_power matrix_rank multi_dot cond eigh qr svd slogdet lstsq"),
+    *members(np, "sort argsort partition argpartition lexsort unique unique_values searchsorted"),
+    *members(
+        np, "unique_all unique_counts unique_inverse digitize interp isin intersect1d union1d"
+    ),
+    *members(np, "median percentile quantile nanmedian nanpercentile nanquantile setdiff1d"),
+    *members(np, "convolve correlate corrcoef cov cross einsum kron gradient trapezoid polyfit"),
+    *members(np, "choose compress delete insert geomspace ravel_multi_index unravel_index vander"),
+    *members(np, "histogram histogram2d bincount pad repeat unwrap tensordot inner dot matmul"),
+    *members(np, "triu_indices tril_indices linspace logspace average vdot vecdot trace"),
+    *members(np, "sum prod min max mean var std any all argmin argmax ptp count_nonzero"),
+    *members(np, "nansum nanprod nanmin nanmax nanmean nanvar nanstd nanargmin nanargmax"),
 }
 """Functions that have no effect, and never return a subclass."""
 
-_SELECTIONS = _named(np, "compress delete intersect1d setdiff1d union1d") | {
+_SELECTIONS = members(np, "compress delete intersect1d setdiff1d union1d") | {
     function for function in PURE if function.__name__.startswith("unique")
 }
 """Functions with results whose lengths depend on the elements."""
@@ -83,10 +82,7 @@ class Fallback(NamedTuple):
 
     def emit(self, t: Trace) -> Any:
         if self.shape:
-            order = tuple(range(len(self.shape)))
-            return array_from(
-                t, *self, Layout(order, (), contiguous=True, unit=True, writable=True)
-            )
+            return array_from(t, *self)
         guard, number = number_guard(t, self.dtype, weak=False)
         emit(t, self.function, self.args, {}, [guard])
         return number
@@ -109,7 +105,7 @@ def option(t: Trace, value: Any) -> Any:
         return type(value)(option(t, item) for item in value)
     if isinstance(value, Tensor) or (isinstance(value, Scalar) and value.dtype.kind == "c"):
         unsupported(f"{describe(value)} is given as an option")
-    return _number_like(value, t.specialise(value.parts[0])) if isinstance(value, Scalar) else value
+    return value.kind(t.specialise(value.parts[0])) if isinstance(value, Scalar) else value
 
 
 def _with_options(
@@ -175,11 +171,12 @@ def array_from(
     args: Sequence[Any],
     dtype: DType,
     shape: Sequence[Value],
-    layout: Layout,
+    layout: Layout | None = None,
     has_effects: bool = False,
 ) -> Tensor:
-    """Call a function that is sure to return an array of a certain shape."""
-    guard = array_guard(t, dtype, layout)
+    """Call a function that returns an array of a shape, by default a new one in C order."""
+    in_c_order = Layout((*range(len(shape)),), (), contiguous=True, unit=bool(shape), writable=True)
+    guard = array_guard(t, dtype, layout or in_c_order)
     emit(t, function, args, {}, [guard], has_effects=has_effects)
     return _with_shape(t, guard, shape)
 
@@ -241,11 +238,11 @@ def _trials(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> It
 
     Where the least are refused, a length may have to match a known one, or exceed an index.
     """
-    leaves = [*_leaves([*args, *kwargs.values()])]
-    arrays = [x for x in leaves if isinstance(x, Tensor)]
+    items = leaves([*args, *kwargs.values()])
+    arrays = [x for x in items if isinstance(x, Tensor)]
     known = [n.value for x in arrays for n in x.extents if isinstance(n, Const)]
     known += [len(x) for x in (*args, *kwargs.values()) if isinstance(x, tuple | list)]
-    beyond = max((abs(x) for x in leaves if type(x) is int), default=0) + 2
+    beyond = max((abs(x) for x in items if type(x) is int), default=0) + 2
     rank = max((x.ndim for x in arrays), default=1)
     for size in dict.fromkeys([3, 5, *known, beyond, beyond + 1]):
         if size < 2 or size**rank > _LARGEST_SAMPLE:
@@ -259,22 +256,12 @@ def _trials(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> It
         yield result
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list):
-        return itertools.chain.from_iterable(map(_leaves, value))
-    return iter([value])
-
-
-def _number_like(like: Scalar, number: Any) -> Any:
-    return (PYTHON_TYPES[like.dtype.kind] if like.weak else like.dtype.type)(number)
-
-
 def _sample(value: Any, size: int) -> Any:
     if type(value) in (tuple, list):
         return type(value)(_sample(item, size) for item in value)
     if isinstance(value, Scalar):
         is_integer = value.dtype.kind in "biu"
-        return _number_like(value, min(size - 1, _LONGEST_SAMPLE) if is_integer else 1 - 2 / size)
+        return value.kind(min(size - 1, _LONGEST_SAMPLE) if is_integer else 1 - 2 / size)
     if isinstance(value, Tensor):
         return _sample_array(value, size)
     if not (is_number(value) or isinstance(value, str | type | np.dtype | None)):

@@ -280,11 +280,8 @@ def nonzero(t: Trace, mask: Tensor) -> Tensor:
             return scalars.convert(t, holds(*at), INT64)
 
         adding = scalars.monoid(t, np.add, np.int64(0))
-        t.emit(
-            ir.Fold(
-                (count := t.size(),), formula(t, mask.extents, counted)[0], (adding,), mask.order
-            )
-        )
+        count, ones = t.size(), formula(t, mask.extents, counted)[0]
+        t.emit(ir.Fold((count,), ones, (adding,), mask.order))
         rows = t.array(INT64, (count, t.add(mask.ndim)), (0, 1))
         t.emit(ir.Nonzero(rows, formula(t, mask.extents, holds)[0]))
         t.known[key] = rows

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast.frontend.tracing import limits, numbers, operators
 from abreast.frontend.tracing.context import Traps
-from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
+from abreast.frontend.tracing.specs import FunctionTracer, KnownSpec, NumberSpec
 from abreast.frontend.tracing.tracing import flatten, trace
-from abreast.frontend.tracing.values import Known, Number
+from abreast.frontend.tracing.values import PARTS, Known, Number
 from abreast.frontend.tracing.values import Value as Traced
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
@@ -27,9 +27,7 @@ from abreast.ir.types import F64, Type
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import BOOL, Scalar, as_scalar, is_number, scalar
 
-OPERATORS = {
-    op.python: op for op in (*operators.OPERATORS.values(), operators.ABS) if not op.ufunc.signature
-}
+OPERATORS = {f: op for f, op in operators.BY_FUNCTION.items() if not op.ufunc.signature}
 
 
 class _Constant(NamedTuple):
@@ -42,14 +40,7 @@ class _Constant(NamedTuple):
         return Number(self.parts, self.weak)
 
 
-class _Fixed(NamedTuple):
-    value: Hashable
-
-    def declare(self, tracer: FunctionTracer) -> Traced:
-        return Known(self.value)
-
-
-_Operand = NumberSpec | _Constant | _Fixed
+_Operand = NumberSpec | _Constant | KnownSpec
 
 
 class _Traced(NamedTuple):
@@ -114,7 +105,7 @@ def inline(t: Trace, function: Any, *args: Any, constants: Sequence[int] = ()) -
     parts: list[Value] = []
     for position, arg in enumerate(args):
         if not is_number(arg):
-            operands.append(_Fixed(arg))
+            operands.append(KnownSpec(arg))
             continue
         number = as_scalar(t, arg)
         known = tuple(part for part in number.parts if isinstance(part, Const))
@@ -127,7 +118,7 @@ def inline(t: Trace, function: Any, *args: Any, constants: Sequence[int] = ()) -
     traced = _traced(function, tuple(operands), bool(traps) or not t.in_formula, traps)
     values = iter(t.evaluate(traced.function, parts))
     results = tuple(
-        scalar(t, [next(values) for _ in range(1 + (dtype.kind == "c"))], dtype, weak)
+        scalar(t, [next(values) for _ in PARTS[dtype]], dtype, weak)
         for dtype, weak in traced.results
     )
     return results if traced.is_tuple else results[0]

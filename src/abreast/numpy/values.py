@@ -51,38 +51,12 @@ def _operator(name: str, reflected: bool) -> Callable[..., Any]:
     return method
 
 
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]:
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_UNREFLECTED = "eq ne lt le gt ge neg pos invert abs getitem setitem"
+for _name in f"{_BINARY} {_UNREFLECTED}".split():
     setattr(Symbolic, f"__{_name}__", _operator(_name, reflected=False))
+for _name in _BINARY.split():
     setattr(Symbolic, f"__r{_name}__", _operator(_name, reflected=True))
-for _name in [
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "neg",
-    "pos",
-    "invert",
-    "abs",
-    "getitem",
-    "setitem",
-]:
-    setattr(Symbolic, f"__{_name}__", _operator(_name, reflected=False))
 
 
 class Scalar(Symbolic):
@@ -94,6 +68,11 @@ class Scalar(Symbolic):
         self.trace, self.parts, self.dtype = trace, tuple(parts), dtype
         self.weak = weak
         """Whether it is Python's, which takes the type of any NumPy number that it meets."""
+
+    @property
+    def kind(self) -> type:
+        """The class that it has in Python."""
+        return PYTHON_TYPES[self.dtype.kind] if self.weak else self.dtype.type
 
     def __index__(self) -> int:
         """For an argument that decides what is compiled, as `axis` does. Never for a length."""
@@ -328,6 +307,12 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return axes
 
 
+def leaves(value: Any) -> list[Any]:
+    """What is in nested tuples and lists, in order."""
+    is_nested = isinstance(value, tuple | list)
+    return [leaf for item in value for leaf in leaves(item)] if is_nested else [value]
+
+
 def require(t: Trace, condition: Any) -> None:
     """Go on only where a condition holds. Elsewhere Python runs the statement, and may raise."""
     (part,) = as_scalar(t, condition).parts
@@ -338,5 +323,5 @@ def describe(value: object) -> str:
     if isinstance(value, Tensor):
         return "an array"
     if isinstance(value, Scalar):
-        return a_kind_of((PYTHON_TYPES[value.dtype.kind] if value.weak else value.dtype.type)())
+        return a_kind_of(value.kind())
     return getattr(value, "description", None) or ("None" if value is None else a_kind_of(value))

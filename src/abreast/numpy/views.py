@@ -232,8 +232,7 @@ def ravel(t: Trace, a: Any, order: Any = "C") -> Any:
         return reshape(t, a, -1)
     if not a.writable:
         unsupported("whether the result can be written to depends on the strides")
-    layout = Layout((0,), (), True, True, True)
-    return library.array_from(t, np.ravel, (a,), a.dtype, [t.count(a.extents)], layout)
+    return library.array_from(t, np.ravel, (a,), a.dtype, [t.count(a.extents)])
 
 
 def flat(t: Trace, a: Any) -> Tensor:

@@ -86,9 +86,8 @@ class _Replacer:
             parts = _entries(value) if is_container else _attributes(value, any_object=not depth)
             for key, old in parts:
                 if (new := self._swapped(old, depth + 1)) is not old:
-                    (type(value).__setitem__ if is_container else object.__setattr__)(
-                        value, key, new
-                    )
+                    store = type(value).__setitem__ if is_container else object.__setattr__
+                    store(value, key, new)
         return value
 
 
@@ -101,7 +100,5 @@ def _attributes(value: Any, any_object: bool) -> list[tuple[str, Any]]:
         return []
     if dataclasses.is_dataclass(value):
         return [(x.name, getattr(value, x.name, None)) for x in dataclasses.fields(value)]
-    is_open = (any_object or isinstance(value, types.SimpleNamespace)) and type(
-        value
-    ).__dictoffset__
-    return [*dict.items(vars(value))] if is_open else []
+    is_open = any_object or isinstance(value, types.SimpleNamespace)
+    return [*dict.items(vars(value))] if is_open and type(value).__dictoffset__ else []

@@ -29,28 +29,11 @@ from abreast.runtime.entry.guards import describe, is_the_users
 from abreast.runtime.entry.native import runtime
 
 _CELLS = "<cells>"
-_PLANTED = "\0abreast "
+_PLACEHOLDER = "\0abreast "
 """The prefix of the placeholder constants, which are replaced once the copy has been compiled."""
-_COMPUTES = (
-    ast.BinOp
-    | ast.UnaryOp
-    | ast.Compare
-    | ast.Call
-    | ast.Subscript
-    | ast.AugAssign
-    | ast.For
-    | ast.While
-)
-_MAY_COMPILE = (
-    ast.Assign
-    | ast.AugAssign
-    | ast.AnnAssign
-    | ast.Expr
-    | ast.Return
-    | ast.If
-    | ast.For
-    | ast.While
-)
+_LOOP = ast.For | ast.While
+_COMPUTES = ast.BinOp | ast.UnaryOp | ast.Compare | ast.Call | ast.Subscript | ast.AugAssign | _LOOP
+_MAY_COMPILE = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return | ast.If | _LOOP
 _KEPT = 1024
 _MAX_IDLE_ITERATIONS = 4
 """How many iterations in a row may enter no region before the rest of a loop runs as written."""
@@ -69,7 +52,7 @@ class Rewritten:
         self.original, self._fastmath = original, fastmath
         empty = tuple(types.CellType() for _ in original.co_freevars)
         self.callee = types.FunctionType(original, function.__globals__, closure=empty)
-        self._planted: dict[str, object] = {}
+        self._constants: dict[str, object] = {}
         try:
             if not is_the_users(function):
                 raise CompileError("it is a library's")
@@ -100,19 +83,14 @@ class Rewritten:
         names = ast.Tuple([*map(_load, syntax.cells)], ast.Load())
         closure = ast.Attribute(ast.Lambda(resuming.parameters(), names), "__closure__", ast.Load())
         start = [_assign(RESULT, ast.Constant(None)), _assign(_CELLS, closure)]
-        declarations = resuming.declarations(syntax, syntax.free)
-        code = resuming.function_code(
-            syntax,
-            self.original,
-            bare(syntax.parameters),
-            [*declarations, *start, *body],
-            syntax.free,
-        )
-        constants = (self._planted.get(x, x) if type(x) is str else x for x in code.co_consts)
+        whole = [*resuming.declarations(syntax, syntax.free), *start, *body]
+        signature = bare(syntax.parameters)
+        code = resuming.function_code(syntax, self.original, signature, whole, syntax.free)
+        constants = (self._constants.get(x, x) if type(x) is str else x for x in code.co_consts)
         return code.replace(co_consts=tuple(constants))
 
     def _call(self, function: object, *args: ast.expr) -> ast.expr:
-        self._planted[name := f"{_PLANTED}{len(self._planted)}"] = function
+        self._constants[name := f"{_PLACEHOLDER}{len(self._constants)}"] = function
         return ast.Call(ast.Constant(name), [*args], [])
 
     def _block(self, block: list[ast.stmt], depth: int, in_loop: bool) -> list[ast.stmt]:
@@ -124,13 +102,10 @@ class Rewritten:
             if isinstance(statement, _MAY_COMPILE) and any(
                 isinstance(x, _COMPUTES) for x in ast.walk(statement)
             ):
-                self.sites.append(
-                    site := Site(self._identity, self._fastmath, (self._syntax, statement))
-                )
-                ask = _assign(
-                    at,
-                    self._call(site.entry(self.callee, lambda _, code=plain: code), _load(_CELLS)),
-                )
+                site = Site(self._identity, self._fastmath, (self._syntax, statement))
+                self.sites.append(site)
+                entry = site.entry(self.callee, lambda _, code=plain: code)
+                ask = _assign(at, self._call(entry, _load(_CELLS)))
                 as_written = _when(at, ast.LtE(), plain, [resuming.undeclared(statement)])
                 is_due = ast.Compare(
                     ast.Constant(-asks), [ast.LtE(), ast.LtE()], [_load(at), ast.Constant(asks)]
@@ -160,13 +135,13 @@ class Rewritten:
             for call in [*_calls_in(value)] if isinstance(value, ast.expr) else ():
                 call.func = ast.copy_location(self._call(self._with_regions, call.func), call.func)
             return [changed]
-        is_loop = isinstance(statement, ast.For | ast.While)
+        is_loop = isinstance(statement, _LOOP)
         inner = {
             id(x): self._block(x, depth + 1, in_loop or (is_loop and x is blocks[0]))
             for x in blocks
         }
         changed = copy.deepcopy(statement, inner)
-        if not isinstance(changed, ast.For | ast.While):
+        if not isinstance(changed, _LOOP):
             return [changed]
         idle, seen = f"<idle {depth}>", f"<seen {depth}>"
         entered, again = self._call(runtime().entered), ast.Constant(0)

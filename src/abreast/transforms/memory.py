@@ -7,6 +7,7 @@ still held at an exit is released by the runtime.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -46,12 +47,8 @@ class _Planner:
             own = self._owners(ir.used(statement))
             if isinstance(statement, ir.Checkpoint):
                 saved = own
-            inner = [
-                x
-                for each in ir.blocks(statement)
-                for pair in self._needs(each, saved)
-                for x in pair
-            ]
+            pairs = (pair for each in ir.blocks(statement) for pair in self._needs(each, saved))
+            inner = [*itertools.chain(*pairs)]
             if not isinstance(statement, ir.Control):
                 inner = [own, saved] if ir.can_fail(statement) else [own]
             needs.append((own, frozenset[Handle]().union(*inner)))
@@ -61,12 +58,7 @@ class _Planner:
         self, block: ir.Block, params: Iterable[ir.Name], saved: frozenset[Handle]
     ) -> ir.Block:
         needs, statements = self._needs(block, saved), list[ir.Statement]()
-        last = {
-            x: 2 * i + j
-            for i, pair in enumerate(needs)
-            for j, used in enumerate(pair)
-            for x in used
-        }
+        last = {x: i for i, used in enumerate(itertools.chain(*needs)) for x in used}
         self._held.append(held := _handles(params))
 
         def release(unless_used_from: int) -> None:

@@ -13,7 +13,8 @@ from abreast.backends.device import HostArray
 from abreast.frontend.tracing import views
 from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
 from abreast.frontend.tracing.tracing import Traced
-from abreast.frontend.tracing.values import DType, Native, Value, View, fields_of, words_of
+from abreast.frontend.tracing.values import DType, Native, Value, View, words_of
+from abreast.frontend.tracing.views import used_bytes
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import I64, MAX_SIZE, UNSIGNED
 from abreast.patterns.compiling import trace_own
@@ -98,14 +99,7 @@ def extraction(stored: DType, dtype: DType, byte: int) -> Traced:
 @functools.lru_cache(maxsize=256)
 def gap_filling(dtype: DType) -> Traced | None:
     """The function that gives one record's fields with another's gaps, if there are gaps."""
-    if all(used := _used_bytes(dtype)[:: _word_size(dtype)]):
+    if all(used := used_bytes(dtype)[:: _word_size(dtype)]):
         return None
     words = tuple([(int(not is_used), word) for word, is_used in enumerate(used)])
     return trace_own(applied, (_Splice(dtype, words),), (NumberSpec(dtype),) * 2)
-
-
-def _used_bytes(dtype: DType) -> list[bool]:
-    used = [not dtype.base.names] * dtype.base.itemsize
-    for field, offset in fields_of(dtype.base).values():
-        used[offset : offset + field.itemsize] = _used_bytes(field)
-    return used * math.prod(dtype.shape)

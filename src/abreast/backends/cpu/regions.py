@@ -77,12 +77,8 @@ class _Generator:
     def __init__(
         self, program: ir.Program, processor: Processor, runtime: Runtime, fastmath: bool
     ) -> None:
-        self.program, self.processor, self.runtime, self.fastmath = (
-            program,
-            processor,
-            runtime,
-            fastmath,
-        )
+        self.program, self.processor = program, processor
+        self.runtime, self.fastmath = runtime, fastmath
         self.out = out = Writer()
         self.instructions = Instructions(out, processor)
         self.registers: dict[Any, Operand] = {}
@@ -133,13 +129,9 @@ class _Generator:
 
     @staticmethod
     def type_of(word: Word) -> LlvmType:
-        return (
-            POINTER
-            if isinstance(word, Address)
-            else LlvmType(element_name(word.type))
-            if isinstance(word, Value)
-            else I64
-        )
+        if isinstance(word, Address):
+            return POINTER
+        return LlvmType(element_name(word.type)) if isinstance(word, Value) else I64
 
     def put(self, words: Iterable[Word], memory: Operand) -> None:
         out = self.out

@@ -305,10 +305,8 @@ class _Routine:
         return out.emit(I64, f"call i64 @{PREFIX}{function.__name__}({', '.join(map(str, args))})")
 
     def _external(self, function: External, args: list[Operand]) -> Operand:
-        out, (result, *params) = (
-            self.out,
-            [LlvmType(_TYPES[letter]) for letter in function.signature],
-        )
+        out = self.out
+        result, *params = (LlvmType(_TYPES[letter]) for letter in function.signature)
         given = [
             out.cast("bitcast" if llvm_type.element == "double" else "trunc", arg, llvm_type)
             for arg, llvm_type in zip(args, params, strict=True)

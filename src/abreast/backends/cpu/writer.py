@@ -165,11 +165,9 @@ class Writer:
                 incoming.append(f"[{result.name}, %{self._current}]")
             self.goto(join)
         self.start(join)
-        return (
-            self.emit(result.type, f"phi {result.type} {', '.join(incoming)}")
-            if result
-            else condition
-        )
+        if not result:
+            return condition
+        return self.emit(result.type, f"phi {result.type} {', '.join(incoming)}")
 
     def usually(
         self,

@@ -48,11 +48,8 @@ class CudaMemory(AddressedMemory):
 
     def allocate(self, size: int) -> int | None:
         status, address = self._context.attempt(cu.cuMemAlloc, size)
-        return (
-            None
-            if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
-            else int(checked(status, address))
-        )
+        is_full = status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY
+        return None if is_full else int(checked(status, address))
 
     def release(self, allocation: int) -> None:
         if not self._context.inherited:

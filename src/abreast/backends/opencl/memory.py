@@ -27,10 +27,8 @@ class _Slot(staging.Slot):
         self._context, self._copy = context, None
         flags, size = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, staging.SLOT_BYTES
         with context.queue() as queue:
-            buffer, both = (
-                cl.Buffer(queue.context, flags, size),
-                cl.map_flags.READ | cl.map_flags.WRITE,
-            )
+            buffer = cl.Buffer(queue.context, flags, size)
+            both = cl.map_flags.READ | cl.map_flags.WRITE
             self._bytes, _ = cl.enqueue_map_buffer(queue, buffer, both, 0, (size,), "B")
         self.address = self._bytes.ctypes.data
         context.hold(self)

@@ -78,11 +78,8 @@ def run(kernel: Kernel, blocks: range, args: Sequence[Any]) -> Failure | None:
 
 class _Interpreter:
     def __init__(self, kernel: Kernel, blocks: range, args: Sequence[Any]) -> None:
-        self.kernel, self.first_block, self.count = (
-            kernel,
-            blocks.start,
-            len(blocks) * kernel.threads,
-        )
+        self.kernel, self.first_block = kernel, blocks.start
+        self.count = len(blocks) * kernel.threads
         self.values: dict[Var, HostArray] = {}
         self.memory: dict[Buffer, HostArray] = {}
         self.waiting: dict[Label, list[Threads]] = defaultdict(list)

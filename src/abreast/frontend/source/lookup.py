@@ -20,8 +20,8 @@ _definitions: dict[int, Definition] = {}
 _lock = fork_safe_lock()
 
 
-class Planted(ABC):
-    """A constant that a translation has put in a code object."""
+class EmbeddedSite(ABC):
+    """An offloading site, which a translation has put among a code object's constants."""
 
     __slots__ = ()
 
@@ -31,15 +31,15 @@ class Planted(ABC):
 
 
 def untranslated(code: CodeType) -> CodeType:
-    planted = planted_in(code)
-    return planted.original_of(code) if planted else code
+    site = embedded_site(code)
+    return site.original_of(code) if site else code
 
 
-def planted_in(code: CodeType) -> Planted | None:
+def embedded_site(code: CodeType) -> EmbeddedSite | None:
     pending = [code]
     while pending:
         for constant in pending.pop().co_consts:
-            if isinstance(constant, Planted):
+            if isinstance(constant, EmbeddedSite):
                 return constant
             pending += [constant] * isinstance(constant, CodeType)
     return None

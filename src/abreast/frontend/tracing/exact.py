@@ -30,16 +30,20 @@ from abreast.frontend.tracing.context import ArrayLibrary
 from abreast.frontend.tracing.intrinsics import is_transparent
 from abreast.frontend.tracing.named_tuples import is_plain_named_tuple
 from abreast.frontend.tracing.specs import FunctionTracer
-from abreast.frontend.tracing.values import PARTS, Known, Number, Value, describe, python_type
+from abreast.frontend.tracing.values import (
+    PARTS,
+    Known,
+    Number,
+    Value,
+    describe,
+    members,
+    python_type,
+)
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import F64, Type
 
 Args = Sequence[Value]
-
-
-def _named(module: object, names: str) -> set[object]:
-    return {getattr(module, name) for name in names.split() if hasattr(module, name)}
 
 
 _REPLACED: dict[object, Callable[..., Any]] = {
@@ -49,25 +53,25 @@ _REPLACED: dict[object, Callable[..., Any]] = {
 }
 _TRANSPARENT = {
     *(abs, all, any, bool, divmod, enumerate, isinstance, len, list, map, max, min, range),
-    *(reversed, sum, tuple, type, zip, math.prod, operator.abs, operator.getitem),
+    *(reversed, sum, tuple, type, zip, math.prod, operator.getitem),
     *(intrinsics.by_type, intrinsics.refuse, builtin_functions.any, builtin_functions.best_of),
-    *(op.python for op in operators.OPERATORS.values()),
+    *operators.BY_FUNCTION,
     *filter(is_transparent, [*vars(exact_functions).values(), *vars(summation).values()]),
 }
 """These only pass values on, or are made of operators, so they are traced like the user's code."""
 _OF_ANY_NUMBERS = {
     *(int, float, summation.rounding_error),
-    *_named(math, "comb factorial gcd isqrt lcm perm isfinite isinf isnan"),
-    *_named(number_methods, "bit_count bit_length conjugate is_integer item"),
+    *members(math, "comb factorial gcd isqrt lcm perm isfinite isinf isnan"),
+    *members(number_methods, "bit_count bit_length conjugate is_integer item"),
 }
 _OF_PYTHON_NUMBERS = {complex, pow, round, math.ceil, math.floor, math.trunc}
-_OF_FLOATS = _named(
+_OF_FLOATS = members(
     math,
     "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees erf erfc exp exp2 expm1"
     " fabs fmod hypot log log10 log1p log2 pow radians sin sinh sqrt tan tanh",
 )
 """CPython has algorithms of its own for `gamma`, `lgamma` and `fsum`."""
-_OF_NUMPY = _named(np, "absolute ceil fabs floor isfinite isinf isnan rint sqrt square trunc")
+_OF_NUMPY = members(np, "absolute ceil fabs floor isfinite isinf isnan rint sqrt square trunc")
 _OF_NUMPY |= {dtype.type for dtype in PARTS if dtype.kind != "c"}
 
 _WRAPPING = {"+", "-", "*", "//", "%", "**", "abs()"}
@@ -114,13 +118,10 @@ class ExactTracer(FunctionTracer):
 
     def check(self, condition: ir.Value, fault: ir.Fault, details: Sequence[ir.Value] = ()) -> None:
         """The exception itself is never made, since the original code will make it."""
-        cause, place = (
-            _LEFT.get(fault.exception, "an element meets an error or an odd case"),
-            self.span,
-        )
-        super().check(
-            condition, ir.Fault(fault.exception, lambda _: UnsupportedError(cause, place))
-        )
+        cause = _LEFT.get(fault.exception, "an element meets an error or an odd case")
+        place = self.span
+        left = ir.Fault(fault.exception, lambda _: UnsupportedError(cause, place))
+        super().check(condition, left)
 
     def passed(self, code: ast.AST) -> None:
         """Python has run the first items already, perhaps through a branch that is dead by now."""
@@ -243,4 +244,4 @@ class FastTracer(ExactTracer):
 
     approximates = True
     of_floats = _OF_FLOATS | {math.gamma, math.lgamma}
-    of_numpy = _OF_NUMPY | _named(np, " ".join(ops.MATH))
+    of_numpy = _OF_NUMPY | members(np, " ".join(ops.MATH))

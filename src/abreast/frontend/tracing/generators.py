@@ -154,15 +154,11 @@ class OpenGenerator(Comprehension):
                 remedy="Write it in the call: `fromiter(f(x) for x in xs)`.",
             )
         definition, reflector, variables = definition_of(code), Reflector(), dict(frame.f_locals)
-        reads, visible = (
-            free_reads(definition),
-            ChainMap(variables, frame.f_globals, frame.f_builtins),
-        )
+        reads = free_reads(definition)
+        visible = ChainMap(variables, frame.f_globals, frame.f_builtins)
         super().__init__(definition, reflector, reflector.named(reads, visible.__getitem__))
-        self._rewinders, outside = (
-            rewinders,
-            {name: visible[name] for name in reads if name in visible},
-        )
+        self._rewinders = rewinders
+        outside = {name: visible[name] for name in reads if name in visible}
         if any(isinstance(value, Iterator) for value in outside.values()):
             cause = "a generator expression cannot use an iterator but in its first `for`"
             raise UnsupportedError(cause, remedy="Make a list of it first.")

@@ -87,14 +87,9 @@ def assign_item(ctx: Context, container: Value, index: Value, value: Value) -> N
 def _is_numpys(array: Value, index: Value) -> bool:
     """Whether more is needed than integers and slices of memory, which records have too."""
     entries = index if type(index) is tuple else (index,)
-    return not isinstance(array, View) or any(
-        _is_none(x)
-        or (
-            python_type(x) in (list, np.ndarray, types.EllipsisType)
-            and not isinstance(x, ZeroDArray)
-        )
-        for x in entries
-    )
+    kinds = {python_type(x) for x in entries if not isinstance(x, ZeroDArray)}
+    is_basic = kinds.isdisjoint((list, np.ndarray, types.EllipsisType, types.NoneType))
+    return not (isinstance(array, View) and is_basic)
 
 
 def _fill(ctx: Context, value: Value, part: View) -> Value:

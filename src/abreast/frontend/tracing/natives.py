@@ -80,8 +80,8 @@ def _numpy_cast(kind: type[np.generic], ctx: Context, value: Value = ZERO, /) ->
     return numbers.convert(ctx, value, np.dtype(kind))
 
 
-NATIVES |= {op.python: functools.partial(_operator, op) for op in operators.OPERATORS.values()}
-NATIVES |= dict.fromkeys((abs, operator.abs), functools.partial(_operator, operators.ABS))
+NATIVES |= {f: functools.partial(_operator, op) for f, op in operators.BY_FUNCTION.items()}
+NATIVES[abs] = NATIVES[operator.abs]
 NATIVES |= {kind: functools.partial(_python_cast, kind) for kind in (int, float)}
 NATIVES |= {
     kind: functools.partial(_numpy_cast, kind)
@@ -177,9 +177,8 @@ def _zip(ctx: Context, /, *iterables: Value, strict: Value = FALSE) -> Value:
     for other in series[1:]:
         differs = ctx.apply(ops.AND, must_agree, ctx.apply(ops.NOT_EQUAL, length, other.length))
         ctx.forbid(differs, ValueError, "zip() arguments have different lengths")
-        length = ctx.apply(
-            ops.SELECT, ctx.apply(ops.LESS, length, other.length), length, other.length
-        )
+        is_shorter = ctx.apply(ops.LESS, length, other.length)
+        length = ctx.apply(ops.SELECT, is_shorter, length, other.length)
     return Series(zip, length, lambda i: tuple(column.item(i) for column in series))
 
 
@@ -327,8 +326,7 @@ def _new_array(space: ir.Space, ctx: Context, shape: Value, dtype: Value) -> Val
     lengths: list[int] = []
     for given in shape if isinstance(shape, tuple) and shape else (shape,):
         length = numbers.integer(ctx, given, "the length of an array")
-        if isinstance(length, ir.Var):
-            ctx.need_constant(length)
+        ctx.need_constant(length)
         if isinstance(length, ir.Var) or length.value < 1:
             ctx.unsupported(
                 f"the shape of a {space} array must be positive, and known before the launch",

@@ -54,6 +54,10 @@ class Operator(NamedTuple):
     python: Callable[..., Any]
     ufunc: np.ufunc
 
+    @property
+    def in_place(self) -> Callable[..., Any] | None:
+        return getattr(operator, f"__i{self.python.__name__.strip('_')}__", None)
+
 
 OPERATORS: dict[type[ast.AST], Operator] = {
     ast.Add: Operator("+", operator.add, np.add),
@@ -80,6 +84,7 @@ OPERATORS: dict[type[ast.AST], Operator] = {
     ast.GtE: Operator(">=", operator.ge, np.greater_equal),
 }
 MOD, ABS = OPERATORS[ast.Mod], Operator("abs()", operator.abs, np.absolute)
+BY_FUNCTION = {op.python: op for op in (*OPERATORS.values(), ABS)}
 
 _ORDERINGS = {"<", "<=", ">", ">="}
 _COMPARISONS = {"==", "!=", *_ORDERINGS}

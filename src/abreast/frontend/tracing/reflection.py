@@ -257,14 +257,15 @@ class Reflector:
                 kind = type(value).__name__
                 cause = f"this {kind} cannot be captured: it is no table of numbers of one type"
                 return refused(UnsupportedError, cause, "Use a NumPy array of a supported dtype.")
+        call = getattr(type(value), "__call__", None)  # noqa: B004
         if reads and getattr(value, "__module__", "") not in STABLE_MODULES:
             attributes = self.named(reads, functools.partial(self.attribute, value))
-            if isinstance(call := getattr(type(value), "__call__", None), types.FunctionType):  # noqa: B004
+            if isinstance(call, types.FunctionType):
                 attributes += (("__call__", self._method(call, value)),)
             return NamespaceSpec(type(value).__name__, attributes)
         if isinstance(value, type) or _is_provided(value):
             return KnownSpec(value)
-        if isinstance(call := getattr(type(value), "__call__", None), types.FunctionType):  # noqa: B004
+        if isinstance(call, types.FunctionType):
             return self._method(call, value)
         name = getattr(value, "__name__", f"this {type(value).__name__}")
         return refused(

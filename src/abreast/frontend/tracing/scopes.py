@@ -1,4 +1,4 @@
-"""Which names a piece of syntax binds, which it reads from outside, and which are still live."""
+"""Which names a piece of syntax binds, and which it reads from outside."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import ast
 import functools
 import types
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 Path = tuple[str, ...]
 """A name and the attributes that are read from it: `self.model.rate`."""
@@ -96,61 +95,6 @@ def paths(node: ast.AST) -> Iterator[Path]:
 
 def names_read(node: ast.AST) -> Names:
     return frozenset(path[0] for path in paths(node))
-
-
-class Liveness:
-    """The variables that may still be read. Only those need be carried past a branch or loop."""
-
-    class _Exits(NamedTuple):
-        breaking: Names
-        continuing: Names
-
-    def __init__(self, function: ast.FunctionDef) -> None:
-        self.after: dict[ast.stmt, Names] = {}
-        self.at_head: dict[ast.stmt, Names] = {}
-        self._heads: dict[ast.stmt, Names] = {}
-        closures = (n for s in function.body for n in ast.walk(s) if isinstance(n, Function))
-        self._always = frozenset(path[0] for closure in closures for path in free_paths(closure))
-        self._block(function.body, frozenset(), self._Exits(frozenset(), frozenset()))
-
-    def _block(self, statements: Sequence[ast.stmt], live: Names, exits: _Exits) -> Names:
-        for statement in reversed(statements):
-            self.after[statement] = live | self._always
-            live = self._statement(statement, live, exits)
-        return live
-
-    def _statement(self, statement: ast.stmt, live: Names, exits: _Exits) -> Names:
-        match statement:
-            case ast.Break():
-                return exits.breaking
-            case ast.Continue():
-                return exits.continuing
-            case ast.Return() | ast.Raise():
-                return names_read(statement)
-            case ast.If(test, body, orelse):
-                arms = self._block(body, live, exits) | self._block(orelse, live, exits)
-                return names_read(test) | arms
-            case ast.While() | ast.For():
-                return self._loop(statement, live, exits)
-            case ast.AnnAssign(value=None):
-                return live
-        return live - assigned(statement) | names_read(statement)
-
-    def _loop(self, loop: ast.While | ast.For, live: Names, exits: _Exits) -> Names:
-        # A `for` may run over a generator, which reads its variables anew in each iteration.
-        tested = names_read(loop.iter if isinstance(loop, ast.For) else loop.test)
-        rebound = assigned(loop.target) if isinstance(loop, ast.For) else frozenset()
-        head = self._block(loop.orelse, live, exits) | tested
-        # An outer loop's second walk starts from the first one's answer, or nests would double.
-        head |= self._heads.get(loop, frozenset())
-        while more := self._block(loop.body, head, self._Exits(live, head)) - rebound - head:
-            head |= more
-        self._heads[loop] = head
-        self.at_head[loop] = head | self._always
-        return head
-
-
-liveness = _cached(Liveness)
 
 
 def _union(sets: Iterable[Names]) -> Names:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import importlib
-import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from abreast.frontend.tracing import (
     flow,
     indexing,
     limits,
+    liveness,
     loops,
     merging,
     raising,
@@ -58,7 +58,7 @@ class Statements(Expressions):
     """The body of one call of a `def`."""
 
     def run(self, function: ast.FunctionDef) -> Value:
-        self._liveness = scopes.liveness(function)
+        self._liveness = liveness.on_a_device(function)
         self._exits: list[dict[type[ast.stmt], _Exit]] = []
 
         def body(returns: flow.Join) -> Value:
@@ -155,8 +155,7 @@ class Statements(Expressions):
         if python_type(current) is list:
             ctx.unsupported("this would change a list in place", "Use a tuple, or np.array.")
         array = indexing.writable(ctx, current)
-        in_place = getattr(operator, f"__i{OPERATORS[type(op)].python.__name__.strip('_')}__")
-        ctx.numpy.call(ctx, in_place, [array, wide.settled(ctx, operand)], {})
+        ctx.numpy.call(ctx, OPERATORS[type(op)].in_place, [array, wide.settled(ctx, operand)], {})
         return current
 
     def _module(self, name: str | None) -> Value:

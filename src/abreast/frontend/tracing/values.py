@@ -356,6 +356,11 @@ def describe(value: Value) -> str:
     return python_type(value).__name__
 
 
+def members(module: object, names: str) -> set[Any]:
+    """Those of a module's attributes that this version of it has."""
+    return {getattr(module, name) for name in names.split() if hasattr(module, name)}
+
+
 def limits(dtype: DType) -> tuple[Any, Any]:
     """The least and the greatest value of a dtype."""
     if dtype.kind in "iu":

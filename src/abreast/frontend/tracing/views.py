@@ -131,7 +131,7 @@ def write(ctx: Context, element: View, value: Value) -> None:
     """In a user's array, the gaps in a record may be fields that another view has."""
     word = element.buffer.element
     words = _recut(ctx, convert(ctx, value, element.dtype).parts, word)
-    used = _used_bytes(element.dtype)[:: word.size] if ctx.is_kernel else [True] * len(words)
+    used = used_bytes(element.dtype)[:: word.size] if ctx.is_kernel else [True] * len(words)
     groups = itertools.groupby(range(len(words)), used.__getitem__)
     runs = [[*run] for is_used, run in groups if is_used]
 
@@ -144,10 +144,11 @@ def write(ctx: Context, element: View, value: Value) -> None:
     in_buffer(ctx, element, access)
 
 
-def _used_bytes(dtype: DType) -> list[bool]:
+def used_bytes(dtype: DType) -> list[bool]:
+    """For each byte of an element, whether it is a number's and not a gap between fields."""
     used = [not dtype.base.names] * dtype.base.itemsize
     for inner, offset in fields_of(dtype.base).values():
-        used[offset : offset + inner.itemsize] = _used_bytes(inner)
+        used[offset : offset + inner.itemsize] = used_bytes(inner)
     return used * math.prod(dtype.shape)
 
 

@@ -91,22 +91,19 @@ class Aliasing:
 
     def classes(self, arrays: Iterable[Array]) -> dict[Array, int]:
         """Each array's alias class. Two classes never share memory that is written to."""
+        members: dict[Array, set[object]] = {
+            each: {None if x in self.inputs and not self._apart else x for x in self.origins(each)}
+            for each in arrays
+        }
         groups: list[set[object]] = []
-        members = {x: self.origins(x) for x in arrays}
-        for origins in members.values():
-            group: set[object] = {
-                None if x in self.inputs and not self._apart else x for x in origins
-            }
-            groups = [
-                *(x for x in groups if x.isdisjoint(group)),
-                group.union(*(x for x in groups if x & group)),
-            ]
+        for own in members.values():
+            joined = own.union(*(x for x in groups if x & own))
+            groups = [*(x for x in groups if x.isdisjoint(own)), joined]
 
-        def number(origins: set[Array]) -> int:
-            keys = {None if x in self.inputs and not self._apart else x for x in origins}
-            return next((i for i, group in enumerate(groups) if group & keys), 0)
+        def number(own: set[object]) -> int:
+            return next((i for i, group in enumerate(groups) if group & own), 0)
 
-        return {array: number(origins) for array, origins in members.items()}
+        return {array: number(own) for array, own in members.items()}
 
 
 def parts_of_complex(program: ir.Program) -> set[Array]:

@@ -61,10 +61,8 @@ class _Verifier:
             self._statement(statement, visible, labels, is_saved)
         if block.exit:
             _require(block.exit.target in labels, "a jump goes to a label that is not open")
-            _require(
-                visible.issuperset(ir.names_in(block.exit.values)),
-                "a jump passes what is not visible",
-            )
+            passed = ir.names_in(block.exit.values)
+            _require(visible.issuperset(passed), "a jump passes what is not visible")
             _passes(block.exit.values, block.exit.target)
 
     def _statement(
@@ -72,11 +70,8 @@ class _Verifier:
     ) -> None:
         if isinstance(statement, ir.Loop | ir.For):
             _passes(statement.initial, statement.head)
-            inside, counter = (
-                set(visible),
-                [statement.counter] if isinstance(statement, ir.For) else [],
-            )
-            self._define([*statement.head.params, *counter], inside)
+            counter = [statement.counter] if isinstance(statement, ir.For) else []
+            self._define([*statement.head.params, *counter], inside := set(visible))
             self.block(statement.body, inside, labels | {statement.head}, is_saved)
             visible.update(ir.defined(statement))
             return
@@ -86,13 +81,10 @@ class _Verifier:
         elif isinstance(statement, ir.Nest):
             formula = statement.formula
             steps = [*ir.walk(formula.statements)]
-            _require(
-                all(isinstance(x, _IN_FORMULAS) and not ir.can_fail(x) for x in steps),
-                "a formula may fail",
-            )
-            _Verifier().block(
-                ir.Block(formula.statements, None), visible | {*formula.indices}, set(), False
-            )
+            is_total = all(isinstance(x, _IN_FORMULAS) and not ir.can_fail(x) for x in steps)
+            _require(is_total, "a formula may fail")
+            inside = visible | {*formula.indices}
+            _Verifier().block(ir.Block(formula.statements, None), inside, set(), False)
         _require(_is_typed(statement), f"{type(statement).__name__} has the wrong types")
         self._define(ir.defined(statement), visible)
 

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from abreast import numpy
-from abreast.frontend.tracing import (
-    deferring,
-    enums,
-    operators,
-    sequences,
-    views,
-)
+from abreast.frontend.tracing import deferring, enums, operators, sequences, views
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.values import (
     Computed,
@@ -40,7 +34,7 @@ from abreast.ir.types import I64
 from abreast.numpy import scalars
 from abreast.numpy.serial.lowering import Lowering, Memory
 from abreast.numpy.trace import Trace, unsupported
-from abreast.numpy.values import Scalar, Tensor, scalar
+from abreast.numpy.values import Scalar, Tensor, leaves, scalar
 
 _SEQUENCES = np.ndarray, list, tuple, range
 
@@ -139,11 +133,8 @@ class CallTrace(Trace):
         return results
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    for item in value if isinstance(value, tuple | list) else ():
-        yield from tensors_in(item)
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
 def result_of(lowering: Lowering, t: CallTrace, value: Any) -> Traced:
@@ -164,11 +155,9 @@ def result_of(lowering: Lowering, t: CallTrace, value: Any) -> Traced:
     if value.is_view:
         origin, shape = ([names.get(x, x) for x in each] for each in (value.origin, value.extents))
         memory = _viewed(ctx, memory, origin, tuple(shape), value)
-    return (
-        memory
-        if value.writable or isinstance(memory, Computed)
-        else replace(memory, writable=False)
-    )
+    if isinstance(memory, View) and not value.writable:
+        return replace(memory, writable=False)
+    return memory
 
 
 def _viewed(

@@ -39,12 +39,7 @@ from abreast.numpy.values import BOOL, Tensor, is_number
 
 Keywords = Mapping[str, Any]
 
-_OPERATORS = {op.python: op for op in (*operators.OPERATORS.values(), operators.ABS)}
-_IN_PLACE = {
-    in_place: function
-    for function in _OPERATORS
-    if (in_place := getattr(operator, f"__i{function.__name__.strip('_')}__", None))
-}
+_IN_PLACE = {op.in_place: op.python for op in operators.OPERATORS.values() if op.in_place}
 _LINEAR_ALGEBRA = {
     getattr(np.linalg, each.__name__): each
     for each in (linalg.cholesky, linalg.det, linalg.inv, linalg.solve)
@@ -59,7 +54,7 @@ def call(ctx: Context, function: Any, args: Sequence[Traced], kwargs: Keywords) 
         return ctx.call(Known(written), args, kwargs)
     if function in (np.real, np.imag) and len(args) == 1 and sequences.is_array(args[0]):
         return attributes.attribute(ctx, args[0], function.__name__)
-    op = _OPERATORS.get(_IN_PLACE.get(function, function))
+    op = operators.BY_FUNCTION.get(_IN_PLACE.get(function, function))
     ufunc = op.ufunc if op else function if isinstance(function, np.ufunc) else None
     if ufunc and not kwargs:
         args = _without_unions(ctx, ufunc, args)
@@ -67,7 +62,7 @@ def call(ctx: Context, function: Any, args: Sequence[Traced], kwargs: Keywords) 
     def write(t: Trace, args: Sequence[Any], kwargs: Keywords) -> Any:
         t.traps = ctx.traps if ufunc and not ufunc.signature else ()
         if function in _IN_PLACE:
-            return _update(t, _IN_PLACE[function], *args)
+            return ufuncs.update(t, _IN_PLACE[function], args[0], args[1], is_copy=False)
         if function is operator.setitem and _fills_mask(*args):
             array, mask, value = args
             primitives.same_extent(t, t.add(0), *map(t.subtract, array.extents, mask.extents))
@@ -90,18 +85,13 @@ def attribute(ctx: Context, owner: Traced, name: str) -> Traced | None:
     def original(owner: Any, *args: Any, **kwargs: Any) -> Any:
         return getattr(owner, name)(*args, **kwargs)
 
-    traced = functools.partial(
-        _call, ctx, original, f"{name}()", functools.partial(_invoke, method)
-    )
+    write = functools.partial(_invoke, method)
+    traced = functools.partial(_call, ctx, original, f"{name}()", write)
     return Native(lambda args, kwargs: _for_each_type(ctx, traced, [owner, *args], kwargs))
 
 
 def _invoke(function: Callable[..., Any], t: Trace, args: Sequence[Any], kwargs: Keywords) -> Any:
     return invoke(t, function, args, kwargs)
-
-
-def _update(t: Trace, function: Any, target: Tensor, value: Any) -> Any:
-    return ufuncs.update(t, function, target, value, is_copy=False)
 
 
 def _fills_mask(array: Tensor, key: Any, value: Any) -> bool:
@@ -138,7 +128,7 @@ def _call(
 ) -> Traced:
     t, results = CallTrace(ctx), []
     given, named = t.argument(tuple(args)), {key: t.argument(x) for key, x in kwargs.items()}
-    arrays = [*tensors_in([*given, *named.values()])]
+    arrays = tensors_in([*given, *named.values()])
     if arrays[1:] and any(x.ndim > 1 for x in arrays) and original is not operator.getitem:
         # Only an axis that is known to have length 1 is broadcast.
         ctx.need_constant(*(extent for array in arrays for extent in array.extents))

@@ -314,12 +314,8 @@ class Lowering:
 
         def element(at: Indices) -> Any:
             def following() -> Number:
-                before = [
-                    *at[:axis],
-                    ctx.apply(ops.SUBTRACT, at[axis], kernel.ONE),
-                    *at[axis + 1 :],
-                ]
-                total = self._read(nest.result, before)
+                previous = ctx.apply(ops.SUBTRACT, at[axis], kernel.ONE)
+                total = self._read(nest.result, [*at[:axis], previous, *at[axis + 1 :]])
                 return Number(tuple(inline(ctx, nest.combine, [*total, *own.parts])))
 
             own = Number(tuple(self._values(nest.formula, at, names)))

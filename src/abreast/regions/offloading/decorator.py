@@ -16,7 +16,7 @@ from abreast.frontend.source.lookup import untranslated
 from abreast.frontend.source.recompile import recompile, refiled
 from abreast.frontend.source.search import find
 from abreast.regions.offloading.rewriting import rewritten
-from abreast.regions.offloading.site import planted
+from abreast.regions.offloading.site import with_sites
 from abreast.regions.offloading.translation import Original, Translation
 
 F = TypeVar("F")
@@ -63,7 +63,7 @@ def _translated(code: types.CodeType, fastmath: bool) -> types.CodeType | None:
     code = untranslated(code)
     if (key := (id(code), fastmath)) not in _translations:
         translation = translate(code, fastmath)
-        _translations[key] = planted(translation) if translation else None
+        _translations[key] = with_sites(translation) if translation else None
         weakref.finalize(code, _translations.pop, key).atexit = False
     return _translations[key]
 

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from abreast import config
 from abreast.frontend.source.recompile import compile_quietly, parse, warns
 from abreast.regions.offloading.rewriting import rewritten
-from abreast.regions.offloading.site import planted
+from abreast.regions.offloading.site import with_sites
 from abreast.regions.offloading.translation import Original, Translation
 from abreast.runtime import disk_cache
 
@@ -39,7 +39,7 @@ def translate(source: bytes, path: str) -> types.CodeType:
         if is_clean:
             disk_cache.store(key, marshal.dumps(code))
     translations.append(Translation(code, functools.partial(read, source, path)))
-    return planted(translations[-1])
+    return with_sites(translations[-1])
 
 
 def _compile(source: bytes, path: str) -> tuple[types.CodeType, bool]:

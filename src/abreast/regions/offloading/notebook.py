@@ -11,7 +11,7 @@ from typing import Any
 
 from abreast.frontend.source.recompile import compile_quietly
 from abreast.regions.offloading.rewriting import rewritten
-from abreast.regions.offloading.site import planted
+from abreast.regions.offloading.site import with_sites
 from abreast.regions.offloading.translation import Original, Translation
 
 
@@ -27,7 +27,7 @@ class _Translating:
                 lines = dict(enumerate(linecache.getlines(filename), start=1))
                 original = Original(source, lines, lambda: code)
                 compiled = compile_quietly(tree, filename, compiler)
-                return planted(Translation(compiled, lambda: original))
+                return with_sites(Translation(compiled, lambda: original))
         return code
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from abreast.errors import ConfigError, a_kind_of
-from abreast.frontend.source.lookup import planted_in
+from abreast.frontend.source.lookup import embedded_site
 from abreast.regions.offloading.decorator import translate
 from abreast.regions.offloading.finding import Found, Obstacle, last_name, obstacle_in, survey
 from abreast.regions.offloading.ledger import PYTHON, Ledger
@@ -52,7 +52,7 @@ def of_function(inner: object) -> str:
             cause, remedy="Give an ab.Array, or a function under `fuse` or `offload`."
         )
     code = inner.__code__
-    site = planted_in(code)
+    site = embedded_site(code)
     translation = site.translation if isinstance(site, Site) else translate(code, False)
     if translation is None:
         return f"{code.co_qualname} has no source, so it runs as plain Python."
@@ -95,10 +95,8 @@ def _verdict(
         span = None if span and span.filename.startswith(OWN_FOLDER) else span
         place = span and f"{span.filename}:{span.line}".replace(f"{file}:", "line ")
     elif only_python and (obstacle := found.obstacle or _in_helpers(found.items, helpers)):
-        reason, place = (
-            obstacle.reason,
-            f"line {getattr(obstacle.node, 'lineno', found.node.lineno)}",
-        )
+        reason = obstacle.reason
+        place = f"line {getattr(obstacle.node, 'lineno', found.node.lineno)}"
     elif runs and only_python:
         reason = "its calls are too short to repay compiling"
     text = ast.unparse(found.node)

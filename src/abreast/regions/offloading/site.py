@@ -12,7 +12,7 @@ from typing import Any
 
 from abreast import config
 from abreast.errors import UnsupportedError
-from abreast.frontend.source.lookup import Planted
+from abreast.frontend.source.lookup import EmbeddedSite
 from abreast.regions.offloading.rewriting import Traits
 from abreast.regions.offloading.sources import (
     SEQUENCES,
@@ -39,7 +39,7 @@ _HOPELESS_CALLS, _LONGEST_REST = 32, 4096
 _default_device = config.DEVICE.get
 
 
-def planted(translation: Translation) -> types.CodeType:
+def with_sites(translation: Translation) -> types.CodeType:
     """The code to run, which has a `Site` in place of each mark."""
     sites = {traits: Site(traits, translation) for traits in translation.ledgers}
     return with_constants(
@@ -47,7 +47,7 @@ def planted(translation: Translation) -> types.CodeType:
     )
 
 
-class Site(Planted):
+class Site(EmbeddedSite):
     """A constant of translated code, through which one comprehension's input and result pass."""
 
     __slots__ = (

@@ -18,7 +18,14 @@ from abreast.frontend.tracing.values import PARTS
 from abreast.ir.program.boundary import UNBOUND, Access
 from abreast.numpy import draws, library, primitives, scalars, ufuncs
 from abreast.numpy.trace import invoke, unsupported
-from abreast.numpy.values import Scalar, Symbolic, Tensor, as_scalar, describe, is_number
+from abreast.numpy.values import (
+    Symbolic,
+    Tensor,
+    as_scalar,
+    describe,
+    is_number,
+    python_bool,
+)
 from abreast.regions.tracing import prelude
 from abreast.regions.tracing.flow import Join
 from abreast.regions.tracing.objects import Objects
@@ -31,6 +38,7 @@ from abreast.runtime.entry.guards import is_the_users
 _MAX_DEPTH = 24
 _INDEX_MAKERS = {np.mgrid, np.ogrid, np.s_, np.index_exp}
 _GENERATORS = np.random.Generator, np.random.RandomState
+_HOMES_OF_FUNCTIONS = "builtins", "numpy", "numpy._core._multiarray_umath"
 _METHODS = types.MethodType, types.BuiltinMethodType
 _OF_PYTHON_NUMBERS = {"conjugate", "imag", "real"}
 _OF_NUMPY_NUMBERS = {
@@ -53,16 +61,11 @@ def is_constant(value: Any) -> bool:
         return getattr(sys.modules[value.__module__], value.__name__, None) is value
     if any(value is each for each in _INDEX_MAKERS):
         return True
-    is_function = callable(value) and type(value).__module__ in (
-        "builtins",
-        "numpy",
-        "numpy._core._multiarray_umath",
-    )
+    is_function = callable(value) and type(value).__module__ in _HOMES_OF_FUNCTIONS
     if not is_function or isinstance(value, types.MethodType | types.MethodWrapperType):
         return False
-    if isinstance(value, types.BuiltinMethodType) and not isinstance(
-        value.__self__, types.ModuleType | np.ufunc | None
-    ):
+    owner = value.__self__ if isinstance(value, types.BuiltinMethodType) else None
+    if not isinstance(owner, types.ModuleType | np.ufunc | None):
         return False
     return value in prelude.BUILTINS or numpy.is_known(value)
 
@@ -111,11 +114,10 @@ class Calls(Objects):
         arrays = [arg for arg in args if isinstance(arg, Tensor)]
 
         def unified(arg: Any) -> Any:
-            if not (
-                arrays and isinstance(arg, UnionValue) and all(map(is_number, arg.options.values()))
-            ):
+            options = [*arg.options.values()] if isinstance(arg, UnionValue) else []
+            if not (arrays and options and all(map(is_number, options))):
                 return arg
-            kind, *others = {primitives.result_type(self, *arrays, x) for x in arg.options.values()}
+            kind, *others = {primitives.result_type(self, *arrays, x) for x in options}
             if others or kind.kind not in "fc":
                 return arg
             return self.dispatch(lambda number: scalars.convert(self, number, kind), arg)
@@ -130,14 +132,10 @@ class Calls(Objects):
         if function is operator.add and {*map(type, given)} == {tuple}:
             return (given[0] + given[1],)
         if function in (operator.eq, operator.ne) and all(type(x) is tuple for x in given):
-            if not all(
-                is_number(x) and as_scalar(self, x).dtype.kind in "biu" for x in given[0] + given[1]
-            ):
+            if not all(map(self.is_integer, given[0] + given[1])):
                 unsupported("it compares tuples that are not of integers")
             pairs = (scalars.truth(self, a == b) for a, b in zip(*given, strict=False))
-            same = len(given[0]) == len(given[1]) and self.call(
-                bool, Scalar(self, [self.all(pairs)], np.dtype(bool), True)
-            )
+            same = len(given[0]) == len(given[1]) and python_bool(self, self.all(pairs))
             return (self.call(function, same, True),)
         is_plain = all(is_number(x) or isinstance(x, str | type | np.dtype | None) for x in given)
         if is_plain and function in (operator.eq, operator.ne):
@@ -183,11 +181,8 @@ class Calls(Objects):
         unsupported(f"`.{name}` of {describe(owner)} is not compiled")
 
     def _append(self, owner: Any, *args: Any, **kwargs: Any) -> None:
-        if (
-            len(args) != 1
-            or kwargs
-            or (isinstance(owner, Reference) and type(owner.object) is not list)
-        ):
+        is_subclass = isinstance(owner, Reference) and type(owner.object) is not list
+        if len(args) != 1 or kwargs or is_subclass:
             unsupported("this is not how a list is appended to")
         if isinstance(owner, Reference):
             self.inputs.appends_to(owner)
@@ -241,11 +236,8 @@ class Calls(Objects):
         syntax = syntax_of(code)
         if any(frame.syntax is syntax for frame in self.frames) or len(self.frames) > _MAX_DEPTH:
             unsupported(f"{name}() is recursive", "Write it as a loop.")
-        values, depth, path = (
-            self._bound(function, syntax.parameters, args, kwargs),
-            len(self.frames),
-            self.path,
-        )
+        values = self._bound(function, syntax.parameters, args, kwargs)
+        depth, path = len(self.frames), self.path
         frame, line = Frame(syntax, function), self.line
         self.path += (self.frame.calling,) if self.frames else ()
 
@@ -290,18 +282,14 @@ class Calls(Objects):
                 f"{function.object.__name__}() takes its arguments in a way that is not compiled"
             )
         values |= {**kwargs} | ({parameters.vararg.arg: spare} if parameters.vararg else {})
-        for name in (x for x in (*positional, *by_name) if x not in values):
+        for i, name in (x for x in enumerate([*positional, *by_name]) if x[1] not in values):
             access = Access.DEFAULTS if name in positional else Access.KEYWORD_DEFAULTS
             values[name] = UNBOUND
             if isinstance(defaults := self.inputs.part(function, access), Reference):
                 if name not in positional:
                     values[name] = self.inputs.part(defaults, Access.ITEM, name)
-                elif (back := len(positional) - positional.index(name)) <= self.inputs.length(
-                    defaults
-                ):
-                    values[name] = self.inputs.part(
-                        defaults, Access.INDEX, len(defaults.object) - back
-                    )
+                elif (count := self.inputs.length(defaults)) >= (back := len(positional) - i):
+                    values[name] = self.inputs.part(defaults, Access.INDEX, count - back)
             if values[name] is UNBOUND:
                 unsupported(f"{function.object.__name__}() is not given `{name}`")
         return values

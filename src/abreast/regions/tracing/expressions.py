@@ -20,8 +20,7 @@ from abreast.regions.tracing import prelude
 from abreast.regions.tracing.calls import Calls
 from abreast.regions.tracing.values import Reference, UnionValue
 
-FUNCTIONS: dict[type[ast.AST], Callable[..., Any]] = {ast.MatMult: operator.matmul}
-FUNCTIONS |= {node: op.python for node, op in OPERATORS.items()}
+FUNCTIONS = {node: op.python for node, op in OPERATORS.items()}
 
 MAX_STEPS = 40_000
 """The most expressions traced for one region, counting each time that a loop or a helper is."""
@@ -241,8 +240,7 @@ class Expressions(Calls):
             unsupported(f"it searches {describe(sequence)}")
         options = [self.resolved(each) for each in (item, *self.items_of(sequence))]
         for each in options:
-            is_whole = is_number(each) and as_scalar(self, each).dtype.kind in "biu"
-            if not (is_whole or isinstance(each, str | type | np.dtype | None)):
+            if not (self.is_integer(each) or isinstance(each, str | type | np.dtype | None)):
                 unsupported(f"it searches among items of which one is {describe(each)}")
         matches = (prelude.truth(self, self.call(operator.eq, options[0], x)) for x in options[1:])
         return python_bool(self, self.any(matches))

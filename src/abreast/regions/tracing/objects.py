@@ -14,7 +14,7 @@ import numpy as np
 from abreast.ir.program.boundary import UNBOUND, Access, Place
 from abreast.numpy import scalars
 from abreast.numpy.trace import unsupported
-from abreast.numpy.values import Scalar, as_index, describe, is_number
+from abreast.numpy.values import Scalar, as_index, as_scalar, describe, is_number
 from abreast.regions.tracing.flow import Flow
 from abreast.regions.tracing.merging import tuple_like
 from abreast.regions.tracing.values import Reference, UnionValue
@@ -39,6 +39,9 @@ class Objects(Flow):
     def is_sequence(self, value: Any) -> bool:
         kind = type(value.object if isinstance(value, Reference) else value)
         return kind in (tuple, list) or is_named_tuple(kind)
+
+    def is_integer(self, value: Any) -> bool:
+        return is_number(value) and as_scalar(self, value).dtype.kind in "biu"
 
     def items_of(self, value: Any) -> list[Any]:
         return self.inputs.items(value) if isinstance(value, Reference) else [*value]
@@ -82,14 +85,10 @@ class Objects(Flow):
             member = self._member(owner, name, "__getattribute__")
             if type(found := getattr(member, "object", None)) is property:
                 return self.inline(self.attribute_at(member, "fget"), [owner], {})
-            inner = (
-                getattr(found, "__func__", found)
-                if type(found) in (staticmethod, classmethod)
-                else found
-            )
-            if hasattr(type(found), "__get__") and not isinstance(
-                inner, (*_FIELDS, types.FunctionType, Compiled)
-            ):
+            is_wrapped = type(found) in (staticmethod, classmethod)
+            inner = getattr(found, "__func__", found) if is_wrapped else found
+            is_plain = isinstance(inner, (*_FIELDS, types.FunctionType, Compiled))
+            if hasattr(type(found), "__get__") and not is_plain:
                 unsupported(f"`{name}` is {describe(found)}, which runs code of its own")
             place = Place(Access.ATTRIBUTE, owner.input, name)
         if (value := self.read_variable(place)) is UNBOUND:
@@ -137,12 +136,10 @@ class Objects(Flow):
             if any(isinstance(x, Scalar | UnionValue) for x in (key.start, key.stop, key.step)):
                 unsupported("a list or a tuple is sliced at a place that is not known beforehand")
             return (list if kind is list else tuple)(scalars.fold(self, items.__getitem__, key))
+        if not is_number(key):
+            unsupported("an index is no int")
         if not isinstance(key, Scalar):
-            return (
-                scalars.fold(self, items.__getitem__, key)
-                if is_number(key)
-                else unsupported("an index is no int")
-            )
+            return scalars.fold(self, items.__getitem__, key)
         if not items:
             unsupported("it indexes an empty list or tuple")
         position = self.index(as_index(self, key), self.add(len(items)))

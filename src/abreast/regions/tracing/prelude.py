@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from abreast.frontend.tracing.values import PARTS, PYTHON_TYPES
+from abreast.frontend.tracing.values import PARTS
 from abreast.ir import ops
 from abreast.ir.kernel.analyses.intervals import Interval
 from abreast.ir.kernel.nodes import ONE, ZERO, Const, Value
@@ -34,7 +34,7 @@ from abreast.numpy.values import (
 )
 from abreast.regions.tracing.inputs import MAX_ITEMS
 from abreast.regions.tracing.objects import Objects
-from abreast.regions.tracing.values import GrowingList, Reference, Series, UnionValue
+from abreast.regions.tracing.values import Counted, GrowingList, Reference, UnionValue
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,13 +56,13 @@ def _implements(*originals: Any) -> Callable[[F], F]:
 # Sequences
 
 
-def as_series(t: Objects, value: Any) -> Series:
-    """A value as a series, which can be looped over with no need to know how long it is."""
+def as_counted(t: Objects, value: Any) -> Counted:
+    """A value in the form that can be looped over, with no need to know how long it is."""
     if isinstance(value, Reference) and type(value.object) is range:
         return _range(t, *(t.attribute_at(value, name) for name in ("start", "stop", "step")))
     if isinstance(value, Tensor) and value.ndim:
-        return Series(iter, (value,), value.extents[0], functools.partial(indexing.row, t, value))
-    if not isinstance(value, Series):
+        return Counted(iter, (value,), value.extents[0], functools.partial(indexing.row, t, value))
+    if not isinstance(value, Counted):
         unsupported(f"it loops over {describe(value)}", "Loop over a range or a NumPy array.")
     return value
 
@@ -71,18 +71,18 @@ def items_of(t: Objects, value: Any, expected: int | None = None) -> list[Any]:
     """Each item of something short, whose length is known or is checked to be as expected."""
     if t.is_sequence(value):
         return t.items_of(value)
-    series = as_series(t, value)
+    counted = as_counted(t, value)
     if expected is not None:
-        t.check(t.equal(series.length, expected))
-    elif isinstance(series.length, Const) and series.length.value <= MAX_ITEMS:
-        expected = series.length.value
+        t.check(t.equal(counted.length, expected))
+    elif isinstance(counted.length, Const) and counted.length.value <= MAX_ITEMS:
+        expected = counted.length.value
     else:
         unsupported(f"it needs the items of {describe(value)}, whose number is not known")
-    return [series.item(t.add(position)) for position in range(expected)]
+    return [counted.item(t.add(position)) for position in range(expected)]
 
 
 @_implements(range)
-def _range(t: Objects, first: Any, /, *rest: Any) -> Series:
+def _range(t: Objects, first: Any, /, *rest: Any) -> Counted:
     given = [as_index(t, each) for each in (first, *rest)]
     if len(given) > 3:
         unsupported("range() has too many arguments")
@@ -104,7 +104,7 @@ def _range(t: Objects, first: Any, /, *rest: Any) -> Series:
         t.facts.narrow(value, Interval(low, high))
         return python_int(t, value)
 
-    return Series(range, tuple(python_int(t, x) for x in (start, stop, step)), length, item)
+    return Counted(range, tuple(python_int(t, x) for x in (start, stop, step)), length, item)
 
 
 def _combined(
@@ -114,23 +114,21 @@ def _combined(
     sources: tuple[Any, ...],
     make: Callable[..., Any],
 ) -> Any:
-    """A series over several sources at once. `make` is given a position, and their items at it."""
+    """Iterate over several sources at once. `make` is given a position, and their items at it."""
     if any(map(t.is_sequence, sources)):
         known = [t.items_of(x) if t.is_sequence(x) else None for x in sources]
         count = min(len(items) for items in known if items is not None)
-        series = [as_series(t, x) for x, items in zip(sources, known, strict=True) if items is None]
-        t.check(t.all(t.at_most(count, each.length) for each in series))
-        rest = iter(series)
+        counted = [as_counted(t, x) for x in sources if not t.is_sequence(x)]
+        t.check(t.all(t.at_most(count, each.length) for each in counted))
+        rest = iter(counted)
         columns = [(lambda i, x=x: x[i.value]) if x is not None else next(rest).item for x in known]
         length: Value = t.add(count)
     else:
-        series = [as_series(t, x) for x in sources]
-        columns, length = (
-            [x.item for x in series],
-            functools.reduce(t.minimum, [x.length for x in series]),
-        )
-    is_unrolled = any(map(t.is_sequence, sources)) or any(each.is_unrolled for each in series)
-    return Series(function, args, length, lambda i: make(i, *(f(i) for f in columns)), is_unrolled)
+        counted = [as_counted(t, x) for x in sources]
+        columns = [each.item for each in counted]
+        length = functools.reduce(t.minimum, [each.length for each in counted])
+    is_unrolled = any(map(t.is_sequence, sources)) or any(each.is_unrolled for each in counted)
+    return Counted(function, args, length, lambda i: make(i, *(f(i) for f in columns)), is_unrolled)
 
 
 @_implements(enumerate)
@@ -150,9 +148,9 @@ def _zip(t: Objects, first: Any, /, *rest: Any) -> Any:
 def _reversed(t: Objects, sequence: Any, /) -> Any:
     if t.is_sequence(sequence):
         items = t.items_of(sequence)
-        return Series(reversed, (sequence,), t.add(len(items)), lambda i: items[~i.value], True)  # type: ignore[union-attr]
-    last, series = t.subtract(as_index(t, _len(t, sequence)), 1), as_series(t, sequence)
-    return Series(reversed, (sequence,), series.length, lambda i: series.item(t.subtract(last, i)))
+        return Counted(reversed, (sequence,), t.add(len(items)), lambda i: items[~i.value], True)  # type: ignore[union-attr]
+    last, source = t.subtract(as_index(t, _len(t, sequence)), 1), as_counted(t, sequence)
+    return Counted(reversed, (sequence,), source.length, lambda i: source.item(t.subtract(last, i)))
 
 
 @_implements(len)
@@ -165,10 +163,10 @@ def _len(t: Objects, value: Any, /) -> Any:
         return length
     if isinstance(value, Reference) and type(value.object) is not range:
         unsupported(f"the length of {describe(value)} is left to Python")
-    if (series := as_series(t, value)).function not in (range, iter):
+    if (counted := as_counted(t, value)).function not in (range, iter):
         unsupported(f"{describe(value)} has no length")
-    t.check(t.at_most(series.length, SMALL))
-    return python_int(t, series.length)
+    t.check(t.at_most(counted.length, SMALL))
+    return python_int(t, counted.length)
 
 
 @_implements(tuple)
@@ -232,9 +230,8 @@ def _of_numbers(function: Any) -> Callable[..., Any]:
                 unsupported(f"{function.__name__}() is given {describe(first)}")
             return scalars.fold(t, function, *args)
         given = [as_scalar(t, each) for each in args]
-        if function in (round, pow, divmod) and not all(
-            x.weak or x.dtype == FLOAT64 for x in given
-        ):
+        are_plain = all(x.weak or x.dtype == FLOAT64 for x in given)
+        if function in (round, pow) and not are_plain:
             unsupported(f"{function.__name__}() of NumPy's numbers is left to NumPy")
         if function is round and rest and not given[0].weak:
             unsupported("NumPy rounds to decimals in a way of its own")
@@ -270,17 +267,10 @@ def _cast(kind: type) -> Callable[..., Any]:
     def cast(t: Objects, value: Any = 0, /) -> Any:
         if isinstance(value, Tensor) and value.ndim:
             return t.call(np.asarray, value, kind)
-        return (
-            scalars.stored(t, value, np.dtype(kind))
-            if _is_float(t, value)
-            else scalars.convert(t, value, np.dtype(kind))
-        )
+        convert = scalars.stored if as_scalar(t, value).dtype.kind == "f" else scalars.convert
+        return convert(t, value, np.dtype(kind))
 
     return cast
-
-
-def _is_float(t: Objects, value: Any) -> bool:
-    return as_scalar(t, value).dtype.kind == "f"
 
 
 BUILTINS |= {dtype.type: _cast(dtype.type) for dtype in PARTS}
@@ -333,7 +323,7 @@ def _degrees(t: Objects, x: Any, /) -> Any:
 
 def type_of(t: Objects, value: Any) -> type:
     if isinstance(value, Scalar):
-        return PYTHON_TYPES[value.dtype.kind] if value.weak else value.dtype.type
+        return value.kind
     if isinstance(value, Tensor):
         if any(type(x) is np.memmap for x in t.inputs.objects):
             unsupported("an array may be a memmap")

@@ -124,11 +124,8 @@ class _Splitter:
             case ast.Call(ast.Name("reversed"), [inner], []):
                 return self._bounds(inner)
             case ast.Call(ast.Name("range"), args, []) if _operands(source):
-                if any(
-                    isinstance(x, ast.Call | ast.Attribute)
-                    for x in _strict_parts(source)
-                    if x is not source
-                ):
+                _, *parts = _strict_parts(source)
+                if any(isinstance(x, ast.Call | ast.Attribute) for x in parts):
                     source.args = [
                         x if isinstance(x, ast.Constant) else self._held(x, before) for x in args
                     ]

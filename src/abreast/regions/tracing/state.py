@@ -32,7 +32,13 @@ from abreast.regions.tracing import resuming
 from abreast.regions.tracing.inputs import Inputs
 from abreast.regions.tracing.merging import tuple_like
 from abreast.regions.tracing.syntax import Syntax
-from abreast.regions.tracing.values import GrowingList, Method, Reference, Series, UnionValue
+from abreast.regions.tracing.values import (
+    Counted,
+    GrowingList,
+    Method,
+    Reference,
+    UnionValue,
+)
 
 _OF_LISTS = list, list.append, len
 
@@ -146,13 +152,10 @@ class State(Trace):
         An iterator has a state, and a list that Python keeps could be changed by another way.
         """
         for part in _parts(value):
-            if isinstance(part, Series) and part.function is not range:
+            if isinstance(part, Counted) and part.function is not range:
                 unsupported("an iterator is kept", "Loop over it where it is made.")
-            if (
-                forever
-                and isinstance(part, list)
-                and any(part is x for x in self.variables.values())
-            ):
+            is_list = forever and isinstance(part, list)
+            if is_list and any(part is x for x in self.variables.values()):
                 unsupported("a list is kept both in a variable and in another list")
 
     def is_live(self, variable: Variable, names: Names) -> bool:
@@ -203,22 +206,16 @@ class State(Trace):
                 return boundary.OneOf(tag, tuple((n, self._box(x)) for n, x in options.items()))
             case Method(owner, name):
                 return Called(Literal(getattr), (self.box(owner), Literal(name)))
-            case Series(function, args):
+            case Counted(function, args):
                 return Called(Literal(function), tuple(map(self.box, args)))
             case slice():
-                return Called(
-                    Literal(slice), tuple(map(self.box, (value.start, value.stop, value.step)))
-                )
-            case tuple() | list():
-                items = Items(
-                    list if isinstance(value, list) else tuple, tuple(map(self.box, value))
-                )
-                is_plain = type(value) in (tuple, list)
-                return (
-                    items
-                    if is_plain
-                    else Called(Literal(tuple_like), (Literal(type(value)), items))
-                )
+                bounds = value.start, value.stop, value.step
+                return Called(Literal(slice), tuple(map(self.box, bounds)))
+            case tuple() | list() if type(value) in (tuple, list):
+                return Items(type(value), tuple(map(self.box, value)))
+            case tuple():
+                items = Items(tuple, tuple(map(self.box, value)))
+                return Called(Literal(tuple_like), (Literal(type(value)), items))
         return Literal(value)
 
     def _stores(self, names: Names) -> tuple[tuple[Place, Box], ...]:
@@ -277,19 +274,14 @@ class State(Trace):
             numbers[frame.calling] if frame.calling and frame is not self.frame else None,
         )
         values = [*own.values(), *(value for _, value in frame.evaluated + frame.targets)]
-        values += [
-            (iteration.iterable, python_int(self, iteration.drawn))
-            for iteration in loops
-            if iteration.drawn
-        ]
+        values += [(each.iterable, python_int(self, each.drawn)) for each in loops if each.drawn]
         return point, (frame.function, frame.cells, *values)
 
 
 def _live_during(frame: Frame) -> Names:
     assert frame.statement
-    return (
-        frame.syntax.liveness.before[frame.statement] | frame.syntax.liveness.after[frame.statement]
-    )
+    liveness = frame.syntax.liveness
+    return liveness.before[frame.statement] | liveness.after[frame.statement]
 
 
 def _parts(value: Any) -> Iterator[Any]:

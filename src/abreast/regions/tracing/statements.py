@@ -22,7 +22,7 @@ from abreast.regions.tracing.expressions import FUNCTIONS, Expressions
 from abreast.regions.tracing.flow import Join
 from abreast.regions.tracing.state import Frame, Iteration, Variable
 from abreast.regions.tracing.syntax import RESULT, own_statements
-from abreast.regions.tracing.values import GrowingList, Reference, Series
+from abreast.regions.tracing.values import Counted, GrowingList, Reference
 
 _NAMES = {
     ast.With: "`with`",
@@ -201,35 +201,35 @@ class Statements(Expressions):
         def whole(breaking: Join) -> None:
             if isinstance(loop, ast.While):
                 self._repeat(loop, breaking, None)
-            elif self.is_sequence(source) or (isinstance(source, Series) and source.is_unrolled):
+            elif self.is_sequence(source) or (isinstance(source, Counted) and source.is_unrolled):
                 self._unroll(loop, breaking, source)
             else:
-                self._repeat(loop, breaking, prelude.as_series(self, source))
+                self._repeat(loop, breaking, prelude.as_counted(self, source))
             frame.statement, frame.evaluated = loop, []
             self.statements_of(loop.orelse)
 
         frame.evaluated = []
         self.scope(whole, liveness.after[loop])
 
-    def _repeat(self, loop: ast.For | ast.While, breaking: Join, series: Series | None) -> None:
+    def _repeat(self, loop: ast.For | ast.While, breaking: Join, counted: Counted | None) -> None:
         frame = self.frame
 
         def iteration(counter: Value, head: Join) -> ir.Jump:
             with self._iteration(
-                Iteration(loop, series, counter if series else None, breaking, head)
+                Iteration(loop, counted, counter if counted else None, breaking, head)
             ):
                 self.save(at_head=True)
                 self.emit(ir.Poll(ONE))
                 if isinstance(loop, ast.For):
-                    assert series
-                    self._begin(loop, series.item(counter), self.add(counter, 1))
+                    assert counted
+                    self._begin(loop, counted.item(counter), self.add(counter, 1))
                 else:
                     self._test(loop, breaking)
                 self.statements_of(loop.body)
             return head.jump()
 
         names = frame.syntax.liveness.at_head[loop]
-        count = series.length if series else None
+        count = counted.length if counted else None
         self.loop((*self.path, loop), names, self._rebound(loop), count, iteration)
 
     def _unroll(self, loop: ast.For, breaking: Join, source: Any) -> None:
@@ -242,7 +242,7 @@ class Statements(Expressions):
                 self._begin(loop, item(), self.add(position + 1))
                 self.statements_of(loop.body)
 
-        if isinstance(source, Series):
+        if isinstance(source, Counted):
             assert isinstance(source.length, Const)
             items = [lambda i=i: source.item(self.add(i)) for i in range(source.length.value)]
         else:

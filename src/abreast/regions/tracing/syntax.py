@@ -13,7 +13,7 @@ from abreast.errors import UnsupportedError
 from abreast.frontend.source.definition import Definition
 from abreast.frontend.source.lookup import definition_of
 from abreast.frontend.tracing import scopes
-from abreast.regions.tracing.liveness import PythonLiveness
+from abreast.frontend.tracing.liveness import Liveness, in_python
 from abreast.regions.tracing.splitting import split_at_calls
 
 RESULT = "<result>"
@@ -60,8 +60,8 @@ class Syntax:
                 self.blocks.update(dict.fromkeys(block, (parent, block)))
 
     @functools.cached_property
-    def liveness(self) -> PythonLiveness:
-        return PythonLiveness(self.body, frozenset([RESULT, *self.free]))
+    def liveness(self) -> Liveness:
+        return in_python(self.body, frozenset([RESULT, *self.free]))
 
     @functools.cached_property
     def cells(self) -> tuple[str, ...]:

@@ -24,11 +24,7 @@ class Reference:
     @property
     def description(self) -> str:
         if type(self.object) is np.ndarray:
-            layout = (
-                ""
-                if self.object.dtype not in PARTS
-                else " whose elements overlap or are not aligned"
-            )
+            layout = " whose elements overlap or are not aligned" * (self.object.dtype in PARTS)
             return f"an array of {self.object.dtype}{layout}"
         return "an int of over 64 bits" if type(self.object) is int else a_kind_of(self.object)
 
@@ -62,12 +58,12 @@ class Method:
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class Counted:
     """A `range`, or an iterator such as `zip` makes: items that follow from their positions."""
 
     function: Callable[..., Any]
     args: tuple[Any, ...]
-    """The arguments from which Python would make the series."""
+    """The arguments from which Python would make it."""
     length: Value
     item: Callable[[Value], Any]
     is_unrolled: bool = False

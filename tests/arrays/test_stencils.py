@@ -129,3 +129,37 @@ def test_explain_shows_the_loop(counted):
         text = ab.explain(u)
     assert "loop of 50 iterations" in text and "u[1:-1, 1:-1] = 0.25" in text
     assert not counted.launches
+
+
+def test_a_broadcast_that_does_not_change():
+    def run(a, k):
+        for step in range(10):
+            a += step * k[0]
+            a -= 0.5 * k[:, :1]
+        return a.tolist()
+
+    a, k = np.zeros((100, 3)), np.arange(300.0).reshape(100, 3)
+    with ab.on("cpu"):
+        assert run(ab.array(a), ab.array(k)) == run(a, k)
+
+
+def test_a_write_reads_shared_memory_at_once():
+    refilled = np.zeros(8)
+    with ab.on("cpu"):
+        u, shared = ab.zeros(8), ab.asarray(refilled, copy=False)
+        for step in range(6):
+            refilled[:] = step
+            u[1:-1] += shared[1:-1]
+        assert u[1] == sum(range(6))
+
+
+def test_short_loops_with_ever_new_slices_stop_compiling(counted):
+    def run(u, lag):
+        for _ in range(6):
+            u[lag:] = u[lag:] + 0.5 * u[:-lag]
+        return u.tolist()
+
+    with ab.on("cpu"):
+        for lag in range(1, 30):
+            assert run(ab.arange(100.0), lag) == run(np.arange(100.0), lag)
+    assert counted.compiles < 10

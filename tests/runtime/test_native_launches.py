@@ -4,6 +4,7 @@ import functools
 import gc
 import operator
 import sys
+import threading
 import types
 
 import numpy as np
@@ -274,3 +275,24 @@ def test_warm_calls_keep_no_references():
         return sys.getrefcount(x), sys.getrefcount(out)
 
     assert calls() == calls() == (2, 2)
+
+
+def test_a_warm_kernel_and_another_thread_fill_parts_of_one_array():
+    @ab.kernel
+    def bump(out, steps):
+        two = 0.0
+        for _ in range(steps):
+            two = two * 0.5 + 1
+        out[0] += two / 2
+
+    def bump_often(part, steps):
+        for _ in range(20):
+            bump[1, 1](part, steps)
+
+    bump_often(ab.array(np.zeros(1000))[950:954], 100)
+    whole = ab.array(np.zeros(1000))
+    (thread := threading.Thread(target=bump_often, args=(whole[950:954], 300_000))).start()
+    while thread.is_alive():
+        kept, whole[0] = whole.copy(), 1
+        assert kept[1] == 0
+    assert whole[950] == 20

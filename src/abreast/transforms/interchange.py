@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from abreast.ir.kernel.nodes import Apply, Value, Var
+from abreast.ir.kernel.nodes import Apply, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
@@ -42,7 +42,7 @@ def _interchanged(out: Builder, loop: ir.For) -> bool:
         return False
     if not _reads_only_its_past(out, loop, made, arrays):
         return False
-    lengths = [x for array in arrays for x in array.shape if isinstance(x, Var)]
+    lengths = [x for array in arrays for x in array.shape if x in loop.head.params]
     stretches = _ElementStretches(out, loop, lengths)
     pairs = [(stretches.before(x), stretches.before(following[x])) for x in lengths]
     checks = {each for each in body.statements if isinstance(each, ir.Check | ir.Index)}

@@ -7,6 +7,7 @@ memory.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import math
@@ -41,12 +42,15 @@ from abreast.garbage import collector_paused
 from abreast.ir.program.boundary import MAX_RANK
 from abreast.patterns.jobs import DTypes, Shape
 from abreast.runtime import registry
-from abreast.runtime.placement import placing
+from abreast.runtime.placement import payoff, placing
 
 _FEWEST_ITERATIONS = 4
 _LONGEST_BODY = 400
 _MAX_INPUTS = 256
 _EAGER_WRITES = 256
+_BODIES_ON_TRUST = 3
+_SECONDS_A_NODE, _SECONDS_A_BYTE = 10e-6, 1e-10
+"""What rolling saves in each iteration: planning and launching, and a copy of the array."""
 
 
 class Slices(NamedTuple):
@@ -105,11 +109,13 @@ def runs_on_the_cpu(device: Device | None, nbytes: int) -> bool:
     return 8 * nbytes <= placing.TINY or registry.lacks_gpus()
 
 
-def cannot_fail(*nodes: Node) -> bool:
-    """Whether all that some nodes wait on is elementwise, or an update, and has no checks."""
+def can_be_deferred(*nodes: Node) -> bool:
+    """Whether some nodes wait only on maps and updates, which can neither fail nor change."""
     seen, unvisited = {*nodes}, [*nodes]
     for node in unvisited:
-        if node.writes or type(recipe := node.state) is Ready:
+        if type(recipe := node.state) is Ready and any(x.volatile for x in recipe.buffers):
+            return False
+        if node.writes or type(recipe) is Ready:
             continue
         if (
             type(recipe) is not Elementwise
@@ -133,13 +139,35 @@ def stencil_loops(roots: Collection[Node], claims: bool = True) -> list[StencilL
         if len(items := _gathered(roots)) >= 2 * _FEWEST_ITERATIONS:
             last_use = last_uses(items, [Output(root) for root in roots])
             found = (_rolled(items, x, last_use) for x in repeats(items, innermost=False))
-            loops += filter(None, found)
+            loops += [loop for loop in found if loop and (not claims or _repays(loop))]
     rolled = {each.site for loop in loops for each, _ in loop.body.instructions}
     for item in items if claims else ():
         (node := item.outputs[0].node).is_searched = True
         if node.writes and node.site and node.site not in rolled:
             node.site.eager_writes = _EAGER_WRITES
     return loops
+
+
+def _repays(loop: StencilLoop) -> bool:
+    """Whether to run a loop as a program. The first few shapes of its lines are taken on trust."""
+    instructions = [each for each, _ in loop.body.instructions]
+    account, bought = _purchases(*[each.site for each in instructions])
+    if loop.body in bought:
+        return True
+    nbytes = max(math.prod(each.shape) * each.dtype.itemsize for each in instructions)
+    saving = loop.trips * (len(instructions) * _SECONDS_A_NODE + nbytes * _SECONDS_A_BYTE)
+    if len(bought) >= _BODIES_ON_TRUST and not account.repays(saving):
+        account.note_loss(saving)
+        return False
+    account.lost = 0
+    bought.append(loop.body)
+    return True
+
+
+@functools.lru_cache(maxsize=256)
+def _purchases(*sites: Site | None) -> tuple[payoff.Account, collections.deque[Body]]:
+    """The account of a loop's lines, and the latest bodies of theirs that have been compiled."""
+    return payoff.Account(), collections.deque(maxlen=16)
 
 
 def _gathered(roots: Collection[Node]) -> list[Item]:

@@ -31,7 +31,7 @@ from abreast.arrays.graph import (
 )
 from abreast.arrays.memory import layouts, lenses
 from abreast.arrays.memory.layouts import Layout
-from abreast.arrays.planning.stencils import cannot_fail, runs_on_the_cpu
+from abreast.arrays.planning.stencils import can_be_deferred, runs_on_the_cpu
 from abreast.arrays.running import execution
 from abreast.arrays.running.backlog import record
 from abreast.arrays.running.execution import fetch
@@ -45,7 +45,7 @@ from abreast.runtime.memory import copying, pools, residency
 from abreast.runtime.memory.buffers import Buffer
 
 _MAX_BYSTANDERS = 32
-_LARGEST_DEFERRED, _MOST_BOUNDARIES = 2**28, 8
+_LARGEST_DEFERRED, _MOST_BOUNDARIES = 2**26, 8
 _FEW = 2**15
 """The most elements on the host that NumPy stores sooner than a kernel does."""
 
@@ -135,7 +135,9 @@ def _may_wait(old: Node, layout: Layout, value: Output, site: Site) -> bool:
         return False
     is_here = old.is_pending or on_host(Output(old)) is not None
     return (
-        is_here and runs_on_the_cpu(registry.chosen(), old.nbytes) and cannot_fail(old, value.node)
+        is_here
+        and runs_on_the_cpu(registry.chosen(), old.nbytes)
+        and can_be_deferred(old, value.node)
     )
 
 
@@ -228,10 +230,18 @@ def at_hand(array: Handle, layout: Layout) -> Buffer | None:
 
 
 def exclusive_memory(array: Handle) -> HostArray | None:
-    """An array's elements on the host, if they can be written in place with nothing done first."""
-    root = array._root
-    is_exported = root._host_export and root._host_export()
-    if array._read_only or root._records or dropped_checks or is_exported:
+    """An array's elements on the host, if they can be written in place with nothing done first.
+
+    A view's cannot, since another thread that fills another part may move the owner meanwhile.
+    """
+    is_exported = array._host_export and array._host_export()
+    if (
+        array._root is not array
+        or array._read_only
+        or array._records
+        or dropped_checks
+        or is_exported
+    ):
         return None
     if (buffer := at_hand(array, array._extent)) is None:
         return None

@@ -31,7 +31,7 @@ _INT32 = np.dtype(np.int32)
 _MOST_BINS = 2**30
 
 _Binning = tuple[Tensor, Callable[[Any], Any]]
-"""The edges, and what gives the bin of a number. Those outside have the one after the last."""
+"""The edges, and the function from a number to its bin: for those outside, one past the last."""
 
 
 def _totals(t: Trace, bins: Tensor, length: Value, weights: Tensor | None) -> Tensor:

@@ -45,7 +45,7 @@ class RandomSource(NamedTuple):
     is_legacy: bool
     """Whether it is a `RandomState`, as that behind `np.random.rand` is."""
     state: Callable[[], Value]
-    """Gives the address of its `bitgen_t`, and has its lock held while the region runs."""
+    """The function that gives the address of its `bitgen_t`, and has the region hold its lock."""
 
 
 def draw(
@@ -97,7 +97,7 @@ def _filled(t: Trace, result: Tensor, element: Callable[..., Any]) -> Tensor:
 
 
 def _by_method(t: Trace, source: RandomSource, name: str, given: Sequence[Any], size: Any) -> Any:
-    """mtrand exports no C function, and keeps every second Gaussian where only it can reach."""
+    """Draw by calling the method: mtrand exports no C function, and hides every second Gaussian."""
     if not isinstance(np.random.PCG64(0).lock, type(threading.RLock())):
         unsupported(f"RandomState.{name} needs a lock that the region may hold", "Use a Generator.")
     given = [primitives.operand(t, x) for x in given]
@@ -112,7 +112,7 @@ def _by_method(t: Trace, source: RandomSource, name: str, given: Sequence[Any], 
 
 
 def _shape_of(t: Trace, parameters: Sequence[Any], size: Any) -> Sequence[Value] | None:
-    """None if one number is drawn."""
+    """The shape of a draw, or None if one number is drawn."""
     shapes = [x.extents for x in parameters if isinstance(x, Tensor)]
     if size is None:
         return primitives.broadcast_shape(t, *shapes) or None
@@ -276,7 +276,7 @@ def _range(t: Trace, low: Any, high: Any, dtype: DType, endpoint: bool) -> _Rang
 
 
 def _bounded(t: Trace, source: RandomSource, among: _Range) -> Scalar:
-    """One of 32 bits or more. A `RandomState` draws under a mask until it meets the range."""
+    """Draw an integer of 32 bits or more. A `RandomState` masks draws until one is in the range."""
     mask = among.span
     for shift in (1, 2, 4, 8, 16, 32) * source.is_legacy:
         mask = t.apply(ops.OR, mask, t.apply(ops.SHIFT_RIGHT, mask, Const(shift, U64)))
@@ -373,7 +373,7 @@ def _weighted(t: Trace, source: RandomSource, cumulative: Tensor) -> Scalar:
 
 
 def _shuffle(t: Trace, source: RandomSource, x: Any) -> None:
-    """Fisher and Yates's, from the last element down."""
+    """Shuffle by Fisher and Yates's method, from the last element down."""
     if not (isinstance(x, Tensor) and x.ndim == 1):
         unsupported("only an array with one axis is shuffled in compiled code")
     primitives.check_writable(x)
@@ -417,7 +417,7 @@ def _randn(t: Trace, source: RandomSource, *shape: Any) -> Any:
 
 
 def _exponential(t: Trace, source: RandomSource, scale: Any = 1.0, size: Any = None) -> Any:
-    """By inversion, with the C library's logarithm."""
+    """Draw exponentials by inversion, with the C library's logarithm."""
 
     def variate(factor: Value) -> Scalar:
         rest = 1.0 - _variate(t, source, "standard_uniform", FLOAT64)

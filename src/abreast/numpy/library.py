@@ -66,7 +66,7 @@ _SELECTIONS = members(np, "compress delete intersect1d setdiff1d union1d") | {
 }
 """Functions with results whose lengths depend on the elements."""
 _OPTIONS = {"axes", "axis", "ord", "rowvar"}
-"""Parameters whose numbers decide the form of a result. So does any bool."""
+"""The parameters whose numbers decide the form of a result. So does any bool."""
 
 _LONGEST_SAMPLE = 64
 _LARGEST_SAMPLE = 2**20
@@ -222,7 +222,7 @@ def _expected(t: Trace, first: Any, second: Any) -> tuple[Guard, Any]:
 
 
 def _with_ones(t: Trace, result: IsArray, samples: Sequence[Any]) -> Tensor:
-    """An axis that had length 1 for every sample is there to be broadcast."""
+    """The result, where an axis that had length 1 for every sample is there to be broadcast."""
     lengths = zip(result.array.shape, *(x.shape for x in samples), strict=True)
     shape = [
         primitives.same_extent(t, ONE, own) if {*seen} == {1} else own for own, *seen in lengths
@@ -301,5 +301,5 @@ for _function in (np.argsort, np.argpartition, np.searchsorted, np.dot):
 
 @implements(method="sort")
 def _sort(t: Trace, a: Tensor, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
-    """By way of a copy, since the passes take it that a call writes to no array."""
+    """Sort in place by way of a copy, since the passes take it that a call writes to no array."""
     primitives.assign(t, a, t.call(np.sort, a, as_axis(axis, a.ndim), kind, stable=stable))

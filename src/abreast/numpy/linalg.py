@@ -82,7 +82,7 @@ def _lapack(routine: str, *arrays: Any) -> Any:
 
 
 def _solved(t: Trace, routine: str, a: Any, *others: Tensor) -> Any:
-    """The result has the shape of the last operand, in C order."""
+    """Call one of LAPACK's routines, whose result has the shape of the last operand, in C order."""
     arrays = [a := as_tensor(t, a), *others]
     is_double = a.dtype in (np.float64, np.complex128) and {x.dtype for x in arrays} == {a.dtype}
     if not (is_double and a.ndim == 2 and arrays[-1].ndim in (1, 2)):

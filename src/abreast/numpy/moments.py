@@ -24,7 +24,7 @@ class _Sample:
         self._where = where if where is True else reductions.as_mask(t, where, self.array)
 
     def total(self, terms: Any, dtype: Any, keepdims: Any) -> Any:
-        """Each total gets a mask of its own, with which it can then fuse."""
+        """The sum of the terms that count. Each sum has its own mask, with which it can fuse."""
         mask: Any = self._where
         if self.skips_nans:
             mask = self.array == self.array if mask is True else mask & (self.array == self.array)

@@ -11,11 +11,7 @@ from abreast.numpy import primitives, scalars, views
 from abreast.numpy.primitives import as_tensor, assign
 from abreast.numpy.splicing import spliced
 from abreast.numpy.trace import Trace, implements, unsupported
-from abreast.numpy.values import (
-    Tensor,
-    as_extent,
-    is_number,
-)
+from abreast.numpy.values import Tensor, as_extent, is_number
 from abreast.numpy.views import as_items, narrow
 
 _MODES = "constant", "edge", "reflect", "symmetric", "wrap"

@@ -28,11 +28,11 @@ from abreast.numpy.values import (
 )
 
 Element = Callable[..., Any]
-"""From indices, which are Python's ints, to a number. It can neither fail nor make arrays."""
+"""A function from indices, Python's ints, to a number. It can neither fail nor make arrays."""
 
 
 def formula(t: Trace, shape: Sequence[Value], element: Element) -> tuple[ir.Formula, list[DType]]:
-    """An element may be a tuple of numbers. Their dtypes are returned too."""
+    """The formula for an element, which may be a tuple of numbers, and their dtypes."""
     dtypes: list[DType] = []
 
     def parts(indices: Sequence[Value]) -> list[Value]:
@@ -97,7 +97,7 @@ def operand(t: Trace, value: Any) -> Any:
 
 
 def as_tensor(t: Trace, value: Any) -> Tensor:
-    """As `np.asarray`."""
+    """The array that `np.asarray` would give."""
     if isinstance(value := operand(t, value), Tensor):
         return value
     return tabulate(t, (), lambda: value)
@@ -122,7 +122,7 @@ def same_extent(t: Trace, first: Value, *others: Value) -> Value:
 
 
 def broadcast_shape(t: Trace, *shapes: Sequence[Value]) -> tuple[Value, ...]:
-    """An axis is stretched only if it is known to have length 1. Others are checked to agree."""
+    """The common shape. Only an axis known to have length 1 stretches: the others must agree."""
     rank = max(map(len, shapes), default=0)
     columns = [[s[-j] for s in shapes if len(s) >= j and s[-j] != ONE] for j in range(rank, 0, -1)]
     return tuple(same_extent(t, *column) if column else ONE for column in columns)

@@ -56,7 +56,7 @@ def _neutral(ufunc: np.ufunc, dtype: DType) -> Any:
 
 
 def reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    """As `as_axes`, but a reduction takes neither a list nor a bool."""
+    """The axes of a reduction, which takes neither a list nor a bool."""
     given = axis if isinstance(axis, tuple) else [axis]
     if [x for x in given if isinstance(x, list | bool) or getattr(x, "dtype", None) is BOOL]:
         unsupported("an axis is given as a list or a bool")
@@ -152,7 +152,7 @@ def _combined(
 
 
 def _extreme_float(t: Trace, ufunc: np.ufunc, array: Tensor) -> Any:
-    """NaNs are tracked apart, so that each step waits on one instruction and not on three."""
+    """The least or greatest float. NaNs are flagged apart, so a step waits on one op, not three."""
     dtype = array.dtype
     combine = _flagged_best(np.less if ufunc is np.minimum else np.greater)
     monoid = scalars.monoid(t, combine, _neutral(ufunc, dtype), np.False_)
@@ -224,7 +224,7 @@ def _is_stored(t: Trace, a: Tensor) -> bool:
 
 
 def _quantifier(ufunc: np.ufunc, method: Any) -> Callable[..., Any]:
-    """Among stored bools, NumPy stops at the first that decides."""
+    """Implement `any` or `all`. Among stored bools NumPy's stops at the first that decides."""
 
     def quantifier(
         t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False, where: Any = True
@@ -241,7 +241,7 @@ def _quantifier(ufunc: np.ufunc, method: Any) -> Callable[..., Any]:
 
 
 def _position(ufunc: np.ufunc, method: Any) -> Callable[..., Any]:
-    """Along stored rows NumPy's is quicker, since it knows that later positions lose a tie."""
+    """Implement `argmin` or `argmax`. Along stored rows NumPy's is quicker: ties need no test."""
 
     def position(t: Trace, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
         a = as_tensor(t, a)
@@ -263,7 +263,7 @@ def _position(ufunc: np.ufunc, method: Any) -> Callable[..., Any]:
 def _first_extreme(
     t: Trace, ufunc: np.ufunc, a: Tensor, axes: Sequence[int], keepdims: bool
 ) -> Any:
-    """Its position in C order among some axes. An array of those is in C order too."""
+    """The first extreme's position in C order among some axes. An array of those is in C order."""
     is_ordered = t.reduces_in_a_tree and a.order == tuple(axes)
     holds_against = np.less_equal if ufunc is np.minimum else np.greater_equal
     nowhere = np.int64(0) if is_ordered else limits(INT64)[1]

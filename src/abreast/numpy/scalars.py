@@ -50,7 +50,7 @@ class _Traced(NamedTuple):
 
 
 class _PythonTracer(FunctionTracer):
-    """For Python's floats, whose powers are the C library's."""
+    """A tracer for Python's floats, whose powers are the C library's."""
 
     def apply(self, op: ops.Op, *args: Value, type: Type | None = None) -> Value:
         if op is ops.MATH["power"] and args[0].type is F64:
@@ -173,7 +173,7 @@ def select(t: Trace, condition: Any, a: Any, b: Any) -> Any:
 
 
 def choose(t: Trace, condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """As `select`, but only one is computed, so that the other may read out of range."""
+    """`select` with only one side computed, so that the other may read out of range."""
     made: list[Scalar] = []
 
     def arm(compute: Callable[[], Any]) -> Sequence[Value]:

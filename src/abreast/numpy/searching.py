@@ -83,7 +83,7 @@ def _bit_length(t: Trace, length: Value) -> Value:
 
 
 def sorts_before(a: Any, b: Any) -> Any:
-    """A NaN comes after any number."""
+    """Whether `a` sorts before `b`. A NaN comes after any number."""
     return (a < b) | ((b != b) & (a == a))
 
 
@@ -211,7 +211,7 @@ def interp(t: Trace, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = No
 
 
 def _interpolated(t: Trace, x: Any, x0: Any, y0: Any, x1: Any, y1: Any) -> Any:
-    """On the line between two knots. Where an infinity spoils it, it is drawn from the other."""
+    """A point on the line between two knots, from the other end where an infinity spoils it."""
     slope = (y1 - y0) / (x1 - x0)
     y = slope * (x - x0) + y0
     y = scalars.select(t, y == y, y, slope * (x - x1) + y1)

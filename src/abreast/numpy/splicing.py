@@ -9,11 +9,7 @@ from abreast.ir.kernel.nodes import ONE, ZERO, Value
 from abreast.ir.program.boundary import Array, DType
 from abreast.numpy import primitives, scalars
 from abreast.numpy.trace import Trace
-from abreast.numpy.values import (
-    Tensor,
-    as_index,
-    python_bool,
-)
+from abreast.numpy.values import Tensor, as_index, python_bool
 from abreast.patterns.plans import SHORTEST_ROW
 
 

@@ -13,7 +13,7 @@ from abreast.numpy.trace import Trace, implements, invoke, unsupported
 from abreast.numpy.values import BOOL, INT64, as_axis, require
 
 _COUNTS_IN_PYTHON = not isinstance(np.count_nonzero(0), np.generic)
-"""Before NumPy 2.3, the count of a whole array is Python's int, in code that stands in for it."""
+"""Whether a whole array's count is Python's int, as before NumPy 2.3, in code that replaces it."""
 
 
 def _without_nans(t: Trace, a: Any, fill: float) -> Any:
@@ -97,7 +97,7 @@ def _cumulative(name: str, ufunc: np.ufunc) -> Callable[..., Any]:
         out: Any = None,
         include_initial: bool = False,
     ) -> Any:
-        """NumPy has the function only from 2.1."""
+        """The function itself, which NumPy has only from 2.1."""
         totals = ufunc.accumulate(np.atleast_1d(x), axis, dtype)
         totals = np.insert(totals, 0, ufunc.identity, axis) if include_initial else totals
         return totals if out is None else np.positive(totals, out=out, casting="unsafe")

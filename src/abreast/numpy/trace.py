@@ -1,4 +1,4 @@
-"""What NumPy's functions are written against: a builder that knows what has had effects."""
+"""What NumPy's functions are written against: their table, and a builder that tracks effects."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from abreast.ir.program.builder import Builder
 F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-"""By the function of NumPy's or Python's. Each takes the trace, and then the same arguments."""
+"""The implementation of each function, which takes the trace and then the same arguments."""
 METHODS: dict[str, Callable[..., Any]] = {}
 ATTRIBUTES: dict[str, Callable[..., Any]] = {}
-"""Those of arrays, by name. Each takes the trace and the array first."""
+"""The methods and attributes of arrays, by name. Each takes the trace and the array first."""
 
 _signature = functools.cache(inspect.signature)
 
@@ -57,7 +57,7 @@ class Trace(Builder, ABC):
         self.fresh: set[Array] = set()
         """What has been allocated since the checkpoint, so that writing to it is no effect."""
         self.epoch = 0
-        """Changes whenever memory may have."""
+        """A count that changes whenever memory may have."""
         self.recipes: dict[Hashable, int] = {}
         self.contents: dict[Array, tuple[int, int]] = {}
         """The epoch in which an array was computed, and what from."""
@@ -87,7 +87,7 @@ class Trace(Builder, ABC):
         self.dirty, self.fresh = False, set()
 
     def check(self, condition: Value) -> None:
-        """What a formula needs must be checked before it. Its own arithmetic is taken on trust."""
+        """Emit a check, outside formulas: their needs are checked first, and their ops trusted."""
         if not self.in_formula:
             super().check(condition)
 
@@ -109,7 +109,7 @@ class Trace(Builder, ABC):
 
 
 def implements(*originals: Any, method: str = "", attribute: str = "") -> Callable[[F], F]:
-    """A form of call that the function's signature does not take is left to NumPy."""
+    """Register an implementation. A form of call that its signature refuses is left to NumPy."""
 
     def register(function: F) -> F:
         FUNCTIONS.update(dict.fromkeys(originals, function))

@@ -127,7 +127,7 @@ def _is_one_unknown_exponent(base: Any, exponent: Any) -> bool:
 
 
 def _power(x: Any, exponent: Any) -> Any:
-    """NumPy takes its shortcuts for these too. They differ at infinities, and are quicker."""
+    """x ** exponent by NumPy's shortcuts, which differ at infinities, and are quicker."""
     if exponent == 2:
         return x * x
     if exponent == 0.5:
@@ -233,7 +233,7 @@ def _clip(t: Trace, a: Any, /, min: Any = None, max: Any = None, out: Any = None
 
 
 def _without_idle_bounds(t: Trace, limits: Any, low: Any, high: Any, dtype: DType) -> list[Any]:
-    """A Python int beyond the limits of an integer type clips nothing, and need not fit."""
+    """The bounds, cut to fit: a Python int beyond an integer type's limits clips nothing."""
     if low is not None and primitives.promoted_as(t, low) is int:
         low = scalars.select(t, low < limits.min, limits.min, low)
     if high is not None and primitives.promoted_as(t, high) is int and is_number(limits.max):

@@ -75,7 +75,7 @@ class Scalar(Symbolic):
         return PYTHON_TYPES[self.dtype.kind] if self.weak else self.dtype.type
 
     def __index__(self) -> int:
-        """For an argument that decides what is compiled, as `axis` does. Never for a length."""
+        """The value of an argument that decides what is compiled, like `axis`. Never a length's."""
         if self.dtype.kind not in "biu":
             unsupported("a float is given where an integer is needed")
         return int(self.trace.specialise(self.parts[0]))
@@ -143,7 +143,7 @@ class Tensor(Symbolic):
         return Axis(extent, (0,) * len(self.origin))
 
     def position(self, indices: Sequence[Value]) -> tuple[Value, ...]:
-        """In the base."""
+        """The indices in the base of one of this array's elements."""
         t, moves = self.trace, [*zip(indices, self.axes, strict=True)]
         return tuple(
             t.add(*(t.multiply(i, axis.steps[k]) for i, axis in moves if axis.extent != ONE), start)
@@ -199,7 +199,7 @@ class Tensor(Symbolic):
         return array
 
     def content(self) -> Hashable:
-        """Equal for arrays that are sure to hold the same elements."""
+        """A key that is equal for arrays that are sure to hold the same elements."""
         epoch, recipe = self.trace.contents.get(self.base, (None, None))
         source = recipe if epoch == self.trace.epoch else self.base
         return source, self.origin, self.axes, self.trace.epoch

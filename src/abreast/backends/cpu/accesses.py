@@ -100,11 +100,8 @@ class Accesses:
             name = f"masked.load.{llvm_type.suffix}.p0"
             return out.intrinsic(llvm_type, name, pointer, _UNALIGNED, flags, llvm_type.zero())
 
-        whole = (
-            None
-            if self.prefers_masks and mask != self.lanes.full
-            else lambda: out.load(llvm_type, pointer)
-        )
+        is_masked = self.prefers_masks and mask != self.lanes.full
+        whole = None if is_masked else lambda: out.load(llvm_type, pointer)
         run = self._whole_or_masked(mask, width, whole, masked)
         return [out.shuffle(run, run, [*range(i, llvm_type.lanes, width)]) for i in range(width)]
 

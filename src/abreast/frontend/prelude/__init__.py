@@ -24,7 +24,7 @@ _MIRRORS = {
 
 
 def written_as(function: object) -> types.FunctionType | None:
-    """What stands for `function` in the kernel language. abreast's own stand for themselves."""
+    """The function in the kernel language that stands for another. abreast's own are themselves."""
     if isinstance(function, types.FunctionType):
         package, _, rest = function.__globals__.get("__name__", "").partition(".")
         if package == "abreast" and rest.startswith(_IN_THE_KERNEL_LANGUAGE):
@@ -38,5 +38,5 @@ def written_as(function: object) -> types.FunctionType | None:
 
 
 def _is_written_here(found: object) -> bool:
-    """A mirror also holds the intrinsics that it imports, and `select` is not `np.select`."""
+    """Whether a mirror defines it, and does not just import it: `select` is not `np.select`."""
     return isinstance(found, types.FunctionType) and found.__module__.startswith(__name__)

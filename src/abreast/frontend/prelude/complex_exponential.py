@@ -15,7 +15,7 @@ _MULTIPLIED_BELOW = 100
 
 
 def sqrt(z: Generic) -> Generic:
-    """The larger part comes from a sum that cannot cancel, and the smaller by dividing by it."""
+    """The root. Its larger part comes from a sum that cannot cancel, and the smaller from that."""
     x, y = abs(z.real), abs(z.imag)
     info, size = np.finfo(x.dtype), np.maximum(x, y)
     # The scale is a square, and keeps the sum clear of overflow and of subnormal numbers.
@@ -50,7 +50,7 @@ def exp2(z: Generic) -> Generic:
 
 
 def expm1(z: Generic) -> Generic:
-    """cos(y) - 1 is taken from the half angle, so that nothing cancels near zero."""
+    """exp(z) - 1, with cos(y) - 1 from the half angle, so that nothing cancels near zero."""
     x, y = z.real, z.imag
     half = np.sin(0.5 * y)
     return compose(np.expm1(x) * np.cos(y) - 2 * half * half, np.exp(x) * np.sin(y))
@@ -86,12 +86,12 @@ def log1p(z: Generic) -> Generic:
 
 
 def _scaled(z: Generic, factor: Generic) -> Generic:
-    """Part by part: a complex product would turn an infinity into NaN."""
+    """z * factor, part by part: a complex product would turn an infinity into NaN."""
     return compose(z.real * factor, z.imag * factor)
 
 
 def power(base: Generic, exponent: Generic) -> Generic:
-    """As in NumPy, small whole exponents multiply, which is exact for Gaussian integers."""
+    """The power. As in NumPy, small whole ones multiply, which is exact for Gaussian integers."""
     n = exponent.real
     if exponent == 0:
         return type(base)(1)

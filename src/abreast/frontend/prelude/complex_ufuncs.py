@@ -46,7 +46,7 @@ def multiply(a: Generic, b: Generic) -> Generic:
 
 
 def divide(a: Generic, b: Generic) -> Generic:
-    """Smith's method: both numbers are first divided by the larger part of `b`."""
+    """a / b by Smith's method: both numbers are first divided by the larger part of `b`."""
     wide, ratio, size = _smith(b)
     real = select(wide, a.real + a.imag * ratio, a.real * ratio + a.imag)
     imag = select(wide, a.imag - a.real * ratio, a.imag * ratio - a.real)
@@ -111,7 +111,7 @@ def not_equal(a: Generic, b: Generic) -> Generic:
 
 
 def less(a: Generic, b: Generic) -> Generic:
-    """By real part and then by imaginary part. A NaN in either part leaves a number unordered."""
+    """a < b, by real part and then by imaginary part. A NaN in either leaves a number unordered."""
     by_real = (a.real < b.real) & ~np.isnan(a.imag) & ~np.isnan(b.imag)
     return by_real | ((a.real == b.real) & (a.imag < b.imag))
 

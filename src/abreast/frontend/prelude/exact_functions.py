@@ -7,11 +7,11 @@ from abreast.frontend.tracing.intrinsics import Generic, fma, refuse, transparen
 
 
 class NaN(Exception):
-    """Python tells one NaN from another by identity, and `struct` by bits that we do not keep."""
+    """Leaves a NaN to Python, which sees its identity, and in `struct` bits that we do not keep."""
 
 
 def hypot(*sides: Generic) -> Generic:
-    """Of floats. CPython rounds a root of about twice the precision, and so does this.
+    """The hypotenuse of floats. As in CPython, a root of about twice the precision is rounded.
 
     The two agree unless the root is almost halfway between two floats, which is left to Python.
     """

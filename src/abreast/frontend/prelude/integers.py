@@ -1,4 +1,4 @@
-"""Algorithms on whole numbers. They work on magnitudes, where the least integer has room too."""
+"""Indices, and algorithms on whole numbers. Those use magnitudes, where the least has room too."""
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def euclid(a: Generic, b: Generic) -> Generic:
 
 
 def count_ones(word: Generic) -> Generic:
-    """Count in every pair of bits, then every nibble, then every byte, and add the bytes up."""
+    """The count of set bits: in every pair, then every nibble, then every byte, and added up."""
     ones = np.iinfo(word.dtype).max
     word = word - ((word >> 1) & (ones // 3))
     word = (word & (ones // 5)) + ((word >> 2) & (ones // 5))
@@ -49,7 +49,7 @@ def bit_length(word: Generic) -> Generic:
 
 
 def square_root(n: Generic) -> Generic:
-    """Rounded down, of a uint64. The root of the nearest float is at most one too large."""
+    """A uint64's root, rounded down. The root of the nearest float is at most one too large."""
     root = np.minimum(unchecked_cast(np.sqrt(np.float64(n)), np.uint64), 2**32 - 1)
     return root - (root * root > n)
 
@@ -62,7 +62,7 @@ def check_modulus(modulus: Generic) -> None:
 
 
 def residue(x: Generic, modulus: Generic) -> Generic:
-    """Of an int64 or a uint64. This and what follows take a uint64 modulus, at most 2**63."""
+    """x % modulus for 64 bits. This and what follows take a uint64 modulus, at most 2**63."""
     rest = magnitude(x) % modulus
     return select((x < 0) & (rest != 0), modulus - rest, rest)
 
@@ -76,7 +76,7 @@ def modular_difference(a: Generic, b: Generic, modulus: Generic) -> Generic:
 
 
 def modular_power(base: Generic, exponent: Generic, modulus: Generic) -> Generic:
-    """Of uint64s, with base < modulus <= 2**63."""
+    """pow(base, exponent, modulus) for uint64s, with base < modulus <= 2**63."""
     result = np.uint64(modulus != 1)
     while exponent:
         if exponent & 1:
@@ -100,7 +100,7 @@ def modular_product(a: Generic, b: Generic, modulus: Generic) -> Generic:
 
 
 def modular_inverse(a: Generic, modulus: Generic) -> Generic:
-    """Euclid's algorithm, keeping the multiple of `a` that each remainder is congruent to."""
+    """The inverse by Euclid's algorithm, keeping the multiple of `a` that each remainder is."""
     b, for_a, for_b = modulus, np.uint64(1), np.uint64(0)
     while b:
         quotient = a // b

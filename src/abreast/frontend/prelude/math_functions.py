@@ -121,7 +121,7 @@ def fmod(x: Generic, y: Generic, /) -> Generic:
 
 
 def remainder(x: Generic, y: Generic, /) -> Generic:
-    """Reducing by twice the divisor first tells whether the quotient is odd, which breaks ties."""
+    """IEEE's remainder. Reducing by twice the divisor tells an odd quotient, which breaks ties."""
     divisor = fabs(y)
     rest = fmod(fabs(x), 2 * divisor)
     odd = rest >= divisor
@@ -131,7 +131,7 @@ def remainder(x: Generic, y: Generic, /) -> Generic:
 
 
 def ulp(x: Generic, /) -> Generic:
-    """The largest float has no neighbour above, so it takes the gap of the float below it."""
+    """The gap above a float. The largest has no neighbour there, so it takes the gap below."""
     size = fabs(x)
     gap = np.spacing(select(size == np.finfo(np.float64).max, size * 0.75, size))
     return float(select(isinf(x), size, gap))
@@ -231,7 +231,7 @@ def prod(items: Generic, /, *, start: Generic = 1) -> Generic:
 
 @transparent
 def sumprod(p: Generic, q: Generic, /) -> Generic:
-    """Like CPython, this sums products of Python floats in three words (Ogita, Rump and Oishi)."""
+    """A dot product. As in CPython, floats are summed in three words (Ogita, Rump and Oishi)."""
     total, middle, low = 0, 0.0, 0.0
     for a, b in zip(p, q, strict=True):
         total, middle, low = by_type(_add_product, total, middle, low, a, b)
@@ -291,7 +291,7 @@ def perm(n: Generic, k: Generic = None, /) -> Generic:
 
 
 def comb(n: Generic, k: Generic, /) -> Generic:
-    """Cancelling before each product, so that only a result that is too large overflows."""
+    """The binomial coefficient. It cancels before each product, so only a huge result overflows."""
     n, k = _counts(n, k)
     ways = int(k <= n)
     for taken in range(min(k, n - k)):

@@ -9,7 +9,7 @@ from abreast.frontend.tracing.intrinsics import Generic, refuse, transparent
 
 
 def _in_place(plain: Generic) -> Generic:
-    """Numbers and tuples cannot change, so for them this is the plain operator."""
+    """An operator in place, which for numbers and tuples is the plain one: they cannot change."""
 
     @transparent
     def function(a: Generic, b: Generic, /) -> Generic:

@@ -131,7 +131,7 @@ def float_power(base: Generic, exponent: Generic) -> Generic:
 
 
 def complex_divide(a: Generic, b: Generic) -> Generic:
-    """Smith's method, like NumPy's, but dividing where that multiplies by a reciprocal."""
+    """a / b by Smith's method, like NumPy's, but dividing where that multiplies by a reciprocal."""
     if b == 0:
         raise ZeroDivisionError("complex division by zero")
     if abs(b.real) >= abs(b.imag):
@@ -169,7 +169,7 @@ def complex_power(base: Generic, exponent: Generic) -> Generic:
 
 
 def compare_int_with_float(compare: Generic, a: Generic, b: Generic) -> Generic:
-    """Rounding the int keeps the order unless it makes the two equal; then the float is whole."""
+    """Compare exactly. Rounding the int keeps the order, or ties it with a float that is whole."""
     if float(a) != float(b):
         return compare(float(a), float(b))
     if float(a) == 2.0**63:

@@ -37,7 +37,7 @@ def square(x: Generic) -> Generic:
 
 
 def reciprocal(x: Generic) -> Generic:
-    """For integers NumPy divides in floats and converts back, even the infinity from a zero."""
+    """1 / x. For integers NumPy divides in floats and converts back, even a zero's infinity."""
     if isinstance(x, np.floating):
         return 1 / x
     return select(x == 0, type(x)(np.float64(np.inf)), select(abs(x) == 1, x, 0))
@@ -48,7 +48,7 @@ def divmod(a: Generic, b: Generic) -> Generic:
 
 
 def fmod(a: Generic, b: Generic) -> Generic:
-    """Of integers: the remainder that has the sign of the dividend."""
+    """The remainder of integers that has the sign of the dividend."""
     size = type(a)(integers.magnitude(a) % integers.magnitude(b))
     return select(a < 0, -size, size)
 
@@ -85,7 +85,7 @@ def _within_width(count: Generic) -> Generic:
 
 
 def power(base: Generic, exponent: Generic) -> Generic:
-    """Of integers, by squaring."""
+    """The power of integers, by squaring."""
     if exponent < 0:
         raise ValueError("Integers to negative integer powers are not allowed.")
     result = base.dtype.type(1)
@@ -133,7 +133,7 @@ def logaddexp2(a: Generic, b: Generic) -> Generic:
 
 
 def _distance(a: Generic, b: Generic) -> Generic:
-    """Zero between equal infinities too."""
+    """abs(a - b), which is zero between equal infinities too."""
     return select(a == b, 0, abs(a - b))
 
 
@@ -181,7 +181,7 @@ def fmax(a: Generic, b: Generic) -> Generic:
 
 
 def signed_with_unsigned(compare: Generic, a: Generic, b: Generic) -> Generic:
-    """One operand is an int64 and the other a uint64."""
+    """Compare an int64 with a uint64 by value, whichever comes first."""
     by_sign = compare(-np.int8(a < 0), -np.int8(b < 0))
     return select((a < 0) | (b < 0), by_sign, compare(np.uint64(a), np.uint64(b)))
 
@@ -227,7 +227,7 @@ def frexp(x: Generic) -> Generic:
 
 
 def ldexp(x: Generic, n: Generic) -> Generic:
-    """In two factors, of which only the second can round or overflow."""
+    """x * 2**n, in two factors of which only the second can round or overflow."""
     reach = np.finfo(x.dtype).maxexp - 3
     fraction, exponent = frexp(x)
     exponent = _within(exponent + np.int32(_within(n, 4 * reach)), 2 * reach)

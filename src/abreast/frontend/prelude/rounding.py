@@ -1,4 +1,4 @@
-"""Rounding to decimal places: exactly, as Python does, or by scaling, as NumPy does."""
+"""Rounding to integers, and to decimal places: exactly as Python does, or by scaling as NumPy."""
 
 import numpy as np
 
@@ -36,7 +36,7 @@ def _nearest(x: Generic, error: Generic) -> Generic:
 
 
 def python_int(n: Generic, places: Generic) -> Generic:
-    """Ties go to the even multiple. Past 19 places, half a unit is beyond any 64-bit integer."""
+    """`round(n, places)`, with ties to even. Past 19 places, half a unit is beyond 64 bits."""
     if places >= 0:
         return int(n)
     if places < -19:
@@ -59,7 +59,7 @@ def numpy_number(x: Generic, places: Generic) -> Generic:
 
 
 def _power_of_ten(n: Generic) -> Generic:
-    """By repeated multiplication, whose roundings are NumPy's. The usual few need no loop."""
+    """10.0**n by repeated products, whose roundings are NumPy's. The usual few need no loop."""
     power = 1.0
     for bit, factor in ((1, 1e1), (2, 1e2), (4, 1e4), (8, 1e8)):
         power *= select(min(n, 15) & bit, factor, 1.0)
@@ -72,7 +72,7 @@ def _power_of_ten(n: Generic) -> Generic:
 
 
 def truncate(x: Generic, dtype: Generic) -> Generic:
-    """NumPy leaves out-of-range values to the processor. Every device does what x86-64 does."""
+    """NumPy's cast, which leaves what is out of range to the processor: here, always x86-64."""
     if dtype == np.uint64:
         high = _truncate_or_least(x - 2.0**63, np.int64).view(np.uint64) ^ 2**63
         return select(x >= 2.0**63, high, _truncate_or_least(x, np.int64).view(np.uint64))

@@ -31,12 +31,12 @@ def exact_product(a: Generic, b: Generic) -> Generic:
 
 
 def corrected(total: Generic, error: Generic) -> Generic:
-    """The error of a sum that met an infinity is NaN, and must not spoil it."""
+    """A sum with its error added back, unless that is the NaN that an infinity leaves."""
     return select(np.isfinite(error), total + error, total)
 
 
 def rounding_error(a: Generic, b: Generic) -> Generic:
-    """Of a + b, in the steps that CPython's `sum` takes."""
+    """The rounding error of a + b, in the steps that CPython's `sum` takes."""
     if isinstance(a + b, complex):
         return complex(rounding_error(a.real, b.real), rounding_error(a.imag, b.imag))
     large, small = (a, b) if abs(a) >= abs(b) else (b, a)

@@ -120,7 +120,7 @@ def _library_property(kind: type, name: str) -> Callable[..., object] | None:
 
 
 def _is_constant(value: Value) -> bool:
-    """The user's own classes may change between calls, and NumPy's and Python's do not."""
+    """Whether a class is NumPy's or Python's, since the user's own may change between calls."""
     return isinstance(value, Known) and value.value.__module__ in STABLE_MODULES
 
 
@@ -166,7 +166,7 @@ def _reinterpret(ctx: Context, number: Number, args: Sequence[Value]) -> Value:
 
 
 def _of_array(ctx: Context, array: Value, name: str) -> Value | None:
-    """What needs no arithmetic is found here, for records too. The rest is the library's."""
+    """An array's attribute. Those that need no arithmetic are found here, for records too."""
     array = sequences.as_array(ctx, array)
     shape = array.shape
     match name, array:

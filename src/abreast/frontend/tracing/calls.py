@@ -16,15 +16,7 @@ import numpy as np
 
 from abreast.frontend import prelude
 from abreast.frontend.source.lookup import definition_of
-from abreast.frontend.tracing import (
-    enums,
-    limits,
-    named_tuples,
-    numbers,
-    operators,
-    scopes,
-    unions,
-)
+from abreast.frontend.tracing import enums, limits, named_tuples, numbers, operators, scopes, unions
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.intrinsics import is_transparent
 from abreast.frontend.tracing.natives import NATIVES
@@ -120,7 +112,7 @@ class Tracer(Context):
         args: Sequence[Value],
         kwargs: Mapping[str, Value],
     ) -> Value:
-        """One of abreast's own functions is given plain numbers, and promotes them."""
+        """Inline one of abreast's own functions, which is given plain numbers and promotes them."""
         closure = _library_closure(function)
         if self.promotes or is_transparent(function):
             return self._inline(closure, args, kwargs, name)
@@ -182,7 +174,7 @@ class Tracer(Context):
     def _match(
         self, name: str, closure: Closure, args: Sequence[Value], kwargs: Mapping[str, Value]
     ) -> dict[str, Value]:
-        """Python's rules for giving arguments to parameters."""
+        """The value of each parameter, by Python's rules for arguments."""
         spec = closure.node.args
         remedy = f"Its parameters are ({', '.join(scopes.parameters(closure.node))})."
         positional = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]

@@ -97,7 +97,7 @@ class Homes:
 
 
 def _home_for(ctx: Context, first: View, later: View) -> View:
-    """Unless both are in C order it has gaps, so that `ravel` never takes a copy for a view."""
+    """A new home, with gaps unless both are in C order, lest `ravel` take a copy for a view."""
     if all(views.is_contiguous(ctx, x, range(len(x.shape))) for x in (first, later)):
         return local_arrays.allocate(ctx, later.dtype, later.shape)
     spaced = local_arrays.allocate(ctx, later.dtype, (*later.shape, ir.Const(2, I64)))

@@ -30,12 +30,12 @@ class Deferral(NamedTuple):
     """An array or a list that is computed on demand. See `deferring`."""
 
     mark: ir.Assume
-    """Stands where Python would compute it."""
+    """The statement that stands where Python would compute it."""
     array: Computed | None
     late: set[ir.MemoryAccess]
     """The accesses that are made while it is used."""
     timely: set[ir.MemoryAccess]
-    """Those of them that belong to whatever uses it."""
+    """The late accesses that belong to whatever uses it."""
 
 
 class Handover(NamedTuple):
@@ -64,7 +64,7 @@ class ArrayLibrary(Protocol):
 
 class Context(Builder, ABC):
     load_array_library: ClassVar[Callable[[], ArrayLibrary]]
-    """Set by the package, which alone may know every layer."""
+    """Gives the library. The package sets this, since it alone may know every layer."""
     approximates = True
     """Whether a power or a transcendental function may differ from the host's in its last bits."""
 
@@ -134,10 +134,10 @@ class Context(Builder, ABC):
         return Context.load_array_library()
 
     def passed(self, code: ast.AST) -> None:
-        """The user's function or expression has been traced, as far as it will be."""
+        """Note that the user's function or expression has been traced, as far as it will be."""
 
     def visit(self, node: ast.AST) -> None:
-        """A statement or expression of the user's is about to be traced."""
+        """Note that a statement or expression of the user's is about to be traced."""
         self.visited.add(node)
         self.spend(1)
 
@@ -153,7 +153,7 @@ class Context(Builder, ABC):
             self.unsupported(*limits.TOO_MUCH_WORK)
 
     def expect(self, steps: int) -> None:
-        """So many more are sure to be spent."""
+        """Refuse the function now if so many more steps would be too many."""
         if self._steps + steps > limits.MAX_STEPS:
             self.unsupported(*limits.TOO_LONG)
 
@@ -166,7 +166,7 @@ class Context(Builder, ABC):
         return self.call(Known(function), args)
 
     def need_constant(self, *values: ir.Value) -> None:
-        """A tracer that can specialise on what some values are computed from starts again here."""
+        """Start again with what some values are computed from as constants, if this tracer can."""
 
     def need_stored(self, array: Computed) -> None:
         """Start again, so that an array has memory. That is refused if it cannot."""

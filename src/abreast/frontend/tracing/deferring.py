@@ -28,7 +28,7 @@ def array(ctx: Context, computed: Computed) -> Computed:
 
 
 def comprehension(ctx: Context, stream: Stream) -> Stream:
-    """It is run now for its errors, and again when it is used."""
+    """Defer a list comprehension. It is run now for its errors, and again when it is used."""
     deferral = _begin(ctx, None)
     stream.fold((), lambda item, state: state)
 

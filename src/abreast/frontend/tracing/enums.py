@@ -38,7 +38,7 @@ def member(kind: type, value: ir.Value) -> Number:
 
 
 def as_number(value: Value, for_numpy: bool) -> Value:
-    """NumPy takes only a plain int for a Python number. Members in tuples are converted too."""
+    """A value with numbers for its members, in tuples too. NumPy takes one for an int64."""
     if isinstance(value, tuple):
         return tuple_like(value, [as_number(item, for_numpy) for item in value])
     if isinstance(value, Number) and value.enum:

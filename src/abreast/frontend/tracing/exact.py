@@ -58,7 +58,7 @@ _TRANSPARENT = {
     *operators.BY_FUNCTION,
     *filter(is_transparent, [*vars(exact_functions).values(), *vars(summation).values()]),
 }
-"""These only pass values on, or are made of operators, so they are traced like the user's code."""
+"""The functions that only pass values on or apply operators, and are traced as the user's."""
 _OF_ANY_NUMBERS = {
     *(int, float, summation.rounding_error),
     *members(math, "comb factorial gcd isqrt lcm perm isfinite isinf isnan"),
@@ -70,13 +70,13 @@ _OF_FLOATS = members(
     "acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees erf erfc exp exp2 expm1"
     " fabs fmod hypot log log10 log1p log2 pow radians sin sinh sqrt tan tanh",
 )
-"""CPython has algorithms of its own for `gamma`, `lgamma` and `fsum`."""
+"""The functions with the C library's bits. CPython has its own `gamma`, `lgamma` and `fsum`."""
 _OF_NUMPY = members(np, "absolute ceil fabs floor isfinite isinf isnan rint sqrt square trunc")
 _OF_NUMPY |= {dtype.type for dtype in PARTS if dtype.kind != "c"}
 
 _WRAPPING = {"+", "-", "*", "//", "%", "**", "abs()"}
 _COMPLEX_IS_KNOWN = platform.machine().lower() in ("x86_64", "amd64") and sys.version_info < (3, 14)
-"""Elsewhere C compilers fuse CPython's products and sums, and 3.14 has rules for mixed operands."""
+"""Whether complex bits are known: elsewhere C fuses products, and 3.14 has mixed-type rules."""
 _LEFT: dict[type[BaseException], str] = {
     exact_functions.NaN: "an element meets a NaN",
     OverflowError: "a number does not fit in 64 bits, or in the type that is to hold it",
@@ -117,14 +117,14 @@ class ExactTracer(FunctionTracer):
         return super().apply(op, *args, type=type)
 
     def check(self, condition: ir.Value, fault: ir.Fault, details: Sequence[ir.Value] = ()) -> None:
-        """The exception itself is never made, since the original code will make it."""
+        """Emit a check that leaves the work to Python, whose original code makes the exception."""
         cause = _LEFT.get(fault.exception, "an element meets an error or an odd case")
         place = self.span
         left = ir.Fault(fault.exception, lambda _: UnsupportedError(cause, place))
         super().check(condition, left)
 
     def passed(self, code: ast.AST) -> None:
-        """Python has run the first items already, perhaps through a branch that is dead by now."""
+        """Refuse effects in dead branches, which Python may have taken for the first items."""
         for node in ast.iter_child_nodes(code):
             if isinstance(
                 node, ast.Raise | ast.Assert | ast.Lambda | ast.FunctionDef | ast.arguments
@@ -194,7 +194,7 @@ class ExactTracer(FunctionTracer):
         return result
 
     def _of_floats(self, function: Any, args: Args, kwargs: Mapping[str, Value]) -> Value:
-        """Python raises only where the result is not finite, or for the base of a logarithm."""
+        """Call `math`, which raises only where the result is not finite, or for a log's base."""
         with self.promoting():
             floats = [numbers.to_python(self, arg, float) for arg in args]
             for x in floats:
@@ -224,7 +224,7 @@ class ExactTracer(FunctionTracer):
             self.unsupported("NumPy has its own approximations for this power", "")
 
     def _check_warnings(self, args: Args, result: Value) -> None:
-        """NumPy warns of overflow, of division by zero and of invalid operations and casts."""
+        """Check for what NumPy warns of: overflow, zero divisors, invalid operations and casts."""
         result, given = numbers.number(self, result), [numbers.number(self, x) for x in args]
         if result.dtype.kind == "f":
             self.require(self._is_below(result, math.inf), RuntimeWarning, "")
@@ -240,7 +240,7 @@ class ExactTracer(FunctionTracer):
 
 
 class FastTracer(ExactTracer):
-    """For `fastmath`: the same but for the last bits of approximations, which are abreast's own."""
+    """The exact tracer for `fastmath`, whose approximations have abreast's own last bits."""
 
     approximates = True
     of_floats = _OF_FLOATS | {math.gamma, math.lgamma}

@@ -87,7 +87,7 @@ class Expressions:
         self.library = library
 
     def at(self, node: ast.AST) -> _Place:
-        """For `with`: what is traced meanwhile comes from `node`."""
+        """A context in which what is traced comes from `node`."""
         place = _Place(self.ctx, self.ctx.span)
         if self.library:
             self.ctx.work(1)
@@ -105,7 +105,7 @@ class Expressions:
         return wide.settled(self.ctx, self.operand(node))
 
     def operand(self, node: ast.expr) -> Value:
-        """As `evaluate`, for an operator or a variable, which can take a `Wide`."""
+        """Evaluate for an operator or a variable, which can take a `Wide`."""
         with self.at(node):
             return self._evaluate(node)
 
@@ -320,7 +320,7 @@ class Expressions:
         return kwargs
 
     def _list(self, items: tuple[Value, ...]) -> Value:
-        """The library makes no difference between lists and tuples."""
+        """A list of items. abreast's own code makes no difference between lists and tuples."""
         return items if self.library else Record(list, items)
 
     def _comprehension(self, node: ast.ListComp) -> Value:
@@ -330,7 +330,7 @@ class Expressions:
         return deferring.comprehension(self.ctx, stream)
 
     def _generator(self, node: ast.GeneratorExp | ast.ListComp) -> Stream:
-        """Python evaluates the first iterable at once, and everything else on demand."""
+        """A comprehension's stream. As in Python, only the first iterable is evaluated at once."""
         ctx, clauses = self.ctx, node.generators
         first, inner = self.evaluate(clauses[0].iter), self.inside(node)
 

@@ -40,7 +40,7 @@ class Join:
         raise Leave(self.jump(value))
 
     def arrivals(self, blocks: Sequence[ir.Block]) -> dict[ir.Label, Value]:
-        """Those from `blocks`. Others come from traces of a loop that were thrown away."""
+        """The jumps that come from `blocks`, and not from a loop's traces that were thrown away."""
         reached = {target for block in blocks for target in block.targets}
         return {label: value for label, value in self._arrivals.items() if label in reached}
 

@@ -134,7 +134,7 @@ class Comprehension:
         self.definition, self.reflector, self.captured = definition, reflector, captured
         self.filtered = [bool(clause.ifs) for clause in clauses_of(definition)]
         self.lengths: list[int | None] = []
-        """Of each clause, or None if the device has to find it."""
+        """The length of each clause, or None if the device has to find it."""
         self.sources: list[Spec | None] = []
 
     def trace(self, goal: Goal, positions: int) -> Traced:
@@ -181,7 +181,7 @@ class OpenGenerator(Comprehension):
         return self._iterator(iterable)
 
     def _iterator(self, iterator: Any) -> tuple[Spec, int]:
-        """Builtin iterators tell `pickle` what they run over and how far they have got."""
+        """The source of an iterator. Builtin ones tell `pickle` their sequence and position."""
         transparent = type(iterator) in _TRANSPARENT
         recipe: Any = iterator.__reduce__() if transparent else (None, ())
         maker, args, *state = recipe

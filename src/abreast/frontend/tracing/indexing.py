@@ -108,7 +108,7 @@ def _fill(ctx: Context, value: Value, part: View) -> Value:
 
 
 def _copy_records(ctx: Context, value: Value, row: View) -> None:
-    """All is read before anything is written, since the two may overlap."""
+    """Assign a row of records, reading all before writing any, since the two may overlap."""
     length, *inner = row.shape
     if isinstance(length, ir.Var) and not inner:
         ctx.need_constant(length)

@@ -83,7 +83,7 @@ thread_index = _intrinsic("thread_index")
 block_index = _intrinsic("block_index")
 block_shape = _intrinsic("block_shape")
 grid_shape = _intrinsic("grid_shape")
-"""These two are refused outside a user's kernel."""
+"""The shapes of a block and of the grid, which are refused outside a user's kernel."""
 
 is_known = _intrinsic("is_known")
 """is_known(x) says whether x is a constant."""

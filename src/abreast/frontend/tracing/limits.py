@@ -13,20 +13,19 @@ from abreast.ir.kernel import nodes as ir
 
 MAX_CALLS = 10_000
 MAX_STEPS = 100_000
-"""Statements and expressions of the user's, counted each time that they are traced."""
+"""The most statements and expressions of the user's, counted each time that they are traced."""
 STEPS_PER_LOOP = 25
 MAX_WORK = 200_000
-"""The same, with those of the functions that abreast provides, and the ops that they all come to.
-Tracing so many takes two or three seconds."""
+"""The most steps with abreast's own, and with their ops: two or three seconds of tracing."""
 WORK_PER_BRANCH = 8
 MAX_CODE_BYTES = 300_000
-"""Of one function's bytecode. Reading and checking so much source takes about a second."""
+"""The most bytecode in one function. Reading and checking so much source takes about a second."""
 MAX_ITEMS = 4096
-"""In a tuple, with those of the tuples inside it."""
+"""The most items in a tuple, with those of the tuples inside it."""
 MAX_DEPTH = 64
-"""Of the IR's regions. A pass takes up to 12 of Python's frames for each."""
+"""The deepest nesting of the IR's regions. A pass takes up to 12 of Python's frames for each."""
 MAX_LOCAL_BYTES = 2**16
-"""Of the arrays that one thread keeps in memory."""
+"""The most bytes in the arrays that one thread keeps in memory."""
 _MAX_BITS = 2**16
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr)
 _LEAVING = (ast.Return, ast.Raise, ast.Assert, ast.Break, ast.Continue, ast.While)
@@ -74,7 +73,7 @@ def _may_leave(statement: ast.stmt) -> bool:
 
 
 def least_steps(statements: Sequence[ast.stmt]) -> int:
-    """For a stretch. Counting is up to fifty times as fast as tracing."""
+    """The fewest steps that a stretch takes. Counting is up to fifty times as fast as tracing."""
     count, uncounted = 0, list[ast.AST](statements)
     while uncounted:
         count += isinstance(node := uncounted.pop(), ast.stmt | ast.expr)
@@ -113,7 +112,7 @@ def check_local_arrays(function: ir.Function) -> None:
 
 
 def is_quick_to_fold(function: object, args: Sequence[object]) -> bool:
-    """Python could spend hours on `2 ** 2 ** 40`, even in a branch that is never taken."""
+    """Whether a call is quick. `2 ** 2 ** 40` takes hours, even in a branch that is never taken."""
     match args:
         case int(base), int(exponent) if function in (pow, operator.pow):
             return abs(base) < 2 or base.bit_length() * exponent <= _MAX_BITS

@@ -42,7 +42,7 @@ from abreast.ir.kernel import nodes as ir
 from abreast.ir.types import I64, U8
 
 _MAX_BUFFERS = 8
-"""Each costs a branch at every access."""
+"""The most buffers that one view may be in, since each costs a branch at every access."""
 
 
 def leaves(value: Value) -> list[ir.Value]:
@@ -89,7 +89,7 @@ def rebuild(template: Value, given: Iterator[ir.Value]) -> Value:
 
 
 def signature(value: Value) -> Hashable:
-    """Equal for values of the same type."""
+    """A key that is equal for values of the same type."""
     match value:
         case Number():
             return value.dtype, value.weak, value.enum
@@ -174,7 +174,7 @@ def unify(a: Value, b: Value, promotes: bool) -> Value:
 
 
 def unify_all(ctx: Context, values: Sequence[Value]) -> Value:
-    """The first is unified with itself too, which refuses what cannot leave its block."""
+    """A template for all. The first meets itself, which refuses what cannot leave its block."""
     return functools.reduce(lambda a, b: unify(a, b, ctx.promotes), values, values[0])
 
 
@@ -213,7 +213,7 @@ def checked(ctx: Context, value: Value) -> Value:
 
 
 def need_memory(ctx: Context, value: Value) -> None:
-    """For a value that leaves its block, outside which its elements could not be computed."""
+    """Give memory to the arrays in a value that leaves the block where they can be computed."""
     if isinstance(value, Computed):
         ctx.need_stored(value)
     for item in value if isinstance(value, tuple) else ():
@@ -230,7 +230,7 @@ def _kind(option: Value) -> Hashable:
 
 
 def _union_template(given: Sequence[Value]) -> Value:
-    """Python's numbers come first, and the order depends on nothing but the types."""
+    """The template for a union: Python's numbers first, in an order that only the types decide."""
 
     def option(first: Value, *others: Value) -> Any:
         if not isinstance(first, Number) and all(signature(x) == signature(first) for x in others):
@@ -286,7 +286,7 @@ def _form(view: View) -> Hashable:
 
 
 def _layout(view: View) -> tuple[ir.Value, ...]:
-    """Those of these that are constants are part of a view's type, and the others are leaves."""
+    """A view's offset, shape and strides. Constants are part of its type, and the rest leaves."""
     return view.offset, *view.shape, *view.strides
 
 
@@ -308,7 +308,7 @@ def _number_template(*values: Value) -> Number:
 
 
 def _is_running(frame: Frame | None) -> bool:
-    """A finished call's variables may belong to a block that has ended."""
+    """Whether a frame and its parents run. A finished one's values may be an ended block's."""
     return frame is None or (not frame.finished and _is_running(frame.parent))
 
 

@@ -29,12 +29,12 @@ def is_named_tuple(kind: type) -> bool:
 
 
 def is_plain_named_tuple(kind: type) -> bool:
-    """One that overrides a field, an operator or how it is made, would not act as its items do."""
+    """Whether a named tuple acts as its items do, and overrides no field, operator or maker."""
     return is_named_tuple(kind) and not _overridden(kind)
 
 
 def why_not_plain(kind: type) -> str | None:
-    """None for a plain named tuple, and for any other class."""
+    """What a named tuple overrides, as an error's cause, or None for any other class."""
     return _cause(kind, _overridden(kind)) if is_named_tuple(kind) else None
 
 

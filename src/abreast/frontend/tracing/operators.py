@@ -251,7 +251,7 @@ def _fits_signed(op: Operator, left: Value, right: Value) -> bool:
 
 
 def _checked(ctx: Context, op: Operator, kind: str, operands: Sequence[Number]) -> Value:
-    """The prelude has a function wherever Python's operator differs from NumPy's."""
+    """Apply Python's operator: the prelude's function for it, or else it is the same as NumPy's."""
     name = op.ufunc.__name__
     different = getattr(python_operators, f"{kind}_{name}", None)
     if different and (ctx.checks or name == "divide"):
@@ -260,7 +260,7 @@ def _checked(ctx: Context, op: Operator, kind: str, operands: Sequence[Number]) 
 
 
 def _compare(ctx: Context, op: Operator, a: Value, b: Value) -> Value:
-    """Python compares an int with a float exactly, where NumPy rounds the int."""
+    """Compare Python's numbers. It compares an int with a float exactly, where NumPy rounds."""
     kinds = {numbers.dtype_of(a).kind, numbers.dtype_of(b).kind}
     small = any(abs(c) < 2**53 for x in (a, b) if (c := numbers.constant_of(x)) is not None)
     if kinds in ({"i", "f"}, {"u", "f"}) and not small:

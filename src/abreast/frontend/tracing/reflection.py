@@ -68,11 +68,11 @@ Reads = Mapping[str, "Reads"]
 """The names that a function reads, each with the attributes that it reads from them."""
 
 _MAX_TUPLE = 32
-"""A longer tuple is passed as a table. A shorter one keeps each item's own type."""
+"""The longest tuple that keeps each item's own type. A longer one is passed as a table."""
 
 _MAX_NESTING = 64
 _MAX_VISITS = 10_000
-"""To functions and tuples. One that is reached by two ways counts twice, so this can explode."""
+"""The most visits to functions and tuples, which count again for each way that leads to them."""
 
 _TOO_MANY = (
     f"it reaches over {_MAX_VISITS:,} functions and tuples, counting each way to each",
@@ -311,7 +311,7 @@ class Reflector:
         return RangeSpec(start == 0, step == 1)
 
     def sequence(self, value: Any) -> Spec | None:
-        """Of a buffer, or of a list or tuple of any length that has only numbers or only rows."""
+        """The spec of a buffer, or of a list or a tuple of any length, of only numbers or rows."""
         if type(value) in (list, tuple) and (columns := as_columns(value)):
             kind: type = type(value[0])
             mark = len(self.arguments)

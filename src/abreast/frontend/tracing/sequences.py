@@ -40,7 +40,7 @@ def is_array(value: Value) -> bool:
 
 
 def is_iterator(value: Value) -> bool:
-    """Each use would compute these anew, where Python's are used up or keep their items."""
+    """Whether each use would compute its items anew, where Python's are used up or kept."""
     return isinstance(value, Stream) or (isinstance(value, Series) and value.kind in ITERATORS)
 
 
@@ -75,7 +75,7 @@ def as_series(ctx: Context, value: Value) -> Series:
 
 
 def as_array(ctx: Context, sequence: Value) -> View | Computed:
-    """As `np.asarray`, for a sequence that is not a tuple."""
+    """`np.asarray` of a sequence that is not a tuple."""
     if isinstance(sequence, View):
         return replace(sequence, weak=False, containers=()) if sequence.containers else sequence
     if isinstance(sequence, Computed):

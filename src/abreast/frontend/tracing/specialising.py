@@ -24,7 +24,7 @@ class Specialisation(NamedTuple):
     known: int = 0
     """How many of the first parameters have values that can be asked for."""
     constants: tuple[tuple[int, Any], ...] = ()
-    """The values of those that have been, by position."""
+    """The values that have been asked for, by position."""
     stored: frozenset[Span | None] = frozenset()
     """The expressions whose arrays have memory, however large they are."""
 

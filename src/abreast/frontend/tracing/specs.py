@@ -89,7 +89,7 @@ class TentativeTracer(FunctionTracer):
 
 
 class Spec(Protocol):
-    """Each kind is a `NamedTuple`, which is quick to hash. Their fields tell the kinds apart."""
+    """An object's description. Each kind is a `NamedTuple`, quick to hash, with its own fields."""
 
     def declare(self, tracer: FunctionTracer, name: str = "") -> Value: ...
 
@@ -188,7 +188,7 @@ class IndexSpec(NamedTuple):
 
 
 class ArraySpec(NamedTuple):
-    """A buffer in C order, and then its shape."""
+    """An array, which is passed as a buffer in C order and then its shape."""
 
     dtype: DType
     ndim: int
@@ -251,7 +251,7 @@ class RowsSpec(NamedTuple):
 
 
 class RangeSpec(NamedTuple):
-    """Its stop, then its start and its step unless they are the usual ones."""
+    """A range, which is passed as its stop, then its start and step unless they are the usual."""
 
     from_zero: bool
     by_one: bool

@@ -132,7 +132,7 @@ class Statements(Expressions):
                 self.refuse(statement)
 
     def _augment(self, target: ast.expr, op: ast.operator, value: ast.expr) -> None:
-        """The parts of the target are evaluated once."""
+        """Trace `target += value` and its like, evaluating the parts of the target once."""
         ctx = self.ctx
         with self.at(target):
             place = None if isinstance(target, ast.Name) else self.place(target)
@@ -222,7 +222,7 @@ class Statements(Expressions):
         item: Value = NONE,
         exit: flow.Join | None = None,
     ) -> Value:
-        """A `for` is given its `item`, and a `while` the `exit` to take if its test fails."""
+        """Trace an iteration, given a `for`'s item, or the exit for a `while`'s failed test."""
 
         def body(continues: flow.Join) -> Value:
             self._exits.append({ast.Break: breaks, ast.Continue: _Exit(continues, carried)})
@@ -243,5 +243,5 @@ class Statements(Expressions):
             self._suspend(carried)
 
     def _suspend(self, carried: Sequence[str]) -> None:
-        """Between iterations the state is on its way round, and not in the frame."""
+        """Take the carried variables out of the frame, while they are between iterations."""
         self._restore(carried, (_IN_FLUX,) * len(carried))

@@ -27,20 +27,20 @@ class Table(NamedTuple):
     weak: bool
     """Whether the container holds Python numbers."""
     containers: tuple[type, ...]
-    """Its type, that of its rows, and so on."""
+    """The container's type, that of its rows, and so on."""
 
 
 class Mixture(NamedTuple):
     """Numbers of several types."""
 
     chosen: np.ndarray[Any, Any]
-    """For each, the position of its type. It is empty if there is only one."""
+    """The position of each number's type. It is empty if there is only one."""
     options: tuple[Table, ...]
-    """For each type, its numbers, with zeros for the others."""
+    """Each type's numbers, with zeros for the others."""
 
 
 def as_table(container: Any) -> Table | None:
-    """None for anything but a buffer, or a rectangular list whose numbers share a type."""
+    """The table for a buffer, or for a rectangular list whose numbers share a type, or None."""
     containers = [type(container)]
     if containers[0] in BUFFERS:
         view = memoryview(container)
@@ -61,7 +61,7 @@ def as_table(container: Any) -> Table | None:
 
 
 def as_mixture(items: Sequence[Any]) -> Mixture | None:
-    """None unless all the items are numbers that devices hold."""
+    """The items by type, or None unless they are all numbers that devices hold."""
     kinds = sorted(set(map(type, items)), key=str)
     if not all(kind in WEAK_DTYPES or kind in _NUMPY_NUMBERS for kind in kinds):
         return None
@@ -107,6 +107,6 @@ def words_in(element: Any, dtype: DType) -> list[Any]:
 
 
 def is_masked(value: object) -> bool:
-    """Asked without importing `numpy.ma`, which is slow: until it is loaded, nothing is masked."""
+    """Whether it is a masked array. Nothing is until `numpy.ma`, which is slow, has been loaded."""
     masked = sys.modules.get("numpy.ma")
     return masked is not None and isinstance(value, masked.MaskedArray)

@@ -77,7 +77,7 @@ def flatten(value: Value) -> tuple[Number | Struct, ...]:
 
 
 class ArrayTracer(FunctionTracer):
-    """Lets a function return small arrays, each of which becomes the one field of a record."""
+    """A tracer whose function may return small arrays, each as the one field of a record."""
 
     FIELD = "(array)"
 
@@ -202,7 +202,7 @@ def _packed(ctx: Context, array: View | Computed) -> Value:
 
 
 def _certain_error(block: ir.Block) -> BaseException:
-    """A function that never returns has no type, so what it would raise is raised now."""
+    """What a function that never returns would raise. It has no type, so that is raised now."""
     for statement in reversed(list(ir.walk(block))):
         if isinstance(statement, ir.Check) and statement.condition == ir.FALSE:
             details = [d.value for d in statement.details if isinstance(d, ir.Const)]

@@ -32,7 +32,7 @@ class Trapped(NamedTuple):
 
 
 def check_ufunc(ctx: Context, name: str, operands: Sequence[Number], result: Value) -> None:
-    """An error is told from a NaN or an infinity that no operand had."""
+    """Check a ufunc for errors, which are told from a NaN or an infinity that no operand had."""
     if not isinstance(result, Number):
         return
     given = [part for x in operands for part in x.parts if part.type.is_float]
@@ -54,7 +54,7 @@ def check_ufunc(ctx: Context, name: str, operands: Sequence[Number], result: Val
 
 
 def check_operator(ctx: Context, name: str, args: Sequence[Value], result: Value) -> None:
-    """NumPy's integer scalars warn when an operator wraps, though a ufunc does not."""
+    """Check whether an operator wraps: NumPy's integer scalars warn of it, though ufuncs do not."""
     if not (name in _WRAPPING and isinstance(result, Number) and result.dtype.kind in "iu"):
         return
     a, b = (numbers.convert(ctx, arg, result.dtype).value for arg in args)

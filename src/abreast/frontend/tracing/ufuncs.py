@@ -137,7 +137,7 @@ def _loop(ufunc: np.ufunc, operands: tuple[DType | type, ...]) -> tuple[DType, .
 
 
 def _compare_integers(ctx: Context, name: str, a: Value, b: Value) -> Value:
-    """Integers compare by value, even where no dtype holds both."""
+    """Compare integers by value, even where no dtype holds both."""
     if _within_reach(a) != _within_reach(b):
         far_away = [x.value if isinstance(x, Known) else 0 for x in (a, b)]
         return numbers.constant(getattr(np, name)(*np.array(far_away, object)), np.dtype(bool))
@@ -164,7 +164,7 @@ def _narrowest(a: Value, b: Value) -> list[DType]:
 
 
 def _constant_power(ctx: Context, base: Number, exponent: Number) -> Value | None:
-    """Small whole powers are products, which are quick. In float64 they round as `power` does."""
+    """A small whole power as products, which are quick, and in float64 round as `power` does."""
     real, *imaginary = exponent.parts
     power = numbers.constant_of(Number((real,)))
     if imaginary and numbers.constant_of(Number((imaginary[0],))) != 0:

@@ -100,7 +100,7 @@ def as_element(ctx: Context, value: Value) -> Number:
 
 
 def fitted(ctx: Context, value: Value, dtype: DType) -> Number:
-    """As `numbers.convert`, but that even one of NumPy's integers must fit, and does not wrap."""
+    """Convert a number that must fit: even one of NumPy's integers does not wrap."""
 
     def convert(number: Value) -> Value:
         if isinstance(number, Number) and number.dtype.kind in "iu":
@@ -113,7 +113,7 @@ def fitted(ctx: Context, value: Value, dtype: DType) -> Number:
 
 
 def _is_plain(option: Value) -> bool:
-    """Python's complex numbers and enums have rules of their own for NumPy's scalars."""
+    """Whether a number has no rules of its own for NumPy's scalars, as complex and enums have."""
     is_special = numbers.is_weak(option) and python_type(option) not in (bool, int, float)
     return numbers.is_number(option) and not is_special
 

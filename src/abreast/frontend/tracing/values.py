@@ -109,7 +109,7 @@ class Struct:
     """A copy of an element of a structured array."""
 
     parts: tuple[ir.Value, ...]
-    """Its words."""
+    """The element's words."""
     dtype: DType
     weak = False
 
@@ -129,7 +129,7 @@ class View:
     weak: bool = False
     """Whether its elements are Python numbers."""
     containers: tuple[type, ...] = ()
-    """Unless it is a NumPy array, what it is and what its rows are: lists, tuples or `bytes`."""
+    """The types of the container and of its rows, unless it is NumPy's: list, tuple or `bytes`."""
     writable: bool = False
     others: tuple[ir.Buffer, ...] = ()
     """Buffers that it may be in instead, depending on the path that it came by."""
@@ -181,7 +181,7 @@ class Stream:
     items: Callable[[], tuple[Value, ...] | None]
     """The items themselves, if their number is known while tracing."""
     source: Value | None = None
-    """For a list comprehension that has an item for each of a sequence's, that sequence."""
+    """The sequence, if this is a list comprehension that has an item for each of that one's."""
 
 
 class Record(tuple["Value", ...]):
@@ -253,7 +253,7 @@ class UnionValue:
     """
 
     options: tuple[Option, ...]
-    """One of each type. A Python number that is the same on every path stays a literal."""
+    """An option for each type. A Python number that is the same on every path stays a literal."""
     chosen: ir.Value
 
 

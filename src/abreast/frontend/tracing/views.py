@@ -95,7 +95,7 @@ def item_of(ctx: Context, array: View | Computed, i: ir.Value) -> Value:
 
 
 def element_at(ctx: Context, array: View | Computed, indices: Sequence[ir.Value]) -> Value:
-    """For indices that are known to be in range."""
+    """The element at indices that are known to be in range."""
     if isinstance(array, Computed):
         return array.element(indices)
     return load(ctx, locate(ctx, array, indices))
@@ -128,7 +128,7 @@ def load(ctx: Context, element: View) -> Number | Struct:
 
 
 def write(ctx: Context, element: View, value: Value) -> None:
-    """In a user's array, the gaps in a record may be fields that another view has."""
+    """Store an element, but not a user's record's gaps, which may be another view's fields."""
     word = element.buffer.element
     words = _recut(ctx, convert(ctx, value, element.dtype).parts, word)
     used = used_bytes(element.dtype)[:: word.size] if ctx.is_kernel else [True] * len(words)
@@ -170,7 +170,7 @@ def has_field(value: Value, name: str) -> bool:
 
 
 def field(ctx: Context, records: Value, name: str) -> Value:
-    """Of one record, or of an array of them."""
+    """A field of one record, or of an array of them."""
     if isinstance(records, View):
         return read(ctx, field_view(ctx, records, name))
     assert isinstance(records, Struct)
@@ -248,7 +248,7 @@ def _rank(value: Value) -> int:
 
 
 def spread(ctx: Context, value: Value, count: int) -> Sequence[Value]:
-    """As NumPy does, a single number fills every place."""
+    """A value as so many items. As in NumPy, a single number fills every place."""
     item: Callable[[ir.Value], Value]
     match as_tuple(ctx, value):
         case tuple() as items if len(items) == count:

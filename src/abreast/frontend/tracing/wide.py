@@ -119,7 +119,7 @@ def _shifted(ctx: Context, a: Wide, count: Value) -> Wide:
 
 
 def _masked(ctx: Context, a: Wide, mask: Number) -> Value:
-    """Only a negative mask lets the high bits through."""
+    """`a & mask`. Only a negative mask lets the high bits through."""
     low = ctx.apply(ops.AND, numbers.cast(ctx, a.low, mask.value.type), mask.value)
     if mask.dtype == UINT64 or (negative := ctx.apply(ops.LESS, mask.value, ir.ZERO)) == ir.FALSE:
         return python_number(low)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from abreast.errors import InternalError
 from abreast.ir.kernel.nodes import (
     FALSE,
@@ -16,7 +14,6 @@ from abreast.ir.kernel.nodes import (
     Block,
     Buffer,
     Check,
-    Const,
     Fault,
     If,
     Jump,
@@ -29,6 +26,7 @@ from abreast.ir.kernel.nodes import (
     Update,
     Value,
     Var,
+    folded,
 )
 from abreast.ir.ops import Op
 from abreast.ir.types import Type
@@ -65,10 +63,8 @@ class Builder:
             type = op.typing([arg.type for arg in args])
         if type is None:
             raise InternalError(f"{op} of {[arg.type for arg in args]} has no type", self.span)
-        constants = [arg for arg in args if isinstance(arg, Const)]
-        if op.meaning and len(constants) == len(args):
-            arrays = [np.array([c.value], c.type.dtype) for c in constants]
-            return Const(op.evaluate(arrays, type).item(), type)
+        if constant := folded(op, args, type):
+            return constant
         result = Var(type)
         self.statements.append(Apply(result, op, args, self.span))
         return result

@@ -292,6 +292,15 @@ class Kernel:
         return Kernel(function, threads, faults_of(function), lanes or threads, may_stop)
 
 
+def folded(op: Op, args: Sequence[object], type: Type) -> Const | None:
+    """An op's result, if its operands are all constants and it has a meaning on the host."""
+    constants = [arg for arg in args if isinstance(arg, Const)]
+    if not op.meaning or len(constants) < len(args):
+        return None
+    arrays = [np.array([x.value], x.type.dtype) for x in constants]
+    return Const(op.evaluate(arrays, type).item(), type)
+
+
 def fresh(like: Iterable[Value]) -> Label:
     """A new label that takes values of the same types."""
     return Label(tuple(Var(v.type, v.name if isinstance(v, Var) else "") for v in like))

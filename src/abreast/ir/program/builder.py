@@ -17,7 +17,7 @@ from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.analyses.facts import Facts
 from abreast.ir.kernel.analyses.intervals import Interval
-from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, ZERO, Apply, Const, Value, Var
+from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, ZERO, Apply, Const, Value, Var, folded
 from abreast.ir.kernel.passes.algebra import RULES, Term
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import Affine, AffineForms
@@ -196,9 +196,8 @@ class Builder:
         return found
 
     def _simplified(self, op: ops.Op, args: tuple[Value, ...], type: Type) -> Value | None:
-        constants = [np.array([x.value], x.type.dtype) for x in args if isinstance(x, Const)]
-        if op.meaning and len(constants) == len(args):
-            return Const(op.evaluate(constants, type).item(), type)
+        if constant := folded(op, args, type):
+            return constant
         for rule in RULES.get(op, ()):
             better = rule(args, type, self.facts)
             if isinstance(better, Term):

@@ -125,7 +125,7 @@ class CallTrace(Trace):
         super().emit(statement)
 
     def evaluate(self, function: kernel.Function, args: Sequence[Value]) -> tuple[Value, ...]:
-        """A function's own checks know what to raise, so they stay in it."""
+        """Call a function whole if it has checks, since those know what to raise."""
         if not ir.has_checks(function) or Var not in map(type, args):
             return super().evaluate(function, args)
         results = tuple(Var(param.type) for param in function.done.params)

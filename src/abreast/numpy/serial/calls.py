@@ -15,20 +15,9 @@ import numpy as np
 
 from abreast import numpy
 from abreast.errors import UnsupportedError
-from abreast.frontend.tracing import (
-    attributes,
-    numbers,
-    operators,
-    sequences,
-    unions,
-)
+from abreast.frontend.tracing import attributes, numbers, operators, sequences, unions
 from abreast.frontend.tracing.context import Context
-from abreast.frontend.tracing.values import (
-    Computed,
-    Known,
-    Native,
-    View,
-)
+from abreast.frontend.tracing.values import Computed, Known, Native, View
 from abreast.frontend.tracing.values import Value as Traced
 from abreast.numpy import primitives, scalars, ufuncs
 from abreast.numpy.serial import faults, linalg

@@ -65,7 +65,7 @@ def _square(a: Generic) -> Generic:
 
 
 def _zero(a: Generic) -> Generic:
-    """In the type of the result: the array's own, or float64 for integers."""
+    """A zero of the result's type: the array's own, or float64 for integers."""
     zero = a.dtype.type(0)
     return zero if isinstance(zero, np.inexact) else np.float64(0)
 

@@ -13,14 +13,7 @@ from collections.abc import Callable, Collection, Mapping, MutableMapping, Seque
 from dataclasses import replace
 from typing import Any
 
-from abreast.frontend.tracing import (
-    flow,
-    indexing,
-    local_arrays,
-    merging,
-    numbers,
-    views,
-)
+from abreast.frontend.tracing import flow, indexing, local_arrays, merging, numbers, views
 from abreast.frontend.tracing.context import Context
 from abreast.frontend.tracing.local_arrays import Indices, State
 from abreast.frontend.tracing.values import Computed, Known, Native, Number, View, python_number
@@ -47,7 +40,7 @@ class Lowering:
     def __init__(
         self, ctx: Context, given: Mapping[Array, Memory], check: Callable[[Value], None]
     ) -> None:
-        """`check` writes what stands for a `Check`."""
+        """Begin with the arrays that are `given`. `check` writes what stands for a `Check`."""
         self.ctx, self.memory, self._check = ctx, {**given}, check
         self._returned: Collection[Array] = ()
         self._changed: Collection[Array] = ()
@@ -119,7 +112,7 @@ class Lowering:
         return None
 
     def _learn(self, checked: Value, names: Names) -> None:
-        """A length that has been found equal to a constant is that constant from here on."""
+        """Take a length that has been found equal to a constant for that constant from here on."""
         match self.ctx.definitions.get(checked):
             case Apply(op=ops.EQUAL, args=(kernel.Var() as length, Const() as known)):
                 if known.type is I64:
@@ -186,7 +179,7 @@ class Lowering:
         latest: list[Any] = [None, None, None]
 
         def element(at: Indices) -> Number:
-            """Once for neighbouring reads, or `x = x * x` would double the code each time."""
+            """An element, shared by neighbouring reads, or each `x = x * x` doubles the code."""
             if latest[0] is not ctx.statements or latest[1] != [*at]:
                 here, ctx.span = ctx.span, place
                 latest[:] = ctx.statements, [*at], self._values(made.formula, at, names)
@@ -201,7 +194,7 @@ class Lowering:
             self.memory[result] = Computed(result.dtype, shape, element, place, shape, result.order)
 
     def _either(self, choice: ir.If, result: Array, names: Names) -> None:
-        """Each arm's array is copied to the result."""
+        """Write a choice between arrays, in which each arm copies its own to the result."""
         ctx, target = self.ctx, self._allocate(result, names)
 
         def arm(block: ir.Block) -> tuple[()]:
@@ -215,7 +208,7 @@ class Lowering:
         flow.branch(ctx, names.get(choice.condition, choice.condition), *arms)
 
     def _assign(self, nest: ir.Assign | ir.Scatter, names: Names) -> None:
-        """If it reads what it writes, all the elements are computed first."""
+        """Write an assignment. If it reads what it writes, all the elements are computed first."""
         ctx, shape = self.ctx, _renamed(names, nest.formula.shape)
         place, value = (pruned(replace(nest.formula, values=x)) for x in split_values(nest))
         combine = nest.combine if isinstance(nest, ir.Scatter) else None

@@ -32,7 +32,7 @@ def total(term: Generic, count: Generic, kind: Generic) -> Generic:
 
 
 def total_of_totals(term: Generic, count: Generic, kind: Generic) -> Generic:
-    """The same for an outer axis, in order and with compensation, so that `term` is traced once."""
+    """The sum along an outer axis, in order and compensated, so that `term` is traced once."""
     result = error = kind(0)
     for i in range(count):
         result, lost = summation.exact_sum(result, term(i))

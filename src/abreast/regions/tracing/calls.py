@@ -18,14 +18,7 @@ from abreast.frontend.tracing.values import PARTS
 from abreast.ir.program.boundary import UNBOUND, Access
 from abreast.numpy import draws, library, primitives, scalars, ufuncs
 from abreast.numpy.trace import invoke, unsupported
-from abreast.numpy.values import (
-    Symbolic,
-    Tensor,
-    as_scalar,
-    describe,
-    is_number,
-    python_bool,
-)
+from abreast.numpy.values import Symbolic, Tensor, as_scalar, describe, is_number, python_bool
 from abreast.regions.tracing import prelude
 from abreast.regions.tracing.flow import Join
 from abreast.regions.tracing.objects import Objects

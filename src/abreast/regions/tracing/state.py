@@ -32,13 +32,7 @@ from abreast.regions.tracing import resuming
 from abreast.regions.tracing.inputs import Inputs
 from abreast.regions.tracing.merging import tuple_like
 from abreast.regions.tracing.syntax import Syntax
-from abreast.regions.tracing.values import (
-    Counted,
-    GrowingList,
-    Method,
-    Reference,
-    UnionValue,
-)
+from abreast.regions.tracing.values import Counted, GrowingList, Method, Reference, UnionValue
 
 _OF_LISTS = list, list.append, len
 

@@ -18,11 +18,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias, TypeVar
 
-import numpy as np
-
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
-from abreast.ir.kernel.nodes import Const
+from abreast.ir.kernel.nodes import Const, folded
 from abreast.ir.types import BOOL, Type
 
 T = TypeVar("T")
@@ -135,10 +133,8 @@ class Case:
         return _Frame(self, function, fixed, args, fixed_args).results
 
     def apply(self, op: ops.Op, args: Sequence[Term], type: Type) -> Term:
-        constants = [x for x in args if isinstance(x, Const)]
-        if op.meaning and len(constants) == len(args):
-            arrays = [np.array([x.value], x.type.dtype) for x in constants]
-            return Const(op.evaluate(arrays, type).item(), type)
+        if constant := folded(op, args, type):
+            return constant
         if op in _COMPARISONS:
             is_unordered = any(map(self.is_nan, args))
             return Const(_COMPARISONS[op](math.nan if is_unordered else self._sign(*args), 0), BOOL)

@@ -11,10 +11,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from abreast.ir import ops
 from abreast.ir.kernel.analyses.barriers import first_barrier
 from abreast.ir.kernel.analyses.trips import is_unbounded, varying_in
-from abreast.ir.kernel.builder import Builder
 from abreast.ir.kernel.nodes import (
     Apply,
     Atomic,
@@ -30,6 +28,7 @@ from abreast.ir.kernel.nodes import (
     Region,
     Store,
     Value,
+    folded,
     operands,
     results,
     walk,
@@ -190,7 +189,8 @@ class _IdlePaths:
             if statement in self.progress:
                 return
             if isinstance(statement, Apply):
-                self.constants[statement.result] = self.folded(statement)
+                result, op, args = statement.result, statement.op, statement.args
+                self.constants[result] = folded(op, self.known(args), result.type)
             elif isinstance(statement, Region):
                 for inner in self.entered(statement):
                     self.block(inner)
@@ -206,9 +206,3 @@ class _IdlePaths:
         if isinstance(region, Loop) and not self.progress.isdisjoint(walk(region.body)):
             return ()
         return region.blocks()
-
-    def folded(self, apply: Apply) -> Const | None:
-        args = [arg for arg in self.known(apply.args) if arg]
-        if len(args) < len(apply.args) or apply.op in (ops.THREAD_INDEX, ops.BLOCK_INDEX):
-            return None
-        return self.known([Builder().apply(apply.op, *args, type=apply.result.type)])[0]

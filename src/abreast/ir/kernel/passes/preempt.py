@@ -145,8 +145,7 @@ class _Preempter(Rewriter):
         self.bind(region.head.params, head.params[:-1])
 
         def body() -> Jump | None:
-            has_time, stay = out.apply(ops.LESS, trips, limit), Label()
-            out.region(If(has_time, Block((), Jump(stay)), Block((), Jump(expired)), stay))
+            out.jump_unless(out.apply(ops.LESS, trips, limit), Jump(expired))
             return self.splice(region.body)
 
         timed = replace(region, initial=initial, head=head, body=out.block(body), done=done)

@@ -179,8 +179,8 @@ class _Promoter(Rewriter):
 
         if not isinstance(region, Loop):
             return received(region.done, super().region(region))
-        entry = self.label(region.head), self.jump(Jump(region.head, region.initial)).values
-        (head, initial), done = entry, self.label(region.done)
+        head, done = self.label(region.head), self.label(region.done)
+        initial = self.jump(Jump(region.head, region.initial)).values
         self.bind(region.head.params, received(region.head, head.params))
         loop = Loop(initial, head, self.block(region.body), done, region.span, region.is_open)
         return received(region.done, self.out.region(loop))

@@ -19,7 +19,6 @@ from abreast.ir.kernel.nodes import (
     Const,
     Fault,
     Function,
-    If,
     Jump,
     Label,
     Loop,
@@ -89,8 +88,7 @@ class _BlockLooper(Rewriter):
         out, blocks, head, done = self.out, Var(I64, "blocks"), Label((self.number,)), Label()
 
         def body() -> Jump:
-            exists, stay = out.apply(ops.LESS, self.number, blocks), Label()
-            out.region(If(exists, Block((), Jump(stay)), Block((), Jump(done)), stay))
+            out.jump_unless(out.apply(ops.LESS, self.number, blocks), Jump(done))
             out.statements.append(Assume(out.apply(ops.LESS_EQUAL, ZERO, self.number)))
             self.region(Scope(function.body, function.done))
             return Jump(head, (out.apply(ops.ADD, self.number, ONE),))

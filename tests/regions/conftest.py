@@ -6,6 +6,10 @@ import sys
 import numpy as np
 import pytest
 
+import abreast as ab
+from abreast import config
+from abreast.transforms import parallel
+
 
 @pytest.fixture(params=[12, 600_000])
 def size(request):
@@ -30,3 +34,19 @@ def module(tmp_path, monkeypatch):
         return loaded
 
     return load
+
+
+@pytest.fixture
+def eager_sharing(monkeypatch):
+    """The smallest loops run in parallel, and in many batches."""
+    for name, value in {"LEAST_WORK": 0, "_WORK_PER_COPY": 0, "_FUEL_FOR_A_CORE": 8}.items():
+        monkeypatch.setattr(parallel, name, value)
+    monkeypatch.setattr(parallel, "_BLOCKS_FOR_A_CORE", 2)
+
+
+@pytest.fixture
+def threads():
+    """A function that sets the number of threads, until the test ends."""
+    before = config.THREADS.get()
+    yield lambda count: ab.configure(threads=count)
+    ab.configure(threads=before)

@@ -47,7 +47,9 @@ LAUNCHED = {}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_fused_function_agrees_with_python(seed, run):
+def test_a_fused_function_agrees_with_python(seed, run, request):
+    if seed % 2:
+        request.getfixturevalue("eager_sharing")
     program, pairs = run(seed)
     LAUNCHED[seed] = any(found.launches for found, _ in pairs)
     print(*(f"{n:3} {line}" for n, line in enumerate(program.source.splitlines(), 1)), sep="\n")

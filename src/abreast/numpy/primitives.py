@@ -192,7 +192,7 @@ def assign(t: Trace, target: Tensor, value: Any) -> None:
     else:
         rank = len(target.origin)
         t.statements += made.statements
-        t.emit(ir.Write(target.base, made.values[:rank], made.values[rank:]))
+        t.emit(ir.Write(target.base, made.values[:rank], made.values[rank:], t.line))
 
 
 def _is_same_view(a: Tensor, b: Tensor) -> bool:

@@ -21,7 +21,7 @@ from abreast.ir.program.boundary import (
     IsBitGenerator,
     Literal,
 )
-from abreast.ir.program.outcomes import Schedule
+from abreast.ir.program.outcomes import Note
 from abreast.regions.tracing import own_names
 from abreast.regions.tracing.resuming import Form
 from abreast.regions.tracing.tracer import TracedRegion
@@ -113,7 +113,7 @@ def _calling(executor: Callable[..., Any], region: TracedRegion, interface: Inte
 def _for_the_cpu(
     program: ir.Program, region: TracedRegion, interface: Interface, fastmath: bool
 ) -> Version:
-    schedules: list[Schedule] = []
+    schedules: list[Note] = []
     made = generate(program, fastmath, schedules)
     interface = interface._replace(exits=made.exits, calls=made.calls)
     outcome = region.outcome._replace(device="cpu", schedules=tuple(schedules))

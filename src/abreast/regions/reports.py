@@ -12,7 +12,7 @@ from typing import Any
 from abreast import config
 from abreast.errors import CompileError
 from abreast.ir.program.nodes import Line
-from abreast.ir.program.outcomes import Outcome, Refusal, Schedule
+from abreast.ir.program.outcomes import LoopSchedule, Note, Outcome, Refusal, Schedule
 from abreast.regions.decorator import Fused
 from abreast.regions.rewriting import Rewritten, rewritten
 from abreast.regions.tracing.syntax import Syntax, blocks_of, own_statements, syntax_of
@@ -145,7 +145,20 @@ def _compiled(outcome: Outcome) -> str:
     )
 
 
-def _described(schedule: Schedule, line: Line) -> str:
+def _described(schedule: Note, line: Line) -> str:
+    return _of_loop(schedule) if isinstance(schedule, LoopSchedule) else _of_pass(schedule, line)
+
+
+def _of_loop(loop: LoopSchedule) -> str:
+    if loop.obstacle:
+        return f"compiled: in order, since {loop.obstacle}"
+    if (cores := config.THREADS.get()) == 1:
+        return "compiled: in order, since there is one thread"
+    condition = " and its iterations prove to touch different elements" * loop.is_checked
+    return f"compiled: in parallel, on up to {cores} cores, if it is long{condition}"
+
+
+def _of_pass(schedule: Schedule, line: Line) -> str:
     def named(other: Line) -> str:
         return str(other[1]) if other[0] == line[0] else f"{os.path.basename(other[0])}:{other[1]}"
 

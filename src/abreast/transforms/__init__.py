@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from abreast import config
 from abreast.ir.program.nodes import Program, Reduce
-from abreast.ir.program.outcomes import Schedule
+from abreast.ir.program.outcomes import Note
 from abreast.ir.program.verifier import verify
 from abreast.transforms.dead_code import remove_dead_code
 from abreast.transforms.deferring import defer_scalars
@@ -21,6 +21,7 @@ from abreast.transforms.launching import Target
 from abreast.transforms.masks import fuse_masks
 from abreast.transforms.memory import plan_memory
 from abreast.transforms.overlap import resolve_overlaps
+from abreast.transforms.parallel import parallelise
 from abreast.transforms.scheduling import schedule
 from abreast.transforms.siblings import fuse_siblings
 from abreast.transforms.sweeps import share_sweeps
@@ -58,7 +59,17 @@ def optimise_for_the_graph(program: Program) -> Program:
     return run(program, (*FUSION, fuse_reductions, defer_scalars, remove_dead_code))
 
 
-def lower_for_cpu(program: Program, target: Target, notes: list[Schedule]) -> Program:
+def lower_for_cpu(program: Program, target: Target, notes: list[Note]) -> Program:
     scheduled = functools.partial(schedule, target=target, notes=notes)
-    passes = hoist_checks, share_sweeps, resolve_overlaps, scheduled, remove_dead_code, plan_memory
+    shared = functools.partial(parallelise, notes=notes)
+    passes = (
+        shared,
+        remove_dead_code,
+        hoist_checks,
+        share_sweeps,
+        resolve_overlaps,
+        scheduled,
+        remove_dead_code,
+        plan_memory,
+    )
     return run(program, passes)

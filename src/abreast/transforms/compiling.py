@@ -10,14 +10,14 @@ from abreast.backends.cpu.device import least_streamed
 from abreast.ir.kernel.nodes import Kernel
 from abreast.ir.kernel.passes.contract import contract
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.outcomes import Schedule
+from abreast.ir.program.outcomes import Note
 from abreast.runtime import compiler, counters, registry, timeline
 from abreast.runtime.entry.abi import Context, Storage
 from abreast.transforms import lower_for_cpu
 from abreast.transforms.launching import Target
 
 
-def generate(program: ir.Program, fastmath: bool, notes: list[Schedule]) -> regions.Generated:
+def generate(program: ir.Program, fastmath: bool, notes: list[Note]) -> regions.Generated:
     """Lower a program, and write it as LLVM. How each of its passes runs is added to the notes."""
     device, processor = registry.find("cpu"), toolchain.host()
 

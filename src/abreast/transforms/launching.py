@@ -11,7 +11,7 @@ from abreast.ir.kernel.nodes import FALSE, ZERO, Apply, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, part_types
-from abreast.ir.program.outcomes import Schedule
+from abreast.ir.program.outcomes import Note, Schedule
 from abreast.ir.types import I64
 from abreast.transforms.formulas import Accesses, cost_of, moving_axes
 from abreast.transforms.kernels import KernelWriter
@@ -34,7 +34,7 @@ class Launcher:
     """Makes the launch of one formula. Axes are given from the outermost loop to the innermost."""
 
     def __init__(
-        self, out: Builder, formula: ir.Formula, target: Target, notes: list[Schedule]
+        self, out: Builder, formula: ir.Formula, target: Target, notes: list[Note]
     ) -> None:
         self.out, self.formula, self.target, self._notes = out, formula, target, notes
         self.accesses = Accesses(formula, out.forms)

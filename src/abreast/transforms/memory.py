@@ -86,6 +86,6 @@ class _Planner:
         if isinstance(statement, ir.Loop | ir.For):
             self._depths[statement.head] = len(self._held)
             return replace(statement, body=self.block(statement.body, statement.head.params, saved))
-        if isinstance(statement, ir.If | ir.Scope):
+        if isinstance(statement, ir.If | ir.Scope | ir.Parallel):
             self._depths[statement.done] = len(self._held)
         return with_blocks(statement, lambda block: self.block(block, (), saved))

@@ -53,13 +53,13 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing) -> None:
     suspects, conflicts, broadcast = _suspects(assign, aliasing), [], []
     for read in suspects:
         if read.array is not target:
-            conflict = _meet(out, _bytes(out, target), _bytes(out, read.array))
+            conflict = meet(out, byte_range(out, target), byte_range(out, read.array))
         elif [*map(out.forms, read.indices)] == [*map(out.forms, place)]:
             continue
         else:
             pairs = zip(place, read.indices, strict=True)
             ranges = ([_values(out, accesses, x) for x in pair] for pair in pairs)
-            conflict = out.all(_meet(out, a, b) for a, b in ranges if a and b)
+            conflict = out.all(meet(out, a, b) for a, b in ranges if a and b)
         is_affine = all(map(accesses.affine, read.indices))
         is_small = is_affine and accesses.indices_of(read.indices) < own
         if conflict != FALSE and is_small and read in formula.statements:
@@ -76,7 +76,7 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing) -> None:
         _by_way_of_a_copy(out, assign, conflict)
 
 
-def _meet(out: Builder, a: Range, b: Range) -> Value:
+def meet(out: Builder, a: Range, b: Range) -> Value:
     return out.all([out.at_most(a[0], b[1]), out.at_most(b[0], a[1])])
 
 
@@ -94,7 +94,7 @@ def _values(out: Builder, accesses: Accesses, index: Value) -> Range | None:
     return least, out.add(start, *(x for n, x in reaches if n > 0))
 
 
-def _bytes(out: Builder, array: Array) -> Range:
+def byte_range(out: Builder, array: Array) -> Range:
     if (key := (ir.Locate, array)) not in out.known:
         out.emit(ir.Locate(first := Var(I64), array))
         size, pairs = array.dtype.itemsize, zip(array.shape, array.strides, strict=True)

@@ -13,7 +13,7 @@ from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer
-from abreast.ir.program.outcomes import Schedule
+from abreast.ir.program.outcomes import Note
 from abreast.ir.program.rewriter import rewrite_statements
 from abreast.ir.types import BOOL, I64
 from abreast.transforms import reductions
@@ -22,7 +22,7 @@ from abreast.transforms.kernels import Position, State
 from abreast.transforms.launching import Launcher, Target
 
 
-def schedule(program: ir.Program, target: Target, notes: list[Schedule]) -> ir.Program:
+def schedule(program: ir.Program, target: Target, notes: list[Note]) -> ir.Program:
     def lower(out: Builder, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Nest):
             _lower(Launcher(out, statement.formula, target, notes), statement)

@@ -3,8 +3,9 @@
 ;
 ; A kernel is `i64 (ptr args, i64 block, ptr worker)`. It returns 0, or 1 + the number of a fault.
 
-; kernel, args, blocks, next block, stop, fault, details, how many blocks to take at once
-%Job = type { ptr, ptr, i64, i64, i64, i64, [4 x i64], i64 }
+; kernel, args, blocks, next block, stop, fault, details, how many blocks to take at once,
+; and a function of the job that the caller's thread runs in the place of Python's signal handlers
+%Job = type { ptr, ptr, i64, i64, i64, i64, [4 x i64], i64, ptr }
 
 ; fuel, refuel, details, job, the caller's Python thread state, when to look for signals, how often
 %Worker = type { i64, ptr, [4 x i64], ptr, ptr, i64, i64 }
@@ -34,9 +35,18 @@ define internal void @check_signals(ptr %worker) {
   %state = load ptr, ptr %state.at
   %stop = load atomic i64, ptr %stop.at monotonic, align 8
   %stopped = icmp ne i64 %stop, 0
+  br i1 %stopped, label %done, label %choose
+choose:
+  %watch.at = getelementptr %Job, ptr %job, i32 0, i32 8
+  %watch = load ptr, ptr %watch.at
+  %unwatched = icmp eq ptr %watch, null
+  br i1 %unwatched, label %listen, label %delegate
+delegate:
+  call i64 %watch(ptr %job)
+  br label %done
+listen:
   %deaf = icmp eq ptr %state, null
-  %skip = or i1 %stopped, %deaf
-  br i1 %skip, label %done, label %check
+  br i1 %deaf, label %done, label %check
 check:
   call void @PyEval_RestoreThread(ptr %state)
   %status = call i32 @PyErr_CheckSignals()

@@ -40,6 +40,7 @@ class _Job(ctypes.Structure):
         ("fault", c_int64),
         ("details", c_int64 * MAX_DETAILS),
         ("grain", c_int64),
+        ("watch", c_void_p),
     )
 
     def cancel(self) -> None:

@@ -1,6 +1,8 @@
-"""A lowered program as LLVM: one function for its scalars and loops, and one for each kernel.
+"""A lowered program as LLVM: a function for its scalars and loops, and one for each kernel.
 
-The function takes a context of the runtime's, and returns the number of the exit that it leaves by.
+The body of a parallel loop is one more function of scalars.
+
+The first takes a context of the runtime's, and returns the number of the exit that it leaves by.
 Its inputs, and what an exit or a call is to make objects of, are in the context's words.
 """
 
@@ -29,7 +31,7 @@ from abreast.ir.kernel.nodes import FALSE, Apply, Const, Value, Var
 from abreast.ir.kernel.printer import fingerprint
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
-from abreast.ir.program.boundary import Array, Exit, Guard
+from abreast.ir.program.boundary import Array, Exit, Guard, Handle
 from abreast.ir.program.builder import part_types
 from abreast.ir.program.words import Address, Word, Words, boxes_in, boxes_of
 from abreast.ir.types import BOOL
@@ -41,7 +43,7 @@ WORK_PER_FUEL = 4
 
 ENTRY = "region"
 
-_CONTEXT = Operand(POINTER, "%context")
+_CONTEXT, _ARGUMENTS = Operand(POINTER, "%context"), Operand(POINTER, "%arguments")
 BORROWED, VIEW = 1, 2
 _FUEL_PER_CALL = 256
 _RELAXED = {ops.ADD: "fadd", ops.SUBTRACT: "fsub", ops.MULTIPLY: "fmul"}
@@ -67,46 +69,32 @@ class Generated(NamedTuple):
     """The C functions that it needs, each with the module that has it."""
 
 
-def generate(
-    program: ir.Program, processor: Processor, runtime: Runtime, fastmath: bool
-) -> Generated:
-    return _Generator(program, processor, runtime, fastmath).modules()
+class _Modules:
+    """What the functions of one program share."""
 
-
-class _Generator:
-    def __init__(
-        self, program: ir.Program, processor: Processor, runtime: Runtime, fastmath: bool
-    ) -> None:
-        self.program, self.processor = program, processor
-        self.runtime, self.fastmath = runtime, fastmath
-        self.out = out = Writer()
-        self.instructions = Instructions(out, processor)
-        self.registers: dict[Any, Operand] = {}
-        self.slots: dict[Any, Operand] = {}
-        self.places: dict[Any, str] = {}
-        self.exits: dict[Exit, str] = {}
-        self.calls: list[ir.Call] = []
-        self.symbols: set[tuple[str, str]] = set()
-        self.kernels: dict[object, tuple[str, str]] = {}
+    def __init__(self, program: ir.Program, processor: Processor, runtime: Runtime) -> None:
+        self.processor, self.runtime = processor, runtime
+        self.functions: list[str] = []
         self.declarations: dict[str, None] = {}
         self.lowered: dict[kernel.Function, kernel.Function] = {}
-        self.saved: Exit | None = None
-        self.fuel = out.slot(I64, align=8)
-        self.arguments = 0
-        touched = [
-            x.array for x in ir.walk(program.body.statements) if isinstance(x, ir.Read | ir.Write)
-        ]
-        self.classes = Aliasing(program).classes(touched)
+        self.kernels: dict[object, tuple[str, str]] = {}
+        self.for_kernels: dict[str, None] = {}
+        inside = ir.walk(program.body.statements)
+        self.classes = Aliasing(program).classes(
+            x.array for x in inside if isinstance(x, ir.Read | ir.Write)
+        )
 
-    def modules(self) -> Generated:
-        out = self.out
-        self.context = out.cast("ptrtoint", _CONTEXT, I64)
-        self.words = out.offset(_CONTEXT, "i8", self.runtime.words)
-        out.store(out.load(I64, _CONTEXT), self.fuel)
-        self.receive_words(guard for each in self.program.inputs for guard in each.guards)
-        self.block(self.program.body)
-        out.prologue.append(f"  %arguments = alloca [{self.arguments} x i64], align 8")
-        heading = f"define i64 @{ENTRY}({_CONTEXT}) nounwind {{\nstart:"
+    def kernel(self, launched: kernel.Kernel, streams: bool) -> str:
+        """A kernel's name. Launches of the same code share one function."""
+        if (key := (fingerprint(launched), streams)) not in self.kernels:
+            lowered, name = self.runtime.lower(launched), f"kernel{len(self.kernels)}"
+            text, declarations = generate_part(lowered, self.processor, name, streams)
+            self.kernels[key] = name, text
+            self.for_kernels.update(dict.fromkeys(declarations))
+        return self.kernels[key][0]
+
+    def texts(self) -> tuple[str, str]:
+        """The module of scalar code, and that of the kernels."""
         names = [f"declare i64 @{name}(ptr, i64, ptr)" for name, _ in self.kernels.values()]
         classes = ['!0 = !{!"arrays"}']
         for n in {*self.classes.values()}:
@@ -114,11 +102,51 @@ class _Generator:
                 f'!{2 * n + 2} = !{{!"{n}", !0}}',
                 f"!{2 * n + 3} = !{{!{2 * n + 2}, !{2 * n + 2}, i64 0}}",
             ]
-        main = [heading, *out.prologue, *out.lines, "}", *out.declarations, *names, *classes]
-        kernels = [*(text for _, text in self.kernels.values()), *self.declarations]
-        return Generated(
-            "\n".join(main), "\n".join(kernels), [*self.exits], self.calls, self.symbols
-        )
+        main = [*self.functions, *self.declarations, *names, *classes]
+        kernels = [*(text for _, text in self.kernels.values()), *self.for_kernels]
+        return "\n".join(main), "\n".join(kernels)
+
+
+def generate(
+    program: ir.Program, processor: Processor, runtime: Runtime, fastmath: bool
+) -> Generated:
+    region = _Generator(modules := _Modules(program, processor, runtime), fastmath)
+    region.begin(_CONTEXT)
+    region.receive_words(guard for each in program.inputs for guard in each.guards)
+    region.block(program.body)
+    region.finish(f"i64 @{ENTRY}({_CONTEXT})")
+    return Generated(*modules.texts(), [*region.exits], region.calls, region.symbols)
+
+
+class _Generator:
+    """Writes one function of scalar code."""
+
+    def __init__(self, modules: _Modules, fastmath: bool) -> None:
+        self.modules, self.runtime, self.fastmath = modules, modules.runtime, fastmath
+        self.out = out = Writer()
+        self.instructions = Instructions(out, modules.processor)
+        self.registers: dict[Any, Operand] = {}
+        self.slots: dict[Any, Operand] = {}
+        self.places: dict[Any, str] = {}
+        self.exits: dict[Exit, int] = {}
+        self.calls: list[ir.Call] = []
+        self.symbols: set[tuple[str, str]] = set()
+        self.way_out = ""
+        """Where a statement goes if it fails."""
+        self.fuel = out.slot(I64, align=8)
+        self.arguments = 0
+
+    def begin(self, context: Operand) -> None:
+        self.context = context
+        self.words = self.out.offset(context, "i8", self.runtime.words)
+        self.out.store(self.out.load(I64, context), self.fuel)
+
+    def finish(self, signature: str) -> None:
+        out = self.out
+        out.prologue.append(f"  %arguments = alloca [{self.arguments} x i64], align 8")
+        heading = f"define {signature} nounwind {{\nstart:"
+        self.modules.functions += heading, *out.prologue, *out.lines, "}"
+        self.modules.declarations |= out.declarations
 
     # Values
 
@@ -164,7 +192,7 @@ class _Generator:
     # Control
 
     def block(self, block: ir.Block | kernel.Block) -> None:
-        saved = self.saved
+        way_out = self.way_out
         for statement in block.statements:
             self.statement(statement)
         if block.exit:
@@ -172,7 +200,7 @@ class _Generator:
             self.out.goto(self.places[block.exit.target])
         else:
             self.out.lines.append("  unreachable")
-        self.saved = saved
+        self.way_out = way_out
 
     @staticmethod
     def parts(name: Any) -> list[Any]:
@@ -202,7 +230,7 @@ class _Generator:
         self.out.start(self.places[label])
         self.receive(label)
 
-    def control(self, statement: ir.Control | kernel.If | kernel.Scope | kernel.Loop) -> None:
+    def control(self, statement: ir.Control | kernel.Region) -> None:
         out, done = self.out, getattr(statement, "done", None)
         if done:
             self.open(done)
@@ -246,8 +274,7 @@ class _Generator:
 
     def leave(self, exit: Exit) -> None:
         self.put(Words(boxes_of(exit)).words, self.words)
-        self.exits.setdefault(exit, "")
-        self.out.leave(I64.constant([*self.exits].index(exit)))
+        self.out.leave(I64.constant(self.exits.setdefault(exit, len(self.exits))))
 
     def save(self, exit: Exit) -> None:
         """Emit a checkpoint's exit here, where all that it needs is sure to be visible."""
@@ -255,14 +282,14 @@ class _Generator:
         out.goto(onwards)
         out.start(way_out)
         self.leave(exit)
-        self.saved, self.exits[exit] = exit, way_out
+        self.way_out = way_out
         out.start(onwards)
 
     def require(self, condition: Operand) -> None:
-        assert self.saved
+        assert self.way_out
         if condition.type == I64:
             condition = self.out.binary("icmp ne", condition, 0)
-        self.out.branch(condition, passed := self.out.label(), self.exits[self.saved], likely=True)
+        self.out.branch(condition, passed := self.out.label(), self.way_out, likely=True)
         self.out.start(passed)
 
     # Statements
@@ -325,8 +352,11 @@ class _Generator:
                     *map(self.argument, args),
                 )
                 self.registers.update(dict.fromkeys(results, made))
-            case ir.Support(routine, args):
-                self.routine(routine, *map(self.argument, args))
+            case ir.Parallel():
+                self.parallel(statement)
+            case ir.Support(routine, args, results):
+                made = self.routine(routine, *map(self.argument, args))
+                self.registers.update(dict.fromkeys(results, made))
             case (
                 ir.If()
                 | ir.Scope()
@@ -347,9 +377,9 @@ class _Generator:
         self, results: Sequence[Var], function: kernel.Function, args: Sequence[Value]
     ) -> None:
         """Inline a kernel function, never relaxed: the math library counts on each rounding."""
-        if function not in self.lowered:
-            self.lowered[function] = self.runtime.lower(kernel.Kernel.of(function, 1)).function
-        function = self.lowered[function]
+        if function not in (lowered := self.modules.lowered):
+            lowered[function] = self.runtime.lower(kernel.Kernel.of(function, 1)).function
+        function = lowered[function]
         self.registers.update(zip(function.params, [*map(self.value, args)], strict=True))
         fastmath, self.fastmath = self.fastmath, False
         self.control(kernel.Scope(function.body, function.done))
@@ -366,7 +396,9 @@ class _Generator:
         return [out.offset(pointer, "i8", i * part.size) for i, part in enumerate(parts)]
 
     def facts(self, array: Array) -> str:
-        return f"align {part_types(array.dtype)[0].size}, !tbaa !{2 * self.classes[array] + 3}"
+        return (
+            f"align {part_types(array.dtype)[0].size}, !tbaa !{2 * self.modules.classes[array] + 3}"
+        )
 
     def memory(self, statement: object) -> None:
         out, value = self.out, self.value
@@ -413,20 +445,15 @@ class _Generator:
     def poll(self, fuel: Operand) -> None:
         def ask() -> None:
             self.require(out.binary("icmp eq", self.routine("poll", self.context), 0))
-            out.store(out.load(I64, _CONTEXT), self.fuel)
+            out.store(out.load(I64, self.context), self.fuel)
 
         out = self.out
         out.usually(out.binary("icmp sgt", fuel, 0), lambda: None, ask)
 
     def launch(self, launch: ir.Launch) -> None:
         """Emit a launch. Little work is done at once, in one block."""
-        out, value, streams = self.out, self.value, launch.streams != FALSE
-        if (key := (fingerprint(launch.kernel), streams)) not in self.kernels:
-            lowered, name = self.runtime.lower(launch.kernel), f"kernel{len(self.kernels)}"
-            text, declarations = generate_part(lowered, self.processor, name, streams)
-            self.kernels[key] = name, text
-            self.declarations.update(dict.fromkeys(declarations))
-        name, memory = self.kernels[key][0], Operand(POINTER, "%arguments")
+        out, value, memory = self.out, self.value, _ARGUMENTS
+        name = self.modules.kernel(launch.kernel, streams=launch.streams != FALSE)
         args = [Address(arg) if isinstance(arg, Array) else arg for arg in launch.args]
         words = [
             Const(-1, launch.result.type),
@@ -455,3 +482,67 @@ class _Generator:
         if launch.may_stop:
             self.require(blocks)
         self.burn(out.binary("sdiv", value(launch.work), WORK_PER_FUEL))
+
+    def parallel(self, loop: ir.Parallel) -> None:
+        """Emit a parallel loop as a function of its own, and a call that has the pool run it."""
+        worker = _WorkerGenerator(self.modules, self.fastmath)
+        function = worker.function(loop)
+        self.out.store(self.context, _ARGUMENTS)
+        self.put(worker.captured, self.out.offset(_ARGUMENTS, "i64", 1))
+        self.arguments = max(self.arguments, 1 + len(worker.captured))
+        counts = map(self.value, (loop.blocks, loop.allowance))
+        burnt = self.routine("parallel", self.context, function, _ARGUMENTS, *counts)
+        self.registers[loop.result] = burnt
+        self.burn(burnt)
+
+
+class _WorkerGenerator(_Generator):
+    """Writes a parallel loop's body as a kernel of the pool's, which returns 1 if it fails.
+
+    Its arguments are the region's context, and then what it has captured. Its own context is a
+    member of the region's. It borrows the region's arrays, whose counts are not atomic.
+    """
+
+    _GIVEN, _BLOCK, _WORKER = (
+        Operand(POINTER, "%given"),
+        Operand(I64, "%block"),
+        Operand(POINTER, "%worker"),
+    )
+
+    def __init__(self, modules: _Modules, fastmath: bool) -> None:
+        super().__init__(modules, fastmath)
+        self.captured: list[Word] = []
+
+    def function(self, loop: ir.Parallel) -> Operand:
+        out, name = self.out, f"@blocks{len(self.modules.functions)}"
+        member = self.routine("member_for", out.load(I64, self._GIVEN), self._WORKER)
+        self.begin(out.cast("inttoptr", member, POINTER))
+        self.registers[loop.block], self.way_out = self._BLOCK, out.label()
+        self.control(ir.Scope(loop.body, loop.done))
+        out.store(out.load(I64, self.fuel), self.context)
+        out.leave(I64.constant(0))
+        out.start(self.way_out)
+        out.leave(I64.constant(1))
+        self.finish(f"internal i64 {name}({self._GIVEN}, {self._BLOCK}, {self._WORKER})")
+        return Operand(POINTER, name)
+
+    def value(self, word: Word | None) -> Operand:
+        if isinstance(word, Var | Address) and word not in self.registers:
+            out = self.out
+            self.captured.append(word)
+            lines, out.lines = out.lines, out.prologue
+            self.registers[word] = self.load(
+                word, out.offset(self._GIVEN, "i64", len(self.captured))
+            )
+            out.lines = lines
+        is_captured = isinstance(word, Handle) and word not in self.registers
+        return I64.constant(BORROWED) if is_captured else super().value(word)
+
+    def poll(self, fuel: Operand) -> None:
+        def ask() -> None:
+            out.store(fuel, self.context)
+            self.require(self.routine("refuel", self.context))
+            out.store(out.load(I64, self.context), self.fuel)
+
+        out = self.out
+        out.usually(out.binary("icmp sgt", fuel, 0), lambda: None, ask)

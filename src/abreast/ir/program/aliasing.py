@@ -36,8 +36,12 @@ class Aliasing:
         self._born: dict[Array, int] = dict.fromkeys(self.inputs, -1)
         self._allocated: set[Array] = set()
         self._sources: dict[Array, set[Array]] = {}
-        self._number(program.body)
-        for label, values in jumps_in(program.body):
+        self.learn(program.body)
+
+    def learn(self, block: ir.Block) -> None:
+        """Take in the arrays of a block, which may be one that a pass has just written."""
+        self._number(block)
+        for label, values in jumps_in(block):
             for param, value in zip(label.params, values, strict=True):
                 if isinstance(param, Array):
                     self._sources.setdefault(param, set()).update(_arrays([value]))

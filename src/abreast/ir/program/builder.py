@@ -348,7 +348,7 @@ class Builder:
             results: tuple[Var, ...] = self.known[key]
             return results
         results = tuple(map(Var, part_types(array.dtype)))
-        self.emit(ir.Read(results, array, tuple(indices)))
+        self.emit(ir.Read(results, array, tuple(indices), self.line))
         if self._formula:
             self.known[key] = results
         return results

@@ -117,6 +117,7 @@ class Read:
     results: tuple[Var, ...]
     array: Array
     indices: tuple[Value, ...]
+    line: Line | None = None
 
 
 @node
@@ -124,6 +125,7 @@ class Write:
     array: Array
     indices: tuple[Value, ...]
     values: tuple[Value, ...]
+    line: Line | None = None
 
 
 @node
@@ -274,6 +276,8 @@ class Poll:
     """
 
     work: Value
+    line: Line | None = None
+    """The line of the user's loop whose iterations begin with it."""
 
 
 @node
@@ -315,6 +319,27 @@ class Launch:
 
 
 @node
+class Parallel:
+    """Run a body for each of some blocks, on any cores. It has no checkpoints, and calls no Python.
+
+    The result is the fuel that was burnt, which is positive, or else why the blocks were stopped.
+    """
+
+    FAILED = 0
+    """A statement has failed, or the allowance is spent."""
+    INTERRUPTED = -1
+    """A `Poll` of the region's would have failed."""
+
+    result: Var
+    blocks: Value
+    block: Var
+    body: Block
+    done: Label
+    allowance: Value
+    """The most fuel that one core may burn, or 0 if the blocks are never to be stopped."""
+
+
+@node
 class Dispatch:
     """Run all the blocks of a kernel that is compiled already, as a pattern's or a user's is."""
 
@@ -349,6 +374,7 @@ class Support:
 
     routine: str
     args: tuple[Value | Array, ...]
+    results: tuple[Var, ...] = ()
 
 
 @node
@@ -362,7 +388,7 @@ class Release:
 
 
 Nest: TypeAlias = Map | Assign | Scatter | Fold | Reduce | Scan | Nonzero
-Control: TypeAlias = If | Scope | Loop | For
+Control: TypeAlias = If | Scope | Loop | For | Parallel
 Lowered: TypeAlias = Launch | Dispatch | Scratch | Locate | Support | Retain | Release
 Statement: TypeAlias = (
     Apply
@@ -395,7 +421,11 @@ class Program:
 def blocks(statement: Statement) -> tuple[Block, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, Scope | Loop | For) else ()
+    return (statement.body,) if isinstance(statement, Scope | Loop | For | Parallel) else ()
+
+
+def label_of(statement: Control) -> Label:
+    return statement.head if isinstance(statement, Loop | For) else statement.done
 
 
 def walk(statements: tuple[Statement, ...]) -> Iterator[Statement]:
@@ -439,9 +469,9 @@ def defined(statement: Statement) -> tuple[Name, ...]:
     match statement:
         case Apply() | Index() | Allocate() | Alias() | Scan() | Nonzero():
             return (statement.result,)
-        case Launch() | Scratch() | Locate():
+        case Launch() | Parallel() | Scratch() | Locate():
             return (statement.result,)
-        case Evaluate() | Read() | Foreign() | Map() | Fold() | Reduce():
+        case Evaluate() | Read() | Foreign() | Support() | Map() | Fold() | Reduce():
             return statement.results
         case Call():
             return tuple(names_in(statement.results))
@@ -465,6 +495,8 @@ def used(statement: Statement) -> set[Name]:
             return set(names_in(statement.initial))
         case Scope():
             return set()
+        case Parallel():
+            return set(names_in((statement.blocks, statement.allowance)))
     names = set(names_in(statement)).difference(defined(statement))
     if isinstance(statement, Nest):
         inside = tuple(walk(statement.formula.statements))
@@ -500,7 +532,8 @@ def _fields(kind: Any) -> tuple[str, ...]:
         return "result", "args"
     if kind is _Literal or not kind.__module__.startswith(__package__):
         return ()
-    return tuple(f.name for f in dataclasses.fields(kind)) if dataclasses.is_dataclass(kind) else ()
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return tuple(field.name for field in fields if field.name != "line")
 
 
 def values_by_result(made: Map | Reduce) -> dict[Array, tuple[Value, ...]]:

@@ -16,6 +16,19 @@ class Schedule(NamedTuple):
     is_shared: bool
 
 
+class LoopSchedule(NamedTuple):
+    """Whether one loop's iterations are shared among the cores."""
+
+    lines: frozenset[Line]
+    obstacle: str = ""
+    """Why they are not."""
+    is_checked: bool = False
+    """Whether that depends on the actual bounds and addresses."""
+
+
+Note = Schedule | LoopSchedule
+
+
 class Refusal(NamedTuple):
     """Why a statement is left to Python."""
 
@@ -34,7 +47,7 @@ class Outcome(NamedTuple):
     """Why the statement that ends the region is left to Python."""
     device: str | None = None
     """The device that runs the region, or None if it has nothing to gain and stays Python."""
-    schedules: tuple[Schedule, ...] = ()
+    schedules: tuple[Note, ...] = ()
     delegated: frozenset[Line] = frozenset()
     """The lines that may call NumPy's own code."""
     is_lazy: bool = False

@@ -81,6 +81,11 @@ class _Printer:
             case ir.Scope(body):
                 line("scope:")
                 self.block(body, inner)
+            case ir.Parallel(result, blocks, block, body):
+                line(
+                    f"{self.name(result)} = parallel for {self.name(block)} < {self.name(blocks)}:"
+                )
+                self.block(body, inner)
             case ir.Loop(initial, head, body) | ir.For(_, _, initial, head, body):
                 line(f"loop {self.name(head)}({self.declare(head.params)}) = {self.name(initial)}")
                 if isinstance(statement, ir.For):

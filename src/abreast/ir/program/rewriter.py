@@ -22,7 +22,7 @@ def with_blocks(statement: ir.Statement, change: Callable[[ir.Block], ir.Block])
     if isinstance(statement, ir.If):
         then, otherwise = change(statement.then), change(statement.otherwise)
         return replace(statement, then=then, otherwise=otherwise)
-    if isinstance(statement, ir.Scope | ir.Loop | ir.For):
+    if isinstance(statement, ir.Scope | ir.Loop | ir.For | ir.Parallel):
         return replace(statement, body=change(statement.body))
     return statement
 

@@ -13,6 +13,7 @@ from abreast.ir.program.printer import show
 from abreast.ir.types import BOOL, I64, Type
 
 _IN_FORMULAS = Apply | ir.Evaluate | ir.Read | ir.If | ir.For
+_OF_PYTHON = ir.Checkpoint | ir.Call | ir.Foreign | ir.Return | ir.Parallel
 
 
 def verify(program: ir.Program) -> None:
@@ -75,7 +76,12 @@ class _Verifier:
             self.block(statement.body, inside, labels | {statement.head}, is_saved)
             visible.update(ir.defined(statement))
             return
-        if isinstance(statement, ir.If | ir.Scope):
+        if isinstance(statement, ir.Parallel):
+            self._define([statement.block], inside := set(visible))
+            self.block(statement.body, inside, {statement.done}, is_saved=True)
+            steps = [*ir.walk(statement.body.statements)]
+            _require(not any(isinstance(x, _OF_PYTHON) for x in steps), "a worker needs Python")
+        elif isinstance(statement, ir.If | ir.Scope):
             for block in ir.blocks(statement):
                 self.block(block, visible, labels | {statement.done}, is_saved)
         elif isinstance(statement, ir.Nest):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 import types
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -88,6 +89,9 @@ class Inputs:
         if self._is_constant(found) or (is_number(found) and self._is_of_a_library(place)):
             self.guard(index, boundary.IsSame(guards.describe(found)))
             return found
+        if found is getattr(sys.modules.get("numba"), "prange", range):
+            self.guard(index, boundary.IsSame(guards.describe(found)))
+            return range
         if (numpys := own_names.counterpart(found)) and self._is_compiled_as(numpys):
             self.guard(index, boundary.IsSame(guards.describe(found)))
             return numpys

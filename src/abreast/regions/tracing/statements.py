@@ -219,7 +219,7 @@ class Statements(Expressions):
                 Iteration(loop, counted, counter if counted else None, breaking, head)
             ):
                 self.save(at_head=True)
-                self.emit(ir.Poll(ONE))
+                self.emit(ir.Poll(ONE, (frame.syntax.definition.filename, loop.lineno)))
                 if isinstance(loop, ast.For):
                     assert counted
                     self._begin(loop, counted.item(counter), self.add(counter, 1))

@@ -6,6 +6,7 @@ import enum
 
 from abreast.backends.cpu import regions
 from abreast.backends.cpu.words import External, Field, Structure
+from abreast.ir.kernel.nodes import MAX_DETAILS
 from abreast.ir.program.boundary import MAX_RANK
 
 _HEAD = object.__basicsize__
@@ -92,6 +93,20 @@ class C:
 share, run = External("share", "vwwwww"), External("run", "vwwww")
 """The worker pool's."""
 
+
+class Job:
+    """What the worker pool is to run."""
+
+    _fields = Structure()
+    KERNEL, ARGS, BLOCKS, NEXT, STOP = _fields.fields(5)
+    FAULT = _fields.field(1 + MAX_DETAILS)
+    """One more than a fault's number, and then its details."""
+    AT_ONCE = _fields.field()
+    WATCH = _fields.field()
+    """A routine that the caller's thread runs now and then, and that may stop the job. Or 0."""
+    WORDS = _fields.size // 8
+
+
 MAX_WORDS = 4096
 MAX_REGISTERS = 4096
 SMALL_CLASSES = 17
@@ -114,9 +129,11 @@ class Global:
     SETTINGS = _fields.field()
     """A tuple: the mode, and the values of those two variables and the warnings' filters for it."""
     READ_SETTINGS = _fields.field()
-    HELPERS, WORKERS = _fields.fields(2)
+    HELPERS, WORKERS, WATCH = _fields.fields(3)
     LAUNCHES = _fields.field()
     """How many regions have run on the CPU."""
+    BATCHES = _fields.field()
+    """How many batches of parallel loops have been run to their end."""
     ENTERED = _fields.field()
     """The key of each thread's own count of the regions that it has run, on any device."""
     CONTEXTS = _fields.field()
@@ -133,6 +150,10 @@ class Context:
     """Python's state of the thread while the GIL is released, and else 0."""
     CLOCK, NEXT, VERSION, CALLEE, ARGUMENTS, KEYWORDS, STORAGES, LIVE = _fields.fields(8)
     LOCK_COUNT, IS_BUSY, SPAN_COUNT = _fields.fields(3)
+    MEMBER = _fields.field()
+    """The first of the contexts for its parallel loops' workers. In one of those, the next."""
+    WORKER, BURNT, ALLOWANCE = _fields.fields(3)
+    """Only a member has these: its worker in the pool, and the fuel that it has burnt and may."""
     FREE = _fields.field(SMALL_CLASSES)
     WORDS = _fields.field(MAX_WORDS)
     """Numbers and arrays on their way into the region's code, or out of it."""

@@ -17,6 +17,7 @@ from abreast.runtime.entry.abi import (
     C,
     Context,
     Global,
+    Job,
     Mode,
     NumPy,
     Op,
@@ -26,9 +27,7 @@ from abreast.runtime.entry.abi import (
     Version,
 )
 from abreast.runtime.entry.scheduling import (
-    FAULT,
     FUEL,
-    JOB_WORDS,
     carry_on,
     hold_gil,
     is_due,
@@ -294,16 +293,16 @@ def _computed(context: int, op: int, a: int, b: int, c: int) -> int:
 
 def _dispatch(context: int, on_fault: int, first: int, kernel: int, is_brief: int) -> int:
     """Run a kernel's blocks. Return whether they have all ended well."""
-    job, words = scratch(JOB_WORDS), address_of(Context.WORDS, context) + 8 * first
+    job, words = scratch(Job.WORDS), address_of(Context.WORDS, context) + 8 * first
     run_grid(job, kernel, words + 8, WORD[words], is_brief)
     Global.LAUNCHES[state()] += 1
-    if WORD[job, FAULT] and not Python.error_occurred():
+    if Job.FAULT[job] and not Python.error_occurred():
         for position in range(1 + MAX_DETAILS):
-            WORD[words, position] = Python.new_int(WORD[job, FAULT + position] - (not position))
+            WORD[words, position] = Python.new_int(Job.FAULT[job, position] - (not position))
         Python.decref(Python.call(on_fault, words, 1 + MAX_DETAILS, 0))
         for position in range(1 + MAX_DETAILS):
             Python.decref(WORD[words, position])
-    return not (WORD[job, FAULT] or Python.error_occurred())
+    return not (Job.FAULT[job] or Python.error_occurred())
 
 
 def _interpret(context: int, table: int) -> int:

@@ -23,11 +23,12 @@ from abreast.errors import UnsupportedError
 from abreast.ir.program.boundary import REPEATABLE, UNBOUND
 from abreast.locks import after_fork, fork_safe_lock
 from abreast.runtime import counters, disk_cache, floating_point, registry
-from abreast.runtime.entry import abi, machine, scheduling, storage
+from abreast.runtime.entry import abi, machine, scheduling, storage, teams
 from abreast.runtime.entry.abi import Global, Mode, NumPy, Python
 
 _FASTCALL_WITH_KEYWORDS = 0x82
 _CALLED_BY_REGIONS = "allocate", "release", "call", "poll", "launch", "nonzero"
+_CALLED_BY_PARALLEL_LOOPS = "cores", "parallel", "member_for", "refuel"
 
 _loading = fork_safe_lock()
 
@@ -114,11 +115,11 @@ class Runtime:
             _cached("pool", lambda: toolchain.compile_object(pool.source(), host))
         )
         self._export({each: workers.address(each.name) for each in (abi.share, abi.run)})
-        routines = functools.partial(words.compile_routines, [scheduling, storage, machine])
+        routines = functools.partial(words.compile_routines, [scheduling, storage, machine, teams])
         self._code = toolchain.Loaded(
             _cached("routines", lambda: toolchain.compile_object(routines(), host, fully=True))
         )
-        for name in _CALLED_BY_REGIONS:
+        for name in _CALLED_BY_REGIONS + _CALLED_BY_PARALLEL_LOOPS:
             toolchain.export(words.PREFIX + name, self._address(name))
         host_math.exported()
         self._state = self._code.global_address(words.STATE)
@@ -126,6 +127,7 @@ class Runtime:
         self._bind = python_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
         self.shape_of = ctypes.PYFUNCTYPE(c_int64, py_object)(self._address("shape_of"))
         self.trim_pool = ctypes.PYFUNCTYPE(None, c_int64)(self._address("trim_pool"))
+        write(Global.WATCH, self._state, self._address("watch"))
         write(Global.ENTERED, self._state, _new_thread_local())
         self._entered = _MethodDefinition(
             b"count", self._address("entered"), _FASTCALL_WITH_KEYWORDS
@@ -181,6 +183,9 @@ class Runtime:
         }
         for field, kept in objects.items():
             write(field, self._state, _forever(kept))
+
+    def batches(self) -> int:
+        return read(Global.BATCHES, self._state)
 
     def _forget_settings(self) -> None:
         write(Global.SETTINGS, self._state, 0)

@@ -1,22 +1,23 @@
 """Native routines that share a region's work among cores, and its time with the rest of Python."""
 
-from abreast.backends.cpu.pool import CLOCKS_PER_SECOND, TURNS
+from abreast.backends.cpu.pool import CLOCKS_PER_SECOND, REFUEL, TURNS
 from abreast.backends.cpu.regions import LEAST_SHARED, WORK_PER_FUEL
 from abreast.backends.cpu.words import BYTE, WORD, indirect, scratch, state
 from abreast.ir.program.nodes import MAX_BLOCKS_AT_ONCE, Sharing
-from abreast.runtime.entry.abi import C, Context, Global, Python, run, share
+from abreast.runtime.entry.abi import C, Context, Global, Job, Python, run, share
 
 FUEL = 2**18
 """The work between two polls, in turns of a scalar loop."""
+
+MEMBERS_FUEL = 2**15
+"""The same for a worker of a parallel loop, which only asks whether to stop."""
 
 _WORK_PER_POLL = 2**26
 _WORK_PER_BLOCK = 2**21
 """Less than this fits a core's cache, and is best done in one piece by the same core each time."""
 _WIDEST_VECTOR = 64
-_SIGNAL_PERIOD = CLOCKS_PER_SECOND // 50
+SIGNAL_PERIOD = CLOCKS_PER_SECOND // 50
 _TURN_OF_THE_GIL = CLOCKS_PER_SECOND // 200
-_KERNEL, _ARGS, _BLOCKS, _NEXT, _STOP, FAULT, _AT_ONCE, JOB_WORDS = 0, 1, 2, 3, 4, 5, 10, 11
-"""The words of the pool's job."""
 _SPLIT, _GRAIN, _EXTENTS = range(3)
 """Those of a kernel's arguments."""
 
@@ -41,7 +42,7 @@ def _let_go(context: int) -> None:
 
 def is_due(context: int) -> int:
     """Whether it is time to look at Python's state, which is always so while the GIL is held."""
-    return not Context.THREAD[context] or (_since(context) + 1) & 0xFFFFFFFF > _SIGNAL_PERIOD
+    return not Context.THREAD[context] or (_since(context) + 1) & 0xFFFFFFFF > SIGNAL_PERIOD
 
 
 def carry_on(context: int, was_free: int) -> None:
@@ -50,7 +51,18 @@ def carry_on(context: int, was_free: int) -> None:
     _let_go(context)
 
 
+def refuel(member: int) -> int:
+    """Count what a worker of a parallel loop has burnt, and return whether it is to go on."""
+    Context.BURNT[member] += MEMBERS_FUEL - Context.FUEL[member]
+    Context.FUEL[member], worker = MEMBERS_FUEL, Context.WORKER[member]
+    return not Context.ALLOWANCE[member] or (
+        Context.BURNT[member] < Context.ALLOWANCE[member] and indirect(WORD[worker, REFUEL], worker)
+    )
+
+
 def _is_interrupted(context: int) -> int:
+    if Context.WORKER[context]:
+        return not refuel(context)
     was_free = Context.THREAD[context]
     if is_due(context):
         hold_gil(context)
@@ -78,13 +90,14 @@ def launch(
     context: int, kernel: int, args: int, axes: int, work: int, wanted: int, may_stop: int
 ) -> int:
     """Run a kernel. Return how many blocks it had, or 0 if a signal handler has cut it short."""
-    cores = max(min(Global.HELPERS[state()] + 1, work // (LEAST_SHARED // 2)), 1)
+    helpers = 0 if Context.WORKER[context] else Global.HELPERS[state()]
+    cores = max(min(helpers + 1, work // (LEAST_SHARED // 2)), 1)
     if wanted <= Sharing.BY_WORK:
         turns = work // (_WORK_PER_BLOCK * cores) if wanted == Sharing.BY_WORK else 0
         wanted = cores * (turns + 1)
     blocks = _divide(args, axes, wanted) if axes else 1
-    cores, job, first = min(cores, blocks), scratch(JOB_WORDS), 0
-    if work >= FUEL * WORK_PER_FUEL:
+    cores, job, first = min(cores, blocks), scratch(Job.WORDS), 0
+    if work >= FUEL * WORK_PER_FUEL and not Context.WORKER[context]:
         _let_go(context)
     rounds = work // (_WORK_PER_POLL * cores) + 1 if may_stop else 1
     while first < blocks:
@@ -93,10 +106,10 @@ def launch(
         batch = min(max((blocks + rounds - 1) // rounds, cores), MAX_BLOCKS_AT_ONCE)
         last = min(first + batch, blocks)
         if cores > 1:
-            WORD[job, _KERNEL], WORD[job, _ARGS], WORD[job, _STOP] = kernel, args, 0
-            WORD[job, _NEXT], WORD[job, _BLOCKS] = first, last
+            Job.KERNEL[job], Job.ARGS[job], Job.STOP[job] = kernel, args, 0
+            Job.NEXT[job], Job.BLOCKS[job], Job.WATCH[job] = first, last, 0
             shares = cores * (work // (_WORK_PER_BLOCK * cores * rounds) + 1)
-            WORD[job, _AT_ONCE] = (last - first + shares - 1) // shares
+            Job.AT_ONCE[job] = (last - first + shares - 1) // shares
             share(job, Global.WORKERS[state()], cores - 1, 0, 0)
         else:
             for block in range(first, last):
@@ -108,13 +121,13 @@ def launch(
 def run_grid(job: int, kernel: int, args: int, blocks: int, is_brief: int) -> None:
     """Run a kernel that asks the pool whether to stop, and that reports a fault in its job."""
     helpers = 0 if is_brief else max(min(Global.HELPERS[state()], blocks - 1), 0)
-    C.memset(job, 0, 8 * JOB_WORDS)
-    WORD[job, _KERNEL], WORD[job, _ARGS], WORD[job, _BLOCKS] = kernel, args, blocks
-    WORD[job, _AT_ONCE] = blocks // (TURNS * (helpers + 1)) + 1
+    C.memset(job, 0, 8 * Job.WORDS)
+    Job.KERNEL[job], Job.ARGS[job], Job.BLOCKS[job] = kernel, args, blocks
+    Job.AT_ONCE[job] = blocks // (TURNS * (helpers + 1)) + 1
     if is_brief:
         share(job, Global.WORKERS[state()], 0, 0, 0)
     else:
-        run(job, Global.WORKERS[state()], helpers, _SIGNAL_PERIOD * (helpers + 1))
+        run(job, Global.WORKERS[state()], helpers, SIGNAL_PERIOD * (helpers + 1))
 
 
 def nonzero(rows: int, mask: int, rank: int, shape: int, count: int) -> None:

@@ -17,7 +17,7 @@ from benchmarks.scaling import ScalingSuite
 from benchmarks.small_calls import SmallCallsSuite
 from benchmarks.startup import StartupSuite
 from benchmarks.switching import SwitchingSuite
-from benchmarks.whole_functions import CasesSuite, LoopsSuite
+from benchmarks.whole_functions import CasesSuite, LoopsSuite, NestsSuite
 from benchmarks.workloads import Workload
 
 
@@ -203,6 +203,7 @@ SUITES = {
         ARRAYS,
         EverydaySuite(),
         LoopsSuite(),
+        NestsSuite(),
         CasesSuite(),
         SmallCallsSuite(),
         StartupSuite(),

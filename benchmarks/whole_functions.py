@@ -1,10 +1,11 @@
-"""Whole functions under `fuse`: serial loops beside Numba, and awkward cases beside plain NumPy."""
+"""Whole functions under `fuse`: loops beside Numba, and awkward cases beside plain NumPy."""
 
 import copy
 import functools
 import math
 import statistics
 import time
+import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 import abreast as ab
 from benchmarks import case_programs as cases
 from benchmarks import loop_programs as loops
+from benchmarks import nest_programs as nests
 from benchmarks import timing
 from benchmarks.options import Options
 from benchmarks.results import OURS, Check, Race, Section, Timing, summarise
@@ -99,6 +101,49 @@ LOOPS = (
 )
 
 
+def _sparse_rows(rng, size):
+    starts, columns, _ = _graph(rng, size // 8)
+    return starts, columns, rng.random(len(columns)), rng.random(size // 8)
+
+
+def _cube_root(size):
+    return round(size ** (1 / 3))
+
+
+NESTS = tuple(
+    Program(function, inputs, size, 0.8)
+    for function, inputs, size in (
+        (nests.escape_times, lambda _, n: (math.isqrt(n // 100) + 1, 256), 50_000_000),
+        (nests.count_primes, lambda _, n: (n // 50,), 20_000_000),
+        (nests.smooth_series, lambda rng, n: (_square(rng, n), 0.3, 0.1), 4_000_000),
+        (nests.multiply_matrices, lambda rng, n: (*rng.random((2, *[_cube_root(n)] * 2)),), 400**3),
+        (
+            nests.accelerations,
+            lambda rng, n: (rng.random((math.isqrt(n), 3)), rng.random(math.isqrt(n))),
+            3000**2,
+        ),
+        (
+            nests.nearest_centres,
+            lambda rng, n: (rng.random((n // 256 + 1, 8)), rng.random((32, 8))),
+            25_600_000,
+        ),
+        (
+            nests.diffuse,
+            lambda rng, n: (_square(rng, n // 40 + 9), _square(rng, n // 40 + 9), 20),
+            20_000_000,
+        ),
+        (nests.sparse_product, _sparse_rows, 4_000_000),
+        (
+            nests.price_trees,
+            lambda rng, n: (rng.uniform(80, 120, n // 20_000 + 1), 100.0, 200),
+            40_000_000,
+        ),
+        (nests.blur, lambda rng, n: (_square(rng, n // 25 + 25), rng.random((5, 5))), 25_000_000),
+    )
+)
+"""A size is about how often the innermost body runs."""
+
+
 def _sparse_system(rng, size):
     from scipy import sparse
 
@@ -174,18 +219,23 @@ class LoopsSuite:
         "and that for their geometric mean is 1×."
     )
     peers = ("Numba",)
-    workloads = tuple(program.name for program in LOOPS)
+    programs = LOOPS
+    workloads = tuple(program.name for program in programs)
+
+    @staticmethod
+    def with_numba(numba):
+        return numba.njit
 
     def run(self, options: Options, section: Section) -> Iterator[Race | Check]:
         decorators = {OURS: ab.fuse}
         if options.admits("Numba"):
             try:
-                from numba import njit
+                import numba
 
-                decorators["Numba"] = njit
+                decorators["Numba"] = self.with_numba(numba)
             except Exception as error:
                 section.skipped["Numba"] = summarise(error)
-        for program in LOOPS:
+        for program in self.programs:
             if options.wants(program.name):
                 size = _scaled(program, options)
                 entrants = _Entrants.of(program, decorators)
@@ -195,6 +245,26 @@ class LoopsSuite:
                 yield entrants.race(size, options)
         if ratios := [race.ratio for race in section.races if race.ratio]:
             section.method += f" The geometric mean is {statistics.geometric_mean(ratios):.2f}×."
+
+
+class NestsSuite(LoopsSuite):
+    name = "nests"
+    title = "Parallel loops"
+    method = (
+        "Plain loops under `fuse`, with no annotation, beside `numba.njit(parallel=True)` of the "
+        "same source with `prange`. The target is for each program, and that for their geometric "
+        "mean is 2×."
+    )
+    programs = NESTS
+    workloads = tuple(program.name for program in programs)
+
+    @staticmethod
+    def with_numba(numba):
+        def decorate(function):
+            names = function.__globals__ | {"each": numba.prange}
+            return numba.njit(parallel=True)(types.FunctionType(function.__code__, names))
+
+        return decorate
 
 
 class CasesSuite:

@@ -81,7 +81,7 @@ class Nest:
         return [heading, *_indented([*filter(None, [first]), *body])]
 
     def _statement(self, has_j, depth):
-        kind = self._pick(*"wwwwxxllliscvpt")
+        kind = self._pick(*"wwwwxxlllisssscvpt")
         row = self._pick(*self._rows)
         if kind == "l" and not has_j and depth < 3:
             return self._block(f"for j in range({self._pick(*_INNER)}):", "", True, depth)
@@ -93,7 +93,11 @@ class Nest:
                 *_indented(filter(None, [ending])),
             ]
         if kind == "s":
-            return ["while x > 3:", "    x *= 0.75"]
+            steps = [
+                f"for j in range({self._pick(*_INNER)}):",
+                f"    x = x * 0.5 + {self._value(True)} / x",
+            ]
+            return ["while x > 3:", "    x *= 0.75"] if has_j or self._odds(0.4) else steps
         if kind == "v":
             return [
                 self._pick(

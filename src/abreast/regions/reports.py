@@ -152,10 +152,11 @@ def _described(schedule: Note, line: Line) -> str:
 def _of_loop(loop: LoopSchedule) -> str:
     if loop.obstacle:
         return f"compiled: in order, since {loop.obstacle}"
-    if (cores := config.THREADS.get()) == 1:
+    if (cores := config.THREADS.get()) == loop.lanes == 1:
         return "compiled: in order, since there is one thread"
+    vectors = f"in vectors of {loop.lanes}, " * (loop.lanes > 1)
     condition = " and its iterations prove to touch different elements" * loop.is_checked
-    return f"compiled: in parallel, on up to {cores} cores, if it is long{condition}"
+    return f"compiled: in parallel, {vectors}on up to {cores} cores, if it is long{condition}"
 
 
 def _of_pass(schedule: Schedule, line: Line) -> str:

@@ -61,7 +61,7 @@ def optimise_for_the_graph(program: Program) -> Program:
 
 def lower_for_cpu(program: Program, target: Target, notes: list[Note]) -> Program:
     scheduled = functools.partial(schedule, target=target, notes=notes)
-    shared = functools.partial(parallelise, notes=notes)
+    shared = functools.partial(parallelise, target=target, notes=notes)
     passes = (
         shared,
         remove_dead_code,

@@ -25,10 +25,11 @@ from abreast.ir.program.outcomes import LoopSchedule, Note
 from abreast.ir.program.rewriter import Copier, with_blocks
 from abreast.ir.program.words import boxes_in
 from abreast.ir.types import I64
-from abreast.transforms import distribution, estimates
+from abreast.transforms import distribution, estimates, lanes
 from abreast.transforms.bounds import Bounds
 from abreast.transforms.dependences import Access, Conflict, Dependences, accesses
 from abreast.transforms.distribution import Parts, Unsaved, exits_of, opening_of
+from abreast.transforms.launching import Target
 from abreast.transforms.undoing import Snapshot, footprints
 
 LEAST_WORK = 2**17
@@ -67,7 +68,7 @@ class _Plan(NamedTuple):
     """Whether the ordered part may end the loop before iterations that have been begun."""
 
 
-def parallelise(program: ir.Program, notes: list[Note]) -> ir.Program:
+def parallelise(program: ir.Program, target: Target, notes: list[Note]) -> ir.Program:
     aliasing, forms = Aliasing(program), AffineForms(program.body.statements)
     counters = {x.counter for x in ir.walk(program.body.statements) if isinstance(x, ir.For)}
 
@@ -89,12 +90,15 @@ def parallelise(program: ir.Program, notes: list[Note]) -> ir.Program:
         _bound_what_is_known(out, loop, counters)
         try:
             plan = _planned(out, loop, aliasing)
-            sharer = _Sharer(out, plan, is_repeated)
+            choice = lanes.choose(loop.counter, plan.parts.independent, forms, aliasing)
+            sharer = _Sharer(out, plan, is_repeated, choice, lanes.lane_count(target.vector_bytes))
         except _Serial as serial:
             out.take(mark)
             notes.append(LoopSchedule(lines, str(serial)))
             return False
-        notes.append(LoopSchedule(lines, is_checked=plan.is_independent != TRUE))
+        notes.append(
+            LoopSchedule(lines, is_checked=plan.is_independent != TRUE, lanes=sharer.lanes)
+        )
         if plan.is_independent != TRUE:
             loop = replace(loop, body=visit(loop.body, is_repeated=True))
         _resume(out, loop, *sharer.emit())
@@ -218,8 +222,18 @@ def _described(conflict: Conflict) -> str:
 class _Sharer:
     """Writes the batches of a plan. They carry the next iteration, and the loop's own state."""
 
-    def __init__(self, out: Builder, plan: _Plan, is_repeated: bool) -> None:
-        self._out, self._plan, self._loop = out, plan, plan.loop
+    def __init__(
+        self,
+        out: Builder,
+        plan: _Plan,
+        is_repeated: bool,
+        choice: lanes.Choice | None,
+        lane_count: int,
+    ) -> None:
+        self._out, self._plan, self._loop, self._choice = out, plan, plan.loop, choice
+        self.lanes = lane_count if choice else 1
+        self._grain = lane_count if choice and not choice.inner else 1
+        """The iterations that a block should have a multiple of."""
         self._leaves = exits_of(plan.parts.ordered) != {plan.loop.head}
         if self._leaves and is_repeated:
             raise _Serial("it may be left early, and is inside another loop")
@@ -261,7 +275,10 @@ class _Sharer:
             # With fewer iterations than this, it is better to share each of their nests.
             has_nests = any(isinstance(x, ir.Nest) for x in ir.walk(self._plan.parts.independent))
             fewest = out.multiply(cores, 2) if has_nests else integer(2)
-            self._unless(out.all([out.less(1, cores), out.at_most(fewest, loop.count)]), serial)
+            self._unless(
+                out.all([out.less(int(self.lanes == 1), cores), out.at_most(fewest, loop.count)]),
+                serial,
+            )
             self._cores, head = cores, ir.Label((Var(I64), *Copier(out).label(self._twin).params))
             wanted = out.divide_up(out.multiply(cores, _FUEL_FOR_A_CORE), self._work)
             size = self._within_limits(ZERO if self._leaves else wanted)
@@ -280,7 +297,9 @@ class _Sharer:
         out, cores = self._out, self._cores
         room = out.multiply(cores, _ELEMENTS_FOR_A_CORE)
         most = out.select(out.less(0, self._stored), out.divide_up(room, self._stored), 2**30)
-        return out.maximum(out.minimum(size, most), out.multiply(cores, _BLOCKS_FOR_A_CORE))
+        return out.maximum(
+            out.minimum(size, most), out.multiply(cores, max(_BLOCKS_FOR_A_CORE, 4 * self._grain))
+        )
 
     def _batch(self, head: ir.Label, size: Any, first: Any, *state: Any) -> ir.Jump:
         out, plan, loop = self._out, self._plan, self._loop
@@ -319,13 +338,27 @@ class _Sharer:
         """Emit a batch's independent parts. Each block is a run of neighbouring iterations."""
         out, plan = self._out, self._plan
         grain = out.divide_up(count, out.multiply(self._cores, _BLOCKS_FOR_A_CORE))
+        whole = out.multiply(out.divide_up(grain, self._grain), self._grain)
+        grain = out.minimum(whole, out.divide_up(count, self._cores))
+        choice, lane_count = self._choice, self.lanes
+
+        class Iteration(Unsaved):
+            def statement(self, statement: ir.Statement) -> None:
+                if not (choice and statement is choice.inner):
+                    return super().statement(statement)
+                self.statements(choice.test)
+                super().statement(statement)
+                _put_in_lanes(out, lane_count)
+
         block, done = out.counter(blocks := out.divide_up(count, grain)), ir.Label()
 
         def run() -> ir.Jump:
             start = out.multiply(block, grain)
 
             def iteration(offset: Value) -> Sequence[Value]:
-                (copier := Unsaved(out)).bind([self._loop.counter], [out.add(first, start, offset)])
+                (copier := Iteration(out)).bind(
+                    [self._loop.counter], [out.add(first, start, offset)]
+                )
                 out.emit(ir.Poll(integer(1)))
                 copier.statements(x for x in opening_of(self._loop) if isinstance(x, Apply))
                 copier.statements(plan.parts.independent)
@@ -334,9 +367,14 @@ class _Sharer:
                 return ()
 
             out.repeat(out.minimum(grain, out.subtract(count, start)), (), iteration)
+            if choice and not choice.inner:
+                _put_in_lanes(out, lane_count)
             return ir.Jump(done)
 
-        fuel = out.select(self._is_safe, 0, _SPECULATIVE_FUEL if plan.is_speculative else SMALL)
+        # A lane that never ends would keep an earlier one from its error.
+        is_open = choice and any(isinstance(x, ir.Loop) for x in ir.walk(plan.parts.independent))
+        most = _SPECULATIVE_FUEL if plan.is_speculative or is_open else SMALL
+        fuel = out.select(self._is_safe, 0, most)
         out.emit(ir.Parallel(burnt, blocks, block, out.block(run), done, fuel))
 
     def _in_order(
@@ -376,6 +414,13 @@ class _Sharer:
 
         out.emit(ir.For(count, counter, tuple(state), head, out.block(iteration)))
         return head.params
+
+
+def _put_in_lanes(out: Builder, count: int) -> None:
+    """Replace the loop that has just been emitted."""
+    loop = out.statements.pop()
+    assert isinstance(loop, ir.For)
+    out.emit(lanes.in_lanes(loop, count))
 
 
 def _has_work(parts: Parts) -> bool:

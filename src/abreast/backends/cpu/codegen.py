@@ -52,10 +52,10 @@ def generate(kernel: Kernel, processor: Processor) -> str:
 
 
 def generate_part(
-    kernel: Kernel, processor: Processor, name: str, streams: bool
+    kernel: Kernel, processor: Processor, name: str, streams: bool, polls: bool
 ) -> tuple[str, Iterable[str]]:
-    """A function and its declarations, for a region, which looks after signals between blocks."""
-    generator = _Generator(kernel, processor, polls=False)
+    """A function and its declarations, for a region, which may look after signals by itself."""
+    generator = _Generator(kernel, processor, polls)
     generator.accesses.prefers_masks = processor.has("avx512f")
     return generator.function(name, streams), generator.out.declarations
 

@@ -32,7 +32,7 @@ from abreast.ir.kernel.printer import fingerprint
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.boundary import Array, Exit, Guard, Handle
-from abreast.ir.program.builder import part_types
+from abreast.ir.program.builder import integer, part_types
 from abreast.ir.program.words import Address, Word, Words, boxes_in, boxes_of
 from abreast.ir.types import BOOL
 
@@ -45,6 +45,8 @@ ENTRY = "region"
 
 _CONTEXT, _ARGUMENTS = Operand(POINTER, "%context"), Operand(POINTER, "%arguments")
 BORROWED, VIEW = 1, 2
+_UNDIVIDED = integer(-1), integer(0)
+"""The first arguments of a kernel that runs as one block: which axis is split, and how finely."""
 _FUEL_PER_CALL = 256
 _RELAXED = {ops.ADD: "fadd", ops.SUBTRACT: "fsub", ops.MULTIPLY: "fmul"}
 
@@ -84,11 +86,11 @@ class _Modules:
             x.array for x in inside if isinstance(x, ir.Read | ir.Write)
         )
 
-    def kernel(self, launched: kernel.Kernel, streams: bool) -> str:
+    def kernel(self, launched: kernel.Kernel, streams: bool = False, polls: bool = False) -> str:
         """A kernel's name. Launches of the same code share one function."""
-        if (key := (fingerprint(launched), streams)) not in self.kernels:
+        if (key := (fingerprint(launched), streams, polls)) not in self.kernels:
             lowered, name = self.runtime.lower(launched), f"kernel{len(self.kernels)}"
-            text, declarations = generate_part(lowered, self.processor, name, streams)
+            text, declarations = generate_part(lowered, self.processor, name, streams, polls)
             self.kernels[key] = name, text
             self.for_kernels.update(dict.fromkeys(declarations))
         return self.kernels[key][0]
@@ -450,20 +452,17 @@ class _Generator:
         out = self.out
         out.usually(out.binary("icmp sgt", fuel, 0), lambda: None, ask)
 
+    def pass_on(self, args: Sequence[Word], first: int = 0) -> None:
+        """Store the arguments of a kernel. An array stands for its address."""
+        words = [Address(arg) if isinstance(arg, Array) else arg for arg in args]
+        self.put(words, self.out.offset(_ARGUMENTS, "i64", first))
+        self.arguments = max(self.arguments, first + len(words))
+
     def launch(self, launch: ir.Launch) -> None:
         """Emit a launch. Little work is done at once, in one block."""
         out, value, memory = self.out, self.value, _ARGUMENTS
         name = self.modules.kernel(launch.kernel, streams=launch.streams != FALSE)
-        args = [Address(arg) if isinstance(arg, Array) else arg for arg in launch.args]
-        words = [
-            Const(-1, launch.result.type),
-            Const(0, launch.result.type),
-            *launch.extents,
-            *args,
-            launch.streams,
-        ]
-        self.put(words, memory)
-        self.arguments = max(self.arguments, len(words))
+        self.pass_on([*_UNDIVIDED, *launch.extents, *launch.args, launch.streams])
 
         def at_once() -> Operand:
             out.emit(I64, f"call i64 @{name}({memory}, i64 0, ptr null)")
@@ -488,8 +487,7 @@ class _Generator:
         worker = _WorkerGenerator(self.modules, self.fastmath)
         function = worker.function(loop)
         self.out.store(self.context, _ARGUMENTS)
-        self.put(worker.captured, self.out.offset(_ARGUMENTS, "i64", 1))
-        self.arguments = max(self.arguments, 1 + len(worker.captured))
+        self.pass_on(worker.captured, first=1)
         counts = map(self.value, (loop.blocks, loop.allowance))
         burnt = self.routine("parallel", self.context, function, _ARGUMENTS, *counts)
         self.registers[loop.result] = burnt
@@ -537,6 +535,18 @@ class _WorkerGenerator(_Generator):
             out.lines = lines
         is_captured = isinstance(word, Handle) and word not in self.registers
         return I64.constant(BORROWED) if is_captured else super().value(word)
+
+    def statement(self, statement: ir.Statement | kernel.Statement) -> None:
+        if not isinstance(statement, ir.Lanes):
+            return super().statement(statement)
+        out, name = self.out, self.modules.kernel(statement.kernel, polls=True)
+        self.poll(self.burn(I64.constant(1)))
+        self.pass_on([*_UNDIVIDED, *statement.args])
+        out.store(out.load(I64, self.fuel), self.context)
+        fault = out.emit(I64, f"call i64 @{name}({_ARGUMENTS}, i64 0, {self.context})")
+        self.require(out.binary("icmp eq", fault, 0))
+        self.require(fuel := out.load(I64, self.context))
+        out.store(fuel, self.fuel)
 
     def poll(self, fuel: Operand) -> None:
         def ask() -> None:

@@ -340,6 +340,14 @@ class Parallel:
 
 
 @node
+class Lanes:
+    """Run a kernel of one block on this core, inside a `Parallel`. It fails if a lane does."""
+
+    kernel: kernel.Kernel
+    args: tuple[Value | Array, ...]
+
+
+@node
 class Dispatch:
     """Run all the blocks of a kernel that is compiled already, as a pattern's or a user's is."""
 
@@ -389,7 +397,7 @@ class Release:
 
 Nest: TypeAlias = Map | Assign | Scatter | Fold | Reduce | Scan | Nonzero
 Control: TypeAlias = If | Scope | Loop | For | Parallel
-Lowered: TypeAlias = Launch | Dispatch | Scratch | Locate | Support | Retain | Release
+Lowered: TypeAlias = Launch | Lanes | Dispatch | Scratch | Locate | Support | Retain | Release
 Statement: TypeAlias = (
     Apply
     | Evaluate
@@ -450,7 +458,7 @@ def can_fail(statement: Statement) -> bool:
             return has_checks(function)
         case Launch(may_stop=may_stop):
             return may_stop
-    return isinstance(statement, Check | Index | Allocate | Call | Poll | Nest | Dispatch)
+    return isinstance(statement, Check | Index | Allocate | Call | Poll | Nest | Lanes | Dispatch)
 
 
 def written(statement: Statement) -> tuple[Array, ...]:

@@ -24,6 +24,8 @@ class LoopSchedule(NamedTuple):
     """Why they are not."""
     is_checked: bool = False
     """Whether that depends on the actual bounds and addresses."""
+    lanes: int = 1
+    """How many iterations, of this loop or of one inside it, run in lockstep."""
 
 
 Note = Schedule | LoopSchedule

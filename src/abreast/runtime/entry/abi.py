@@ -129,7 +129,9 @@ class Global:
     SETTINGS = _fields.field()
     """A tuple: the mode, and the values of those two variables and the warnings' filters for it."""
     READ_SETTINGS = _fields.field()
-    HELPERS, WORKERS, WATCH = _fields.fields(3)
+    HELPERS, WORKERS = _fields.fields(2)
+    WATCH, REFUEL = _fields.fields(2)
+    """The addresses of those routines."""
     LAUNCHES = _fields.field()
     """How many regions have run on the CPU."""
     BATCHES = _fields.field()
@@ -145,7 +147,8 @@ class Context:
     """One run of a region. Contexts are reused, with the small arrays that they have freed."""
 
     _fields = Structure()
-    FUEL = _fields.field()
+    FUEL, REFUEL, DETAILS = *_fields.fields(2), _fields.field(MAX_DETAILS)
+    """These are laid out as in a worker of the pool, so that a kernel can take it for one."""
     THREAD = _fields.field()
     """Python's state of the thread while the GIL is released, and else 0."""
     CLOCK, NEXT, VERSION, CALLEE, ARGUMENTS, KEYWORDS, STORAGES, LIVE = _fields.fields(8)

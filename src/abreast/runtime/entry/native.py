@@ -128,6 +128,7 @@ class Runtime:
         self.shape_of = ctypes.PYFUNCTYPE(c_int64, py_object)(self._address("shape_of"))
         self.trim_pool = ctypes.PYFUNCTYPE(None, c_int64)(self._address("trim_pool"))
         write(Global.WATCH, self._state, self._address("watch"))
+        write(Global.REFUEL, self._state, self._address("refuel"))
         write(Global.ENTERED, self._state, _new_thread_local())
         self._entered = _MethodDefinition(
             b"count", self._address("entered"), _FASTCALL_WITH_KEYWORDS

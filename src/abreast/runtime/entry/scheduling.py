@@ -52,12 +52,14 @@ def carry_on(context: int, was_free: int) -> None:
 
 
 def refuel(member: int) -> int:
-    """Count what a worker of a parallel loop has burnt, and return whether it is to go on."""
-    Context.BURNT[member] += MEMBERS_FUEL - Context.FUEL[member]
-    Context.FUEL[member], worker = MEMBERS_FUEL, Context.WORKER[member]
-    return not Context.ALLOWANCE[member] or (
-        Context.BURNT[member] < Context.ALLOWANCE[member] and indirect(WORD[worker, REFUEL], worker)
+    """Give a worker of a parallel loop its next fuel, which is 0 if it is to stop."""
+    Context.BURNT[member] += MEMBERS_FUEL - min(Context.FUEL[member], 0)
+    allowance, worker = Context.ALLOWANCE[member], Context.WORKER[member]
+    goes_on = not allowance or (
+        Context.BURNT[member] < allowance and indirect(WORD[worker, REFUEL], worker)
     )
+    Context.FUEL[member] = MEMBERS_FUEL if goes_on else 0
+    return Context.FUEL[member]
 
 
 def _is_interrupted(context: int) -> int:

@@ -24,7 +24,7 @@ def _gather(context: int, count: int, allowance: int) -> int:
         member = WORD[place] or C.calloc(1, Context.SIZE)
         if not member:
             return False
-        WORD[place] = member
+        WORD[place], Context.REFUEL[member] = member, Global.REFUEL[state()]
         Context.IS_BUSY[member], Context.FUEL[member] = False, MEMBERS_FUEL
         Context.BURNT[member], Context.ALLOWANCE[member] = 0, allowance
         place, count = address_of(Context.MEMBER, member), max(count - 1, 0)

@@ -65,7 +65,9 @@ class Nest:
 
     def _element(self, has_j, arrays):
         row, column = self._pick(*self._rows), self._pick(*(_COLUMNS if has_j else ["0", "d", "i"]))
-        if (name := self._pick(*arrays)) in "ab":
+        if (name := self._pick(*arrays)) in "ab" and has_j and self._odds(0.2):
+            return f"{name}[({row}) * {self._pick('d', 'n // 9')} + j % {self._pick(1, 2, 4)}]"
+        if name in "ab":
             return f"{name}[{f'{row} * 2 + j % 2' if has_j and self._odds(0.1) else row}]"
         return f"{name}[{column}, {row}]" if self._odds(0.1) else f"{name}[{row}, {column}]"
 
@@ -81,7 +83,7 @@ class Nest:
         return [heading, *_indented([*filter(None, [first]), *body])]
 
     def _statement(self, has_j, depth):
-        kind = self._pick(*"wwwwxxlllisssscvpt")
+        kind = self._pick(*"wwwwxxlllisssscvppt")
         row = self._pick(*self._rows)
         if kind == "l" and not has_j and depth < 3:
             return self._block(f"for j in range({self._pick(*_INNER)}):", "", True, depth)

@@ -8,7 +8,7 @@ import pytest
 
 import abreast as ab
 from abreast import config
-from abreast.transforms import parallel
+from abreast.transforms.parallel import batches
 
 
 @pytest.fixture(params=[12, 600_000])
@@ -39,9 +39,9 @@ def module(tmp_path, monkeypatch):
 @pytest.fixture
 def eager_sharing(monkeypatch):
     """The smallest loops run in parallel, and in many batches."""
-    for name, value in {"LEAST_WORK": 0, "_WORK_PER_COPY": 0, "_FUEL_FOR_A_CORE": 8}.items():
-        monkeypatch.setattr(parallel, name, value)
-    monkeypatch.setattr(parallel, "_BLOCKS_FOR_A_CORE", 2)
+    least = {"LEAST_WORK": 0, "WORK_PER_COPY": 0, "FUEL_FOR_A_CORE": 8, "BLOCKS_FOR_A_CORE": 2}
+    for name, value in (least | {"SPECULATIVE_FUEL": 2**20}).items():
+        monkeypatch.setattr(batches, name, value)
 
 
 @pytest.fixture

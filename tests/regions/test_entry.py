@@ -185,7 +185,7 @@ def test_explain_says_what_became_of_each_line():
     def note(text):
         return next(lines[i + 1] for i, line in enumerate(lines) if line.endswith(text))
 
-    assert note("range(3):") == "^ compiled"
+    assert note("range(3):") == "^ compiled: in order, since it is short"
     assert f"fused with line {laplacian.__code__.co_firstlineno + 1}, in vectors" in note(
         "laplacian(u)"
     )

@@ -284,6 +284,8 @@ def for_each_axis(t: Trace, given: Any) -> Sequence[Any]:
 
 
 def as_dtype(given: Any) -> DType:
+    if isinstance(given, Symbolic):  # Or NumPy would take its `dtype`.
+        unsupported(f"{describe(given)} is given where a dtype is needed")
     try:
         dtype: DType = np.dtype(given)
     except (TypeError, ValueError):

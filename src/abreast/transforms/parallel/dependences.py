@@ -11,14 +11,15 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from abreast.ir.kernel.nodes import FALSE, TRUE, Value
+from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import Affine
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.boundary import Array
-from abreast.transforms.bounds import Bounds
+from abreast.ir.program.builder import integer
 from abreast.transforms.formulas import split_values, writes_each_once
 from abreast.transforms.overlap import byte_range, meet
+from abreast.transforms.parallel.bounds import Bounds
 
 _MAX_PAIRS = 400
 
@@ -81,6 +82,14 @@ class Dependences:
                 return conflict
         return self._out.all(dict.fromkeys(tests))
 
+    def of_parts(self, early: Sequence[Access], late: Sequence[Access]) -> Value | Conflict:
+        """The same, where the `late` accesses are made in order, after all the `early` ones."""
+        ours = self.independence([x for x in early if x.is_write], [*early, *late])
+        if isinstance(ours, Conflict):
+            return ours
+        theirs = self.independence([x for x in late if x.is_write], early)
+        return theirs if isinstance(theirs, Conflict) else self._out.all([ours, theirs])
+
     def _are_apart(self, a: Access, b: Access) -> Value:
         out = self._out
         if a.array in self._own or b.array in self._own:
@@ -90,12 +99,9 @@ class Dependences:
         return out.any(map(self._are_apart_along, a.indices, b.indices))
 
     def _are_apart_along(self, first: Value, second: Value) -> Value:
-        out, counter = self._out, self._bounds.loop.counter
         (a, is_a), (b, is_b) = map(self._bounds.unwrapped, (first, second))
-        tests = [self._never_meet(a, b)]
-        if (step := a.factor(counter)) and step == b.factor(counter):
-            tests.append(self._cover_less_than(a.without(counter), b.without(counter), step))
-        return out.all([is_a, is_b, out.any(tests)])
+        tests = self._never_meet(a, b), self._cover_less_than_a_step(a, b)
+        return self._out.all([is_a, is_b, self._out.any(tests)])
 
     def _never_meet(self, a: Affine, b: Affine) -> Value:
         out, first, second = self._out, self._bounds.span(a), self._bounds.span(b)
@@ -107,15 +113,27 @@ class Dependences:
         """Whether two moving indices are a fixed way apart, which only a short loop allows."""
         return bool(a.factor(self._bounds.loop.counter)) and not a.minus(b).terms
 
-    def _cover_less_than(self, a: Affine, b: Affine, step: int) -> Value:
-        out, first, second = self._out, self._bounds.span(a), self._bounds.span(b)
-        if not (first and second and self._bounds.span(Affine({self._bounds.loop.counter: step}))):
+    def _cover_less_than_a_step(self, a: Affine, b: Affine) -> Value:
+        out, bounds = self._out, self._bounds
+        term, step = self._leading(a)
+        if not step or a.factor(term) != b.factor(term):
             return FALSE
-        if abs(step) == 1 and (first.low != first.high or second.low != second.high):
+        first, second = (bounds.span(form.without(term)) for form in (a, b))
+        if not (first and second and (moving := bounds.span(Affine({term: a.factor(term)})))):
+            return FALSE
+        if step == ONE and (first.low != first.high or second.low != second.high):
             return FALSE  # Or the loop would be parallel only where an inner one is trivial.
         reaches = (out.subtract(x.high, y.low) for x, y in ((first, second), (second, first)))
-        is_narrow = out.all(out.less(reach, abs(step)) for reach in reaches)
-        return out.all([first.holds, second.holds, is_narrow])
+        is_narrow = out.all(out.less(reach, step) for reach in reaches)
+        return out.all([first.holds, second.holds, moving.holds, is_narrow])
+
+    def _leading(self, form: Affine) -> tuple[Var, Value | None]:
+        """The term that moves an index from one iteration to the next, and how far it does."""
+        counter = self._bounds.loop.counter
+        for term, factor in form.terms.items():
+            if (product := self._bounds.as_product(term)) and (step := product[0].factor(counter)):
+                return term, self._out.multiply(product[1], abs(step * factor))
+        return counter, integer(abs(form.factor(counter))) if form.factor(counter) else None
 
     def infallibility(self, statements: Sequence[ir.Statement]) -> Value:
         """The condition on which some of the loop's statements pass all their checks."""

@@ -9,8 +9,9 @@ from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer
-from abreast.transforms.bounds import Bounds
-from abreast.transforms.dependences import Access
+from abreast.transforms.parallel.bounds import Bounds, wrapped
+from abreast.transforms.parallel.dependences import Access
+from abreast.transforms.parallel.distribution import Unsaved
 
 
 class Footprint(NamedTuple):
@@ -60,3 +61,28 @@ class Snapshot:
         out, copy = self._out, self._copy
         formula = out.formula(copy.shape, lambda at: (*self._place(at), *out.read(copy, at)))
         out.emit(ir.Assign(self._array, formula))
+
+
+def unless(out: Builder, condition: Value, jump: ir.Jump) -> None:
+    onwards = ir.Label()
+    out.emit(ir.If(condition, ir.Block((), ir.Jump(onwards)), ir.Block((), jump), onwards))
+
+
+class Undoing(Unsaved):
+    """Copies scalar statements that follow writes. Where one would fail, it jumps to undo those."""
+
+    def __init__(self, out: Builder, undo: ir.Jump) -> None:
+        super().__init__(out)
+        self._undo = undo
+
+    def statement(self, statement: ir.Statement) -> None:
+        out = self.out
+        match statement:
+            case ir.Check(condition):
+                unless(out, self.renamed(condition), self._undo)
+            case ir.Index(result, value, extent):
+                at = wrapped(out, self.renamed(value), length := self.renamed(extent))
+                unless(out, out.all([out.at_most(0, at), out.less(at, length)]), self._undo)
+                self.bind([result], [at])
+            case _ if not isinstance(statement, ir.Poll):
+                super().statement(statement)

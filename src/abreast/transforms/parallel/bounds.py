@@ -19,6 +19,8 @@ from abreast.ir.program.rewriter import Copier
 
 _MAX_FACTOR, _MAX_TERMS = 2**10, 12
 """A form within these, whose terms are `SMALL`, is the same in 64 bits as in whole numbers."""
+_MAX_STRIDE = 2**24
+"""A product of two numbers within this is `SMALL`."""
 _MAX_DEPTH = 8
 
 
@@ -37,6 +39,11 @@ class _Limit(NamedTuple):
     is_within_each: bool = True
 
 
+def wrapped(out: Builder, index: Value, extent: Value) -> Value:
+    """The position of an index that may count from the end."""
+    return out.select(out.less(index, 0), out.add(index, extent), index)
+
+
 class Bounds:
     """The bounds of a loop's integers. What they need is computed before the loop, in `out`."""
 
@@ -52,16 +59,15 @@ class Bounds:
             self._learn(statement)
 
     def _learn(self, statement: ir.Statement) -> None:
-        out, names = self.out, [*ir.defined(statement)]
+        names = [*ir.defined(statement)]
         match statement:
             case Apply(_, _, args) if self._varying.keys().isdisjoint(args):
                 return self._before.statement(statement)
             case ir.Index(result, value, extent) if self._varying.keys().isdisjoint(
                 (value, extent)
             ):
-                value, extent = self._before.renamed((value, extent))
-                wrapped = out.select(out.less(value, 0), out.add(value, extent), value)
-                return self._before.bind([result], [wrapped])
+                position = wrapped(self.out, *self._before.renamed((value, extent)))
+                return self._before.bind([result], [position])
             case Apply(result) | ir.Index(result):
                 self._definitions[result] = statement
             case ir.Loop(_, head):
@@ -118,6 +124,10 @@ class Bounds:
             terms = (out.multiply(self._before.renamed(x), n) for x, n in rest.terms.items())
             return out.add(*terms, out.multiply(ends[sign * step > 0], step), form.constant)
         factor = form.factor(term := max(inner, key=self._varying.__getitem__))
+        if product := self.as_product(term):
+            others = self._extreme(form.without(term), sign, ends, tests, depth + 1)
+            own = self._of_product(*product, sign * factor, ends, tests)
+            return out.add(others, out.multiply(own, factor)) if others and own else None
         limit = self._limit(term, sign * factor > 0, tests)
         found = [
             self._extreme(form.without(term).plus(each, factor), sign, ends, tests, depth + 1)
@@ -129,6 +139,26 @@ class Bounds:
             return None
         pick = out.minimum if (sign > 0) == limit.is_within_each else out.maximum
         return pick(known[0], known[-1])
+
+    def as_product(self, term: Var) -> tuple[Affine, Value] | None:
+        """A term as a form of the loop's counter, times what is the same in all iterations."""
+        match self._definitions.get(term):
+            case Apply(_, ops.MULTIPLY, args):
+                for moving, fixed in (args, args[::-1]):
+                    rest = (form := self.out.forms(moving)).without(self.loop.counter)
+                    if (stride := self.before(fixed)) and all(map(self.before, rest.terms)):
+                        return form, stride
+        return None
+
+    def _of_product(
+        self, form: Affine, stride: Value, sign: int, ends: Sequence[Value], tests: list[Value]
+    ) -> Value | None:
+        out = self.out
+        if not (end := self._extreme(form, 1 if sign > 0 else -1, ends, tests)):
+            return None
+        pairs = (0, stride), (stride, _MAX_STRIDE), (-_MAX_STRIDE, end), (end, _MAX_STRIDE)
+        tests += (out.at_most(*pair) for pair in pairs)
+        return out.multiply(end, stride)
 
     def _is_modest(self, form: Affine) -> bool:
         """Whether a form's arithmetic cannot wrap, given that its terms are taken to be small."""

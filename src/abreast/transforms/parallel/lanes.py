@@ -19,11 +19,11 @@ from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing, jumps_in
 from abreast.ir.program.builder import Builder
 from abreast.ir.types import I64, U64
-from abreast.transforms.bounds import Bounds
-from abreast.transforms.dependences import Dependences, accesses
-from abreast.transforms.distribution import exits_of
 from abreast.transforms.formulas import cost_of
 from abreast.transforms.kernels import KernelWriter, State
+from abreast.transforms.parallel.bounds import Bounds
+from abreast.transforms.parallel.dependences import Dependences, accesses
+from abreast.transforms.parallel.distribution import Unsaved, exits_of
 
 _SCALAR = Apply | ir.Evaluate | ir.Check | ir.Index | ir.Read | ir.Write | ir.Checkpoint | ir.Poll
 _REGISTERS = 2
@@ -121,8 +121,25 @@ def _independence(
     return tuple(out.statements)
 
 
-def in_lanes(loop: ir.For, lanes: int) -> ir.Lanes:
-    """A loop of scalar statements, which carries nothing, as a kernel."""
+class WithLanes(Unsaved):
+    """Copies an iteration of a parallel loop, with any inner loop that was chosen in lanes."""
+
+    def __init__(self, out: Builder, choice: Choice | None, lanes: int) -> None:
+        super().__init__(out)
+        self._choice, self._lanes = choice, lanes
+
+    def statement(self, statement: ir.Statement) -> None:
+        if not (self._choice and statement is self._choice.inner):
+            return super().statement(statement)
+        self.statements(self._choice.test)
+        super().statement(statement)
+        put_in_lanes(self.out, self._lanes)
+
+
+def put_in_lanes(out: Builder, lanes: int) -> None:
+    """Make a kernel of the loop that has just been emitted, which carries nothing."""
+    loop = out.statements.pop()
+    assert isinstance(loop, ir.For)
     writer = _Writer([loop.count], (), lanes, has_tail=False)
 
     def iteration(at: dict[int, Value], state: State) -> State:
@@ -132,7 +149,7 @@ def in_lanes(loop: ir.For, lanes: int) -> ir.Lanes:
 
     writer.vectors([0], {}, (), iteration)
     function, args = writer.finished()
-    return ir.Lanes(kernel.Kernel.of(function, lanes), args)
+    out.emit(ir.Lanes(kernel.Kernel.of(function, lanes), args))
 
 
 class _Writer(KernelWriter):

@@ -1,0 +1,87 @@
+"""Share a loop's iterations among the cores, where that cannot change what it does.
+
+The loop runs in batches. In each, the cores run the independent parts of the iterations, and then
+one thread runs the ordered parts. If anything fails, the batch's writes are undone, and a serial
+twin of the loop carries on from the batch's first iteration. So it is the twin that meets the
+error, with all before it done and nothing after. The twin also runs a loop that is too small, or
+whose arrays turn out to overlap.
+
+`planning` decides whether a loop can run so, and `batches` writes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from abreast.ir import ops
+from abreast.ir.kernel.analyses.intervals import Interval
+from abreast.ir.kernel.nodes import TRUE, Apply, Value, Var
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.affine import AffineForms
+from abreast.ir.program.aliasing import Aliasing
+from abreast.ir.program.boundary import SMALL, Array
+from abreast.ir.program.builder import Builder
+from abreast.ir.program.outcomes import LoopSchedule, Note
+from abreast.ir.program.rewriter import with_blocks
+from abreast.transforms.launching import Target
+from abreast.transforms.parallel.batches import Batches
+from abreast.transforms.parallel.distribution import opening_of
+from abreast.transforms.parallel.planning import Serial, planned
+
+_LONGEST_LOOP = 2**56
+"""More iterations than anyone could wait for."""
+
+
+def parallelise(program: ir.Program, target: Target, notes: list[Note]) -> ir.Program:
+    """Share the outermost loops that can be. What becomes of each is added to the notes."""
+    aliasing, forms = Aliasing(program), AffineForms(program.body.statements)
+    counters = {x.counter for x in ir.walk(program.body.statements) if isinstance(x, ir.For)}
+
+    def visit(block: ir.Block, is_repeated: bool) -> ir.Block:
+        out = Builder(forms)
+        for statement in block.statements:
+            if not (isinstance(statement, ir.For) and shared(out, statement, is_repeated)):
+                repeats = is_repeated or isinstance(statement, ir.Loop | ir.For)
+                out.emit(with_blocks(statement, lambda x: visit(x, repeats)))  # noqa: B023
+        return ir.Block(tuple(out.statements), block.exit)
+
+    def shared(out: Builder, loop: ir.For, is_repeated: bool) -> bool:
+        polls = [each for each in opening_of(loop) if isinstance(each, ir.Poll)]
+        if not (lines := frozenset(poll.line for poll in polls if poll.line)):
+            return False
+        mark = out.mark()
+        _bound_what_is_known(out, loop, counters)
+        try:
+            plan = planned(out, loop, aliasing)
+            batches = Batches(out, plan, target, is_repeated)
+        except Serial as serial:
+            out.take(mark)
+            notes.append(LoopSchedule(lines, str(serial)))
+            return False
+        is_checked = plan.is_independent != TRUE
+        notes.append(LoopSchedule(lines, "", is_checked, batches.lanes))
+        twin = replace(loop, body=visit(loop.body, is_repeated=True)) if is_checked else loop
+        _resume(out, twin, *batches.emit())
+        return True
+
+    return replace(program, body=visit(program.body, is_repeated=False))
+
+
+def _bound_what_is_known(out: Builder, loop: ir.For, counters: set[Var]) -> None:
+    """Tell a builder the ranges of lengths and counters, so that more tests come out constant."""
+    inside = [*ir.walk((loop,))]
+    names = set[ir.Name]().union(*map(ir.used, inside)).difference(*map(ir.defined, inside))
+    names.difference_update(*(x.head.params for x in inside if isinstance(x, ir.Loop)))
+    for length in (x for array in names if isinstance(array, Array) for x in array.shape):
+        out.facts.narrow(length, Interval(0, SMALL))
+    terms = {x for name in names if isinstance(name, Var) for x in out.forms(name).terms}
+    for counter in terms & counters:
+        out.facts.narrow(counter, Interval(0, _LONGEST_LOOP))
+
+
+def _resume(out: Builder, loop: ir.For, first: Value, state: Sequence[ir.Operand]) -> None:
+    """Emit a loop from one of its iterations on."""
+    counter = out.counter(count := out.subtract(loop.count, first))
+    statements = Apply(loop.counter, ops.ADD, (first, counter)), *loop.body.statements
+    out.emit(ir.For(count, counter, tuple(state), loop.head, ir.Block(statements, loop.body.exit)))

@@ -1,0 +1,131 @@
+"""Whether a loop can run in batches, which part of it is shared, and on what conditions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from abreast.ir.kernel.nodes import FALSE, Apply, Const, Value, Var
+from abreast.ir.program import nodes as ir
+from abreast.ir.program.aliasing import Aliasing
+from abreast.ir.program.boundary import Array, Given
+from abreast.ir.program.builder import Builder
+from abreast.ir.program.words import boxes_in
+from abreast.transforms.parallel import distribution, lanes
+from abreast.transforms.parallel.bounds import Bounds
+from abreast.transforms.parallel.dependences import Access, Conflict, Dependences, accesses
+from abreast.transforms.parallel.distribution import Parts, exits_of
+from abreast.transforms.parallel.scratch import scratch_arrays
+
+_FEWEST_ITERATIONS = 4
+_MAX_SIZE, _MAX_WRITES = 3000, 12
+_UNDOABLE = Apply | ir.Check | ir.Index | ir.Read | ir.If | ir.Scope | ir.Checkpoint
+"""What an ordered part may have if it follows writes: nothing that fails but by a condition."""
+
+Scratch = Mapping[Array, Value]
+
+
+class Serial(Exception):
+    """Says why a loop stays in order."""
+
+
+class Plan(NamedTuple):
+    bounds: Bounds
+    """Those of the loop that is shared, which computes what the user's does."""
+    parts: Parts
+    writes: list[Access]
+    """Those of the independent part, to memory that is neither its own nor `scratch`."""
+    scratch: list[Array]
+    lanes: lanes.Choice | None
+    is_independent: Value
+    cannot_fail: Value
+    is_speculative: bool
+    """Whether an iteration may be begun, and never end, that the serial loop would not reach."""
+
+
+def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
+    """A loop's plan, whose conditions are computed in `out`. Raise `Serial` if it has none."""
+    inside = [*ir.walk(loop.body.statements)]
+    if isinstance(loop.count, Const) and loop.count.value < _FEWEST_ITERATIONS:
+        raise Serial("it is short")
+    if not all(isinstance(param, Var) for param in loop.head.params):
+        raise Serial("each iteration leaves an array to the next")
+    if len(inside) > _MAX_SIZE:
+        raise Serial("its body is very large")
+    if any(_is_given_arrays(each, aliasing) for each in inside):
+        raise Serial("it gives an array to NumPy's own code")
+    scratch = scratch_arrays(bounds := Bounds(out, loop), aliasing)
+    calls = any(isinstance(each, ir.Call | ir.Foreign) for each in inside)
+    if not calls and distribution.only_sums_integers(loop):
+        aliasing.learn((whole := distribution.with_sums_apart(out, loop)).body)
+        with contextlib.suppress(Serial):
+            return _split(Bounds(out, whole), aliasing, scratch, is_regrouped=True)
+    return _split(bounds, aliasing, scratch, is_regrouped=False)
+
+
+def _is_given_arrays(statement: ir.Statement, aliasing: Aliasing) -> bool:
+    """Whether a statement is a call that may read or write arrays, in ways that are not known."""
+    if not isinstance(statement, ir.Call | ir.Foreign):
+        return False
+    boxes = boxes_in([statement.call]) if isinstance(statement, ir.Call) else ()
+    given = {box.input for box in boxes if isinstance(box, Given)}
+    names = ir.names_in(statement)
+    return any(isinstance(x, Array) for x in names) or bool(given & {*aliasing.inputs.values()})
+
+
+def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, is_regrouped: bool) -> Plan:
+    """Hold back the statements that conflict, until the rest of an iteration is independent."""
+    out, loop, dependences = bounds.out, bounds.loop, Dependences(bounds, aliasing)
+    held_back, reason = list[ir.Statement](), ""
+    while True:
+        parts = distribution.distributed(loop, held_back)
+        early, late = map(dependences.shared, (parts.independent, parts.ordered.statements))
+        private = {x: test for x, test in scratch.items() if x not in {y.array for y in late}}
+        early = [access for access in early if access.array not in private]
+        if not isinstance(found := dependences.of_parts(early, late), Conflict):
+            break
+        reason, arrays = reason or _described(found), {found.write.array, found.other.array}
+        held_back += [x for x in parts.independent if arrays & {y.array for y in accesses([x])}]
+    writes, rest = [x for x in early if x.is_write], parts.ordered.statements
+    if obstacle := _obstacle(loop, parts, len(writes) + len(private)):
+        raise Serial(reason or obstacle)
+    if reason and not any(
+        isinstance(x, ir.Control | ir.Nest | ir.Evaluate) for x in parts.independent
+    ):
+        raise Serial(reason)
+    choice = None if private else lanes.choose(loop.counter, parts.independent, out.forms, aliasing)
+    may_end = exits_of(parts.ordered) != {loop.head} or any(map(ir.can_fail, ir.walk(rest)))
+    # A lane that never ends would keep an earlier one from its error.
+    may_block = bool(choice) and any(isinstance(x, ir.Loop) for x in ir.walk(parts.independent))
+    return Plan(
+        bounds,
+        parts,
+        writes,
+        [*private],
+        choice,
+        out.all([found, *private.values()]),
+        FALSE if private else dependences.infallibility(parts.independent + rest),
+        may_block or (may_end and not is_regrouped),
+    )
+
+
+def _obstacle(loop: ir.For, parts: Parts, writes: int) -> str:
+    """Why the ordered parts cannot wait until a batch's independent ones have run, if so."""
+    rest = ir.walk(parts.ordered.statements)
+    others = [x for x in rest if not isinstance(x, _UNDOABLE)]
+    if not (parts.terms or writes):
+        return "each iteration needs the one before"
+    if not all(isinstance(term, Var) for term in parts.terms):
+        return "an array that it makes is needed in order"
+    if writes and exits_of(parts.ordered) != {loop.head}:
+        return "it writes to an array, and may be left early"
+    if writes and not all(isinstance(x, ir.Evaluate) and not ir.can_fail(x) for x in others):
+        return "it writes to an array, and then does more in order"
+    return "it writes in many places" if writes > _MAX_WRITES else ""
+
+
+def _described(conflict: Conflict) -> str:
+    write, other = (f"line {x.line[1]}" if x.line else "it" for x in conflict)
+    verb = "writes" if conflict.other.is_write else "reads"
+    return f"{write} may write an element that {other} {verb} in another iteration"

@@ -6,6 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import abreast as ab
+from abreast.arrays.views import writing
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_boundaries_roll():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(writing, "LEAST_WITH_BOUNDARIES", 0)
+        yield
 
 
 def jacobi(u, v, steps):

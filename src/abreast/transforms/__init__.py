@@ -24,6 +24,7 @@ from abreast.transforms.overlap import resolve_overlaps
 from abreast.transforms.parallel import parallelise
 from abreast.transforms.scheduling import schedule
 from abreast.transforms.siblings import fuse_siblings
+from abreast.transforms.skewing import skew_time_loops
 from abreast.transforms.sweeps import share_sweeps
 
 Pass = Callable[[Program], Program]
@@ -64,6 +65,7 @@ def lower_for_cpu(program: Program, target: Target, notes: list[Note]) -> Progra
     shared = functools.partial(parallelise, target=target, notes=notes)
     passes = (
         shared,
+        skew_time_loops,
         remove_dead_code,
         hoist_checks,
         share_sweeps,

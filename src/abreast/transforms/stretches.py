@@ -20,6 +20,13 @@ from abreast.ir.program.rewriter import Copier
 _MAX_STEP = 2**10
 
 
+def opening_of(loop: ir.For) -> tuple[ir.Statement, ...]:
+    """The statements up to an iteration's poll, with the checkpoint for Python to repeat it."""
+    statements = loop.body.statements
+    end = next((i + 1 for i, x in enumerate(statements) if isinstance(x, ir.Poll)), 0)
+    return statements[:end] if any(isinstance(x, ir.Checkpoint) for x in statements[:end]) else ()
+
+
 class Stretches(ABC):
     """The test that proves a loop's checks before it runs. A subclass says how a stretch is run."""
 

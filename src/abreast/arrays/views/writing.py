@@ -44,6 +44,9 @@ from abreast.runtime import registry
 from abreast.runtime.memory import copying, pools, residency
 from abreast.runtime.memory.buffers import Buffer
 
+LEAST_WITH_BOUNDARIES = 2**14
+"""The size below which it is quicker to run each step than to record its boundary as well."""
+
 _MAX_BYSTANDERS = 32
 _LARGEST_DEFERRED, _MOST_BOUNDARIES = 2**26, 8
 _FEW = 2**15
@@ -131,7 +134,10 @@ def _may_wait(old: Node, layout: Layout, value: Output, site: Site) -> bool:
     site.eager_writes -= site.eager_writes > 0
     if not (is_repeated or site.is_in_a_loop) or old.nbytes > _LARGEST_DEFERRED:
         return False
-    if 2 * layout.size <= old.size and (site.eager_writes or not _follows_a_step(old)):
+    is_boundary, is_small = 2 * layout.size <= old.size, old.size < LEAST_WITH_BOUNDARIES
+    if site.eager_writes and (is_boundary or is_small):
+        return False
+    if is_boundary and (is_small or not _follows_a_step(old)):
         return False
     is_here = old.is_pending or on_host(Output(old)) is not None
     return (

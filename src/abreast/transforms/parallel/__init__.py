@@ -26,8 +26,8 @@ from abreast.ir.program.outcomes import LoopSchedule, Note
 from abreast.ir.program.rewriter import with_blocks
 from abreast.transforms.launching import Target
 from abreast.transforms.parallel.batches import Batches
-from abreast.transforms.parallel.distribution import opening_of
 from abreast.transforms.parallel.planning import Serial, planned
+from abreast.transforms.stretches import opening_of
 
 _LONGEST_LOOP = 2**56
 """More iterations than anyone could wait for."""

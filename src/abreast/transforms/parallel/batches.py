@@ -17,9 +17,10 @@ from abreast.ir.program.rewriter import Copier
 from abreast.ir.types import I64
 from abreast.transforms.launching import Target
 from abreast.transforms.parallel import estimates, lanes, scratch
-from abreast.transforms.parallel.distribution import exits_of, opening_of
+from abreast.transforms.parallel.distribution import exits_of
 from abreast.transforms.parallel.planning import Plan, Serial
 from abreast.transforms.parallel.undoing import Footprint, Snapshot, Undoing, footprints, unless
+from abreast.transforms.stretches import opening_of
 
 LEAST_WORK = 2**17
 """The additions in a loop that repay sharing it."""

@@ -22,6 +22,7 @@ from abreast.ir.program.aliasing import jumps_in
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import Copier
 from abreast.ir.types import I64
+from abreast.transforms.stretches import opening_of
 
 _CALLS = ir.Call | ir.Foreign
 _MOST_RECOMPUTED = 2
@@ -35,13 +36,6 @@ class Parts(NamedTuple):
     terms: tuple[ir.Name, ...]
     """What the ordered part takes from the independent one."""
     ordered: ir.Block
-
-
-def opening_of(loop: ir.For) -> tuple[ir.Statement, ...]:
-    """The statements up to an iteration's poll, with the checkpoint for Python to repeat it."""
-    statements = loop.body.statements
-    end = next((i + 1 for i, x in enumerate(statements) if isinstance(x, ir.Poll)), 0)
-    return statements[:end] if any(isinstance(x, ir.Checkpoint) for x in statements[:end]) else ()
 
 
 def needs(block: ir.Block) -> set[ir.Name]:

@@ -126,7 +126,7 @@ class Nest:
     def _carried(self):
         options = {
             "count": [["count += 1"], ["count += i * 2**57"], ["if x > 4:", "    count -= 2"]],
-            "total": [["total += x / 3"], ["total += x", "assert total < 400"]],
+            "total": [["total += x / 3"], ["count += 1"], ["total += x", "assert total < 400"]],
             "best": [["if x > best:", "    best, at = float(x), i"]],
             "any": [["if x > 30:", "    at = i", "    break"], ["if x > 33:", "    return i"]],
         }

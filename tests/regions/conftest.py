@@ -39,8 +39,10 @@ def module(tmp_path, monkeypatch):
 @pytest.fixture
 def eager_sharing(monkeypatch):
     """The smallest loops run in parallel, and in many batches."""
-    least = {"LEAST_WORK": 0, "WORK_PER_COPY": 0, "FUEL_FOR_A_CORE": 8, "BLOCKS_FOR_A_CORE": 2}
-    for name, value in (least | {"SPECULATIVE_FUEL": 2**20}).items():
+    least = dict.fromkeys(["LEAST_WORK", "LEAST_REPEATED_WORK", "WORK_PER_COPY", "FIRST_TURNS"], 0)
+    for name, value in (
+        least | {"FUEL_FOR_A_CORE": 8, "BLOCKS_FOR_A_CORE": 2, "PATIENCE": 2**18}
+    ).items():
         monkeypatch.setattr(batches, name, value)
 
 

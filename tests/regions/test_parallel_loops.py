@@ -1,6 +1,7 @@
 """Loops that run on several cores, or in lanes, and do just what they do in Python."""
 
 import math
+import os
 import signal
 import threading
 
@@ -92,6 +93,17 @@ def _settled(start):
     return start
 
 
+def counts_and_a_total(x, m, order):
+    hits, total = 0, 0.0
+    for i in range(len(m)):
+        value = 1.0
+        for j in range(len(m)):
+            value *= 0.5 + m[i, j]
+            hits += 1 if value > 1 else 0
+        total += value
+    return hits, total
+
+
 def floats_in_order(x, m, order):
     total = 1e16
     for i in range(len(x)):
@@ -138,7 +150,13 @@ def appends(x, m, order):
     "function",
     [
         *(triangle, elimination, flat_rows, blocks, halves, temporaries, scratch_row),
-        *(counts_through_loops, floats_in_order, first_extreme, first_to_return),
+        *(
+            counts_through_loops,
+            counts_and_a_total,
+            floats_in_order,
+            first_extreme,
+            first_to_return,
+        ),
         *(histogram, repeated_indices, appends),
     ],
 )
@@ -322,3 +340,82 @@ def test_an_interrupt_leaves_whole_iterations_in_order(shared):
         signal.signal(signal.SIGVTALRM, handler)
     assert states.tolist() == sorted(states, reverse=True) and states[20:].tolist() == [1] * 10
     assert shared()
+
+
+def every_other(out, steps, start):
+    for i in range(len(steps)):
+        x = 0.0
+        while x < steps[i] or math.sqrt(steps[i]) < 0:
+            x += 1
+        out[2 * i + start] = x
+
+
+def test_undoing_leaves_another_threads_elements(shared):
+    fused, out = ab.fuse(every_other), np.zeros(8)
+    fused(out.copy(), np.ones(4), 0)
+
+    def count_up():
+        while not has_failed.is_set():
+            out[1] += 1
+            counts.append(1)
+
+    counts, has_failed = [], threading.Event()
+    (other := threading.Thread(target=count_up)).start()
+    with pytest.raises(ValueError, match=r"domain|nonnegative"):
+        fused(out, np.array([3e7, -1, 1, 1]), 0)
+    has_failed.set()
+    other.join()
+    assert out.tolist() == [3e7, len(counts), 0, 0, 0, 0, 0, 0] and shared()
+
+
+def test_a_search_runs_little_that_it_would_not_reach(threads):
+    def refine(tolerance):
+        before = 0.0
+        for level in range(1, 60):
+            values = np.arange(1 << level) / (1 << level)
+            if abs((mean := values.mean()) - before) < tolerance:
+                return level
+            before = mean
+        return None
+
+    threads(3)
+    agree(refine, lambda: (2**-19,))
+
+
+def test_fastmath_has_the_same_bits_on_any_number_of_threads(shared, threads):
+    @ab.fuse(fastmath=True)
+    def total(m):
+        found = 0.0
+        for i in range(len(m)):
+            row = 0.0
+            for j in range(len(m)):
+                row += m[i, j] * m[j, i]
+            found += math.sqrt(row) * 0.3
+        return found
+
+    expected = total(GRID)
+    for count in (1, 2, 5):
+        threads(count)
+        assert total(GRID) == expected and shared()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_signal_handler_may_fork(shared):
+    def fork(*_):
+        children.append(os.fork())
+        chains.stop = bool(children[0])
+        signal.signal(signal.SIGVTALRM, lambda *_: setattr(chains, "stop", True))
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.05 * (not children[0]))
+
+    chains, states, children = Chains(), np.zeros(6), []
+    chains.run(states, np.full(6, 10))
+    handler = signal.signal(signal.SIGVTALRM, fork)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+    try:
+        chains.run(states, np.full(6, 1000))
+    finally:
+        signal.signal(signal.SIGVTALRM, handler)
+        if children == [0]:
+            os._exit(states.tolist() != [2] * 6)
+    assert os.waitpid(children[0], 0)[1] == 0 and states.tolist() == [2] * 6

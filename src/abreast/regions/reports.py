@@ -155,7 +155,7 @@ def _of_loop(loop: LoopSchedule) -> str:
     if (cores := config.THREADS.get()) == loop.lanes == 1:
         return "compiled: in order, since there is one thread"
     vectors = f"in vectors of {loop.lanes}, " * (loop.lanes > 1)
-    condition = " and its iterations prove to touch different elements" * loop.is_checked
+    condition = " and a check at entry finds it independent" * loop.is_checked
     return f"compiled: in parallel, {vectors}on up to {cores} cores, if it is long{condition}"
 
 

@@ -21,8 +21,8 @@ def generate(program: ir.Program, fastmath: bool, notes: list[Note]) -> regions.
     """Lower a program, and write it as LLVM. How each of its passes runs is added to the notes."""
     device, processor = registry.find("cpu"), toolchain.host()
 
-    def lower(kernel: Kernel) -> Kernel:
-        if fastmath and kernel.function.params and not kernel.function.done.params:
+    def lower(kernel: Kernel, is_exact: bool) -> Kernel:
+        if fastmath and not is_exact:
             kernel = replace(kernel, function=contract(kernel.function))
         return compiler.lower(kernel, device)
 

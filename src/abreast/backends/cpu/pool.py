@@ -19,6 +19,8 @@ FUEL, REFUEL, DETAILS = 0, 1, 2
 """The fields of a worker that kernels use, in words."""
 
 _MAX_HELPERS = 1024
+_WORKING = 2, 4
+"""The states of a mailbox whose helper has a job."""
 TURNS = 128
 """About how often each core comes back for more blocks, when there are many."""
 CLOCKS_PER_SECOND = 1000 if os.name == "nt" else 1_000_000
@@ -66,6 +68,7 @@ def _from_python(name: str, result: type, *args: type) -> ctypes._CFunctionType:
 _calloc = _from_python("PyMem_RawCalloc", c_void_p, c_ssize_t, c_ssize_t)
 _allocate_lock = _from_python("PyThread_allocate_lock", c_void_p)
 _acquire_lock = _from_python("PyThread_acquire_lock", c_int, c_void_p, c_int)
+_release_lock = _from_python("PyThread_release_lock", c_int, c_void_p)
 _start_thread = _from_python("PyThread_start_new_thread", ctypes.c_ulong, c_void_p, c_void_p)
 
 
@@ -85,6 +88,7 @@ class Pool:
         self._lock = fork_safe_lock()
         self._code: toolchain.Loaded | None = None
         self._forget_helpers()
+        after_fork(self._stop_waiting)
         after_fork(self._forget_helpers)
 
     def load(self, binary: bytes | None = None) -> toolchain.Loaded:
@@ -105,6 +109,13 @@ class Pool:
         period = _SIGNAL_PERIOD * cores * is_main
         cancellable(lambda: self._run(ctypes.byref(job), self.address, helpers, period), job.cancel)
         return Failure(job.fault - 1, job.details[:]) if job.fault else None
+
+    def _stop_waiting(self) -> None:
+        """Stop a parallel loop whose helpers are lost, since a signal handler has forked."""
+        for mailbox in (_Mailbox * (1 + self._started)).from_address(self.address)[1:]:
+            if mailbox.state in _WORKING and (job := _Job.from_address(mailbox.job)).watch:
+                job.stop, mailbox.state = 1, 0
+                _release_lock(mailbox.bell)
 
     def _forget_helpers(self) -> None:
         self._started = 0

@@ -58,8 +58,8 @@ class Runtime(NamedTuple):
     """The offset of the words in a context, which begins with its fuel."""
     data: int
     """The offset of the address in a storage, which begins with its count of references."""
-    lower: Callable[[kernel.Kernel], kernel.Kernel]
-    """The function that leaves a kernel with only primitive ops."""
+    lower: Callable[[kernel.Kernel, bool], kernel.Kernel]
+    """The function that leaves a kernel with only primitive ops. The flag forbids fastmath."""
 
 
 class Generated(NamedTuple):
@@ -86,11 +86,11 @@ class _Modules:
             x.array for x in inside if isinstance(x, ir.Read | ir.Write)
         )
 
-    def kernel(self, launched: kernel.Kernel, streams: bool = False, polls: bool = False) -> str:
-        """A kernel's name. Launches of the same code share one function."""
-        if (key := (fingerprint(launched), streams, polls)) not in self.kernels:
-            lowered, name = self.runtime.lower(launched), f"kernel{len(self.kernels)}"
-            text, declarations = generate_part(lowered, self.processor, name, streams, polls)
+    def kernel(self, launched: kernel.Kernel, streams: bool = False, in_lanes: bool = False) -> str:
+        """A kernel's name. One that has a loop `in_lanes` polls, and is as exact as that loop."""
+        if (key := (fingerprint(launched), streams, in_lanes)) not in self.kernels:
+            lowered, name = self.runtime.lower(launched, in_lanes), f"kernel{len(self.kernels)}"
+            text, declarations = generate_part(lowered, self.processor, name, streams, in_lanes)
             self.kernels[key] = name, text
             self.for_kernels.update(dict.fromkeys(declarations))
         return self.kernels[key][0]
@@ -242,6 +242,10 @@ class _Generator:
                 for label, arm in zip(labels, (then, otherwise), strict=True):
                     out.start(label)
                     self.block(arm)
+            case ir.Scope(body, _, True):
+                fastmath, self.fastmath = self.fastmath, False
+                self.block(body)
+                self.fastmath = fastmath
             case ir.Scope(body) | kernel.Scope(body):
                 self.block(body)
             case ir.Loop(initial, head, body) | kernel.Loop(initial, head, body):
@@ -380,7 +384,7 @@ class _Generator:
     ) -> None:
         """Inline a kernel function, never relaxed: the math library counts on each rounding."""
         if function not in (lowered := self.modules.lowered):
-            lowered[function] = self.runtime.lower(kernel.Kernel.of(function, 1)).function
+            lowered[function] = self.runtime.lower(kernel.Kernel.of(function, 1), True).function
         function = lowered[function]
         self.registers.update(zip(function.params, [*map(self.value, args)], strict=True))
         fastmath, self.fastmath = self.fastmath, False
@@ -539,7 +543,7 @@ class _WorkerGenerator(_Generator):
     def statement(self, statement: ir.Statement | kernel.Statement) -> None:
         if not isinstance(statement, ir.Lanes):
             return super().statement(statement)
-        out, name = self.out, self.modules.kernel(statement.kernel, polls=True)
+        out, name = self.out, self.modules.kernel(statement.kernel, in_lanes=True)
         self.poll(self.burn(I64.constant(1)))
         self.pass_on([*_UNDIVIDED, *statement.args])
         out.store(out.load(I64, self.fuel), self.context)

@@ -78,6 +78,10 @@ class Aliasing:
                 found.update(sources & {each})
         return found
 
+    def is_local(self, array: Array) -> bool:
+        """Whether an array lies in memory that the program itself has allocated."""
+        return self.origins(array) <= self._allocated
+
     def may_alias(self, a: Array, b: Array) -> bool:
         """Whether two arrays may share memory, given that at least one of them is written to."""
         older, newer = sorted(map(self.owner, (a, b)), key=self._born.__getitem__)

@@ -65,6 +65,8 @@ class Scope:
 
     body: Block
     done: Label
+    is_exact: bool = False
+    """Whether `fastmath` leaves its scalars alone, since two copies of them must round alike."""
 
 
 @node
@@ -326,7 +328,8 @@ class Parallel:
     """
 
     FAILED = 0
-    """A statement has failed, or the allowance is spent."""
+    EXHAUSTED = -2
+    """A core has spent its allowance."""
     INTERRUPTED = -1
     """A `Poll` of the region's would have failed."""
 

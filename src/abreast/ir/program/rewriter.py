@@ -129,7 +129,11 @@ class Copier:
                 out.emit(ir.If(condition, self.block(then), self.block(otherwise), done))
             case ir.Scope(body, done):
                 done = self.label(done)
-                out.emit(ir.Scope(self.block(body), done))
+                out.emit(replace(statement, body=self.block(body), done=done))
+            case ir.Parallel(result, blocks, block, body, done, allowance):
+                self.define([result, block])
+                names, done = renamed((result, blocks, block)), self.label(done)
+                out.emit(ir.Parallel(*names, self.block(body), done, renamed(allowance)))
             case ir.Loop(initial, head, body):
                 out.emit(ir.Loop(renamed(initial), self.label(head), self.block(body)))
             case ir.For(count, counter, initial, head, body):

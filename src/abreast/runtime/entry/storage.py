@@ -14,6 +14,8 @@ from abreast.runtime.entry.scheduling import hold_gil
 POOL_LIMIT = 2**30
 """In bytes, of memory that no array is using."""
 
+_BYTES_PER_FUEL = 16
+"""A worker of a parallel loop is refused an array that it has not the fuel to fill."""
 _LARGE = 2**16
 _HUGE_PAGES = 2**22 if sys.platform == "linux" else 0
 """From which size to ask for them, as NumPy does."""
@@ -133,6 +135,8 @@ def allocate(context: int, type_number: int, item_size: int, rank: int, zeroed: 
         if bit_length(size) + bit_length(extent) > 62:
             return 0
         size *= extent
+    if Context.ALLOWANCE[context] and size > _BYTES_PER_FUEL * Context.ALLOWANCE[context]:
+        return 0
     size_class = bit_length(max(size, 16) - 1) if size < _LARGE // 2 else 0
     storage = _storage(context, size_class) if size < 16 * SMALL else 0
     if not storage:

@@ -41,15 +41,16 @@ def parallel(context: int, function: int, args: int, blocks: int, allowance: int
     Job.WATCH[job] = Global.WATCH[state()] if allowance else 0
     carry_on(context, False)
     share(job, Global.WORKERS[state()], count - 1, SIGNAL_PERIOD * count * (allowance != 0), 0)
-    member, burnt = Context.MEMBER[context], 1
+    member, burnt, why = Context.MEMBER[context], 1, Parallel.FAILED
     while member:
         burnt += Context.BURNT[member] + MEMBERS_FUEL - Context.FUEL[member]
+        why = Parallel.EXHAUSTED if Context.BURNT[member] >= allowance else why
         release_all(member)
         member = Context.MEMBER[member]
     if allowance and not Job.WATCH[job]:
         return Parallel.INTERRUPTED
     Global.BATCHES[state()] += not Job.STOP[job]
-    return Parallel.FAILED if Job.STOP[job] else burnt
+    return why if Job.STOP[job] else burnt
 
 
 def watch(job: int) -> None:

@@ -2,7 +2,7 @@
 
 The loop runs in batches. In each, the cores run the independent parts of the iterations, and then
 one thread runs the ordered parts. If anything fails, the batch's writes are undone, and a serial
-twin of the loop carries on from the batch's first iteration. So it is the twin that meets the
+twin of the loop runs that batch again. So it is the twin that meets the
 error, with all before it done and nothing after. The twin also runs a loop that is too small, or
 whose arrays turn out to overlap.
 
@@ -11,12 +11,10 @@ whose arrays turn out to overlap.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
-from abreast.ir import ops
 from abreast.ir.kernel.analyses.intervals import Interval
-from abreast.ir.kernel.nodes import TRUE, Apply, Value, Var
+from abreast.ir.kernel.nodes import TRUE, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing
@@ -62,7 +60,7 @@ def parallelise(program: ir.Program, target: Target, notes: list[Note]) -> ir.Pr
         is_checked = plan.is_independent != TRUE
         notes.append(LoopSchedule(lines, "", is_checked, batches.lanes))
         twin = replace(loop, body=visit(loop.body, is_repeated=True)) if is_checked else loop
-        _resume(out, twin, *batches.emit())
+        batches.emit(twin)
         return True
 
     return replace(program, body=visit(program.body, is_repeated=False))
@@ -78,10 +76,3 @@ def _bound_what_is_known(out: Builder, loop: ir.For, counters: set[Var]) -> None
     terms = {x for name in names if isinstance(name, Var) for x in out.forms(name).terms}
     for counter in terms & counters:
         out.facts.narrow(counter, Interval(0, _LONGEST_LOOP))
-
-
-def _resume(out: Builder, loop: ir.For, first: Value, state: Sequence[ir.Operand]) -> None:
-    """Emit a loop from one of its iterations on."""
-    counter = out.counter(count := out.subtract(loop.count, first))
-    statements = Apply(loop.counter, ops.ADD, (first, counter)), *loop.body.statements
-    out.emit(ir.For(count, counter, tuple(state), loop.head, ir.Block(statements, loop.body.exit)))

@@ -1,14 +1,17 @@
-"""The batches of a parallel loop, which carry the next iteration and the loop's own state.
+"""The rounds of a parallel loop. In each, the twin runs some iterations, and then a batch is tried.
 
 The first batch is sized by an estimate, and each later one by the fuel that the last one burnt.
+The twin has none to run while batches succeed. It repeats one that has been stopped, and takes all
+that are left if they do not pay.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
+from abreast.ir import ops
 from abreast.ir.kernel.nodes import FALSE, ONE, ZERO, Apply, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import SMALL, Array
@@ -19,23 +22,36 @@ from abreast.transforms.launching import Target
 from abreast.transforms.parallel import estimates, lanes, scratch
 from abreast.transforms.parallel.distribution import exits_of
 from abreast.transforms.parallel.planning import Plan, Serial
-from abreast.transforms.parallel.undoing import Footprint, Snapshot, Undoing, footprints, unless
+from abreast.transforms.parallel.undoing import Snapshots, Undoing, footprint, unless
 from abreast.transforms.stretches import opening_of
 
-LEAST_WORK = 2**17
-"""The additions in a loop that repay sharing it."""
+LEAST_WORK, LEAST_REPEATED_WORK = 2**17, 2**19
+"""The additions that repay sharing a loop. A repeated one has its data in one core's cache."""
 WORK_PER_COPY = 6
 """The additions that an iteration must have for each element that is copied or stored for it."""
 FUEL_FOR_A_CORE, BLOCKS_FOR_A_CORE = 2**21, 16
 """What a batch is to have."""
-SPECULATIVE_FUEL = 2**28
-"""The most that a core burns on iterations which the serial loop might never have reached."""
+FIRST_TURNS = 16
+"""The fewest iterations that run in order before any is run that a `break` might have spared."""
+FIRST_ALLOWANCE = 2**15
+"""The fuel that a core may burn on those at first. It grows with what has proved to be needed."""
+PATIENCE = 2**28
+"""The fuel that a batch may burn in vain, before the twin looks for an error in an iteration."""
 
-_ELEMENTS_FOR_A_CORE = 2**17
-"""The most that a batch copies."""
-_GROWTH, _LONGEST = 8, 2**30
-_TRIPS_OUTSIDE, _TRIPS_INSIDE = 256, 4
-"""What is assumed of a `while`. A guess that is too high costs more in a loop that is repeated."""
+_ELEMENTS_FOR_A_CORE, _MOST_FOR_AN_ITERATION = 2**17, 2**20
+"""The limits on what a batch copies."""
+_COPIES_PER_FUEL = 2
+_GROWTH, _LONGEST = 4, 2**30
+
+
+class _Round(NamedTuple):
+    """What a round begins with, before what the loop itself carries."""
+
+    serial: Value
+    """How many iterations the twin runs."""
+    size: Value
+    allowance: Value
+    first: Value
 
 
 class Batches:
@@ -49,94 +65,136 @@ class Batches:
         self._may_leave = exits_of(plan.parts.ordered) != {self._loop.head}
         if self._may_leave and is_repeated:
             raise Serial("it may be left early, and is inside another loop")
-        estimate = estimates.Estimate(plan.bounds, _TRIPS_INSIDE if is_repeated else _TRIPS_OUTSIDE)
-        self._work = estimate.of(plan.parts.independent)
+        estimate = estimates.Estimate(plan.bounds, is_cautious=is_repeated)
+        self._work, self._is_a_guess = estimate.of(plan.parts.independent), estimate.is_a_guess
         is_brief = out.less(self._work, estimates.MOST) if estimate.is_bounded else FALSE
         self._is_safe = out.all([plan.cannot_fail, is_brief])
         """Whether no batch will have to be undone, or to be cut short for Ctrl-C."""
-        self._stored = self._stored_for_each()
+        self._copied = self._copied_for_each()
+        self._stored = out.add(self._copied, len(self._terms))
         ordered = estimate.of(plan.parts.ordered.statements) if self._terms else ZERO
         overhead = out.add(out.multiply(self._stored, WORK_PER_COPY), ordered, ordered)
         if (pays := out.less(overhead, self._work)) == FALSE:
             raise Serial("too little of an iteration is independent of the one before")
         total = out.multiply(out.minimum(self._loop.count, estimates.MOST), self._work)
-        is_long = out.at_most(LEAST_WORK, total)
-        self._is_due = out.all([is_long, pays, plan.is_independent, plan.bounds.are_exact()])
+        is_long = out.at_most(LEAST_REPEATED_WORK if is_repeated else LEAST_WORK, total)
+        fits = out.at_most(self._stored, _MOST_FOR_AN_ITERATION)
+        self._is_due = out.all([is_long, pays, fits, plan.is_independent, plan.bounds.are_exact()])
         if self._is_due == FALSE:
             raise Serial("it is short")
 
-    def _stored_for_each(self) -> Value:
-        """How many elements are copied or stored for one iteration."""
-        out, count = self._out, self._loop.count
-        boxes = footprints(self._plan.bounds, self._plan.writes, ZERO, out.subtract(count, 1))
+    def _copied_for_each(self) -> Value:
+        out, plan, count = self._out, self._plan, self._loop.count
+        boxes = {footprint(plan.bounds, x, ZERO, out.subtract(count, 1)): 0 for x in plan.writes}
         copied = out.select(self._is_safe, 0, out.add(*(out.count(box.shape) for box in boxes)))
-        return out.add(out.divide_up(copied, out.maximum(count, 1)), len(self._terms))
+        return out.divide_up(copied, out.maximum(count, 1))
 
-    def emit(self) -> tuple[Value, Sequence[ir.Operand]]:
-        """Emit the batches, and return the iteration and the state from which the twin goes on."""
-        out, loop = self._out, self._loop
-        self._twin = ir.Label((first := Var(I64), *Copier(out).label(loop.head).params))
-        serial = ir.Jump(self._twin, (ZERO, *loop.initial))
+    def emit(self, twin: ir.For) -> None:
+        """Emit the rounds, in the place of the user's loop."""
+        out, done = self._out, ir.Label(twin.head.params)
+        first = self._first_round()
+        head = Copier(out).label(ir.Label((*(Var(I64) for _ in first), *done.params)))
+        now, carried = _Round(*cast(Any, head.params[: len(first)])), head.params[len(first) :]
 
-        def batches() -> None:
-            unless(out, self._is_due, serial)
-            self._cores = cores = Var(I64)
-            out.emit(ir.Support("cores", (), (cores,)))
-            unless(out, out.less(int(self.lanes == 1), cores), serial)
-            # With few iterations, it is better to share each of their nests.
-            has_nests = any(isinstance(x, ir.Nest) for x in ir.walk(self._plan.parts.independent))
-            unless(out, out.at_most(out.add(cores, cores) if has_nests else 2, loop.count), serial)
-            wanted = out.divide_up(out.multiply(cores, FUEL_FOR_A_CORE), self._work)
-            size = self._within_limits(ZERO if self._may_leave else wanted)
-            head = ir.Label((Var(I64), *Copier(out).label(self._twin).params))
-            body = out.block(lambda: self._batch(head, *head.params))
-            out.emit(ir.Loop((size, ZERO, *loop.initial), head, body))
+        def one_round() -> ir.Jump:
+            count = out.minimum(now.serial, out.subtract(twin.count, now.first))
+            state = _in_order(Copier(out), twin, now.first, count, carried, twin.body)
+            later = now._replace(first=out.add(now.first, count))
+            unless(out, out.less(later.first, twin.count), ir.Jump(done, tuple(state)))
+            return self._batch(head, later, state)
 
-        out.emit(ir.Scope(out.block(batches), self._twin))
-        return first, self._twin.params[1:]
+        rounds = ir.Loop((*first, *twin.initial), head, out.block(one_round))
+        out.emit(ir.Scope(ir.Block((rounds,), None), done, is_exact=True))
+
+    def _first_round(self) -> _Round:
+        out, plan, count = self._out, self._plan, self._loop.count
+
+        def ask() -> Sequence[Value]:
+            out.emit(ir.Support("cores", (), (found := Var(I64),)))
+            return [found]
+
+        (cores,) = (self._cores,) = out.choose(self._is_due, ask, lambda: [ZERO])
+        # With few iterations, it is better to share each of their nests.
+        has_nests = any(isinstance(x, ir.Nest) for x in ir.walk(plan.parts.independent))
+        is_many = out.at_most(out.add(cores, cores) if has_nests else 2, count)
+        gains = out.all([out.less(int(self.lanes == 1), cores), is_many])
+        if self._may_leave:
+            serial = out.maximum(out.divide_up(LEAST_WORK, self._work), FIRST_TURNS)
+            return _Round(out.select(gains, serial, count), ZERO, integer(FIRST_ALLOWANCE), ZERO)
+        size = self._balanced(out.divide_up(out.multiply(cores, FUEL_FOR_A_CORE), self._work))
+        size = out.select(out.less(0, self._copied), 0, size) if self._is_a_guess else size
+        # A later iteration that never ends would keep the ordered part, or a lane, from its error.
+        is_speculative = plan.may_raise or (plan.lanes and self._is_a_guess)
+        allowance = integer(PATIENCE // _GROWTH if is_speculative else SMALL)
+        return _Round(out.select(gains, 0, count), size, allowance, ZERO)
 
     def _within_limits(self, size: Value) -> Value:
         out, cores = self._out, self._cores
         room = out.divide_up(out.multiply(cores, _ELEMENTS_FOR_A_CORE), self._stored)
         most = out.select(out.less(0, self._stored), room, _LONGEST)
-        fewest = out.multiply(cores, max(BLOCKS_FOR_A_CORE, 4 * self._grain))
-        return out.maximum(out.minimum(size, most), fewest)
+        return out.maximum(out.minimum(size, most), cores)
 
-    def _batch(self, head: ir.Label, size: Any, first: Any, *state: Any) -> ir.Jump:
-        out, plan, loop = self._out, self._plan, self._loop
-        unless(out, out.less(first, loop.count), resume := ir.Jump(self._twin, (first, *state)))
-        count = out.minimum(size, out.subtract(loop.count, first))
+    def _balanced(self, size: Value) -> Value:
+        """A size at which the cores do not wait long for the last of them."""
+        share = 2 if self._may_leave else max(BLOCKS_FOR_A_CORE, 4 * self._grain)
+        return self._out.maximum(size, self._out.multiply(self._cores, share))
+
+    def _batch(self, head: ir.Label, now: _Round, state: Sequence[Any]) -> ir.Jump:
+        out, plan, loop, first = self._out, self._plan, self._loop, now.first
+        count = out.minimum(self._within_limits(now.size), out.subtract(loop.count, first))
         (opening := Copier(out)).bind((loop.counter, *loop.head.params), (first, *state))
         opening.statements(opening_of(loop))
-        boxes = footprints(plan.bounds, plan.writes, first, out.add(first, count, -1))
-        boxes += [Footprint(x, (ZERO,) * len(x.shape), x.shape) for x in plan.scratch]
-        snapshots = [Snapshot(out, box, out.negated(self._is_safe)) for box in boxes]
+        snapshots = Snapshots(plan, first, count, is_needed=out.negated(self._is_safe))
         terms = [out.array(term.type.dtype, [count], [0]) for term in self._terms]
         out.statements += map(ir.Allocate, terms)
         stopped = ir.Label((why := Var(I64),))
 
         def attempt() -> ir.Jump:
-            burnt = self._in_parallel(first, count, terms)
+            burnt = self._in_parallel(now, count, terms, snapshots)
             unless(out, out.less(0, burnt), ir.Jump(stopped, (burnt,)))
             undo = ir.Jump(stopped, (integer(ir.Parallel.FAILED),))
-            copier = Undoing(out, undo) if snapshots else Copier(out)
-            following = self._in_order(copier, first, count, state, terms)
-            fuel = out.multiply(count, self._cores, FUEL_FOR_A_CORE)
-            wanted = out.minimum(out.divide_up(fuel, burnt), out.multiply(count, _GROWTH))
-            return ir.Jump(head, (self._within_limits(wanted), out.add(first, count), *following))
+            copier = Undoing(out, undo) if plan.writes or plan.scratch else Copier(out)
+            ordered = plan.parts.ordered
+            rest = ir.Block((*opening_of(loop), *ordered.statements), ordered.exit)
+            stored = dict(zip(self._terms, terms, strict=True))
+            following = _in_order(copier, loop, first, count, state, rest, stored)
+            return ir.Jump(head, (*self._after(now, count, burnt), *following))
 
         out.emit(ir.Scope(out.block(attempt), stopped))
-        for snapshot in snapshots:
-            snapshot.restore()
-        out.check(out.equal(why, ir.Parallel.FAILED))
-        return resume
+        snapshots.restore()
+        out.check(out.negated(out.equal(why, ir.Parallel.INTERRUPTED)))
+        is_only_long = FALSE if self._may_leave else out.equal(why, ir.Parallel.EXHAUSTED)
+        probed = out.minimum(out.apply(ops.QUOTIENT, now.allowance, integer(PATIENCE)), count)
+        serial = out.select(is_only_long, probed, count)
+        allowance = out.minimum(out.multiply(now.allowance, _GROWTH), SMALL)
+        return ir.Jump(head, (*_Round(serial, count, allowance, first), *state))
 
-    def _in_parallel(self, first: Value, count: Value, terms: Sequence[Array]) -> Var:
+    def _after(self, now: _Round, count: Value, burnt: Value) -> _Round:
+        """The round that follows a batch which has succeeded."""
+        out = self._out
+        size = out.divide_up(out.multiply(count, self._cores, FUEL_FOR_A_CORE), burnt)
+        copied = out.multiply(count, self._copied if self._is_a_guess else 0)
+        has_lost = out.less(out.multiply(burnt, _COPIES_PER_FUEL, self.lanes), copied)
+        return _Round(
+            out.select(has_lost, self._loop.count, 0),
+            self._balanced(out.minimum(size, out.multiply(count, _GROWTH))),
+            out.maximum(now.allowance, out.multiply(burnt, _GROWTH)),
+            out.add(now.first, count),
+        )
+
+    def _in_parallel(
+        self, now: _Round, count: Value, terms: Sequence[Array], snapshots: Snapshots
+    ) -> Var:
         """Emit a batch's independent parts. Each block is a run of neighbouring iterations."""
         out, plan = self._out, self._plan
         length = out.divide_up(count, out.multiply(self._cores, BLOCKS_FOR_A_CORE * self._grain))
         length = out.minimum(out.multiply(length, self._grain), out.divide_up(count, self._cores))
         block, done = out.counter(blocks := out.divide_up(count, length)), ir.Label()
+
+        class Iteration(lanes.WithLanes):
+            def statement(self, statement: ir.Statement) -> None:
+                snapshots.mark(statement, self)
+                super().statement(statement)
 
         def run() -> ir.Jump:
             start, private = out.multiply(block, length), [*map(replace, plan.scratch)]
@@ -144,8 +202,8 @@ class Batches:
 
             def iteration(offset: Value) -> Sequence[Value]:
                 out.emit(ir.Poll(ONE))
-                copier, place = lanes.WithLanes(out, plan.lanes, self.lanes), out.add(start, offset)
-                copier.bind([self._loop.counter], [out.add(first, place)])
+                copier, place = Iteration(out, plan.lanes, self.lanes), out.add(start, offset)
+                copier.bind([self._loop.counter], [out.add(now.first, place)])
                 is_last = out.equal(out.add(place, 1), count)
                 for array, own in zip(plan.scratch, private, strict=True):
                     copier.bind([array], [scratch.either(out, is_last, array, own)])
@@ -160,24 +218,30 @@ class Batches:
                 lanes.put_in_lanes(out, self.lanes)
             return ir.Jump(done)
 
-        fuel = out.select(self._is_safe, 0, SPECULATIVE_FUEL if plan.is_speculative else SMALL)
+        fuel = out.select(self._is_safe, 0, now.allowance)
         out.emit(ir.Parallel(burnt := Var(I64), blocks, block, out.block(run), done, fuel))
         return burnt
 
-    def _in_order(
-        self, copier: Copier, first: Value, count: Value, state: Sequence[Any], terms: list[Array]
-    ) -> Sequence[ir.Operand]:
-        """Emit a batch's ordered parts, and return what the loop then carries."""
-        out, loop, ordered = self._out, self._loop, self._plan.parts.ordered
-        counter, head = out.counter(count), copier.label(loop.head)
 
-        def iteration() -> ir.Jump | None:
-            copier.bind([loop.counter], [out.add(first, counter)])
-            copier.statements(opening_of(loop))
-            for array, term in zip(terms, self._terms, strict=True):
-                copier.bind([term], out.read(array, [counter]))
-            copier.statements(ordered.statements)
-            return copier.renamed(ordered.exit)
+def _in_order(
+    copier: Copier,
+    loop: ir.For,
+    first: Value,
+    count: Value,
+    state: Sequence[ir.Operand],
+    body: ir.Block,
+    stored: dict[Var, Array] | None = None,
+) -> Sequence[ir.Operand]:
+    """Emit some of a loop's iterations, with a body that may read what was `stored` for each."""
+    out = copier.out
+    counter, head = out.counter(count), copier.label(loop.head)
 
-        out.emit(ir.For(count, counter, tuple(state), head, out.block(iteration)))
-        return head.params
+    def iteration() -> ir.Jump | None:
+        copier.bind([loop.counter], [out.add(first, counter)])
+        for term, array in (stored or {}).items():
+            copier.bind([term], out.read(array, [counter]))
+        copier.statements(body.statements)
+        return copier.renamed(body.exit)
+
+    out.emit(ir.For(count, counter, tuple(state), head, out.block(iteration)))
+    return head.params

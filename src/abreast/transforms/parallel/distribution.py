@@ -13,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import ZERO, Apply, Value, Var
@@ -99,13 +99,8 @@ def _recomputed(statements: Sequence[ir.Statement]) -> Iterator[ir.Statement]:
             stored.update(ir.defined(each))
 
 
-def only_sums_integers(loop: ir.For) -> bool:
-    """Whether all that a loop carries are integers that it adds to, and never looks at."""
-    leaves = exits_of(loop.body) - {loop.head}
-    return not leaves and all(_is_a_sum(loop, param) for param in loop.head.params)
-
-
 def _is_a_sum(loop: ir.For, total: ir.Name) -> bool:
+    """Whether a loop only adds to an integer that it carries, and never looks at it."""
     if not (isinstance(total, Var) and total.type is I64):
         return False
     inside = [x for x in ir.walk(loop.body.statements) if not isinstance(x, ir.Checkpoint)]
@@ -153,24 +148,32 @@ def _tests_overflow(step: Apply, inside: Sequence[ir.Statement]) -> bool:
     return all(isinstance(each, Apply) and each.op is ops.NOT for each in users)
 
 
-def with_sums_apart(out: Builder, loop: ir.For) -> ir.For:
-    """The same loop, if it `only_sums_integers`, in which each iteration sums from zero.
+def with_sums_apart(out: Builder, loop: ir.For) -> ir.For | None:
+    """The same loop, in which each iteration sums its integers from zero, and adds them last.
 
-    Its body is one scope, so that it is independent even if it has a `continue`.
+    If it carries nothing else its body becomes one scope, so that it may have a `continue`.
     """
-    opening, copier, totals = opening_of(loop), Unsaved(out), loop.head.params
-    copier.names[loop.head] = done = ir.Label(tuple(Var(I64) for _ in totals))
-    copier.bind(totals, [ZERO] * len(totals))
+    opening, copier, params = opening_of(loop), Unsaved(out), loop.head.params
+    rest = ir.Block(loop.body.statements[len(opening) :], loop.body.exit)
+    sums = [param for param in params if _is_a_sum(loop, param)]
+    is_straight = not exits_of(ir.Block(rest.statements, None))
+    if exits_of(rest) != {loop.head} or not (len(sums) == len(params) or (sums and is_straight)):
+        return None
+    copier.bind(sums, [ZERO] * len(sums))
 
-    def added(total: Value, term: Value) -> Value:
+    def added(total: Any, term: Any) -> Value:
         out.check(out.negated(out.apply(ops.ADD_OVERFLOWS, total, term)))
         return out.add(total, term)
 
     def iteration() -> ir.Jump:
         out.statements += opening
-        rest = ir.Block(loop.body.statements[len(opening) :], loop.body.exit)
-        out.emit(ir.Scope(copier.block(rest), done))
-        return ir.Jump(loop.head, tuple(map(added, totals, done.params)))  # type: ignore[arg-type]
+        if len(sums) == len(params):
+            copier.names[loop.head] = done = ir.Label(tuple(Var(I64) for _ in sums))
+            out.emit(ir.Scope(copier.block(rest), done))
+            return ir.Jump(loop.head, tuple(map(added, sums, done.params)))
+        copier.statements(rest.statements)
+        pairs = zip(params, copier.renamed(cast(ir.Jump, rest.exit).values), strict=True)
+        return ir.Jump(loop.head, tuple(added(x, y) if x in sums else y for x, y in pairs))
 
     return replace(loop, body=out.block(iteration))
 

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from abreast.ir import ops
 from abreast.ir.kernel.nodes import FALSE, Apply, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
@@ -23,6 +24,11 @@ _MAX_SIZE, _MAX_WRITES = 3000, 12
 _UNDOABLE = Apply | ir.Check | ir.Index | ir.Read | ir.If | ir.Scope | ir.Checkpoint
 """What an ordered part may have if it follows writes: nothing that fails but by a condition."""
 
+_CARRIED = (
+    "a variable passes through all of its work from one iteration to the next. "
+    "If that only gathers results, gather each iteration's in one step at its end"
+)
+
 Scratch = Mapping[Array, Value]
 
 
@@ -36,12 +42,14 @@ class Plan(NamedTuple):
     parts: Parts
     writes: list[Access]
     """Those of the independent part, to memory that is neither its own nor `scratch`."""
+    foreign: set[Array]
+    """Those of their arrays that another thread could be using too."""
     scratch: list[Array]
     lanes: lanes.Choice | None
     is_independent: Value
     cannot_fail: Value
-    is_speculative: bool
-    """Whether an iteration may be begun, and never end, that the serial loop would not reach."""
+    may_raise: bool
+    """Whether the ordered part may end the loop by an error."""
 
 
 def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
@@ -57,8 +65,8 @@ def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
         raise Serial("it gives an array to NumPy's own code")
     scratch = scratch_arrays(bounds := Bounds(out, loop), aliasing)
     calls = any(isinstance(each, ir.Call | ir.Foreign) for each in inside)
-    if not calls and distribution.only_sums_integers(loop):
-        aliasing.learn((whole := distribution.with_sums_apart(out, loop)).body)
+    if not calls and (whole := distribution.with_sums_apart(out, loop)):
+        aliasing.learn(whole.body)
         with contextlib.suppress(Serial):
             return _split(Bounds(out, whole), aliasing, scratch, is_regrouped=True)
     return _split(bounds, aliasing, scratch, is_regrouped=False)
@@ -88,6 +96,8 @@ def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, is_regrouped: b
         reason, arrays = reason or _described(found), {found.write.array, found.other.array}
         held_back += [x for x in parts.independent if arrays & {y.array for y in accesses([x])}]
     writes, rest = [x for x in early if x.is_write], parts.ordered.statements
+    if is_regrouped and distribution.has_effects(rest):
+        raise Serial("it has no checkpoints to follow its effects")
     if obstacle := _obstacle(loop, parts, len(writes) + len(private)):
         raise Serial(reason or obstacle)
     if reason and not any(
@@ -95,19 +105,26 @@ def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, is_regrouped: b
     ):
         raise Serial(reason)
     choice = None if private else lanes.choose(loop.counter, parts.independent, out.forms, aliasing)
-    may_end = exits_of(parts.ordered) != {loop.head} or any(map(ir.can_fail, ir.walk(rest)))
-    # A lane that never ends would keep an earlier one from its error.
-    may_block = bool(choice) and any(isinstance(x, ir.Loop) for x in ir.walk(parts.independent))
     return Plan(
         bounds,
         parts,
         writes,
+        {x.array for x in writes if not aliasing.is_local(x.array)},
         [*private],
         choice,
         out.all([found, *private.values()]),
         FALSE if private else dependences.infallibility(parts.independent + rest),
-        may_block or (may_end and not is_regrouped),
+        _may_raise(rest),
     )
+
+
+def _may_raise(statements: tuple[ir.Statement, ...]) -> bool:
+    """A sum that overflows raises nothing, since Python carries on with it."""
+    steps = [each for each in ir.walk(statements) if isinstance(each, Apply)]
+    overflows = {each.result for each in steps if each.op is ops.ADD_OVERFLOWS}
+    fits = {each.result for each in steps if each.op is ops.NOT and each.args[0] in overflows}
+    failing = filter(ir.can_fail, ir.walk(statements))
+    return not all(isinstance(each, ir.Check) and each.condition in fits for each in failing)
 
 
 def _obstacle(loop: ir.For, parts: Parts, writes: int) -> str:
@@ -115,7 +132,7 @@ def _obstacle(loop: ir.For, parts: Parts, writes: int) -> str:
     rest = ir.walk(parts.ordered.statements)
     others = [x for x in rest if not isinstance(x, _UNDOABLE)]
     if not (parts.terms or writes):
-        return "each iteration needs the one before"
+        return _CARRIED
     if not all(isinstance(term, Var) for term in parts.terms):
         return "an array that it makes is needed in order"
     if writes and exits_of(parts.ordered) != {loop.head}:
@@ -127,5 +144,10 @@ def _obstacle(loop: ir.For, parts: Parts, writes: int) -> str:
 
 def _described(conflict: Conflict) -> str:
     write, other = (f"line {x.line[1]}" if x.line else "it" for x in conflict)
+    if conflict.other is conflict.write:
+        return (
+            f"{write} may write one element in two iterations. "
+            "If the array is only for scratch, make it inside the loop"
+        )
     verb = "writes" if conflict.other.is_write else "reads"
     return f"{write} may write an element that {other} {verb} in another iteration"

@@ -1,17 +1,30 @@
-"""Copies of what some iterations of a loop may write, so that their writes can be undone."""
+"""Copies of what a batch may write, so that its writes can be undone.
+
+A copy is of a box. Where the batch does not write all of that, another thread may be writing the
+rest. Then each write also leaves a mark, and only what is marked is put back.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from abreast.ir.kernel.nodes import Value
+from abreast.ir import ops
+from abreast.ir.kernel.nodes import TRUE, ZERO, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer
+from abreast.ir.program.rewriter import Copier
+from abreast.ir.types import BOOL
+from abreast.transforms.dead_code import pruned
+from abreast.transforms.formulas import mask_of, split_values
 from abreast.transforms.parallel.bounds import Bounds, wrapped
-from abreast.transforms.parallel.dependences import Access
-from abreast.transforms.parallel.distribution import Unsaved
+from abreast.transforms.parallel.dependences import Access, accesses
+from abreast.transforms.parallel.distribution import Unsaved, exits_of
+from abreast.transforms.parallel.planning import Plan
+
+Writing = ir.Write | ir.Assign | ir.Scatter
 
 
 class Footprint(NamedTuple):
@@ -22,10 +35,8 @@ class Footprint(NamedTuple):
     shape: tuple[Value, ...]
 
 
-def footprints(
-    bounds: Bounds, writes: Sequence[Access], first: Value, last: Value
-) -> list[Footprint]:
-    """The boxes that hold all that is written from one iteration to another."""
+def footprint(bounds: Bounds, write: Access, first: Value, last: Value) -> Footprint:
+    """A box that holds all that a write reaches, from one iteration to another."""
     out = bounds.out
 
     def along(index: Value, extent: Value) -> tuple[Value, Value]:
@@ -37,30 +48,121 @@ def footprints(
         end = out.select(holds, out.minimum(out.add(span.high, 1), extent), extent)
         return start, out.maximum(out.subtract(end, start), 0)
 
-    def box(write: Access) -> Footprint:
-        starts, shape = zip(*map(along, write.indices, write.array.shape), strict=True)
-        return Footprint(write.array, starts, shape)
-
-    return [*dict.fromkeys(map(box, writes))]
+    starts, shape = zip(*map(along, write.indices, write.array.shape), strict=True)
+    return Footprint(write.array, starts, shape)
 
 
-class Snapshot:
-    """A copy of a footprint, which is empty unless it is needed."""
+class Snapshots:
+    """The copies for one batch, which are empty unless they are needed."""
 
-    def __init__(self, out: Builder, footprint: Footprint, is_needed: Value) -> None:
-        self._out, (self._array, self._starts, shape) = out, footprint
-        shape = tuple(out.select(is_needed, extent, 0) for extent in shape)
-        self._copy = out.array(self._array.dtype, shape, self._array.order)
-        formula = out.formula(shape, lambda at: out.read(self._array, self._place(at)))
-        out.emit(ir.Map((self._copy,), formula))
+    def __init__(self, plan: Plan, first: Value, count: Value, is_needed: Value) -> None:
+        self._out = out = plan.bounds.out
+        self._is_needed, self._boxes = is_needed, dict[ir.Statement, Footprint]()
+        written, last = {write.array for write in plan.writes}, out.add(first, count, -1)
+        for each in ir.walk(plan.parts.independent):
+            if isinstance(each, Writing) and each.array in written:
+                self._boxes[each] = footprint(plan.bounds, [*accesses([each])][-1], first, last)
+        whole = (Footprint(x, (ZERO,) * len(x.shape), x.shape) for x in plan.scratch)
+        self._copies = {x: self._copy(x) for x in dict.fromkeys((*self._boxes.values(), *whole))}
+        sure = _unconditional(plan.parts.independent, plan.bounds, [plan.bounds.loop.counter])
+        full = {
+            self._boxes[x]
+            for x, counters in sure
+            if x in self._boxes and _fills(x, counters, plan.bounds)
+        }
+        self._marks = {
+            box: replace(self._copies[box], dtype=BOOL.dtype)
+            for box in self._boxes.values()
+            if box.array in plan.foreign and box not in full
+        }
+        out.statements += (ir.Allocate(marks, zeroed=True) for marks in self._marks.values())
 
-    def _place(self, at: Sequence[Value]) -> list[Value]:
-        return [*map(self._out.add, self._starts, at)]
+    def _copy(self, box: Footprint) -> Array:
+        out = self._out
+        shape = tuple(out.select(self._is_needed, extent, 0) for extent in box.shape)
+        copy = out.array(box.array.dtype, shape, box.array.order)
+        made = out.formula(shape, lambda at: out.read(box.array, [*map(out.add, box.starts, at)]))
+        out.emit(ir.Map((copy,), made))
+        return copy
+
+    def mark(self, statement: ir.Statement, copier: Copier) -> None:
+        """Emit the marks of a statement that is about to be copied, if it needs any."""
+        out, box = self._out, self._boxes.get(statement)
+        if not (box and (marks := self._marks.get(box))):
+            return
+
+        def within(place: Sequence[Value]) -> tuple[Value, ...]:
+            return tuple(map(out.subtract, place, box.starts))
+
+        def write() -> Sequence[Value]:
+            if isinstance(statement, ir.Write):
+                out.emit(ir.Write(marks, within(copier.renamed(statement.indices)), (TRUE,)))
+                return ()
+            assert isinstance(statement, ir.Assign | ir.Scatter)
+            mask = isinstance(statement, ir.Assign) and mask_of(statement)
+            where = pruned(
+                replace(statement.formula, values=(mask or TRUE, *split_values(statement)[0]))
+            )
+
+            def element(at: Sequence[Value]) -> Sequence[Value]:
+                (inner := Copier(out)).names = dict(copier.names)
+                holds, *place = inner.values(where, at)
+                before = out.read(marks, within(place)) if mask else [TRUE]
+                return *within(place), out.apply(ops.OR, holds, *before)
+
+            out.emit(type(statement)(marks, out.formula(copier.renamed(where.shape), element)))
+            return ()
+
+        out.choose(self._is_needed, write, tuple)
 
     def restore(self) -> None:
-        out, copy = self._out, self._copy
-        formula = out.formula(copy.shape, lambda at: (*self._place(at), *out.read(copy, at)))
-        out.emit(ir.Assign(self._array, formula))
+        for box, copy in self._copies.items():
+            self._restore(box, copy, self._marks.get(box))
+
+    def _restore(self, box: Footprint, copy: Array, marks: Array | None) -> None:
+        out = self._out
+
+        def element(at: Sequence[Value]) -> Sequence[Value]:
+            place = [*map(out.add, box.starts, at)]
+            (is_marked,) = out.read(marks, at) if marks else [TRUE]
+            old, kept = (lambda: out.read(copy, at)), (lambda: out.read(box.array, place))
+            return *place, *out.choose(is_marked, old, kept)
+
+        out.emit(ir.Assign(box.array, out.formula(copy.shape, element)))
+
+
+def _unconditional(
+    statements: Sequence[ir.Statement], bounds: Bounds, counters: list[Value]
+) -> Iterator[tuple[ir.Statement, list[Value]]]:
+    """The statements that run at every position of a rectangular nest, each with its counters."""
+    for each in statements:
+        yield each, counters
+        if isinstance(each, ir.Scope):
+            yield from _unconditional(each.body.statements, bounds, counters)
+        elif (
+            isinstance(each, ir.For)
+            and bounds.before(each.count)
+            and exits_of(each.body) == {each.head}
+        ):
+            yield from _unconditional(each.body.statements, bounds, [*counters, each.counter])
+        if exits_of(ir.Block((each,), None)):
+            return
+
+
+def _fills(write: ir.Statement, counters: list[Value], bounds: Bounds) -> bool:
+    """Whether a write reaches all of its box: each axis follows a counter of its own, or none."""
+    if (
+        isinstance(write, ir.Assign)
+        and not mask_of(write)
+        and all(map(bounds.before, write.formula.shape))
+    ):
+        counters = [*counters, *write.formula.indices]
+    elif not isinstance(write, ir.Write):
+        return False
+    forms = [bounds.out.forms(index) for index in [*accesses([write])][-1].indices]
+    moves = [[(x, n) for x, n in form.terms.items() if not bounds.before(x)] for form in forms]
+    terms = [x for move in moves for x, n in move if x in counters and abs(n) == len(move) == 1]
+    return len({*terms}) == sum(map(len, moves))
 
 
 def unless(out: Builder, condition: Value, jump: ir.Jump) -> None:

@@ -83,7 +83,7 @@ class Nest:
         return [heading, *_indented([*filter(None, [first]), *body])]
 
     def _statement(self, has_j, depth):
-        kind = self._pick(*"wwwwxxlllisssscvppt")
+        kind = self._pick(*"wwwwxxlllissssccvpptg")
         row = self._pick(*self._rows)
         if kind == "l" and not has_j and depth < 3:
             return self._block(f"for j in range({self._pick(*_INNER)}):", "", True, depth)
@@ -94,6 +94,8 @@ class Nest:
                 *self._block(f"if {test}:", "", has_j, depth),
                 *_indented(filter(None, [ending])),
             ]
+        if kind == "g":
+            return [f"if {self._pick('i % 3 == 1', 'x > 12', 'i >= d')}:", "    continue"]
         if kind == "s":
             steps = [
                 f"for j in range({self._pick(*_INNER)}):",

@@ -138,6 +138,18 @@ def repeated_indices(x, m, order):
         m[0, order[i] // 2] = _settled(x[i])
 
 
+def past_guards(x, m, order):
+    total, found = 0.0, []
+    for i in range(len(x)):
+        if i % 3 == 0:
+            continue
+        if order[i] < len(x) - 9:
+            total += (value := _settled(x[order[i] + 9]))
+            if value > 0.5:
+                found.append(i)
+    return total, found
+
+
 def appends(x, m, order):
     found = []
     for i in range(len(x)):
@@ -157,7 +169,7 @@ def appends(x, m, order):
             first_extreme,
             first_to_return,
         ),
-        *(histogram, repeated_indices, appends),
+        *(histogram, repeated_indices, appends, past_guards),
     ],
 )
 def test_a_loop_runs_in_parallel(function, shared):

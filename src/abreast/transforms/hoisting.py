@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.aliasing import exits_of
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import rewrite_statements
 from abreast.transforms.stretches import Stretches
@@ -32,7 +33,10 @@ def _is_innermost(loop: ir.For) -> bool:
 
 
 class _ScalarStretches(Stretches):
-    length = 2**14
+    def __init__(self, out: Builder, loop: ir.For) -> None:
+        """A whole stretch is counted as work, so it is short if the loop may be left early."""
+        super().__init__(out, loop)
+        self.length = 2**14 if exits_of(loop.body) == {loop.head} else 2**8
 
     def stretch(
         self, first: Value, count: Value, state: Sequence[ir.Operand]

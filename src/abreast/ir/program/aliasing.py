@@ -20,6 +20,14 @@ def jumps_in(block: ir.Block) -> Iterator[tuple[ir.Label, tuple[ir.Operand, ...]
         yield block.exit.target, block.exit.values
 
 
+def exits_of(block: ir.Block) -> set[ir.Label | None]:
+    """The labels outside a block that it may jump to, and None if it may return."""
+    inside = [*ir.walk(block.statements)]
+    own = {ir.label_of(each) for each in inside if isinstance(each, ir.Control)}
+    returns = {None for each in inside if isinstance(each, ir.Return)}
+    return {label for label, _ in jumps_in(block)} - own | returns
+
+
 class Aliasing:
     """Alias analysis. An array's *origins* are the inputs and allocations that it may lie in."""
 

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple, cast
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import FALSE, ONE, ZERO, Apply, Value, Var
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.aliasing import exits_of
 from abreast.ir.program.boundary import SMALL, Array
 from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.rewriter import Copier
 from abreast.ir.types import I64
 from abreast.transforms.launching import Target
 from abreast.transforms.parallel import estimates, lanes, scratch
-from abreast.transforms.parallel.distribution import exits_of
 from abreast.transforms.parallel.planning import Plan, Serial
 from abreast.transforms.parallel.undoing import Snapshots, Undoing, footprint, unless
 from abreast.transforms.stretches import opening_of
@@ -58,7 +58,7 @@ class Batches:
     def __init__(self, out: Builder, plan: Plan, target: Target, is_repeated: bool) -> None:
         """Weigh a plan, and raise `Serial` if it can never pay."""
         self._out, self._plan, self._loop = out, plan, plan.bounds.loop
-        self._terms = cast(Sequence[Var], plan.parts.terms)
+        self._terms = cast(dict[Var, Var], plan.parts.terms)
         self.lanes = lanes.lane_count(target.vector_bytes) if plan.lanes else 1
         self._grain = self.lanes if plan.lanes and not plan.lanes.inner else 1
         """What a block's iterations should be a multiple of."""
@@ -209,7 +209,7 @@ class Batches:
                     copier.bind([array], [scratch.either(out, is_last, array, own)])
                 copier.statements(x for x in opening_of(self._loop) if isinstance(x, Apply))
                 copier.statements(plan.parts.independent)
-                for array, term in zip(terms, self._terms, strict=True):
+                for array, term in zip(terms, self._terms.values(), strict=True):
                     out.emit(ir.Write(array, (place,), (copier.renamed(term),)))
                 return ()
 

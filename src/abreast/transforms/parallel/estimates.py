@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.aliasing import exits_of
 from abreast.ir.program.builder import integer
 from abreast.transforms.formulas import cost_of
 from abreast.transforms.parallel.bounds import Bounds
-from abreast.transforms.parallel.distribution import exits_of
 
 MOST = 2**24
 """The estimate for this much or more."""

@@ -16,14 +16,14 @@ from abreast.ir.kernel.nodes import ONE, TRUE, ZERO, Apply, Const, Value, Var
 from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
-from abreast.ir.program.aliasing import Aliasing, jumps_in
+from abreast.ir.program.aliasing import Aliasing, exits_of, jumps_in
 from abreast.ir.program.builder import Builder
 from abreast.ir.types import I64, U64
 from abreast.transforms.formulas import cost_of
 from abreast.transforms.kernels import KernelWriter, State
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Dependences, accesses
-from abreast.transforms.parallel.distribution import Unsaved, exits_of
+from abreast.transforms.parallel.distribution import Unsaved
 
 _SCALAR = Apply | ir.Evaluate | ir.Check | ir.Index | ir.Read | ir.Write | ir.Checkpoint | ir.Poll
 _REGISTERS = 2

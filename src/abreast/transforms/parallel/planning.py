@@ -9,15 +9,16 @@ from typing import NamedTuple
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import FALSE, Apply, Const, Value, Var
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.aliasing import Aliasing
+from abreast.ir.program.aliasing import Aliasing, exits_of
 from abreast.ir.program.boundary import Array, Given
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.words import boxes_in
 from abreast.transforms.parallel import distribution, lanes
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Access, Conflict, Dependences, accesses
-from abreast.transforms.parallel.distribution import Parts, exits_of
+from abreast.transforms.parallel.distribution import Parts
 from abreast.transforms.parallel.scratch import scratch_arrays
+from abreast.transforms.parallel.sums import with_sums_apart
 
 _FEWEST_ITERATIONS = 4
 _MAX_SIZE, _MAX_WRITES = 3000, 12
@@ -65,7 +66,7 @@ def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
         raise Serial("it gives an array to NumPy's own code")
     scratch = scratch_arrays(bounds := Bounds(out, loop), aliasing)
     calls = any(isinstance(each, ir.Call | ir.Foreign) for each in inside)
-    if not calls and (whole := distribution.with_sums_apart(out, loop)):
+    if not calls and (whole := with_sums_apart(out, loop)):
         aliasing.learn(whole.body)
         with contextlib.suppress(Serial):
             return _split(Bounds(out, whole), aliasing, scratch, is_regrouped=True)
@@ -94,15 +95,16 @@ def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, is_regrouped: b
         if not isinstance(found := dependences.of_parts(early, late), Conflict):
             break
         reason, arrays = reason or _described(found), {found.write.array, found.other.array}
-        held_back += [x for x in parts.independent if arrays & {y.array for y in accesses([x])}]
+        held_back += [
+            x for x in ir.walk(parts.independent) if arrays & {y.array for y in accesses([x])}
+        ]
     writes, rest = [x for x in early if x.is_write], parts.ordered.statements
     if is_regrouped and distribution.has_effects(rest):
         raise Serial("it has no checkpoints to follow its effects")
     if obstacle := _obstacle(loop, parts, len(writes) + len(private)):
         raise Serial(reason or obstacle)
-    if reason and not any(
-        isinstance(x, ir.Control | ir.Nest | ir.Evaluate) for x in parts.independent
-    ):
+    inside = ir.walk(parts.independent)
+    if reason and not any(isinstance(x, ir.Loop | ir.For | ir.Nest | ir.Evaluate) for x in inside):
         raise Serial(reason)
     choice = None if private else lanes.choose(loop.counter, parts.independent, out.forms, aliasing)
     return Plan(

@@ -11,13 +11,12 @@ from dataclasses import replace
 
 from abreast.ir.kernel.nodes import Value
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.aliasing import Aliasing
+from abreast.ir.program.aliasing import Aliasing, exits_of
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
 from abreast.transforms.formulas import own_position, split_values
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import accesses
-from abreast.transforms.parallel.distribution import exits_of
 
 
 def scratch_arrays(bounds: Bounds, aliasing: Aliasing) -> dict[Array, Value]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import TRUE, ZERO, Value
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.aliasing import exits_of
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.rewriter import Copier
@@ -21,7 +22,7 @@ from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import mask_of, split_values
 from abreast.transforms.parallel.bounds import Bounds, wrapped
 from abreast.transforms.parallel.dependences import Access, accesses
-from abreast.transforms.parallel.distribution import Unsaved, exits_of
+from abreast.transforms.parallel.distribution import Unsaved
 from abreast.transforms.parallel.planning import Plan
 
 Writing = ir.Write | ir.Assign | ir.Scatter

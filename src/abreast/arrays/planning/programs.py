@@ -128,10 +128,10 @@ class _Writer(Builder):
             self._copy(model, input_at(first.number, ZERO))
             for model, (first, _) in zip(models, body.variables, strict=True)
         ]
-        state = tuple(self._new(model.dtype, model.shape) for model in models)
-        counter, head = self.counter(trips), ir.Label(state)
+        counter = self.counter(trips)
 
-        def iteration() -> ir.Jump:
+        def iteration(state: Sequence[Array], head: ir.Label) -> ir.Jump:
+            self.emit(giving_up)
             self.emit(ir.Poll(integer(1)))
             known = {Ref("variable", i): x for i, x in enumerate[Operand](state)}
             known |= {Ref("input", i): input_at(i, counter) for i in range(len(given))}
@@ -142,7 +142,14 @@ class _Writer(Builder):
                 known[Ref("instruction", number)] = self._instruction(instruction, operands)
             return ir.Jump(head, cast(Any, tuple(known[source] for _, source in body.variables)))
 
-        self.emit(ir.For(trips, counter, tuple(initial), head, self.block(iteration)))
+        state, head = tuple(initial), ir.Label()
+        step = self.block(lambda: iteration(state, head))
+        if step.exit and step.exit.values == state:  # All are updated in place, so none is carried.
+            self.emit(ir.For(trips, counter, (), head, ir.Block(step.statements, ir.Jump(head))))
+        else:
+            head.params = state = tuple(self._new(model.dtype, model.shape) for model in models)
+            step = self.block(lambda: iteration(state, head))
+            self.emit(ir.For(trips, counter, tuple(initial), head, step))
         boxes = tuple(boundary.BoxedArray(array, writable=True) for array in state)
         self.emit(ir.Return(Exit((), boundary.Items(tuple, boxes))))
 

@@ -40,6 +40,8 @@ PATIENCE = 2**28
 
 _ELEMENTS_FOR_A_CORE, _MOST_FOR_AN_ITERATION = 2**17, 2**20
 """The limits on what a batch copies."""
+_BLOCK_WORK = 2**19
+"""A core's share of less is one block, since taking each from the counter costs a cache miss."""
 _COPIES_PER_FUEL = 2
 _GROWTH, _LONGEST = 4, 2**30
 
@@ -187,7 +189,11 @@ class Batches:
     ) -> Var:
         """Emit a batch's independent parts. Each block is a run of neighbouring iterations."""
         out, plan = self._out, self._plan
-        length = out.divide_up(count, out.multiply(self._cores, BLOCKS_FOR_A_CORE * self._grain))
+        shares = out.divide_up(
+            out.multiply(count, self._work), out.multiply(self._cores, _BLOCK_WORK)
+        )
+        shares = out.minimum(BLOCKS_FOR_A_CORE if self._is_a_guess else shares, BLOCKS_FOR_A_CORE)
+        length = out.divide_up(count, out.multiply(self._cores, shares, self._grain))
         length = out.minimum(out.multiply(length, self._grain), out.divide_up(count, self._cores))
         block, done = out.counter(blocks := out.divide_up(count, length)), ir.Label()
 

@@ -28,8 +28,8 @@ from abreast.transforms.parallel.distribution import Unsaved
 _SCALAR = Apply | ir.Evaluate | ir.Check | ir.Index | ir.Read | ir.Write | ir.Checkpoint | ir.Poll
 _REGISTERS = 2
 """The vectors in flight. More would hide more latency, and waste more where lanes diverge."""
-_GATHER_COST, _LATENCY = 3, 4
-"""In additions: an element of a gather, and the least that a step of a recurrence takes."""
+_GATHER_COST = 4
+"""The additions that an element of a gather is worth."""
 _FEWEST_ITERATIONS = 8
 _FAILURE = kernel.Fault(InternalError, lambda _: InternalError("a lane's fault has no message"))
 """Any fault undoes its batch, and the serial twin then finds the error."""
@@ -84,8 +84,8 @@ def _gathers(counter: Var, statements: tuple[ir.Statement, ...], forms: AffineFo
             steps = [(array.strides[k], x.factor(counter)) for k, x in moves.items()]
             gathers += not (is_even and steps in ([], [(ONE, 1)]))
         is_recurrence = any(isinstance(x, Var) and x.type.is_float for x in loop.head.params)
-        cost = max(cost_of(loop.body.statements), _LATENCY)
-        if not is_recurrence or gathers * _GATHER_COST >= cost:
+        cost = cost_of(loop.body.statements)
+        if not is_recurrence or gathers * _GATHER_COST > cost:
             return None
         total += gathers
     return total

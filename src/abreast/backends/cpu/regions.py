@@ -517,9 +517,10 @@ class _WorkerGenerator(_Generator):
 
     def function(self, loop: ir.Parallel) -> Operand:
         out, name = self.out, f"@blocks{len(self.modules.functions)}"
-        member = self.routine("member_for", out.load(I64, self._GIVEN), self._WORKER)
+        member = self.routine("member_for", region := out.load(I64, self._GIVEN), self._WORKER)
         self.begin(out.cast("inttoptr", member, POINTER))
-        self.registers[loop.block], self.way_out = self._BLOCK, out.label()
+        self.registers[loop.block] = self.routine("block_for", region, member, self._BLOCK)
+        self.way_out = out.label()
         self.control(ir.Scope(loop.body, loop.done))
         out.store(out.load(I64, self.fuel), self.context)
         out.leave(I64.constant(0))

@@ -157,6 +157,8 @@ class Context:
     """The first of the contexts for its parallel loops' workers. In one of those, the next."""
     WORKER, BURNT, ALLOWANCE = _fields.fields(3)
     """Only a member has these: its worker in the pool, and the fuel that it has burnt and may."""
+    POSITION, IS_TAKEN, TIED = _fields.fields(3)
+    """A member's own block, and whether that has been begun. The region has how many there are."""
     FREE = _fields.field(SMALL_CLASSES)
     WORDS = _fields.field(MAX_WORDS)
     """Numbers and arrays on their way into the region's code, or out of it."""

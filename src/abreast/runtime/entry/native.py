@@ -28,7 +28,7 @@ from abreast.runtime.entry.abi import Global, Mode, NumPy, Python
 
 _FASTCALL_WITH_KEYWORDS = 0x82
 _CALLED_BY_REGIONS = "allocate", "release", "call", "poll", "launch", "nonzero"
-_CALLED_BY_PARALLEL_LOOPS = "cores", "parallel", "member_for", "refuel"
+_CALLED_BY_PARALLEL_LOOPS = "cores", "parallel", "member_for", "block_for", "refuel"
 
 _loading = fork_safe_lock()
 

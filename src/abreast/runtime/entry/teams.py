@@ -19,15 +19,16 @@ def cores() -> int:
 
 def _gather(context: int, count: int, allowance: int) -> int:
     """Make sure of so many members, with nothing burnt. Return whether there was room for them."""
-    place = address_of(Context.MEMBER, context)
-    while count or WORD[place]:
+    place, position = address_of(Context.MEMBER, context), 0
+    while position < count or WORD[place]:
         member = WORD[place] or C.calloc(1, Context.SIZE)
         if not member:
             return False
         WORD[place], Context.REFUEL[member] = member, Global.REFUEL[state()]
         Context.IS_BUSY[member], Context.FUEL[member] = False, MEMBERS_FUEL
         Context.BURNT[member], Context.ALLOWANCE[member] = 0, allowance
-        place, count = address_of(Context.MEMBER, member), max(count - 1, 0)
+        Context.POSITION[member], Context.IS_TAKEN[member] = position, False
+        place, position = address_of(Context.MEMBER, member), position + 1
     return True
 
 
@@ -39,6 +40,8 @@ def parallel(context: int, function: int, args: int, blocks: int, allowance: int
     C.memset(job, 0, 8 * Job.WORDS)
     Job.KERNEL[job], Job.ARGS[job], Job.BLOCKS[job], Job.AT_ONCE[job] = function, args, blocks, 1
     Job.WATCH[job] = Global.WATCH[state()] if allowance else 0
+    # Blocks that may fail or never end must be begun in order.
+    Context.TIED[context] = blocks if blocks == count and not allowance else 0
     carry_on(context, False)
     share(job, Global.WORKERS[state()], count - 1, SIGNAL_PERIOD * count * (allowance != 0), 0)
     member, burnt, why = Context.MEMBER[context], 1, Parallel.FAILED
@@ -60,10 +63,23 @@ def watch(job: int) -> None:
 
 
 def member_for(context: int, worker: int) -> int:
-    """The member that a worker has taken for this job."""
+    """The member that a worker has taken for this job, which is the one it had before if it can."""
     if not WORD[worker, DETAILS]:
         member = Context.MEMBER[context]
-        while exchange(address_of(Context.IS_BUSY, member), True):
+        while Context.MEMBER[member] and Context.WORKER[member] != worker:
             member = Context.MEMBER[member]
+        while exchange(address_of(Context.IS_BUSY, member), True):
+            member = Context.MEMBER[member] or Context.MEMBER[context]
         WORD[worker, DETAILS], Context.WORKER[member] = member, worker
     return WORD[worker, DETAILS]
+
+
+def block_for(context: int, member: int, next_in_order: int) -> int:
+    """The block to run. With one to a core, a member keeps to its own, which is in its cache."""
+    if not Context.TIED[context]:
+        return next_in_order
+    while Context.POSITION[member] >= Context.TIED[context] or exchange(
+        address_of(Context.IS_TAKEN, member), True
+    ):
+        member = Context.MEMBER[member] or Context.MEMBER[context]
+    return Context.POSITION[member]

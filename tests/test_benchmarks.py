@@ -121,6 +121,12 @@ def test_a_ceiling_that_cannot_be_measured_is_noted():
     assert "KeyError" in failing.problems["moon"]
 
 
+def test_small_calls_are_checked(tmp_path):
+    benchmark(tmp_path, "--suite", "calls")
+    checks = suites(tmp_path)["calls"]["checks"]
+    assert len(checks) == 5 and all(check["holds"] for check in checks)
+
+
 def test_fresh_processes(tmp_path):
     assert benchmark(tmp_path, "--suite", "startup", "--peer", "numpy").returncode == 0
     startup = suites(tmp_path)["startup"]

@@ -42,6 +42,7 @@ def workload():
 @pytest.fixture
 def pretend(monkeypatch):
     def pretend(device):
+        device.name = "pretended"  # Warm calls on "cpu" would run the real one's code.
         monkeypatch.setattr(registry, "chosen", lambda: device)
 
     return pretend

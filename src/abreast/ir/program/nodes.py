@@ -493,6 +493,13 @@ def defined(statement: Statement) -> tuple[Name, ...]:
     return ()
 
 
+def defined_within(statements: tuple[Statement, ...]) -> set[Name]:
+    """The names that some statements define at any depth, with what their loops carry."""
+    inside = [*walk(statements)]
+    carried = (each.head.params for each in inside if isinstance(each, Loop))
+    return set[Name]().union(*map(defined, inside), *carried)
+
+
 def used(statement: Statement) -> set[Name]:
     """The names that a statement and its formula, but not its blocks, need from before it."""
     match statement:

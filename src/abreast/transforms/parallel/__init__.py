@@ -68,9 +68,7 @@ def parallelise(program: ir.Program, target: Target, notes: list[Note]) -> ir.Pr
 
 def _bound_what_is_known(out: Builder, loop: ir.For, counters: set[Var]) -> None:
     """Tell a builder the ranges of lengths and counters, so that more tests come out constant."""
-    inside = [*ir.walk((loop,))]
-    names = set[ir.Name]().union(*map(ir.used, inside)).difference(*map(ir.defined, inside))
-    names.difference_update(*(x.head.params for x in inside if isinstance(x, ir.Loop)))
+    names = set[ir.Name]().union(*map(ir.used, ir.walk((loop,)))) - ir.defined_within((loop,))
     for length in (x for array in names if isinstance(array, Array) for x in array.shape):
         out.facts.narrow(length, Interval(0, SMALL))
     terms = {x for name in names if isinstance(name, Var) for x in out.forms(name).terms}

@@ -54,9 +54,7 @@ def accesses(statements: Sequence[ir.Statement], line: ir.Line | None = None) ->
 class Dependences:
     def __init__(self, bounds: Bounds, aliasing: Aliasing) -> None:
         self._bounds, self._aliasing, self._out = bounds, aliasing, bounds.out
-        inside = [*ir.walk(bounds.loop.body.statements)]
-        self._own = {name for each in inside for name in ir.defined(each)}
-        self._own.update(*(each.head.params for each in inside if isinstance(each, ir.Loop)))
+        self._own = ir.defined_within(bounds.loop.body.statements)
 
     def shared(self, statements: Sequence[ir.Statement]) -> list[Access]:
         """The different accesses to memory that an iteration has not allocated for itself."""

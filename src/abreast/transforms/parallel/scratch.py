@@ -24,8 +24,7 @@ def scratch_arrays(bounds: Bounds, aliasing: Aliasing) -> dict[Array, Value]:
     out, loop = bounds.out, bounds.loop
     statements, found, seen = loop.body.statements, {}, set[Array]()
     touched = {access.array for access in accesses(statements)}
-    own = {name for each in ir.walk((loop,)) for name in ir.defined(each)}
-    own.update(*(x.head.params for x in ir.walk(statements) if isinstance(x, ir.Loop)))
+    own = ir.defined_within((loop,))
     for statement in statements:
         if exits_of(ir.Block((statement,), None)):
             break

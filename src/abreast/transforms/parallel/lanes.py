@@ -7,23 +7,22 @@ side fill the lanes, and each keeps its own order. Lanes that finish early wait 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from abreast.errors import InternalError
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
-from abreast.ir.kernel.nodes import ONE, TRUE, ZERO, Apply, Const, Value, Var
-from abreast.ir.kernel.rewriter import inline
+from abreast.ir.kernel.nodes import ONE, TRUE, Apply, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing, exits_of, jumps_in
 from abreast.ir.program.builder import Builder
-from abreast.ir.types import I64, U64
+from abreast.ir.types import I64
 from abreast.transforms.formulas import cost_of
-from abreast.transforms.kernels import KernelWriter, State
+from abreast.transforms.kernels import State
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Dependences, accesses
 from abreast.transforms.parallel.distribution import Unsaved
+from abreast.transforms.statements import StatementWriter
 
 _SCALAR = Apply | ir.Evaluate | ir.Check | ir.Index | ir.Read | ir.Write | ir.Checkpoint | ir.Poll
 _REGISTERS = 2
@@ -31,8 +30,6 @@ _REGISTERS = 2
 _GATHER_COST = 4
 """The additions that an element of a gather is worth."""
 _FEWEST_ITERATIONS = 8
-_FAILURE = kernel.Fault(InternalError, lambda _: InternalError("a lane's fault has no message"))
-"""Any fault undoes its batch, and the serial twin then finds the error."""
 
 
 class Choice(NamedTuple):
@@ -140,7 +137,7 @@ def put_in_lanes(out: Builder, lanes: int) -> None:
     """Make a kernel of the loop that has just been emitted, which carries nothing."""
     loop = out.statements.pop()
     assert isinstance(loop, ir.For)
-    writer = _Writer([loop.count], (), lanes, has_tail=False)
+    writer = StatementWriter([loop.count], (), lanes, has_tail=False)
 
     def iteration(at: dict[int, Value], state: State) -> State:
         writer.names[loop.counter] = at[0]
@@ -150,84 +147,3 @@ def put_in_lanes(out: Builder, lanes: int) -> None:
     writer.vectors([0], {}, (), iteration)
     function, args = writer.finished()
     out.emit(ir.Lanes(kernel.Kernel.of(function, lanes), args))
-
-
-class _Writer(KernelWriter):
-    """Writes scalar statements of the program IR as the kernel IR."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.names: dict[Any, Any] = {}
-        self._steps: dict[ir.Label, tuple[Value, ...]] = {}
-        """The next value of its counter, which a jump to a counted loop's head passes too."""
-
-    def _renamed(self, values: Sequence[Any]) -> tuple[Value, ...]:
-        return tuple(self.names.get(value, value) for value in values)
-
-    def _label(self, label: ir.Label, *more: Var) -> kernel.Label:
-        self.names[label] = made = kernel.fresh([*self._renamed(label.params), *more])
-        self.names.update(zip((*label.params, *more), made.params, strict=True))
-        return made
-
-    def _run(self, block: ir.Block) -> kernel.Jump | None:
-        for statement in block.statements:
-            self.statement(statement)
-        if not (exit := block.exit):
-            return None
-        values = *self._renamed(exit.values), *self._steps.get(exit.target, ())
-        return kernel.Jump(self.names[exit.target], values)
-
-    def _block(self, block: ir.Block) -> kernel.Block:
-        return self.block(lambda: self._run(block))
-
-    def statement(self, statement: ir.Statement) -> None:
-        self.names.update(zip(ir.defined(statement), self._results(statement), strict=True))
-
-    def _results(self, statement: ir.Statement) -> State:
-        renamed = self._renamed
-        match statement:
-            case Apply(result, op, args):
-                return [self.apply(op, *renamed(args), type=result.type)]
-            case ir.Evaluate(_, function, args):
-                return inline(self, function, renamed(args))
-            case ir.Read(_, array, indices):
-                return self.read(array, renamed(indices))
-            case ir.Write(array, indices, values):
-                self.write(array, renamed(indices), renamed(values))
-            case ir.Check(condition):
-                self.check(renamed([condition])[0], _FAILURE)
-            case ir.Index(_, value, extent):
-                return [self._index(*renamed((value, extent)))]
-            case ir.If(condition, then, otherwise, done):
-                (holds,), label = renamed([condition]), self._label(done)
-                return self.region(
-                    kernel.If(holds, self._block(then), self._block(otherwise), label)
-                )
-            case ir.Scope(body, done):
-                label = self._label(done)
-                return self.region(kernel.Scope(self._block(body), label))
-            case ir.Loop(initial, head, body):
-                first, label = renamed(initial), self._label(head)
-                return self.region(kernel.Loop(first, label, self._block(body), kernel.Label()))
-            case ir.For():
-                return self._counted(statement)
-        return ()
-
-    def _index(self, value: Value, extent: Value) -> Value:
-        position = self.apply(ops.SELECT, self.less(value, ZERO), self.add(value, extent), value)
-        unsigned = (self.apply(ops.CAST, x, type=U64) for x in (position, extent))
-        self.check(self.apply(ops.LESS, *unsigned), _FAILURE)
-        return position
-
-    def _counted(self, loop: ir.For) -> State:
-        count, *first = self._renamed([loop.count, *loop.initial])
-        head, done = self._label(loop.head, loop.counter), kernel.fresh(first)
-        *state, counter = head.params
-
-        def iteration() -> kernel.Jump | None:
-            self.jump_unless(self.less(counter, count), kernel.Jump(done, tuple(state)))
-            self.statements.append(kernel.Assume(self.apply(ops.LESS_EQUAL, ZERO, counter)))
-            self._steps[loop.head] = (self.add(counter, 1),)
-            return self._run(loop.body)
-
-        return self.region(kernel.Loop((*first, ZERO), head, self.block(iteration), done))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.backends.libraries import Fourier, Lapack
 from abreast.backends.matrices import Product
 from abreast.ir.kernel.nodes import Buffer, Kernel, Var
 from abreast.ir.kernel.printer import show
@@ -180,6 +181,14 @@ class Device(ABC):
 
     def blas(self, dtype: np.dtype[Any]) -> Blas | None:
         """A vendor's matrix product in the device's own memory, if there is one for this dtype."""
+        return None
+
+    def fourier(self) -> Fourier | None:
+        """A vendor's Fourier transforms in the device's own memory, if they are installed."""
+        return None
+
+    def lapack(self) -> Lapack | None:
+        """A vendor's factorisations in the device's own memory, if they are installed."""
         return None
 
     def synchronize(self) -> None:  # noqa: B027

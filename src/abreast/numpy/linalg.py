@@ -73,6 +73,10 @@ def _of_matrices(t: Trace, x: Tensor, order: Any, axes: Sequence[int], keepdims:
 
 # Factorisations
 
+ROUTINES: dict[str, Any] = {"inv": np.linalg.inv, "cholesky_lo": np.linalg.cholesky}
+"""The public function that stands for each routine of `_lapack`."""
+ROUTINES |= dict.fromkeys(("solve", "solve1"), np.linalg.solve)
+
 _STRICT = contextvars.Context()
 _STRICT.run(np.seterr, all="ignore", invalid="raise")
 

@@ -29,9 +29,9 @@ from abreast.arrays.running import backlog
 from abreast.arrays.running.execution import fetch
 from abreast.arrays.sites import Site
 from abreast.arrays.views import strided_access, writing
-from abreast.backends.device import HostArray
+from abreast.backends.device import Device, HostArray
 from abreast.backends.reference.formulas import parts_of
-from abreast.frontend.tracing.values import INT64
+from abreast.frontend.tracing.values import INT64, members
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.builder import Builder
@@ -41,6 +41,7 @@ from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array, IsArray, Literal
 from abreast.ir.program.builder import part_types
 from abreast.ir.types import BOOL
+from abreast.numpy.linalg import ROUTINES, _lapack
 from abreast.numpy.products import _large_product
 from abreast.patterns.compiling import Trusting
 from abreast.patterns.jobs import Shape
@@ -52,13 +53,25 @@ from abreast.transforms.deferring import side_by_side
 from abreast.transforms.formulas import Accesses, moving_axes, split_values
 
 _UFUNCS = {ops.ADD: np.add, ops.SUBTRACT: np.subtract, ops.MULTIPLY: np.multiply}
-_TRANSFORMS = "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
+_TRANSFORMS = members(
+    np.fft, "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
+)
+_FACTORISATIONS = members(np.linalg, "solve inv cholesky qr eigh eigvalsh svd svdvals lstsq")
 COUNTERPARTS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_large_product, operator.matmul), np.matmul),
-    **{each: each for each in (np.matmul, np.dot, np.sort)},
-    **{each: each for each in (getattr(np.fft, name) for name in _TRANSFORMS.split())},
+    **{each: each for each in (np.matmul, np.dot, np.sort, *_TRANSFORMS, *_FACTORISATIONS)},
+    _lapack: lambda routine, *arrays: ROUTINES[routine](*arrays),
 }
 """What takes `ab.Array`s in the place of a call that is exact, or may have a device's bits."""
+
+
+def runs_on(function: Any, device: Device) -> bool:
+    """Whether a function has a counterpart that a device runs itself, and not the host for it."""
+    if function in _TRANSFORMS:
+        return device.fourier() is not None
+    if function in _FACTORISATIONS or function is _lapack:
+        return device.lapack() is not None
+    return function in COUNTERPARTS
 
 
 class Run(Protocol):
@@ -379,10 +392,10 @@ def function_of(call: ir.Call) -> Any:
 
 
 def lazy_counterpart(call: ir.Call) -> Callable[..., Any] | None:
-    """What makes a call on the device, if anything does. Its result is an array in C order."""
-    match call.results:
-        case [IsArray(layout)] if layout.order and [*layout.order] == sorted(layout.order):
-            return COUNTERPARTS.get(function_of(call))
+    """What makes a call on the device, if anything does. Its results are arrays in C order."""
+    orders = [isinstance(each, IsArray) and each.layout.order for each in call.results]
+    if all(order and [*order] == sorted(order) for order in orders):
+        return COUNTERPARTS.get(function_of(call))
     return None
 
 

@@ -9,21 +9,42 @@ from typing import NoReturn
 
 import numpy as np
 
-from abreast.errors import MissingNameError
+from abreast.errors import DeviceError, MissingNameError
+from abreast.frontend.prelude import integers
 from abreast.frontend.tracing import intrinsics
-from abreast.frontend.tracing.intrinsics import Generic
+from abreast.frontend.tracing.intrinsics import Generic, transparent
+from abreast.ir.kernel.nodes import WARP
 
 __all__ = [
+    "activemask",
+    "all_sync",
+    "any_sync",
     "atomic",
+    "ballot_sync",
     "blockDim",
     "blockIdx",
+    "clz",
+    "eq_sync",
+    "ffs",
     "grid",
     "gridDim",
     "gridsize",
+    "laneid",
+    "lanemask_lt",
     "local",
+    "popc",
     "shared",
+    "shfl_down_sync",
+    "shfl_sync",
+    "shfl_up_sync",
+    "shfl_xor_sync",
     "syncthreads",
+    "syncwarp",
     "threadIdx",
+    "threadfence",
+    "threadfence_block",
+    "threadfence_system",
+    "warpsize",
 ]
 
 
@@ -35,10 +56,8 @@ _INSTEAD = {
     ("stream", "default_stream", "event"): "There are no streams: launches run in order.",
     ("select_device", "get_current_device", "is_available"): "Use ab.on() and ab.devices().",
     ("const",): "Capture the array, or pass it as an argument.",
-    ("threadfence",): "Use syncthreads() within a block, and another launch between blocks.",
-    ("shfl", "warpsize", "laneid", "syncwarp", "ballot", "all_sync", "any_sync", "syncthreads_"): (
-        "There are no warps or votes. Exchange values through shared.array and syncthreads()."
-    ),
+    ("syncthreads_",): "Vote with an atomic on a shared.array, between two syncthreads().",
+    ("match_",): "Compare with shfl_sync(mask, value, lane), and vote with ballot_sync.",
 }
 """What to use in the place of names that only `numba.cuda` has, by how those names begin."""
 
@@ -135,6 +154,146 @@ def syncthreads() -> None:
     """Wait for the threads of the block that have not returned, and see what they have written."""
     _only_in_a_kernel()
     intrinsics.barrier()
+
+
+def threadfence() -> None:
+    """Let no other thread see this one's later reads and writes before its earlier ones."""
+    _only_in_a_kernel()
+    intrinsics.fence()
+
+
+threadfence_block = threadfence_system = threadfence
+
+warpsize = WARP
+"""The threads of a warp, on every device. A block's threads fill warps in order, x fastest."""
+
+_UNSIGNED = np.uint8, np.uint16, np.uint32, np.uint64
+_ALL_LANES = 2**WARP - 1
+_ELSEWHERE = (
+    "the mask names a thread that has gone another way, and has not returned."
+    " Move the call out of the branch or the loop, or take the mask from ballot_sync"
+)
+
+
+def _lane() -> Generic:
+    _only_in_a_kernel()
+    return intrinsics.thread_index() & (WARP - 1)
+
+
+laneid: Generic = intrinsics.ComputedAttribute(_lane)
+"""The thread's place in its warp."""
+
+
+def lanemask_lt() -> Generic:
+    """The mask of the lanes before this one."""
+    return (np.uint32(1) << _lane()) - 1
+
+
+def _word(x: Generic) -> Generic:
+    """An integer's bits as an unsigned one. A Python int has 64."""
+    if not isinstance(x, (int, np.integer)):
+        intrinsics.refuse("this takes an integer", "Convert it with int(), or view it as one.")
+    size = 8 if isinstance(x, int) else x.dtype.itemsize
+    return intrinsics.unchecked_cast(x, _UNSIGNED[size.bit_length() - 1])
+
+
+def _low_word(x: Generic) -> Generic:
+    return intrinsics.unchecked_cast(_word(x), np.uint32)
+
+
+def _members(mask: Generic) -> Generic:
+    """A mask as a uint32. Each thread that it names must be here, or have returned."""
+    _only_in_a_kernel()
+    members = _low_word(mask)
+    intrinsics.forbid(members & intrinsics.warp("absent") != 0, DeviceError, _ELSEWHERE)
+    return members
+
+
+@transparent
+def _shuffle(mask: Generic, value: Generic, source: Generic) -> Generic:
+    members, own = _members(mask), _low_word(_lane())
+    is_named = source < WARP
+    if not (intrinsics.is_known(members) and members == _ALL_LANES):
+        is_named &= members >> source & 1 == 1
+    return intrinsics.shuffle(value, intrinsics.select(is_named, source, own))
+
+
+@transparent
+def shfl_sync(mask: Generic, value: Generic, src_lane: Generic) -> Generic:
+    """Return the `value` of lane `src_lane`, or the thread's own if that lane takes no part."""
+    return _shuffle(mask, value, _low_word(src_lane) % WARP)
+
+
+@transparent
+def shfl_up_sync(mask: Generic, value: Generic, delta: Generic) -> Generic:
+    """Return the `value` of the lane `delta` before this one, or its own if there is none."""
+    return _shuffle(mask, value, _low_word(_lane()) - _low_word(delta) % WARP)
+
+
+@transparent
+def shfl_down_sync(mask: Generic, value: Generic, delta: Generic) -> Generic:
+    """Return the `value` of the lane `delta` after this one, or its own if there is none."""
+    return _shuffle(mask, value, _low_word(_lane()) + _low_word(delta) % WARP)
+
+
+@transparent
+def shfl_xor_sync(mask: Generic, value: Generic, lane_mask: Generic) -> Generic:
+    """Return the `value` of lane `laneid ^ lane_mask`, or its own if that lane takes no part."""
+    return _shuffle(mask, value, (_low_word(_lane()) ^ _low_word(lane_mask)) % WARP)
+
+
+@transparent
+def ballot_sync(mask: Generic, predicate: Generic) -> Generic:
+    """Return a uint32 with a bit for each thread of `mask` whose `predicate` is true."""
+    return _members(mask) & intrinsics.warp("ballot", predicate)
+
+
+@transparent
+def any_sync(mask: Generic, predicate: Generic) -> Generic:
+    """Return whether `predicate` is true in any thread of `mask`."""
+    return bool(ballot_sync(mask, predicate))
+
+
+@transparent
+def all_sync(mask: Generic, predicate: Generic) -> Generic:
+    """Return whether `predicate` is true in all the threads of `mask`."""
+    return not ballot_sync(mask, not predicate)
+
+
+@transparent
+def eq_sync(mask: Generic, predicate: Generic) -> Generic:
+    """Return whether `predicate` is true in all the threads of `mask`, or in none."""
+    return any_sync(mask, predicate) == all_sync(mask, predicate)
+
+
+def activemask() -> Generic:
+    """Return the mask of the warp's threads that have taken the same branches to this call."""
+    _only_in_a_kernel()
+    return intrinsics.warp("ballot", True)
+
+
+@transparent
+def syncwarp(mask: Generic = _ALL_LANES) -> None:
+    """Wait for the threads of `mask`, and see what they have written."""
+    _members(mask)
+    intrinsics.warp("sync")
+
+
+def popc(x: Generic) -> Generic:
+    """Return the number of an integer's bits that are set."""
+    return int(integers.count_ones(_word(x)))
+
+
+def clz(x: Generic) -> Generic:
+    """Return the number of zeros above an integer's highest set bit."""
+    word = _word(x)
+    return 8 * word.dtype.itemsize - int(integers.bit_length(word))
+
+
+def ffs(x: Generic) -> Generic:
+    """Return the place of an integer's lowest set bit, counted from 1, or 0 if it has none."""
+    word = _word(x)
+    return popc(word ^ (word - 1)) if word else 0
 
 
 def _shared_array(shape: Generic, dtype: Generic) -> Generic:

@@ -294,7 +294,7 @@ def test_a_mistake_in_a_call_has_its_remedy(mistake, advice):
 @pytest.mark.parametrize(
     ("function", "advice"),
     [
-        (lambda xs: simt.shfl_down_sync(-1, xs[0], 1), r"(?s)in <lambda>.*shared\.array and sync"),
+        (lambda xs: simt.syncthreads_count(xs[0]), r"(?s)in <lambda>.*on a shared\.array"),
         (lambda xs: simt.threadidx.x, "It has .*threadIdx"),
         (lambda xs: simt.shared.array(0, np.int32), "no dynamic shared memory"),
         (lambda xs: np.zeros(3), "Use simt.local.array"),

@@ -23,6 +23,7 @@ from abreast.ir.kernel.nodes import (
     Buffer,
     Check,
     Const,
+    Fence,
     If,
     Kernel,
     Label,
@@ -33,6 +34,7 @@ from abreast.ir.kernel.nodes import (
     Store,
     Value,
     Var,
+    WarpOp,
     operands,
     touched_buffers,
     walk,
@@ -79,6 +81,8 @@ class Dialect(NamedTuple):
     reinterpret: str
     float32_suffix: str
     """What turns the name of a function of doubles into that of floats."""
+    warp: Mapping[str, str] = {}
+    """The expression for each warp operation of a whole warp, if the device has warps."""
 
 
 _OPERATORS: Mapping[ops.Op, str] = {
@@ -150,8 +154,9 @@ class Printer:
         self.names: dict[Var | Buffer | Label, str] = {}
         self.jumped_to: set[Label] = set()
         self.variables: dict[Type | str, list[str]] = defaultdict(list)
-        self.coherent = written_buffers(kernel.function) if kernel.signals else set()
-        """The buffers that a lock or a flag may guard. Kernels have no fences of their own."""
+        is_ordered = kernel.signals or any(isinstance(x, Fence) for x in walk(kernel.function.body))
+        self.coherent = written_buffers(kernel.function) if is_ordered else set()
+        """The buffers that a lock, a flag or a fence may guard."""
 
     def text(self) -> str:
         function, dialect = self.kernel.function, self.dialect
@@ -273,6 +278,14 @@ class Printer:
                 )
             case Barrier():
                 self.barrier()
+            case Fence():
+                self.line(f"{self.dialect.fence};")
+            case WarpOp(results, operation, args):
+                call = self.dialect.warp[operation].format(*map(self.value, args))
+                if results:
+                    self.define(results[0], call)
+                else:
+                    self.line(f"{call};")
             case If() | Scope() | Loop():
                 self.region(statement)
 

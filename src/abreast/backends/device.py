@@ -145,6 +145,8 @@ class Device(ABC):
     """A block's most shared memory. The defaults are CUDA's, so what runs on one runs on all."""
     forward_progress: bool = False
     """Whether a thread that has started goes on while another spins, even in the same warp."""
+    has_warps: bool = False
+    """Whether it has shuffles and votes of its own. Otherwise they go through shared memory."""
     time_slice: int = 2**26
     """How long one thread may hold up the others before it is suspected, in additions."""
     uses_host_cores: bool = False

@@ -147,7 +147,8 @@ class Launch:
         def start(buffers: list[Buffer]) -> None:
             given = iter(buffers)
             args = [x if isinstance(x, Real) else next(given) for x in values]
-            launcher.launch(*specialised.grid(device, blocks, args))
+            with specialised.log.kept(device) as log:
+                launcher.launch(*specialised.grid(device, blocks, [*args, *log]))
 
         try:
             return operands.launch(specialised.uses(values), device, start), device

@@ -43,7 +43,7 @@ def add_version(site: LaunchSite, trace: LaunchTrace, launched: Launched, cpu: D
     firsts = dict(zip(places, [places[i] for i in specialised.signature.same_as], strict=True))
     written = {i for i in places if uses[firsts[i]].written}
     given = _guarded(trace, launched, written)
-    if not trace.is_whole:
+    if specialised.log.calls or not trace.is_whole:
         return
 
     apart = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from abreast.frontend.tracing.specs import (
     Spec,
 )
 from abreast.frontend.tracing.tracing import trace
-from abreast.frontend.tracing.values import DType, Known, Value, describe
+from abreast.frontend.tracing.values import NONE, DType, Known, Value, describe
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.kernel.analyses.intervals import MAX_BLOCKS
@@ -35,6 +35,7 @@ from abreast.ir.kernel.passes.simplify import simplify
 from abreast.ir.types import I64
 from abreast.kernels.geometry import Extent
 from abreast.kernels.operands import Use
+from abreast.kernels.printing import Log
 from abreast.patterns.tiling import lanes_for
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher, check_block
@@ -63,8 +64,10 @@ class Signature(NamedTuple):
 class Specialised:
     """A kernel that has been traced for a signature, with some of its integers `fixed`."""
 
-    def __init__(self, function: ir.Function, signature: Signature, fixed: Sequence[int]) -> None:
-        self.signature, self.fixed = signature, fixed
+    def __init__(
+        self, function: ir.Function, signature: Signature, fixed: Sequence[int], log: Log
+    ) -> None:
+        self.signature, self.fixed, self.log = signature, fixed, log
         self._function, self._block = function, signature.block
         self._checks = signature.options.checks
         live = remove_dead_code(function)
@@ -79,7 +82,7 @@ class Specialised:
     def uses(self, values: Sequence[Any]) -> list[Use]:
         return [
             Use(value, param.name, param in self._touched, param in self._written)
-            for param, value in zip(self._function.params, values, strict=True)
+            for param, value in zip(self._function.params, values, strict=not self.log.calls)
             if isinstance(param, ir.Buffer)
         ]
 
@@ -143,8 +146,11 @@ def _attempt(signature: Signature, specialisation: Specialisation) -> Specialise
         function = trace(body, tracer).function
     except Retrace as needs:
         return needs.with_traceback(None)
+    if tracer.log.calls:
+        function = replace(function, params=(*function.params, tracer.log.param))
     function = contract(function) if signature.options.fastmath else function
-    return Specialised(function, signature, [position for position, _ in specialisation.constants])
+    fixed = [position for position, _ in specialisation.constants]
+    return Specialised(function, signature, fixed, tracer.log)
 
 
 def _end_of(call: Spec) -> Span:
@@ -161,6 +167,15 @@ class _KernelTracer(FunctionTracer):
         super().__init__(signature.options.checks)
         self._same_as, self.traps = signature.same_as, signature.traps
         self._buffers: list[ir.Buffer] = []
+        self.log = Log()
+
+    def call_known(
+        self, function: object, args: Sequence[Value], kwargs: Mapping[str, Value]
+    ) -> Value:
+        if function is not print:
+            return super().call_known(function, args, kwargs)
+        self.log.trace(self, args, kwargs)
+        return NONE
 
     def buffer(self, dtype: DType, name: str = "") -> ir.Buffer:
         """Declare a buffer. An array that is passed twice is one, since writes show in both."""

@@ -15,10 +15,12 @@ from abreast.backends.device import Device, Program
 from abreast.backends.threads import on_a_helper
 from abreast.garbage import collector_paused
 from abreast.ir.kernel.analyses.barriers import check_barriers
-from abreast.ir.kernel.nodes import Function, Kernel, touched_buffers
+from abreast.ir.kernel.nodes import Function, Kernel, has_warp_ops, touched_buffers
 from abreast.ir.kernel.passes.converge import converge
 from abreast.ir.kernel.passes.dead_code import remove_dead_code
+from abreast.ir.kernel.passes.emulate_warps import emulate_warps
 from abreast.ir.kernel.passes.flatten import flatten_branches
+from abreast.ir.kernel.passes.predicate import predicate_warps
 from abreast.ir.kernel.passes.preempt import preempt_loops
 from abreast.ir.kernel.passes.serialise import serialise_threads
 from abreast.ir.kernel.passes.simplify import simplify
@@ -59,7 +61,13 @@ def lower(kernel: Kernel, device: Device) -> Kernel:
 def _thread_passes(kernel: Kernel, device: Device) -> Iterator[Pass]:
     """The passes that fit a kernel's threads and barriers to what the device can do."""
     threads, lanes = kernel.threads, kernel.lanes
-    if device.vector_bytes and (threads != lanes or touched_buffers(kernel.function, "local")):
+    has_warps = has_warp_ops(*kernel.function.body.statements)
+    if has_warps and not device.has_warps:
+        yield functools.partial(emulate_warps, threads=threads)
+    has_locals = has_warps or touched_buffers(kernel.function, "local")
+    if has_warps and device.has_warps:
+        yield functools.partial(predicate_warps, threads=threads)
+    elif device.vector_bytes and (threads != lanes or has_locals):
         yield functools.partial(converge, threads=threads)
         yield functools.partial(serialise_threads, threads=threads, lanes=lanes)
     else:

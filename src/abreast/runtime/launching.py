@@ -14,6 +14,7 @@ from abreast.errors import ConfigError, UnsupportedError
 from abreast.frontend.tracing.limits import MAX_LOCAL_BYTES
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.kernel.nodes import Fault, Kernel, Space, bytes_in, touched_buffers
+from abreast.ir.kernel.passes.emulate_warps import scratch_bytes
 from abreast.runtime import counters, registry, timeline
 from abreast.runtime.compiler import program_for
 from abreast.runtime.memory.buffers import Buffer
@@ -115,7 +116,10 @@ def check_block(kernel: Kernel, device: Device) -> None:
     local = MAX_LOCAL_BYTES
     if device.uses_host_cores:
         local = min(local, _MAX_STACK_BYTES // kernel.threads)
-    limits: dict[Space, int] = {"shared": device.max_shared_bytes, "local": local}
+    shared = device.max_shared_bytes
+    if not (device.has_warps or device.vector_bytes):
+        shared -= scratch_bytes(kernel.function, kernel.threads)
+    limits: dict[Space, int] = {"shared": shared, "local": local}
     for space, limit in limits.items():
         if (size := bytes_in(kernel.function, space)) > limit:
             arrays = touched_buffers(kernel.function, space)

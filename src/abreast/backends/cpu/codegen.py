@@ -24,6 +24,7 @@ from abreast.ir.kernel.nodes import (
     Block,
     Buffer,
     Check,
+    Fence,
     If,
     Jump,
     Kernel,
@@ -133,6 +134,8 @@ class _Generator:
                     self.accesses.store(statement, mask)
                 case Atomic():
                     update_atomically(self.accesses, statement, mask)
+                case Fence():
+                    self.out.lines.append("  fence seq_cst")
                 case Check():
                     self.check(statement, mask)
                 case If() | Scope() | Loop():

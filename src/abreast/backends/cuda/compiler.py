@@ -60,6 +60,11 @@ template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) 
     atomic="atomic_{update}",
     reinterpret="reinterpret<{type}>({value})",
     float32_suffix="f",
+    warp={
+        "shuffle": "__shfl_sync(~0u, +{0}, {1})",
+        "ballot": "__ballot_sync(~0u, {0})",
+        "sync": "__syncwarp()",
+    },
 )
 
 FLAGS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-w")

@@ -56,6 +56,7 @@ class ReferenceDevice(Device):
     name = "reference"
     description = "the IR interpreter: slow, for checking and debugging"
     memory = _Memory()
+    has_warps = True
     time_slice = 2**13
 
     def build(self, kernel: Kernel) -> Program:

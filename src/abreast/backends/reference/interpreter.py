@@ -18,6 +18,7 @@ from abreast.backends.device import Failure, HostArray
 from abreast.errors import InternalError
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import (
+    WARP,
     Apply,
     Assume,
     Atomic,
@@ -36,6 +37,7 @@ from abreast.ir.kernel.nodes import (
     Store,
     Value,
     Var,
+    WarpOp,
     touched_buffers,
 )
 
@@ -136,6 +138,8 @@ class _Interpreter:
                     memory[at + offset] = self.read(value, threads)
             case Atomic(result):
                 self.write(result, threads, self.atomic(statement, threads))
+            case WarpOp([result]):
+                self.write(result, threads, self.exchange(statement, threads))
             case Check(condition):
                 self.fail(statement, threads[~self.read(condition, threads)])
             case Assume(condition):
@@ -163,6 +167,18 @@ class _Interpreter:
         if apply.op is ops.BLOCK_INDEX:
             return np.asarray(threads // self.kernel.threads + self.first_block)
         return apply.op.evaluate([self.read(arg, threads) for arg in apply.args], apply.result.type)
+
+    def exchange(self, statement: WarpOp, threads: Threads) -> HostArray:
+        """Run a ballot or a shuffle. A lane that is not here gives rubbish, as on a GPU."""
+        lanes = threads % self.kernel.threads % WARP
+        firsts, (own, *source) = threads - lanes, (self.read(x, threads) for x in statement.args)
+        if statement.operation == "ballot":
+            masks = np.zeros(self.count, np.uint32)
+            np.bitwise_or.at(masks, firsts, (own << lanes).astype(np.uint32))
+            return np.asarray(masks[firsts])
+        held = np.full((self.count + WARP) * own.itemsize, UNWRITTEN, np.uint8).view(own.dtype)
+        held[threads] = own
+        return np.asarray(held[firsts + source[0] % WARP])
 
     def fail(self, failure: Check, threads: Threads) -> None:
         if len(threads):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from abreast.frontend import prelude
 from abreast.frontend.prelude import number_methods
 from abreast.frontend.tracing import merging, numbers, operators, sequences, views
 from abreast.frontend.tracing.context import Context
+from abreast.frontend.tracing.intrinsics import ComputedAttribute
 from abreast.frontend.tracing.values import (
     PARTS,
     STABLE_MODULES,
@@ -61,6 +63,10 @@ def attribute(ctx: Context, value: Value, name: str) -> Value:
             return _of_record(ctx, value, name)
         case Known(int(known)) if name == "bit_length":
             return Native(lambda args, kwargs: Known(known.bit_length()))
+        case Known(types.ModuleType() as module) if isinstance(
+            computed := vars(module).get(name), ComputedAttribute
+        ):
+            return ctx.run(computed.function)
         case Known(known) if getter := _library_property(type(known), name):
             return ctx.run(getter, value)
         case Known() if name in ("real", "imag") or not numbers.is_literal(value):

@@ -154,7 +154,7 @@ def check(ctx: Context, function: ir.Function) -> None:
                 if any(a is buffer and b.space != "local" for a, b in facts):
                     raise _observable(statement)
                 return spoiled(facts, lambda each: each is buffer)
-            case ir.Barrier():
+            case _ if ir.synchronises(statement):
                 return spoiled(facts, lambda each: each.space != "local")
             case ir.Loop(head=head, body=body):
                 run(body, facts)

@@ -68,7 +68,7 @@ def check(ctx: Context, function: ir.Function) -> None:
 
 
 def _may_write(statement: ir.Statement | ir.Jump, access: ir.MemoryAccess) -> bool:
-    if isinstance(statement, ir.Barrier):
+    if ir.synchronises(statement):
         return access.buffer.space != "local"
     return isinstance(statement, ir.Store | ir.Atomic) and statement.buffer is access.buffer
 

@@ -31,6 +31,13 @@ def is_transparent(function: object) -> bool:
     return callable(function) and function in _TRANSPARENT
 
 
+class ComputedAttribute:
+    """An attribute of a module whose value a function of the kernel language gives."""
+
+    def __init__(self, function: Callable[[], Generic]) -> None:
+        self.function = function
+
+
 def fma(a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once, in the type to which NumPy would promote the three."""
     return exact.fma(*np.array([[a], [b], [c]], np.result_type(a, b, c)))[0]
@@ -90,6 +97,18 @@ is_known = _intrinsic("is_known")
 
 barrier = _intrinsic("barrier")
 """barrier() waits for the block's other threads. All of them must reach it."""
+
+fence = _intrinsic("fence")
+"""fence() lets no thread see this one's later accesses before its earlier ones."""
+
+shuffle = _intrinsic("shuffle")
+"""shuffle(x, lane) is the x of a lane of the warp, from 0 to 31, or its own if that is not here.
+
+x is a number, a record or a tuple of them. Only a device that `has_warps` does this quickly.
+"""
+
+warp = _intrinsic("warp")
+"""warp(name, *operands) is the IR's `WarpOp` "ballot", "absent" or "sync". A mask is a uint32."""
 
 rotate = _intrinsic("rotate")
 """rotate(x, n) is the x of the lane n further on, in a vector whose lanes are all active."""

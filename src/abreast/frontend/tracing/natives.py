@@ -36,17 +36,20 @@ from abreast.frontend.tracing.values import (
     Series,
     SomeTuple,
     Stream,
+    Struct,
     UnionValue,
     Value,
     View,
+    ZeroDArray,
     describe,
     python_number,
     python_type,
+    tuple_like,
     words_of,
 )
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
-from abreast.ir.types import I64
+from abreast.ir.types import I64, U32
 
 Handler = TypeVar("Handler", bound=Callable[..., Value])
 
@@ -319,6 +322,34 @@ def _launch(ctx: Context) -> LaunchShape:
 def _barrier(ctx: Context) -> Value:
     ctx.statements.append(ir.Barrier(ctx.span))
     return NONE
+
+
+@_handles(intrinsics.fence)
+def _fence(ctx: Context) -> Value:
+    ctx.statements.append(ir.Fence(ctx.span))
+    return NONE
+
+
+@_handles(intrinsics.shuffle)
+def _shuffle(ctx: Context, value: Value, lane: Value) -> Value:
+    if isinstance(value, tuple):
+        return tuple_like(value, [_shuffle(ctx, item, lane) for item in value])
+    if isinstance(value, ZeroDArray):
+        value = views.load(ctx, value.element)
+    if isinstance(value, View) and not value.shape:
+        value = views.convert(ctx, value, value.dtype)
+    if not (numbers.is_scalar(value) or isinstance(value, Struct)):
+        remedy = "Send a number, a record, or a tuple of them."
+        ctx.mistyped(f"{describe(value)} cannot be sent to another thread", remedy)
+    source = numbers.cast(ctx, numbers.number(ctx, lane).value, U32)
+    received = (ctx.warp("shuffle", x, source)[0] for x in merging.leaves(value))
+    return merging.rebuild(value, received)
+
+
+@_handles(intrinsics.warp)
+def _warp(ctx: Context, operation: Known, *conditions: Value) -> Value:
+    mask = ctx.warp(operation.value, *(operators.truth(ctx, x) for x in conditions))
+    return Number(mask) if mask else NONE
 
 
 def _new_array(space: ir.Space, ctx: Context, shape: Value, dtype: Value) -> Value:

@@ -26,10 +26,12 @@ from abreast.ir.kernel.nodes import (
     Update,
     Value,
     Var,
+    WarpOp,
+    WarpOperation,
     folded,
 )
 from abreast.ir.ops import Op
-from abreast.ir.types import Type
+from abreast.ir.types import U32, Type
 from abreast.span import Span
 
 
@@ -81,6 +83,11 @@ class Builder:
         before = Var(buffer.element)
         self.statements.append(Atomic(before, update, buffer, index, tuple(values), self.span))
         return before
+
+    def warp(self, operation: WarpOperation, *args: Value) -> tuple[Var, ...]:
+        results = () if operation == "sync" else (Var(args[0].type if args[1:] else U32),)
+        self.statements.append(WarpOp(results, operation, args, self.span))
+        return results
 
     def check(self, condition: Value, fault: Fault, details: Sequence[Value] = ()) -> None:
         if condition != TRUE:

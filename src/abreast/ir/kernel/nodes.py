@@ -170,6 +170,35 @@ class Barrier:
 
 
 @node
+class Fence:
+    """Let no thread of the device see this one's later accesses before its earlier ones."""
+
+    span: Span | None = None
+
+
+WARP = 32
+"""The threads of a warp. A thread's *lane* is its place in one, and its bit in a mask."""
+
+WarpOperation = Literal["shuffle", "ballot", "absent", "sync"]
+
+
+@node
+class WarpOp:
+    """A step that a warp's threads take together, if they have taken the same branches to it.
+
+    "shuffle" takes a value and a lane, a u32 below 32. It gives that lane's value, or the thread's
+    own if that lane is not here. "ballot" gives the mask of the lanes here whose operand is true.
+    "absent" gives the mask of those that are elsewhere and have not returned. "sync" gives
+    nothing, and lets each see what the others have written.
+    """
+
+    results: tuple[Var, ...]
+    operation: WarpOperation
+    args: tuple[Value, ...]
+    span: Span | None = None
+
+
+@node
 class Jump:
     target: Label
     values: tuple[Value, ...] = ()
@@ -257,7 +286,7 @@ class Loop(Region):
 
 
 MemoryAccess = Load | Store | Atomic
-Statement = Apply | MemoryAccess | Check | Assume | Barrier | If | Scope | Loop
+Statement = Apply | MemoryAccess | Check | Assume | Barrier | Fence | WarpOp | If | Scope | Loop
 
 
 @node
@@ -332,7 +361,7 @@ def faults_of(function: Function) -> tuple[Fault, ...]:
 def operands(statement: Statement | Jump) -> tuple[Value, ...]:
     """The values that a statement reads, leaving aside its inner blocks."""
     match statement:
-        case Apply():
+        case Apply() | WarpOp():
             return statement.args
         case Jump():
             return statement.values
@@ -354,11 +383,21 @@ def results(statement: Statement) -> tuple[Var, ...]:
     match statement:
         case Apply() | Atomic():
             return (statement.result,)
-        case Load():
+        case Load() | WarpOp():
             return statement.results
         case Region():
             return statement.done.params
     return ()
+
+
+def has_warp_ops(*statements: Statement) -> bool:
+    return any(isinstance(x, WarpOp) for x in walk(Block(statements, None)))
+
+
+def synchronises(statement: Statement | Jump) -> bool:
+    """Whether other threads' writes may first show after a statement."""
+    is_sync = isinstance(statement, WarpOp) and statement.operation == "sync"
+    return is_sync or isinstance(statement, Barrier | Fence)
 
 
 def touched_buffers(function: Function, space: Space) -> list[Buffer]:

@@ -15,6 +15,7 @@ from abreast.ir.kernel.nodes import (
     Check,
     Const,
     Fault,
+    Fence,
     Function,
     If,
     Kernel,
@@ -26,6 +27,7 @@ from abreast.ir.kernel.nodes import (
     Store,
     Value,
     Var,
+    WarpOp,
 )
 
 
@@ -113,6 +115,11 @@ class _Printer:
                 line(f"assume {self.name(condition)}")
             case Barrier():
                 line("barrier")
+            case Fence():
+                line("fence")
+            case WarpOp(results, operation, args):
+                given = f"{self.declare(results)} = " if results else ""
+                line(f"{given}warp {operation}({self.list(args)})")
             case If(condition, then, otherwise):
                 line(f"if {self.name(condition)}:")
                 self.block(then, indent + "  ")

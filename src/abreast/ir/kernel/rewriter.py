@@ -14,6 +14,7 @@ from abreast.ir.kernel.nodes import (
     Block,
     Buffer,
     Check,
+    Fence,
     Function,
     If,
     Jump,
@@ -25,6 +26,7 @@ from abreast.ir.kernel.nodes import (
     Store,
     Value,
     Var,
+    WarpOp,
     fresh,
 )
 from abreast.ir.ops import Op
@@ -91,7 +93,9 @@ class Rewriter:
                 self.out.check(self.value(condition), fault, self.each(details))
             case Assume(condition):
                 self.out.statements.append(replace(statement, condition=self.value(condition)))
-            case Barrier():
+            case WarpOp(results, operation, args):
+                self.bind(results, self.out.warp(operation, *self.each(args)))
+            case Barrier() | Fence():
                 self.out.statements.append(statement)
             case _:
                 self.bind(statement.done.params, self.region(statement))

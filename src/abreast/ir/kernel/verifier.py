@@ -25,11 +25,12 @@ from abreast.ir.kernel.nodes import (
     Store,
     Value,
     Var,
+    WarpOp,
     operands,
     results,
 )
 from abreast.ir.kernel.printer import show
-from abreast.ir.types import BOOL, I64, Type
+from abreast.ir.types import BOOL, I64, U32, Type
 
 
 def verify(function: Function) -> None:
@@ -92,7 +93,9 @@ class _Verifier:
             case Check(condition, _, details):
                 self.typed([condition], [BOOL], "a condition")
                 self.typed(details, [I64] * min(len(details), MAX_DETAILS), "a check's details")
-            case If(condition) | Assume(condition):
+            case WarpOp([result], "shuffle", args):
+                self.typed(args, [result.type, U32], "a shuffle's value and lane")
+            case WarpOp(_, "ballot", [condition]) | If(condition) | Assume(condition):
                 self.typed([condition], [BOOL], "a condition")
             case Loop(initial, head):
                 self.typed(initial, [p.type for p in head.params], "a loop's initial values")

@@ -25,6 +25,7 @@ from abreast.ir.kernel.nodes import (
     Region,
     Value,
     Var,
+    WarpOp,
 )
 from abreast.ir.types import I64
 
@@ -106,6 +107,8 @@ class Uniformity:
                         self._set(result, 0 if same else None)
                 case Atomic(result):
                     self._set(result, 0 if self._alone else None)
+                case WarpOp([result]):
+                    self._set(result, self._exchanged(statement))
                 case Region():
                     splits |= self._region(statement)
         if block.exit:
@@ -127,6 +130,9 @@ class Uniformity:
                 if self._arrivals[label] != [self._loop_depth[label]]:
                     self._staggered.add(label)
         return bool(region.escapes().difference(self._exits))
+
+    def _exchanged(self, statement: WarpOp) -> Stride:
+        return None
 
     def _applied(self, apply: Apply) -> Stride:
         op, args = apply.op, apply.args

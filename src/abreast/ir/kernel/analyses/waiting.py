@@ -28,6 +28,7 @@ from abreast.ir.kernel.nodes import (
     Region,
     Store,
     Value,
+    WarpOp,
     folded,
     operands,
     results,
@@ -129,7 +130,7 @@ def _sources(loop: Loop, by_branches: bool = True) -> Graph:
             label = part.target if isinstance(part, Jump) else part.head
             for param, value in zip(label.params, operands(part), strict=True):
                 sources[param].append(value)
-        if isinstance(part, Apply | Load | Atomic):
+        if isinstance(part, Apply | Load | Atomic | WarpOp):
             for result in results(part):
                 sources[result] += operands(part)
         elif isinstance(part, Loop) or (by_branches and isinstance(part, Region)):

@@ -21,6 +21,7 @@ from abreast.ir.kernel.nodes import (
     Scope,
     Statement,
     Value,
+    WarpOp,
     operands,
     results,
     walk,
@@ -40,7 +41,9 @@ def _only_computes(part: Statement | Jump) -> bool:
         inside = (each for block in part.blocks() for each in walk(block))
         harmless = (Apply, Load, Assume, If, Scope, Jump)
         return not part.escapes() and all(isinstance(each, harmless) for each in inside)
-    return isinstance(part, Apply | Load | Assume)
+    return isinstance(part, Apply | Load | Assume) or (
+        isinstance(part, WarpOp) and bool(part.results)
+    )
 
 
 def _live_values(function: Function) -> set[Value]:

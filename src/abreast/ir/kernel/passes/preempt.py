@@ -35,6 +35,7 @@ from abreast.ir.kernel.nodes import (
     Store,
     Value,
     Var,
+    WarpOp,
     fresh,
     results,
     walk,
@@ -55,7 +56,9 @@ def _parts(*statements: Statement) -> list[Statement | Jump]:
 
 
 def _is_pure(statement: Statement) -> bool:
-    return not any(isinstance(part, Store | Atomic | Barrier) for part in _parts(statement))
+    return not any(
+        isinstance(part, Store | Atomic | Barrier | WarpOp) for part in _parts(statement)
+    )
 
 
 def _may_spin(part: Statement | Jump) -> bool:

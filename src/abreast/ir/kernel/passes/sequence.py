@@ -28,6 +28,7 @@ from abreast.ir.kernel.nodes import (
     Var,
 )
 from abreast.ir.kernel.passes.converge import converge
+from abreast.ir.kernel.passes.emulate_warps import emulate_warps
 from abreast.ir.kernel.passes.serialise import serialise_threads
 from abreast.ir.kernel.rewriter import Rewriter
 from abreast.ir.types import I64, Type
@@ -39,7 +40,7 @@ _MOST_IDLE_TRIPS = Const(256, I64)
 
 def sequence_grid(function: Function, threads: int) -> Function:
     """The grid as one thread's function, with the number of blocks as its last parameter."""
-    checked = _DeadlockChecker(function).function(function)
+    checked = emulate_warps(_DeadlockChecker(function).function(function), threads)
     return _BlockLooper().function(serialise_threads(converge(checked, threads), threads, lanes=1))
 
 

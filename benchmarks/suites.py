@@ -168,7 +168,8 @@ GPU_ARRAYS = Suite(
     "NumPy code on a GPU, data resident",
     "python_loop has 1,000 steps, and is timed with its recording against CuPy's operators. "
     "python_loop_kernel is its launch alone, against the jitted loop. recording is 1,000 small "
-    "additions, of which only the last is read.",
+    "additions, of which only the last is read. fft is `fft2` of complex64, and solve is in "
+    "float64.",
     device="cuda",
     peers=("CuPy", "torch.compile", "JAX", "numba-cuda"),
     lines=(
@@ -180,6 +181,8 @@ GPU_ARRAYS = Suite(
         Line(workloads.python_loop(1000, "python_loop_kernel"), 10_000_000, target=0.9),
         Line(workloads.JACOBI, 4096, target=1.0),
         Line(workloads.MATMUL, 8192, target=0.95),
+        Line(workloads.FFT, 8192, target=0.9),
+        Line(workloads.SOLVE, 4096, target=0.9),
         Line(workloads.RECORDING, 1000, target=2.0),
     ),
     rounds=15,

@@ -181,6 +181,37 @@ def _product_work(a, b):
     return Work(a.nbytes + b.nbytes, a.nbytes, 2 * len(a) ** 3)
 
 
+def _complex_matrix(side):
+    real, imaginary = _two_matrices(side)
+    return (real + np.complex64(1j) * imaginary - np.complex64(0.5 + 0.5j),)
+
+
+def _spectrum(a):
+    side = len(a)
+    rows = np.linspace(0, side - 1, _ROWS).astype(int)
+    positions = (rows[:, None] * side + np.arange(side)).ravel()
+    values = np.fft.fft(np.exp(-2j * np.pi / side * np.outer(rows, np.arange(side))) @ a).ravel()
+    return Answer(a.shape, np.complex64, values, positions, atol=1e-5 * side)
+
+
+def _spectrum_work(a):
+    return Work(a.nbytes, a.nbytes, 5 * a.size * math.log2(a.size))
+
+
+def _linear_system(side):
+    generator = np.random.default_rng(0)
+    return generator.standard_normal((side, side)), generator.standard_normal(side)
+
+
+def _solution(a, b):
+    """It is checked by multiplying it back."""
+    return Answer(b.shape, np.float64, b, slice(None), atol=1e-6, summary=lambda x: a @ x)
+
+
+def _solution_work(a, b):
+    return Work(a.nbytes + b.nbytes, b.nbytes, 2 / 3 * len(a) ** 3, "float64")
+
+
 def _fractal(name: str, inputs: Callable[[int], tuple], constant: complex | None) -> Workload:
     """Orbits near the boundary are chaotic, so rounding changes the counts of a few pixels."""
 
@@ -338,3 +369,5 @@ LAMBDA_KERNEL = Workload(
 )
 TILED_MATMUL = Workload("tiled_matmul", _two_matrices, _product, _product_work, dimensions=2)
 MATMUL = replace(TILED_MATMUL, name="matmul")
+FFT = Workload("fft", _complex_matrix, _spectrum, _spectrum_work, dimensions=2)
+SOLVE = Workload("solve", _linear_system, _solution, _solution_work, dimensions=2)

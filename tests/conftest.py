@@ -51,6 +51,7 @@ SAMPLED["reference"] = {
     "tests/arrays/": 12,
     "tests/patterns/": 12,
     "tests/runtime/test_splitting.py": 3,
+    "tests/backends/test_libraries.py": 3,
     "tests/backends/test_rewrites.py": 4,
     "tests/frontend/test_random_programs.py": 3,
 }

@@ -52,5 +52,6 @@ def gpu():
         return recorded["result"]
 
     forms = FORMS | {"python_loop_kernel": kernel_alone, "recording": sums}
+    forms |= {"fft": np.fft.fft2, "solve": np.linalg.solve}
     forms["black_scholes_fastmath"] = ab.fuse(fastmath=True)(black_scholes)
     return dataclasses.replace(with_abreast.gpu(), forms=forms)

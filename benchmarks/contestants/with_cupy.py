@@ -126,6 +126,8 @@ def gpu():
         "monte_carlo": monte_carlo,
         "jacobi": with_numpy.jacobi,
         "matmul": cupy.matmul,
+        "fft": cupy.fft.fft2,
+        "solve": cupy.linalg.solve,
         "recording": sums,
         "julia": julia,
         "filter": lambda a: a[a > THRESHOLD],

@@ -1,4 +1,4 @@
-"""`numpy.fft` for lazy arrays. The transforms run on NumPy."""
+"""`numpy.fft` for lazy arrays. The transforms are cuFFT's on CUDA, and elsewhere NumPy's."""
 
 from typing import Any
 

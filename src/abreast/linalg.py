@@ -1,4 +1,4 @@
-"""`numpy.linalg` for lazy arrays. But for some products and norms, it runs on NumPy."""
+"""`numpy.linalg` for lazy arrays. Its factorisations are cuSOLVER's on CUDA, elsewhere NumPy's."""
 
 from numpy import linalg as _numpy
 

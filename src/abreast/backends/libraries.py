@@ -84,7 +84,7 @@ class Lapack(ABC):
         """Leave R in the upper triangle, and Householder's reflectors below it."""
 
     @abstractmethod
-    def ungqr(self, form: Matrices, reflectors: int, scratch: Scratch, a: Any, tau: Any) -> None:
+    def ungqr(self, form: Matrices, reflectors: int, scratch: Scratch, tau: Any, a: Any) -> None:
         """Replace the reflectors that are in the first columns by Q."""
 
     @abstractmethod

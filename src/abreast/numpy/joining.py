@@ -21,6 +21,7 @@ from abreast.numpy.splicing import spliced
 from abreast.numpy.trace import Trace, implements, unsupported
 from abreast.numpy.values import (
     Tensor,
+    as_axes,
     as_axis,
     as_dtype,
     as_extent,
@@ -139,6 +140,22 @@ def roll(t: Trace, a: Any, shift: Any, axis: Any = None) -> Any:
             source, target = narrow(source, k, start, length), narrow(target, k, place, length)
         assign(t, target, source)
     return result
+
+
+@implements(np.fft.fftshift)
+def fftshift(t: Trace, x: Any, axes: Any = None) -> Any:
+    return _rolled_by_half(t, as_tensor(t, x), axes, 1)
+
+
+@implements(np.fft.ifftshift)
+def ifftshift(t: Trace, x: Any, axes: Any = None) -> Any:
+    return _rolled_by_half(t, as_tensor(t, x), axes, -1)
+
+
+def _rolled_by_half(t: Trace, a: Tensor, axes: Any, sign: int) -> Any:
+    if not (rolled := as_axes(axes, a.ndim)):
+        unsupported("a shift along no axes is left to NumPy")
+    return roll(t, a, [sign * (a.shape[axis] // 2) for axis in rolled], rolled)
 
 
 def _offsets(t: Trace, a: Tensor, shifts: Sequence[Any], axes: Sequence[Any]) -> dict[int, Value]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -18,7 +18,8 @@ from abreast.ir.kernel.passes.emulate_warps import scratch_bytes
 from abreast.runtime import counters, registry, timeline
 from abreast.runtime.compiler import program_for
 from abreast.runtime.memory.buffers import Buffer
-from abreast.runtime.memory.residency import pinned
+from abreast.runtime.memory.pools import Pin
+from abreast.runtime.memory.residency import pinned, writing
 from abreast.runtime.placement import machine
 
 Argument = bool | int | float | Buffer
@@ -83,6 +84,28 @@ def launch_product(blas: Blas, product: Product, device: Device) -> None:
     left, right, out = (x._replace(data=y.block) for x, y in zip(product.stacks, held, strict=True))
     started = perf_counter()
     blas(product._replace(left=left, right=right, out=out))
+    note_launch(device, started)
+
+
+def launch_routine(
+    routine: Callable[..., None], read: Sequence[Buffer], written: Sequence[Buffer], device: Device
+) -> None:
+    """Call a library's routine with a `Scratch`, and then the allocations of some buffers."""
+    held: list[Pin] = []
+    workspaces: list[Buffer] = []
+
+    def scratch(size: int) -> Any:
+        workspaces.append(Buffer.empty(max(size, 1), np.dtype(np.uint8), device))
+        held[:] = pinned([*read, *written, *workspaces], device)
+        return held[-1].block
+
+    with writing(written, device):
+        try:
+            held += pinned([*read, *written], device)
+            started = perf_counter()
+            routine(scratch, *[pin.block for pin in held])
+        finally:
+            held.clear()  # Or a traceback would keep them.
     note_launch(device, started)
 
 

@@ -86,7 +86,7 @@ def implements(original: Function, *aliases: object) -> Callable[[F], F]:
                 if takes_out or "out" not in kwargs:
                     return function(*args, **kwargs)
                 others = {name: value for name, value in kwargs.items() if name != "out"}
-                return _into(kwargs["out"], function(*args, **others))
+                return into(kwargs["out"], function(*args, **others))
             except (NeedsNumPy, DTypeError):
                 pass
             except TypeError as error:
@@ -130,7 +130,8 @@ def named(function: F, name: str, doc: str) -> F:
     return function
 
 
-def _into(out: Any, result: Any) -> Any:
+def into(out: Any, result: Any) -> Any:
+    """A result, or the `out` that it has been copied to."""
     if out is None:
         return result
     if not isinstance(out, Array | np.ndarray) or not isinstance(result, Array):

@@ -89,6 +89,8 @@ triu = traced(np.triu)
 diag = traced(np.diag)
 append = traced(np.append)
 roll = traced(np.roll)
+fftshift = traced(np.fft.fftshift)
+ifftshift = traced(np.fft.ifftshift)
 tile = traced(np.tile)
 repeat = traced(np.repeat)
 

@@ -7,30 +7,20 @@ A new handle's math mode never rounds float32 to TF32.
 from __future__ import annotations
 
 import ctypes
-import functools
 from ctypes import c_int, c_int64, c_void_p
 from typing import Any, NamedTuple
 
 import numpy as np
-from cuda import pathfinder
 
-from abreast.backends.cuda.driver import STREAM, Context
+from abreast.backends.cuda.libraries import LibraryWithHandles, load
 from abreast.backends.matrices import Product, Stack
-from abreast.errors import DeviceError, OutOfMemoryError
 
 LETTERS = {np.dtype(code): letter for code, letter in zip("fdFD", "SDCZ", strict=True)}
 """For each dtype that it has, the letter in the names of its functions."""
-_ALLOCATION_FAILED = 3
 
 
-@functools.cache
 def library() -> ctypes.CDLL | None:
-    """The cuBLAS library, or None if it is not installed or is too old to have 64-bit lengths."""
-    try:
-        found = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublas").abs_path)
-    except (OSError, RuntimeError):
-        return None
-    return found if hasattr(found, "cublasSgemm_v2_64") else None
+    return load("cublas", "cublasSgemm_v2_64")
 
 
 class _Operand(NamedTuple):
@@ -70,38 +60,14 @@ def _as_gemv(p: Product, itemsize: int, one: c_void_p, zero: c_void_p) -> tuple[
     return "gemv_v2", [a.operation, *stored, one, *arrays]
 
 
-class Cublas:
-    def __init__(self, functions: ctypes.CDLL, context: Context) -> None:
-        self._functions, self._context = functions, context
-        self._idle: list[c_void_p] = []
-        """The idle handles. Each serves one thread at a time, and is slow to make."""
+class Cublas(LibraryWithHandles):
+    name, _ALLOCATION_FAILED = "cuBLAS", 3
+    _CREATE, _SET_STREAM = "cublasCreate_v2", "cublasSetStream_v2"
 
     def multiply(self, dtype: np.dtype[Any], product: Product) -> None:
         factors = np.array([1, 0], dtype)
         one, zero = (c_void_p(factors.ctypes.data + i * dtype.itemsize) for i in (0, 1))
         by_vector = product.batch == 1 and 1 in (product.m, product.n)
         name, args = (_as_gemv if by_vector else _as_gemm)(product, dtype.itemsize, one, zero)
-        handle = self._take_handle()
-        try:
-            self._call(f"cublas{LETTERS[dtype]}{name}_64", handle, *args)
-        finally:
-            self._idle.append(handle)
-
-    def _take_handle(self) -> c_void_p:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            self._call("cublasCreate_v2", ctypes.byref(handle := c_void_p()))
-            self._call("cublasSetStream_v2", handle, c_void_p(int(STREAM)))
-            return handle
-
-    def _call(self, name: str, *args: object) -> None:
-        (status,) = self._context.attempt(lambda: [getattr(self._functions, name)(*args)])
-        if status == _ALLOCATION_FAILED:
-            raise OutOfMemoryError("the GPU has no memory for cuBLAS", remedy="Drop some arrays.")
-        if status:
-            raise DeviceError(
-                f"{name} has failed with cuBLAS status {status}",
-                remedy="Check with nvidia-smi that the GPU has free memory, and that its driver"
-                " is for as new a CUDA as cuBLAS is.",
-            )
+        with self.handle() as handle:
+            self.call(f"cublas{LETTERS[dtype]}{name}_64", handle, *args)

@@ -14,7 +14,7 @@ from cuda.bindings import driver as cu
 
 from abreast.backends import faults
 from abreast.backends.c_printer import ENTRY
-from abreast.backends.cuda import compiler, cublas
+from abreast.backends.cuda import compiler, cublas, cufft, cusolver
 from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.cuda.external import CudaExternal
 from abreast.backends.cuda.memory import CudaMemory, CudaReport
@@ -28,6 +28,7 @@ from abreast.backends.device import (
     Program,
     slots,
 )
+from abreast.backends.libraries import Fourier, Lapack
 from abreast.ir.kernel.nodes import Buffer, Kernel
 from abreast.ir.types import I64
 
@@ -101,6 +102,23 @@ class CudaDevice(Device):
     def blas(self, dtype: np.dtype[Any]) -> Blas | None:
         if dtype in cublas.LETTERS and self._cublas:
             return functools.partial(self._cublas.multiply, dtype)
+        return None
+
+    def fourier(self) -> Fourier | None:
+        return self._cufft
+
+    def lapack(self) -> Lapack | None:
+        return self._cusolver
+
+    @functools.cached_property
+    def _cufft(self) -> Fourier | None:
+        functions = cufft.library()
+        return cufft.Cufft(functions, self._context) if functions else None
+
+    @functools.cached_property
+    def _cusolver(self) -> Lapack | None:
+        if self._cublas and (functions := cusolver.library()):
+            return cusolver.Cusolver(functions, self._context, self._cublas)
         return None
 
     @functools.cached_property

@@ -13,7 +13,7 @@ from abreast.ir.kernel.nodes import Apply, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
-from abreast.ir.program.rewriter import Copier, rewrite_statements
+from abreast.ir.program.rewriter import rewrite_statements
 from abreast.transforms.formulas import Accesses, own_position
 from abreast.transforms.stretches import Stretches
 
@@ -96,8 +96,7 @@ class _ElementStretches(Stretches):
                 inner = self.unchecked()
                 inner.bind((loop.counter, *loop.head.params), (out.add(first, counter), *state))
                 inner.statements(steps)
-                in_registers = Copier(out, lambda array, _: past.get(array))
-                in_registers.names = inner.names
+                in_registers = inner.nested(lambda array, _: past.get(array))
                 values = in_registers.values(made.formula, at)
                 results = dict(zip(made.results, ir.grouped(made.results, values), strict=True))
                 return [part for array in arrays for part in results[self.following[array]]]

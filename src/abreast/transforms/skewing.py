@@ -197,8 +197,7 @@ def _emit_rows(copier: Copier, assign: ir.Assign, axis: int | None, low: Value, 
         shape[axis] = out.subtract(rows, skipped)
 
     def element(at: Sequence[Value]) -> Sequence[Value]:
-        (inner := Copier(out)).names = dict(copier.names)
-        return inner.values(
+        return copier.nested().values(
             formula, [out.add(i, skipped) if k == axis else i for k, i in enumerate(at)]
         )
 

@@ -64,6 +64,12 @@ class Copier:
     def bind(self, old: Sequence[object], new: Sequence[object]) -> None:
         self.names.update(zip(old, new, strict=True))
 
+    def nested(self, forwarded: Forwarded | None = None) -> Copier:
+        """A plain copier that begins with this one's names, and keeps its own to itself."""
+        inner = Copier(self.out, forwarded or self._forwarded)
+        inner.names = dict(self.names)
+        return inner
+
     def renamed(self, part: T) -> T:
         """Any part of the IR that defines nothing, with the names that now stand for its own."""
         copy: Any = part

@@ -106,8 +106,7 @@ class Snapshots:
             )
 
             def element(at: Sequence[Value]) -> Sequence[Value]:
-                (inner := Copier(out)).names = dict(copier.names)
-                holds, *place = inner.values(where, at)
+                holds, *place = copier.nested().values(where, at)
                 before = out.read(marks, within(place)) if mask else [TRUE]
                 return *within(place), out.apply(ops.OR, holds, *before)
 

@@ -109,6 +109,13 @@ THREAD_INDEX = Op("thread_index", (), index, cost=0)
 BLOCK_INDEX = Op("block_index", (), index, cost=0)
 ROTATE = Op("rotate", (ALL, _I64), first)
 """The value that is held a constant number of lanes further on. Only a vector device has it."""
+COMPRESS = Op("compress", (ALL, frozenset({BOOL})), first)
+"""The values of the lanes where a condition holds, in the first lanes.
+
+Only AVX-512 has it, for one register of words that have 32 or 64 bits.
+"""
+COUNT_LANES = Op("count_lanes", (frozenset({BOOL}),), index)
+"""How many lanes of a vector a condition holds in."""
 
 FLOOR_DIVIDE = Op("floor_divide", (NUMBERS,) * 2, same_type, np.floor_divide, 25, primitive=False)
 REMAINDER = Op("remainder", (NUMBERS,) * 2, same_type, np.remainder, 25, primitive=False)

@@ -13,44 +13,76 @@ from abreast.frontend.tracing.intrinsics import (
     Generic,
     barrier,
     block_index,
+    compress,
+    primitive,
     shared_array,
     thread_index,
 )
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, Spec
-from abreast.frontend.tracing.values import BOOL_, INT64, DType
+from abreast.frontend.tracing.values import BOOL_, INT64, DType, words_of
+from abreast.ir import ops
+from abreast.ir.kernel.analyses.work import Work
 from abreast.patterns import jobs, shares
 from abreast.patterns.blocks import get, produce_padded, put, stage, sum_threads
 from abreast.patterns.compiling import Column, Elements, columns, compile_pattern
-from abreast.patterns.elements import Source
+from abreast.patterns.elements import Source, produce
 from abreast.patterns.plans import Plan, work_of
 from abreast.patterns.scan.driver import addition, grand_total, scan_job
 from abreast.patterns.tiling import Tiling
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.memory.buffers import Buffer
 
+_COUNT = np.dtype(np.int32)
+_STAGED = 1024
+"""How many elements a CPU compacts before it stores any."""
+_COMPRESSING_BYTES, _LIGHT = 64, 64
+
 
 def compact_in_lockstep(
-    tiling: Tiling, steps: int, source: Source, ends: Generic, outputs: Generic
+    append: Generic, tiling: Tiling, steps: int, source: Source, ends: Generic, outputs: Generic
 ) -> None:
-    """Compact a block's share on a CPU. The next element overwrites one that is not kept."""
-    start = block_index() * steps * tiling.step
-    stop = min(start + steps * tiling.step, source.size)
-    staged = [shared_array(tiling.threads, output.dtype) for output in outputs]
-    kept = shared_array(tiling.threads, np.bool_)
+    """Compact a block's share on a CPU: in a buffer, so that the outputs get aligned vectors."""
+    lane, lanes = thread_index(), tiling.threads
+    start = block_index() * steps * lanes
+    stop = min(start + steps * lanes, source.size)
+    staged = [shared_array(_STAGED + 2 * lanes, output.dtype) for output in outputs]
+    last = [*[shared_array(lanes, x.dtype) for x in outputs], shared_array(lanes, np.bool_)]
     cursor, end = _bounds(ends)
-    for base in range(start, stop, tiling.threads):
-        if cursor == end:
-            return
-        stage(source, base, stop, [*staged, kept])
-        if min(stop - base, end - cursor) >= tiling.threads:
-            for k in tuple(range(tiling.threads)):
-                put(outputs, cursor, get(staged, k))
-                cursor += int(kept[k])
-        else:
-            for k in range(min(tiling.threads, stop - base)):
-                if kept[k] & (cursor < end):
-                    put(outputs, cursor, get(staged, k))
-                    cursor += 1
+    origin, held = cursor - cursor % lanes, cursor % lanes
+    for first in range(start, stop, _STAGED):
+        if origin + held >= end:
+            break
+        for base in range(first, min(first + _STAGED, stop), lanes):
+            if stop - base >= lanes:
+                element = produce(source, base + lane, 1)[0]
+            else:
+                last[-1][lane] = False
+                stage(source, base, stop, last)
+                element = get(last, lane)
+            held = append(lanes, staged, held, element)
+        whole = held - held % lanes
+        for k in range(0, whole, lanes):
+            if (origin + k + lane >= cursor) & (origin + k + lane < end):
+                put(outputs, origin + k + lane, get(staged, k + lane))
+        put(staged, lane, get(staged, whole + lane))
+        origin, held = origin + whole, held - whole
+    if (origin + lane >= cursor) & (origin + lane < min(origin + held, end)):
+        put(outputs, origin + lane, get(staged, lane))
+
+
+def _append_compressed(lanes: int, staged: Generic, held: int, element: Generic) -> Generic:
+    put(staged, held + thread_index(), compress(element[:-1], element[-1]))
+    return held + int(primitive(ops.COUNT_LANES, element[-1]))
+
+
+def _append_one_by_one(lanes: int, staged: Generic, held: int, element: Generic) -> int:
+    """Append a vector's kept elements without a branch: the next overwrites one that is not."""
+    row = [*[shared_array(lanes, x.dtype) for x in staged], shared_array(lanes, np.bool_)]
+    put(row, thread_index(), element)
+    for k in tuple(range(lanes)):
+        put(staged, held, get(row[:-1], k))
+        held += int(row[-1][k])
+    return held
 
 
 def compact_in_runs(
@@ -88,7 +120,8 @@ class _Compaction(jobs.Divisible):
         kernel = _compacting(job.plan, job.dtypes, job.device)
         steps = shares.fixed_steps(kernel.tiling, kernel.work)
         flags = job._replace(plan=job.plan._replace(outputs=job.plan.outputs[-1:]))
-        counts = shares.totals(flags, addition(np.dtype(np.int32)), kernel.tiling, steps)
+        wide = shares.tiling_for(job.plan, job.dtypes, kernel.work, job.device)
+        counts = shares.totals(flags, addition(_COUNT), wide, shares.fixed_steps(wide, kernel.work))
         (ends,) = scan_job(addition(INT64), job.reading(counts))
         outputs = job.empty(count := grand_total(job.queue, ends), job.dtypes)
         if not job.device.memory or count:
@@ -118,8 +151,21 @@ class _Kept(jobs.Assembly):
 def _compacting(plan: Plan, dtypes: tuple[DType, ...], device: Device) -> jobs.Tiled:
     work = work_of(plan)
     tiling = shares.tiling_for(plan, dtypes, work, device)
+    args: list[Spec] = []
+    if lanes := _lanes_to_compress(dtypes, work, device):
+        tiling, args = tiling._replace(threads=lanes), [KnownSpec(_append_compressed)]
+    elif tiling.lockstep:
+        args = [KnownSpec(_append_one_by_one)]
     source = Elements(plan, (*dtypes, BOOL_), tiling.lockstep)
-    args: list[Spec] = [KnownSpec(tiling), IndexSpec(), source, Column(INT64), columns(dtypes)]
+    args += [KnownSpec(tiling), IndexSpec(), source, Column(INT64), columns(dtypes)]
     pattern = compact_in_lockstep if tiling.lockstep else compact_in_runs
     launcher = compile_pattern(pattern, args, tiling.threads, device, may_stop=False)
     return jobs.Tiled(launcher, tiling, work)
+
+
+def _lanes_to_compress(dtypes: tuple[DType, ...], work: Work, device: Device) -> int:
+    """The lanes of one register if `compress` can serve, or 0. Heavy work needs wider vectors."""
+    sizes = {word.size for dtype in dtypes for word in words_of(dtype)}
+    is_light = not work.loops and work.cost <= _LIGHT
+    can = device.vector_bytes == _COMPRESSING_BYTES and sizes and sizes <= {4, 8}
+    return device.vector_bytes // max(sizes) if can and is_light else 0

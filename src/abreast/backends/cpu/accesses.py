@@ -12,7 +12,6 @@ from abreast.ir.types import BOOL
 _UNALIGNED = I32.constant(1)
 _WIDEST_SHUFFLED = 8
 _CACHE_LINE = 64
-_PREFETCH_DISTANCE = 1024
 _READ_INTO_ALL_DATA_CACHES = I32.constant(0), I32.constant(3), I32.constant(1)
 
 
@@ -28,6 +27,7 @@ class Accesses:
         """For a buffer that is only written, whether it is too large for the cache to be of use."""
         self.prefers_masks = False
         """Whether a masked load is as quick as asking if the mask is full."""
+        self.prefetch_distance = 1024
 
     def prefetch(self, load: Load) -> None:
         """Prefetch what follows a contiguous load, which reads a fifth more a second."""
@@ -35,7 +35,7 @@ class Accesses:
         if self.lanes.stride(load.index) == width and load.buffer.space == "global":
             (pointer,) = self._addresses(load.buffer, self.lanes.held(load.index), 1)
             for line in range(0, self.lanes.count * width * load.buffer.element.size, _CACHE_LINE):
-                ahead = out.offset(pointer, "i8", _PREFETCH_DISTANCE + line)
+                ahead = out.offset(pointer, "i8", self.prefetch_distance + line)
                 out.intrinsic(None, "prefetch.p0", ahead, *_READ_INTO_ALL_DATA_CACHES)
 
     def load(self, load: Load, mask: Operand) -> None:

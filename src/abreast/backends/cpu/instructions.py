@@ -71,6 +71,9 @@ class Instructions:
                 assert isinstance(distance, Const)
                 order = [(lane + distance.value) % lanes for lane in range(lanes)]
                 return out.shuffle(a, a, order) if lanes else a
+            case ops.COMPRESS:
+                name = f"x86.avx512.mask.compress.{a.type.suffix}"
+                return out.intrinsic(a.type, name, a, a, args[1]) if a.type.lanes else a
             case ops.SELECT:
                 return out.select(*args)
             case ops.NEGATE if type.is_float:

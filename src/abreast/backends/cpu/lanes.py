@@ -78,6 +78,10 @@ class Lanes:
         self.registers[apply.result] = self._compute(apply)
 
     def _compute(self, apply: Apply) -> Operand:
+        if apply.op is ops.COUNT_LANES:
+            mask = self.mask(apply.args[0])
+            count = self.out.intrinsic(mask.type, f"ctpop.{mask.type.suffix}", mask)
+            return self.out.cast("zext", count, I64)
         args = [self.like(apply.result, arg) for arg in apply.args]
         if apply.op is ops.SELECT and self.stride(apply.args[0]) == 0:
             args[0] = self.held(apply.args[0])

@@ -113,6 +113,9 @@ warp = _intrinsic("warp")
 rotate = _intrinsic("rotate")
 """rotate(x, n) is the x of the lane n further on, in a vector whose lanes are all active."""
 
+compress = _intrinsic("compress")
+"""compress(x, keep) moves the x of each lane that keeps it to the front of such a vector."""
+
 shared_array = _intrinsic("shared_array")
 """shared_array(shape, dtype) is an array that the threads of one block share."""
 

@@ -253,10 +253,19 @@ def _primitive(ctx: Context, op: Known, *operands: Value) -> Value:
     return Number((ctx.apply(op.value, *(numbers.number(ctx, x).value for x in operands)),))
 
 
+def _across_lanes(op: ops.Op, ctx: Context, value: Value, operand: Value) -> Value:
+    other = numbers.number(ctx, operand).value
+    return merging.rebuild(value, (ctx.apply(op, x, other) for x in merging.leaves(value)))
+
+
 @_handles(intrinsics.rotate)
 def _rotate(ctx: Context, value: Value, distance: Value) -> Value:
-    lanes = numbers.number(ctx, distance).value
-    return merging.rebuild(value, (ctx.apply(ops.ROTATE, x, lanes) for x in merging.leaves(value)))
+    return _across_lanes(ops.ROTATE, ctx, value, distance)
+
+
+@_handles(intrinsics.compress)
+def _compress(ctx: Context, value: Value, keep: Value) -> Value:
+    return _across_lanes(ops.COMPRESS, ctx, value, keep)
 
 
 @_handles(intrinsics.unchecked_cast)

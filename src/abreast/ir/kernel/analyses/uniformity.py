@@ -138,6 +138,8 @@ class Uniformity:
         op, args = apply.op, apply.args
         if op is ops.THREAD_INDEX:
             return 0 if self._alone else 1
+        if op is ops.COUNT_LANES:
+            return 0
         strides = [stride for arg in args if (stride := self.stride(arg)) is not None]
         if len(strides) < len(args):
             return None

@@ -1,5 +1,6 @@
 """Comparing abreast with what the same function gives on NumPy scalars."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -110,3 +111,21 @@ def python(source, *args, stdin=None, check=True, **environment):
     )
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+WARM = 8
+"""Calls enough for a site to have a version."""
+
+
+def python_calls(action, until=None):
+    """How many of Python's functions a warm action calls, in all or before it calls one."""
+    for _ in range(WARM):
+        action()
+    calls = []
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return (calls.index(until.__code__) if until else len(calls)) - 1

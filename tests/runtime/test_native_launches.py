@@ -11,12 +11,11 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from oracle import WARM, python_calls
 
 import abreast as ab
 from abreast import simt
 
-WARM = 8
-"""Calls enough for a site to have a version."""
 A = np.arange(16.0)
 GAIN = 2.0
 
@@ -25,20 +24,6 @@ GAIN = 2.0
 def on_the_cpu():
     with ab.on("cpu"):
         yield
-
-
-def python_calls(action):
-    """How many of Python's functions a warm action calls, besides itself."""
-    for _ in range(WARM):
-        action()
-    calls = []
-    gc.collect()
-    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
-    try:
-        action()
-    finally:
-        sys.setprofile(None)
-    return len(calls) - 1
 
 
 def axpy_kernel():

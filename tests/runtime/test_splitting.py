@@ -6,7 +6,7 @@ from oracle import assert_same_bits
 
 import abreast as ab
 from abreast import config, simt
-from abreast.arrays.running import pieces
+from abreast.arrays.running import groups, pieces
 from abreast.runtime import registry
 from abreast.runtime.memory import pools
 from abreast.runtime.placement.splitting import portion
@@ -47,14 +47,15 @@ def on_cpu(job):
 @pytest.fixture
 def limit(monkeypatch):
     """A third of what a job of one input and one output takes."""
-    most, peaks, account = 2 * GRID.nbytes // 3, [0], pools.Pool._account
+    most, peaks, lease = 2 * GRID.nbytes // 3, [0], pools.Pool.lease
 
-    def watched(pool, size):
-        account(pool, size)
-        peaks.append(pool.live_bytes if pool is not pools._host and size > 0 else 0)
+    def watched(pool, *args):
+        leased = lease(pool, *args)
+        peaks.append(pool.live_bytes if pool is not pools._host else 0)
+        return leased
 
     monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [most])
-    monkeypatch.setattr(pools.Pool, "_account", watched)
+    monkeypatch.setattr(pools.Pool, "lease", watched)
     yield most
     assert max(peaks) <= most
 
@@ -159,6 +160,7 @@ def test_parts_travel_alone_and_the_parent_reads_whole(remote, counted):
 def test_a_vast_reduction_runs_in_pieces_to_the_same_bits(remote, counted, monkeypatch):
     with ab.on("cpu"):
         expected = ab.sqrt(ab.arange(5000)).sum().item()
+    monkeypatch.setattr(groups, "_MOST_UNCUT", 4096)
     monkeypatch.setattr(pieces, "_VAST", 4096)
     monkeypatch.setattr(pieces, "_LONGEST_PIECE", 512)
     assert ab.sqrt(ab.arange(5000)).sum().item() == expected

@@ -57,7 +57,7 @@ def _operator(ufunc: np.ufunc, python: Function, reflected: bool = False) -> Met
 
     def method(self: Array, other: Any = None, /) -> Any:
         node = apply_plainly(ufunc, other, self) if reflected else apply_plainly(ufunc, self, other)
-        if node:
+        if node is not None:
             return Array(make(Output, (node, 0))) if is_single else arrays_of(node)
         others = (other,)[: ufunc.nin - 1]
         operands = (*others, self) if reflected else (self, *others)
@@ -387,7 +387,10 @@ def evaluate(*arrays: Array | tuple[Array, ...]) -> None:
     Arrays of one size share a pass. An error in an element is raised when its array is read, or by
     `synchronize`.
     """
-    execution.run_together(array._root._output.node for array in _flattened(arrays))
+    if len(arrays) == 1 and type(array := arrays[0]) is Array:
+        execution.run(array._root._output.node)
+    else:
+        execution.run_together(array._root._output.node for array in _flattened(arrays))
 
 
 def _flattened(given: Iterable[object]) -> Iterator[Array]:

@@ -7,12 +7,12 @@ makes sure that nothing still has to read the part that it changes.
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from math import copysign, inf, prod
 from typing import Any, NamedTuple, Self
 
 from abreast.arrays.memory.layouts import Layout, contiguous, memory_order
@@ -82,7 +82,7 @@ class Scalar(NamedTuple):
 
 
 def distinct(number: Real) -> Real:
-    return number if number or math.copysign(1, number) > 0 else _NEGATIVE_ZERO
+    return number if number or copysign(1, number) > 0 else _NEGATIVE_ZERO
 
 
 class Call(NamedTuple):
@@ -164,8 +164,6 @@ class Node:
     fastmath = False
     remark = ""
     """What `explain` has to add about it."""
-    since: float = math.inf
-    """When the oldest work that it waits on was recorded, by the clock of `backlog`."""
     shared = False
     """Whether anything but its own `Array` has been given all its elements."""
     readers: set[weakref.ref[Node]] | None = None
@@ -186,13 +184,22 @@ class Node:
     """How many of its elements views have taken it upon themselves to compute."""
 
     def __init__(self, shape: Shape, dtypes: tuple[DType, ...], state: Recipe | Ready) -> None:
-        self.shape, self.dtypes, self.size = shape, dtypes, math.prod(shape)
+        self.shape, self.dtypes = shape, dtypes
         self.state: Recipe | Ready | Failed = state
         """What it is now. It changes in one step, so two threads that run the node both succeed."""
-        self.serial = census.newest = _next_serial()
+        self.serial = census.newest = serial = _next_serial()
         """Its place in the order of recording, which is after all its inputs."""
-        self.eldest = self.serial
+        self.eldest = serial
         """The least serial of all that it was made from."""
+        self.since = inf
+        """When the oldest work that it waits on was recorded, by the clock of `backlog`."""
+
+    def finish(self, state: Ready | Failed) -> None:
+        self.state, self.since = state, inf
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
 
     @property
     def is_pending(self) -> bool:
@@ -226,7 +233,7 @@ class Node:
 
     @property
     def nbytes(self) -> int:
-        return self.size * sum(map(_itemsize, self.dtypes))
+        return prod(self.shape) * sum(map(_itemsize, self.dtypes))
 
 
 class IndexCheck(Node):
@@ -286,9 +293,9 @@ class Handle(DeviceArray):
 
     def __init__(self, output: Output) -> None:
         try:
-            self._output, (node, position) = output, output
-            self._form: Form = node.dtypes[position], node.shape, None
-        except (AttributeError, TypeError, ValueError):
+            self._output, node = output, output.node
+            self._form: Form = node.dtypes[output.position], node.shape, None
+        except AttributeError:
             raise ConfigError("ab.Array is not for calling", remedy="Use ab.asarray.") from None
 
     @classmethod

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from abreast.arrays.graph import (
     Elementwise,
     Handle,
     Node,
+    Output,
     Scalar,
     distinct,
     holding,
@@ -50,6 +51,7 @@ _EXACT |= {np.sqrt, np.square, np.floor_divide, np.remainder}
 _EXACT |= {np.bitwise_and, np.bitwise_or, np.invert}
 """The ufuncs whose results for real numbers have the same bits in NumPy and on a device."""
 _WHOLE_POWERS = (1, 2, 3, 4)
+_MAX_NUMBERS = 256
 
 
 class Loop(NamedTuple):
@@ -58,14 +60,12 @@ class Loop(NamedTuple):
     """The dtypes to which the operands are converted."""
 
 
-class _Plain(NamedTuple):
-    """How a ufunc is recorded for operands of some forms."""
+_Taking = Callable[[Any], Output | Scalar]
+_Plain = tuple[Shape, tuple[DType, ...], Call, _Taking | None, _Taking | None]
+"""How a ufunc is recorded for operands of some forms: the node, and how each operand is taken.
 
-    shape: Shape
-    dtypes: tuple[DType, ...]
-    call: Call
-    ways: list[Any]
-    """How each operand is taken: None for as it is, the shape for a strided read, or a dtype."""
+An array that is taken as it is has None. It is a plain tuple, which is quicker to unpack.
+"""
 
 
 def apply_plainly(ufunc: np.ufunc, first: Any, second: Any = None) -> Node | None:
@@ -77,21 +77,15 @@ def apply_plainly(ufunc: np.ufunc, first: Any, second: Any = None) -> Node | Non
     )
     if not plain or errors_are_acted_on():
         return None
-    shape, dtypes, call, ways = plain
-    site, operands = calling_site(3), []
-    for way in ways:
-        if way is None:
-            (output := first._output).node.shared = True
-        elif way is shape:
-            output = value_of(first, site, shape)
-        else:  # A cache would take a zero for one of the other sign.
-            output = _remembered(first, way) if first else _convert(first, way)
-        operands.append(output)
-        first = second
-    return record(shape, dtypes, make(Elementwise, (call, tuple(operands), ())), site)
+    shape, dtypes, call, left, right = plain
+    first = left(first) if left else first._output
+    operands = (first,) if second is None else (first, right(second) if right else second._output)
+    return record(shape, dtypes, make(Elementwise, (call, operands, ())), calling_site(3))
 
 
 def _plain(ufunc: np.ufunc, *forms: Any) -> _Plain | None:
+    if ufunc.nin == 1 and forms[1] is not type(None):
+        return None
     forms = forms[: ufunc.nin]
     arrays = [form for form in forms if type(form) is tuple]
     numbers = {form for form in forms if type(form) is not tuple}
@@ -109,11 +103,16 @@ def _plain(ufunc: np.ufunc, *forms: Any) -> _Plain | None:
         shape = checked_size(broadcast_shapes([own for _, own, _ in arrays]))
     except AbreastError:
         return None
-    ways = [
-        dtype if type(form) is not tuple else None if form[1:] == (shape, None) else shape
-        for form, dtype in zip(forms, loop.dtypes, strict=True)
-    ]
-    return _Plain(shape, loop.call.traced.dtypes, loop.call, ways)
+    ways = [*map(functools.partial(_way_to_take, shape), forms, loop.dtypes), None]
+    return shape, loop.call.traced.dtypes, loop.call, ways[0], ways[1]
+
+
+def _way_to_take(shape: Shape, form: Any, dtype: DType) -> _Taking | None:
+    if type(form) is not tuple:
+        return _numbers_in(dtype, form).__getitem__
+    if form[1:] == (shape, None):
+        return None
+    return lambda array: value_of(array, calling_site(4), shape)
 
 
 _plain_for: Callable[..., _Plain | None] = functools.lru_cache(maxsize=1024)(_plain)
@@ -133,7 +132,7 @@ def apply(recording: Recording, ufunc: np.ufunc, inputs: Sequence[Any]) -> Node 
     if ufunc in COMPARISONS and not all(map(_fits, inputs, loop.dtypes)):
         return _compare_beyond(recording, ufunc, inputs)
     numbers = zip(inputs, loop.dtypes, strict=False)
-    given = [_converted(x, dtype) if type(x) in _PYTHON_NUMBERS else x for x, dtype in numbers]
+    given = [_numbers_in(to, type(x))[x] if type(x) in _PYTHON_NUMBERS else x for x, to in numbers]
     shape, operands = recording.broadcast(given)
     return recording.node(shape, Elementwise(loop.call, operands))
 
@@ -143,20 +142,26 @@ def _is_free(loop: Loop) -> bool:
     return not registry.chosen() and loop.dtypes[0].kind != "c"
 
 
-def _converted(number: Any, dtype: DType) -> Scalar:
-    """A Python number in a dtype. No zero is cached, since -0.0 would pass for 0.0."""
-    is_plain = number and type(number) is not complex
-    return (_remembered if is_plain else _convert)(number, dtype)
+class _Numbers(dict[Any, Scalar]):
+    """Python's numbers of one class, as scalars of a dtype."""
+
+    def __init__(self, dtype: DType, kind: type) -> None:
+        self._dtype, self._is_real = dtype, kind is not complex
+
+    def __missing__(self, number: Any) -> Scalar:
+        if (dtype := self._dtype).kind == "f" and abs(number) < _SURE_TO_FIT_FLOAT32:
+            scalar = make(Scalar, (dtype, (distinct(float(number)),)))
+        else:
+            with np.errstate(over="ignore"):
+                scalar = Scalar.of(np.array(number, dtype)[()], dtype)
+        if len(self) == _MAX_NUMBERS:
+            self.clear()
+        if number and self._is_real:  # A zero would be found for one of the other sign.
+            self[number] = scalar
+        return cast(Scalar, scalar)
 
 
-def _convert(number: Any, dtype: DType) -> Scalar:
-    if dtype.kind == "f" and abs(number) < _SURE_TO_FIT_FLOAT32:
-        return Scalar(dtype, (distinct(float(number)),))
-    with np.errstate(over="ignore"):
-        return Scalar.of(np.array(number, dtype)[()], dtype)
-
-
-_remembered = functools.lru_cache(maxsize=256, typed=True)(_convert)
+_numbers_in: Callable[[DType, type], _Numbers] = functools.cache(_Numbers)
 
 
 def _fits(given: Any, dtype: DType) -> bool:

@@ -105,19 +105,19 @@ class Launch:
         with Recording():
             results, device = self._placed(self._launch, args, kwargs)
             operands.deliver(results)
-        if device.name == "cpu" and self._geometry.blocks:
+        if self._geometry.blocks:
             if trace := self._site.trace():
                 self._add_version(trace, device, args, kwargs)
             self._bind()
 
     def _add_version(
-        self, trace: LaunchTrace, cpu: Device, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, trace: LaunchTrace, device: Device, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         from abreast.kernels import native  # noqa: PLC0415 (it loads the compiler)
 
         function, grid = self._kernel.__wrapped__, self._geometry.grid
         launched = native.Launched(function, grid, args, kwargs, *self._specialised(args, kwargs))
-        native.add_version(self._site, trace, launched, cpu)
+        native.add_version(self._site, trace, launched, device)
 
     def ir(self, *args: object, **kwargs: object) -> str:
         """Return the optimised IR for these arguments, on the device that would be used."""
@@ -163,7 +163,7 @@ class Launch:
     ) -> T:
         specialised, values = self._specialised(args, kwargs)
         arrays: list[Array] = [value for value in values if not isinstance(value, Real)]
-        key = specialised, job.__qualname__
+        key = specialised if job == self._launch else (specialised, job.__qualname__)
         threads = self._geometry.blocks * self._geometry.threads
         bound = functools.partial(job, specialised, values)
         return operands.placed(key, arrays, specialised.work, threads, bound)

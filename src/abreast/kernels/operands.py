@@ -81,7 +81,14 @@ def placed(
     back = sum([x.nbytes for x in arrays if not isinstance(x, Array)]) // 2
     traffic = sum([x.nbytes for x in arrays])
     request = Request(
-        key, threads * work.cost, traffic, inputs, back, bool(back), is_guess=work.loops
+        key,
+        threads * work.cost,
+        traffic,
+        inputs,
+        back,
+        bool(back),
+        is_guess=work.loops,
+        likeness=threads,
     )
     return placing.run(request, lambda decision: job(decision.device or registry.find("cpu")))
 

@@ -33,6 +33,8 @@ _totals: Counter[str] = Counter()
 _launches: Counter[str] = Counter()
 native_counts: list[Callable[[], Counter[str]]] = []
 """Functions that give the launches that native code has counted for itself."""
+gauges: list[tuple[str, Callable[[], int]]] = []
+"""Functions that each give a part of the figure with some name."""
 
 
 def count(name: str, amount: int = 1) -> None:
@@ -48,7 +50,10 @@ def count_launch(device: str) -> None:
 def stats() -> Stats:
     """Return a snapshot of what abreast has compiled, launched, moved and allocated."""
     with _lock:
-        return Stats(launches=sum((f() for f in native_counts), _launches.copy()), **dict(_totals))
+        totals = _totals.copy()
+        for name, gauge in gauges:
+            totals[name] += gauge()
+        return Stats(launches=sum((f() for f in native_counts), _launches.copy()), **dict(totals))
 
 
 class Census:

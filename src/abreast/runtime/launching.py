@@ -18,7 +18,7 @@ from abreast.ir.kernel.passes.emulate_warps import scratch_bytes
 from abreast.runtime import counters, registry, timeline
 from abreast.runtime.compiler import program_for
 from abreast.runtime.memory.buffers import Buffer
-from abreast.runtime.memory.pools import Pin
+from abreast.runtime.memory.pools import Lease
 from abreast.runtime.memory.residency import pinned, writing
 from abreast.runtime.placement import machine
 
@@ -46,18 +46,19 @@ class Launcher:
         self._buffers = [i for i, x in enumerate(kernel.function.params) if type(x) is ir.Buffer]
 
     def launch(self, blocks: int, args: Sequence[Argument]) -> None:
-        device, held = self._device, []
+        device, held, cores = self._device, [], 1
         given: list[Any] = [*args]
         if device.memory:
-            held = pinned([given[i] for i in self._buffers], device)
+            held = pinned([*map(given.__getitem__, self._buffers)], device)
             for number, i in enumerate(self._buffers):
                 given[i] = held[number].block
         else:
+            cores = machine.cores()
             for i in self._buffers:
                 given[i] = given[i].host()
         started = perf_counter()
         try:
-            failure = self.program.launch(blocks, given, machine.cores())
+            failure = self.program.launch(blocks, given, cores)
         finally:
             held.clear()  # Or a traceback would keep them.
         note_launch(device, started)
@@ -91,7 +92,7 @@ def launch_routine(
     routine: Callable[..., None], read: Sequence[Buffer], written: Sequence[Buffer], device: Device
 ) -> None:
     """Call a library's routine with a `Scratch`, and then the allocations of some buffers."""
-    held: list[Pin] = []
+    held: list[Lease] = []
     workspaces: list[Buffer] = []
 
     def scratch(size: int) -> Any:

@@ -21,7 +21,7 @@ from abreast.backends.device import AddressedMemory, Device
 from abreast.errors import ConfigError
 from abreast.runtime import registry
 from abreast.runtime.memory.buffers import Buffer
-from abreast.runtime.memory.pools import Pin
+from abreast.runtime.memory.pools import Lease
 from abreast.runtime.memory.residency import pinned
 
 Place = Device | None
@@ -145,4 +145,4 @@ class _Export:
             buffer.expose(place)
             weakref.finalize(self, buffer.conceal).atexit = False
         memory = self._memory = pinned([buffer], place)[0] if place else buffer.host()
-        self.address: int = memory.block if isinstance(memory, Pin) else memory.ctypes.data
+        self.address: int = memory.block if isinstance(memory, Lease) else memory.ctypes.data

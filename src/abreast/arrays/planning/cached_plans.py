@@ -19,7 +19,7 @@ from abreast.arrays.sites import Site
 from abreast.frontend.tracing.specs import NumberSpec
 from abreast.frontend.tracing.values import words_of
 from abreast.patterns.jobs import Real
-from abreast.patterns.plans import Compute, Given, Read, Step, StepResult, Table
+from abreast.patterns.plans import Compute, Given, Plan, Read, Step, StepResult, Table
 from abreast.runtime.launching import Argument
 from abreast.runtime.memory.buffers import Buffer
 
@@ -49,6 +49,8 @@ class CachedPlan:
         self.has_own_loops = any(work.loops for work in works)
         self.warm: dict[Hashable, Any] = {}
         """What has been kept of its runs on the CPU, by all else that those depend on."""
+        self.plan = functools.cache(functools.partial(_plan, self.steps, self.outputs))
+        """Gives the plan for a rank, `fastmath`, and whether rows are narrow."""
         self._arguments = fuser.arguments
         self._is_direct = self._arguments == [*map(Slot, range(len(tape.values)))]
 
@@ -57,6 +59,16 @@ class CachedPlan:
         if self._is_direct:
             return values
         return [values[x.place] if type(x) is Slot else _made(x, values) for x in self._arguments]
+
+
+def _plan(
+    steps: tuple[Step, ...],
+    outputs: tuple[StepResult, ...],
+    rank: int,
+    fastmath: bool,
+    narrow: bool,
+) -> Plan:
+    return Plan(rank, steps, outputs, fastmath, narrow=narrow)
 
 
 def cached_plan(tape: Tape) -> CachedPlan | list[list[Node]]:

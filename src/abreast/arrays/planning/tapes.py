@@ -69,6 +69,8 @@ class Tape:
     """The kernel's indices, if there are several."""
     captures = False
     """Whether a collective has values of its own, besides its operands."""
+    has_tables = False
+    """Whether a function indexes a whole array, once `structure` has found out."""
 
     def __init__(self, roots: dict[Node, Recipe], stored: Container[Node] = ()) -> None:
         """Gather the nodes. Those that are `stored` are taken to have run."""
@@ -143,10 +145,10 @@ class Tape:
         inputs: list[Any] = []
         numbers: dict[Any, int] = {}
         for node in sorted(nodes, key=by_age):
-            (traced, captured), operands, space = nodes[node]
+            call = (recipe := nodes[node]).call
             numbers[node, 0] = len(numbers)
-            key += node.site, traced, len(space), node.dtypes
-            inputs += captured + operands
+            key += node.site, call.traced, len(recipe.space), node.dtypes
+            inputs += call.captured + recipe.operands
         for given in inputs + self.wanted:
             key.append(number := numbers.setdefault(given, count := len(numbers)))
             if number < count:
@@ -156,6 +158,8 @@ class Tape:
                 values += given.parts
                 key += kind, given.dtype
                 continue
+            if kind is Whole:
+                self.has_tables = True
             node, position = given.output if kind is Whole else given
             if kind is Output and node in nodes:
                 key += numbers[node, 0], position

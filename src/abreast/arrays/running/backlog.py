@@ -12,6 +12,7 @@ import collections
 import threading
 import weakref
 from collections.abc import Hashable, Iterable
+from math import prod
 from typing import Any, cast
 
 from abreast.arrays.graph import (
@@ -33,11 +34,11 @@ from abreast.arrays.running import execution
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.values import DType
 from abreast.patterns.jobs import Shape
-from abreast.runtime import registry
 from abreast.runtime.floating_point import fastmath
-from abreast.runtime.memory import buffers
+from abreast.runtime.memory.buffers import exposed
+from abreast.runtime.registry import chosen
 
-_MAX_AGE = 2**14
+_MAX_AGE = 2.0**14
 _BYTES_PER_TICK = 2**14
 _FEW = 256
 """The most elements that take no more memory than a node does."""
@@ -45,16 +46,16 @@ _RECENT = 256
 """The nodes among which the ends of all of a loop's chains are looked for."""
 _UNROLLED_UPDATES = 32
 """The updates that count as one stored array, which bounds their cost if they are not rolled."""
+_MAX_SITES = 4096
 _MAX_SUMMARIES = 4
 """How many small results of one site may wait, each with the large array that it is made from."""
 
 
 class _Backlog:
     def __init__(self) -> None:
-        self.now = 0
+        self.now = 0.0
         self.recent: collections.deque[weakref.ref[Node]] = collections.deque(maxlen=_RECENT)
-        self.summaries: weakref.WeakKeyDictionary[Site, list[weakref.ref[Node]]]
-        self.summaries = weakref.WeakKeyDictionary()
+        self.summaries: dict[Site, list[weakref.ref[Node]]] = {}
 
 
 class _PerThread(threading.local):
@@ -68,12 +69,12 @@ _thread = _PerThread()
 def record(shape: Shape, dtypes: tuple[DType, ...], recipe: Recipe, site: Site) -> Node:
     """Add a node to the graph, for the device and the settings that hold here."""
     node, backlog = Node(shape, dtypes, recipe), _thread.backlog
-    node.device, node.site, node.fastmath = registry.chosen(), site, fastmath.get()
-    since: float
-    since = now = backlog.now = backlog.now + 1
+    node.device, node.site, node.fastmath = chosen(), site, fastmath.get()
+    since = now = backlog.now = backlog.now + 1.0
     for operand in recipe.operands:
         if type(operand) is Output:
-            if (given := operand.node).since < since:
+            (given := operand.node).shared = True
+            if given.since < since:
                 since = given.since
             if given.eldest < node.eldest:
                 node.eldest = given.eldest
@@ -81,12 +82,12 @@ def record(shape: Shape, dtypes: tuple[DType, ...], recipe: Recipe, site: Site) 
     if recipe.call.captured if type(recipe) is Elementwise else _may_hold_much(node, recipe):
         _note_stored_inputs(backlog, node, recipe, site)
         now, since = backlog.now, node.since
-    if since < now:
-        backlog.recent.append(weakref.ref(node))
-    if buffers.exposed and _reads_exposed(recipe):
+    if exposed and _reads_exposed(recipe):
         execution.run(node)
-    elif now - since > _MAX_AGE:
-        _catch_up(backlog)
+    elif now - since > _MAX_AGE * 0.5:
+        backlog.recent.append(weakref.ref(node))
+        if now - since > _MAX_AGE:
+            _catch_up(backlog)
     return node
 
 
@@ -94,7 +95,7 @@ def _may_hold_much(node: Node, recipe: Any) -> bool:
     """Whether a collective has inputs or results that the clock should count."""
     if recipe.arrays or not recipe.operands or (recipe.call and recipe.call.captured):
         return True
-    return bool(node.size + recipe.operands[0].node.size > _FEW)
+    return bool(prod(node.shape) + prod(recipe.operands[0].node.shape) > _FEW)
 
 
 def _reads_exposed(recipe: Recipe) -> bool:
@@ -125,8 +126,13 @@ def _note_stored_inputs(backlog: _Backlog, node: Node, recipe: Recipe, site: Sit
             is_step = whole.writes and whole.is_pending
             is_summary = is_summary or (whole.size > 2 * node.size and not is_step)
     if type(recipe) is Collective:
-        note_stored(node.nbytes + sum([x.node.nbytes for x in recipe.operands]))
+        nbytes = node.nbytes
+        for operand in recipe.operands:
+            nbytes += operand.node.nbytes
+        backlog.now += nbytes // _BYTES_PER_TICK
     if is_summary:
+        if len(backlog.summaries) > _MAX_SITES:
+            backlog.summaries.clear()
         earlier = backlog.summaries.setdefault(site, [])
         earlier.append(weakref.ref(node))
         oldest = earlier.pop(0)() if len(earlier) > _MAX_SUMMARIES else None

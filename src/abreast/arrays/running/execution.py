@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import threading
 from collections.abc import Hashable, Iterable
 from time import perf_counter
@@ -163,7 +162,7 @@ def _attempt(group: Group, to_host: bool) -> list[Group]:
         failed = next((x.state for x in waiting if isinstance(x.state, Failed)), None)
     if not failed:
         plan = cached_plan(pending.tape)
-        if pending.first.device and pending.send_parts_alone():
+        if pending.first.device and pending.tape.has_tables and pending.send_parts_alone():
             return [group]
         if isinstance(plan, list):
             return [each for stage in plan for each in grouped(stage, stores_too=True)]
@@ -176,7 +175,7 @@ def _attempt(group: Group, to_host: bool) -> list[Group]:
             for node, recipe in roots.items():
                 own, buffers = buffers[: len(node.dtypes)], buffers[len(node.dtypes) :]
                 if node.state is recipe:  # Or another thread was first, and may have written to it.
-                    node.state, node.since = make(Ready, (own,)), math.inf
+                    node.finish(make(Ready, (own,)))
             return []
     if len(roots) > 1:
         return [[node] for node in roots]
@@ -186,7 +185,7 @@ def _attempt(group: Group, to_host: bool) -> list[Group]:
     if not waiting and len(_waiting) < _MAX_WAITING:
         _waiting[failed] = None
     if (node := pending.first).state is roots[node]:
-        node.state, node.since = failed, math.inf
+        node.finish(failed)
     return []
 
 
@@ -205,7 +204,7 @@ def _run_loops(loops: list[StencilLoop]) -> None:
             program, started = compiled_loop(body), perf_counter()
             for node, memory in zip(results, program(trips, memories) or (), strict=False):  # type: ignore[arg-type]
                 if node.is_pending:
-                    node.state, node.since = Ready((Buffer.holding(memory),)), math.inf
+                    node.finish(Ready((Buffer.holding(memory),)))
             timeline.note("kernel", "cpu", started)
 
 

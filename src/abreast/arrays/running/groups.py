@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-import math
+import operator
 from collections.abc import Container, Hashable
 from time import perf_counter
 
@@ -16,22 +16,27 @@ from abreast.arrays.running import batching, pieces, uncompiled
 from abreast.arrays.running.warm import WarmJob
 from abreast.arrays.sites import Site
 from abreast.backends.device import Device
-from abreast.errors import OutOfMemoryError
+from abreast.errors import DeviceError, OutOfMemoryError
 from abreast.ir.kernel.nodes import Fault
 from abreast.patterns import jobs
 from abreast.patterns.jobs import Algorithm, Joinable, Shape
-from abreast.patterns.plans import SHORTEST_ROW, Plan
+from abreast.patterns.plans import SHORTEST_ROW
 from abreast.runtime import counters, registry, timeline
 from abreast.runtime.launching import Argument
 from abreast.runtime.memory import pools
-from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.memory.buffers import Buffer, are_on
 from abreast.runtime.placement import placing
 from abreast.runtime.placement.placing import Decision, Request
 
 _STORE = batching.Store()
 _MOST_SENT_ALONE = 8
+_MOST_UNCUT, _MOST_FETCHED_WHOLE = 2**32, 2**20
+"""The elements of a job, and of a result for the host, that are never better off in pieces."""
 _MAX_WARM = 32
 """The algorithms of one plan whose programs are kept."""
+
+
+_verb = operator.attrgetter("verb")
 
 
 def _buffer_of(output: Output) -> Buffer:
@@ -58,7 +63,7 @@ class FusedGroup:
         whether there were some.
         """
         tables = [_buffer_of(x.output) for x in self.tape.slots if type(x) is Whole]
-        devices = [x for x in registry.members(self.first.device) if x.memory] if tables else []
+        devices = [x for x in registry.members(self.first.device) if x.memory]
         if all(x.homes and pools.fit(y, [x.nbytes], spare=2) for x in tables for y in devices):
             return False
         sent = False
@@ -71,8 +76,8 @@ class FusedGroup:
                 or any(pieces.are_too_wide(buffer, layouts, device) for device in devices)
             ):
                 for node, layout in reads:
-                    node.state = Ready((Buffer.copying(layout.of(buffer.host())),))
-                    node.since, sent = math.inf, True
+                    node.finish(Ready((Buffer.copying(layout.of(buffer.host())),)))
+                sent = True
         return sent
 
     def launch(self, plan: CachedPlan, to_host: bool) -> tuple[Buffer, ...]:
@@ -86,11 +91,31 @@ class FusedGroup:
         self._given = self._captured() if tape.captures else []
         warm: WarmJob | None = plan.warm.get((self._algorithm, self._form))
         buffers = warm and warm.run(first.device, self.size, self._arguments, self._given)
-        if not buffers:
+        if not (buffers := buffers or self._beside_its_inputs(plan, to_host) or buffers):
             with timeline.Line(first.site.span if first.site else None):
                 buffers = self._placed(plan, to_host, may_trace=buffers is None)
         for node in tape.nodes:
             node.fused += 1
+        return buffers
+
+    def _beside_its_inputs(self, plan: CachedPlan, to_host: bool) -> tuple[Buffer, ...] | None:
+        """Run whole on a GPU that has all the inputs, if nothing is left to weigh or to overlap."""
+        forced = self.first.device
+        device = forced or placing.reused(self._key(plan), (self.size, to_host))
+        if not (device and device.memory and are_on(device, self._arguments + self._given)):
+            return None
+        if timeline.profiles or self.size > _MOST_UNCUT:
+            return None
+        if to_host and self.first.size > _MOST_FETCHED_WHOLE:
+            return None
+        try:
+            buffers = self._algorithm(self._job(plan, device))
+            for buffer in buffers if to_host and not forced else ():
+                buffer.host()
+        except (OutOfMemoryError, DeviceError) as error:
+            if forced and isinstance(error, DeviceError):
+                raise
+            return None  # It may yet be streamed, or placed elsewhere.
         return buffers
 
     def _placed(self, plan: CachedPlan, to_host: bool, may_trace: bool) -> tuple[Buffer, ...]:
@@ -103,16 +128,16 @@ class FusedGroup:
     def request(self, plan: CachedPlan, to_host: bool) -> Request:
         """What placement needs to know of the group. Inputs yet to be computed are left out."""
         nodes, algorithm, size = self.tape.nodes, self._algorithm, self.size
-        key: Hashable = plan.operations
         additions, given = size * plan.cost, [*self.tape.values]
         for recipe in self._collectives:
-            key, additions = (key, recipe.verb), additions + recipe.additions
+            additions += recipe.additions
             wholes = [x.output for x in captured_by(recipe) if isinstance(x, Whole)]
             given += [_buffer_of(x) for x in wholes if type(x.node.state) is Ready]
         inputs = [*{x: None for x in given if type(x) is Buffer}]
         output = sum([node.nbytes for node in self.roots])
         read = sum([min(x.size, size or x.size) * x.dtype.itemsize for x in inputs])
         divisible = isinstance(algorithm, jobs.Divisible)
+        key = self._key(plan)
         is_plain = not (self._collectives or self.first.fastmath or placing.has_run_on_cpu(key))
         return Request(
             key,
@@ -124,7 +149,12 @@ class FusedGroup:
             divisible=divisible or self._divides_itself,
             is_guess=plan.has_own_loops,
             numpy_calls=len(nodes) if is_plain and uncompiled.can_compute(nodes) else 0,
+            likeness=(size, to_host),
         )
+
+    def _key(self, plan: CachedPlan) -> Hashable:
+        """What placement knows the group's kernel by."""
+        return plan.operations, *map(_verb, self._collectives)
 
     def author_of(self, fault: Fault) -> Site | None:
         """The site of the node whose function has a check."""
@@ -181,10 +211,12 @@ class FusedGroup:
         return buffers
 
     def _job(self, cached: CachedPlan, device: Device) -> jobs.Job:
-        rank, fastmath, is_narrow = self._form
-        plan = Plan(rank, cached.steps, cached.outputs, fastmath, narrow=is_narrow)
-        dtypes = tuple([dtype for node in self.roots for dtype in node.dtypes])
-        return jobs.Job(device, self.size, plan, self._arguments, self._given, dtypes)
+        dtypes: jobs.DTypes = ()
+        for node in self.roots:
+            dtypes += node.dtypes
+        return jobs.Job(
+            device, self.size, cached.plan(*self._form), self._arguments, self._given, dtypes
+        )
 
     def _space(self) -> Shape:
         """The index space, with its last axes as one long row if all strided reads allow it."""

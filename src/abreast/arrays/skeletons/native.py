@@ -1,8 +1,9 @@
-"""Skeletons on small arrays, which run at once through the native entry.
+"""Skeletons that keep coming back, as programs for the native entry.
 
-To keep such a call lazy, its node would have to be recorded and planned, and NumPy's arrays copied,
-all of which takes longer than the kernel. So a call that keeps coming back becomes a program, whose
-guards stand for reflection. If an element fails, the call is recorded after all.
+Their guards stand for reflection. A call on small arrays then runs at once: to keep it lazy, its
+node would have to be recorded and planned, and NumPy's arrays copied, all of which takes longer
+than the kernel. If an element fails, the call is recorded after all. Any other call on lazy arrays
+records a copy of the node that it recorded before.
 """
 
 from __future__ import annotations
@@ -10,19 +11,35 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
 from abreast.arrays.array import Array
-from abreast.arrays.graph import Collective, Elementwise, Node, Output, Ready, Recipe, Whole, make
+from abreast.arrays.graph import (
+    Call,
+    Collective,
+    Elementwise,
+    Node,
+    Output,
+    Ready,
+    Recipe,
+    Scalar,
+    Whole,
+    distinct,
+    make,
+)
 from abreast.arrays.nesting import leaves, map_leaves
+from abreast.arrays.running import backlog
+from abreast.arrays.sites import calling_site
 from abreast.backends.device import HostArray
 from abreast.errors import AbreastError
 from abreast.frontend.tracing.reflection import Reflector
 from abreast.frontend.tracing.specs import NumberSpec
-from abreast.ir.program.boundary import Access, Called, Literal, Place
+from abreast.ir.program.boundary import Access, Place
+from abreast.ir.types import MAX_SIZE
 from abreast.patterns import jobs
 from abreast.patterns.plans import Compute, Formula, Given, Plan, Read, Step, Table
 from abreast.patterns.reduce.whole_driver import WholeReduction
@@ -40,7 +57,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _MAX_SITES = 1024
 _MOST_ON_LAZY_ARRAYS = 2**15
+_SIZE_BITS = MAX_SIZE.bit_length() - 1
 _ARRAYS = np.ndarray, Array
+_output_of = operator.attrgetter("_output")
 
 
 def entered_natively(skeleton: F) -> F:
@@ -70,32 +89,48 @@ def entered_natively(skeleton: F) -> F:
 
 
 def _lone_node(result: Any, args: Sequence[Any]) -> Node | None:
-    """The node of a call's result, if that is all its work, and is too little to leave the CPU."""
+    """The node of a call's result, if that is all its work, and a program can stand for it."""
     results = [result] if type(result) is Array else [*leaves(result)]
     node = results[0]._root._output.node
-    if not isinstance(recipe := node.state, Recipe) or (node.device and node.device.name != "cpu"):
+    if not isinstance(recipe := node.state, Recipe) or recipe.call is None:
         return None
-    for operand in recipe.operands:
-        if not (isinstance(operand, Output) and isinstance(operand.node.state, Ready)):
-            return None
     arrays = [arg for arg in args[1:] if type(arg) in _ARRAYS]
-    operands = [cast(Output, operand) for operand in recipe.operands]
+    operands = [x for x in recipe.operands if isinstance(x, Output)]
     shape = operands[0].node.shape if operands else node.shape
-    is_plain = (
+    if not (
         [array._base is None and array._output for array in results] == node.outputs
         and [(x.shape, x.dtype) for x in arrays] == [(shape, x.dtype) for x in operands]
-        and len(recipe.space) == (not operands)
-        and not (node.fastmath or recipe.call is None or recipe.call.traced.work.loops)
-    )
-    is_small = is_plain and shape and _is_done_at_once(recipe, math.prod(shape), args)
-    return node if is_small and _is_of_any_length(recipe, node) else None
+        and len(operands) == len(recipe.operands)
+        and recipe.space == (() if operands else shape)
+        and shape
+        and math.prod(shape)
+        and _is_of_any_length(recipe, node)
+    ):
+        return None
+    if _is_small(node, math.prod(shape), args) and _are_on_host(*arrays):
+        is_at_hand = all(isinstance(x.node.state, Ready) for x in operands)
+        return node if is_at_hand and not node.fastmath else None
+    owned = [type(x) is Array and x._base is None and x._output for x in arrays]
+    return node if owned == operands else None
 
 
-def _is_done_at_once(recipe: Recipe, size: int, args: Sequence[Any]) -> bool:
-    """Lazy arrays cost no copy, so only their smallest maps are not left to be fused or dropped."""
+def _are_on_host(*objects: Any) -> bool:
+    return all(x._memory is not None for x in objects if type(x) is Array)
+
+
+def _is_small(node: Node, size: int, args: Sequence[Any]) -> bool:
+    """Whether a call is run at once on the CPU, if its arrays are on the host.
+
+    Lazy arrays cost no copy, so only their smallest maps are not left to be fused or dropped.
+    """
+    recipe = cast(Recipe, node.state)
+    if node.device and node.device.name != "cpu":
+        return False
+    if len(recipe.space) > 1 or (recipe.call and recipe.call.traced.work.loops):
+        return False
     if not any(type(arg) is Array for arg in args):
-        return 0 < size * _weight(recipe) <= placing.TINY
-    return isinstance(recipe, Elementwise) and 0 < size * _weight(recipe) <= _MOST_ON_LAZY_ARRAYS
+        return size <= placing.TINY // _weight(recipe)
+    return isinstance(recipe, Elementwise) and size <= _MOST_ON_LAZY_ARRAYS // _weight(recipe)
 
 
 def _weight(recipe: Recipe) -> int:
@@ -121,48 +156,87 @@ def _add_version(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> None:
-    """Run the node's job on the call's own objects, to trace it."""
-    from abreast.runtime.entry import arguments, guards  # noqa: PLC0415
+    """Guard the call's own objects, and trace the node's job or its recording."""
+    from abreast.runtime.entry import arguments, guards, tracing  # noqa: PLC0415
 
     recipe, objects = cast(Recipe, node.state), (*args, *kwargs.values())
+    first = cast(Output, recipe.operands[0]).node if recipe.operands else node
+    is_small = _is_small(node, first.size, args)
+    is_at_once = is_small and _are_on_host(*args)
     roots, reflector = guards.Roots(None, (*objects, (*kwargs,))), Reflector()
-    given = arguments.Arguments(trace, roots)
-    trace.require_call(False, floating_point.fastmath.get)
+    given = arguments.Arguments(trace, roots, on_host=is_at_once)
     given.keywords((*kwargs,))
     given.add(reflector.spec(objects[0]), Place(Access.ARGUMENT, None, 0))
-    captured, operands, shape = given.values, list[Buffer](), None
+    captured, operands, shape = given.values, list[Any](), None
     for position, found in enumerate(objects[1:], 1):
         given.values = []
         given.add(reflector.spec(found), Place(Access.ARGUMENT, None, position))
         if not trace.is_whole:
             return
-        if recipe.space and type(found) is int:
-            shape = (*given.values,)
-        elif type(found) in _ARRAYS and len(operands) < len(recipe.operands):
+        if type(found) in _ARRAYS and len(operands) < len(recipe.operands):
             operands.append(given.values[0])
             trace.is_whole &= (shape := shape or (*given.values[1:],)) == (*given.values[1:],)
-        elif not any(isinstance(value, Buffer) for value in given.values):
+        elif not all(isinstance(value, tracing.Symbol) for value in given.values):
+            return
+        elif recipe.space and all(type(x) is int for x in leaves(found)):
+            shape = (*given.values,)
+            trace.is_whole &= all(0 < x < 1 << _SIZE_BITS // len(shape) for x in shape)
+        else:
             for value in given.values:
                 trace.pin(value)
-        else:
-            return
-    if not (recipe.call and shape):
+    if not (recipe.call and shape and len(captured) == len(recipe.call.captured)):
         return
     for position in recipe.call.traced.fixed:
         trace.pin(captured[position])
-    size = math.prod(shape)
-    trace.is_whole &= len(captured) == len(recipe.call.captured)
-    trace.is_whole &= _is_done_at_once(recipe, size, args)
+    size, structure = math.prod(shape), map_leaves(lambda _: ..., result)
+    trace.is_whole &= size > 0 and _is_small(node, size, args) == is_small
     if not trace.is_whole:
         return
+    shape = shape if node.shape else ()
+    if not is_at_once:
+        if is_small:
+            trace.require_call(False, _are_on_host, *operands)
+        again = trace.call(_Model(node, structure).record, shape, (*captured,), (*operands,))
+        site.add(trace, again, len(objects))
+        return
+    trace.require_call(False, floating_point.fastmath.get)
     trace.expect(size * _weight(recipe), has_loops=False)
     trace.on_fault = lambda _: None
     with contextlib.suppress(Faulted):
         results = _run(recipe, node, trace, size, captured, operands)
-        node.state, node.since = Ready(trace.real(results)), math.inf
-        wrap = functools.partial(_arrays, node.dtypes, map_leaves(lambda _: ..., result))
-        boxes = trace.box(shape if node.shape else ()), trace.box(results)
-        site.add(trace, Called(Literal(wrap), boxes), len(objects))
+        node.finish(Ready(trace.real(results)))
+        wrap = functools.partial(_filled, node.dtypes, structure)
+        site.add(trace, trace.call(wrap, shape, results), len(objects))
+
+
+class _Model:
+    """A node that a skeleton has recorded, without its shape, its arrays and its numbers."""
+
+    def __init__(self, node: Node, structure: Any) -> None:
+        recipe = cast(Recipe, node.state)
+        assert recipe.call
+        self._recipe, self._call = recipe._replace(call=None, operands=()), Call(recipe.call.traced)  # type: ignore[arg-type]
+        self._numbers = [None if type(x) is Whole else x.dtype for x in recipe.call.captured]
+        self._dtypes, self._remark, self._structure = node.dtypes, node.remark, structure
+
+    def record(
+        self, shape: jobs.Shape, captured: tuple[Any, ...], arrays: tuple[Array, ...]
+    ) -> Any:
+        call, model, operands = self._call, self._recipe, (*map(_output_of, arrays),)
+        if captured:
+            values = [
+                Whole(x._output) if dtype is None else make(Scalar, (dtype, (distinct(x),)))
+                for x, dtype in zip(captured, self._numbers, strict=True)
+            ]
+            call = make(Call, (call.traced, (*values,)))
+        if type(model) is Collective:
+            recipe = make(Collective, (model.algorithm, operands, call, *model[3:]))
+        else:
+            recipe = make(Elementwise, (call, operands, model.space and shape))
+        node = backlog.record(shape, self._dtypes, recipe, calling_site(3))
+        node.remark = self._remark
+        structure = self._structure
+        return Array(make(Output, (node, 0))) if structure is ... else _arrays(node, structure)
 
 
 def _run(
@@ -190,12 +264,14 @@ def _run(
     return jobs.store(job._replace(plan=plan, arguments=captured + operands))
 
 
-def _arrays(
+def _filled(
     dtypes: jobs.DTypes, structure: Any, shape: jobs.Shape, memories: tuple[HostArray, ...]
 ) -> Any:
     """A skeleton's result, from the memory that its program has filled."""
     node = Node(shape, dtypes, make(Ready, ((*map(Buffer.holding, memories),),)))
-    if structure is ...:
-        return Array(make(Output, (node, 0)))
+    return Array(make(Output, (node, 0))) if structure is ... else _arrays(node, structure)
+
+
+def _arrays(node: Node, structure: Any) -> Any:
     outputs = iter(node.outputs)
     return map_leaves(lambda _: Array(next(outputs)), structure)

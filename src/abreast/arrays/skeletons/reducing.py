@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from abreast.arrays.array import Array
+from abreast.arrays.array import Array, evaluate
 from abreast.arrays.columns import arranged
 from abreast.arrays.graph import Collective, Node, Output, Scalar, holding
 from abreast.arrays.recording import Columns, Recording
@@ -54,6 +54,8 @@ def reduce(
             totals = initials.numbers_of(result)
             if not any((totals[place] == limit).any() for place, limit in limits.items()):
                 return result
+            evaluate(result := run(initial))  # Its type rests on the elements, so it is no model.
+            return result
         return run(initial)
 
 

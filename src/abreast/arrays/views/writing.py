@@ -37,7 +37,7 @@ from abreast.arrays.running.backlog import record
 from abreast.arrays.running.execution import fetch
 from abreast.arrays.sites import Site
 from abreast.arrays.views import stores, strided_access
-from abreast.backends.device import HostArray
+from abreast.backends.device import Device, HostArray
 from abreast.errors import ConfigError
 from abreast.patterns.jobs import Shape
 from abreast.runtime import registry
@@ -240,19 +240,29 @@ def exclusive_memory(array: Handle) -> HostArray | None:
 
     A view's cannot, since another thread that fills another part may move the owner meanwhile.
     """
-    is_exported = array._host_export and array._host_export()
-    if (
-        array._root is not array
-        or array._read_only
-        or array._records
-        or dropped_checks
-        or is_exported
-    ):
+    if array._root is not array or _is_watched(array):
         return None
     if (buffer := at_hand(array, array._extent)) is None:
         return None
     buffer.keep_only(None)
     return array._among(buffer.host())
+
+
+def is_resident(owner: Handle, device: Device, to_write: bool) -> bool:
+    """Whether a kernel on a device can use an owner's buffer with nothing done first."""
+    if type(state := (output := owner._output).node.state) is not Ready:
+        return False
+    if (buffer := state.buffers[output.position]).volatile:
+        return False
+    if to_write:
+        return buffer.is_only_on(device) and not (output.node.is_needed or _is_watched(owner))
+    return device in buffer.homes
+
+
+def _is_watched(owner: Handle) -> bool:
+    """Whether a write must be refused, or has more to do than to store the elements."""
+    is_exported = owner._host_export and owner._host_export()
+    return bool(owner._read_only or owner._records or dropped_checks or is_exported)
 
 
 def write_few(array: Handle, value: Handle | HostArray) -> bool:

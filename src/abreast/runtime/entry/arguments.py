@@ -20,7 +20,7 @@ import numpy as np
 from abreast.frontend.tracing import specs
 from abreast.frontend.tracing.reflection import DeviceArray, Wrapper
 from abreast.frontend.tracing.specs import Spec
-from abreast.frontend.tracing.values import PARTS
+from abreast.frontend.tracing.values import INT64, PARTS
 from abreast.ir.kernel.nodes import Var
 from abreast.ir.program import boundary
 from abreast.ir.program.boundary import UNBOUND, Access, Array, Layout, Place
@@ -51,13 +51,21 @@ class Arguments:
     """Adds guards to a trace, and gathers what stands for each of a `Reflector`'s values."""
 
     def __init__(
-        self, trace: LaunchTrace, roots: Roots, written: Container[int] = frozenset()
+        self,
+        trace: LaunchTrace,
+        roots: Roots,
+        written: Container[int] = frozenset(),
+        on_host: bool = True,
     ) -> None:
-        """The arrays at the positions `written`, among the values, will be written to."""
+        """The arrays at the positions `written`, among the values, will be written to.
+
+        Unless the program works `on_host`, arrays must be lazy ones, and it only passes them on.
+        """
         self.values: list[Any] = []
         self.arrays: dict[int, Given] = {}
         """By their positions among the values."""
         self._trace, self._roots, self._written = trace, roots, written
+        self._on_host = on_host
 
     def add(self, spec: Spec, place: Place) -> None:
         """Guard the object at a place. If that cannot be done, the trace is no longer whole."""
@@ -89,12 +97,16 @@ class Arguments:
                 number = found if weak else found.item()
                 now = (number.real, number.imag) if parts[1:] else (number,)
                 self.values += [Symbol(self._trace, *pair) for pair in zip(parts, now, strict=True)]
-            case specs.KnownSpec(), str():
+            case specs.KnownSpec(), str() | np.dtype():
                 self._find(place, boundary.IsEqual(found))
             case specs.KnownSpec(), _:
                 self._find(place, boundary.IsSame(""))
-            case specs.ArraySpec() | specs.ScalarSpec(), np.ndarray() | DeviceArray():
+            case specs.ArraySpec() | specs.ScalarSpec(), np.ndarray() | DeviceArray() if (
+                self._on_host
+            ):
                 self._array(place, found)
+            case specs.ArraySpec(), DeviceArray():
+                self._lazy_array(place, found)
             case specs.TupleSpec(items), tuple():
                 self._items(items, place)
             case specs.NamespaceSpec(_, attributes), _:
@@ -155,6 +167,16 @@ class Arguments:
                 self._object(each, Place(Access.INDEX, by_position, positional.index(name)))
             else:
                 self._object(each, Place(Access.ITEM, by_name, name))
+
+    def _lazy_array(self, place: Place, found: Any) -> None:
+        """Guard the form of an array that is no view, wherever its elements are or will be."""
+        dtype, shape, layout = found._form
+        if layout or dtype not in PARTS:
+            raise _Unguardable
+        self.values.append(boundary.Given(owner := self._find(place)))
+        lengths = specs.TupleSpec((specs.NumberSpec(INT64, weak=True),) * len(shape))
+        form = specs.KnownSpec(dtype), lengths, specs.KnownSpec(None)
+        self._items(form, Place(Access.ATTRIBUTE, owner, "_form"))
 
     def _array(self, place: Place, found: Any) -> None:
         """Guard an array that a kernel can use where it lies."""

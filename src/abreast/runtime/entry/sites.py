@@ -6,7 +6,7 @@ It goes by Python at first, and is traced if it comes again. Until then nothing 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 from abreast.errors import UnsupportedError
@@ -36,9 +36,11 @@ class LaunchSite:
         """Runs the version whose guards pass, or else returns None."""
         self._versions: Versions[None] | None = None
         self._wait = self._pause = _PATIENCE
+        self.covered: set[Hashable] = set()
+        """The owner's keys for calls that have a version, though it may not always take them."""
 
     def trace(self) -> LaunchTrace | None:
-        """Count a call on the CPU that no version was for, and begin a trace if one is due."""
+        """Count a call that no version was for, and begin a trace if one is due."""
         self._wait -= 1
         if self._wait >= 0 or timeline.profiles or errors_are_acted_on():
             return None

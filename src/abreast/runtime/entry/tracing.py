@@ -33,7 +33,7 @@ from abreast.ir.program.boundary import (
     Place,
 )
 from abreast.ir.program.builder import integer
-from abreast.ir.types import BOOL, BY_DTYPE, I64, Type
+from abreast.ir.types import BOOL, BY_DTYPE, F64, I64, Type
 from abreast.runtime import timeline
 from abreast.runtime.launching import Argument, Faulted, Launcher, Queue
 from abreast.runtime.memory import pools
@@ -171,8 +171,7 @@ class LaunchTrace(Queue):
 
     def require_call(self, answer: object, function: Callable[..., object], *args: object) -> None:
         """Make the program hold only while a function gives the same answer."""
-        called = Called(Literal(function), tuple(map(Literal, args)))
-        self._tests.append(ir.Call(called, (boundary.IsEqual(answer),)))
+        self._tests.append(ir.Call(self.call(function, *args), (boundary.IsEqual(answer),)))
 
     def expect(self, work: Any, has_loops: bool) -> None:
         """Note about how many additions the launches are worth in all, but for any loops."""
@@ -208,9 +207,7 @@ class LaunchTrace(Queue):
     def empty(self, size: int, dtype: DType, device: Device) -> Buffer:
         guard = boundary.IsMemory(_flat(dtype))
         is_small = size * dtype.itemsize < pools.UNPOOLED_BELOW
-        called = Called(
-            Literal(np.empty if is_small else pools.host_array), (self.box(size), Literal(dtype))
-        )
+        called = self.call(np.empty if is_small else pools.host_array, size, dtype)
         self._steps.append(ir.Call(called, (guard,)))
         return self.buffer(guard.array, size, Buffer.empty(_now(size), dtype, device))
 
@@ -257,15 +254,23 @@ class LaunchTrace(Queue):
     # Results
 
     def box(self, given: Any) -> Box:
-        """The recipe for a length, a buffer's memory, or a tuple of those."""
+        """The recipe for a number of Python's, a buffer's memory, an input, or a tuple of those."""
         if isinstance(given, Symbol):
-            return boundary.BoxedNumber((given.value,), I64.dtype, weak=True)
+            type = given.value.type
+            number = boundary.BoxedNumber((given.value,), type.dtype, weak=type in (BOOL, I64, F64))
+            return number if number.weak else Called(Literal(np.generic.item), (number,))
+        if isinstance(given, boundary.Given):
+            return given
         if isinstance(given, tuple):
             return boundary.Items(tuple, tuple(map(self.box, given)))
         if isinstance(given, _TracedBuffer) and given.array not in ir.names_in((*self.inputs,)):
             return boundary.BoxedArray(given.array, writable=True)
         self.is_whole &= not isinstance(given, Buffer)
         return Literal(given)
+
+    def call(self, function: Callable[..., object], *args: object) -> Called:
+        """The recipe for what a function returns."""
+        return Called(Literal(function), tuple(map(self.box, args)))
 
     def real(self, buffers: Iterable[Buffer]) -> tuple[Buffer, ...]:
         """What a driver's results stand for."""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 import weakref
+from collections.abc import Iterable
 from time import perf_counter
 from typing import Any, Literal
 
@@ -17,6 +20,9 @@ from abreast.runtime.memory import copying, pools
 from abreast.runtime.placement import machine
 
 _LEAST_PARTED_BYTES = 2**14
+_UNPINNED = 2
+"""What `sys.getrefcount` says of a lease that only its buffer has."""
+_tick = itertools.count(1).__next__
 
 _whereabouts = fork_safe_lock()
 """The lock on where any buffer's copies are. It is never held while one is made."""
@@ -38,6 +44,7 @@ class Buffer:
         "credit",
         "dtype",
         "is_passing",
+        "last_use",
         "size",
         "travelled",
         "volatile",
@@ -53,6 +60,8 @@ class Buffer:
         """The seconds that jobs would have saved so far, had it been on a GPU."""
         self.travelled = 0
         """The bytes of its parts that have gone to or from devices alone."""
+        self.last_use = 0
+        """When a copy on a device was last asked for."""
         self._exposures = 0
         self._writes = 0
         """The number of writes so far. A copy that was begun before one is not kept."""
@@ -206,7 +215,7 @@ class Buffer:
             for buffer in (self, other):
                 for device, lease in buffer._leases.items():
                     if not buffer.volatile:
-                        pools.pool_of(device).note_use(lease.block, buffer)
+                        pools.pool_of(device).note_owner(lease.block, buffer)
 
     def expose(self, device: Device | None) -> None:
         """Keep only the copy on a device, or else on the host, for another library to use."""
@@ -226,18 +235,20 @@ class Buffer:
                 self.volatile = False
                 exposed.discard(weakref.ref(self))
 
-    def lease(self, device: Device) -> pools.Pin:
-        """The copy in a device's own memory, which stays there for as long as this is held."""
-        pool = pools.pool_of(device)
+    def is_only_on(self, device: Device) -> bool:
+        return self._host is None and len(self._leases) == 1 and device in self._leases
+
+    def lease(self, device: Device) -> pools.Lease:
+        """The copy in a device's own memory, which is pinned there for as long as this is held."""
         with _whereabouts:
+            self.last_use = _tick()
             if lease := self._leases.get(device):
-                if not self.volatile:
-                    pool.note_use(lease.block, self)
-                return lease.pin()
+                return lease
             is_filled, writes = self._host is not None or bool(self._leases), self._writes
         assert device.memory is not None
-        lease = pool.lease(self.nbytes, config.MEMORY_LIMIT.get())
-        pool.note_use(lease.block, self)
+        pool = pools.pool_of(device)
+        lease = pool.lease(self.size * self.dtype.itemsize, config.MEMORY_LIMIT.get())
+        pool.note_owner(lease.block, self)
         if self.size and is_filled:
             host, started = self.host(), perf_counter()
             device.memory.upload(host, lease.block, machine.cores())
@@ -247,20 +258,31 @@ class Buffer:
                 lease = self._leases.setdefault(device, lease)
                 if self._vacated is device:
                     self._host = self._vacated = None
-            return lease.pin()
+            self.last_use = _tick()
+            return lease
 
     def vacate(self, device: Device) -> bool:
         """Move to the host, unless the copy on `device` is in use. Return whether it moved."""
         with _whereabouts:
-            lease = self._leases.get(device)
-            if lease is None or lease.is_pinned or self.volatile:
+            if self.volatile or device not in self._leases:
                 return False
-            before, is_only = (lease.uses, self._writes), self._host is None
+            if sys.getrefcount(self._leases[device]) > _UNPINNED:
+                return False
+            lease, before = self._leases[device], (self.last_use, self._writes)
+            is_only = self._host is None
         host = self.copy() if is_only else None
         with _whereabouts:
-            if self._leases.get(device) is not lease or before != (lease.uses, self._writes):
+            if self._leases.get(device) is not lease or before != (self.last_use, self._writes):
                 return False
             if self._host is None:
                 self._host, self._vacated = host, device
             del self._leases[device]
             return True
+
+
+def are_on(device: Device, values: Iterable[object]) -> bool:
+    """Whether all the buffers among some values have copies in a device's own memory."""
+    for value in values:  # noqa: SIM110 (a generator would take three times as long)
+        if type(value) is Buffer and device not in value._leases:
+            return False
+    return True

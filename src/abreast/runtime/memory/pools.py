@@ -43,22 +43,10 @@ class NoRoom(OutOfMemoryError):
 class Lease:
     """A block of a pool, which goes back when the last reference to the lease dies."""
 
-    __slots__ = ("_pin", "_pool", "_size", "block", "uses")
+    __slots__ = ("_pool", "_size", "block")
 
     def __init__(self, pool: Pool, block: Any, size: int) -> None:
-        self._pool, self.block, self._size, self.uses = pool, block, size, 0
-        self._pin: weakref.ref[Pin] | None = None
-
-    @property
-    def is_pinned(self) -> bool:
-        return bool(self._pin and self._pin())
-
-    def pin(self) -> Pin:
-        """The pin that the block's users share. They must not ask for it at the same moment."""
-        pin = (self._pin and self._pin()) or Pin(self)
-        self._pin = weakref.ref(pin)
-        self.uses += 1
-        return pin
+        self._pool, self.block, self._size = pool, block, size
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if not is_finalizing():  # By then any module's globals may be gone.
@@ -71,34 +59,26 @@ class ForeignLease(Lease):
     __slots__ = ("_owner",)
 
     def __init__(self, block: Any, owner: object) -> None:
-        self.block, self._owner, self._pin, self.uses = block, owner, None, 0
+        self.block, self._owner = block, owner
 
     def __del__(self, *_: object) -> None:
         pass
-
-
-class Pin:
-    """A hold on a block that a kernel may be using. While it lives, the block is not evicted."""
-
-    __slots__ = ("__weakref__", "_lease", "block")
-
-    def __init__(self, lease: Lease) -> None:
-        self._lease, self.block = lease, lease.block
 
 
 class Pool:
     """A caching allocator over the host's memory or one device's."""
 
     def __init__(self, name: str, memory: Allocator, counter: str) -> None:
-        self._name, self._memory, self._counter = name, memory, counter
+        self._name, self._memory = name, memory
         self._lock = fork_safe_lock()
         self._idle: dict[Any, int] = {}
         """Blocks and their sizes, the longest idle first. A finaliser may change it at any time."""
-        self._idle_bytes = self._live_bytes = 0
+        self._idle_bytes = self.live_bytes = 0
         self._owners: dict[Any, weakref.ref[Any]] = {}
-        """The buffer that owns each block, the least recently used first."""
+        """The buffer that owns each block."""
         self.turn = fork_safe_lock()
         """The lock of the one thread that may wait for room while it has blocks pinned."""
+        counters.gauges.append((counter, lambda: self.live_bytes))
 
     def lease(self, size: int, limit: int | None = None) -> Lease:
         rounded = _size_class(size)
@@ -109,45 +89,37 @@ class Pool:
                 block = self._obtain(rounded, limit)
             if block is None:
                 raise self._exhausted(size, limit)
-            self._account(rounded)
+            self.live_bytes += rounded
             return Lease(self, block, rounded)
 
     def give_back(self, block: Any, size: int) -> None:
         with self._lock:
             self._owners.pop(block, None)
-            self._account(-size)
+            self.live_bytes -= size
             self._idle[block] = size
             self._idle_bytes += size
             self._trim(self._memory.capacity // _IDLE_SHARE)
 
-    def note_use(self, block: Any, owner: object) -> None:
-        self._owners.pop(block, None)
+    def note_owner(self, block: Any, owner: object) -> None:
         self._owners[block] = weakref.ref(owner)
 
     def owners(self) -> list[Any]:
         """The owners of the blocks in use, the least recently used first. A dying one is None."""
-        return [ref() for ref in self._owners.copy().values()]
-
-    @property
-    def live_bytes(self) -> int:
-        return self._live_bytes
+        owners = [ref() for ref in self._owners.copy().values()]
+        return sorted(owners, key=lambda owner: owner.last_use if owner else 0)
 
     def release_idle(self) -> None:
         with self._lock:
             self._trim(0)
 
-    def _account(self, size: int) -> None:
-        self._live_bytes += size
-        counters.count(self._counter, size)
-
     def _obtain(self, size: int, limit: int | None) -> Any | None:
-        if limit is not None and self._live_bytes + size > limit:
+        if limit is not None and self.live_bytes + size > limit:
             return None
         for block, held in reversed(self._idle.copy().items()):
             if held == size and self._claim(block):
                 return block
         if limit is not None:
-            self._trim(limit - self._live_bytes - size)
+            self._trim(limit - self.live_bytes - size)
         return self._memory.allocate(size)
 
     def _claim(self, block: Any) -> bool:
@@ -163,7 +135,7 @@ class Pool:
                 self._memory.release(blocks[0])
 
     def _exhausted(self, size: int, limit: int | None) -> NoRoom:
-        used = f"{self._live_bytes:,}" + (
+        used = f"{self.live_bytes:,}" + (
             "" if limit is None else f" of a memory_limit of {limit:,}"
         )
         error = NoRoom(

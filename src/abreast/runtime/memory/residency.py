@@ -27,7 +27,7 @@ _COLLECTING_SHARE = 20
 _next_collection = 0.0
 
 
-def pinned(buffers: Sequence[Buffer], device: Device) -> list[pools.Pin]:
+def pinned(buffers: Sequence[Buffer], device: Device) -> list[pools.Lease]:
     """Bring buffers to a device and pin them. The caller has no other pins, or holds `turn`."""
     try:
         return [buffer.lease(device) for buffer in buffers]

@@ -18,7 +18,7 @@ from abreast.backends.device import Device
 from abreast.errors import DeviceError, OutOfMemoryError
 from abreast.runtime import launching, registry
 from abreast.runtime.memory import pools
-from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.memory.buffers import Buffer, are_on
 from abreast.runtime.placement import estimates, machine
 from abreast.runtime.placement.estimates import HOST, Candidate, Demand, Input, Placement
 from abreast.runtime.placement.machine import Rates
@@ -58,6 +58,8 @@ class Request(NamedTuple):
     """Whether it has loops of unknown length, so that only a run can tell its additions."""
     numpy_calls: int = 0
     """The number of calls in which NumPy could give the same bits, or 0 if it cannot."""
+    likeness: Hashable = None
+    """What is equal for the later jobs of its kernel that may have its device by `reused`."""
 
 
 class _History:
@@ -72,6 +74,8 @@ class _History:
         self.backoffs: dict[str, float] = {}
         """The seconds of running elsewhere that are left before a slow GPU is tried again."""
         self.cached: _CachedDecision | None = None
+        self.likeness: Hashable = None
+        """That of the latest job, if nothing is to be learnt by weighing like ones."""
 
 
 class Decision(NamedTuple):
@@ -156,6 +160,15 @@ def run(request: Request, job: Callable[[Decision], T]) -> T:
                 continue
             for device in failed:
                 _put_aside(device, error)
+
+
+def reused(key: Hashable, likeness: Hashable) -> Device | None:
+    """The GPU that like jobs have had, for one whose inputs may be there. It counts as a reuse."""
+    cached = (history := _history_of(key)).cached
+    if not (cached and cached.uses_left > 0 and history.likeness == likeness):
+        return None
+    cached.uses_left -= 1
+    return None if (device := cached.decision.device) in registry.set_aside else device
 
 
 def has_no_choice() -> bool:
@@ -263,7 +276,18 @@ def _run_timed(
         _count_down_backoffs(placement, history, seconds)
     is_short = seconds < _WORTH_WEIGHING_SECONDS
     history.cached = _CachedDecision(situation, decision, history.cached) if is_short else None
+    history.likeness = request.likeness if _is_settled(request, decision) else None
     return result
+
+
+def _is_settled(request: Request, decision: Decision) -> bool:
+    """Whether a GPU had all of a job's inputs, and no other device is earning its set-up."""
+    if not (decision.placement and decision.device and decision.device.memory):
+        return False
+    best, rejected = decision.placement
+    is_kept = not all(x.on_host for x in request.inputs)
+    is_best = is_kept or all(best.warm <= other.warm for other in rejected)
+    return is_best and are_on(decision.device, request.inputs)
 
 
 def _is_worth_a_wait(request: Request, decision: Decision) -> bool:

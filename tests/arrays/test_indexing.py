@@ -1,5 +1,6 @@
 """Views, gathers, masks and writes, against NumPy."""
 
+import operator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -237,3 +238,26 @@ def test_a_flattened_view_is_written_to_part_of_a_vector(device, part, length):
         return np.array([x, before])
 
     np.testing.assert_array_equal(program(ab), program(np))
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("source", [np.random.default_rng, np.random.RandomState])
+def test_numpys_shuffle_is_right_or_raises_before_it_writes(source):
+    source(0).shuffle(numbers := ab.arange(9))
+    source(0).shuffle(expected := np.arange(9))
+    assert numbers.tolist() == expected.tolist()
+    for elements in np.arange(18).reshape(9, 2), np.arange(18).view("i8,i8"):
+        with pytest.raises(ab.UnsupportedError, match="would lose rows"):
+            source(0).shuffle(rows := ab.asarray(elements))
+        assert rows.tolist() == elements.tolist()
+        for each in rows, elements:
+            each[0], each[1] = each[1], each[0]
+            operator.setitem(each, 2, operator.getitem(each, 3))
+        assert rows.tolist() == elements.tolist()
+
+
+def test_a_lazy_index_error_shows_only_the_users_line():
+    with pytest.raises(IndexError, match="index 6 is out of bounds") as caught:
+        ab.arange(5)[ab.arange(4) * 2].numpy()
+    (note,) = caught.value.__notes__
+    assert __file__ in note

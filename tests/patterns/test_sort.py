@@ -181,3 +181,15 @@ def test_an_error_in_the_key_is_raised(device):
 def test_a_missing_axis_is_refused(xs, axis):
     with pytest.raises(ab.ShapeError, match=r"no axis(.|\n)*test_sort.py"):
         ab.sort(xs, axis=axis)
+
+
+@pytest.mark.parametrize("name", ["sort", "argsort"])
+def test_numpys_arguments_are_taken(name):
+    ours, numpys = getattr(ab, name), getattr(np, name)
+    grid = np.random.default_rng(0).permutation(12).reshape(3, 4)
+    records = np.array([(1, 9), (0, 7), (2, 7), (-1, 9)], [("a", "i4"), ("b", "f8")])
+    for args in (grid, 0), (grid, None), (grid, 1, "heapsort"), (records, -1, "stable", "b"):
+        assert ours(*args).tolist() == numpys(*args).tolist()
+    for options in {"kind": "bubble"}, {"order": "c"}, {"order": "a", "key": abs}:
+        with pytest.raises(ab.ConfigError, match=next(iter(options))):
+            ours(records, **options)

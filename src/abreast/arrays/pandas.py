@@ -28,8 +28,8 @@ def refuse_if_misread(array: Any) -> None:
     """Raise if an array is a key that pandas would misread in silence.
 
     It finds no lazy number among labels, and assigns to pairs of positions where NumPy's arrays
-    select a block. It gives a key no say in either, so only the stack can tell. That decides
-    nothing but this error.
+    select a block. It gives a key no say in either, so only the stack can tell, and no result
+    depends on that look: it decides nothing but this error.
     """
     entry, frame = None, sys._getframe(1).f_back
     while frame and frame.f_globals.get("__name__", "").startswith("pandas."):

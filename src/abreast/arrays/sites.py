@@ -27,6 +27,11 @@ class Site:
         self.span, self._code, self._offset = span, code, offset
 
     @functools.cached_property
+    def is_a_call(self) -> bool:
+        earlier = [x for x in dis.get_instructions(self._code) if x.offset <= self._offset]
+        return "CALL" in earlier[-1].opname
+
+    @functools.cached_property
     def is_in_a_loop(self) -> bool:
         """Whether a loop of its own function encloses it."""
         jumps = (x for x in dis.get_instructions(self._code) if "JUMP_BACKWARD" in x.opname)

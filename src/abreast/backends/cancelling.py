@@ -1,4 +1,8 @@
-"""Stopping the other launches of a job once one has failed, since they might never end."""
+"""Stopping the other launches of a job once one has failed, since they might never end.
+
+It is a context variable because it belongs to a worker's thread, whose every wait it must reach
+through any driver, and because no result depends on it: a cancelled job raises its first error.
+"""
 
 from __future__ import annotations
 

@@ -15,7 +15,10 @@ from abreast.frontend.tracing.traps import Trapped
 T = TypeVar("T")
 
 fastmath = ContextVar("abreast.fastmath", default=False)
-"""Whether the nodes that are recorded may have the last bits that `fastmath=True` allows."""
+"""Whether the nodes that are recorded may have the last bits that `fastmath=True` allows.
+
+A fused function's Python records them with operators, so there is no call to pass this through.
+"""
 
 error_state: Any = _extobj_contextvar
 """The context variable that `np.errstate` and `np.seterr` set, to a new object each time."""

@@ -25,7 +25,9 @@ from abreast.arrays.graph import Output, elements_on_host, holding, on_host, sha
 from abreast.arrays.memory import layouts
 from abreast.arrays.memory.layouts import Layout
 from abreast.arrays.recording import Recording
+from abreast.arrays.sites import calling_site
 from abreast.arrays.views import orders, strided_access, writing
+from abreast.errors import UnsupportedError
 from abreast.frontend.tracing.intrinsics import select
 from abreast.frontend.tracing.values import DType
 
@@ -61,6 +63,8 @@ def _where(recording: Recording, elements: Array, mask: Any) -> Output:
 
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, value: Any) -> None:
+    if type(key) is int and isinstance(value, Array):
+        _refuse_shuffle(array, key, value._place if type(value) is Record else value)
     if type(array) is Record and isinstance(key, str | int | list):
         array._place[(array.dtype.names or ())[key] if isinstance(key, int) else key] = value
         return
@@ -106,6 +110,22 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         elements = prepared(recording, value, array.dtype, places.node.shape)
         may_conflict = value.size > 1 and parts.may_repeat
         writing.scatter(array._owner, places, elements, may_conflict, recording.site)
+
+
+def _refuse_shuffle(array: Array, key: int, row: Array) -> None:
+    """Raise if one call of compiled code has taken a row, and puts it in the place of another.
+
+    That is NumPy's `shuffle`, which would lose rows: it copies only those of an `ndarray`.
+    """
+    if row._base is not array._owner or row._site is not (site := calling_site(1)):
+        return
+    if (
+        site.is_a_call
+        and row.shape == array.shape[1:]
+        and row._layout != _layout_at(array, parsed(key))
+    ):
+        cause = "NumPy's shuffle would lose rows of an ab.Array"
+        raise UnsupportedError(cause, site.span, "Write x[:] = x[rng.permutation(len(x))].")
 
 
 def _may_not_fit(given: DType, dtype: DType) -> bool:

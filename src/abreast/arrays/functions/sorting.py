@@ -28,8 +28,6 @@ from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import histograms, sorting
 from abreast.arrays.views import orders, writing
 
-_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
-
 
 def _implement_sort(original: Function, skeleton: Function) -> None:
     """Register a skeleton for one of NumPy's sorts, with the arguments that that takes."""
@@ -39,10 +37,10 @@ def _implement_sort(original: Function, skeleton: Function) -> None:
         a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None
     ) -> Any:
         array = numbers(a)
-        if kind not in _KINDS or order is not None or None not in (kind, stable):
+        if kind not in sorting.KINDS or order is not None or None not in (kind, stable):
             raise NeedsNumPy
         if axis is None:
-            return skeleton(array.reshape(-1))
+            return skeleton(array, None)
         axis = axis_of(array, axis)
         if original is np.sort and (axes := orders.of_copy(array)):
             return orders.restored(skeleton(array.transpose(axes), axis=axes.index(axis)), axes)

@@ -16,6 +16,7 @@ from abreast.ir import ops
 from abreast.ir.kernel import nodes as ir
 from abreast.ir.kernel.builder import Leave
 from abreast.ir.types import F64, I64
+from abreast.span import OWN_FOLDER
 
 Recipe = Callable[[Sequence[int]], object]
 """Makes a Python object from the details that the device reported."""
@@ -56,7 +57,8 @@ def _fail(scope: Expressions, kind: type[BaseException], args: Sequence[ast.expr
         if library:
             return kind("\n".join(str(part) for part in (*values, place) if part))
         error = kind(*values)
-        error.add_note(f"raised on a device at\n{place}")
+        if place and not place.filename.startswith(OWN_FOLDER):
+            error.add_note(f"raised on a device at\n{place}")
         return error
 
     ctx.check(ir.FALSE, ir.Fault(kind, build), details)

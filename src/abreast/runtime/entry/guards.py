@@ -48,7 +48,11 @@ class Roots(NamedTuple):
 
 
 def is_the_users(function: types.FunctionType) -> bool:
-    """A module of the user's may have the name of one of Python's, but is not in its folder."""
+    """Whether a function may be compiled, and is not a library's, whoever calls it.
+
+    Its own file is read only if its module has the name of one of Python's, since nothing else
+    tells a user's `statistics.py` from that.
+    """
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     if package in sys.stdlib_module_names:
         return not function.__code__.co_filename.startswith((sys.base_prefix, "<frozen"))

@@ -91,10 +91,11 @@ from abreast.arrays.functions.views import (
 )
 
 # Products
-from abreast.arrays.functions.products import dot, inner, matmul, tensordot
+from abreast.arrays.functions.products import dot, einsum, inner, matmul, tensordot
 from abreast.arrays.functions.table import outer, vdot, vecdot
 
 # Reductions and statistics
+from abreast.arrays.functions.table import corrcoef, cov
 from abreast.arrays.functions.table import (
     all, amax, amin, any, argmax, argmin, average, count_nonzero, max, mean, min, nanargmax,
     nanargmin, nanmax, nanmean, nanmin, nanprod, nanstd, nansum, nanvar, prod, ptp, std, sum, trace,
@@ -120,6 +121,6 @@ from abreast.arrays.functions.sorting import (
 
 # On NumPy
 from abreast.arrays.functions.table import (
-    choose, compress, corrcoef, cov, cross, delete, einsum, fill_diagonal, geomspace, gradient,
-    insert, kron, polyfit, put, put_along_axis, ravel_multi_index, trapezoid, unravel_index, vander,
+    choose, compress, cross, delete, fill_diagonal, geomspace, gradient, insert, kron, polyfit, put,
+    put_along_axis, ravel_multi_index, trapezoid, unravel_index, vander,
 )

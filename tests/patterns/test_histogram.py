@@ -100,8 +100,6 @@ def test_numpys_errors(name, args, error):
 
 
 def test_what_is_not_supported_says_so():
-    with pytest.raises(ab.UnsupportedError, match="weights"):
-        ab.bincount([1], [0.5])
     with pytest.raises(ab.UnsupportedError, match="histogram_bin_edges"):
         ab.histogram([1], "auto")
     with pytest.raises(ab.DTypeError, match="real numbers"):

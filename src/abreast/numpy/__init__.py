@@ -17,7 +17,9 @@ from abreast.errors import CompileError
 from abreast.numpy import (  # noqa: F401 (importing a module adds its functions to the table)
     axes,
     counting,
+    covariances,
     creation,
+    einsum,
     formulas,
     indexing,
     joining,

@@ -89,18 +89,18 @@ def inner(t: Trace, a: Any, b: Any, /) -> Any:
 
 @implements(np.vdot)
 def vdot(t: Trace, a: Any, b: Any, /) -> Any:
-    return matmul(t, _conjugate(t, views.flat(t, a)), views.flat(t, b))
+    return matmul(t, conjugated(t, views.flat(t, a)), views.flat(t, b))
 
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(t: Trace, a: Any, b: Any, /, *, axis: Any = -1) -> Any:
     a, b = _moved_last(t, a, axis), _moved_last(t, b, axis)
     primitives.same_extent(t, a.extents[-1], b.extents[-1])
-    products = _conjugate(t, a) * b
+    products = conjugated(t, a) * b
     return reductions.reduce(t, np.add, products, -1, products.dtype)
 
 
-def _conjugate(t: Trace, a: Tensor) -> Any:
+def conjugated(t: Trace, a: Tensor) -> Any:
     return t.call(np.conjugate, a) if a.dtype.kind == "c" else a
 
 
@@ -124,15 +124,15 @@ def tensordot(t: Trace, a: Any, b: Any, axes: Any = 2) -> Any:
         primitives.same_extent(t, a.extents[j], b.extents[k])
     rows = [k for k in range(a.ndim) if k not in left]
     columns = [k for k in range(b.ndim) if k not in right]
-    product = matmul(t, _as_matrix(t, a, rows, left), _as_matrix(t, b, right, columns))
+    product = matmul(t, merged(t, a, rows, left), merged(t, b, right, columns))
     return views.reshape(t, product, [*(a.shape[k] for k in rows), *(b.shape[k] for k in columns)])
 
 
-def _as_matrix(t: Trace, a: Tensor, rows: Sequence[int], columns: Sequence[int]) -> Any:
-    """An array with some axes merged into its rows, and the others into its columns."""
-    moved = views.transpose(t, a, [*rows, *columns])
-    shape = [python_int(t, t.count(a.extents[k] for k in group)) for group in (rows, columns)]
-    is_view = len(rows) <= 1 and len(columns) <= 1
+def merged(t: Trace, a: Tensor, *groups: Sequence[int]) -> Any:
+    """An array with one axis for each group of its own, only to be read."""
+    moved = views.transpose(t, a, [axis for group in groups for axis in group])
+    shape = [python_int(t, t.count(a.extents[k] for k in group)) for group in groups]
+    is_view = all(len(group) <= 1 for group in groups)
     return views.reshape(t, moved if is_view else views.flat(t, moved), shape)
 
 

@@ -68,6 +68,6 @@ def _needs_the_host(statement: ir.Statement) -> bool:
     match statement:
         case ir.Call():
             return not (reads_nothing(statement) or lazy_counterpart(statement))
-        case ir.Scatter(combine=combine):
-            return combine is not None
+        case ir.Scatter():
+            return not _can_be_recorded(statement)
     return isinstance(statement, ir.Nonzero | ir.Foreign)

@@ -33,11 +33,13 @@ def defer_scalars(program: ir.Program) -> ir.Program:
 
     def defer(block: ir.Block) -> Iterable[ir.Statement]:
         out, deferred = Builder(forms), dict[object, ir.Statement]()
+        totals = set[object]()  # The arrays that this pass makes, which nothing writes to.
         for statement in block.statements:
             if isinstance(statement, ir.Nest) and not ir.used(statement).isdisjoint(deferred):
                 statement = replace(statement, formula=_with_copies(out, statement, deferred))
             is_total = isinstance(statement, ir.Fold) and lengths.isdisjoint(statement.results)
             steps = _as_arrays(out, statement) if is_total else [statement]
+            totals.update(ir.defined(steps[0]) if is_total else ())
             for each in steps:
                 is_arithmetic = isinstance(each, Apply | ir.Evaluate) and not ir.can_fail(each)
                 if lengths.isdisjoint(ir.defined(each)) and (
@@ -47,7 +49,7 @@ def defer_scalars(program: ir.Program) -> ir.Program:
                     deferred |= dict.fromkeys(ir.defined(each), each)
             written = [x for each in ir.walk((statement,)) for x in ir.written(each)]
             reads = [x.array for x in deferred.values() if isinstance(x, ir.Read)]
-            if any(aliasing.may_alias(a, b) for a in written for b in reads):
+            if any(aliasing.may_alias(a, b) for a in written for b in {*reads} - totals):
                 deferred.clear()
             out.statements += steps
         return out.statements

@@ -117,9 +117,9 @@ def _argument(given: Any, borrowed: list[Array]) -> Any:
 
 
 def _are_few_numbers(items: Sequence[Any]) -> bool:
-    """Whether a sequence has only a few, alone or in pairs."""
+    """Whether a sequence has only a few, alone or in pairs. An option's name counts as one."""
     return len(items) <= _MAX_NUMBERS and all(
-        isinstance(x, int | float | complex | np.number)
+        isinstance(x, int | float | complex | np.number | str)
         or (type(x) in (tuple, list) and _are_few_numbers(x))
         for x in items
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from abreast.arrays.array import Array, mutable
 from abreast.arrays.columns import selected
-from abreast.arrays.functions.fallback import implements
+from abreast.arrays.functions.fallback import NeedsNumPy, implements
 from abreast.arrays.functions.gathering import gathered, positions_at
 from abreast.arrays.functions.keys import Key, parsed, position_at, view_at
 from abreast.arrays.functions.primitives import (
@@ -17,6 +17,7 @@ from abreast.arrays.functions.primitives import (
     elements_for,
     fitted_to,
     mapped,
+    numbers,
     prepared,
     rearranged,
 )
@@ -32,6 +33,14 @@ from abreast.frontend.tracing.intrinsics import select
 from abreast.frontend.tracing.values import DType
 
 _NUMBERS = (int, float, np.generic)
+_BITWISE = {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
+_COMBINING: dict[str, set[Any]] = {
+    "b": {np.add, np.multiply, np.logical_and, np.logical_or, *_BITWISE},
+    "iu": {np.add, np.subtract, np.multiply, np.minimum, np.maximum, *_BITWISE},
+    "f": {np.add, np.subtract, np.multiply, np.minimum, np.maximum},
+    "c": {np.add, np.subtract},
+}
+"""The ufuncs whose `at` is compiled, for the kinds of dtype that it stays within."""
 
 
 @implements(operator.getitem)
@@ -126,6 +135,27 @@ def _refuse_shuffle(array: Array, key: int, row: Array) -> None:
     ):
         cause = "NumPy's shuffle would lose rows of an ab.Array"
         raise UnsupportedError(cause, site.span, "Write x[:] = x[rng.permutation(len(x))].")
+
+
+def at(ufunc: np.ufunc, array: Any, key: Any, value: Any, /) -> None:
+    """`ufunc.at`, for the ufuncs that have NumPy's bits on every device."""
+    if not (isinstance(array, Array) and array.shape) or array._lens or array._read_only:
+        raise NeedsNumPy
+    value, parts = numbers(value), parsed(key)
+    kinds = {array.dtype.kind, np.result_type(numbers(array).dtype, value.dtype).kind}
+    if not any(kinds <= {*family} and ufunc in ufuncs for family, ufuncs in _COMBINING.items()):
+        raise NeedsNumPy
+    positions = None if parts.is_basic else positions_at(array, parts, in_c_order=True)
+    with Recording() as recording, writing.begin(array):
+        if positions is None:
+            places = strided_access.positions(_layout_at(array, parts), recording.site)
+        else:
+            places = recording.array(positions)
+        if value.ndim > len(shape := places.node.shape):
+            raise NeedsNumPy
+        fitted_to(shape, value.shape)
+        elements = prepared(recording, value, value.dtype, shape)
+        writing.combine(array._owner, ufunc, places, elements, recording.site)
 
 
 def _may_not_fit(given: DType, dtype: DType) -> bool:

@@ -24,8 +24,9 @@ from abreast.arrays.memory.layouts import Layout, contiguous
 from abreast.arrays.recording import Recording, broadcast_shapes
 from abreast.backends.device import HostArray
 from abreast.backends.matrices import Stack
-from abreast.errors import ShapeError
+from abreast.errors import CompileError, ShapeError
 from abreast.frontend.tracing.values import DType
+from abreast.numpy import subscripts
 from abreast.patterns import jobs
 from abreast.patterns.jobs import Shape
 from abreast.patterns.matmul.driver import Operand, product
@@ -38,6 +39,8 @@ Factor = Array | HostArray
 _THIN, _LONG = 32, 2**15
 _as_sums = lazy_form(np.matmul)
 """A product with a vector, as sums that fuse with their operands."""
+
+_einsum = lazy_form(np.einsum)
 
 
 @implements(np.matmul, np.linalg.matmul)
@@ -117,6 +120,27 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
         if not (rows or columns):
             return matmul(left[0], right[0])
         return matmul(left, right.T).reshape(rows + columns)
+
+
+@implements(np.einsum)
+def einsum(*operands: Any, optimize: Any = False) -> Any:
+    """As `numpy.einsum`. Large pairs are matrix products, and the rest are sums that fuse."""
+    try:
+        text, arrays = subscripts.with_text(operands)
+    except CompileError:
+        raise NeedsNumPy from None
+    if len(arrays) > 2 and (optimize is True or optimize in ("greedy", "optimal")):
+        optimize = _best_path(text, optimize, *map(np.shape, arrays))
+    return _einsum(text, *arrays, optimize=optimize)
+
+
+@functools.lru_cache(maxsize=256)
+def _best_path(text: str, search: Any, *shapes: Shape) -> Any:
+    try:
+        phantoms = [np.broadcast_to(0.0, shape) for shape in shapes]
+        return np.einsum_path(text, *phantoms, optimize=search)[0]
+    except ValueError:
+        raise NeedsNumPy from None
 
 
 def _factors(*given: Any) -> list[Factor]:

@@ -10,7 +10,7 @@ import numpy as np
 from abreast.arrays.array import Array
 from abreast.arrays.creation import asarray
 from abreast.arrays.dispatch import Function
-from abreast.arrays.functions.adapters import implements_borrowing
+from abreast.arrays.functions.adapters import implements_borrowing, lazy_form
 from abreast.arrays.functions.fallback import NeedsNumPy
 from abreast.arrays.functions.primitives import (
     axis_of,
@@ -53,18 +53,20 @@ _implement_sort(np.argsort, sorting.argsort)
 
 @implements_borrowing(np.histogram)
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: None = None
-) -> tuple[Array, Array]:
-    if weights is not None or isinstance(bins, str):
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    if isinstance(bins, str):
         raise NeedsNumPy
     bins, range = with_values((bins, range))
+    if weights is not None:
+        return lazy_form(np.histogram)(a, bins, range, density, weights)
     return histograms.histogram(reals(a), bins, range, density)
 
 
 @implements_borrowing(np.bincount)
-def bincount(x: Any, /, weights: None = None, minlength: Any = 0) -> Array:
+def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if weights is not None:
-        raise NeedsNumPy
+        return lazy_form(np.bincount)(x, weights, with_values(minlength))
     return histograms.bincount(reals(x), minlength=with_values(minlength))
 
 

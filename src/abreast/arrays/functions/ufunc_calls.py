@@ -11,6 +11,7 @@ import numpy as np
 from abreast.arrays import pandas, ufuncs
 from abreast.arrays.array import Array, arrays_of
 from abreast.arrays.dispatch import IMPLEMENTATIONS, implementation
+from abreast.arrays.functions import indexing
 from abreast.arrays.functions.adapters import traced
 from abreast.arrays.functions.fallback import NeedsNumPy, as_values, on_numpy
 from abreast.arrays.functions.primitives import as_array, copied, in_common_order, mapped, prepared
@@ -45,6 +46,8 @@ def call(ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
         if method == "outer" and not ufunc.signature:
             a, b = map(as_array, inputs)
             return call(ufunc, "__call__", a[(..., *[None] * b.ndim)], b, **options)
+        if method == "at" and len(inputs) == 3:
+            return indexing.at(ufunc, *inputs)
         if method in ("reduce", "accumulate"):
             return _traced_method(getattr(ufunc, method))(*inputs, **_with_one_out(**options))
     except (NeedsNumPy, DTypeError):

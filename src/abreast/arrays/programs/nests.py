@@ -29,7 +29,7 @@ from abreast.arrays.running import backlog
 from abreast.arrays.running.execution import fetch
 from abreast.arrays.sites import Site
 from abreast.arrays.views import strided_access, writing
-from abreast.backends.device import Device, HostArray
+from abreast.backends.device import Device
 from abreast.backends.reference.formulas import parts_of
 from abreast.frontend.tracing.values import INT64, members
 from abreast.ir import ops
@@ -60,6 +60,7 @@ _FACTORISATIONS = members(np.linalg, "solve inv cholesky qr eigh eigvalsh svd sv
 COUNTERPARTS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_large_product, operator.matmul), np.matmul),
     **{each: each for each in (np.matmul, np.dot, np.sort, *_TRANSFORMS, *_FACTORISATIONS)},
+    np.einsum: np.einsum,
     _lapack: lambda routine, *arrays: ROUTINES[routine](*arrays),
 }
 """What takes `ab.Array`s in the place of a call that is exact, or may have a device's bits."""
@@ -88,9 +89,6 @@ class Run(Protocol):
         """Give a new array its elements, which are in the order of its memory."""
 
     def note_write(self, view: View) -> None: ...
-
-    def for_the_host(self, view: View) -> HostArray:
-        """Memory that is up to date, and that may be written to."""
 
 
 class Recorder(ABC):
@@ -188,13 +186,8 @@ class _Store(Recorder):
 
     def _record(self, run: Run) -> None:
         if 0 in (shape := self._elements.shape(run.values)):
-            return None
+            return
         view, node = run.values[self._array], _recorded(self._elements, run, shape)[0].node
-        if self._ufunc:
-            positions, values = fetch(Output(node, 0)), fetch(Output(node, 1))
-            del node
-            with np.errstate(all="ignore"):
-                return self._ufunc.at(run.for_the_host(view), positions, values)
         run.note_write(view)
         site = run.site or self._origin
         target = view.part(self._box.layout(run.values, shape) if self._box else view.layout)
@@ -202,6 +195,8 @@ class _Store(Recorder):
             if self._box:
                 replaced = _read_of(node, view.storage.output, target._extent)
                 writing.write(target, Output(node), site, harmless=replaced)
+            elif self._ufunc:
+                writing.combine(target._owner, self._ufunc, Output(node, 0), Output(node, 1), site)
             else:
                 places, elements = Output(node, 0), Output(node, 1)
                 writing.scatter(target._owner, places, elements, self._may_conflict, site)

@@ -196,6 +196,8 @@ class _CallTrace(Trace):
         return numpy.call(self, function, args, kwargs)
 
     def calls_numpy(self, function: Any) -> bool:
+        if function is np.einsum:  # Its counterpart is this very trace.
+            return False
         return function in COUNTERPARTS or function is in_range
 
     def specialise(self, value: Value) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from abreast.arrays.array import Array, owning
+from abreast.arrays.dispatch import implementation
 from abreast.arrays.graph import Collective, Output
 from abreast.arrays.memory import intake
 from abreast.arrays.recording import Recording
@@ -26,15 +27,16 @@ Finder = Callable[[Any], Any]
 
 
 def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: None = None
-) -> tuple[Array, Array]:
+    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> Any:
     """Return how many elements fall in each bin, and the bins' edges, as `np.histogram` does.
 
     `bins` is the number of equal bins in `range`, which by default spans the elements, or an array
     of edges. A bin includes its left edge, and the last one its right edge too.
     """
+    if weights is not None:
+        return implementation(np.histogram)(a, bins, range, density, weights)
     with Recording() as recording:
-        _refuse_weights(weights)
         if isinstance(bins, str):
             remedy = "Give the edges that np.histogram_bin_edges finds."
             raise UnsupportedError(f"histogram has no rule {bins!r} for bins", remedy=remedy)
@@ -57,10 +59,11 @@ def histogram(
         return counts, owning(edges.copy())
 
 
-def bincount(x: Any, /, weights: None = None, minlength: int = 0) -> Array:
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
     """Return how often each integer from 0 to the largest is in a 1-D array, as NumPy does."""
+    if weights is not None:
+        return implementation(np.bincount)(x, weights, minlength)
     with Recording() as recording:
-        _refuse_weights(weights)
         if not isinstance(minlength, int | np.integer):
             raise DTypeError(f"minlength cannot be {minlength!r}", remedy="Give an integer.")
         if minlength < 0:
@@ -75,14 +78,6 @@ def bincount(x: Any, /, weights: None = None, minlength: int = 0) -> Array:
             cause = f"bincount cannot count a negative element, such as {least}"
             raise ConfigError(cause, remedy="Subtract the least element first, or use histogram.")
         return _counted(recording, recording.array(numbers), max(most + 1, int(minlength)))
-
-
-def _refuse_weights(weights: object) -> None:
-    if weights is not None:
-        raise UnsupportedError(
-            "weights are not supported, since their sums would depend on the order of threads",
-            remedy="Use NumPy's function for weighted counts.",
-        )
 
 
 def _numbers(recording: Recording, data: object, kinds: str, purpose: str) -> Array:

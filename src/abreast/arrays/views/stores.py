@@ -13,11 +13,12 @@ from abreast.arrays.memory.lenses import Lens
 from abreast.arrays.views.strided_access import compiled_in, spec_of_steps
 from abreast.backends.device import Device
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, Spec, TupleSpec
-from abreast.frontend.tracing.values import INT64
+from abreast.frontend.tracing.values import INT64, DType
 from abreast.patterns import jobs, strided_access
 from abreast.patterns.compiling import Column, Elements, compile_pattern
 from abreast.patterns.jobs import Shape
 from abreast.patterns.plans import Plan, work_of
+from abreast.patterns.scatter import combine_at
 from abreast.patterns.tiling import tile
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument
@@ -69,6 +70,13 @@ def scatter(may_conflict: bool, lens: Lens | None, job: jobs.Job) -> tuple[Buffe
         else:
             kernel = _compiled(strided_access.scatter, plan, dtypes, (column,), device)
             _launch(kernel, job, job.size, [target], in_order=may_conflict)
+    return (target,)
+
+
+def combine(ufunc: np.ufunc, dtype: DType, job: jobs.Job) -> tuple[Buffer, ...]:
+    """Combine elements of a dtype with those at their places, in order, as `ufunc.at` does."""
+    with residency.writing([target := _target(job)], job.device):
+        combine_at(ufunc, job._replace(dtypes=(INT64, dtype)), target)
     return (target,)
 
 

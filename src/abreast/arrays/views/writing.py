@@ -176,6 +176,26 @@ def scatter(owner: Handle, places: Output, value: Output, may_conflict: bool, si
         _run(root, algorithm, (places, value), (), site)
 
 
+def combine(owner: Handle, ufunc: np.ufunc, places: Output, value: Output, site: Site) -> None:
+    """As `scatter`, but as `ufunc.at` does. The owner has no lens."""
+    if not places.node.size:
+        return
+    detach(owner)
+    algorithm = functools.partial(stores.combine, ufunc, value.dtype)
+    if _is_anchored(owner):
+        _write_anchored(owner, algorithm, (places, value), (), site)
+    elif owner._is_volatile:
+        positions, elements = fetch(places), fetch(value)
+        with np.errstate(all="ignore"):
+            ufunc.at(_released(owner), positions, elements)
+    else:
+        _make_exclusive(owner, None, [places, value], site)
+        sizes = [owner._output.node.nbytes, *[places.node.nbytes, value.node.nbytes] * 4]
+        fits = all(pools.fit(x, sizes) for x in registry.members(registry.chosen()))
+        with contextlib.nullcontext() if fits else registry.on("cpu"):
+            _run(owner, algorithm, (places, value), (), site)
+
+
 def own_on_host(owner: Handle) -> Buffer:
     """An owner's buffer, once that is on the host and nothing else has yet to read it."""
     buffer, node = execution.read(owner._output, to_host=True), owner._output.node

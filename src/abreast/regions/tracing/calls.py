@@ -19,7 +19,7 @@ from abreast.ir.program.boundary import UNBOUND, Access
 from abreast.numpy import draws, library, primitives, scalars, ufuncs
 from abreast.numpy.trace import invoke, unsupported
 from abreast.numpy.values import Symbolic, Tensor, as_scalar, describe, is_number, python_bool
-from abreast.regions.tracing import prelude
+from abreast.regions.tracing import prelude, sparse
 from abreast.regions.tracing.flow import Join
 from abreast.regions.tracing.objects import Objects
 from abreast.regions.tracing.state import Frame, Local
@@ -69,7 +69,7 @@ def _has(t: Objects, owner: Any, name: str) -> bool:
     return name in (_OF_PYTHON_NUMBERS if as_scalar(t, owner).weak else _OF_NUMPY_NUMBERS)
 
 
-class Calls(Objects):
+class Calls(sparse.SparseProducts):
     path: tuple[Hashable, ...] = ()
     """The inlined calls and the unrolled iterations that lead here."""
 
@@ -87,6 +87,8 @@ class Calls(Objects):
             return self.dispatch(lambda *given: known(given, kwargs), *args)
         if not numpy.is_known(function):
             unsupported(f"{getattr(function, '__name__', 'this')}() is not compiled")
+        if sparse.is_product(function, args):
+            return self.dispatch(self.sparse_product, *args)
         if function in scalars.OPERATORS and (folded := self._on_constants(function, args)):
             return folded[0]
         is_elementwise = function in scalars.OPERATORS or isinstance(function, np.ufunc)
@@ -159,6 +161,8 @@ class Calls(Objects):
                 return Method(owner, name, functools.partial(self._append, owner))
             case Reference(_, found) if isinstance(found, _GENERATORS):
                 return Method(owner, name, functools.partial(self._draw, owner, name))
+            case Reference() if sparse.is_csr(owner) and name in sparse.ATTRIBUTES:
+                return self.sparse_attribute(owner, name)
             case Reference():
                 return self.attribute_of(owner, name)
             case tuple() if name in getattr(owner, "_fields", ()):

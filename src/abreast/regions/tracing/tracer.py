@@ -72,6 +72,7 @@ class _Tracer(Statements):
         self.inputs = Inputs(self, roots, is_constant)
 
     def _region(self, body: ir.Block | None, code: int, refusal: Refusal | None) -> TracedRegion:
+        body = body and self.with_patterns_checked(body)
         inputs = self.inputs.finished(self.written)
         outcome = Outcome(frozenset(self.lines), refusal, delegated=frozenset(self.delegated))
         region = TracedRegion(inputs, self.inputs.objects, body, code, outcome)

@@ -87,6 +87,12 @@ class Accesses:
         """The formula's indices on which some values depend."""
         return frozenset[Var]().union(*(self._depends.get(value, ()) for value in values))
 
+    @property
+    def ragged(self) -> frozenset[Var]:
+        """The indices on which the length of a loop depends, as on the row of a sparse matrix."""
+        inside = ir.walk(self.formula.statements)
+        return self.indices_of([each.count for each in inside if isinstance(each, ir.For)])
+
     def affine(self, value: Value) -> Affine | None:
         """A value's form, if that has only the formula's indices and values from before it."""
         form, own = self.forms(value), self.formula.indices

@@ -123,6 +123,9 @@ class _Planner:
         uses, debt = self._uses[result], self._debts[result]
         if len(made.results) > 1 or not uses or self._readers[result] < self._users[result]:
             return None
+        has_loops = any(isinstance(each, ir.For) for each in formula.statements)
+        if has_loops and Accesses(formula, self._forms).ragged:
+            return None  # Its reader's lanes would all wait for the longest loop.
         repeated = debt.repeated
         if len(uses) > 1 or any(use.is_repeated for use in uses):
             rank = len(moving_axes(formula.shape))

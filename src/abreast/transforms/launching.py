@@ -55,7 +55,7 @@ class Launcher:
 
     def lanes(self, axes: Sequence[int], writes: Sequence[Subscript]) -> int:
         """How many lanes to use: one, if gathers and scatters cost more than vectors save."""
-        if not axes:
+        if not axes or self.formula.indices[axes[-1]] in self.accesses.ragged:
             return 1
         loads, stores = ([self.step(x, axes[-1]) for x in each] for each in (self.reads, writes))
         gathers, scatters = sum(x not in (-1, 0, 1) for x in loads), sum(x != 1 for x in stores)

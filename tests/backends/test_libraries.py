@@ -12,6 +12,7 @@ from abreast.backends.reference import ReferenceDevice
 from abreast.runtime import registry
 
 CUDA = [device.name for device in ab.devices() if device.name.startswith("cuda")]
+DTYPES = "dDfFl"
 LinAlgError = np.linalg.LinAlgError
 
 
@@ -100,18 +101,20 @@ OF_REALS = """
 """
 
 
-def cases(device, dtypes, *tables):
-    """Each row with each dtype, or on the slow device with one."""
-    found = [row for table in tables for row in rows(table)]
-    step = len(dtypes) if device == "reference" else 1
-    return [(row, dtype) for i, row in enumerate(found) for dtype in dtypes[i % step :: step]]
+def sampled(device, table, dtype):
+    """All the rows, or on the slow device those that fall to one dtype."""
+    return rows(table)[DTYPES.index(dtype) :: len(DTYPES)] if device == "reference" else rows(table)
 
 
-@pytest.mark.parametrize("table, dtypes", [(OF_ANYTHING, "DFfl"), (OF_REALS, "df?")], ids="cr")
-def test_transforms_agree_with_numpy(device, table, dtypes):
-    for row, dtype in cases(device, dtypes, table):
-        print(row, dtype)
-        agrees(evaluated(row, np.fft), random(dtype, 4, 5, 6))
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_transforms_agree_with_numpy(device, dtype):
+    for table, data in (
+        (OF_ANYTHING, random(dtype, 4, 5, 6)),
+        (OF_REALS, random(dtype, 4, 5, 6).real),
+    ):
+        for row in sampled(device, table, dtype):
+            print(row)
+            agrees(evaluated(row, np.fft), data)
 
 
 def test_a_transform_fills_out_and_spreads_nan(device):
@@ -133,9 +136,10 @@ SYSTEMS = """
 """
 
 
-def test_factorisations_agree_with_numpy(device):
-    for row, dtype in cases(device, "dDfFl", SYSTEMS):
-        print(row, dtype)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_factorisations_agree_with_numpy(device, dtype):
+    for row in sampled(device, SYSTEMS, dtype):
+        print(row)
         agrees(evaluated(row, np.linalg), random(dtype, 3, 5, 5), random(dtype, 3, 5, 2))
 
 

@@ -109,6 +109,7 @@ def test_indices_that_the_loop_spoils_are_never_followed_out_of_bounds():
     def spoil(a, x):
         for _ in range(2):
             a.indices[-1] = a.indptr[-1] = 2**31 - 1
+            a.indices[-2] = a.indptr[-3] = -(2**31)
             y = a @ x
         return y
 

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abreast.ir import ops
 from abreast.ir.kernel.nodes import Value
 from abreast.ir.program.boundary import DType
+from abreast.ir.types import U64
 from abreast.numpy import primitives, reductions, scalars, views
 from abreast.numpy.trace import Trace, unsupported
 from abreast.numpy.values import INT64, Tensor, as_index, as_scalar, require, scalar
@@ -47,7 +49,9 @@ def product(t: Trace, pattern: Pattern, data: Tensor, rows: Value, x: Tensor) ->
     dtype, last = np.result_type(data.dtype, x.dtype), t.subtract(columns, 1)
 
     def clamped(index: Any, limit: Value) -> Value:
-        return t.minimum(t.maximum(as_index(t, index), 0), limit)
+        """The index, or the limit in the place of one that is greater or negative."""
+        both = (t.apply(ops.CAST, each, type=U64) for each in (as_index(t, index), limit))
+        return t.select(t.apply(ops.LESS, *both), as_index(t, index), limit)
 
     def element(row: Any, *column: Any) -> Any:
         start, stop = (clamped(indptr.at(i), count) for i in (row, row + 1))

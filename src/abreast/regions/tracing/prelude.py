@@ -242,7 +242,7 @@ def _of_numbers(function: Any) -> Callable[..., Any]:
     return call
 
 
-_EXACT = "floor ceil trunc isnan isinf isfinite gcd lcm isqrt comb perm factorial"
+_EXACT = "floor ceil trunc isnan isinf isfinite gcd lcm isqrt comb perm factorial degrees radians"
 BUILTINS |= {
     f: _of_numbers(f) for f in (int, float, complex, round, *map(vars(math).get, _EXACT.split()))
 }
@@ -306,16 +306,6 @@ BUILTINS |= {getattr(math, name): _of_floats(op) for name, op in _FLOAT_OPS.item
 def _log(t: Objects, x: Any, base: Any = None, /) -> Any:
     log = _of_floats(_FLOAT_OPS["log"])
     return log(t, x) if base is None else log(t, x) / log(t, base)
-
-
-@_implements(math.radians)
-def _radians(t: Objects, x: Any, /) -> Any:
-    return t.call(float, as_scalar(t, x)) * (math.pi / 180)
-
-
-@_implements(math.degrees)
-def _degrees(t: Objects, x: Any, /) -> Any:
-    return t.call(float, as_scalar(t, x)) * (180 / math.pi)
 
 
 # Types

@@ -104,16 +104,28 @@ def test_large_copies_go_through_pinned_slots(name, size, monkeypatch):
     data = np.random.default_rng(0).integers(0, 256, size, np.uint8)
     with ab.on(name):
         assert np.array_equal((ab.asarray(data) + 1).numpy(), data + 1)
-    assert memory._staging._idle
+    assert memory.staging._idle
 
 
-def test_a_long_job_from_the_host_and_back_overlaps_its_copies(remote, counted, monkeypatch):
+@pytest.mark.parametrize("name", [x.name for x in ab.devices() if x.memory])
+def test_a_long_job_from_the_host_and_back_overlaps_its_copies(name, counted, monkeypatch):
     monkeypatch.setattr(pieces, "_LEAST_OVERLAPPED_BYTES", 0)
-    monkeypatch.setattr(registry.find(remote).memory, "is_staged", True)
-    monkeypatch.setattr(machine, "rates_of", lambda _: machine.USUAL_GPU._replace(additions=1.0))
-    assert np.array_equal(ab.fuse(lambda x: x + 1)(DATA), DATA + 1)
-    assert counted.launches[remote] > 1
-    assert counted.bytes_to_device == counted.bytes_to_host == DATA.nbytes
+    monkeypatch.setattr(pieces, "_MADE_BYTES", DATA.nbytes // 2)
+    monkeypatch.setattr(registry.find(name).memory, "is_staged", True)
+    with ab.on(name):
+        more, less = ab.map(lambda x: (x + 1, x - 1), ab.asarray(DATA, copy=False))
+        assert np.array_equal(more.numpy(), DATA + 1) and np.array_equal(less.numpy(), DATA - 1)
+    assert counted.launches[name] > 3
+    assert 2 * counted.bytes_to_device == counted.bytes_to_host == 2 * DATA.nbytes
+
+
+@pytest.mark.parametrize("name", [x.name for x in ab.devices() if x.memory])
+def test_a_product_in_blocks_is_fetched_into_its_columns(name, monkeypatch):
+    monkeypatch.setattr(registry.find(name).memory, "is_staged", True)
+    a, b = (np.random.default_rng(0).integers(9, size=x) for x in ((40, 50), (50, 600)))
+    monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [b.nbytes])
+    with ab.on(name):
+        assert np.array_equal(ab.asarray(a) @ ab.asarray(b), a @ b)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,13 @@ JOBS = {
     "first and rest": lambda x: x.ravel()[1:] - x.ravel()[0],
     "reductions": two_reductions,
     "filter": lambda x: x[x > 0.5],
+    "row sums": lambda x: (x * x[::-1]).sum(axis=1),
+    "column sums": lambda x: (x[1:-4] - x[0]).sum(axis=0),
+    "middle axis": lambda x: x.reshape(30, 5, 131).argmax(axis=1),
+    "histogram": lambda x: ab.histogram(x * x, 20, (0, 1))[0],
+    "scan": lambda x: ab.cumsum(x[:, 1:]),
+    "row scans": lambda x: ab.cumsum(x, axis=1),
+    "column scans": lambda x: ab.cumsum(x.reshape(-1, 5) - 0.5, axis=0),
     "draws": lambda x: ab.random.default_rng(1).standard_normal(x.shape, np.float32) + x,
     "product": lambda x: (whole := (x * 8).astype(np.int32).astype(np.float32)) @ whole.T,
 }
@@ -105,9 +112,9 @@ def test_a_team_has_each_device_once_and_not_auto():
 
 
 def test_shares_follow_speed():
-    assert portion(8000, unit=10, own=4, workers=1, total=5) == 4 * portion(8000, 10, 1, 1, 5)
-    assert portion(100, unit=10, own=1, workers=1, total=50) == 0
-    assert portion(5, unit=10, own=1, workers=4, total=1) == 10
+    assert portion(800, own=4, total=5) == 4 * portion(800, own=1, total=5)
+    assert portion(10, own=1, total=50) == 0
+    assert portion(1, own=1, total=1) == 1
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -164,4 +171,4 @@ def test_a_vast_reduction_runs_in_pieces_to_the_same_bits(remote, counted, monke
     monkeypatch.setattr(pieces, "_VAST", 4096)
     monkeypatch.setattr(pieces, "_LONGEST_PIECE", 512)
     assert ab.sqrt(ab.arange(5000)).sum().item() == expected
-    assert counted.launches[remote] > 10
+    assert counted.launches[remote] >= 10

@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from abreast.ir.kernel.nodes import Buffer, Kernel, Var
 from abreast.ir.kernel.printer import show
 from abreast.ir.ops import Op
 from abreast.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
+
+if TYPE_CHECKING:
+    from abreast.backends.staging import Staging
 
 HostArray = np.ndarray[Any, Any]
 Blas = Callable[[Product], None]
@@ -58,6 +61,7 @@ class Memory(Allocator):
     max_allocation: int = sys.maxsize
     is_staged: bool = False
     """Whether large copies go through pinned memory, and can overlap with kernels."""
+    staging: Staging
 
     @abstractmethod
     def upload(self, source: HostArray, allocation: Any, cores: int = 1) -> None:
@@ -66,6 +70,10 @@ class Memory(Allocator):
     @abstractmethod
     def download(self, allocation: Any, destination: HostArray, cores: int = 1) -> None:
         """Copy what all the launches so far leave in the allocation."""
+
+    def copy(self, source: Any, start: int, destination: Any, position: int, size: int) -> None:
+        """Copy bytes from one allocation to another, in order with the launches."""
+        raise NotImplementedError
 
 
 class AddressedMemory(Memory):

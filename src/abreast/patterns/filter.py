@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from abreast.backends.device import Device, HostArray
+from abreast.backends.device import Device
 from abreast.frontend.tracing.intrinsics import (
     Generic,
     barrier,
@@ -130,21 +130,10 @@ class _Compaction(jobs.Divisible):
         return outputs
 
     def assembly(self, job: jobs.Job) -> jobs.Assembly:
-        return _Kept()
+        return jobs.Gathering(self)
 
 
 COMPACTION = _Compaction()
-
-
-class _Kept(jobs.Assembly):
-    def __init__(self) -> None:
-        self._parts: dict[int, list[HostArray]] = {}
-
-    def add(self, start: int, piece: jobs.Job) -> None:
-        self._parts[start] = [kept.host() for kept in COMPACTION(piece)]
-
-    def result(self) -> tuple[Buffer, ...]:
-        return jobs.in_order(self._parts)
 
 
 @compiled_once

@@ -5,10 +5,12 @@ Counts are integers, so the order in which threads add to them cannot be seen.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from abreast import config
-from abreast.backends.device import Device
+from abreast.backends.device import Device, HostArray
 from abreast.frontend.tracing.intrinsics import (
     Generic,
     atomic,
@@ -28,6 +30,7 @@ from abreast.patterns.tiling import Tiling
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
 from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.memory.streaming import Downloads
 
 _CPU_ROOM, _GPU_ROOM = 2**15, 2**13
 """How many counters a block may have."""
@@ -148,6 +151,37 @@ def count_in_bins(dtype: DType, bins: int, job: jobs.Job) -> tuple[Buffer, ...]:
         blocks = -(-job.size // (steps * tiling.step))
         job.launch(launcher, blocks, [steps, job.size, *job.arguments, bins, totals])
     return (totals,)
+
+
+@dataclass(frozen=True)
+class Counting(jobs.Divisible):
+    """The algorithm that counts a job's elements, which are numbers of bins."""
+
+    dtype: DType
+    bins: int
+    stores = False
+
+    def __call__(self, job: jobs.Job) -> jobs.Results:
+        return count_in_bins(self.dtype, self.bins, job)
+
+    def assembly(self, job: jobs.Job) -> jobs.Assembly:
+        return _Tally(self)
+
+    def result_bytes(self, job: jobs.Job) -> int:
+        return self.bins * INT64.itemsize
+
+
+class _Tally(jobs.Assembly):
+    def __init__(self, counting: Counting) -> None:
+        self._counting, self._totals = counting, dict[Device, HostArray]()
+
+    def add(self, start: int, piece: jobs.Job) -> Downloads:
+        counts = self._counting(piece)[0].host()
+        self._totals[piece.device] = self._totals.get(piece.device, 0) + counts
+        return ()
+
+    def result(self) -> jobs.Results:
+        return (Buffer.holding(np.add.reduce([*self._totals.values()])),)
 
 
 def _tiling(plan: Plan, device: Device) -> Tiling:

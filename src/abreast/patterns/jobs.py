@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -22,10 +22,12 @@ from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher, Queue
 from abreast.runtime.memory import pools
 from abreast.runtime.memory.buffers import Buffer
+from abreast.runtime.memory.streaming import Downloads
 
 DTypes = tuple[DType, ...]
 Shape = tuple[int, ...]
 Real = bool | int | float
+Results = tuple[Buffer, ...]
 
 
 class Job(NamedTuple):
@@ -75,25 +77,56 @@ class Assembly(ABC):
     """A collector of the pieces of a job, from any thread and in any order."""
 
     @abstractmethod
-    def add(self, start: int, piece: Job) -> None: ...
+    def add(self, start: int, piece: Job) -> Downloads:
+        """Launch a piece, and return what must reach the host before `result` is called."""
 
     @abstractmethod
-    def result(self) -> tuple[Buffer, ...]:
-        """The whole job's results: on the host, unless they are small."""
+    def result(self) -> Results:
+        """The whole job's results, on the host."""
 
 
 class Divisible(ABC):
     """An algorithm that gives the same bits when it is run in pieces."""
 
-    needs_equal_pieces = False
+    grain = 1
+    """The elements of which a piece has a multiple. What is left over is a piece of its own."""
+    needs_branches = False
+    """Whether a piece must be a power of two long, and begin at a multiple of that."""
     stores = True
-    """Whether its results can be as long as its elements."""
+    """Whether its results can be nearly as long as its elements."""
 
     @abstractmethod
-    def __call__(self, job: Job) -> tuple[Buffer, ...]: ...
+    def __call__(self, job: Job) -> Results: ...
 
     @abstractmethod
-    def assembly(self, job: Job) -> Assembly: ...
+    def assembly(self, job: Job) -> Assembly:
+        """The collector for a job, which is given the CPU as its device."""
+
+    def result_bytes(self, job: Job) -> int:
+        return job.size * sum([dtype.itemsize for dtype in job.dtypes]) * self.stores
+
+
+class Sliceable(Divisible):
+    """An algorithm whose pieces are jobs like the whole, and each give a slice of its results."""
+
+
+@dataclass(frozen=True)
+class BySlabs(Sliceable):
+    """An algorithm along an axis, which can be cut at each step along the axes before that."""
+
+    driver: Driver
+    grain: int
+    shrinking: int = 1
+    """The elements for each result."""
+
+    def __call__(self, job: Job) -> Results:
+        return self.driver(job)
+
+    def assembly(self, job: Job) -> Assembly:
+        return Filling(job, self.driver, self.shrinking)
+
+    def result_bytes(self, job: Job) -> int:
+        return super().result_bytes(job) // self.shrinking
 
 
 class Joinable(ABC):
@@ -139,28 +172,48 @@ def store(job: Job, into: tuple[Buffer, ...] = ()) -> tuple[Buffer, ...]:
 
 
 class Filling(Assembly):
-    """The assembly of stored elements."""
+    """The assembly of results that are slices of the whole's, one for `shrinking` elements."""
 
-    def __init__(self, job: Job) -> None:
-        self._results = [pools.host_array(job.size, dtype) for dtype in job.dtypes]
+    def __init__(self, job: Job, algorithm: Algorithm = store, shrinking: int = 1) -> None:
+        self._algorithm, self._shrinking = algorithm, shrinking
+        self._results = [pools.host_array(job.size // shrinking, dtype) for dtype in job.dtypes]
 
-    def add(self, start: int, piece: Job) -> None:
-        parts = [result[start : start + piece.size] for result in self._results]
-        into = () if piece.device.memory else tuple(map(Buffer.holding, parts))
-        for buffer, part in zip(store(piece, into), parts, strict=True):
-            buffer.write_back(part)
+    def add(self, start: int, piece: Job) -> Downloads:
+        first, count = start // self._shrinking, piece.size // self._shrinking
+        parts = [result[first : first + count] for result in self._results]
+        if self._algorithm is store and not piece.device.memory:
+            store(piece, into=tuple(map(Buffer.holding, parts)))
+            return ()
+        return [*zip(self._algorithm(piece), parts, strict=True)]
 
-    def result(self) -> tuple[Buffer, ...]:
+    def result(self) -> Results:
         return tuple(map(Buffer.holding, self._results))
 
 
-def in_order(parts: Mapping[int, Sequence[HostArray]]) -> tuple[Buffer, ...]:
-    """The results of pieces, by where those start, joined."""
-    joined = []
-    for column in zip(*[parts[start] for start in sorted(parts)], strict=True):
+class Gathering(Assembly):
+    """The assembly of whatever an algorithm gives for each piece, one after another."""
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._algorithm = algorithm
+        self.parts: dict[int, list[HostArray]] = {}
+        """The results of the pieces, by where those start."""
+
+    def add(self, start: int, piece: Job) -> Downloads:
+        results = self._algorithm(piece)
+        self.parts[start] = [pools.host_array(x.size, x.dtype) for x in results]
+        return [*zip(results, self.parts[start], strict=True)]
+
+    def result(self) -> Results:
+        return joined([self.parts[start] for start in sorted(self.parts)])
+
+
+def joined(parts: Sequence[Sequence[HostArray]]) -> Results:
+    """The results of some pieces, end to end."""
+    results = []
+    for column in zip(*parts, strict=True):
         out = pools.host_array(sum(map(len, column)), column[0].dtype)
-        joined.append(Buffer.holding(np.concatenate(column, out=out)))
-    return tuple(joined)
+        results.append(Buffer.holding(np.concatenate(column, out=out)))
+    return tuple(results)
 
 
 @compiled_once

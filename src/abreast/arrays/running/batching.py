@@ -40,7 +40,7 @@ _waiting: dict[Hashable, list[_Ticket]] = {}
 after_fork(_waiting.clear)
 
 
-class Store(jobs.Divisible):
+class Store(jobs.Sliceable):
     def __call__(self, job: Job) -> tuple[Buffer, ...]:
         is_small = job.device.memory and 0 < job.size <= _MAX_SIZE
         if not (is_small and threading.active_count() > 1 and _is_plain(job)):

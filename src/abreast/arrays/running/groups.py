@@ -186,14 +186,7 @@ class FusedGroup:
             inputs = [x for x in (*job.arguments, *job.captured) if type(x) is Buffer]
             device = job.device if self._divides_itself else placing.one_of(job.device, inputs)
             return algorithm(job if device is job.device else job._replace(device=device))
-        if not pieces.is_needed(job, algorithm, to_host):
-            try:
-                return algorithm(job)
-            except OutOfMemoryError as error:
-                if error.device != job.device.name:
-                    raise
-        parts = self._reads_by_buffer().items()
-        return pieces.run(job, algorithm, {x: [layout for _, layout in each] for x, each in parts})
+        return pieces.run(job, algorithm, self._layouts_by_buffer, to_host)
 
     def _traced(self, plan: CachedPlan, job: jobs.Job) -> tuple[Buffer, ...] | None:
         """Run a job that keeps coming back to the CPU, and make its driver a program meanwhile."""
@@ -238,6 +231,9 @@ class FusedGroup:
             else:
                 others |= {_buffer_of(x.output) for x in recipe.call.captured if type(x) is Whole}
         return {buffer: each for buffer, each in reads.items() if buffer not in others}
+
+    def _layouts_by_buffer(self) -> dict[Buffer, list[Layout]]:
+        return {x: [layout for _, layout in each] for x, each in self._reads_by_buffer().items()}
 
     @property
     def _divides_itself(self) -> bool:

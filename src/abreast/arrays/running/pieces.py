@@ -1,180 +1,129 @@
-"""Running a job in pieces, from the host and back: split among devices, or streamed through one."""
+"""Running a job in pieces: split among devices, or streamed through one from the host and back."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 
 from abreast.arrays.memory.layouts import Layout
+from abreast.arrays.running import sharding
+from abreast.arrays.running.slicing import Cutter, Reads, widest
 from abreast.backends.device import Device
-from abreast.frontend.tracing.values import words_of
-from abreast.patterns.jobs import Divisible, Job
-from abreast.patterns.plans import Compute, Given, Plan, Read, Table, formulas, work_of
+from abreast.errors import OutOfMemoryError
+from abreast.patterns.jobs import Divisible, Job, Results, Sliceable
 from abreast.runtime import registry
-from abreast.runtime.launching import Argument
 from abreast.runtime.memory import pools
 from abreast.runtime.memory.buffers import Buffer
-from abreast.runtime.placement import machine
-from abreast.runtime.placement.splitting import GPU_WORKERS, Member, share_out
+from abreast.runtime.placement import trials
+from abreast.runtime.placement.splitting import Division, share_out
 
-Reads = Mapping[Buffer, Sequence[Layout]]
-"""Where each position of a job reads, in each buffer that has only strided reads."""
-
-_PIECE_BYTES = 2**28
+_READ_BYTES, _MADE_BYTES = 2**27, 2**25
+"""The most that a piece uploads and downloads, unless its grain has more."""
 _UNITS = 256
-_EQUAL_PIECES = 8
-_LEAST_UNIT = 2**21
+_LEAST_UNIT = 2**16
 """The least elements in a piece, unless that would leave a device without any."""
-_LEAST_OVERLAPPED_BYTES = 2**28
+_LEAST_OVERLAPPED_BYTES = 2**27
 _VAST, _LONGEST_PIECE = 2**38, 2**34
 """The elements of a job that is cut up so that Ctrl-C is heard, and of its pieces."""
 _FEW_BYTES = 2**24
-"""The most bytes in a vast job that is cut up, since each piece may upload them again."""
+"""The most bytes that a job can copy with no help from other cores, and again for each piece."""
 
 
-def is_needed(job: Job, algorithm: Divisible, to_host: bool) -> bool:
-    """Whether a job is split, or too large, or has long copies that its kernel can overlap."""
-    device = job.device
-    if registry.is_team(device) or not device.memory:
-        return registry.is_team(device)
+def run(job: Job, algorithm: Divisible, reads: Callable[[], Reads], to_host: bool) -> Results:
+    """Run a job on its device or its team: whole, unless pieces are needed or are quicker."""
+    if not registry.is_team(job.device):
+        if not _needs_pieces(job, algorithm, to_host):
+            try:
+                return algorithm(job)
+            except OutOfMemoryError as error:
+                if error.device != job.device.name:
+                    raise
+        return _from_the_host(Cutter(job, algorithm, reads()))
+    cutter = Cutter(job, algorithm, reads())
+    if shares := sharding.shares_of(cutter, to_host):
+        if len(shares) > 1 or sharding.has_shards(cutter):
+            return sharding.run(cutter, shares)
+        return run(job._replace(device=next(iter(shares))), algorithm, reads, to_host)
+
+    def finished_on(device: Device) -> Results:
+        if device is job.device:
+            return _from_the_host(cutter)
+        results = run(job._replace(device=device), algorithm, reads, to_host=True)
+        for result in results:
+            result.host()
+        return results
+
+    return trials.on_the_best(_key(cutter), job.size, job.device, finished_on)
+
+
+def _key(cutter: Cutter) -> Hashable:
+    is_passing = tuple([buffer.is_passing for buffer, _ in cutter.inputs])
+    return cutter.job.plan, type(cutter.algorithm), is_passing
+
+
+def _needs_pieces(job: Job, algorithm: Divisible, to_host: bool) -> bool:
+    """Whether a job is too large for its device, or has long copies that can overlap."""
+    if not (memory := job.device.memory):
+        return False
     inputs = [x for x in (*job.arguments, *job.captured) if type(x) is Buffer]
-    sizes = [x.nbytes for x in inputs] + [
-        job.size * x.itemsize for x in job.dtypes if algorithm.stores
-    ]
-    if (job.size > _VAST and sum(sizes) < _FEW_BYTES) or not pools.fit(device, sizes):
+    made = algorithm.result_bytes(job) // len(job.dtypes)
+    sizes = [x.nbytes for x in inputs] + [made] * len(job.dtypes)
+    if (job.size > _VAST and sum(sizes) < _FEW_BYTES) or not pools.fit(job.device, sizes):
         return True
-    if not to_host or sum(sizes) < _LEAST_OVERLAPPED_BYTES:
+    if not (to_host and memory.is_staged) or sum(sizes) < _LEAST_OVERLAPPED_BYTES:
         return False
     is_passing = all(x.is_passing or x.nbytes < _LEAST_OVERLAPPED_BYTES // 64 for x in inputs)
-    return is_passing and _workers(job, device, sum(sizes)) > 1
-
-
-def _workers(job: Job, device: Device, copied: int) -> int:
-    """How many workers feed a device. They contend for the GIL, which only a long kernel repays."""
-    rates = machine.rates_of(device)
-    is_heavy = job.size * work_of(job.plan).cost / rates.additions > copied / rates.upload
-    return GPU_WORKERS if is_heavy and device.memory and device.memory.is_staged else 1
+    return is_passing and (isinstance(algorithm, Sliceable) or not algorithm.stores)
 
 
 def are_too_wide(buffer: Buffer, layouts: Sequence[Layout], device: Device) -> bool:
     """Whether even a short piece would need too much of an array, for its strided reads."""
     if pools.fit(device, [buffer.nbytes], spare=2):
         return False
-    size = layouts[0].size
-    reaches = [_reach(layouts, *piece) for piece in _ends(size, size // _UNITS + 1)]
-    widest = max([high - low for low, high in reaches])
-    return not pools.fit(device, [widest * buffer.dtype.itemsize], spare=4)
+    count = widest(layouts, layouts[0].size // _UNITS + 1)
+    return not pools.fit(device, [count * buffer.dtype.itemsize], spare=4)
 
 
-def _ends(size: int, count: int) -> list[tuple[int, int]]:
-    """The first and the last piece of so many elements. Reads are furthest apart at one."""
-    return [(0, count), (size - count, size)]
-
-
-def run(job: Job, algorithm: Divisible, reads: Reads) -> tuple[Buffer, ...]:
-    devices, cutter = registry.members(job.device), _Cutter(job, reads, algorithm.stores)
-    members = [_member(device, cutter) for device in devices]
-    unit = _unit(job.size, members, _EQUAL_PIECES if algorithm.needs_equal_pieces else _UNITS)
-    if algorithm.needs_equal_pieces:
-        members = [member._replace(most=unit) for member in members]
-    assembly = algorithm.assembly(job._replace(device=devices[0]))
-
-    def work(device: Device, start: int, stop: int) -> None:
-        assembly.add(start, cutter.piece(device, start, stop))
-
-    share_out((job.plan, type(algorithm)), job.size, unit, members, work)
+def _from_the_host(cutter: Cutter) -> Results:
+    """Share a job out. If no device has room for a grain of it, the CPU takes it all."""
+    job, algorithm, cpu = cutter.job, cutter.algorithm, registry.find("cpu")
+    most = {x: count for x in registry.members(job.device) if (count := _most(x, cutter))}
+    if not any(device.memory for device in most):
+        return algorithm(job._replace(device=cpu))
+    for buffer, _ in cutter.inputs:
+        if not all(map(buffer.is_on, most)):
+            buffer.host()
+    unit = min(most.values())
+    if len(most) > 1:
+        wanted = max(
+            job.size // (_UNITS * len(most)), min(_LEAST_UNIT, job.size // (8 * len(most)))
+        )
+        unit = min(unit, algorithm.grain << max(wanted // algorithm.grain, 1).bit_length() - 1)
+    copied = cutter.read_bytes(job.size) + cutter.made_bytes(job.size)
+    division = Division(job.size, unit, most, algorithm.needs_branches, copied > _FEW_BYTES)
+    assembly = algorithm.assembly(job._replace(device=cpu))
+    share_out(_key(cutter), division, functools.partial(cutter.tasks, launch=assembly.add))
     return assembly.result()
 
 
-def _member(device: Device, cutter: _Cutter) -> Member:
-    """A device's part in a job. A quarter of its memory is left for rounding and for scratch."""
-    size = cutter.job.size
+def _most(device: Device, cutter: Cutter) -> int:
+    """The most elements of a piece on a device: a power of two of grains, or none.
+
+    Two pieces are there at once, and a quarter of its memory is left for rounding and for scratch.
+    """
+    size, grain = cutter.job.size, cutter.algorithm.grain
+    most = grain << max(min(size, _LONGEST_PIECE - 1) // grain, 1).bit_length()
     if not device.memory:
-        return Member(device, 1, size)
-    workers = _workers(cutter.job, device, cutter.bytes_for(size))
-    spare = max(pools.room(device) - cutter.bytes_for(1), 0) * 3 // 4
-    budget = min(spare // workers, _PIECE_BYTES, device.memory.max_allocation // 2)
-    budget += cutter.bytes_for(1)
-    most = min(1 << size.bit_length(), _LONGEST_PIECE)
-    while most > 1 and cutter.bytes_for(min(most, size)) > budget and spare:
+        return most
+
+    def has_room(count: int) -> bool:
+        read, made = cutter.read_bytes(min(count, size)), cutter.made_bytes(min(count, size))
+        if count > grain and (read - halo > _READ_BYTES or made - least > _MADE_BYTES):
+            return False
+        room = (pools.room(device) - cutter.fixed_bytes) * 3 // 8
+        return read + made <= min(room, device.memory.max_allocation)  # type: ignore[union-attr]
+
+    halo, least = cutter.read_bytes(1), cutter.made_bytes(1)
+    while most >= grain and not has_room(most):
         most //= 2
-    return Member(device, workers, most)
-
-
-def _unit(size: int, members: Sequence[Member], pieces: int) -> int:
-    """The unit of pieces: a power of two, so that they are branches of a reduction's tree."""
-    if sum([member.workers for member in members]) == 1:
-        return members[0].most
-    unit = max(size // (pieces * len(members)), min(_LEAST_UNIT, size // (8 * len(members))), 1)
-    return 1 << min(unit, *[member.most for member in members]).bit_length() - 1
-
-
-class _Cutter:
-    def __init__(self, job: Job, reads: Reads, stores: bool) -> None:
-        self.job, self._reads, self._stores = job, reads, stores
-        self._plan = job.plan._replace(partial=_uses_positions(job.plan))
-        self._steps = [*_with_arguments(job.plan, job.arguments)]
-        cut = [x for step, (x, *_) in self._steps if self._is_cut(step, x)]
-        self._hosts = {x: x.host() for x in cut if isinstance(x, Buffer)}
-
-    def _is_cut(self, step: object, argument: Argument) -> bool:
-        return isinstance(step, Read) or (isinstance(step, Table) and argument in self._reads)
-
-    def bytes_for(self, count: int) -> int:
-        """About what a piece of so many elements takes."""
-        made = sum([dtype.itemsize for dtype in self.job.dtypes]) * count * self._stores
-        ends = [[*self._arguments(*x), *self.job.captured] for x in _ends(self.job.size, count)]
-        return made + max([sum([x.nbytes for x in end if type(x) is Buffer]) for end in ends])
-
-    def piece(self, device: Device, start: int, stop: int) -> Job:
-        arguments = [*self._arguments(start, stop)]
-        return self.job._replace(
-            device=device, size=stop - start, plan=self._plan, arguments=arguments
-        )
-
-    def _arguments(self, start: int, stop: int) -> Iterator[Argument]:
-        yield from self.job.arguments[: self._plan.rank]
-        yield from [start] * self._plan.partial
-        for step, given in self._steps:
-            buffer, low, high = given[0], start, stop
-            if not isinstance(buffer, Buffer) or not self._is_cut(step, buffer):
-                yield from [*given, 0] if isinstance(step, Table) else given
-                continue
-            if isinstance(step, Table):
-                low, high = _reach(self._reads[buffer], start, stop)
-            yield Buffer.holding(self._hosts[buffer][low:high])
-            yield from [low * len(words_of(buffer.dtype))] * isinstance(step, Table)
-
-
-def _with_arguments(
-    plan: Plan, arguments: Sequence[Argument]
-) -> Iterator[tuple[object, Sequence[Argument]]]:
-    start = plan.rank
-    for step in plan.steps:
-        if not isinstance(step, Compute):
-            count = len(words_of(step.spec.dtype)) if isinstance(step, Given) else 1
-            yield step, arguments[start : start + count]
-            start += count
-
-
-def _uses_positions(plan: Plan) -> bool:
-    has_tables = any(isinstance(step, Table) for step in plan.steps)
-    return bool(plan.rank) or has_tables or any(formula.rank for formula in formulas(plan.steps))
-
-
-def _reach(layouts: Sequence[Layout], start: int, stop: int) -> tuple[int, int]:
-    """Bounds on the elements that some layouts have at some positions."""
-    lows, highs = zip(*[_reach_of_one(layout, start, stop) for layout in layouts], strict=True)
-    return min(lows), max(highs)
-
-
-def _reach_of_one(layout: Layout, start: int, stop: int) -> tuple[int, int]:
-    low = high = layout.offset
-    is_within_one = True
-    for axis, stride in enumerate(layout.strides):
-        inner, length = math.prod(layout.shape[axis + 1 :]), layout.shape[axis]
-        first, last = start // inner % length, (stop - 1) // inner % length
-        ends = (first * stride, last * stride) if is_within_one else (0, (length - 1) * stride)
-        low, high = low + min(ends), high + max(ends)
-        is_within_one = is_within_one and first == last
-    return low, high + 1
+    return most if most >= grain else 0

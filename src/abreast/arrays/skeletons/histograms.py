@@ -20,8 +20,7 @@ from abreast.errors import ConfigError, DTypeError, ShapeError, UnsupportedError
 from abreast.frontend.tracing.specs import NumberSpec
 from abreast.frontend.tracing.values import INT64, DType, limits
 from abreast.patterns.compiling import Trusting
-from abreast.patterns.histogram import count_in_bins, even_bin, searched_bin
-from abreast.patterns.jobs import Driver
+from abreast.patterns.histogram import Counting, even_bin, searched_bin
 
 Finder = Callable[[Any], Any]
 
@@ -156,7 +155,7 @@ def _searched(edges: HostArray, dtype: DType) -> Finder:
 
 
 def _counted(recording: Recording, numbers: Output, bins: int) -> Array:
-    recipe = Collective(Driver(count_in_bins, (numbers.dtype, bins)), (numbers,), verb="counts")
+    recipe = Collective(Counting(numbers.dtype, bins), (numbers,), verb="counts")
     node = recording.node((bins,), recipe, (INT64,))
     recording.settle(node)
     return Array(Output(node))

@@ -36,7 +36,7 @@ from abreast.arrays.running import execution
 from abreast.arrays.running.backlog import record
 from abreast.arrays.running.execution import fetch
 from abreast.arrays.sites import Site
-from abreast.arrays.views import stores, strided_access
+from abreast.arrays.views import sharded, stores, strided_access
 from abreast.backends.device import Device, HostArray
 from abreast.errors import ConfigError
 from abreast.patterns.jobs import Shape
@@ -106,6 +106,8 @@ def write(array: Handle, value: Output, site: Site, harmless: Node | None = None
         recipe = Collective(update, (value,), arrays=(old,), space=layout.shape, verb=UPDATES)
         owner._output = Output(node := record(owner.shape, (owner.dtype,), recipe, site))
         node.writes = layout
+    elif not lens and _write_shards(owner, layout, value, site):
+        return
     elif _stays_home(owner, layout):
         elements, cpu = fetch(value), registry.find("cpu")
         with registry.on(cpu):
@@ -276,7 +278,7 @@ def is_resident(owner: Handle, device: Device, to_write: bool) -> bool:
         return False
     if to_write:
         return buffer.is_only_on(device) and not (output.node.is_needed or _is_watched(owner))
-    return device in buffer.homes
+    return buffer.is_on(device)
 
 
 def _is_watched(owner: Handle) -> bool:
@@ -299,11 +301,27 @@ def write_few(array: Handle, value: Handle | HostArray) -> bool:
     return True
 
 
+def _write_shards(owner: Handle, layout: Layout, value: Output, site: Site) -> bool:
+    """Write under a team to an array that is divided among its devices, or is about to be."""
+    if not registry.is_team(registry.chosen()):
+        return False
+    target = execution.read(owner._output)
+    if not (target.shards or (target.on_host and 2 * layout.size > target.size)):
+        return False
+    elements = execution.read(value)
+    _make_exclusive(owner, layout, [], site)
+    return sharded.write(layout, elements, execution.read(owner._output))
+
+
 def _stays_home(owner: Handle, layout: Layout) -> bool:
     """Whether only the new elements are computed on the chosen devices, and written on the host."""
     node, device = owner._output.node, registry.chosen()
+    if registry.is_team(device):
+        target = execution.read(owner._output)
+        is_on_one = bool(target.homes) and not target.shards
+        return not (is_on_one and pools.fit(target.homes[0], [node.nbytes] * 3))
     if not (device and device.memory):
-        return registry.is_team(device)
+        return False
     if not pools.fit(device, [node.nbytes] * 3):
         return True
     return on_host(owner._output) is not None and execution.read(owner._output).take_part_alone(

@@ -9,7 +9,7 @@ from pathlib import Path
 from abreast.backends.cpu import pool, toolchain
 from abreast.locks import fork_safe_lock
 
-_ROW_BYTES = 2**17
+ROW_BYTES = 2**17
 _COPY = struct.Struct("PqPqqq")
 
 _copiers = pool.Pool()
@@ -22,7 +22,7 @@ Rows = tuple[int, int]
 
 
 def copy(destination: int, source: int, size: int, cores: int) -> None:
-    copy_rows((destination, _ROW_BYTES), (source, _ROW_BYTES), _ROW_BYTES, size, cores)
+    copy_rows((destination, ROW_BYTES), (source, ROW_BYTES), ROW_BYTES, size, cores)
 
 
 def copy_rows(destination: Rows, source: Rows, width: int, size: int, cores: int) -> None:

@@ -108,13 +108,13 @@ class Context:
             self.attempt(cu.cuModuleUnload, module)
             self.attempt(cu.cuMemFree, report)
 
-    def wait(self) -> None:
-        """Wait for the stream. The main thread polls, since the driver's wait is deaf to Ctrl-C."""
+    def wait(self, stream: Any = STREAM) -> None:
+        """Wait for a stream. The main thread polls, since the driver's wait is deaf to Ctrl-C."""
         if threading.current_thread() is not threading.main_thread():
-            self.call(cu.cuStreamSynchronize, STREAM)
+            self.call(cu.cuStreamSynchronize, stream)
             return
         started, mark = perf_counter(), self._mark
-        self.call(cu.cuEventRecord, mark, STREAM)  # Other threads may keep the stream itself busy.
+        self.call(cu.cuEventRecord, mark, stream)  # Other threads may keep the stream itself busy.
         while (status := self.attempt(cu.cuEventQuery, mark)[0]) == NOT_READY:
             if perf_counter() - started > _SPIN_SECONDS:
                 sleep(0.001)

@@ -8,7 +8,7 @@ import functools
 from cuda.bindings import driver as cu
 
 from abreast.backends import faults, staging
-from abreast.backends.cuda.driver import Context, checked
+from abreast.backends.cuda.driver import STREAM, Context, checked
 from abreast.backends.device import AddressedMemory, HostArray
 from abreast.errors import DeviceError, OutOfMemoryError
 
@@ -16,25 +16,34 @@ _DLPACK_CUDA = 2
 
 
 class _Slot(staging.Slot):
-    """A staging slot with a stream of its own, which neither waits for launches nor delays them."""
+    """A staging slot with a stream of its own, so that its copies overlap with launches."""
 
     def __init__(self, context: Context) -> None:
         self._call, flags = context.call, cu.CUstream_flags.CU_STREAM_NON_BLOCKING
         self.address = int(self._call(cu.cuMemHostAlloc, staging.SLOT_BYTES, 0))
         self._stream = self._call(cu.cuStreamCreate, flags.value)
-        self._is_busy = False
+        self._event = self._call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+        self._wait, self._is_busy = context.wait, False
 
     def send(self, allocation: int, offset: int, size: int) -> None:
         self._is_busy = True
         self._call(cu.cuMemcpyHtoDAsync, allocation + offset, self.address, size, self._stream)
+        self._order(self._stream, STREAM)
 
     def fetch(self, allocation: int, offset: int, size: int) -> None:
         self._is_busy = True
         self._call(cu.cuMemcpyDtoHAsync, self.address, allocation + offset, size, self._stream)
 
+    def follow_launches(self) -> None:
+        self._order(STREAM, self._stream)
+
+    def _order(self, earlier: cu.CUstream, later: cu.CUstream) -> None:
+        self._call(cu.cuEventRecord, self._event, earlier)
+        self._call(cu.cuStreamWaitEvent, later, self._event, 0)
+
     def wait(self) -> None:
         if self._is_busy:
-            self._call(cu.cuStreamSynchronize, self._stream)
+            self._wait(self._stream)
             self._is_busy = False
 
 
@@ -44,7 +53,7 @@ class CudaMemory(AddressedMemory):
     def __init__(self, context: Context, capacity: int, ordinal: int) -> None:
         self._context, self._ordinal = context, ordinal
         self.capacity, self.dlpack_device = capacity, (_DLPACK_CUDA, ordinal)
-        self._staging = staging.Staging(functools.partial(_Slot, context), context.current)
+        self.staging = staging.Staging(functools.partial(_Slot, context), context.current)
 
     def allocate(self, size: int) -> int | None:
         status, address = self._context.attempt(cu.cuMemAlloc, size)
@@ -60,14 +69,19 @@ class CudaMemory(AddressedMemory):
             self._context.call(cu.cuMemcpyHtoD, allocation, source.ctypes.data, source.nbytes)
         else:
             self._context.wait()
-            self._staging.upload(source, allocation, cores)
+            self.staging.upload(source, allocation, cores)
 
     def download(self, allocation: int, destination: HostArray, cores: int = 1) -> None:
         self._context.wait()
         if (size := destination.nbytes) < staging.LEAST_BYTES:
             self._context.call(cu.cuMemcpyDtoH, destination.ctypes.data, allocation, size)
         else:
-            self._staging.download(allocation, destination, cores)
+            self.staging.download(allocation, destination, cores)
+
+    def copy(self, source: int, start: int, destination: int, position: int, size: int) -> None:
+        self._context.call(
+            cu.cuMemcpyDtoDAsync, destination + position, source + start, size, STREAM
+        )
 
     def holds(self, address: int) -> bool:
         attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL

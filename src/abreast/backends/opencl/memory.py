@@ -39,6 +39,9 @@ class _Slot(staging.Slot):
     def fetch(self, allocation: Any, offset: int, size: int) -> None:
         self._start(self._bytes[:size], allocation, src_offset=offset)
 
+    def follow_launches(self) -> None:
+        """Its copies do anyway, since they share the launches' queue."""
+
     def wait(self) -> None:
         if copy := self._copy:
             self._copy = None
@@ -57,7 +60,7 @@ class OpenCLMemory(Memory):
         self.capacity = context.device.global_mem_size
         self.max_allocation = context.device.max_mem_alloc_size
         self.is_staged = not context.device.type & cl.device_type.CPU
-        self._staging = staging.Staging(functools.partial(_Slot, context))
+        self.staging = staging.Staging(functools.partial(_Slot, context))
 
     def allocate(self, size: int) -> Any | None:
         if size > self.max_allocation:
@@ -88,16 +91,22 @@ class OpenCLMemory(Memory):
     def upload(self, source: HostArray, allocation: Any, cores: int = 1) -> None:
         if self.is_staged and source.nbytes >= staging.LEAST_BYTES:
             self._context.wait()
-            self._staging.upload(source, allocation, cores)
+            self.staging.upload(source, allocation, cores)
         else:
             self._copy(allocation, source.view("B"))
 
     def download(self, allocation: Any, destination: HostArray, cores: int = 1) -> None:
         if self.is_staged and destination.nbytes >= staging.LEAST_BYTES:
             self._context.wait()
-            self._staging.download(allocation, destination, cores)
+            self.staging.download(allocation, destination, cores)
         else:
             self._copy(destination.view("B"), allocation)
+
+    def copy(self, source: Any, start: int, destination: Any, position: int, size: int) -> None:
+        with self._context.queue() as queue:
+            cl.enqueue_copy(
+                queue, destination, source, byte_count=size, src_offset=start, dst_offset=position
+            )
 
     def _copy(self, destination: Any, source: Any) -> None:
         self._context.wait()

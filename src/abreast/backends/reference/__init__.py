@@ -38,6 +38,11 @@ class _Memory(Memory):
     def download(self, allocation: _Allocation, destination: HostArray, cores: int = 1) -> None:
         destination.view(np.uint8)[:] = allocation.bytes[: destination.nbytes]
 
+    def copy(
+        self, source: _Allocation, start: int, destination: _Allocation, position: int, size: int
+    ) -> None:
+        destination.bytes[position : position + size] = source.bytes[start : start + size]
+
 
 class _Program(Program):
     def __init__(self, kernel: Kernel) -> None:

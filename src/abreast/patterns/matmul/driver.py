@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
@@ -19,9 +19,11 @@ from abreast.backends.device import Device, HostArray
 from abreast.backends.matrices import Product, Stack
 from abreast.patterns.matmul import kernels, tuning
 from abreast.runtime import launching, registry
-from abreast.runtime.memory import copying, pools
+from abreast.runtime.memory import pools
 from abreast.runtime.memory.buffers import Buffer
-from abreast.runtime.placement.splitting import GPU_WORKERS, Member, share_out
+from abreast.runtime.memory.streaming import Downloads, Task
+from abreast.runtime.placement import trials
+from abreast.runtime.placement.splitting import Division, Piece, share_out
 
 _THINNEST_TILED = 17
 _BUSY_THREADS = 2**18
@@ -31,6 +33,10 @@ _SHORTEST_PIECE = 128
 _SHARES_OF_SPARE_ROOM = 8
 """The pieces' results take one such share, since other blocks can be on the device too."""
 _UNITS = 16
+_PANEL_EIGHTHS = 5
+"""The most of a device's room that a panel takes. The rest is for two blocks of rows."""
+_PIECES, _LEAST_ROWS = 16, 512
+"""The blocks of rows that let copies overlap with work, and the rows that keep a GPU busy."""
 
 
 class Operand(NamedTuple):
@@ -162,33 +168,58 @@ def _is_tiled(product: Product) -> bool:
 def product(left: Operand, right: Operand, device: Device) -> Buffer:
     """The product of two operands, on a team of devices or on a device of any size."""
     *batch, m, k = left.shape
-    n, dtype = right.shape[-1], left.buffer.dtype
-    sizes = [left.buffer.nbytes, right.buffer.nbytes, math.prod(batch) * m * n * dtype.itemsize]
-    if not registry.is_team(device) and pools.fit(device, sizes):
-        return multiply(left, right, device)
-    devices, out = registry.members(device), pools.host_array(sizes[-1] // dtype.itemsize, dtype)
+    size, dtype = math.prod(batch) * m * right.shape[-1], left.buffer.dtype
+    sizes = [left.buffer.nbytes, right.buffer.nbytes, size * dtype.itemsize]
+    key = product, k.bit_length(), dtype, left.buffer.is_passing, right.buffer.is_passing
+
+    def on(member: Device) -> Buffer:
+        if not registry.is_team(member) and pools.fit(member, sizes):
+            return multiply(left, right, member)
+        return _in_blocks(left, right, member, key)
+
+    def finished_on(member: Device) -> Buffer:
+        result = on(member)
+        if left.buffer.is_passing or right.buffer.is_passing:
+            result.host()
+        member.synchronize()
+        return result
+
+    return (
+        trials.on_the_best(key, size, device, finished_on)
+        if registry.is_team(device)
+        else on(device)
+    )
+
+
+def _in_blocks(left: Operand, right: Operand, device: Device, key: Hashable) -> Buffer:
+    *batch, m, k = left.shape
+    n, dtype, devices = right.shape[-1], left.buffer.dtype, registry.members(device)
+    out = pools.host_array(math.prod(batch) * m * n, dtype)
     room = min(pools.room(each) for each in devices) // dtype.itemsize
-    columns = -(-n // -(-k * n * 2 // room))
-    rows = max(room * 3 // 8 // (GPU_WORKERS * (k + columns)), 1)
-    members = [Member(x, GPU_WORKERS, rows) if x.memory else Member(x, 1, m) for x in devices]
-    unit = max(min(m // (_UNITS * len(members)), rows), 1)
-    a, b, c = left.host(), right.host(), out.reshape(*batch, m, n)
+    columns = -(-n // -(-k * n * 8 // (room * _PANEL_EIGHTHS)))
+    spare = (room - k * columns) * 3 // 8
+    rows = max(min(spare // (k + columns), max(m // _PIECES, _LEAST_ROWS)), 1)
+    unit = rows if len(devices) == 1 else max(min(m // (_UNITS * len(devices)), rows), 1)
+    division = Division(m, unit, {x: rows if x.memory else m for x in devices})
+    a, c = left.host(), out.reshape(*batch, m, n)
     for index in np.ndindex(*batch):
         for start in range(0, n, columns):
             part = np.s_[:, start : start + columns]
-            work = functools.partial(_block, a[index], _operand(b[index][part]), c[index][part])
-            share_out((product, k, columns, dtype), m, unit, members, work)
+            if columns == n and right.buffer.size == k * n and not batch:
+                panel = right._replace(buffer=_resident(right.buffer))
+            else:
+                panel = _operand(right.host()[index][part])
+            share_out(key, division, functools.partial(_block, a[index], panel, c[index][part]))
     return Buffer.holding(out)
 
 
-def _block(
-    a: HostArray, panel: Operand, c: HostArray, device: Device, start: int, stop: int
-) -> None:
-    result, rows = multiply(_operand(a[start:stop]), panel, device), c[start:stop]
-    if rows.flags.c_contiguous:
-        result.write_back(rows)
-    else:
-        copying.copy_into(rows, result.host().reshape(rows.shape))
+def _block(a: HostArray, panel: Operand, c: HostArray, device: Device, piece: Piece) -> list[Task]:
+    rows = _operand(a[slice(*piece)])
+
+    def launch(inputs: Sequence[Buffer]) -> Downloads:
+        return [(multiply(rows._replace(buffer=inputs[0]), panel, device), c[slice(*piece)])]
+
+    return [Task([rows.buffer], launch)]
 
 
 def _operand(matrix: HostArray) -> Operand:

@@ -248,7 +248,7 @@ def reduce_column(
 ) -> None:
     start, length = extent(cut, line)
     total = produce_in_row(source, start, cut.inner, column)
-    if cut.pieces == 1:
+    if initial and cut.pieces == 1:
         total = combine(initial, total)
     for k in range(1, min(cut.piece, cut.length)):
         if k < length:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from abreast.backends.device import Device
@@ -70,7 +71,50 @@ def reduction(
 ) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
     if math.prod(axis.kept) == 1:
         return whole_reduction(combine, (*initial,))
-    return Driver(_reduce_axis, (combine, (*initial,), axis, commutes))
+    driver = Driver(_reduce_axis, (combine, (*initial,), axis, commutes))
+    if math.prod(axis.kept) == axis.inner and axis.length > column_piece(axis.inner):
+        return _FirstAxis(driver, combine, (*initial,), axis, column_piece(axis.inner) * axis.inner)
+    return jobs.BySlabs(driver, axis.length * axis.inner, axis.length)
+
+
+@dataclass(frozen=True)
+class _FirstAxis(jobs.Divisible):
+    """A reduction along the first axis. In pieces, devices take its first stage only."""
+
+    driver: Driver
+    combine: Traced
+    initial: Sequence[Real]
+    axis: Around
+    grain: int
+
+    def __call__(self, job: jobs.Job) -> jobs.Results:
+        return self.driver(job)
+
+    def assembly(self, job: jobs.Job) -> jobs.Assembly:
+        return _LaterStages(self, job)
+
+    def result_bytes(self, job: jobs.Job) -> int:
+        return super().result_bytes(job) // column_piece(self.axis.inner)
+
+    def stage(self, job: jobs.Job) -> Stage:
+        inner = self.axis.inner
+        length, piece = job.size // inner, column_piece(inner)
+        return in_columns(job, self.combine, length, inner, piece, reduce_column)
+
+
+class _LaterStages(jobs.Gathering):
+    def __init__(self, reduction: _FirstAxis, job: jobs.Job) -> None:
+        super().__init__(lambda piece: reduction.stage(piece).reduce(()))
+        self._reduction, self._job = reduction, job
+
+    def result(self) -> jobs.Results:
+        job, reduction, totals = self._job, self._reduction, super().result()
+        combine, initial, (_, length, inner) = reduction.combine, reduction.initial, reduction.axis
+        flag = recomputation_driver.new_flag(job, combine)
+        while totals[0].size > inner:
+            totals = reduction.stage(job.reading(totals)).reduce(initial, flag)
+        recomputation_driver.mend_lines(job, combine, length, inner, initial, flag, totals)
+        return totals
 
 
 def _reduce_axis(
@@ -122,7 +166,7 @@ class Stage(NamedTuple):
         job, cut, dtypes = self.job, self.cut, self.combine.dtypes
         outputs = job.empty(job.size // cut.length * cut.pieces, dtypes)
         specs = (
-            TupleSpec(tuple(map(NumberSpec, dtypes))),
+            TupleSpec(tuple(map(NumberSpec, dtypes if initial else ()))),
             recomputation_driver.flag_spec(self.combine, bool(flag)),
         )
         self.launch(specs, [*initial, *flag, *outputs])
@@ -224,7 +268,7 @@ def _short_rows(job: jobs.Job, combine: Traced, length: int) -> Stage:
 
 
 def _with_rows(job: jobs.Job, width: int) -> jobs.Job:
-    if job.plan.rank and _length_of(job, -1) == width:
+    if job.plan.rank and not job.plan.partial and _length_of(job, -1) == width:
         return job._replace(plan=job.plan._replace(has_rows=True))
     return job
 

@@ -16,7 +16,6 @@ from abreast.patterns.jobs import Joinable, Real
 from abreast.patterns.plans import Plan, work_of
 from abreast.patterns.reduce import recomputation_driver
 from abreast.patterns.reduce.whole import side_by_side
-from abreast.runtime import registry
 from abreast.runtime.launching import Argument
 from abreast.runtime.memory.buffers import Buffer
 
@@ -24,7 +23,7 @@ from abreast.runtime.memory.buffers import Buffer
 class WholeReduction(Joinable, jobs.Divisible):
     """The reduction of all the elements. Neither sharing a pass nor pieces change a bit of it."""
 
-    needs_equal_pieces, stores = True, False
+    needs_branches, stores = True, False
 
     def __init__(self, combine: Traced, initial: Sequence[Real]) -> None:
         self._combine, self._initial = combine, initial
@@ -79,21 +78,29 @@ whole_reduction = functools.lru_cache(maxsize=1024)(WholeReduction)
 """The one object for each reduction, so that its calls share a program."""
 
 
-class _Branches(jobs.Assembly):
+class _Branches(jobs.Gathering):
+    """The assembly of a whole reduction, from the totals of its tree's branches."""
+
     def __init__(self, reduction: WholeReduction, job: jobs.Job) -> None:
+        super().__init__(lambda x: reduction.in_a_tree(shares.with_resident_inputs(x), False))
         self._reduction, self._job = reduction, job
-        self._totals: dict[int, list[HostArray]] = {}
 
-    def add(self, start: int, piece: jobs.Job) -> None:
-        totals = self._reduction.in_a_tree(shares.with_resident_inputs(piece), is_whole=False)
-        self._totals[start] = [total.host() for total in totals]
+    def result(self) -> jobs.Results:
+        totals = self._total(sorted(self.parts), self._job.size, is_whole=True)
+        return self._reduction.mended(self._job, tuple(map(Buffer.holding, totals)))
 
-    def result(self) -> tuple[Buffer, ...]:
-        """The total, mended on the host, which alone has all the elements."""
-        branches = self._job.reading(jobs.in_order(self._totals))
-        totals = self._reduction.in_a_tree(shares.with_resident_inputs(branches))
-        on_host = tuple([Buffer.holding(total.copy()) for total in totals])
-        return self._reduction.mended(self._job._replace(device=registry.find("cpu")), on_host)
+    def _total(self, starts: list[int], stop: int, is_whole: bool = False) -> list[HostArray]:
+        """The total of the branches that start at some positions, and together make one."""
+        *lengths, last = [b - a for a, b in itertools.pairwise([*starts, stop])]
+        branches = [self.parts[start] for start in starts]
+        if not (lengths or is_whole):
+            return branches[0]
+        if lengths and {*lengths} != {max(*lengths, last)}:
+            middle = starts[0] + (1 << (stop - starts[0] - 1).bit_length() - 1)
+            half = starts.index(middle)
+            branches = [self._total(starts[:half], middle), self._total(starts[half:], stop)]
+        job = self._job.reading(jobs.joined(branches))
+        return [total.host() for total in self._reduction.in_a_tree(job, is_whole)]
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,11 +7,13 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from abreast.backends.device import Device
 from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec, TupleSpec
 from abreast.frontend.tracing.tracing import Traced, trace_call
 from abreast.frontend.tracing.values import INT64, DType
+from abreast.ir.types import MAX_SIZE
 from abreast.patterns import jobs, shares
 from abreast.patterns.compiling import Column, Function, columns, compile_pattern
 from abreast.patterns.jobs import Driver
@@ -25,6 +27,7 @@ from abreast.patterns.reduce.axis_driver import (
     tiling_and_share,
 )
 from abreast.patterns.scan.columns import Carries, scan_column
+from abreast.patterns.scan.pieces import Carrying, Levels
 from abreast.patterns.scan.tiles import (
     GROUP,
     LEAF,
@@ -45,11 +48,43 @@ _LONGEST_RUN = 32
 
 
 def scanning(combine: Traced, axis: Around) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
-    if math.prod(axis.kept) * axis.length in (0, axis.length):
-        return Driver(scan_job, (combine,))
-    if axis.inner == 1 and axis.length >= SHORT_ROW:
-        return Driver(_scan_rows, (combine, axis.length))
-    return Driver(_scan_columns, (combine, axis.length, axis.inner))
+    size, (_, length, inner) = math.prod(axis.kept) * axis.length, axis
+    if size in (0, length):
+        return _FirstAxis(
+            Driver(scan_job, (combine,)), combine, Levels(1, TILE, GROUP, MAX_SIZE // TILE)
+        )
+    if inner == 1 and length >= SHORT_ROW:
+        return jobs.BySlabs(Driver(_scan_rows, (combine, length)), length)
+    driver, piece = Driver(_scan_columns, (combine, length, inner)), column_piece(inner)
+    if size == length * inner and length > piece:
+        return _FirstAxis(driver, combine, Levels(inner, piece, piece, piece))
+    return jobs.BySlabs(driver, length * inner)
+
+
+@dataclass(frozen=True)
+class _FirstAxis(jobs.Divisible):
+    """A scan along the first axis. In pieces, devices take its lowest level only."""
+
+    driver: Driver
+    combine: Traced
+    levels: Levels
+
+    @property
+    def grain(self) -> int:  # type: ignore[override]
+        return self.levels.rows * self.levels.inner
+
+    def __call__(self, job: jobs.Job) -> jobs.Results:
+        return self.driver(job)
+
+    def assembly(self, job: jobs.Job) -> jobs.Assembly:
+        return Carrying(job, self._within_members, self.combine, self.levels)
+
+    def _within_members(self, job: jobs.Job) -> jobs.Results:
+        inner = self.levels.inner
+        rows = min(self.levels.rows, job.size // inner)
+        if inner > 1:
+            return _scan_columns(self.combine, rows, inner, job)
+        return _scan_rows(self.combine, rows, job, mends=False)
 
 
 def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
@@ -57,7 +92,9 @@ def scan_job(combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
     return _scan_rows(combine, job.size, job) if job.size else job.empty(0, combine.dtypes)
 
 
-def _scan_rows(combine: Traced, length: int, job: jobs.Job) -> tuple[Buffer, ...]:
+def _scan_rows(
+    combine: Traced, length: int, job: jobs.Job, mends: bool = True
+) -> tuple[Buffer, ...]:
     job, (tiling, share) = shares.with_resident_inputs(job), tiling_and_share(job, combine)
     lines, is_flat = job.size // length, job.size == length
     if tiling.lockstep:
@@ -79,7 +116,7 @@ def _scan_rows(combine: Traced, length: int, job: jobs.Job) -> tuple[Buffer, ...
     else:
         cut = Cut(length, 1, piece, pieces, -(-lines * pieces * piece // TILE), 1)
     outputs = job.empty(job.size, combine.dtypes)
-    flag = recomputation_driver.new_flag(job, combine)
+    flag = recomputation_driver.new_flag(job, combine) if mends else ()
     second = Stage(job, combine, scan_tiles, tiling, cut, constant=is_flat)
     specs = columns(combine.dtypes), recomputation_driver.flag_spec(combine, bool(flag))
     second.launch(specs, [*carries, *flag, *outputs])

@@ -7,7 +7,7 @@ import sys
 import weakref
 from collections.abc import Iterable
 from time import perf_counter
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,22 @@ exposed: set[weakref.ref[Buffer]] = set()
 """The buffers that another library may change at any moment, so that no read of one can wait."""
 
 
+def note_copy(
+    way: Literal["upload", "download"], device: Device, size: int, started: float
+) -> None:
+    counters.count("bytes_to_device" if way == "upload" else "bytes_to_host", size)
+    machine.note_copy(device, way, size, perf_counter() - started)
+    timeline.note(way, device.name, started, bytes=size)
+
+
+class Shard(NamedTuple):
+    """A run of a buffer's elements that one device of a team keeps."""
+
+    device: Device
+    start: int
+    buffer: Buffer
+
+
 class Buffer:
     """A flat run of elements. Every copy that it has is current."""
 
@@ -45,6 +61,7 @@ class Buffer:
         "dtype",
         "is_passing",
         "last_use",
+        "shards",
         "size",
         "travelled",
         "volatile",
@@ -62,6 +79,8 @@ class Buffer:
         """The bytes of its parts that have gone to or from devices alone."""
         self.last_use = 0
         """When a copy on a device was last asked for."""
+        self.shards: tuple[Shard, ...] = ()
+        """One more copy, if it has been divided among devices."""
         self._exposures = 0
         self._writes = 0
         """The number of writes so far. A copy that was begun before one is not kept."""
@@ -106,8 +125,14 @@ class Buffer:
 
     @property
     def homes(self) -> list[Device]:
-        """The devices that hold it in their own memory."""
-        return list(self._leases)
+        """The devices that hold it, or a shard of it, in their own memory."""
+        if not self.shards:
+            return list(self._leases)
+        return [*self._leases | {x.device: None for x in self.shards if x.device.memory}]
+
+    def is_on(self, device: Device) -> bool:
+        """Whether a device has all of it in its own memory."""
+        return device in self._leases
 
     @property
     def on_host(self) -> bool:
@@ -128,7 +153,7 @@ class Buffer:
         They do until the parts have cost as much as there and back for the whole would have.
         """
         is_small = 2 * count <= self.size + 1 and self.nbytes >= _LEAST_PARTED_BYTES
-        if not (is_small and self.on_host) or self._leases or self.travelled >= 2 * self.nbytes:
+        if not (is_small and self.on_host) or self.homes or self.travelled >= 2 * self.nbytes:
             return False
         self.travelled += max(count * self.dtype.itemsize, _LEAST_PARTED_BYTES // 16)
         return True
@@ -153,9 +178,15 @@ class Buffer:
         with _whereabouts:
             self._writes += 1
             if device and (lease := self._leases.get(device)):
-                self._leases, self._host = {device: lease}, None
+                self._leases, self._host, self.shards = {device: lease}, None, ()
             elif self._host is not None:
-                self._leases = {}
+                self._leases, self.shards = {}, ()
+
+    def keep_only_shards(self) -> None:
+        """Drop every other copy, once the shards have been written to."""
+        with _whereabouts:
+            self._writes += 1
+            self._host, self._leases, self._vacated = None, {}, None
 
     def distrust(self, device: Device) -> None:
         """Drop the copy on a device that has failed, if there is another."""
@@ -176,9 +207,12 @@ class Buffer:
 
     def _read(self, destination: HostArray) -> None:
         with _whereabouts:
-            host, copies = self._host, list(self._leases.items())
+            host, copies, shards = self._host, list(self._leases.items()), self.shards
         if host is not None:
             copying.copy_into(destination, host)
+        elif shards and not copies:
+            for _, start, shard in shards:
+                shard._read(destination[start : start + shard.size])
         elif self.size:
             (device, lease), started = copies[0], perf_counter()
             assert device.memory is not None
@@ -192,12 +226,7 @@ class Buffer:
                 lost = DeviceError(cause, remedy=f"Compute it again. {error.remedy}")
                 lost.device = device.name
                 raise lost from None
-            self._note("download", device, started)
-
-    def _note(self, way: Literal["upload", "download"], device: Device, started: float) -> None:
-        counters.count("bytes_to_device" if way == "upload" else "bytes_to_host", self.nbytes)
-        machine.note_copy(device, way, self.nbytes, perf_counter() - started)
-        timeline.note(way, device.name, started, bytes=self.nbytes)
+            note_copy("download", device, self.nbytes, started)
 
     def snapshot(self) -> None:
         """Let go of the user's memory."""
@@ -211,6 +240,7 @@ class Buffer:
         with _whereabouts:
             self._host, other._host = other._host, self._host
             self._leases, other._leases = other._leases, self._leases
+            self.shards, other.shards = other.shards, self.shards
             self.volatile, other.volatile = other.volatile, self.volatile
             for buffer in (self, other):
                 for device, lease in buffer._leases.items():
@@ -223,7 +253,7 @@ class Buffer:
         with _whereabouts:
             self._leases = {device: self._leases[device]} if device else {}
             self._host, self._vacated = None if device else self._host, None
-            self.volatile, self._exposures = True, self._exposures + 1
+            self.volatile, self._exposures, self.shards = True, self._exposures + 1, ()
             exposed.add(weakref.ref(self, exposed.discard))
         del held
 
@@ -236,7 +266,7 @@ class Buffer:
                 exposed.discard(weakref.ref(self))
 
     def is_only_on(self, device: Device) -> bool:
-        return self._host is None and len(self._leases) == 1 and device in self._leases
+        return not (self.on_host or self.shards) and [*self._leases] == [device]
 
     def lease(self, device: Device) -> pools.Lease:
         """The copy in a device's own memory, which is pinned there for as long as this is held."""
@@ -244,7 +274,7 @@ class Buffer:
             self.last_use = _tick()
             if lease := self._leases.get(device):
                 return lease
-            is_filled, writes = self._host is not None or bool(self._leases), self._writes
+            is_filled, writes = self.on_host or bool(self._leases or self.shards), self._writes
         assert device.memory is not None
         pool = pools.pool_of(device)
         lease = pool.lease(self.size * self.dtype.itemsize, config.MEMORY_LIMIT.get())
@@ -252,7 +282,7 @@ class Buffer:
         if self.size and is_filled:
             host, started = self.host(), perf_counter()
             device.memory.upload(host, lease.block, machine.cores())
-            self._note("upload", device, started)
+            note_copy("upload", device, self.nbytes, started)
         with _whereabouts:
             if not self.volatile and writes == self._writes:
                 lease = self._leases.setdefault(device, lease)

@@ -37,7 +37,7 @@ def pinned(buffers: Sequence[Buffer], device: Device) -> list[pools.Lease]:
     if not pools.fit(device, [buffer.nbytes for buffer in needed]):
         raise _no_room(device, needed)
     with pool.turn:
-        pins = {buffer: buffer.lease(device) for buffer in needed if device in buffer.homes}
+        pins = {buffer: buffer.lease(device) for buffer in needed if buffer.is_on(device)}
         for buffer in needed:
             deadline = monotonic() + _PATIENCE_SECONDS
             while buffer not in pins:

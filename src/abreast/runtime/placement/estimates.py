@@ -19,6 +19,8 @@ _STAYING_FACTOR = 64
 """How many times its largest input's bytes a job may move and still stay with that input."""
 _SPLIT_SECONDS = 2e-3
 """The overhead of a split job: starting its threads, and waiting for the last piece."""
+_SPLIT_EFFICIENCY = 0.8
+"""The share of its members' summed speed that a split is counted on to reach."""
 
 
 class Input(NamedTuple):
@@ -119,17 +121,18 @@ def together(members: Sequence[Estimate]) -> Estimate:
     run = 1 / sum([1 / member.warm for member in members])
     transfer = sum([member.transfer * run / member.warm for member in members])
     names = tuple([name for member in members for name in member.names])
-    set_up = sum([member.set_up for member in members])
-    credit = sum([min(member.credit, member.set_up) for member in members])
-    return Estimate(names, set_up, transfer, run + _SPLIT_SECONDS, credit)
+    return Estimate(names, 0, transfer, run / _SPLIT_EFFICIENCY + _SPLIT_SECONDS)
 
 
 def place(
     demand: Demand, candidates: Sequence[Candidate], splitting: Collection[str] = ()
 ) -> Placement:
-    """Choose the cheapest candidate, or a split among `splitting`. The first wins a tie."""
+    """Choose the cheapest candidate, or a split among `splitting`. The first wins a tie.
+
+    Only devices that have run the job alone take part, since a split must not rest on a guess.
+    """
     estimates = [estimate(demand, candidate, candidates) for candidate in candidates]
-    members = [each for each in estimates if each.names[0] in splitting]
+    members = [each for each in estimates if each.names[0] in splitting and not each.set_up]
     if len(members) > 1 and demand.to_host and all(HOST in x.homes for x in demand.inputs):
         estimates.append(together(members))
     best, *rejected = sorted(estimates, key=lambda each: each.net)

@@ -73,6 +73,9 @@ class _History:
         """The seconds that it has lost by not being set up there."""
         self.backoffs: dict[str, float] = {}
         """The seconds of running elsewhere that are left before a slow GPU is tried again."""
+        self.splits = 0
+        self.may_split = True
+        """Whether no split has yet been slower than one device was expected to be."""
         self.cached: _CachedDecision | None = None
         self.likeness: Hashable = None
         """That of the latest job, if nothing is to be learnt by weighing like ones."""
@@ -130,7 +133,8 @@ def decide(request: Request, too_small: Container[Device] = ()) -> Decision:
             unseen = Candidate(_UNSEEN, machine.USUAL_GPU, True, False, False)
             candidates.append(_with_history(unseen, request, history))
         sharing = [x for x in devices if x == cpu.name or not devices[x].uses_host_cores]
-        placement = estimates.place(demand, candidates, sharing if request.divisible else ())
+        may_split = request.divisible and history.may_split
+        placement = estimates.place(demand, candidates, sharing if may_split else ())
         placement = estimates.keep_with_input(demand, placement)
         if not (kind and _UNSEEN in placement.best.names):
             names = placement.best.names
@@ -201,9 +205,7 @@ def one_of(device: Device, inputs: Sequence[Buffer]) -> Device:
         return device
 
     def held(member: Device) -> int:
-        return sum(
-            [x.nbytes for x in inputs if (member in x.homes if member.memory else x.on_host)]
-        )
+        return sum([x.nbytes for x in inputs if (x.is_on(member) if member.memory else x.on_host)])
 
     return max(registry.members(device), key=held)
 
@@ -271,6 +273,9 @@ def _run_timed(
         history.runs[member.name] = history.runs.get(member.name, 0) + 1
     if device and not registry.is_team(device) and (waited_for or not device.memory):
         _learn(request, device, history, seconds, is_first=not runs)
+    if placement and registry.is_team(device):
+        history.splits += 1  # The first also compiles.
+        history.may_split = history.splits == 1 or seconds < min(x.warm for x in placement.rejected)
     if placement:
         _leave_credit(placement, history)
         _count_down_backoffs(placement, history, seconds)

@@ -1,13 +1,12 @@
-"""Sharing a job out in pieces: among devices, by their speed, and among each one's workers.
-
-A worker is a thread that uploads a piece, runs it and downloads it. With two, those overlap.
-"""
+"""Sharing a job out in pieces among devices, by their speed. Each device has a thread."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
@@ -15,116 +14,148 @@ from abreast.backends.cancelling import Cancellation, Cancelled, current_cancell
 from abreast.backends.device import Device
 from abreast.backends.threads import in_parallel
 from abreast.errors import AbreastError
+from abreast.runtime.memory.streaming import Task, stream, write_back
 from abreast.runtime.placement import machine
 
-GPU_WORKERS = 2
-"""The workers of a GPU: one copies while the other's kernel runs. Copies take turns."""
+Piece = tuple[int, int]
+"""The first position of a piece, and the one after its last."""
 
 
-class Member(NamedTuple):
-    """A device that takes part in a job, with its number of workers."""
+class Division(NamedTuple):
+    """The ways in which a job may be cut."""
 
-    device: Device
-    workers: int
-    most: int
-    """The most elements that one of its pieces may have."""
+    size: int
+    unit: int
+    """A piece is a power of two of units long, unless it is the last."""
+    most: Mapping[Device, int]
+    """The devices, each with the most elements that one of its pieces may have."""
+    is_aligned: bool = False
+    """Whether a piece must begin at a multiple of its length, as a branch of a tree does."""
+    has_copies: bool = True
+    """Whether feeding a GPU takes many of the host's cores."""
 
 
-def portion(left: int, unit: int, own: float, workers: int, total: float) -> int:
-    """How many of the elements left a worker should take, given its device's speed and all's.
+def portion(left: int, own: float, total: float) -> int:
+    """How many of the units left a device should take, given its speed and all's.
 
     Half its share, so that the last pieces are small and mend any error. But none, if the other
-    devices would finish everything sooner than it would a unit. It is a power of two of units, so
-    that a pool has blocks of the sizes.
+    devices would finish everything sooner than it would a unit.
     """
-    if own < total and unit * workers / own > left / (total - own):
+    if own < total and 1 / own > left / (total - own):
         return 0
-    return unit << max(int(left * own / (2 * total)) // unit, 1).bit_length() - 1
+    return max(int(left * own / (2 * total)), 1)
 
 
 @functools.lru_cache(maxsize=256)
-def _speeds_of(key: Hashable) -> dict[Device, float]:
-    """Each device's elements a second for a kernel, as last measured."""
+def speeds_of(key: Hashable) -> dict[Device, float]:
+    """Each device's elements a second for a kind of job, when it was last split."""
     return {}
 
 
 def share_out(
-    key: Hashable,
-    count: int,
-    unit: int,
-    members: Sequence[Member],
-    work: Callable[[Device, int, int], None],
+    key: Hashable, division: Division, tasks_for: Callable[[Device, Piece], Sequence[Task]]
 ) -> None:
-    """Call `work(device, start, stop)` for pieces that begin at multiples of `unit`."""
-    scheduler = _Scheduler(count, unit, _speeds_of(key), members)
-    cancellation = Cancellation()
+    """Run the tasks of pieces that the devices take as they become free."""
+    scheduler = _Scheduler(division, speeds_of(key) if len(division.most) > 1 else {})
 
-    def worker(member: Member, piece: tuple[int, int] | None) -> None:
-        token = machine.own_cores.set(_cores_for(members))
-        outer = current_cancellation.set(cancellation)
-        try:
+    def work(device: Device, piece: Piece | None) -> None:
+        sizes, started, done = deque[float](), perf_counter(), 0.0
+
+        def tasks(piece: Piece | None) -> Iterator[Task]:
             while piece:
-                started = perf_counter()
-                work(member.device, *piece)
-                piece = scheduler.after(member, piece[1] - piece[0], perf_counter() - started)
+                for task in (made := tasks_for(device, piece)):
+                    sizes.append((piece[1] - piece[0]) / len(made))
+                    yield task
+                piece = scheduler.take(device)
+
+        with contextlib.closing(stream(device, tasks(piece))) as ends:
+            for _ in ends:
+                done += sizes.popleft()
+                scheduler.speeds[device] = done / (perf_counter() - started)
+
+    firsts = {x: piece for x in division.most if (piece := scheduler.take(x, is_first=True))}
+    workers = {x: functools.partial(work, x, piece) for x, piece in firsts.items()}
+    side_by_side(workers, division.has_copies, scheduler.stop)
+
+
+def run_tasks(tasks: Mapping[Device, Iterable[Task]]) -> None:
+    """Run some tasks on each device, on data that it has already."""
+
+    def work(device: Device) -> None:
+        for task in tasks[device]:
+            write_back(task.launch(task.inputs))
+
+    side_by_side({device: functools.partial(work, device) for device in tasks}, has_copies=False)
+
+
+def side_by_side(
+    workers: Mapping[Device, Callable[[], None]],
+    has_copies: bool,
+    stop: Callable[[], None] = lambda: None,
+) -> None:
+    """Run a function for each device. The first error cancels the others' launches."""
+    cancellation, cores = Cancellation(), machine.cores()
+    gpus = sum([bool(device.memory) for device in workers])
+    for_copies = cores if gpus == len(workers) else max(cores // 2 if has_copies else gpus, 1)
+
+    def run(device: Device) -> None:
+        own = for_copies if device.memory else max(cores - for_copies * bool(gpus), 1)
+        token, outer = machine.own_cores.set(own), current_cancellation.set(cancellation)
+        try:
+            workers[device]()
         except Cancelled:
             pass  # The thread that cancelled it raises.
         except BaseException as error:
-            scheduler.stop()
+            stop()
             cancellation.cancel()
             if isinstance(error, AbreastError) and not error.device:
-                error.device = member.device.name
+                error.device = device.name
             raise
         finally:
             current_cancellation.reset(outer)
             machine.own_cores.reset(token)
 
     # The CPU comes first, since only the calling thread can hear Ctrl-C.
-    ordered = sorted(members, key=lambda member: bool(member.device.memory))
-    turns = [x for i in range(max(x.workers for x in members)) for x in ordered if i < x.workers]
-    firsts = [(x, piece) for x in turns if (piece := scheduler.take(x, at_least=unit))]
-    in_parallel([functools.partial(worker, *first) for first in firsts])
-
-
-def _cores_for(members: Sequence[Member]) -> int:
-    """The cores of a worker. The CPU's shares them with the copying, at which GPUs' take turns."""
-    return max(machine.cores() // len({bool(x.device.memory) for x in members}), 1)
+    ordered = sorted(workers, key=lambda device: bool(device.memory))
+    in_parallel([functools.partial(run, device) for device in ordered])
 
 
 class _Scheduler:
-    """Gives each worker its next piece, of a size that suits the speeds measured so far."""
+    """Gives each device its next piece, of a size that suits the speeds measured so far.
 
-    def __init__(
-        self, count: int, unit: int, speeds: dict[Device, float], members: Sequence[Member]
-    ) -> None:
-        self._count, self._unit, self._speeds = count, unit, speeds
-        self._next, self._lock = 0, threading.RLock()
-        self._working = {member.device: member.workers for member in members}
+    The fastest takes from the front, and the others from the back, so that its pieces stay aligned.
+    """
 
-    def take(self, member: Member, at_least: int = 0) -> tuple[int, int] | None:
+    def __init__(self, division: Division, speeds: dict[Device, float]) -> None:
+        self._division, self.speeds, self._lock = division, speeds, threading.RLock()
+        self._front, self._back = 0, -(-division.size // division.unit)
+        self._taken = dict.fromkeys(division.most, 0)
+        """The units that each device has had, for those that are still at work."""
+        self._leader = max(division.most, key=lambda x: (speeds.get(x, 0), bool(x.memory)))
+
+    def take(self, device: Device, is_first: bool = False) -> Piece | None:
+        size, unit, most, is_aligned, _ = self._division
         with self._lock:
-            speeds = [self._speeds.get(x) for x, workers in self._working.items() if workers]
-            own, start, size = self._speeds.get(member.device), self._next, self._unit
-            if len(speeds) == 1:
-                size = portion(self._count - start, size, 1, member.workers, 1)
-            elif own and all(speeds):
-                size = portion(
-                    self._count - start, size, own, member.workers, sum(filter(None, speeds))
-                )
-            most = self._unit << max(member.most // self._unit, 1).bit_length() - 1
-            size = min(max(size, at_least), most)
-            self._next = min(start + size, self._count)
-            if self._next == start:
-                self._working[member.device] -= 1
+            left, leads = self._back - self._front, device is self._leader
+            if not (units := min(max(self._wanted(device, left), is_first), left)):
+                del self._taken[device]
                 return None
-            return start, self._next
+            units = 1 << min(units, max(most[device] // unit, 1)).bit_length() - 1
+            if is_aligned and (edge := self._front if leads else self._back):
+                units = min(units, edge & -edge)
+            first = self._front if leads else self._back - units
+            self._front, self._back = (first + units, self._back) if leads else (self._front, first)
+            self._taken[device] += units
+            return first * unit, min((first + units) * unit, size)
 
-    def after(self, member: Member, size: int, seconds: float) -> tuple[int, int] | None:
-        with self._lock:
-            measured = member.workers * size / max(seconds, 1e-9)
-            self._speeds[member.device] = (self._speeds.get(member.device, measured) + measured) / 2
-            return self.take(member)
+    def _wanted(self, device: Device, left: int) -> int:
+        speeds = {x: self.speeds.get(x, 0.0) for x in self._taken}
+        if len(speeds) == 1:
+            return left
+        if not all(speeds.values()):
+            return max(min(self._taken[device] // 2, left // 8), 1)
+        return left and portion(left, speeds[device], sum(speeds.values()))
 
     def stop(self) -> None:
         with self._lock:
-            self._next = self._count
+            self._front = self._back

@@ -171,4 +171,4 @@ def test_a_vast_reduction_runs_in_pieces_to_the_same_bits(remote, counted, monke
     monkeypatch.setattr(pieces, "_VAST", 4096)
     monkeypatch.setattr(pieces, "_LONGEST_PIECE", 512)
     assert ab.sqrt(ab.arange(5000)).sum().item() == expected
-    assert counted.launches[remote] >= 10
+    assert counted.launches[remote] > 10

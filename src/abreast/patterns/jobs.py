@@ -100,7 +100,7 @@ class Divisible(ABC):
 
     @abstractmethod
     def assembly(self, job: Job) -> Assembly:
-        """The collector for a job, which is given the CPU as its device."""
+        """The collector for a job, whose device is one that takes part."""
 
     def result_bytes(self, job: Job) -> int:
         return job.size * sum([dtype.itemsize for dtype in job.dtypes]) * self.stores

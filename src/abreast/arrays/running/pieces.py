@@ -86,10 +86,10 @@ def are_too_wide(buffer: Buffer, layouts: Sequence[Layout], device: Device) -> b
 
 def _from_the_host(cutter: Cutter) -> Results:
     """Share a job out. If no device has room for a grain of it, the CPU takes it all."""
-    job, algorithm, cpu = cutter.job, cutter.algorithm, registry.find("cpu")
+    job, algorithm = cutter.job, cutter.algorithm
     most = {x: count for x in registry.members(job.device) if (count := _most(x, cutter))}
     if not any(device.memory for device in most):
-        return algorithm(job._replace(device=cpu))
+        return algorithm(job._replace(device=registry.find("cpu")))
     for buffer, _ in cutter.inputs:
         if not all(map(buffer.is_on, most)):
             buffer.host()
@@ -101,7 +101,7 @@ def _from_the_host(cutter: Cutter) -> Results:
         unit = min(unit, algorithm.grain << max(wanted // algorithm.grain, 1).bit_length() - 1)
     copied = cutter.read_bytes(job.size) + cutter.made_bytes(job.size)
     division = Division(job.size, unit, most, algorithm.needs_branches, copied > _FEW_BYTES)
-    assembly = algorithm.assembly(job._replace(device=cpu))
+    assembly = cutter.assembly(most)
     share_out(_key(cutter), division, functools.partial(cutter.tasks, launch=assembly.add))
     return assembly.result()
 

@@ -101,7 +101,7 @@ def run(cutter: Cutter, shares: Shares) -> Results:
         return ()
 
     is_sliced = isinstance(algorithm, Sliceable)
-    assembly = None if is_sliced else algorithm.assembly(job._replace(device=registry.find("cpu")))
+    assembly = None if is_sliced else cutter.assembly(shares)
     # All the halos are fetched before any launch, which a download would have to wait for.
     tasks = {
         device: [

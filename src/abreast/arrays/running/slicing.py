@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from abreast.arrays.memory.layouts import Layout
 from abreast.backends.device import Device
 from abreast.frontend.tracing.values import words_of
-from abreast.patterns.jobs import Divisible, Job
+from abreast.patterns.jobs import Assembly, Divisible, Job
 from abreast.patterns.plans import Compute, Given, Plan, Read, Table, formulas
 from abreast.runtime.launching import Argument
 from abreast.runtime.memory import shards
@@ -48,6 +48,11 @@ class Cutter:
 
     def made_bytes(self, count: int) -> int:
         return self.algorithm.result_bytes(self.job._replace(size=count))
+
+    def assembly(self, devices: Iterable[Device]) -> Assembly:
+        """The collector of the pieces that some devices will run."""
+        nearest = min(devices, key=lambda device: bool(device.memory))
+        return self.algorithm.assembly(self.job._replace(device=nearest))
 
     def tasks(
         self, device: Device, piece: Piece, launch: Callable[[int, Job], Downloads]

@@ -34,6 +34,7 @@ from abreast.patterns.reduce.axis import (
 )
 from abreast.patterns.reduce.whole_driver import whole_reduction
 from abreast.patterns.tiling import Tiling, unrolled
+from abreast.runtime import registry
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher
 from abreast.runtime.memory.buffers import Buffer
@@ -105,7 +106,7 @@ class _FirstAxis(jobs.Divisible):
 class _LaterStages(jobs.Gathering):
     def __init__(self, reduction: _FirstAxis, job: jobs.Job) -> None:
         super().__init__(lambda piece: reduction.stage(piece).reduce(()))
-        self._reduction, self._job = reduction, job
+        self._reduction, self._job = reduction, job._replace(device=registry.find("cpu"))
 
     def result(self) -> jobs.Results:
         job, reduction, totals = self._job, self._reduction, super().result()

@@ -16,6 +16,7 @@ from abreast.patterns.jobs import Joinable, Real
 from abreast.patterns.plans import Plan, work_of
 from abreast.patterns.reduce import recomputation_driver
 from abreast.patterns.reduce.whole import side_by_side
+from abreast.runtime import registry
 from abreast.runtime.launching import Argument
 from abreast.runtime.memory.buffers import Buffer
 
@@ -86,8 +87,10 @@ class _Branches(jobs.Gathering):
         self._reduction, self._job = reduction, job
 
     def result(self) -> jobs.Results:
+        """The total, mended on the host, which alone has all the elements."""
         totals = self._total(sorted(self.parts), self._job.size, is_whole=True)
-        return self._reduction.mended(self._job, tuple(map(Buffer.holding, totals)))
+        on_cpu = self._job._replace(device=registry.find("cpu"))
+        return self._reduction.mended(on_cpu, tuple(map(Buffer.holding, totals)))
 
     def _total(self, starts: list[int], stop: int, is_whole: bool = False) -> list[HostArray]:
         """The total of the branches that start at some positions, and together make one."""
@@ -100,7 +103,7 @@ class _Branches(jobs.Gathering):
             half = starts.index(middle)
             branches = [self._total(starts[:half], middle), self._total(starts[half:], stop)]
         job = self._job.reading(jobs.joined(branches))
-        return [total.host() for total in self._reduction.in_a_tree(job, is_whole)]
+        return [total.copy() for total in self._reduction.in_a_tree(job, is_whole)]
 
 
 @functools.lru_cache(maxsize=256)

@@ -19,6 +19,7 @@ from abreast.patterns.blocks import get, put
 from abreast.patterns.compiling import Function, columns, compile_pattern, indices_in
 from abreast.patterns.reduce import recomputation_driver
 from abreast.patterns.reduce.overflow import ExtremeFlag, is_extreme, set_flag
+from abreast.runtime import registry
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
 from abreast.runtime.memory.buffers import Buffer
@@ -84,7 +85,8 @@ class Carrying(jobs.Filling):
         self, job: jobs.Job, within: jobs.Algorithm, combine: Traced, levels: Levels
     ) -> None:
         super().__init__(job, within)
-        self._job, self._combine, self._levels = job, combine, levels
+        self._job = job._replace(device=registry.find("cpu"))
+        self._combine, self._levels = combine, levels
 
     def result(self) -> jobs.Results:
         job, combine, (inner, rows, span, later) = self._job, self._combine, self._levels

@@ -266,7 +266,7 @@ class Buffer:
                 exposed.discard(weakref.ref(self))
 
     def is_only_on(self, device: Device) -> bool:
-        return not (self.on_host or self.shards) and [*self._leases] == [device]
+        return self._host is None and not self.shards and [*self._leases] == [device]
 
     def lease(self, device: Device) -> pools.Lease:
         """The copy in a device's own memory, which is pinned there for as long as this is held."""
@@ -274,7 +274,8 @@ class Buffer:
             self.last_use = _tick()
             if lease := self._leases.get(device):
                 return lease
-            is_filled, writes = self.on_host or bool(self._leases or self.shards), self._writes
+            is_filled = self._host is not None or bool(self._leases or self.shards)
+            writes = self._writes
         assert device.memory is not None
         pool = pools.pool_of(device)
         lease = pool.lease(self.size * self.dtype.itemsize, config.MEMORY_LIMIT.get())

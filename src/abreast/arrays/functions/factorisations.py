@@ -24,7 +24,7 @@ from abreast.frontend.tracing.values import DType
 _MOST_ELEMENTS = 2**31 - 1
 """The libraries count in C's `int`."""
 _TAME = 1e140
-"""Iterative methods square the elements, so LAPACK first scales any that are beyond about this."""
+"""Norms square the elements, so LAPACK first scales any that are beyond about this."""
 _RESULTS: Any = _linalg
 """The module that has NumPy's named tuples."""
 
@@ -72,14 +72,16 @@ def _hermitian(a: Array, is_lower: bool) -> Any:
 
 
 def _raise_if(has_failed: Any, a: Array, message: str) -> None:
-    if table.any(has_failed):
-        if not table.all(np.isfinite(a)):
-            raise NeedsNumPy("only LAPACK can tell whether a matrix that is not finite is an error")
+    """Wait for a routine. What NaN or infinity does to one is LAPACK's to say, errors included."""
+    is_finite = table.all(np.isfinite(a))
+    if table.any(has_failed) | ~is_finite:
+        if not is_finite:
+            raise NeedsNumPy("a matrix has elements that are not finite")
         raise LinAlgError(message)
 
 
 def _check_tame(a: Array) -> None:
-    """Keep from an iterative method any matrix on which it might overflow, or never end."""
+    """Keep from a routine any matrix on which it might overflow, or iterate for ever."""
     peak = table.max(abs(copied(a, _double(a.dtype))), (-2, -1))
     if not table.all((peak < _TAME) & ((peak > 1 / _TAME) | (peak == 0))):
         raise NeedsNumPy("a matrix has elements that are not finite, or are of extreme size")
@@ -128,7 +130,8 @@ def cholesky(library: Lapack, a: Any, /, *, upper: Any = False) -> Any:
 def qr(library: Lapack, a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r", "raw"):
         raise NeedsNumPy
-    form, packed = _column_major(a := _matrices(a), dtype := _dtype_of(a))
+    _check_tame(a := _matrices(a))
+    form, packed = _column_major(a, dtype := _dtype_of(a))
     *batch, m, n = a.shape
     launch(partial(library.geqrf, form), packed, tau := blank((*batch, min(m, n)), form.dtype))
     if mode == "raw":

@@ -39,7 +39,7 @@ _ARITHMETIC = {
     *["matmul", "dot", "inner", "outer", "vdot", "vecdot", "tensordot", "convolve", "correlate"],
     *["norm", "vector_norm", "matrix_norm", "round", "sinc", "isclose", "allclose", "polyval"],
     *["clip", "where", "nan_to_num", "interp", "histogram", "linspace", "logspace"],
-    *["full", "full_like", "cov", "corrcoef", "einsum"],
+    *["full", "full_like", "cov", "corrcoef"],
 }
 """NumPy's functions that can report a floating-point error, other than by a ufunc or a cast."""
 

@@ -31,6 +31,7 @@ from abreast.patterns import jobs
 from abreast.patterns.jobs import Shape
 from abreast.patterns.matmul.driver import Operand, product
 from abreast.runtime import registry
+from abreast.runtime.floating_point import errors_are_acted_on
 from abreast.runtime.memory import pools
 from abreast.runtime.memory.buffers import Buffer
 
@@ -129,6 +130,8 @@ def einsum(*operands: Any, optimize: Any = False) -> Any:
         text, arrays = subscripts.with_text(operands)
     except CompileError:
         raise NeedsNumPy from None
+    if optimize is not False and errors_are_acted_on():
+        raise NeedsNumPy
     if len(arrays) > 2 and (optimize is True or optimize in ("greedy", "optimal")):
         optimize = _best_path(text, optimize, *map(np.shape, arrays))
     return _einsum(text, *arrays, optimize=optimize)

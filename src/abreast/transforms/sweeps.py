@@ -21,7 +21,8 @@ from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer, part_types
 from abreast.ir.program.rewriter import Copier, rewrite_blocks
 
-_BYTES_FOR_A_CORE = 2**19
+_BYTES_FOR_A_CORE = 2**21
+"""One core's share of a strip. With less, sixteen cores spend a third of their time meeting."""
 _FEWEST_ROWS = 16
 """The least height of a strip. The totals of the columns are copied once for each."""
 

@@ -10,8 +10,9 @@
 ; fuel, refuel, details, job, the caller's Python thread state, when to look for signals, how often
 %Worker = type { i64, ptr, [4 x i64], ptr, ptr, i64, i64 }
 
-; state, job, the lock that its helper sleeps on, the lock that the caller waits on, the caller's core
-%Mailbox = type { i64, ptr, ptr, ptr, i64, [11 x i64] }
+; state, job, the lock that its helper sleeps on, the lock that the caller waits on, the caller's core,
+; and the first block of the share that is kept for its thread, or -1 once that is taken
+%Mailbox = type { i64, ptr, ptr, ptr, i64, i64, [10 x i64] }
 
 ; A pool is a row of mailboxes. The first has no helper, and its state says whether they are claimed.
 ; A mailbox is 0 idle, 1 offered a job, 2 working, 3 asleep, or 4 working and waited for.
@@ -90,8 +91,40 @@ answer:
   ret i64 %fuel
 }
 
+; Take the first share that is still kept in so many mailboxes, or else the job's next one, and give
+; its first block. A thread thus begins each job of a loop with the same blocks, which are in its cache.
+define internal i64 @take(ptr %job, ptr %mailboxes, i64 %count, i64 %blocks, i64 %grain) {
+entry:
+  br label %search
+search:
+  %i = phi i64 [ 0, %entry ], [ %i.next, %look ], [ %i.next, %claim ]
+  %i.next = add i64 %i, 1
+  %searched = icmp eq i64 %i, %count
+  br i1 %searched, label %common, label %look
+look:
+  %share.at = getelementptr %Mailbox, ptr %mailboxes, i64 %i, i32 5
+  %seen = load atomic i64, ptr %share.at monotonic, align 8
+  %gone = icmp slt i64 %seen, 0
+  br i1 %gone, label %search, label %claim
+claim:
+  %kept = atomicrmw xchg ptr %share.at, i64 -1 monotonic
+  %lost = icmp slt i64 %kept, 0
+  br i1 %lost, label %search, label %done
+common:
+  %next.at = getelementptr %Job, ptr %job, i32 0, i32 3
+  %next = load atomic i64, ptr %next.at monotonic, align 8
+  %left = icmp slt i64 %next, %blocks
+  br i1 %left, label %advance, label %done
+advance:
+  %taken = atomicrmw add ptr %next.at, i64 %grain monotonic
+  br label %done
+done:
+  %first = phi i64 [ %kept, %claim ], [ %next, %common ], [ %taken, %advance ]
+  ret i64 %first
+}
+
 ; Take blocks until none is left. The first fault stops the job.
-define internal void @work(ptr %worker, ptr %job, ptr %state, i64 %period) {
+define internal void @work(ptr %worker, ptr %job, ptr %mailboxes, i64 %count, ptr %state, i64 %period) {
 entry:
   %w.0 = insertvalue %Worker zeroinitializer, i64 32768, 0
   %w.1 = insertvalue %Worker %w.0, ptr @refuel, 1
@@ -104,13 +137,12 @@ entry:
   %args = load ptr, ptr %args.at
   %blocks.at = getelementptr %Job, ptr %job, i32 0, i32 2
   %blocks = load i64, ptr %blocks.at
-  %next.at = getelementptr %Job, ptr %job, i32 0, i32 3
   %stop.at = getelementptr %Job, ptr %job, i32 0, i32 4
   %grain.at = getelementptr %Job, ptr %job, i32 0, i32 7
   %grain = load i64, ptr %grain.at
   br label %take
 take:
-  %first = atomicrmw add ptr %next.at, i64 %grain monotonic
+  %first = call i64 @take(ptr %job, ptr %mailboxes, i64 %count, i64 %blocks, i64 %grain)
   %end = add i64 %first, %grain
   br label %begin
 begin:
@@ -146,7 +178,8 @@ done:
 
 ; Wait a short while for a mailbox to leave a state, since a sleep costs more than most waits.
 ; It outlasts the Python between two launches, about half a millisecond. Now and then it gives way,
-; since the thread that it waits for, or one of BLAS's, may need this very core.
+; since the thread that it waits for, or one of BLAS's, may need this very core. If one did, the
+; wait ends: a thread that only gives way still counts as load, and drives busy ones onto one core.
 define internal void @spin(ptr %mailbox, i64 %while) {
 entry:
   br label %look
@@ -164,8 +197,8 @@ again:
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %give.way, label %look
 give.way:
-  call void @give_way()
-  br label %look
+  %wanted = call i1 @give_way()
+  br i1 %wanted, label %done, label %look
 done:
   ret void
 }
@@ -197,7 +230,7 @@ accept:
   br i1 %accepted, label %help, label %idle
 help:
   %job = load ptr, ptr %job.at
-  call void @work(ptr %worker, ptr %job, ptr null, i64 0)
+  call void @work(ptr %worker, ptr %job, ptr %mailbox, i64 1, ptr null, i64 0)
   %was = atomicrmw xchg ptr %mailbox, i64 0 seq_cst
   %awaited = icmp eq i64 %was, 4
   br i1 %awaited, label %ring, label %idle
@@ -206,7 +239,9 @@ ring:
   br label %idle
 }
 
-define internal void @offer(ptr %mailbox, ptr %job) {
+define internal void @offer(ptr %mailbox, ptr %job, i64 %share) {
+  %share.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 5
+  store atomic i64 %share, ptr %share.at monotonic, align 8
   %job.at = getelementptr %Mailbox, ptr %mailbox, i32 0, i32 1
   store ptr %job, ptr %job.at
   %core = call i64 @core()
@@ -260,18 +295,34 @@ claim:
   br label %start
 start:
   %count = phi i64 [ 0, %entry ], [ %claimed, %claim ]
+  %unclaimed = icmp eq i64 %count, 0
+  br i1 %unclaimed, label %work, label %keep
+keep:
+  %next.at = getelementptr %Job, ptr %job, i32 0, i32 3
+  %first = load i64, ptr %next.at
+  %grain.at = getelementptr %Job, ptr %job, i32 0, i32 7
+  %grain = load i64, ptr %grain.at
+  %own.at = getelementptr %Mailbox, ptr %pool, i32 0, i32 5
+  store i64 %first, ptr %own.at
+  %threads = add i64 %count, 1
+  %kept = mul i64 %threads, %grain
+  %rest = add i64 %first, %kept
+  store i64 %rest, ptr %next.at
   br label %offers
 offers:
-  %i = phi i64 [ 0, %start ], [ %i.next, %offer ]
+  %i = phi i64 [ 0, %keep ], [ %i.next, %offer ]
+  %before = phi i64 [ %first, %keep ], [ %share, %offer ]
   %all.offered = icmp eq i64 %i, %count
   br i1 %all.offered, label %work, label %offer
 offer:
   %to = getelementptr %Mailbox, ptr %mailboxes, i64 %i
-  call void @offer(ptr %to, ptr %job)
+  %share = add i64 %before, %grain
+  call void @offer(ptr %to, ptr %job, i64 %share)
   %i.next = add i64 %i, 1
   br label %offers
 work:
-  call void @work(ptr %worker, ptr %job, ptr %state, i64 %period)
+  %shares = phi i64 [ 0, %start ], [ %threads, %offers ]
+  call void @work(ptr %worker, ptr %job, ptr %pool, i64 %shares, ptr %state, i64 %period)
   br label %collects
 collects:
   %j = phi i64 [ 0, %work ], [ %j.next, %collect ]
@@ -283,7 +334,6 @@ collect:
   %j.next = add i64 %j, 1
   br label %collects
 collected:
-  %unclaimed = icmp eq i64 %count, 0
   br i1 %unclaimed, label %done, label %release
 release:
   store atomic i64 0, ptr %pool release, align 8

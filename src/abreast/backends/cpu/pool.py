@@ -21,6 +21,7 @@ FUEL, REFUEL, DETAILS = 0, 1, 2
 _MAX_HELPERS = 1024
 _WORKING = 2, 4
 """The states of a mailbox whose helper has a job."""
+ASLEEP, MAILBOX_WORDS = 3, 16
 TURNS = 128
 """About how often each core comes back for more blocks, when there are many."""
 CLOCKS_PER_SECOND = 1000 if os.name == "nt" else 1_000_000
@@ -56,7 +57,8 @@ class _Mailbox(ctypes.Structure):
         ("alarm", c_void_p),
         ("bell", c_void_p),
         ("core", c_int64),
-        ("padding", c_int64 * 11),  # so that no two share a cache line
+        ("share", c_int64),
+        ("padding", c_int64 * (MAILBOX_WORDS - 6)),  # so that no two share a cache line
     )
 
 

@@ -1,7 +1,7 @@
 ; On other systems than Linux the pool leaves its threads wholly to the scheduler.
 
-define internal void @give_way() {
-  ret void
+define internal i1 @give_way() {
+  ret i1 false
 }
 
 define internal i64 @core() {

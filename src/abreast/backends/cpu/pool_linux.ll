@@ -1,13 +1,28 @@
 ; What the worker pool asks of Linux.
 
+declare i32 @getrusage(i32, ptr)
 declare i32 @sched_yield()
 declare i32 @sched_getcpu()
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i32 @sched_setaffinity(i32, i64, ptr)
 
-define internal void @give_way() {
+; How often this thread has lost its core while it could have run.
+define internal i64 @preemptions() {
+  %usage = alloca [18 x i64]
+  %count.at = getelementptr i64, ptr %usage, i64 17
+  store i64 0, ptr %count.at
+  call i32 @getrusage(i32 1, ptr %usage) ; RUSAGE_THREAD
+  %count = load i64, ptr %count.at
+  ret i64 %count
+}
+
+; Offer the core to other threads, and return whether one of them took it.
+define internal i1 @give_way() {
+  %before = call i64 @preemptions()
   call i32 @sched_yield()
-  ret void
+  %after = call i64 @preemptions()
+  %wanted = icmp ne i64 %after, %before
+  ret i1 %wanted
 }
 
 define internal i64 @core() {

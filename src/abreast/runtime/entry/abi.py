@@ -130,6 +130,8 @@ class Global:
     """A tuple: the mode, and the values of those two variables and the warnings' filters for it."""
     READ_SETTINGS = _fields.field()
     HELPERS, WORKERS = _fields.fields(2)
+    UNSHARED, UNSHARED_AT = _fields.fields(2)
+    """The work lately done alone so as not to wake the helpers, and the clock when it ended."""
     WATCH, REFUEL = _fields.fields(2)
     """The addresses of those routines."""
     LAUNCHES = _fields.field()

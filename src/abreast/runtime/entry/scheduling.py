@@ -1,6 +1,6 @@
 """Native routines that share a region's work among cores, and its time with the rest of Python."""
 
-from abreast.backends.cpu.pool import CLOCKS_PER_SECOND, REFUEL, TURNS
+from abreast.backends.cpu.pool import ASLEEP, CLOCKS_PER_SECOND, MAILBOX_WORDS, REFUEL, TURNS
 from abreast.backends.cpu.regions import LEAST_SHARED, WORK_PER_FUEL
 from abreast.backends.cpu.words import BYTE, WORD, indirect, scratch, state
 from abreast.ir.program.nodes import MAX_BLOCKS_AT_ONCE, Sharing
@@ -15,6 +15,9 @@ MEMBERS_FUEL = 2**15
 _WORK_PER_POLL = 2**26
 _WORK_PER_BLOCK = 2**21
 """Less than this fits a core's cache, and is best done in one piece by the same core each time."""
+_WORTH_WAKING = 2**19
+"""The work that repays waking helpers that sleep, in one launch or in several close together."""
+_CLOSE_TOGETHER = CLOCKS_PER_SECOND // 1000
 _WIDEST_VECTOR = 64
 SIGNAL_PERIOD = CLOCKS_PER_SECOND // 50
 _TURN_OF_THE_GIL = CLOCKS_PER_SECOND // 200
@@ -88,12 +91,24 @@ def _divide(args: int, axes: int, wanted: int) -> int:
     return max((extent + grain - 1) // grain, 1)
 
 
+def _lets_helpers_sleep(work: int) -> int:
+    """Whether to do some work alone. Woken between two calls of BLAS, helpers crowd its threads."""
+    shared = state()
+    if work >= _WORTH_WAKING or WORD[Global.WORKERS[shared], MAILBOX_WORDS] != ASLEEP:
+        return False
+    is_close = (C.clock() - Global.UNSHARED_AT[shared]) & 0xFFFFFFFF <= _CLOSE_TOGETHER
+    Global.UNSHARED[shared] = work + (Global.UNSHARED[shared] if is_close else 0)
+    return Global.UNSHARED[shared] < _WORTH_WAKING
+
+
 def launch(
     context: int, kernel: int, args: int, axes: int, work: int, wanted: int, may_stop: int
 ) -> int:
     """Run a kernel. Return how many blocks it had, or 0 if a signal handler has cut it short."""
     helpers = 0 if Context.WORKER[context] else Global.HELPERS[state()]
     cores = max(min(helpers + 1, work // (LEAST_SHARED // 2)), 1)
+    is_alone = cores > 1 and _lets_helpers_sleep(work)
+    cores = 1 if is_alone else cores
     if wanted <= Sharing.BY_WORK:
         turns = work // (_WORK_PER_BLOCK * cores) if wanted == Sharing.BY_WORK else 0
         wanted = cores * (turns + 1)
@@ -117,6 +132,8 @@ def launch(
             for block in range(first, last):
                 indirect(kernel, args, block, 0)
         first = last
+    if is_alone:
+        Global.UNSHARED_AT[state()] = C.clock()
     return blocks
 
 

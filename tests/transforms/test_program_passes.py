@@ -54,13 +54,19 @@ def stencil(u, v):
 
 
 def shifted(x):
-    dear = np.exp(x)
+    dear = np.exp(np.sin(x))
     return dear[1:] - dear[:-1]
 
 
 def cheap(x):
     twice = 2 * x
     return twice[1:] - twice[:-1]
+
+
+def diffused(u, v):
+    lap = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] - 4 * u[1:-1, 1:-1]
+    flux = np.maximum(lap[1:] - lap[:-1], u[2:-1, 1:-1] - 1) * u[1:-2, 1:-1]
+    v[2:-2, 1:-1] -= flux[1:] - flux[:-1]
 
 
 def overwritten(x, y):
@@ -94,6 +100,7 @@ def masked_rows(m, x):
         (stencil, (X, Y), {"Assign": 1}),
         (shifted, (X,), {"Map": 2}),
         (cheap, (X,), {"Map": 1}),
+        (diffused, (M, M), {"Assign": 1}),
         (lambda x, m: np.exp(x) * m, (X, M), {"Map": 2}),
         (lambda m, x: 2 * m @ x, (M, X), {"Reduce": 1}),
         (overwritten, (X, Y), {"Map": 1, "Assign": 2}),
@@ -107,6 +114,13 @@ def masked_rows(m, x):
 )
 def test_fusion_leaves(function, args, left):
     assert nests(optimised(function, *args)) == left
+
+
+def test_a_stencil_that_is_computed_again_reads_what_was_there_before():
+    agree(diffused, lambda: (M.copy(), M.copy()), launches=True)
+    agree(diffused, lambda: 2 * [M.copy()], launches=True)
+    agree(diffused, lambda: ((both := np.vstack([M, M]))[:50], both[3:53]), launches=True)
+    agree(diffused, lambda: (M.copy(), M[1:].copy()), raises=ValueError)
 
 
 def logistic(x, rates):

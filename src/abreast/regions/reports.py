@@ -150,6 +150,8 @@ def _described(schedule: Note, line: Line) -> str:
 
 
 def _of_loop(loop: LoopSchedule) -> str:
+    if loop.obstacle and loop.is_tiled:
+        return f"compiled: in order on each tile of rows, on up to {config.THREADS.get()} cores"
     if loop.obstacle:
         return f"compiled: in order, since {loop.obstacle}"
     if (cores := config.THREADS.get()) == loop.lanes == 1:

@@ -25,7 +25,9 @@ from abreast.transforms.parallel import parallelise
 from abreast.transforms.scheduling import schedule
 from abreast.transforms.siblings import fuse_siblings
 from abreast.transforms.skewing import skew_time_loops
+from abreast.transforms.stencils import fuse_stencils
 from abreast.transforms.sweeps import share_sweeps
+from abreast.transforms.tiling import tile_loops
 
 Pass = Callable[[Program], Program]
 
@@ -35,6 +37,7 @@ FUSION: tuple[Pass, ...] = (
     fuse_masks,
     remove_dead_code,
     fuse_maps,
+    fuse_stencils,
     fuse_siblings,
     remove_dead_code,
     interchange_loops,
@@ -63,9 +66,11 @@ def optimise_for_the_graph(program: Program) -> Program:
 def lower_for_cpu(program: Program, target: Target, notes: list[Note]) -> Program:
     scheduled = functools.partial(schedule, target=target, notes=notes)
     shared = functools.partial(parallelise, target=target, notes=notes)
+    tiled = functools.partial(tile_loops, target=target, notes=notes)
     passes = (
         shared,
         skew_time_loops,
+        tiled,
         remove_dead_code,
         hoist_checks,
         share_sweeps,

@@ -12,6 +12,9 @@ from abreast.ir.program.affine import Affine, AffineForms
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
 
+Store = ir.Map | ir.Assign
+Subscript = tuple[Array, Sequence[Value]]
+
 
 def cost_of(statements: tuple[ir.Statement, ...]) -> int:
     """The cost of one element's arithmetic, in additions. That on indices is as good as free."""
@@ -41,6 +44,16 @@ def split_values(nest: ir.Assign | ir.Scatter) -> tuple[tuple[Value, ...], tuple
     """The indices that are written at, and the parts of the element."""
     rank = len(nest.array.shape)
     return nest.formula.values[:rank], nest.formula.values[rank:]
+
+
+def writes_of(nest: Store) -> list[Subscript]:
+    if isinstance(nest, ir.Assign):
+        return [(nest.array, split_values(nest)[0])]
+    return [(array, nest.formula.indices) for array in nest.results]
+
+
+def subscripts_of(nest: Store) -> list[Subscript]:
+    return [*writes_of(nest), *((read.array, read.indices) for read in ir.reads(nest.formula))]
 
 
 def mask_of(assign: ir.Assign) -> Value | None:

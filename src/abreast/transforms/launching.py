@@ -13,15 +13,13 @@ from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, part_types
 from abreast.ir.program.outcomes import Note, Schedule
 from abreast.ir.types import I64
-from abreast.transforms.formulas import Accesses, cost_of, moving_axes
+from abreast.transforms.formulas import Accesses, Subscript, cost_of, moving_axes
 from abreast.transforms.kernels import KernelWriter
 
 _HEAVY = 60
 """The cost from which a formula waits on its own results, unless several vectors are in flight."""
 _GATHER_COST = 12
 _MAX_WEIGHT = 2**12
-
-Subscript = tuple[Array, Sequence[Value]]
 
 
 class Target(NamedTuple):

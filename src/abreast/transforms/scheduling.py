@@ -38,9 +38,7 @@ def _lower(launcher: Launcher, nest: ir.Nest) -> None:
             launcher.allocate(results)
             _store(launcher, results, formula.indices, formula.values, results[0].order)
         case ir.Assign(array):
-            place, parts = split_values(nest)
-            order, mask = launcher.accesses.order(array, place), mask_of(nest) or TRUE
-            _store(launcher, [array], place, parts, order, mask)
+            assign(launcher, [array])
         case ir.Scatter():
             _scatter(launcher, nest)
         case ir.Nonzero():
@@ -51,6 +49,13 @@ def _lower(launcher: Launcher, nest: ir.Nest) -> None:
             reductions.lower_reduce(launcher, nest)
         case ir.Scan():
             reductions.lower_scan(launcher, nest)
+
+
+def assign(launcher: Launcher, arrays: Sequence[Array]) -> None:
+    """Launch a formula that gives the indices to write at, and then an element for each array."""
+    place, parts = split_values(first := ir.Assign(arrays[0], launcher.formula))
+    order, mask = launcher.accesses.order(first.array, place), mask_of(first) or TRUE
+    _store(launcher, arrays, place, parts, order, mask)
 
 
 def _store(

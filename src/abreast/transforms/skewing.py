@@ -69,6 +69,8 @@ def _skewed(out: Builder, loop: ir.For, aliasing: Aliasing) -> bool:
     writes = {x: found for x in assigns if (found := _write_of(x, written, out.forms))}
     if len(writes) < len(assigns) or all(write.axis is None for write in writes.values()):
         return False
+    if not any(write.reach for write in writes.values()):  # Its rows can simply be tiled.
+        return False
     stretches = _SkewedStretches(out, loop, writes)
     checks = {each for each in statements if isinstance(each, ir.Check | ir.Index)}
     if not (checks <= stretches.proven and (size := stretches.size_of_a_step())):

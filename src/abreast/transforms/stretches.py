@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from abreast.ir.kernel.nodes import TRUE, Apply, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import SMALL
-from abreast.ir.program.builder import Builder
+from abreast.ir.program.builder import Builder, Integer
 from abreast.ir.program.rewriter import Copier
 
 _MAX_STEP = 2**10
@@ -27,10 +27,18 @@ def opening_of(loop: ir.For) -> tuple[ir.Statement, ...]:
     return statements[:end] if any(isinstance(x, ir.Checkpoint) for x in statements[:end]) else ()
 
 
+def loops_inside_twins(program: ir.Program) -> set[ir.Label]:
+    """The heads of the loops inside a parallel loop's serial twin, which repay no compiling."""
+    rounds = (x for x in ir.walk(program.body.statements) if isinstance(x, ir.Scope) and x.is_exact)
+    twins = (x for each in rounds for x in ir.walk((each,)) if isinstance(x, ir.For))
+    inside = (x for twin in twins for x in ir.walk(twin.body.statements))
+    return {each.head for each in inside if isinstance(each, ir.For)}
+
+
 class Stretches(ABC):
     """The test that proves a loop's checks before it runs. A subclass says how a stretch is run."""
 
-    length: int
+    length: Integer
     """The iterations in a stretch."""
 
     def __init__(self, out: Builder, loop: ir.For, steady: Sequence[Var] = ()) -> None:

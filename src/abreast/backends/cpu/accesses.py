@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from abreast.backends.cpu.lanes import Lanes
-from abreast.backends.cpu.writer import I32, I64, LlvmType, Operand, element_name
+from abreast.backends.cpu.writer import I32, I64, LlvmType, Operand, Writer, element_name
 from abreast.ir.kernel.nodes import Buffer, Load, Store
 from abreast.ir.types import BOOL
 
@@ -17,6 +17,10 @@ _READ_INTO_ALL_DATA_CACHES = I32.constant(0), I32.constant(3), I32.constant(1)
 
 def stored_as(buffer: Buffer) -> str:
     return "i8" if buffer.element is BOOL else element_name(buffer.element)
+
+
+def prefetch(out: Writer, pointer: Operand) -> None:
+    out.intrinsic(None, "prefetch.p0", pointer, *_READ_INTO_ALL_DATA_CACHES)
 
 
 class Accesses:
@@ -35,8 +39,7 @@ class Accesses:
         if self.lanes.stride(load.index) == width and load.buffer.space == "global":
             (pointer,) = self._addresses(load.buffer, self.lanes.held(load.index), 1)
             for line in range(0, self.lanes.count * width * load.buffer.element.size, _CACHE_LINE):
-                ahead = out.offset(pointer, "i8", self.prefetch_distance + line)
-                out.intrinsic(None, "prefetch.p0", ahead, *_READ_INTO_ALL_DATA_CACHES)
+                prefetch(out, out.offset(pointer, "i8", self.prefetch_distance + line))
 
     def load(self, load: Load, mask: Operand) -> None:
         out, lanes, width = self.out, self.lanes, len(load.results)

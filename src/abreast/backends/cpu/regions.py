@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from abreast.backends.cpu.accesses import prefetch
 from abreast.backends.cpu.codegen import generate_part
 from abreast.backends.cpu.instructions import Instructions
 from abreast.backends.cpu.toolchain import Processor
@@ -426,6 +427,8 @@ class _Generator:
                 self.define(array, I64.constant(BORROWED), out.offset(self.words, "i64", offset))
             case ir.Locate(result, array):
                 self.registers[result] = out.cast("ptrtoint", value(Address(array)), I64)
+            case ir.Prefetch(array, indices):
+                prefetch(out, self.pointers(array, indices)[0])
             case ir.Release(handle):
                 self.routine("release", self.context, value(handle))
             case ir.Retain(handle):

@@ -146,6 +146,10 @@ class Builder:
         self.emit(ir.For(count, counter, tuple(initial), head, body))
         return state
 
+    def for_each(self, count: Value, write: Callable[[Var], object]) -> None:
+        """Emit a loop that carries nothing."""
+        self.repeat(count, (), lambda counter: (write(counter), ())[1])
+
     def formula(
         self,
         shape: Sequence[Value],

@@ -389,6 +389,14 @@ class Support:
 
 
 @node
+class Prefetch:
+    """Have an element brought into the cache. Its indices may be out of range."""
+
+    array: Array
+    indices: tuple[Value, ...]
+
+
+@node
 class Retain:
     handle: Handle
 
@@ -400,7 +408,9 @@ class Release:
 
 Nest: TypeAlias = Map | Assign | Scatter | Fold | Reduce | Scan | Nonzero
 Control: TypeAlias = If | Scope | Loop | For | Parallel
-Lowered: TypeAlias = Launch | Lanes | Dispatch | Scratch | Locate | Support | Retain | Release
+Lowered: TypeAlias = (
+    Launch | Lanes | Dispatch | Scratch | Locate | Support | Prefetch | Retain | Release
+)
 Statement: TypeAlias = (
     Apply
     | Evaluate

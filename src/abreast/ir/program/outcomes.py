@@ -26,6 +26,8 @@ class LoopSchedule(NamedTuple):
     """Whether that depends on the actual bounds and addresses."""
     lanes: int = 1
     """How many iterations, of this loop or of one inside it, run in lockstep."""
+    is_tiled: bool = False
+    """Whether the cores share out the rows of its arrays, if not its iterations."""
 
 
 Note = Schedule | LoopSchedule

@@ -149,3 +149,12 @@ def test_a_total_whose_type_rests_on_the_elements_is_no_model():
         for wrap in np.asarray, ab.asarray:
             python_calls(lambda: least(wrap([limit])).item())
             assert least(wrap([limit - 2])).item() == limit - 2
+
+
+def test_a_teams_launches_on_the_cpu_are_not_taken_for_one_device(remote, counted):
+    axpy, out = axpy_kernel(), np.zeros(64)
+    with ab.on("cpu", remote):
+        python_calls(lambda: axpy[1, 64](A, out, 1.0))
+    counted.reset()
+    axpy[1, 64](A, out, 1.0)
+    assert counted.launches == {remote: 1}

@@ -7,6 +7,8 @@ import types
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+import numpy as np
+
 from abreast.arrays.array import Array
 from abreast.arrays.recording import Recording
 from abreast.backends.device import Device
@@ -18,6 +20,7 @@ from abreast.kernels import operands
 from abreast.kernels.geometry import Geometry
 from abreast.kernels.specialising import Options, Signature, Specialised, specialise
 from abreast.patterns.jobs import Real
+from abreast.runtime import registry
 from abreast.runtime.compiler import lower
 from abreast.runtime.entry.sites import LaunchSite
 from abreast.runtime.floating_point import traps
@@ -105,7 +108,7 @@ class Launch:
         with Recording():
             results, device = self._placed(self._launch, args, kwargs)
             operands.deliver(results)
-        if self._geometry.blocks:
+        if self._geometry.blocks and _may_be_warm(device, args):
             if trace := self._site.trace():
                 self._add_version(trace, device, args, kwargs)
             self._bind()
@@ -182,6 +185,13 @@ class Launch:
         except TypingError:
             _refuse_method(self._kernel.__wrapped__.__code__, len(args) + len(kwargs))
             raise
+
+
+def _may_be_warm(device: Device, args: tuple[object, ...]) -> bool:
+    """Whether a version could serve such a launch. A team's device, and any copy, need Python."""
+    if registry.is_team(registry.chosen()):
+        return False
+    return np.ndarray not in map(type, args) if device.memory else device.name == "cpu"
 
 
 def _refuse_method(code: types.CodeType, given: int) -> None:

@@ -54,7 +54,7 @@ class Context:
 
     @functools.cached_property
     def _mark(self) -> Any:
-        return self.call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+        return self.new_event()
 
     @functools.cached_property
     def _bypass(self) -> Any:
@@ -108,14 +108,24 @@ class Context:
             self.attempt(cu.cuModuleUnload, module)
             self.attempt(cu.cuMemFree, report)
 
-    def wait(self, stream: Any = STREAM) -> None:
-        """Wait for a stream. The main thread polls, since the driver's wait is deaf to Ctrl-C."""
+    def new_event(self) -> Any:
+        return self.call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+
+    def wait(self) -> None:
+        """Wait for the stream."""
         if threading.current_thread() is not threading.main_thread():
-            self.call(cu.cuStreamSynchronize, stream)
+            self.call(cu.cuStreamSynchronize, STREAM)
             return
-        started, mark = perf_counter(), self._mark
-        self.call(cu.cuEventRecord, mark, stream)  # Other threads may keep the stream itself busy.
-        while (status := self.attempt(cu.cuEventQuery, mark)[0]) == NOT_READY:
+        self.call(cu.cuEventRecord, self._mark, STREAM)  # Other threads may keep the stream busy.
+        self.wait_for(self._mark)
+
+    def wait_for(self, event: Any) -> None:
+        """Wait for an event. The main thread polls, since the driver's wait is deaf to Ctrl-C."""
+        if threading.current_thread() is not threading.main_thread():
+            self.call(cu.cuEventSynchronize, event)
+            return
+        started = perf_counter()
+        while (status := self.attempt(cu.cuEventQuery, event)[0]) == NOT_READY:
             if perf_counter() - started > _SPIN_SECONDS:
                 sleep(0.001)
         checked(status)

@@ -22,28 +22,30 @@ class _Slot(staging.Slot):
         self._call, flags = context.call, cu.CUstream_flags.CU_STREAM_NON_BLOCKING
         self.address = int(self._call(cu.cuMemHostAlloc, staging.SLOT_BYTES, 0))
         self._stream = self._call(cu.cuStreamCreate, flags.value)
-        self._event = self._call(cu.cuEventCreate, cu.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
-        self._wait, self._is_busy = context.wait, False
+        self._copied, self._launched = context.new_event(), context.new_event()
+        self._wait_for, self._is_busy = context.wait_for, False
 
     def send(self, allocation: int, offset: int, size: int) -> None:
-        self._is_busy = True
-        self._call(cu.cuMemcpyHtoDAsync, allocation + offset, self.address, size, self._stream)
-        self._order(self._stream, STREAM)
+        self._start(cu.cuMemcpyHtoDAsync, allocation + offset, self.address, size)
+        self._call(cu.cuStreamWaitEvent, STREAM, self._copied, 0)
 
     def fetch(self, allocation: int, offset: int, size: int) -> None:
+        self._start(cu.cuMemcpyDtoHAsync, self.address, allocation + offset, size)
+
+    def _start(self, copy: object, destination: int, source: int, size: int) -> None:
         self._is_busy = True
-        self._call(cu.cuMemcpyDtoHAsync, self.address, allocation + offset, size, self._stream)
+        try:
+            self._call(copy, destination, source, size, self._stream)
+        finally:
+            self._call(cu.cuEventRecord, self._copied, self._stream)
 
     def follow_launches(self) -> None:
-        self._order(STREAM, self._stream)
-
-    def _order(self, earlier: cu.CUstream, later: cu.CUstream) -> None:
-        self._call(cu.cuEventRecord, self._event, earlier)
-        self._call(cu.cuStreamWaitEvent, later, self._event, 0)
+        self._call(cu.cuEventRecord, self._launched, STREAM)
+        self._call(cu.cuStreamWaitEvent, self._stream, self._launched, 0)
 
     def wait(self) -> None:
         if self._is_busy:
-            self._wait(self._stream)
+            self._wait_for(self._copied)
             self._is_busy = False
 
 

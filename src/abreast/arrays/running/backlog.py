@@ -34,9 +34,9 @@ from abreast.arrays.running import execution
 from abreast.arrays.sites import Site
 from abreast.frontend.tracing.values import DType
 from abreast.patterns.jobs import Shape
+from abreast.runtime import registry
 from abreast.runtime.floating_point import fastmath
 from abreast.runtime.memory.buffers import exposed
-from abreast.runtime.registry import chosen
 
 _MAX_AGE = 2.0**14
 _BYTES_PER_TICK = 2**14
@@ -69,7 +69,7 @@ _thread = _PerThread()
 def record(shape: Shape, dtypes: tuple[DType, ...], recipe: Recipe, site: Site) -> Node:
     """Add a node to the graph, for the device and the settings that hold here."""
     node, backlog = Node(shape, dtypes, recipe), _thread.backlog
-    node.device, node.site, node.fastmath = chosen(), site, fastmath.get()
+    node.device, node.site, node.fastmath = registry.chosen(), site, fastmath.get()
     since = now = backlog.now = backlog.now + 1.0
     for operand in recipe.operands:
         if type(operand) is Output:

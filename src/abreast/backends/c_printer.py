@@ -40,7 +40,7 @@ from abreast.ir.kernel.nodes import (
     walk,
     written_buffers,
 )
-from abreast.ir.types import BOOL, F32, U8, U32, UNSIGNED, Type
+from abreast.ir.types import BOOL, F32, U8, U32, U64, UNSIGNED, Type
 
 ENTRY = "abreast_kernel"
 
@@ -81,6 +81,12 @@ class Dialect(NamedTuple):
     reinterpret: str
     float32_suffix: str
     """What turns the name of a function of doubles into that of floats."""
+    assume: str = ""
+    """A statement that promises a `condition`."""
+    atomic_load: str = ""
+    """How to read a `type` at an `address` atomically, if that is quicker than an `or` with 0."""
+    wide_product: str = ""
+    """The u64 product of two values below 2 ** 32, if the compiler does not find the best way."""
     warp: Mapping[str, str] = {}
     """The expression for each warp operation of a whole warp, if the device has warps."""
 
@@ -154,6 +160,8 @@ class Printer:
         self.names: dict[Var | Buffer | Label, str] = {}
         self.jumped_to: set[Label] = set()
         self.variables: dict[Type | str, list[str]] = defaultdict(list)
+        self.narrow: set[Value] = set()
+        """The u64s that are known to be below 2 ** 32."""
         is_ordered = kernel.signals or any(isinstance(x, Fence) for x in walk(kernel.function.body))
         self.coherent = written_buffers(kernel.function) if is_ordered else set()
         """The buffers that a lock, a flag or a fence may guard."""
@@ -179,6 +187,9 @@ class Printer:
         for buffer in (*touched_buffers(function, "shared"), *touched_buffers(function, "local")):
             array = f"{_stored(buffer.element)} {self.name(buffer)}[{buffer.length}];"
             self.line(f"{dialect.shared} {array}" if buffer.space == "shared" else array)
+        if dialect.assume:  # So that what comes of a thread's index is worked out in 32 bits.
+            in_range = f"{dialect.thread_index} < {self.kernel.threads}"
+            self.line(dialect.assume.format(condition=in_range))
         self.body()
         entry = dialect.entry.format(threads=self.kernel.threads)
         heading = f"{entry} {ENTRY}(\n    " + ",\n    ".join(params) + ")\n{"
@@ -269,8 +280,11 @@ class Printer:
                     update=update, type=result.type, space=buffer.space
                 )
                 args = [f"&{self.element(buffer, index, 0)}", *map(self.value, values)]
+                call = f"{name}({', '.join(args)})"
+                if self.dialect.atomic_load and (update, *values) == ("or", Const(0, result.type)):
+                    call = self.dialect.atomic_load.format(address=args[0], type=result.type)
                 self.fence(buffer)
-                self.define(result, f"{name}({', '.join(args)})")
+                self.define(result, call)
                 self.fence(buffer)
             case Check(condition):
                 self.line(
@@ -339,6 +353,10 @@ class Printer:
         self.place(loop.head)
         self.depth -= 1
 
+    def fits_32_bits(self, value: Value) -> bool:
+        is_small = isinstance(value, Const) and value.type is U64 and value.value <= U32.max
+        return is_small or value.type is U32 or value in self.narrow
+
     def expression(self, apply: Apply) -> str:
         op, dialect, args = apply.op, self.dialect, [self.value(arg) for arg in apply.args]
         if not args:
@@ -350,6 +368,12 @@ class Printer:
             return self.reinterpret(apply.args[0], apply.result.type)
         if op is ops.NOT and type is BOOL:
             return f"!{args[0]}"
+        if apply.result.type is U64 and dialect.wide_product:
+            fits = [self.fits_32_bits(arg) for arg in apply.args]
+            if op in (ops.AND, ops.CAST) and any(fits):
+                self.narrow.add(apply.result)
+            if op is ops.MULTIPLY and all(fits):
+                return dialect.wide_product.format(*args)
         if op in _WRAPPING and type.is_integer:
             args = [f"({UNSIGNED[max(type.bits, U32.bits)]}){arg}" for arg in args]
         first = isinstance(apply.args[0], Const) and len(args) > 1

@@ -25,6 +25,11 @@ template <class To, class From> __device__ To reinterpret(From from) {
     return both.to;
 }
 __device__ i64 high_product(i64 a, i64 b) { return __mul64hi(a, b); }
+__device__ u64 wide_product(u32 a, u32 b) {
+    u64 product;
+    asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+    return product;
+}
 __device__ bool claim(i64* word, u64 value) {
     return !*(volatile i64*)word && !atomicCAS((u64*)word, 0, value);
 }
@@ -60,6 +65,9 @@ template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) 
     atomic="atomic_{update}",
     reinterpret="reinterpret<{type}>({value})",
     float32_suffix="f",
+    assume="__builtin_assume({condition});",
+    atomic_load="*(volatile {type}*){address}",
+    wide_product="wide_product({0}, {1})",
     warp={
         "shuffle": "__shfl_sync(~0u, +{0}, {1})",
         "ballot": "__ballot_sync(~0u, {0})",

@@ -4,8 +4,8 @@ So Ctrl-C stops them, and no loop of barriers waits for ever for a thread that h
 itself does not wait for those that have left.
 
 A test in every iteration would make a tight loop up to three times as slow. So an innermost loop is
-strip-mined: it runs in *stretches*, between which it polls. If it has a counter, a stretch is the
-same loop with a nearer limit, which NVRTC can unroll as it would the whole.
+strip-mined: it runs in *stretches*, between which it polls. If it has a counter, a stretch
+counts in 32 bits to a nearer limit, and NVRTC can unroll it as it would the whole.
 """
 
 from __future__ import annotations
@@ -14,9 +14,23 @@ from dataclasses import replace
 from itertools import takewhile
 
 from abreast.backends.c_printer import Dialect, Printer
+from abreast.ir import ops
 from abreast.ir.kernel.analyses.barriers import first_barrier
 from abreast.ir.kernel.analyses.trips import Bound, bounds_of, inner_trips, most_trips
-from abreast.ir.kernel.nodes import Apply, If, Kernel, Loop, Statement, Var, results, walk
+from abreast.ir.kernel.nodes import (
+    Apply,
+    Const,
+    If,
+    Jump,
+    Kernel,
+    Loop,
+    Statement,
+    Value,
+    Var,
+    results,
+    walk,
+)
+from abreast.ir.types import I32
 
 _STRETCH, _OUTER_STRETCH = 1024, 128
 _FEW_TRIPS, _FEW_INNER_TRIPS = 4096, 64
@@ -46,8 +60,7 @@ class PollingPrinter(Printer):
             self.line(heading)
             self.depth += 1
             if bound := _bound_at_top(loop):
-                self._shorten(bound)
-                super().loop(loop)
+                super().loop(loop, self._shortened(bound))
             else:
                 is_small = len([*walk(loop.body)]) <= _MAX_UNROLLED
                 self.line(f"#pragma unroll {4 if is_small else 1}")
@@ -56,14 +69,18 @@ class PollingPrinter(Printer):
             self.line(f"if ({_IS_STOPPED}) return;")
             self.depth -= 1
 
-    def _shorten(self, bound: Bound) -> None:
+    def _shortened(self, bound: Bound) -> str:
+        """Print the start of a stretch, and return the heading of its loop."""
         counter, limit = bound.comparison.args
-        start, end, nearer = f"to_{self.value(counter)}", self.value(limit), Var(limit.type)
-        is_far = f"{start} < {end} && (u64){end} - (u64){start} > {_STRETCH}"
-        self.define(nearer, f"{is_far} ? {start} + {_STRETCH} : {end}")
-        self._nearer[bound.comparison] = replace(bound.comparison, args=(counter, nearer))
-        failed = f"!{self.name(bound.comparison.result)}"
-        self._pauses[bound.exit] = f"if ({failed} && {self.name(nearer)} != {end}) break;"
+        first, trip, trips = Var(counter.type), Var(I32), Var(I32)
+        self.define(first, following := f"to_{self.value(counter)}")
+        start, end, number = self.name(first), self.value(limit), self.name(trip)
+        left = f"min((u64){end} - (u64){start}, (u64){_STRETCH})"
+        self.define(trips, f"{start} < {end} ? {left} : 0")
+        self.define(trip, "0")
+        self._nearer[bound.comparison] = replace(bound.comparison, args=(trip, trips))
+        self._pauses[bound.exit] = f"if ({number} == {_STRETCH}) break;"
+        return f"for (;; {number}++) {{ {following} = {start} + {number};"
 
     def statement(self, statement: Statement) -> None:
         super().statement(self._nearer.get(statement, statement))
@@ -77,7 +94,18 @@ def _bound_at_top(loop: Loop) -> Bound | None:
     statements = loop.body.statements
     before = {v for x in takewhile(lambda x: isinstance(x, Apply), statements) for v in results(x)}
     for bound in bounds_of(loop):
-        is_plain = bound.comparison.args[0] in loop.head.params and bound.limit not in before
-        if is_plain and bound.exit is statements[len(before)]:
+        counter = bound.comparison.args[0]
+        is_plain = bound.comparison.op is ops.LESS and bound.limit not in before
+        if is_plain and bound.exit is statements[len(before)] and _steps_by_one(loop, counter):
             return bound
     return None
+
+
+def _steps_by_one(loop: Loop, counter: Value) -> bool:
+    parts, step = [*walk(loop.body)], (counter, Const(1, counter.type))
+    nexts = {x.result for x in parts if isinstance(x, Apply) and (x.op, x.args) == (ops.ADD, step)}
+    repeats = [x.values for x in parts if isinstance(x, Jump) and x.target is loop.head]
+    return any(
+        param is counter and all(values[i] in nexts for values in repeats)
+        for i, param in enumerate(loop.head.params)
+    )

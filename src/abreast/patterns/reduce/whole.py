@@ -6,6 +6,8 @@ operands in order, and is as accurate as a sum can cheaply be. Any aligned run o
 is one of its branches, so it does not matter how a device cuts up the work.
 """
 
+import numpy as np
+
 from abreast.frontend.tracing.intrinsics import (
     Generic,
     assume,
@@ -18,6 +20,9 @@ from abreast.frontend.tracing.intrinsics import (
 from abreast.patterns.blocks import get, put
 from abreast.patterns.elements import Source, produce
 from abreast.patterns.tiling import Tiling
+
+_FAN_IN = 8
+"""How many values a thread combines in a round: as many as a GPU's block can take steps."""
 
 
 def reduce_elements(
@@ -66,10 +71,40 @@ def reduce_elements(
 def reduce_share(
     tiling: Tiling, share: int, branch: Generic, combine: Generic, dtypes: Generic
 ) -> Generic:
-    """Leave the total of a block's share with its first thread.
+    """Leave the total of a block's share with its first thread. Each step gives each a value."""
+    form = _in_lockstep if tiling.lockstep else _in_shared_memory
+    return form(tiling, share, branch, combine, dtypes)
 
-    Each step gives every thread a value. Two such rows, side by side, fold into one, so finished
-    rows wait for a partner of their own level, as digits wait for a carry in a binary counter.
+
+def _in_shared_memory(
+    tiling: Tiling, share: int, branch: Generic, combine: Generic, dtypes: Generic
+) -> Generic:
+    """A GPU's form: no thread waits until all the steps are done, and then few have work."""
+    thread, threads = thread_index(), tiling.threads
+    values = [shared_array(max(threads << tiling.levels, _FAN_IN), dtype) for dtype in dtypes]
+    for step in range(np.int32((share - 1) // tiling.step + 1)):
+        put(values, step * threads + thread, branch(step * tiling.step + thread * tiling.run))
+    width: Generic = np.int32((share - 1) // tiling.run + 1)
+    while True:
+        barrier()
+        total, left = get(values, 0), width - np.int32(thread * _FAN_IN)
+        if left > 0:
+            own = [get(values, thread * _FAN_IN + k) for k in range(_FAN_IN)]
+            total = partial_branch(lambda k, own=own: own[k], combine, 0, left, _FAN_IN)
+        if width <= _FAN_IN:
+            return total
+        barrier()
+        if left > 0:
+            put(values, thread, total)
+        width = (width + (_FAN_IN - 1)) // _FAN_IN
+
+
+def _in_lockstep(
+    tiling: Tiling, share: int, branch: Generic, combine: Generic, dtypes: Generic
+) -> Generic:
+    """A CPU's form, in which the values of two steps, side by side, fold into one vector.
+
+    Finished vectors wait for a partner of their own level, as digits do for a carry in a counter.
     """
     thread, threads = thread_index(), tiling.threads
     rows = [shared_array((tiling.levels + 1, 2 * threads), dtype) for dtype in dtypes]
@@ -78,9 +113,7 @@ def reduce_share(
         put(rows, (min(level, tiling.levels), (step >> level & 1) * threads + thread), value)
 
     def neighbours(level: int) -> Generic:
-        barrier()
         pairs = [load_pair(row[min(level, tiling.levels)], 2 * thread) for row in rows]
-        barrier()
         return [left for left, _ in pairs], [right for _, right in pairs]
 
     step, last = 0, (share - 1) // tiling.step

@@ -27,6 +27,14 @@ def test_numbers_on_and_beside_the_edges(device, length, bins, low, width):
     agrees(rng.choice(np.concatenate(near), length), bins, bounds)
 
 
+def test_fastmath_moves_no_number_to_another_bin():
+    on = np.histogram_bin_edges(np.float32([]), 256, (0, 3.0))
+    xs = np.concatenate([on, np.nextafter(on, -1), np.nextafter(on, 4)])
+    with ab.on("cpu"):
+        found = ab.fuse(fastmath=True)(lambda x: ab.histogram(x, 256, (0, 3.0))[0])(xs)
+    assert_same_bits(found, np.histogram(xs, 256, (0, 3.0))[0])
+
+
 @pytest.mark.parametrize("dtype", [*INTEGERS, *FLOATS])
 def test_every_dtype(dtype):
     xs = edges(dtype)
@@ -62,7 +70,7 @@ def test_a_producer_is_fused(remote, counted):
     assert counts.tolist() == [10_000] * 5
 
 
-@pytest.mark.parametrize("limit", [1, 8191, 8192, 40_000])
+@pytest.mark.parametrize("limit", [1, 2047, 2048, 8191, 8192, 40_000])
 def test_bincount(device, limit):
     xs = np.random.default_rng(2).integers(limit, size=20_000, dtype=np.uint16)
     assert_same_bits(ab.bincount(xs, minlength=limit), np.bincount(xs, minlength=limit))

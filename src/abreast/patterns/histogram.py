@@ -18,25 +18,26 @@ from abreast.frontend.tracing.intrinsics import (
     block_index,
     shared_array,
     thread_index,
+    unchecked_cast,
 )
-from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec, Spec
+from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, Spec
 from abreast.frontend.tracing.values import INT64, DType
 from abreast.patterns import jobs
 from abreast.patterns.blocks import clear, stage
 from abreast.patterns.compiling import Column, Elements, compile_pattern
 from abreast.patterns.elements import Source, produce
-from abreast.patterns.plans import Given, Plan, work_of
+from abreast.patterns.plans import Plan, work_of
 from abreast.patterns.tiling import Tiling
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Launcher
 from abreast.runtime.memory.buffers import Buffer
 from abreast.runtime.memory.streaming import Downloads
 
-_CPU_ROOM, _GPU_ROOM = 2**15, 2**13
-"""How many counters a block may have."""
-_BLOCKS_PER_CORE, _GPU_BLOCKS = 16, 4096
+_CPU_ROOMS, _GPU_ROOMS = (2**15,), (2**11, 2**13)
+"""How many counters a block may have. With fewer, a GPU runs more blocks at once."""
+_BLOCKS_PER_CORE, _GPU_BLOCKS = 16, 2048
 _LEAST_SHARE, _LARGEST_SHARE = 2**14, 2**31
-_MAX_UNROLLED_SIZE = 2048
+_MAX_UNROLLED_SIZE = 1024
 
 
 def count_bins(
@@ -115,8 +116,10 @@ def even_bin(
         return bins
     x = type(origin)(x)
     scaled = (x - origin) * scale
-    if abs(scaled - np.rint(scaled)) > slack:
-        return type(bins)(scaled)
+    whole = np.rint(scaled)
+    # Under `fastmath`, `scaled - whole` would be fused, and miss the rounding of the product.
+    if (scaled > whole + slack) | (scaled < whole - slack):
+        return unchecked_cast(scaled, type(bins))
     i = min(type(bins)(scaled), bins - 1)
     while i > 0 and x < edges[i]:
         i -= 1
@@ -140,12 +143,11 @@ def searched_bin(edges: Generic, bins: Generic, x: Generic) -> Generic:
 
 
 def count_in_bins(dtype: DType, bins: int, job: jobs.Job) -> tuple[Buffer, ...]:
-    zeros = Plan(0, (Given(NumberSpec(INT64)),), ((0, 0),))
-    (totals,) = jobs.store(job._replace(size=bins, plan=zeros, arguments=[0]))
+    totals = jobs.cleared(job, bins)
     if job.size:
         on_cpu = job.device.vector_bytes > 0
-        room = _CPU_ROOM if on_cpu else _GPU_ROOM
-        launcher, tiling = _counting(job.plan, dtype, room if bins < room else 0, job.device)
+        room = next((x for x in (_CPU_ROOMS if on_cpu else _GPU_ROOMS) if bins < x), 0)
+        launcher, tiling = _counting(job.plan, dtype, room, job.device)
         blocks = _BLOCKS_PER_CORE * config.THREADS.get() if on_cpu else _GPU_BLOCKS
         steps = min(max(job.size // blocks, _LEAST_SHARE), _LARGEST_SHARE) // tiling.step + 1
         blocks = -(-job.size // (steps * tiling.step))
@@ -187,7 +189,7 @@ class _Tally(jobs.Assembly):
 def _tiling(plan: Plan, device: Device) -> Tiling:
     if device.vector_bytes:
         return Tiling(16, 1, 0, lockstep=True)
-    return Tiling(256, 8 if 8 * work_of(plan).size <= _MAX_UNROLLED_SIZE else 1, 0, False)
+    return Tiling(256, 4 if 4 * work_of(plan).size <= _MAX_UNROLLED_SIZE else 1, 0, False)
 
 
 @compiled_once

@@ -11,12 +11,12 @@ import numpy as np
 
 from abreast import config
 from abreast.backends.device import Device, HostArray
-from abreast.frontend.tracing.specs import IndexSpec, KnownSpec
-from abreast.frontend.tracing.values import DType
+from abreast.frontend.tracing.specs import IndexSpec, KnownSpec, NumberSpec
+from abreast.frontend.tracing.values import INT64, DType
 from abreast.ir.kernel.analyses.work import Work
 from abreast.patterns.compiling import Elements, columns, compile_pattern
 from abreast.patterns.elementwise import store_elements
-from abreast.patterns.plans import Plan, Read, work_of
+from abreast.patterns.plans import Given, Plan, Read, work_of
 from abreast.patterns.tiling import Tiling, steps_per_block, tile
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher, Queue
@@ -28,6 +28,8 @@ DTypes = tuple[DType, ...]
 Shape = tuple[int, ...]
 Real = bool | int | float
 Results = tuple[Buffer, ...]
+
+_GIVEN = Plan(0, (Given(NumberSpec(INT64)),), ((0, 0),))
 
 
 class Job(NamedTuple):
@@ -169,6 +171,11 @@ def store(job: Job, into: tuple[Buffer, ...] = ()) -> tuple[Buffer, ...]:
         args = [steps, job.size, *job.arguments, *outputs]
         job.launch(kernel.launcher, kernel.blocks(job.size, steps), args)
     return outputs
+
+
+def cleared(job: Job, count: int) -> Buffer:
+    """A new buffer of so many 64-bit zeros, on a job's device."""
+    return store(job._replace(size=count, plan=_GIVEN, arguments=[0], dtypes=(INT64,)))[0]
 
 
 class Filling(Assembly):

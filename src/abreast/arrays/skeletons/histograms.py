@@ -10,14 +10,16 @@ import numpy as np
 
 from abreast.arrays.array import Array, owning
 from abreast.arrays.dispatch import implementation
-from abreast.arrays.graph import Collective, Output
+from abreast.arrays.graph import Call, Collective, Elementwise, Output
 from abreast.arrays.memory import intake
 from abreast.arrays.recording import Recording
 from abreast.arrays.skeletons import operands
 from abreast.arrays.skeletons.reducing import reduce
 from abreast.backends.device import HostArray
 from abreast.errors import ConfigError, DTypeError, ShapeError, UnsupportedError
+from abreast.frontend.tracing.reflection import Reflector
 from abreast.frontend.tracing.specs import NumberSpec
+from abreast.frontend.tracing.tracing import trace_call
 from abreast.frontend.tracing.values import INT64, DType, limits
 from abreast.patterns.compiling import Trusting
 from abreast.patterns.histogram import Counting, even_bin, searched_bin
@@ -48,9 +50,8 @@ def histogram(
             edges, finder = _bins(sample, bins, range)
         if finder is None:
             return owning(np.zeros(0, np.float64 if density else INT64)), owning(edges)
-        counts = _counted(
-            recording, Output(recording.map(finder, [numbers], Trusting)), len(edges) - 1
-        )
+        found_in = recording.node(numbers.node.shape, Elementwise(finder, (numbers,)))
+        counts = _counted(recording, Output(found_in), len(edges) - 1)
         if density:
             found = counts.numpy()
             with np.errstate(all="ignore"):
@@ -69,28 +70,28 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
             raise ConfigError("minlength must not be negative", remedy="Give 0 or more.")
         given = np.zeros(0, INT64) if isinstance(x, list | tuple) and not x else x
         numbers = _numbers(recording, given, "biu", "bincount counts integers")
-        if numbers.ndim != 1:
-            cause = f"bincount needs a 1-D array, not one of shape {numbers.shape}"
+        if len(shape := numbers.node.shape) != 1:
+            cause = f"bincount needs a 1-D array, not one of shape {shape}"
             raise ShapeError(cause, remedy="Flatten it first.")
         least, most = _extremes(numbers).tolist() or (0, -1)
         if least < 0:
             cause = f"bincount cannot count a negative element, such as {least}"
             raise ConfigError(cause, remedy="Subtract the least element first, or use histogram.")
-        return _counted(recording, recording.array(numbers), max(most + 1, int(minlength)))
+        return _counted(recording, numbers, max(most + 1, int(minlength)))
 
 
-def _numbers(recording: Recording, data: object, kinds: str, purpose: str) -> Array:
+def _numbers(recording: Recording, data: object, kinds: str, purpose: str) -> Output:
     outputs, element, _ = operands.take(recording, data)
     if not isinstance(element, NumberSpec) or element.dtype.kind not in kinds:
         found = element.dtype if isinstance(element, NumberSpec) else "tuples or records"
         raise DTypeError(f"{purpose}, not {found}", remedy="Convert the elements with ab.map.")
-    numbers = Array(outputs[0])
-    return Array(Output(recording.map(np.uint8, [numbers]))) if numbers.dtype == bool else numbers
+    is_bool = element.dtype.kind == "b"
+    return Output(recording.map(np.uint8, [Array(outputs[0])])) if is_bool else outputs[0]
 
 
-def _extremes(numbers: Array) -> HostArray:
+def _extremes(output: Output) -> HostArray:
     """The least and the greatest, if there are any."""
-    if not numbers.size:
+    if not (numbers := Array(output)).size:
         return np.empty(0, numbers.dtype)
     found = reduce(_wider, (numbers, numbers), limits(numbers.dtype)[::-1], associative=True)
     return np.array([end.item() for end in found], numbers.dtype)
@@ -100,15 +101,18 @@ def _wider(a: Any, b: Any) -> Any:
     return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
 
 
-def _bins(sample: HostArray, bins: Any, bounds: Any) -> tuple[HostArray, Finder | None]:
+def _bins(sample: HostArray, bins: Any, bounds: Any) -> tuple[HostArray, Call | None]:
     """The edges, and the function that finds an element's bin if there are any."""
     if len(edges := _edges(sample, bins, bounds)) < 2:
         return edges, None
-    return edges, _even(edges, bounds) if np.ndim(bins) == 0 else _searched(edges, sample.dtype)
+    finder = _even(edges, bounds) if np.ndim(bins) == 0 else _searched(edges, sample.dtype)
+    reflector, element = Reflector(), NumberSpec(sample.dtype)
+    traced = trace_call(reflector.spec(finder), (element,), (), Trusting)
+    return edges, Recording().call(traced, reflector)
 
 
 @functools.lru_cache(maxsize=16, typed=True)
-def _usual_bins(dtype: DType, bins: int, *bounds: float) -> tuple[HostArray, Finder | None]:
+def _usual_bins(dtype: DType, bins: int, *bounds: float) -> tuple[HostArray, Call | None]:
     """Equal bins, cached: making and sending them takes as long as a GPU's 10**8 elements."""
     return _bins(np.empty(0, dtype), bins, bounds)
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import abreast as ab
 from abreast.runtime.memory.pools import Pool
 
-SEAMS = [16, 32, 64, 256, 512, 1024, 2048, 4096, 32768, 65536]
+SEAMS = [16, 32, 64, 256, 512, 1024, 2048, 4096, 8192, 32768, 65536]
 """Of vectors, groups of threads, steps and shares."""
 AROUND_SEAMS = [1, 2, 3, *(seam + d for seam in SEAMS for d in (-1, 0, 1))]
 NARROWEST_AND_WIDEST = [np.bool_, np.complex128]

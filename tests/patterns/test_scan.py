@@ -1,5 +1,6 @@
 """`scan` against `itertools.accumulate` and NumPy."""
 
+import functools
 import itertools
 import math
 import operator
@@ -24,6 +25,9 @@ from oracle import DTYPES, assert_same_bits, on_device
 
 import abreast as ab
 from abreast import config
+from abreast.backends import reference
+from abreast.patterns.scan import look_back
+from abreast.runtime import registry
 
 rng = np.random.default_rng(4)
 
@@ -124,13 +128,26 @@ def test_a_float_sum_is_accurate_whatever_the_number_of_threads(monkeypatch):
     np.testing.assert_allclose(found[0], np.cumsum(xs, dtype=float), rtol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8])
+def test_looking_back_over_several_windows_gives_the_cpus_bits(remote, monkeypatch, dtype):
+    if remote == "reference":
+        monkeypatch.setattr(look_back, "WINDOW", 2)
+        monkeypatch.setattr(reference, "_THREADS_AT_ONCE", 2**14)
+    length = 5 * look_back.WINDOW * look_back.GROUP * look_back.TILE // 2 + 4321
+    xs = rng.uniform(-100, 100, length if registry.find(remote).can_look_back else 9).astype(dtype)
+    found = on_device(lambda a, b: b + a, xs, skeleton=functools.partial(ab.scan, associative=True))
+    with ab.on("cpu"):
+        assert_same_bits(found, ab.scan(operator.add, xs).numpy())
+
+
 def test_a_producer_costs_no_launch_and_no_memory(device, counted):
     xs = resident(rng.integers(9, size=2**18, dtype=np.int32))
     counted.reset()
     ab.evaluate(ab.scan(operator.add, xs))
-    assert counted.launches.total() == 3
+    launches = 2 if registry.find(device).can_look_back else 3
+    assert counted.launches.total() == launches
     assert xs.nbytes <= peak_memory(lambda: ab.scan(operator.add, xs * xs + 1)) < 1.1 * xs.nbytes
-    assert counted.launches.total() == 6
+    assert counted.launches.total() == 2 * launches
 
 
 def test_a_numpy_input_travels_once(remote, counted):

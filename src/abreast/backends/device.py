@@ -153,6 +153,8 @@ class Device(ABC):
     """A block's most shared memory. The defaults are CUDA's, so what runs on one runs on all."""
     forward_progress: bool = False
     """Whether a thread that has started goes on while another spins, even in the same warp."""
+    can_look_back: bool = False
+    """Whether a block may wait for what those before it have written."""
     has_warps: bool = False
     """Whether it has shuffles and votes of its own. Otherwise they go through shared memory."""
     time_slice: int = 2**26

@@ -65,7 +65,7 @@ class _Program(Program):
 
 class CudaDevice(Device):
     memory: CudaMemory
-    has_warps = True
+    has_warps = can_look_back = True
 
     def __init__(self, ordinal: int) -> None:
         handle, attribute = checked(*cu.cuDeviceGet(ordinal)), cu.CUdevice_attribute

@@ -16,6 +16,7 @@ from abreast.backends.reference.interpreter import UNWRITTEN, run
 from abreast.ir.kernel.nodes import Kernel
 
 _THREADS_AT_ONCE = 2**16
+"""They run in lockstep, so a block can wait only for what they write earlier in the kernel."""
 
 
 class _Allocation:
@@ -61,7 +62,7 @@ class ReferenceDevice(Device):
     name = "reference"
     description = "the IR interpreter: slow, for checking and debugging"
     memory = _Memory()
-    has_warps = True
+    has_warps = can_look_back = True
     time_slice = 2**13
 
     def build(self, kernel: Kernel) -> Program:

@@ -1,4 +1,7 @@
-"""Launching a scan: reduce each piece, combine those totals, and scan each piece from them."""
+"""Launching a scan: reduce each piece, combine those totals, and scan each piece from them.
+
+One long line takes a single pass, where the device and the function allow it.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +18,9 @@ from abreast.frontend.tracing.tracing import Traced, trace_call
 from abreast.frontend.tracing.values import INT64, DType
 from abreast.ir.types import MAX_SIZE
 from abreast.patterns import jobs, shares
-from abreast.patterns.compiling import Column, Function, columns, compile_pattern
+from abreast.patterns.compiling import Column, Elements, Function, columns, compile_pattern
 from abreast.patterns.jobs import Driver
+from abreast.patterns.plans import Plan, work_of
 from abreast.patterns.reduce import recomputation_driver
 from abreast.patterns.reduce.axis import SHORT_ROW, Cut, reduce_column
 from abreast.patterns.reduce.axis_driver import (
@@ -26,6 +30,7 @@ from abreast.patterns.reduce.axis_driver import (
     in_columns,
     tiling_and_share,
 )
+from abreast.patterns.scan import look_back
 from abreast.patterns.scan.columns import Carries, scan_column
 from abreast.patterns.scan.pieces import Carrying, Levels
 from abreast.patterns.scan.tiles import (
@@ -45,6 +50,7 @@ from abreast.runtime.memory.buffers import Buffer
 _GPU_THREADS = 8
 _LONGEST_RUN = 32
 """The most carries that a thread loads before it combines any."""
+_STAGED_BYTES, _WIDEST_IN_ONE_PASS, _MOST_LOADED = 2**15, 16, 16
 
 
 def scanning(combine: Traced, axis: Around) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
@@ -96,6 +102,8 @@ def _scan_rows(
     combine: Traced, length: int, job: jobs.Job, mends: bool = True
 ) -> tuple[Buffer, ...]:
     job, (tiling, share) = shares.with_resident_inputs(job), tiling_and_share(job, combine)
+    if job.size == length > TILE and (block := _block_for_one_pass(job.plan, combine, job.device)):
+        return _scan_in_one_pass(block, combine, job)
     lines, is_flat = job.size // length, job.size == length
     if tiling.lockstep:
         tiling, piece = Tiling(LEAF, 1, 0, lockstep=True), max(share, TILE)
@@ -121,6 +129,31 @@ def _scan_rows(
     specs = columns(combine.dtypes), recomputation_driver.flag_spec(combine, bool(flag))
     second.launch(specs, [*carries, *flag, *outputs])
     recomputation_driver.mend_lines(job, combine, length, 1, (), flag, outputs)
+    return outputs
+
+
+@functools.lru_cache(maxsize=512)
+def _block_for_one_pass(plan: Plan, combine: Traced, device: Device) -> look_back.Block | None:
+    """The block of a scan that looks back, if it can: a block that failed would be waited for."""
+    work, size = work_of(plan).then(combine.work), sum(dtype.itemsize for dtype in combine.dtypes)
+    is_plain = not (work.loops or plan.can_fail or combine.faults)
+    are_real = all(dtype.kind in "iuf" for dtype in combine.dtypes)
+    is_light = size <= _WIDEST_IN_ONE_PASS and unrolled(combine.work, LEAF) == LEAF
+    if not (device.can_look_back and is_plain and are_real and is_light):
+        return None
+    tiles = _STAGED_BYTES // TILE >> (max(size, 4) - 1).bit_length()
+    loaded = unrolled(work_of(plan), min(tiles * TILE // GROUP, _MOST_LOADED))
+    return look_back.Block(tiles, run := min(loaded, look_back.RUN), loaded // run)
+
+
+def _scan_in_one_pass(block: look_back.Block, combine: Traced, job: jobs.Job) -> tuple[Buffer, ...]:
+    blocks = -(-job.size // (block.tiles * TILE))
+    count = blocks * block.tiles * look_back.words_in(combine.dtypes)
+    words = jobs.cleared(job, count) if blocks > 1 else job.empty(count, [INT64])[0]
+    outputs, flag = job.empty(job.size, combine.dtypes), recomputation_driver.new_flag(job, combine)
+    args = [job.size, *job.arguments, *job.captured, words, *flag, *outputs]
+    job.launch(_looking_back(block, job.plan, combine, job.device), blocks, args)
+    recomputation_driver.mend_lines(job, combine, job.size, 1, (), flag, outputs)
     return outputs
 
 
@@ -185,6 +218,14 @@ def grand_total(queue: Queue, ends: Buffer) -> int:
         _copying(device).launch(1, [ends, ends.size - 1, last])
         ends = last
     return queue.read(ends, ends.size - 1)
+
+
+@compiled_once
+def _looking_back(block: look_back.Block, plan: Plan, combine: Traced, device: Device) -> Launcher:
+    flag = recomputation_driver.flag_spec(combine, recomputation_driver.hazard_of(combine).rounds)
+    args: list[Spec] = [KnownSpec(block), Elements(plan, combine.dtypes, lockstep=False)]
+    args += [Function(combine), Column(INT64), flag, columns(combine.dtypes)]
+    return compile_pattern(look_back.scan_in_one_pass, args, GROUP, device)
 
 
 @compiled_once

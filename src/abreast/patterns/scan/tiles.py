@@ -6,8 +6,8 @@ is combined with that of the members before its own, from the lowest level up. S
 is also its own last running total, and a sum of floats is flat over zeros, and never falls over
 positive terms. Adding the levels' totals to each other first would lose that.
 
-The running totals of tiles and of groups are `carries`, from a first pass. Looking back at other
-blocks would spare reading the elements twice, but only some devices let blocks wait.
+The running totals of tiles and of groups are `carries`, from a first pass. `look_back` spares
+that pass, but only some devices let blocks wait.
 """
 
 import numpy as np
@@ -29,7 +29,7 @@ from abreast.patterns.tiling import Tiling
 
 LEAF, TILE = 32, 1024
 """The elements in a leaf, which is a CPU's vector, and in a tile, which is a GPU's block."""
-GROUP = 512
+GROUP = 256
 """The tiles in a group."""
 
 
@@ -130,7 +130,7 @@ def scan_tiles(
             for has, offset in [within, *before]:
                 if has:
                     totals = [combine(offset, total) for total in totals]
-            _store_run(first, active, totals, flag, outputs)
+            store_run(first, active, totals, flag, outputs)
 
     _for_each_step(tiling, step)
 
@@ -233,7 +233,7 @@ def _scan_leaves(
     The run is at `place` in its piece, which has `left` elements from there on.
     """
     thread, team = thread_index(), LEAF // tiling.run
-    totals = _scan_run(elements, active, combine)
+    totals = scan_run(elements, active, combine)
     ends = [shared_array(tiling.threads, column.dtype) for column in leaves]
     for level in tuple(range(team.bit_length() - 1)):
         if thread & (2 << level) - 1 == (1 << level) - 1:
@@ -261,7 +261,7 @@ def _scan_leaves(
     return totals
 
 
-def _scan_run(values: Generic, length: Generic, combine: Generic) -> Generic:
+def scan_run(values: Generic, length: Generic, combine: Generic) -> Generic:
     """The running totals of the first `length` values.
 
     The last total fills the rest, so `combine` never sees padding.
@@ -277,7 +277,7 @@ def _scan_run(values: Generic, length: Generic, combine: Generic) -> Generic:
     return totals
 
 
-def _store_run(
+def store_run(
     first: int, length: Generic, totals: Generic, flag: ExtremeFlag, outputs: Generic
 ) -> None:
     if length == len(totals):

@@ -40,6 +40,8 @@ _ON_POCL = {
     "tests/frontend/": 5,
     "tests/ir/": 3,
     "tests/regions/offloading/": 3,
+    "tests/numpy/test_contractions.py": 72,
+    "tests/regions/test_sparse.py": 8,
     "tests/kernels/": 8,
     "tests/runtime/": 6,
     "tests/switching/": 2,
@@ -51,7 +53,8 @@ SAMPLED["reference"] = {
     "tests/arrays/": 12,
     "tests/patterns/": 12,
     "tests/runtime/test_splitting.py": 3,
-    "tests/backends/test_libraries.py": 3,
+    "tests/backends/test_libraries.py": 5,
+    "tests/numpy/test_contractions.py": 12,
     "tests/backends/test_rewrites.py": 4,
     "tests/frontend/test_random_programs.py": 3,
 }

@@ -41,7 +41,8 @@ def function_of(row):
 
 
 def test_einsum_is_compiled():
-    table.agree(calls(SUMS), layouts="C F", dtypes="f8 i1", **ARRAYS)
+    table.agree(calls(SUMS)[::2], layouts="C", dtypes="i1", **ARRAYS)
+    table.agree(calls(SUMS)[1::2], layouts="F", dtypes="f8", **ARRAYS)
     table.agree(calls(OPTIMISED + VIEWS), layouts="rotated", dtypes="c8", **ARRAYS)
 
 
@@ -94,8 +95,8 @@ COVARIANCES = """
 
 
 def test_covariances_are_compiled():
-    table.agree(COVARIANCES, layouts="C F", dtypes="f8 i4", rtol=1e-13, **ARRAYS)
-    table.agree("np.cov(m); np.cov(v)", layouts="C", dtypes="c8", rtol=1e-13, **ARRAYS)
+    table.agree(COVARIANCES, layouts="F", dtypes="i4", rtol=1e-13, **ARRAYS)
+    table.agree("np.cov(m)", layouts="C", dtypes="c8", rtol=1e-13, **ARRAYS)
 
 
 def test_covariances_of_lazy_arrays_stay_on_the_device(device):

@@ -17,8 +17,8 @@ from abreast.transforms.parallel import distribution, lanes
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Access, Conflict, Dependences, accesses
 from abreast.transforms.parallel.distribution import Parts
+from abreast.transforms.parallel.regrouping import regrouped
 from abreast.transforms.parallel.scratch import scratch_arrays
-from abreast.transforms.parallel.sums import with_sums_apart
 
 _FEWEST_ITERATIONS = 4
 _MAX_SIZE, _MAX_WRITES = 3000, 12
@@ -66,10 +66,11 @@ def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
         raise Serial("it gives an array to NumPy's own code")
     scratch = scratch_arrays(bounds := Bounds(out, loop), aliasing)
     calls = any(isinstance(each, ir.Call | ir.Foreign) for each in inside)
-    if not calls and (whole := with_sums_apart(out, loop)):
-        aliasing.learn(whole.body)
+    if not calls and (found := regrouped(out, loop)):
+        aliasing.learn((whole := found[0]).body)
         with contextlib.suppress(Serial):
-            return _split(Bounds(out, whole), aliasing, scratch, is_regrouped=True)
+            plan = _split(Bounds(out, whole), aliasing, scratch, is_regrouped=True)
+            return plan._replace(is_independent=out.all([plan.is_independent, found[1]]))
     return _split(bounds, aliasing, scratch, is_regrouped=False)
 
 

@@ -3,52 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, cast
 
 from abreast.ir import ops
-from abreast.ir.kernel.nodes import ZERO, Apply, Value, Var
+from abreast.ir.kernel.nodes import Apply, Var
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.aliasing import exits_of, jumps_in
-from abreast.ir.program.builder import Builder
+from abreast.ir.program.aliasing import jumps_in
 from abreast.ir.types import I64
-from abreast.transforms.parallel.distribution import Unsaved
-from abreast.transforms.stretches import opening_of
 
 
-def with_sums_apart(out: Builder, loop: ir.For) -> ir.For | None:
-    """The same loop, in which each iteration sums its integers from zero, and adds them last.
-
-    If it carries nothing else its body becomes one scope, so that it may have a `continue`.
-    """
-    opening, copier, params = opening_of(loop), Unsaved(out), loop.head.params
-    rest = ir.Block(loop.body.statements[len(opening) :], loop.body.exit)
-    sums = [param for param in params if _is_a_sum(loop, param)]
-    is_straight = not exits_of(ir.Block(rest.statements, None))
-    if exits_of(rest) != {loop.head} or not (len(sums) == len(params) or (sums and is_straight)):
-        return None
-    copier.bind(sums, [ZERO] * len(sums))
-
-    def added(total: Any, term: Any) -> Value:
-        out.check(out.negated(out.apply(ops.ADD_OVERFLOWS, total, term)))
-        return out.add(total, term)
-
-    def iteration() -> ir.Jump:
-        out.statements += opening
-        if len(sums) == len(params):
-            copier.names[loop.head] = done = ir.Label(tuple(Var(I64) for _ in sums))
-            out.emit(ir.Scope(copier.block(rest), done))
-            return ir.Jump(loop.head, tuple(map(added, sums, done.params)))
-        copier.statements(rest.statements)
-        pairs = zip(params, copier.renamed(cast(ir.Jump, rest.exit).values), strict=True)
-        return ir.Jump(loop.head, tuple(added(x, y) if x in sums else y for x, y in pairs))
-
-    return replace(loop, body=out.block(iteration))
-
-
-def _is_a_sum(loop: ir.For, total: ir.Name) -> bool:
+def is_a_sum(loop: ir.For, total: Var) -> bool:
     """Whether a loop only adds to an integer that it carries, and never looks at it."""
-    if not (isinstance(total, Var) and total.type is I64):
+    if total.type is not I64:
         return False
     inside = [x for x in ir.walk(loop.body.statements) if not isinstance(x, ir.Checkpoint)]
     passings = [

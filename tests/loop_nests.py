@@ -1,10 +1,13 @@
 """Random loop nests that are independent, or only nearly so, by overlaps and repeated indices."""
 
+import math
 import random
 
 import numpy as np
 
-PARAMETERS = "a, b, m, w, picks, n, d"
+PARAMETERS = "a, b, m, w, z, picks, n, d"
+KINDS = "extrema", "divergent", "columns", "rows"
+"""Odd seeds take these in turn. Even ones mix statements of every sort."""
 _ROWS = ["i"] * 12 + [
     "i + 1",
     "i - 1",
@@ -36,12 +39,13 @@ class Nest:
 
     def __init__(self, seed):
         self._seed, self._random = seed, random.Random(seed)
-        self._rows = self._random.choices(_ROWS, k=self._random.choice([1, 1, 2, 3]))
+        self._places = self._random.choices(_ROWS, k=self._random.choice([1, 1, 2, 3]))
         self._carries = self._random.choice(["", "", "count", "total", "best", "any"])
         lines = ["count, total, best, at = 0, 0.0, -1.0, -1", "spare = np.zeros(n)"]
-        loop = self._block(f"for i in range({self._pick(*_OUTER)}):", "x = 1.5 + i", False, 0)
+        kind = KINDS[seed // 2 % len(KINDS)] if seed % 2 else "mixed"
+        loop = getattr(self, f"_{kind}")()
         lines += ["for t in range(2 + d % 2):", *_indented(loop)] if self._odds(0.2) else loop
-        lines.append("return count, total, best, at, spare")
+        lines.append("return count, total, best, at, spare, math.copysign(1, best)")
         head = ["import math", "import numpy as np", f"def nest({PARAMETERS}):"]
         self.source = "\n".join([*head, *_indented(lines), ""])
 
@@ -55,7 +59,112 @@ class Nest:
         other = grid[1] if not call or rng.random() < 0.8 else grid[0].T
         picks = rng.permutation(n) if rng.random() < 0.5 else rng.integers(-1, n, n)
         d = int(rng.choice([0, 0, 1, 2, -1, n // 2, n, n + 1]))
-        return (line[:size], line[start : start + size], grid[0], other, picks, n, d), [line, grid]
+        odd = [math.nan, math.inf, -math.inf][: rng.choice([0, 0, 1, 3])]
+        ties = [0.0, -0.0, *rng.choice([-2.0, 1.0, 3.0], rng.integers(3))]
+        z = rng.choice(ties * 40 + odd, (size, size))
+        lines = line[:size], line[start : start + size]
+        return (*lines, grid[0], other, z, picks, n, d), [line, grid]
+
+    def _mixed(self):
+        return self._block(f"for i in range({self._pick(*_OUTER)}):", "x = 1.5 + i", False, 0)
+
+    def _nest(self, *body, inner=_INNER, before=(), after=()):
+        """Two loops around some lines. Those that are empty are left out."""
+        loop = [f"for j in range({self._pick(*inner)}):", *_indented(filter(None, body))]
+        lines = filter(None, [*before, *loop, *after])
+        return [f"for i in range({self._pick(*_OUTER[:6])}):", *_indented(lines)]
+
+    def _rarely(self, *options):
+        return self._pick(*options) if self._odds(0.25) else ""
+
+    def _extrema(self):
+        """Extrema and flags, and steps that only look like them."""
+        pick, order = self._pick, self._pick("<", "<=", ">", ">=")
+        extreme, test = pick("min", "max"), f"x {order} best"
+        steps = [
+            [f"best = {extreme}({pick('best, x', 'x, best', 'best, x, z[j, i]')})"],
+            [f"best = np.{extreme}imum({pick('best, x', 'x, best')})"],
+            [
+                f"if {test}:",
+                f"    best, at = x, {pick('i', 'i * n + j', 'picks[j]', '9 // (j - d)')}",
+            ],
+            [f"if not {test}:", "    best, at, count = x, i, j"],
+            [f"if {pick('i != j', 'w[i, j] > 4')} and z[i, j] {order} best:", "    best = z[i, j]"],
+            [f"if {test} {pick('and', 'or')} j % 3:", "    best, at = x, j"],
+            [f"if {test}:", "    best = x", "else:", f"    {pick('at = j', 'x = 1 // (j - 7)')}"],
+            [f"if {test}:", f"    total, best = {pick('best', 'x + j', 'total + 1')}, x"],
+            [f"if x {order} total:", "    best, at = x, j"],
+            ["if x > 2:", f"    flag{pick(' = True', ', at = True, i', ' = not flag')}"],
+            [f"flag = flag {pick('and', 'or')} {pick('x > 2', 'x < 3', 'z[j, i] == 1')}"],
+            ["if not flag and x > 0:", "    flag, at = True, i * n + j"],
+            [f"if flag {pick('and', 'or')} {test}:", "    best, flag = x, j > 2"],
+        ]
+        first = pick("0.0", "-0.0", "math.inf", "-math.inf", "z[0, 1]", "1.0", "0")
+        value = pick("z[i, j]", "z[i, j]", "z[j, i] * (j % 2)", "m[i, j]", "float(z[i, j])")
+        nest = self._nest(
+            f"x = {value}",
+            self._rarely("m[i, j] += 1", "count += 1", "total += 0.5"),
+            *pick(*steps),
+            *(pick(*steps, ["if x == 3:", "    break"]) if self._odds(0.3) else ()),
+            after=[self._rarely("a[i] = i", "a[i] = best", "best = max(best, a[i])")],
+        )
+        return [f"best, flag = {first}, {pick(True, False)}", *nest, "spare[0] = flag"]
+
+    def _divergent(self):
+        """Loops of integers that end at different times."""
+        pick = self._pick
+        step = pick(
+            ["k = k // 2 if k % 2 == 0 else 3 * k + 1"],
+            ["if k % (laps + 2) == 0:", f"    {pick('break', 'k //= 2', 'continue')}", "k -= 1"],
+            ["k, other = other, k % other"],
+            [f"k = k * {pick(3, 1000, -7)} % (other + {pick('1', 'd', '2**55')})"],
+            [f"k = k * {pick(2, 3)} - other // (laps - d)"],
+        )
+        heading = pick("while k > 1 and laps < 90:", "for _ in range(other):")
+        ending = ["if k < 2:", "    break"] if "range" in heading else []
+        body = [
+            f"k, other, laps = {pick('i * 7 + 1', 'int(picks[i]) + 9', 'picks[i] * 31')}, i + 5, 0",
+            self._rarely("a[i] += 1", "x = a[i]"),
+            heading,
+            *_indented(["laps += 1", *step, *ending]),
+            pick("a[i] += laps", "count += laps", "b[i] = k", "best = max(best, float(laps))"),
+        ]
+        body = ["if i % 3:", *_indented(filter(None, body))] if self._odds(0.3) else body
+        return [f"for i in range({pick(*_OUTER)}):", *_indented(filter(None, body))]
+
+    def _columns(self):
+        """Nests that go across the rows of their arrays."""
+        pick = self._pick
+        body = pick(
+            [f"m[j, i] {pick('=', '+=')} w[{pick('j, i', 'i, j', 'j - 1, i', 'j, i + d')}] * x"],
+            [f"m[j, i] = m[j - {pick(1, 'd')}, i] * 0.5 + b[{pick('i', 'j')}]"],
+            ["m[i, j] = w[j, i] + x", self._rarely("a[i] += math.sqrt(w[j, i] - 0.2)")],
+            [
+                self._rarely("m[i, j] = 0", "y = w[i, j]"),
+                f"for k in range({pick('n', 'n', 'i', 'j', 'd')}):",
+                f"    m[i, j] += w[i, k] * {pick('w[k, j]', 'z[k, j]', 'z[k, j + 1]')}",
+                self._rarely("m[i, j] *= x"),
+            ],
+        )
+        before = [f"x = {pick('i + 0.5', 'b[i]', 'a[i]', 'm[0, i]')}", self._rarely("a[i] = 2")]
+        after = [self._rarely("a[i] = x + m[1, i]", "count += 1")]
+        return self._nest(*body, inner=["n", "n", "1, n", "i", "d, n"], before=before, after=after)
+
+    def _rows(self):
+        """Recurrences along a row that an iteration makes, or reads many times."""
+        pick = self._pick
+        made = pick("np.zeros(n)", "np.full(n, b[i])", "w[i, :n] * 2", "np.zeros(n + d)")
+        step = pick(
+            ["row[k] = row[k - 1] * 0.5 + w[i, k] - b[j]"],
+            [f"x += w[{pick('i', 'i + d', 'picks[i]')}, {pick('k', 'k + 1', 'j')}] - m[j, k]"],
+            ["if k + d < n:", "    x = x * 0.5 + w[i, k + d]"],
+            ["x = x * 0.5 + row[picks[k]] + w[i, d]", "row[j % n] = x"],
+        )
+        inner = [f"for k in range({pick('n', 'n', '1, n', 'j', '3')}):", *_indented(step)]
+        after = [pick("a[i] = x + row[-1]", "total += x + row[1]", "w[i, 0] = x")]
+        return self._nest(
+            *inner, inner=["n", "3", "i"], before=[f"x, row = 0.0, {made}"], after=after
+        )
 
     def _pick(self, *options):
         return self._random.choice(options)
@@ -64,7 +173,10 @@ class Nest:
         return self._random.random() < chance
 
     def _element(self, has_j, arrays):
-        row, column = self._pick(*self._rows), self._pick(*(_COLUMNS if has_j else ["0", "d", "i"]))
+        row, column = (
+            self._pick(*self._places),
+            self._pick(*(_COLUMNS if has_j else ["0", "d", "i"])),
+        )
         if (name := self._pick(*arrays)) in "ab" and has_j and self._odds(0.2):
             return f"{name}[({row}) * {self._pick('d', 'n // 9')} + j % {self._pick(1, 2, 4)}]"
         if name in "ab":
@@ -84,7 +196,7 @@ class Nest:
 
     def _statement(self, has_j, depth):
         kind = self._pick(*"wwwwxxlllissssccvpptg")
-        row = self._pick(*self._rows)
+        row = self._pick(*self._places)
         if kind == "l" and not has_j and depth < 3:
             return self._block(f"for j in range({self._pick(*_INNER)}):", "", True, depth)
         if kind == "i" and depth < 3:

@@ -8,7 +8,7 @@ import pytest
 
 import abreast as ab
 from abreast import config
-from abreast.transforms.parallel import batches
+from abreast.transforms.parallel import batches, blocks, tiling
 
 
 @pytest.fixture(params=[12, 600_000])
@@ -44,6 +44,9 @@ def eager_sharing(monkeypatch):
         least | {"FUEL_FOR_A_CORE": 8, "BLOCKS_FOR_A_CORE": 2, "PATIENCE": 2**18}
     ).items():
         monkeypatch.setattr(batches, name, value)
+    monkeypatch.setattr(blocks, "FEWEST_SIDE_BY_SIDE", 2)
+    monkeypatch.setattr(tiling, "WIDE", 8)
+    monkeypatch.setattr(tiling, "NARROW", 4)
 
 
 @pytest.fixture

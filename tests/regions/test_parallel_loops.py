@@ -209,7 +209,7 @@ def bad_index(x, m, order):
     try:
         for i in range(len(m)):
             row[:] = m[i]
-            x[i] += row[i + 20]
+            x[i] += row[order[i] + N * (i > 40)]
     finally:
         m[0] = row
 

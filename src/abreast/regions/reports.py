@@ -12,7 +12,7 @@ from typing import Any
 from abreast import config
 from abreast.errors import CompileError
 from abreast.ir.program.nodes import Line
-from abreast.ir.program.outcomes import LoopSchedule, Note, Outcome, Refusal, Schedule
+from abreast.ir.program.outcomes import Arrangement, LoopSchedule, Note, Outcome, Refusal, Schedule
 from abreast.regions.decorator import Fused
 from abreast.regions.rewriting import Rewritten, rewritten
 from abreast.regions.tracing.syntax import Syntax, blocks_of, own_statements, syntax_of
@@ -154,11 +154,11 @@ def _of_loop(loop: LoopSchedule) -> str:
         return f"compiled: in order on each tile of rows, on up to {config.THREADS.get()} cores"
     if loop.obstacle:
         return f"compiled: in order, since {loop.obstacle}"
-    if (cores := config.THREADS.get()) == loop.lanes == 1:
+    if (cores := config.THREADS.get()) == 1 and loop.arrangement is Arrangement.PLAIN:
         return "compiled: in order, since there is one thread"
-    vectors = f"in vectors of {loop.lanes}, " * (loop.lanes > 1)
+    how = loop.arrangement.value.format(lanes=loop.lanes)
     condition = " and a check at entry finds it independent" * loop.is_checked
-    return f"compiled: in parallel, {vectors}on up to {cores} cores, if it is long{condition}"
+    return f"compiled: in parallel, {how}on up to {cores} cores, if it is long{condition}"
 
 
 def _of_pass(schedule: Schedule, line: Line) -> str:

@@ -61,6 +61,10 @@ class Instructions:
             return out.binary(_BINARY[op][0 if type.is_float else 1 if type.is_signed else 2], a, b)
         if op in _INTRINSICS:
             return out.intrinsic(a.type, f"{_INTRINSICS[op]}.{a.type.suffix}", *args)
+        factor = apply.args[-1].value if isinstance(apply.args[-1], Const) else 0
+        if op is ops.MULTIPLY_OVERFLOWS and a.type.lanes and factor > 0:
+            above = out.binary("icmp sgt", a, I64.max // factor)
+            return out.binary("or", above, out.binary("icmp slt", a, -(2**63 // factor)))
         if op in OVERFLOWS:
             return self._overflows(op, *args)
         if op in host_math.exported():
@@ -148,6 +152,9 @@ class Instructions:
             )
 
         def small() -> Operand:
+            if self._converts_int64:
+                quotient = out.binary("fdiv", *(self._cast(x, I64, F64) for x in (a, b)))
+                return out.select(by_zero, a.type.zero(), self._cast(quotient, F64, I64))
             quotient = out.binary("fdiv", to_double(a), to_double(b))
             biased = out.binary(
                 "fadd", out.intrinsic(doubles, f"floor.{doubles.suffix}", quotient), bias

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import NamedTuple
 
 from abreast.ir.program.nodes import Line
@@ -16,6 +17,17 @@ class Schedule(NamedTuple):
     is_shared: bool
 
 
+class Arrangement(enum.Enum):
+    """How a core takes its iterations of a parallel nest, in the words of `explain`."""
+
+    PLAIN = ""
+    LOCKSTEP = "in vectors of {lanes}, "
+    REFILLED = "in vectors of {lanes} whose lanes are refilled, "
+    INTERCHANGED = "with loops interchanged to follow memory, "
+    TILED = "in tiles, "
+    WAVEFRONT = "as a wavefront of tiles, "
+
+
 class LoopSchedule(NamedTuple):
     """Whether one loop's iterations are shared among the cores."""
 
@@ -26,6 +38,7 @@ class LoopSchedule(NamedTuple):
     """Whether that depends on the actual bounds and addresses."""
     lanes: int = 1
     """How many iterations, of this loop or of one inside it, run in lockstep."""
+    arrangement: Arrangement = Arrangement.PLAIN
     is_tiled: bool = False
     """Whether the cores share out the rows of its arrays, if not its iterations."""
 

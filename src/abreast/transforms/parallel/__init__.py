@@ -24,6 +24,7 @@ from abreast.ir.program.outcomes import LoopSchedule, Note
 from abreast.ir.program.rewriter import with_blocks
 from abreast.transforms.launching import Target
 from abreast.transforms.parallel.batches import Batches
+from abreast.transforms.parallel.blocks import Blocks
 from abreast.transforms.parallel.planning import Serial, planned
 from abreast.transforms.stretches import opening_of
 
@@ -52,13 +53,13 @@ def parallelise(program: ir.Program, target: Target, notes: list[Note]) -> ir.Pr
         _bound_what_is_known(out, loop, counters)
         try:
             plan = planned(out, loop, aliasing)
-            batches = Batches(out, plan, target, is_repeated)
+            batches = Batches(blocks := Blocks(plan, aliasing, target), is_repeated)
         except Serial as serial:
             out.take(mark)
             notes.append(LoopSchedule(lines, str(serial)))
             return False
         is_checked = plan.is_independent != TRUE
-        notes.append(LoopSchedule(lines, "", is_checked, batches.lanes))
+        notes.append(LoopSchedule(lines, "", is_checked, blocks.lanes, blocks.arrangement))
         twin = replace(loop, body=visit(loop.body, is_repeated=True)) if is_checked else loop
         batches.emit(twin)
         return True

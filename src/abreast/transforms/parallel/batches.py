@@ -8,20 +8,20 @@ that are left if they do not pay.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from abreast.ir import ops
-from abreast.ir.kernel.nodes import FALSE, ONE, ZERO, Apply, Value, Var
+from abreast.ir.kernel.nodes import FALSE, ZERO, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import exits_of
 from abreast.ir.program.boundary import SMALL, Array
-from abreast.ir.program.builder import Builder, integer
+from abreast.ir.program.builder import integer
+from abreast.ir.program.outcomes import Arrangement
 from abreast.ir.program.rewriter import Copier
 from abreast.ir.types import I64
-from abreast.transforms.launching import Target
-from abreast.transforms.parallel import estimates, lanes, scratch
-from abreast.transforms.parallel.planning import Plan, Serial
+from abreast.transforms.parallel import estimates
+from abreast.transforms.parallel.blocks import Batch, Blocks
+from abreast.transforms.parallel.planning import Serial
 from abreast.transforms.parallel.undoing import Snapshots, Undoing, footprint, unless
 from abreast.transforms.stretches import opening_of
 
@@ -57,20 +57,18 @@ class _Round(NamedTuple):
 
 
 class Batches:
-    def __init__(self, out: Builder, plan: Plan, target: Target, is_repeated: bool) -> None:
+    def __init__(self, blocks: Blocks, is_repeated: bool) -> None:
         """Weigh a plan, and raise `Serial` if it can never pay."""
-        self._out, self._plan, self._loop = out, plan, plan.bounds.loop
+        plan, out = blocks.plan, blocks.plan.bounds.out
+        self._out, self._plan, self._loop, self._blocks = out, plan, plan.bounds.loop, blocks
         self._terms = cast(dict[Var, Var], plan.parts.terms)
-        self.lanes = lanes.lane_count(target.vector_bytes) if plan.lanes else 1
-        self._grain = self.lanes if plan.lanes and not plan.lanes.inner else 1
-        """What a block's iterations should be a multiple of."""
         self._may_leave = exits_of(plan.parts.ordered) != {self._loop.head}
         if self._may_leave and is_repeated:
             raise Serial("it may be left early, and is inside another loop")
         estimate = estimates.Estimate(plan.bounds, is_cautious=is_repeated)
         self._work, self._is_a_guess = estimate.of(plan.parts.independent), estimate.is_a_guess
         is_brief = out.less(self._work, estimates.MOST) if estimate.is_bounded else FALSE
-        self._is_safe = out.all([plan.cannot_fail, is_brief])
+        self._is_safe = out.all([blocks.cannot_fail, is_brief])
         """Whether no batch will have to be undone, or to be cut short for Ctrl-C."""
         self._copied = self._copied_for_each()
         self._stored = out.add(self._copied, len(self._terms))
@@ -81,7 +79,8 @@ class Batches:
         total = out.multiply(out.minimum(self._loop.count, estimates.MOST), self._work)
         is_long = out.at_most(LEAST_REPEATED_WORK if is_repeated else LEAST_WORK, total)
         fits = out.at_most(self._stored, _MOST_FOR_AN_ITERATION)
-        self._is_due = out.all([is_long, pays, fits, plan.is_independent, plan.bounds.are_exact()])
+        is_valid = plan.is_independent, blocks.is_possible, plan.bounds.are_exact()
+        self._is_due = out.all([is_long, pays, fits, *is_valid])
         if self._is_due == FALSE:
             raise Serial("it is short")
 
@@ -119,14 +118,15 @@ class Batches:
         # With few iterations, it is better to share each of their nests.
         has_nests = any(isinstance(x, ir.Nest) for x in ir.walk(plan.parts.independent))
         is_many = out.at_most(out.add(cores, cores) if has_nests else 2, count)
-        gains = out.all([out.less(int(self.lanes == 1), cores), is_many])
+        needs_a_second = self._blocks.arrangement is Arrangement.PLAIN
+        gains = out.all([out.less(int(needs_a_second), cores), is_many])
         if self._may_leave:
             serial = out.maximum(out.divide_up(LEAST_WORK, self._work), FIRST_TURNS)
             return _Round(out.select(gains, serial, count), ZERO, integer(FIRST_ALLOWANCE), ZERO)
         size = self._balanced(out.divide_up(out.multiply(cores, FUEL_FOR_A_CORE), self._work))
         size = out.select(out.less(0, self._copied), 0, size) if self._is_a_guess else size
         # A later iteration that never ends would keep the ordered part, or a lane, from its error.
-        is_speculative = plan.may_raise or (plan.lanes and self._is_a_guess)
+        is_speculative = plan.may_raise or (self._blocks.lanes > 1 and self._is_a_guess)
         allowance = integer(PATIENCE // _GROWTH if is_speculative else SMALL)
         return _Round(out.select(gains, 0, count), size, allowance, ZERO)
 
@@ -138,7 +138,7 @@ class Batches:
 
     def _balanced(self, size: Value) -> Value:
         """A size at which the cores do not wait long for the last of them."""
-        share = 2 if self._may_leave else max(BLOCKS_FOR_A_CORE, 4 * self._grain)
+        share = 2 if self._may_leave else max(BLOCKS_FOR_A_CORE, 4 * self._blocks.grain)
         return self._out.maximum(size, self._out.multiply(self._cores, share))
 
     def _batch(self, head: ir.Label, now: _Round, state: Sequence[Any]) -> ir.Jump:
@@ -152,7 +152,9 @@ class Batches:
         stopped = ir.Label((why := Var(I64),))
 
         def attempt() -> ir.Jump:
-            burnt = self._in_parallel(now, count, terms, snapshots)
+            fuel, shares = out.select(self._is_safe, 0, now.allowance), self._shares(count)
+            batch = Batch(first, count, self._cores, shares, fuel, terms, snapshots)
+            burnt = self._blocks.emit(batch)
             unless(out, out.less(0, burnt), ir.Jump(stopped, (burnt,)))
             undo = ir.Jump(stopped, (integer(ir.Parallel.FAILED),))
             copier = Undoing(out, undo) if plan.writes or plan.scratch else Copier(out)
@@ -176,7 +178,7 @@ class Batches:
         out = self._out
         size = out.divide_up(out.multiply(count, self._cores, FUEL_FOR_A_CORE), burnt)
         copied = out.multiply(count, self._copied if self._is_a_guess else 0)
-        has_lost = out.less(out.multiply(burnt, _COPIES_PER_FUEL, self.lanes), copied)
+        has_lost = out.less(out.multiply(burnt, _COPIES_PER_FUEL, self._blocks.lanes), copied)
         return _Round(
             out.select(has_lost, self._loop.count, 0),
             self._balanced(out.minimum(size, out.multiply(count, _GROWTH))),
@@ -184,49 +186,11 @@ class Batches:
             out.add(now.first, count),
         )
 
-    def _in_parallel(
-        self, now: _Round, count: Value, terms: Sequence[Array], snapshots: Snapshots
-    ) -> Var:
-        """Emit a batch's independent parts. Each block is a run of neighbouring iterations."""
-        out, plan = self._out, self._plan
-        shares = out.divide_up(
-            out.multiply(count, self._work), out.multiply(self._cores, _BLOCK_WORK)
-        )
-        shares = out.minimum(BLOCKS_FOR_A_CORE if self._is_a_guess else shares, BLOCKS_FOR_A_CORE)
-        length = out.divide_up(count, out.multiply(self._cores, shares, self._grain))
-        length = out.minimum(out.multiply(length, self._grain), out.divide_up(count, self._cores))
-        block, done = out.counter(blocks := out.divide_up(count, length)), ir.Label()
-
-        class Iteration(lanes.WithLanes):
-            def statement(self, statement: ir.Statement) -> None:
-                snapshots.mark(statement, self)
-                super().statement(statement)
-
-        def run() -> ir.Jump:
-            start, private = out.multiply(block, length), [*map(replace, plan.scratch)]
-            out.statements += map(ir.Allocate, private)
-
-            def iteration(offset: Value) -> Sequence[Value]:
-                out.emit(ir.Poll(ONE))
-                copier, place = Iteration(out, plan.lanes, self.lanes), out.add(start, offset)
-                copier.bind([self._loop.counter], [out.add(now.first, place)])
-                is_last = out.equal(out.add(place, 1), count)
-                for array, own in zip(plan.scratch, private, strict=True):
-                    copier.bind([array], [scratch.either(out, is_last, array, own)])
-                copier.statements(x for x in opening_of(self._loop) if isinstance(x, Apply))
-                copier.statements(plan.parts.independent)
-                for array, term in zip(terms, self._terms.values(), strict=True):
-                    out.emit(ir.Write(array, (place,), (copier.renamed(term),)))
-                return ()
-
-            out.repeat(out.minimum(length, out.subtract(count, start)), (), iteration)
-            if self._grain > 1:
-                lanes.put_in_lanes(out, self.lanes)
-            return ir.Jump(done)
-
-        fuel = out.select(self._is_safe, 0, now.allowance)
-        out.emit(ir.Parallel(burnt := Var(I64), blocks, block, out.block(run), done, fuel))
-        return burnt
+    def _shares(self, count: Value) -> Value:
+        """The blocks of a batch for each core."""
+        out, work = self._out, self._out.multiply(count, self._work)
+        shares = out.divide_up(work, out.multiply(self._cores, _BLOCK_WORK))
+        return out.minimum(BLOCKS_FOR_A_CORE if self._is_a_guess else shares, BLOCKS_FOR_A_CORE)
 
 
 def _in_order(

@@ -13,7 +13,7 @@ from abreast.ir.program.aliasing import Aliasing, exits_of
 from abreast.ir.program.boundary import Array, Given
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.words import boxes_in
-from abreast.transforms.parallel import distribution, lanes
+from abreast.transforms.parallel import distribution
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Access, Conflict, Dependences, accesses
 from abreast.transforms.parallel.distribution import Parts
@@ -46,7 +46,6 @@ class Plan(NamedTuple):
     foreign: set[Array]
     """Those of their arrays that another thread could be using too."""
     scratch: list[Array]
-    lanes: lanes.Choice | None
     is_independent: Value
     cannot_fail: Value
     may_raise: bool
@@ -107,14 +106,12 @@ def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, is_regrouped: b
     inside = ir.walk(parts.independent)
     if reason and not any(isinstance(x, ir.Loop | ir.For | ir.Nest | ir.Evaluate) for x in inside):
         raise Serial(reason)
-    choice = None if private else lanes.choose(loop.counter, parts.independent, out.forms, aliasing)
     return Plan(
         bounds,
         parts,
         writes,
         {x.array for x in writes if not aliasing.is_local(x.array)},
         [*private],
-        choice,
         out.all([found, *private.values()]),
         FALSE if private else dependences.infallibility(parts.independent + rest),
         _may_raise(rest),

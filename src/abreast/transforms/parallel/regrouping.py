@@ -53,21 +53,21 @@ def _passed_through_loops(loop: ir.For) -> set[object]:
 def _apart(
     out: Builder, loop: ir.For, sums: Sequence[Var], selections: Sequence[Selection]
 ) -> ir.For | None:
-    """If the loop carries nothing else its body becomes one scope, so that it may `continue`."""
+    """A body that has a `continue` becomes one scope, and then the loop may carry nothing else."""
     opening, params = opening_of(loop), loop.head.params
     rest = ir.Block(loop.body.statements[len(opening) :], loop.body.exit)
     zeroed = [*sums, *(x for each in selections for x in each.followers)]
     neutral = {x: Const.of(0, x.type) for x in zeroed}
     neutral |= {each.key: each.rule.neutral(each.key.type) for each in selections}
     is_straight = not exits_of(ir.Block(rest.statements, None))
-    if not (len(neutral) == len(params) or (neutral and is_straight)):
+    if not (neutral if is_straight else len(neutral) == len(params)):
         return None
     copier = _Flagging(out, selections)
 
     def iteration() -> ir.Jump:
         out.statements += opening
         flagged = copier.with_flags(loop.head, params)
-        done = copier.label(loop.head) if len(neutral) == len(params) else None
+        done = None if is_straight else copier.label(loop.head)
         copier.names |= neutral | dict.fromkeys(flagged[len(params) :], FALSE)
         if done:
             out.emit(ir.Scope(copier.block(rest), done))

@@ -6,14 +6,13 @@ rest. Then each write also leaves a mark, and only what is marked is put back.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import TRUE, ZERO, Value
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.aliasing import exits_of
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.rewriter import Copier
@@ -24,6 +23,7 @@ from abreast.transforms.parallel.bounds import Bounds, wrapped
 from abreast.transforms.parallel.dependences import Access, accesses
 from abreast.transforms.parallel.distribution import Unsaved
 from abreast.transforms.parallel.planning import Plan
+from abreast.transforms.parallel.proofs import unguarded
 
 Writing = ir.Write | ir.Assign | ir.Scatter
 
@@ -65,11 +65,10 @@ class Snapshots:
                 self._boxes[each] = footprint(plan.bounds, [*accesses([each])][-1], first, last)
         whole = (Footprint(x, (ZERO,) * len(x.shape), x.shape) for x in plan.scratch)
         self._copies = {x: self._copy(x) for x in dict.fromkeys((*self._boxes.values(), *whole))}
-        sure = _unconditional(plan.parts.independent, plan.bounds, [plan.bounds.loop.counter])
         full = {
             self._boxes[x]
-            for x, counters in sure
-            if x in self._boxes and _fills(x, counters, plan.bounds)
+            for x, loops in unguarded(plan.parts.independent, (plan.bounds.loop,))
+            if x in self._boxes and _fills(x, loops, plan.bounds)
         }
         self._marks = {
             box: replace(self._copies[box], dtype=BOOL.dtype)
@@ -131,26 +130,11 @@ class Snapshots:
         out.emit(ir.Assign(box.array, out.formula(copy.shape, element)))
 
 
-def _unconditional(
-    statements: Sequence[ir.Statement], bounds: Bounds, counters: list[Value]
-) -> Iterator[tuple[ir.Statement, list[Value]]]:
-    """The statements that run at every position of a rectangular nest, each with its counters."""
-    for each in statements:
-        yield each, counters
-        if isinstance(each, ir.Scope):
-            yield from _unconditional(each.body.statements, bounds, counters)
-        elif (
-            isinstance(each, ir.For)
-            and bounds.before(each.count)
-            and exits_of(each.body) == {each.head}
-        ):
-            yield from _unconditional(each.body.statements, bounds, [*counters, each.counter])
-        if exits_of(ir.Block((each,), None)):
-            return
-
-
-def _fills(write: ir.Statement, counters: list[Value], bounds: Bounds) -> bool:
+def _fills(write: ir.Statement, loops: Sequence[ir.For], bounds: Bounds) -> bool:
     """Whether a write reaches all of its box: each axis follows a counter of its own, or none."""
+    counters = [loop.counter for loop in loops]
+    if not all(bounds.before(loop.count) for loop in loops):
+        return False
     if (
         isinstance(write, ir.Assign)
         and not mask_of(write)

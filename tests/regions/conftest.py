@@ -8,7 +8,7 @@ import pytest
 
 import abreast as ab
 from abreast import config
-from abreast.transforms.parallel import batches, blocks, tiling
+from abreast.transforms.parallel import batches, blocks, sinking
 
 
 @pytest.fixture(params=[12, 600_000])
@@ -45,8 +45,8 @@ def eager_sharing(monkeypatch):
     ).items():
         monkeypatch.setattr(batches, name, value)
     monkeypatch.setattr(blocks, "FEWEST_SIDE_BY_SIDE", 2)
-    monkeypatch.setattr(tiling, "WIDE", 8)
-    monkeypatch.setattr(tiling, "NARROW", 4)
+    monkeypatch.setattr(sinking, "WIDE", 8)
+    monkeypatch.setattr(sinking, "NARROW", 4)
 
 
 @pytest.fixture

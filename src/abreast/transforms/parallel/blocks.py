@@ -19,7 +19,7 @@ from abreast.ir.program.outcomes import Arrangement
 from abreast.ir.program.rewriter import Copier
 from abreast.ir.types import I64
 from abreast.transforms.launching import Target
-from abreast.transforms.parallel import interleaving, lanes, packing, scratch, tiling
+from abreast.transforms.parallel import interleaving, lanes, packing, scratch, sinking
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Dependences
 from abreast.transforms.parallel.distribution import Unsaved
@@ -49,7 +49,7 @@ class Batch(NamedTuple):
 class _Choice(NamedTuple):
     """The loop of a nest whose iterations run side by side, and how they do."""
 
-    form: tiling.Strips | lanes.Vectors
+    form: sinking.Strips | lanes.Vectors
     statements: Statements
     """The parallel loop's iteration."""
     inner: ir.For | None = None
@@ -68,7 +68,7 @@ class Blocks:
         if choice and isinstance(form := choice.form, lanes.Vectors):
             self.lanes = width = form.lanes(target.vector_bytes)
             self.arrangement = Arrangement.REFILLED if form.refills else Arrangement.LOCKSTEP
-        elif choice and isinstance(form := choice.form, tiling.Strips):
+        elif choice and isinstance(form := choice.form, sinking.Strips):
             width = form.width
             self.arrangement = Arrangement.TILED if form.strided else Arrangement.INTERCHANGED
         if choice and not choice.inner:
@@ -132,7 +132,7 @@ class Blocks:
         if choice and not choice.inner:
             rearrange(choice.form)
 
-    def _rearrange(self, form: tiling.Strips | lanes.Vectors) -> None:
+    def _rearrange(self, form: sinking.Strips | lanes.Vectors) -> None:
         """Replace the loop that has just been emitted. It stays too, for a few iterations."""
         out = self._out
         loop = out.statements.pop()
@@ -146,7 +146,7 @@ class Blocks:
             if isinstance(form, lanes.Vectors):
                 lanes.emit_in_lanes(out, private.loop(loop), self.lanes, form.refills)
             else:
-                tiling.emit_tiled(out, loop, form.width)
+                sinking.emit_tiled(out, loop, form.width)
             return ()
 
         def plain() -> Sequence[Value]:
@@ -159,7 +159,7 @@ class Blocks:
 def _rank(choice: _Choice) -> tuple[bool, bool, int]:
     """An order that follows memory is best, and then the fewest gathers. Ties go to inner loops."""
     form = choice.form
-    if isinstance(form, tiling.Strips):
+    if isinstance(form, sinking.Strips):
         return bool(form.strided), False, form.strided
     return bool(form.gathers), True, form.gathers
 
@@ -172,13 +172,13 @@ def _choices(plan: Plan, aliasing: Aliasing, vector_bytes: int) -> Iterator[_Cho
         if is_short or loop.head.params or exits_of(loop.body) != {loop.head}:
             continue
         body, own = loop.body.statements, Bounds(Builder(forms), loop)
-        form = tiling.strips_for(loop.counter, body, forms, aliasing) or (
+        form = sinking.strips_for(loop.counter, body, forms, aliasing) or (
             interleaving.can_interleave(own, body)
             and lanes.vectors_for(loop.counter, body, forms, vector_bytes)
         )
         if form and (test := _independence(own, aliasing)):
             yield _Choice(form, whole, loop, test)
-    if not plan.parts.terms and (strips := tiling.strips_for(counter, whole, forms, aliasing)):
+    if not plan.parts.terms and (strips := sinking.strips_for(counter, whole, forms, aliasing)):
         yield _Choice(strips, whole)
     if interleaving.can_interleave(bounds, whole):
         packed = packing.packed(bounds, whole, aliasing)

@@ -43,7 +43,7 @@ from abreast.ir.types import MAX_SIZE
 from abreast.patterns import jobs
 from abreast.patterns.plans import Compute, Formula, Given, Plan, Read, Step, Table
 from abreast.patterns.reduce.whole_driver import WholeReduction
-from abreast.patterns.scan.driver import scan_job
+from abreast.patterns.scan.driver import FirstAxis, scan_job
 from abreast.runtime import floating_point, registry
 from abreast.runtime.entry.sites import LaunchSite
 from abreast.runtime.launching import Faulted
@@ -143,8 +143,8 @@ def _is_of_any_length(recipe: Recipe, node: Node) -> bool:
     """Whether its algorithm would be the same for arrays of another shape."""
     if isinstance(recipe, Elementwise):
         return True
-    if isinstance(recipe.algorithm, jobs.Driver):
-        return recipe.algorithm.function is scan_job and len(node.shape) == 1
+    if isinstance(recipe.algorithm, FirstAxis):
+        return recipe.algorithm.driver.function is scan_job and len(node.shape) == 1
     return isinstance(recipe.algorithm, WholeReduction) and not node.shape
 
 

@@ -56,19 +56,19 @@ _STAGED_BYTES, _WIDEST_IN_ONE_PASS, _MOST_LOADED = 2**15, 16, 16
 def scanning(combine: Traced, axis: Around) -> Callable[[jobs.Job], tuple[Buffer, ...]]:
     size, (_, length, inner) = math.prod(axis.kept) * axis.length, axis
     if size in (0, length):
-        return _FirstAxis(
+        return FirstAxis(
             Driver(scan_job, (combine,)), combine, Levels(1, TILE, GROUP, MAX_SIZE // TILE)
         )
     if inner == 1 and length >= SHORT_ROW:
         return jobs.BySlabs(Driver(_scan_rows, (combine, length)), length)
     driver, piece = Driver(_scan_columns, (combine, length, inner)), column_piece(inner)
     if size == length * inner and length > piece:
-        return _FirstAxis(driver, combine, Levels(inner, piece, piece, piece))
+        return FirstAxis(driver, combine, Levels(inner, piece, piece, piece))
     return jobs.BySlabs(driver, length * inner)
 
 
 @dataclass(frozen=True)
-class _FirstAxis(jobs.Divisible):
+class FirstAxis(jobs.Divisible):
     """A scan along the first axis. In pieces, devices take its lowest level only."""
 
     driver: Driver

@@ -12,6 +12,7 @@ from abreast import config
 from abreast.ir.program.nodes import Program, Reduce
 from abreast.ir.program.outcomes import Note
 from abreast.ir.program.verifier import verify
+from abreast.transforms.batching import batch_products
 from abreast.transforms.dead_code import remove_dead_code
 from abreast.transforms.deferring import defer_scalars
 from abreast.transforms.fusion import fuse_maps
@@ -68,6 +69,7 @@ def lower_for_cpu(program: Program, target: Target, notes: list[Note]) -> Progra
     shared = functools.partial(parallelise, target=target, notes=notes)
     tiled = functools.partial(tile_loops, target=target, notes=notes)
     passes = (
+        batch_products,
         shared,
         skew_time_loops,
         tiled,

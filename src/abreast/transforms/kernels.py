@@ -67,6 +67,11 @@ class KernelWriter(Builder):
     def minimum(self, a: Value, b: Value) -> Value:
         return self.apply(ops.SELECT, self.less(a, b), a, b)
 
+    def group(self, at: Position, axis: int, first: Value, end: Value, size: int) -> list[Position]:
+        """So many positions side by side along an axis. Past the end, the last is repeated."""
+        last = self.add(end, -1)
+        return [at | {axis: self.minimum(self.add(first, i), last)} for i in range(size)]
+
     # Memory
 
     def _address(self, array: Array, indices: Sequence[Value]) -> tuple[Buffer, Value]:

@@ -66,6 +66,15 @@ class Launcher:
         width = self.target.vector_bytes * (4 if self.cost >= _HEAVY else 1)
         return self.narrowed(min(width // max(*sizes, *(x.size for x in types), 1), 64), axes[-1])
 
+    def sharing_axis(self, kept: Sequence[int], reduced: Sequence[int]) -> int | None:
+        """An outer axis of a reduction's results along which a whole matrix is read again."""
+        indices, summed = self.formula.indices, {self.formula.indices[axis] for axis in reduced}
+        if len(kept) < 2 or self.accesses.ragged:
+            return None
+        operands = [self.accesses.indices_of(at) for _, at in self.reads]
+        matrices = [each for each in operands if indices[kept[-1]] in each and each & summed]
+        return next((k for k in kept[-2::-1] if any(indices[k] not in x for x in matrices)), None)
+
     def narrowed(self, lanes: int, axis: int) -> int:
         """`lanes`, cut down to what a row of known length needs."""
         if isinstance(extent := self._extents[axis], Const):
@@ -103,6 +112,10 @@ class Launcher:
             used += [x for block in ir.blocks(each) if block.exit for x in block.exit.values]
         terms = {term for value in used if isinstance(value, Var) for term in forms(value).terms}
         return not terms.isdisjoint(self.formula.indices)
+
+    def count_in_groups(self, axis: int, size: int) -> None:
+        """Have the kernel's loop along an axis count groups of so many positions."""
+        self._extents[axis] = self.out.divide_up(self._extents[axis], size)
 
     def allocate(self, arrays: Iterable[Array]) -> None:
         self.out.statements += map(ir.Allocate, arrays)

@@ -7,15 +7,15 @@ totals are added in order. Along any other axis, and in a scan, the terms are ad
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 
 from abreast.ir import ops
-from abreast.ir.kernel.nodes import ONE, TRUE, ZERO, Value
+from abreast.ir.kernel.nodes import ONE, ZERO, Value
 from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import integer
+from abreast.transforms.columns import down_columns, store_totals
 from abreast.transforms.kernels import KernelWriter, Position, State
 from abreast.transforms.launching import Launcher
 
@@ -28,8 +28,6 @@ _LONGEST_PIECE = 2**22
 """The most elements in a piece. Ctrl-C is heard only between pieces."""
 _ROWS_SIDE_BY_SIDE = 4
 """The rows summed at once: a core reads half as much again from several places as from one."""
-_ROWS_IN_A_BAND = 8
-"""How many rows a sum down columns reads at once. More streams than this defeat the prefetcher."""
 _LIGHT = 8
 
 
@@ -123,85 +121,46 @@ def lower_reduce(launcher: Launcher, reduce: ir.Reduce) -> None:
     axes = launcher.moving(reduce.order)
     kept, reduced = ([x for x in axes if (x in reduce.axes) == which] for which in (False, True))
     launcher.allocate(reduce.results)
-    (_down_columns if kept and axes[-1] in kept else _along_rows)(launcher, reduce, kept, reduced)
-
-
-def _result_indices(reduce: ir.Reduce, at: Position) -> list[Value]:
-    return [at.get(k, ZERO) for k in range(len(reduce.formula.shape)) if k not in reduce.axes]
-
-
-def _store(writer: KernelWriter, reduce: ir.Reduce, at: Position, totals: State) -> State:
-    for array, parts in zip(reduce.results, ir.grouped(reduce.results, totals), strict=True):
-        writer.write(array, _result_indices(reduce, at), parts)
-    return ()
+    (down_columns if kept and axes[-1] in kept else _along_rows)(launcher, reduce, kept, reduced)
 
 
 def _along_rows(
     launcher: Launcher, reduce: ir.Reduce, kept: Sequence[int], reduced: Sequence[int]
 ) -> None:
     monoid, width = reduce.monoid, len(reduce.monoid.neutral)
+    is_light = bool(kept) and width == 1 and launcher.cost <= _LIGHT
+    if (down := launcher.sharing_axis(kept, reduced) if is_light else None) is not None:
+        launcher.count_in_groups(down, _ROWS_SIDE_BY_SIDE)
     writer = launcher.writer(kept, _lanes(launcher, [monoid], reduced))
 
     def sum_rows(rows: Sequence[Position]) -> State:
         totals = _totals(writer, reduce.formula, [monoid], reduced, rows)
         for position, row in enumerate(rows):
-            _store(writer, reduce, row, totals[position * width : (position + 1) * width])
+            store_totals(writer, reduce, row, totals[position * width : (position + 1) * width])
         return ()
 
     def side_by_side(at: Position, _: State) -> State:
-        """Reduce several rows at once. Past the end, the last row is done again."""
         low, high = writer.bounds[axis := kept[-1]]
 
         def group(first: Value, _: State) -> State:
-            rows = (writer.add(first, i) for i in range(_ROWS_SIDE_BY_SIDE))
-            return sum_rows([at | {axis: writer.minimum(i, writer.add(high, -1))} for i in rows])
+            return sum_rows(writer.group(at, axis, first, high, _ROWS_SIDE_BY_SIDE))
 
         return writer.count(low, high, _ROWS_SIDE_BY_SIDE, (), group)[1]
 
-    if kept and width == 1 and launcher.cost <= _LIGHT:
+    def sharing(at: Position, _: State) -> State:
+        """In a contraction, the rows that are side by side share what is loaded of a matrix."""
+        assert down is not None
+        first = writer.apply(ops.MULTIPLY, at[down], integer(_ROWS_SIDE_BY_SIDE))
+        end = reduce.formula.shape[down]
+        return sum_rows(writer.group(at, down, first, end, _ROWS_SIDE_BY_SIDE))
+
+    if down is not None:
+        writer.loops(kept, {}, (), sharing)
+    elif is_light:
         writer.loops(kept[:-1], {}, (), side_by_side)
     else:
         writer.loops(kept, {}, (), lambda at, _: sum_rows([at]))
     launcher.launch(writer, may_stop=True)
-
-
-def _down_columns(
-    launcher: Launcher, reduce: ir.Reduce, kept: Sequence[int], reduced: Sequence[int]
-) -> None:
-    """Launch a reduction down columns, whose totals stay in registers for a band of rows."""
-    formula, monoid = reduce.formula, reduce.monoid
-    result = reduce.results[0], _result_indices(reduce, dict(enumerate(formula.indices)))
-    writer = launcher.writer(kept, launcher.lanes(kept, [result]))
-
-    def add(at: Position, totals: State) -> State:
-        return inline(writer, monoid.combine, [*totals, *writer.values(formula, at)])
-
-    def columns(is_first: Value, at: Position, _: State) -> State:
-        def so_far() -> State:
-            return [
-                x for each in reduce.results for x in writer.read(each, _result_indices(reduce, at))
-            ]
-
-        start = writer.branch(is_first, lambda: monoid.neutral, so_far)
-        return _store(writer, reduce, at, writer.loops(reduced, at, start, add))
-
-    def in_bands(at: Position, _: State) -> State:
-        if not reduced:
-            return writer.vectors(kept[-1:], at, (), functools.partial(columns, TRUE))
-        rows = writer.bounds[reduced[0]][1]
-
-        def band(first: Value, _: State) -> State:
-            last = writer.minimum(writer.add(first, _ROWS_IN_A_BAND), rows)
-            writer.bounds[reduced[0]] = first, last
-            is_first = writer.apply(ops.EQUAL, first, ZERO)
-            return writer.vectors(kept[-1:], at, (), functools.partial(columns, is_first))
-
-        at_least_one = writer.apply(ops.SELECT, writer.less(rows, ONE), ONE, rows)
-        return writer.count(ZERO, at_least_one, _ROWS_IN_A_BAND, (), band)[1]
-
-    writer.loops(kept[:-1], {}, (), in_bands)
-    sharing = ir.Sharing.ONE_A_CORE if len(kept) == 1 else ir.Sharing.BY_WORK
-    launcher.launch(writer, may_stop=True, blocks=sharing)
 
 
 def lower_scan(launcher: Launcher, scan: ir.Scan) -> None:

@@ -20,6 +20,7 @@ from abreast.arrays.functions.libraries import LAPACK, blank, by_library, dispos
 from abreast.arrays.functions.primitives import copied, numbers
 from abreast.backends.libraries import Lapack, Matrices, Vectors
 from abreast.frontend.tracing.values import DType
+from abreast.patterns.jobs import Shape
 
 _MOST_ELEMENTS = 2**31 - 1
 """The libraries count in C's `int`."""
@@ -35,6 +36,10 @@ def _matrices(given: Any, square: bool = False) -> Array:
     if a.ndim < 2 or not 0 < a.size <= _MOST_ELEMENTS or (square and a.shape[-1] != a.shape[-2]):
         raise NeedsNumPy
     return a
+
+
+def _stretched(a: Array, batch: Shape) -> Array:
+    return a if a.shape[:-2] == batch else _matrices(np.broadcast_to(a, (*batch, *a.shape[-2:])))
 
 
 def _dtype_of(*arrays: Array) -> DType:
@@ -56,7 +61,7 @@ def _column_major(a: Array, dtype: DType) -> tuple[Matrices, Array]:
 
 
 def _statuses(a: Array) -> Array:
-    return blank(a.shape[:-2] or (1,), np.int32)
+    return blank((*a.shape[:-2], 1, 1), np.int32)
 
 
 def _adjoint(a: Array) -> Any:
@@ -73,9 +78,8 @@ def _hermitian(a: Array, is_lower: bool) -> Any:
 
 def _raise_if(has_failed: Any, a: Array, message: str) -> None:
     """Wait for a routine. What NaN or infinity does to one is LAPACK's to say, errors included."""
-    is_finite = table.all(np.isfinite(a))
-    if table.any(has_failed) | ~is_finite:
-        if not is_finite:
+    if not table.all(np.logical_not(has_failed) & np.isfinite(a)):
+        if not table.all(np.isfinite(a)):
             raise NeedsNumPy("a matrix has elements that are not finite")
         raise LinAlgError(message)
 
@@ -92,7 +96,7 @@ def solve(library: Lapack, a: Any, b: Any) -> Any:
     a, b = _matrices(a, square=True), numbers(b)
     if b.ndim == 1:
         return copied(solve(library, a, b[:, None])[..., 0])
-    dtype, (n, sides) = _dtype_of(a, b), _matrices(b).shape[-2:]
+    dtype, n = _dtype_of(a, b), _matrices(b).shape[-2]
     try:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
@@ -100,9 +104,9 @@ def solve(library: Lapack, a: Any, b: Any) -> Any:
     if n != a.shape[-1]:
         raise NeedsNumPy
     if a.size > n * n:  # Otherwise the one matrix is factorised once, for all the columns.
-        a = _matrices(np.broadcast_to(a, (*batch, n, n)))
+        a = _stretched(a, batch)
     form, factors = _column_major(a, dtype)
-    _, x = _column_major(_matrices(np.broadcast_to(b, (*batch, n, sides))), dtype)
+    _, x = _column_major(_stretched(b, batch), dtype)
     launch(
         partial(library.gesv, form, x.size // (form.batch * n)), factors, x, info := _statuses(a)
     )
@@ -121,7 +125,7 @@ def cholesky(library: Lapack, a: Any, /, *, upper: Any = False) -> Any:
     a = _hermitian(_matrices(a, square=True), not upper)
     form, factor = _column_major(a, dtype := _dtype_of(a))
     launch(partial(library.potrf, form), factor, info := _statuses(a))
-    last = factor[..., -1, -1].reshape(info.shape)  # Any NaN on the way ends up here.
+    last = factor[..., -1:, -1:]  # Any NaN on the way ends up here.
     _raise_if((info != 0) | (last != last), a, "Matrix is not positive definite")
     return copied(table.triu(np.conjugate(factor)) if upper else table.tril(factor.mT), dtype)
 

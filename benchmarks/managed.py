@@ -9,10 +9,24 @@ import numpy as np
 
 import abreast as ab
 from benchmarks import offloaded, timing
-from benchmarks.contestants import Contestant, round_trips, with_abreast, with_numpy
+from benchmarks.contestants import (
+    Contestant,
+    round_trips,
+    with_abreast,
+    with_abreast_arrays,
+    with_numpy,
+)
 from benchmarks.options import Options, is_gpu
 from benchmarks.results import OURS, Race, Section, Timing, summarise
-from benchmarks.workloads import BLACK_SCHOLES, MANDELBROT, MATMUL, SEQUENCE, SUM_ARRAYS, TOTAL
+from benchmarks.workloads import (
+    BLACK_SCHOLES,
+    MANDELBROT,
+    MATMUL,
+    MONTE_CARLO,
+    SEQUENCE,
+    SUM_ARRAYS,
+    TOTAL,
+)
 
 BY_SIZE = "_by_size"
 """How the names end of the rows that `size_chart` draws."""
@@ -20,7 +34,7 @@ BY_SIZE = "_by_size"
 _SIZES = (10, 10**3, 10**5, 10**6, 10**7, 10**8)
 _LARGE = 10**7
 _SLACK, _SPARE_SECONDS = 1.2, 20e-6
-_SPLIT = ((MANDELBROT, 8192), (SEQUENCE, 110_000_000))
+_SPLIT = ((MANDELBROT, 8192), (SEQUENCE, 110_000_000), (MONTE_CARLO, 10**9))
 _MATRIX_SIDE = 8192
 _PEERS = round_trips.ON_THE_CPU | round_trips.ON_THE_GPU
 
@@ -30,6 +44,7 @@ _FORMS = {
     "black_scholes": ab.fuse(with_numpy.black_scholes),
     "mandelbrot": lambda *grid: with_abreast.mandelbrot(*grid).numpy(),
     "sequence": lambda n: np.frombuffer(_sequence(n), np.uint8),
+    "monte_carlo": lambda draws: with_abreast_arrays.monte_carlo(draws).numpy(),
     "total": ab.fuse(lambda a, b: (a + b).sum()),
     "matmul": ab.fuse(lambda a, b: a @ b),
 }
@@ -43,14 +58,14 @@ class ManagedSuite:
         "`offload`. Columns that are named for a device force it. In the _by_size rows abreast is "
         "`auto`, whose target is 1.2 times the best other column plus 20 µs. NumPy runs apart "
         "at the two largest sizes. In the _split rows abreast has both devices, and `summed` "
-        "is worked out from their throughputs. In the _limited rows it has memory for a third of "
-        "the data, and total is the sum of a + b. The times of peers on a GPU include their "
+        "comes from their throughputs. It has memory for 80% of the data in matmul_limited, "
+        "and a third in total_limited, which sums a + b. The times of peers on a GPU include their "
         "copies. torch is compiled only for black_scholes on the CPU."
     )
     peers = ("NumPy", *_PEERS)
     workloads = (
         *("sum_arrays_by_size", "black_scholes_by_size", "mandelbrot_split", "sequence_split"),
-        *("total_limited", "matmul_limited"),
+        *("monte_carlo_split", "total_limited", "matmul_limited"),
         *("sum_arrays_auto", "black_scholes_gpu", "black_scholes_auto"),
     )
 
@@ -105,8 +120,11 @@ class _Run:
         entered = {OURS: _on(*devices), **{device: _on(device) for device in devices}}
         timings = self._race(workload, inputs := workload.inputs(size), entered, rounds=5)
         work = workload.work(*inputs)
-        race = Race(name, workload.describe(size), 0.85, timings, work, self._free)
-        if all(alone := [*map(race.best, devices)]):
+        is_summed = workload is MONTE_CARLO
+        race = Race(
+            name, workload.describe(size), 0.85 if is_summed else 0.9, timings, work, self._free
+        )
+        if is_summed and all(alone := [*map(race.best, devices)]):
             timings.append(Timing("summed", seconds=[1 / sum(1 / x.median for x in alone)]))
         yield race
 
@@ -122,14 +140,14 @@ class _Run:
         yield Race(name, TOTAL.describe(self._size), 0.7, timings, work, self._forced)
 
     def blocked(self):
-        """The data is three matrices, so a third of it is one."""
         if not self._options.wants(name := "matmul_limited"):
             return
         side = self._side
         inputs = tuple(x.reshape(side, side) for x in self._inputs(2, side * side))
-        entered = {OURS: _on(self._gpu, limit=inputs[0].nbytes), self._gpu: _on(self._gpu)}
+        limit = int(0.8 * 3 * inputs[0].nbytes)
+        entered = {OURS: _on(self._gpu, limit=limit), self._gpu: _on(self._gpu)}
         timings = self._race(MATMUL, inputs, entered, rounds=3)
-        yield Race(name, MATMUL.describe(side), 0.8, timings, MATMUL.work(*inputs), self._forced)
+        yield Race(name, MATMUL.describe(side), 0.85, timings, MATMUL.work(*inputs), self._forced)
 
     def sum_against_peers(self):
         if self._options.wants(name := "sum_arrays_auto"):

@@ -36,6 +36,7 @@ JOBS = {
     "filter": lambda x: x[x > 0.5],
     "row sums": lambda x: (x * x[::-1]).sum(axis=1),
     "column sums": lambda x: (x[1:-4] - x[0]).sum(axis=0),
+    "short rows": lambda x: (x.ravel() * ab.arange(x.size)).reshape(-1, 5).sum(axis=1),
     "middle axis": lambda x: x.reshape(30, 5, 131).argmax(axis=1),
     "histogram": lambda x: ab.histogram(x * x, 20, (0, 1))[0],
     "scan": lambda x: ab.cumsum(x[:, 1:]),

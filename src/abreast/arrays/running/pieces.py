@@ -39,6 +39,8 @@ def run(job: Job, algorithm: Divisible, reads: Callable[[], Reads], to_host: boo
                 if error.device != job.device.name:
                     raise
         return _from_the_host(Cutter(job, algorithm, reads()))
+    if holder := sharding.sole_holder(job):
+        return run(job._replace(device=holder), algorithm, reads, to_host)
     cutter = Cutter(job, algorithm, reads())
     if shares := sharding.shares_of(cutter, to_host):
         if len(shares) > 1 or sharding.has_shards(cutter):

@@ -32,6 +32,17 @@ _BRANCHES = 1024
 """About how finely the shares of a reduction's tree can follow those of its arrays."""
 
 
+def sole_holder(job: Job) -> Device | None:
+    """The member of a team that alone has a job's large input, if no other is worth a share."""
+    inputs = [x for x in job.arguments if type(x) is Buffer and x.size >= trials.LEAST_SIZE]
+    team, largest = registry.members(job.device), max(inputs, key=lambda x: x.size, default=None)
+    if not (largest and (holder := next(filter(largest.is_only_on, team), None))):
+        return None
+    least = _WORTHWHILE_SPEED * machine.rates_of(holder).additions
+    has_peers = any(machine.rates_of(x).additions >= least for x in team if x is not holder)
+    return None if has_peers and job.size >= trials.LEAST_SIZE else holder
+
+
 def has_shards(cutter: Cutter) -> bool:
     return any(buffer.shards for buffer, _ in cutter.inputs)
 

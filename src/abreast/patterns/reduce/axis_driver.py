@@ -258,7 +258,7 @@ def _by_lanes(job: jobs.Job, combine: Traced, length: int) -> Stage:
 def _short_rows(job: jobs.Job, combine: Traced, length: int) -> Stage:
     with_rows = _with_rows(job, length)
     plan = with_rows.plan
-    if length > _PIECE or (plan.rank and not plan.has_rows):
+    if length > _PIECE or plan.partial or (plan.rank and not plan.has_rows):
         return in_columns(job, combine, length, 1, SHORT_ROW, reduce_column)
     tiling, share = tiling_and_share(job, combine)
     narrow = plan.rank > 2 and _length_of(job, -2) < SHORTEST_ROW

@@ -47,6 +47,9 @@ class PretendedMemory(AddressedMemory):
     def download(self, allocation, destination, threads=1):
         destination.view(np.uint8)[:] = at(allocation, destination.nbytes)
 
+    def peek(self, allocation, offset, destination):
+        self.download(allocation + offset, destination)
+
     def holds(self, address):
         return address > 16
 

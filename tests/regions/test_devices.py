@@ -4,6 +4,9 @@ import contextlib
 import dataclasses
 import os
 import pickle
+import signal
+import threading
+import time
 import tracemalloc
 import types
 
@@ -14,13 +17,15 @@ from region_oracle import Outcome, agree, no_warnings
 from region_programs import Program
 
 import abreast as ab
-from abreast.arrays.programs import executor, nests
 from abreast.backends.reference import programs
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import UNBOUND, Called, Exit, Given, Literal
 from abreast.ir.program.lifetimes import Lifetimes
 from abreast.mathlib.expansion import expand_library_ops
 from abreast.regions import compiling, decorator, versions
+from abreast.runtime.entry import sessions
 from abreast.runtime.entry.entry import Interface
+from abreast.transforms.devices import cooperation
 
 SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:6").split(":")))
 
@@ -90,7 +95,10 @@ def test_a_program_means_what_python_does(seed, optimised, tmp_path, monkeypatch
             lifetimes = Lifetimes(program)
             return programs.NumPyInterpreter(program, objects, lifetimes, expand_library_ops).run()
 
-        return compiling._calling(run, region, Interface(region.inputs, (), (), written, apart))
+        given = (Literal(x) if x is UNBOUND else Given(i) for i, x in enumerate(region.objects))
+        exit = Exit((), Called(Literal(run), tuple(given)), resumes=True)
+        interface = Interface(region.inputs, [exit], (), written, apart)
+        return versions.Version(interface, region.outcome._replace(device=versions.DEVICE))
 
     monkeypatch.setattr(compiling, "version_of", interpreted)
     monkeypatch.setattr(versions.VersionStore, "find", lambda *_: None)
@@ -226,20 +234,27 @@ def test_a_loop_of_formulas_is_one_launch(remote, counted):
     assert counted.launches == {remote: 1}
 
 
-def test_the_gaps_of_a_view_are_not_written(remote, monkeypatch):
-    base, leave = np.zeros(64), executor.Run.leave
+@pytest.mark.parametrize("part", [slice(0, None, 2), slice(0, 32)])
+def test_what_another_thread_writes_meanwhile_is_kept(part, remote, monkeypatch):
+    base, finish, done = np.zeros(64), sessions.Session._finish, threading.Event()
+    others = np.ones(64, bool)
+    others[part] = False
 
-    def after_another_write(run, exit):
-        ab.evaluate([view.storage.owner for view in run._given.values()])
-        base[1::2] = 5
-        return leave(run, exit)
+    def after_another_write(*args):
+        base[others] = 5
+        return finish(*args)
 
-    def bump(view):
-        view += 1
-
-    monkeypatch.setattr(executor.Run, "leave", after_another_write)
-    ab.fuse(bump)(base[::2])
-    assert base.tolist() == [1, 5] * 32
+    monkeypatch.setattr(sessions.Session, "_finish", after_another_write)
+    (thread := threading.Thread(target=done.wait)).start()
+    try:
+        if part.step:
+            ab.fuse(lambda view: np.add(view, 1, out=view))(base[part])
+        else:
+            ab.fuse(lambda whole: np.add(whole[:32], 1, out=whole[:32]))(base)
+    finally:
+        done.set()
+        thread.join()
+    assert base.tolist() == np.where(others, 5, 1).tolist()
 
 
 def test_writes_before_a_failure_are_kept(remote):
@@ -261,38 +276,53 @@ def test_writes_before_ctrl_c_are_kept(remote, monkeypatch):
             a += 1
             state.x = state.x + 2
 
-    record, turns = nests._Store.record, iter(range(9, -1, -1))
-
-    def interrupted(recorder, run):
-        if not next(turns):
-            raise KeyboardInterrupt
-        record(recorder, run)
-
-    monkeypatch.setattr(nests._Store, "record", interrupted)
     a, state = np.zeros(8), types.SimpleNamespace(x=np.zeros(8))
+    fused, launches = ab.fuse(endless), ab.stats().launches[remote]
+
+    def interrupt():
+        while ab.stats().launches[remote] < launches + 2:
+            time.sleep(0.001)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(cooperation, "PHASES_AT_ONCE", 8)
+    (thread := threading.Thread(target=interrupt)).start()
     with pytest.raises(KeyboardInterrupt):
-        ab.fuse(endless)(a, state)
-    assert (a.tolist(), state.x.tolist()) == ([9] * 8, [18] * 8)
+        fused(a, state)
+    thread.join()
+    assert a[0] > 0 and len({*a}) == len({*state.x}) == 1
+    assert 0 <= 2 * a[0] - state.x[0] <= 8
 
 
-def test_what_is_larger_than_the_device_is_streamed(remote, counted):
-    a, b = floats(2**17, dtype=np.float32), floats(2**17, dtype=np.float32, seed=1)
-    matrix = a.reshape(256, -1)
+def test_a_kernel_that_does_not_fit_runs_on_the_cpu(remote, counted):
+    def both(a, small):
+        small *= 2
+        return (a + small[0]).sum(), a[:100] * small[1]
+
+    fused, a = ab.fuse(both), floats(2**13)
+    with ab.on("cpu"):
+        expected = fused(a, np.arange(9.0))
+    counted.reset()
     with memory_limit(a.nbytes // 2):
-        total, doubled = ab.fuse(lambda a, b: (a + b).sum())(a, b), ab.fuse(lambda a: a * 2)(a)
-        assert counted.bytes_to_device < 3.01 * a.nbytes
-        assert set(counted.launches) == {remote}
-        rows, positive = ab.fuse(lambda m: (m.max(axis=1), m[m > 0]))(matrix)
-    assert np.array_equal(positive, a[a > 0])
-    assert np.isclose(total, (a + b).sum(), rtol=1e-5)
-    assert np.array_equal(doubled, a * 2) and np.array_equal(rows, matrix.max(axis=1))
+        found = fused(a, np.arange(9.0))
+    assert found[0] == expected[0] and np.array_equal(found[1], expected[1])
+    assert set(counted.launches) == {remote, "cpu"}
 
 
-def test_a_team_splits_a_region(remote, counted):
-    x = floats(2**16)
+def test_arrays_make_room_for_each_other(remote, counted):
+    def in_turn(a, b, c):
+        for each in (a, b, c, a):
+            each[::2] += each[1::2]
+
+    with memory_limit(3 * 2**13):
+        agree(in_turn, lambda: [floats(2**11, seed=k) for k in range(3)])
+    assert set(counted.launches) == {remote} and counted.evictions
+
+
+def test_a_team_runs_a_region_on_its_better_device(remote, counted):
+    x = floats(2**10)
     with ab.on("cpu", remote):
         assert np.array_equal(ab.fuse(lambda x: x * x - 1)(x), x * x - 1)
-    assert counted.launches.total() > 1
+    assert counted.launches == {"cpu": 1}
 
 
 def test_temporaries_are_let_go(remote):
@@ -311,9 +341,10 @@ def test_temporaries_are_let_go(remote):
 
 def test_scalar_loops_stay_on_the_cpu(remote, counted):
     def smooth(x):
-        y = x * 2
+        y = np.empty(len(x))
+        y[0] = x[0] * 2
         for i in range(1, len(y)):
-            y[i] += y[i - 1]
+            y[i] = y[i - 1] + x[i] * 2
         return y
 
     assert (fused := ab.fuse(smooth))(np.ones(5)).tolist() == [2, 4, 6, 8, 10]
@@ -357,7 +388,7 @@ def test_lazy_arrays_stay_on_their_device(remote, counted):
     counted.reset()
     rest, peak = plate.step(4)
     assert where_it_ran(Plate.step) == versions.DEVICE
-    assert counted.bytes_to_device == 0 and counted.bytes_to_host < 32
+    assert counted.bytes_to_device < 32 and counted.bytes_to_host < 256
     assert {*map(type, (plate.u, rest, peak))} == {ab.Array}
     assert peak == Plate.step.__wrapped__(expected, 4)[1]
     rest[...] = expected.u[1:] = 7

@@ -66,6 +66,7 @@ class Dialect(NamedTuple):
     """
     entry: str
     pointer: str
+    restrict: str
     aligned: str
     """A statement that promises a buffer's 16-byte alignment, so that accesses can be merged."""
     shared: str
@@ -165,6 +166,8 @@ class Printer:
         is_ordered = kernel.signals or any(isinstance(x, Fence) for x in walk(kernel.function.body))
         self.coherent = written_buffers(kernel.function) if is_ordered else set()
         """The buffers that a lock, a flag or a fence may guard."""
+        if kernel.is_cooperative:
+            self.coherent = {*kernel.signals}
 
     def text(self) -> str:
         function, dialect = self.kernel.function, self.dialect
@@ -180,10 +183,11 @@ class Printer:
                 continue
             type = _stored(param.element) if param in used else U8
             element = f"{'' if param in written else 'const '}{type}"
-            params.append(f"{dialect.pointer.format(element=element)} {name}")
+            restrict = "" if self.kernel.is_cooperative else dialect.restrict
+            params.append(f"{dialect.pointer.format(element=element)} {restrict} {name}")
             if dialect.aligned:
                 self.line(dialect.aligned.format(element=element, name=name))
-        params.append(f"{dialect.pointer.format(element='i64')} report")
+        params.append(f"{dialect.pointer.format(element='i64')} {dialect.restrict} report")
         for buffer in (*touched_buffers(function, "shared"), *touched_buffers(function, "local")):
             array = f"{_stored(buffer.element)} {self.name(buffer)}[{buffer.length}];"
             self.line(f"{dialect.shared} {array}" if buffer.space == "shared" else array)

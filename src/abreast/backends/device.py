@@ -75,6 +75,10 @@ class Memory(Allocator):
         """Copy bytes from one allocation to another, in order with the launches."""
         raise NotImplementedError
 
+    @abstractmethod
+    def peek(self, allocation: Any, offset: int, destination: HostArray) -> None:
+        """The same for a few bytes, from an offset."""
+
 
 class AddressedMemory(Memory):
     """Memory whose allocations are addresses, which other libraries in the process can use too."""
@@ -89,11 +93,24 @@ class AddressedMemory(Memory):
         """Return when the work on another library's stream is done."""
 
 
+class NativeDriver(NamedTuple):
+    """The addresses and handles by which native code launches kernels, with CUDA's signatures."""
+
+    push: int
+    pop: int
+    launch: int
+    launch_together: int
+    context: int
+    stream: int
+
+
 class Program(ABC):
     """A kernel that is ready to run."""
 
     binary: bytes | None = None
     """What `Device.restore` can make this program from again, in another process."""
+    native: int = 0
+    """Its handle for the device's `NativeDriver`, unless its launches must be waited for."""
 
     @abstractmethod
     def launch(self, blocks: int, args: Sequence[Any], cores: int) -> Failure | None:
@@ -157,6 +174,9 @@ class Device(ABC):
     """Whether a block may wait for what those before it have written."""
     has_warps: bool = False
     """Whether it has shuffles and votes of its own. Otherwise they go through shared memory."""
+
+    resident_blocks: int = 1
+    """How many blocks of a cooperative kernel are sure to run at once."""
     time_slice: int = 2**26
     """How long one thread may hold up the others before it is suspected, in additions."""
     uses_host_cores: bool = False
@@ -201,6 +221,9 @@ class Device(ABC):
 
     def lapack(self) -> Lapack | None:
         """A vendor's factorisations in the device's own memory, if they are installed."""
+        return None
+
+    def native_driver(self) -> NativeDriver | None:
         return None
 
     def synchronize(self) -> None:  # noqa: B027

@@ -13,6 +13,9 @@ from abreast.locks import after_fork
 
 T = TypeVar("T")
 
+NAME = "abreast"
+"""That of each helper thread."""
+
 _IDLE_SECONDS = 5.0
 """How long an idle helper thread waits before it ends."""
 
@@ -63,7 +66,7 @@ def _helper() -> Inbox | None:
         return _idle.popitem()[0]
     inbox: Inbox = queue.SimpleQueue()
     with contextlib.suppress(RuntimeError):
-        threading.Thread(target=_serve, args=[inbox], name="abreast", daemon=True).start()
+        threading.Thread(target=_serve, args=[inbox], name=NAME, daemon=True).start()
         return inbox
     return None
 

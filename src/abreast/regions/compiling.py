@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from abreast import transforms
+from abreast.backends.cpu.regions import Generated
 from abreast.frontend.tracing.reflection import DeviceArray
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.boundary import (
-    UNBOUND,
-    Called,
     Exit,
     Given,
     Input,
@@ -22,55 +20,78 @@ from abreast.ir.program.boundary import (
     Literal,
 )
 from abreast.ir.program.outcomes import Note
+from abreast.ir.program.words import boxes_in
+from abreast.regions.devices.entering import Entering, library_of
+from abreast.regions.suitability import gains_on_lazy_arrays
 from abreast.regions.tracing import own_names
 from abreast.regions.tracing.resuming import Form
 from abreast.regions.tracing.tracer import TracedRegion
 from abreast.regions.versions import DEVICE, Version, are_apart
-from abreast.runtime.entry import guards
 from abreast.runtime.entry.abi import Mode
 from abreast.runtime.entry.entry import Interface
 from abreast.transforms.compiling import compile_modules, generate
+from abreast.transforms.devices.lowering import lower_for_device
+from abreast.transforms.devices.sides import Sides
 
 
 def version_of(region: TracedRegion, mode: Mode, is_call: bool, fastmath: bool) -> Version:
-    """A region's version: native code, a call of the executor, or the decision to stay Python."""
+    """A region's version: native code, which may launch kernels, or the choice of Python."""
     if not region.body:
         return _left_to_python(region, is_call, region.code == Form.AS_WRITTEN)
     program, written, apart = _program_of(region, region.body)
-    is_lazy = bool(_lazy_inputs(program, region.objects))
+    lazy = _lazy_inputs(program, region.objects)
     interface = Interface(_for_the_entry(region), written=written, apart=apart)
-    if mode is Mode.DEVICE or is_lazy:
-        # The lazy graph is imported only by those who use it.
-        from abreast.arrays.programs import executor  # noqa: PLC0415
-        from abreast.regions import suitability  # noqa: PLC0415
-
-        gains = not is_lazy or suitability.gains_on_lazy_arrays(region.body, program)
-        if gains and apart and suitability.suits_a_device(program):
-            watched = guards.watched(region.inputs, region.objects)
-            are_current = functools.partial(guards.are_current, program.inputs, watched)
-            return _calling(
-                executor.Executor(program, is_lazy, fastmath, are_current), region, interface
-            )
-    if is_lazy:
+    if lazy and not (apart and gains_on_lazy_arrays(region.body, program, is_call)):
         region = region._replace(outcome=region.outcome._replace(is_lazy=True))
         return _left_to_python(region, is_call, not (fastmath or _has_loops(program)))
-    return _for_the_cpu(program, region, interface, fastmath)
+    notes: list[Note] = []
+    if mode is Mode.NATIVE and not lazy:
+        made, device = generate(program, fastmath, notes), "cpu"
+    else:
+        made, device = _with_a_session(program, mode, lazy, fastmath, notes)
+    interface = interface._replace(exits=made.exits, calls=made.calls)
+    outcome = region.outcome._replace(device=device, schedules=tuple(notes), is_lazy=bool(lazy))
+    return Version(
+        interface, outcome, compile_modules(made, _has_loops(program)), tuple(made.symbols)
+    )
+
+
+def _with_a_session(
+    program: ir.Program, mode: Mode, lazy: set[int], fastmath: bool, notes: list[Note]
+) -> tuple[Generated, str]:
+    """The code of a region that may meet a device or lazy arrays, and where it runs."""
+    sides = Sides(program, library_of)
+    gains = program.apart and mode is not Mode.NATIVE and sides.gains()
+    is_on_a_device = gains and mode is Mode.DEVICE
+    entering = Entering(sides, lazy, is_on_a_device, asks=gains and not is_on_a_device)
+    if is_on_a_device:
+        program = lower_for_device(sides, fastmath, notes)
+    return generate(program, fastmath, notes, entering), DEVICE if is_on_a_device else "cpu"
 
 
 def _program_of(region: TracedRegion, body: ir.Block) -> tuple[ir.Program, set[int], bool]:
     """A region's optimised program, the NumPy arrays that it may write, and whether they are apart.
 
-    Apart means that they share no memory with the others. No guard tells that of lazy arrays, so it
-    is taken that they are not.
+    Apart means that they share no memory with the others. A session sees to that for lazy arrays.
     """
     used = {*ir.names_in(body)}
+    used.update(
+        x.array
+        for box in _given_to_calls(body)
+        for x in region.inputs[box.input].guards
+        if isinstance(x, IsArray)
+    )
     pairs = zip(region.inputs, _for_the_entry(region), strict=True)
     inputs = tuple(tested if used.isdisjoint(ir.names_in(each)) else each for each, tested in pairs)
     program = ir.Program(inputs, body)
-    written, lazy = Aliasing(program).written_inputs(), _lazy_inputs(program, region.objects)
-    apart = are_apart(_for_the_entry(region), region.objects, written - lazy)
-    program = replace(program, apart=apart and not (written & lazy and len(lazy) > 1))
-    return transforms.optimise(program), written - lazy, apart
+    written = Aliasing(program).written_inputs() - _lazy_inputs(program, region.objects)
+    apart = are_apart(_for_the_entry(region), region.objects, written)
+    return transforms.optimise(replace(program, apart=apart)), written, apart
+
+
+def _given_to_calls(body: ir.Block) -> list[Given]:
+    calls = [each.call for each in ir.walk(body.statements) if isinstance(each, ir.Call)]
+    return [box for box in boxes_in(calls) if isinstance(box, Given)]
 
 
 def _lazy_inputs(program: ir.Program, objects: Sequence[Any]) -> set[int]:
@@ -101,21 +122,3 @@ def _left_to_python(region: TracedRegion, is_call: bool, may_be_plain: bool) -> 
     inputs = [_without(IsBitGenerator, each) for each in _for_the_entry(region)]
     interface = Interface(inputs, exits, is_plain=is_plain)
     return Version(interface, region.outcome)
-
-
-def _calling(executor: Callable[..., Any], region: TracedRegion, interface: Interface) -> Version:
-    """A version with no code, whose one exit calls the executor and then what that returns."""
-    given = (Literal(x) if x is UNBOUND else Given(i) for i, x in enumerate(region.objects))
-    exit = Exit((), Called(Literal(executor), tuple(given)), resumes=True)
-    return Version(interface._replace(exits=[exit]), region.outcome._replace(device=DEVICE))
-
-
-def _for_the_cpu(
-    program: ir.Program, region: TracedRegion, interface: Interface, fastmath: bool
-) -> Version:
-    schedules: list[Note] = []
-    made = generate(program, fastmath, schedules)
-    interface = interface._replace(exits=made.exits, calls=made.calls)
-    outcome = region.outcome._replace(device="cpu", schedules=tuple(schedules))
-    binaries = compile_modules(made, _has_loops(program))
-    return Version(interface, outcome, binaries, tuple(made.symbols))

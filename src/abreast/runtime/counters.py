@@ -42,9 +42,9 @@ def count(name: str, amount: int = 1) -> None:
         _totals[name] += amount
 
 
-def count_launch(device: str) -> None:
+def count_launch(device: str, amount: int = 1) -> None:
     with _lock:
-        _launches[device] += 1
+        _launches[device] += amount
 
 
 def stats() -> Stats:

@@ -17,10 +17,10 @@ from abreast.transforms.dead_code import remove_dead_code
 from abreast.transforms.deferring import defer_scalars
 from abreast.transforms.fusion import fuse_maps
 from abreast.transforms.hoisting import hoist_checks
+from abreast.transforms.host_math import replace_host_math
 from abreast.transforms.interchange import interchange_loops
 from abreast.transforms.launching import Target
 from abreast.transforms.masks import fuse_masks
-from abreast.transforms.memory import plan_memory
 from abreast.transforms.overlap import resolve_overlaps
 from abreast.transforms.parallel import parallelise
 from abreast.transforms.scheduling import schedule
@@ -55,7 +55,7 @@ def run(program: Program, passes: Iterable[Pass]) -> Program:
 
 
 def optimise(program: Program) -> Program:
-    return run(program, FUSION)
+    return run(program, (*FUSION, replace_host_math))
 
 
 def optimise_for_the_graph(program: Program) -> Program:
@@ -65,6 +65,7 @@ def optimise_for_the_graph(program: Program) -> Program:
 
 
 def lower_for_cpu(program: Program, target: Target, notes: list[Note]) -> Program:
+    """Lower all that the CPU is to run. Only `plan_memory` is then left to do."""
     scheduled = functools.partial(schedule, target=target, notes=notes)
     shared = functools.partial(parallelise, target=target, notes=notes)
     tiled = functools.partial(tile_loops, target=target, notes=notes)
@@ -79,6 +80,5 @@ def lower_for_cpu(program: Program, target: Target, notes: list[Note]) -> Progra
         resolve_overlaps,
         scheduled,
         remove_dead_code,
-        plan_memory,
     )
     return run(program, passes)

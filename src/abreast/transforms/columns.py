@@ -30,7 +30,7 @@ _LIGHT = 16
 def down_columns(
     launcher: Launcher, reduce: ir.Reduce, kept: Sequence[int], reduced: Sequence[int]
 ) -> None:
-    result = reduce.results[0], _result_indices(reduce, dict(enumerate(reduce.formula.indices)))
+    result = reduce.results[0], result_indices(reduce, dict(enumerate(reduce.formula.indices)))
     lanes = launcher.lanes(kept, [result])
     plain = functools.partial(_plain, launcher, reduce, kept, reduced, lanes)
     is_light = launcher.cost <= _LIGHT and len(reduce.monoid.neutral) <= 2
@@ -132,7 +132,7 @@ def _add_band(
     monoid, size = reduce.monoid, len(reduce.monoid.neutral)
 
     def so_far() -> State:
-        places = (_result_indices(reduce, row) for row in rows)
+        places = (result_indices(reduce, row) for row in rows)
         return [x for at in places for array in reduce.results for x in writer.read(array, at)]
 
     def add(at: Position, totals: State) -> State:
@@ -147,11 +147,11 @@ def _add_band(
     return ()
 
 
-def _result_indices(reduce: ir.Reduce, at: Position) -> list[Value]:
+def result_indices(reduce: ir.Reduce, at: Position) -> list[Value]:
     return [at.get(k, ZERO) for k in range(len(reduce.formula.shape)) if k not in reduce.axes]
 
 
 def store_totals(writer: KernelWriter, reduce: ir.Reduce, at: Position, totals: State) -> State:
     for array, parts in zip(reduce.results, ir.grouped(reduce.results, totals), strict=True):
-        writer.write(array, _result_indices(reduce, at), parts)
+        writer.write(array, result_indices(reduce, at), parts)
     return ()

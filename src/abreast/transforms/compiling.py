@@ -13,12 +13,18 @@ from abreast.ir.program import nodes as ir
 from abreast.ir.program.outcomes import Note
 from abreast.runtime import compiler, counters, registry, timeline
 from abreast.runtime.entry.abi import Context, Storage
-from abreast.transforms import lower_for_cpu
+from abreast.transforms import Pass, lower_for_cpu, run
 from abreast.transforms.launching import Target
+from abreast.transforms.memory import plan_memory
 
 
-def generate(program: ir.Program, fastmath: bool, notes: list[Note]) -> regions.Generated:
-    """Lower a program, and write it as LLVM. How each of its passes runs is added to the notes."""
+def generate(
+    program: ir.Program, fastmath: bool, notes: list[Note], wrap: Pass = lambda program: program
+) -> regions.Generated:
+    """Lower a program, and write it as LLVM. How each of its passes runs is added to the notes.
+
+    `wrap` may change how the lowered program is entered and left.
+    """
     device, processor = registry.find("cpu"), toolchain.host()
 
     def lower(kernel: Kernel, is_exact: bool) -> Kernel:
@@ -28,7 +34,8 @@ def generate(program: ir.Program, fastmath: bool, notes: list[Note]) -> regions.
 
     target = Target(processor.vector_bytes, least_streamed())
     runtime = regions.Runtime(Context.WORDS.offset, Storage.DATA.offset, lower)
-    return regions.generate(lower_for_cpu(program, target, notes), processor, runtime, fastmath)
+    lowered = run(lower_for_cpu(program, target, notes), (wrap, plan_memory))
+    return regions.generate(lowered, processor, runtime, fastmath)
 
 
 def compile_modules(made: regions.Generated, has_loops: bool) -> tuple[bytes, ...]:

@@ -10,7 +10,7 @@ check or a length, and are dead code if nothing does.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,23 +25,34 @@ from abreast.ir.program.boundary import Array, DType
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import Copier, rewrite_blocks
 from abreast.transforms.dead_code import pruned
+from abreast.transforms.formulas import uses_host_math
 
 
 def defer_scalars(program: ir.Program) -> ir.Program:
-    aliasing, forms = Aliasing(program), AffineForms(program.body.statements)
+    return rewrite_blocks(
+        program, deferral(program, Aliasing(program), AffineForms(program.body.statements))
+    )
+
+
+def deferral(
+    program: ir.Program, aliasing: Aliasing, forms: AffineForms
+) -> Callable[[ir.Block], Sequence[ir.Statement]]:
+    """What gives new statements to one of a program's blocks, leaving aside those inside it."""
     lengths = {x for y in ir.names_in(program.body) if isinstance(y, Array) for x in y.shape}
 
-    def defer(block: ir.Block) -> Iterable[ir.Statement]:
+    def defer(block: ir.Block) -> Sequence[ir.Statement]:
         out, deferred = Builder(forms), dict[object, ir.Statement]()
         totals = set[object]()  # The arrays that this pass makes, which nothing writes to.
         for statement in block.statements:
             if isinstance(statement, ir.Nest) and not ir.used(statement).isdisjoint(deferred):
                 statement = replace(statement, formula=_with_copies(out, statement, deferred))
             is_total = isinstance(statement, ir.Fold) and lengths.isdisjoint(statement.results)
-            steps = _as_arrays(out, statement) if is_total else [statement]
+            steps = as_arrays(out, statement) if is_total else [statement]
             totals.update(ir.defined(steps[0]) if is_total else ())
             for each in steps:
-                is_arithmetic = isinstance(each, Apply | ir.Evaluate) and not ir.can_fail(each)
+                is_arithmetic = isinstance(each, Apply | ir.Evaluate) and not (
+                    ir.can_fail(each) or uses_host_math([each])
+                )
                 if lengths.isdisjoint(ir.defined(each)) and (
                     isinstance(each, ir.Read)
                     or (is_arithmetic and not ir.used(each).isdisjoint(deferred))
@@ -54,7 +65,7 @@ def defer_scalars(program: ir.Program) -> ir.Program:
             out.statements += steps
         return out.statements
 
-    return rewrite_blocks(program, defer)
+    return defer
 
 
 def _with_copies(out: Builder, nest: ir.Nest, deferred: dict[object, ir.Statement]) -> ir.Formula:
@@ -63,13 +74,13 @@ def _with_copies(out: Builder, nest: ir.Nest, deferred: dict[object, ir.Statemen
     return Copier(out).formula(pruned(replace(formula, statements=statements)))
 
 
-def _as_arrays(out: Builder, fold: Any) -> list[ir.Statement]:
+def as_arrays(out: Builder, fold: Any) -> list[ir.Statement]:
     """A reduction in a fold's place, and the reads that give the fold's results."""
     monoid, axes = side_by_side(fold.monoids), tuple(range(len(fold.order)))
     arrays = tuple(out.array(dtype, (), ()) for dtype in monoid.dtypes)
     parts = ir.grouped(arrays, fold.results)
     reads = (ir.Read(own, array, ()) for array, own in zip(arrays, parts, strict=True))
-    return [ir.Reduce(arrays, fold.formula, monoid, fold.order, axes), *reads]
+    return [ir.Reduce(arrays, fold.formula, monoid, fold.order, axes, is_a_fold=True), *reads]
 
 
 def side_by_side(monoids: Sequence[ir.Monoid]) -> ir.Monoid:

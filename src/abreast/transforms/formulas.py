@@ -30,6 +30,15 @@ def cost_of(statements: tuple[ir.Statement, ...]) -> int:
     return total
 
 
+def uses_host_math(statements: Sequence[ir.Statement]) -> bool:
+    """Whether some statements call the C library, as only one lane of the CPU can."""
+    return any(
+        (isinstance(each, Apply) and each.op in ops.HOST_MATH.values())
+        or (isinstance(each, ir.Evaluate) and bool(work_of(each.function).host_ops))
+        for each in ir.walk(tuple(statements))
+    )
+
+
 def moving_axes(shape: Sequence[Value]) -> list[int]:
     return [axis for axis, extent in enumerate(shape) if extent != ONE]
 

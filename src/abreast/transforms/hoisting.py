@@ -27,7 +27,8 @@ def hoist_checks(program: ir.Program) -> ir.Program:
 def _is_innermost(loop: ir.For) -> bool:
     inside = [*ir.walk(loop.body.statements)]
     has_more = any(
-        isinstance(x, ir.For | ir.Loop | ir.Nest | ir.Call | ir.Allocate) for x in inside
+        isinstance(x, ir.For | ir.Loop | ir.Nest | ir.Call | ir.Allocate | ir.OnDevice)
+        for x in inside
     )
     return not has_more and len(inside) <= _MAX_SIZE and any(isinstance(x, ir.Poll) for x in inside)
 

@@ -38,7 +38,7 @@ class Launcher:
         self.accesses = Accesses(formula, out.forms)
         self.reads: list[Subscript] = [(read.array, read.indices) for read in ir.reads(formula)]
         self.cost = cost_of(formula.statements)
-        self._extents = [*formula.shape]
+        self.extents = [*formula.shape]
 
     def moving(self, order: Iterable[int]) -> list[int]:
         return [axis for axis in order if axis in moving_axes(self.formula.shape)]
@@ -77,7 +77,7 @@ class Launcher:
 
     def narrowed(self, lanes: int, axis: int) -> int:
         """`lanes`, cut down to what a row of known length needs."""
-        if isinstance(extent := self._extents[axis], Const):
+        if isinstance(extent := self.extents[axis], Const):
             return min(lanes, 1 << int(max(extent.value - 1, 0)).bit_length())
         return lanes
 
@@ -87,7 +87,7 @@ class Launcher:
         """Make one long row of rows that turn out to follow each other in every array."""
         if len(axes) < 2 or self._uses_position(values):
             return
-        out, extents, accesses = self.out, self._extents, (*self.reads, *writes)
+        out, extents, accesses = self.out, self.extents, (*self.reads, *writes)
         inner = self.formula.indices[last := axes[-1]]
         forms = [out.forms(index) for _, at in accesses for index in at]
         if any(form.factor(inner) and form.constant for form in forms):
@@ -115,7 +115,7 @@ class Launcher:
 
     def count_in_groups(self, axis: int, size: int) -> None:
         """Have the kernel's loop along an axis count groups of so many positions."""
-        self._extents[axis] = self.out.divide_up(self._extents[axis], size)
+        self.extents[axis] = self.out.divide_up(self.extents[axis], size)
 
     def allocate(self, arrays: Iterable[Array]) -> None:
         self.out.statements += map(ir.Allocate, arrays)
@@ -123,10 +123,10 @@ class Launcher:
     def writer(self, shared: Sequence[int], lanes: int) -> KernelWriter:
         """A writer for the kernel, whose blocks may share out any of the axes in `shared`."""
         known = {
-            k: extent.value for k, extent in enumerate(self._extents) if isinstance(extent, Const)
+            k: extent.value for k, extent in enumerate(self.extents) if isinstance(extent, Const)
         }
         long = [axis for axis in shared if known.get(axis, lanes + 1) > lanes]
-        return KernelWriter(self._extents, long, lanes, has_tail=self.cost < _HEAVY)
+        return KernelWriter(self.extents, long, lanes, has_tail=self.cost < _HEAVY)
 
     def launch(
         self,

@@ -7,6 +7,7 @@ is the result computed elsewhere and copied. After this pass, a write may go in 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -26,27 +27,29 @@ Range = tuple[Value, Value]
 
 
 def resolve_overlaps(program: ir.Program) -> ir.Program:
-    aliasing = Aliasing(program)
+    return rewrite_statements(program, functools.partial(resolve, aliasing=Aliasing(program)))
 
-    def resolve(out: Builder, statement: ir.Statement) -> None:
-        match statement:
-            case ir.Assign():
-                _assign(out, statement, aliasing)
-            case ir.Scatter(array, formula, None) if writes_each_once(statement, out.forms):
-                _assign(out, ir.Assign(array, formula), aliasing)
-            case ir.Scatter() if _suspects(statement, aliasing):
-                _scatter_from_copies(out, statement)
-            case _:
-                out.emit(statement)
 
-    return rewrite_statements(program, resolve)
+def resolve(
+    out: Builder, statement: ir.Statement, aliasing: Aliasing, has_a_cache: bool = True
+) -> None:
+    """Emit one statement, with the copies that it needs."""
+    match statement:
+        case ir.Assign():
+            _assign(out, statement, aliasing, has_a_cache)
+        case ir.Scatter(array, formula, None) if writes_each_once(statement, out.forms):
+            _assign(out, ir.Assign(array, formula), aliasing, has_a_cache)
+        case ir.Scatter() if _suspects(statement, aliasing):
+            _scatter_from_copies(out, statement)
+        case _:
+            out.emit(statement)
 
 
 def _suspects(nest: ir.Assign | ir.Scatter, aliasing: Aliasing) -> list[ir.Read]:
     return [read for read in ir.reads(nest.formula) if aliasing.may_alias(read.array, nest.array)]
 
 
-def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing) -> None:
+def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing, has_a_cache: bool) -> None:
     formula, target = assign.formula, assign.array
     accesses, (place, _) = Accesses(formula, out.forms), split_values(assign)
     own = {formula.indices[axis] for axis in moving_axes(formula.shape)}
@@ -70,7 +73,7 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing) -> None:
         assign = ir.Assign(target, _with_copies(out, accesses, broadcast))
     if (conflict := out.any(conflicts)) == FALSE:
         out.emit(assign)
-    elif not broadcast and (lag := lag_of(assign, suspects, out.forms)) is not None:
+    elif has_a_cache and not broadcast and (lag := lag_of(assign, suspects, out.forms)) is not None:
         in_strips(out, assign, lag)
     else:
         _by_way_of_a_copy(out, assign, conflict)

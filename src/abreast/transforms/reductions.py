@@ -14,7 +14,7 @@ from abreast.ir.kernel.nodes import ONE, ZERO, Value
 from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
-from abreast.ir.program.builder import integer
+from abreast.ir.program.builder import Builder, integer
 from abreast.transforms.columns import down_columns, store_totals
 from abreast.transforms.kernels import KernelWriter, Position, State
 from abreast.transforms.launching import Launcher
@@ -31,7 +31,7 @@ _ROWS_SIDE_BY_SIDE = 4
 _LIGHT = 8
 
 
-def _by_monoid(
+def by_monoid(
     monoids: Sequence[ir.Monoid], *states: State
 ) -> Iterable[tuple[ir.Monoid, list[Value]]]:
     start = 0
@@ -41,7 +41,7 @@ def _by_monoid(
         start = end
 
 
-def _lanes(launcher: Launcher, monoids: Sequence[ir.Monoid], axes: Sequence[int]) -> int:
+def lanes_of(launcher: Launcher, monoids: Sequence[ir.Monoid], axes: Sequence[int]) -> int:
     if not axes or any(monoid.in_order for monoid in monoids):
         return 1
     widest = max(value.type.size for monoid in monoids for value in monoid.neutral)
@@ -59,7 +59,7 @@ def _totals(
     monoids = [*monoids] * len(rows)
 
     def combined(first: State, second: State) -> State:
-        groups = _by_monoid(monoids, first, second)
+        groups = by_monoid(monoids, first, second)
         return [x for monoid, args in groups for x in inline(writer, monoid.combine, args)]
 
     def add(at: Position, totals: State) -> State:
@@ -73,24 +73,28 @@ def _totals(
     return totals
 
 
+def wanted_pieces(out: Builder, formula: ir.Formula) -> Value:
+    size = out.multiply(*formula.shape)
+    most, fewest = (out.apply(ops.QUOTIENT, size, integer(x)) for x in (PIECE, _LONGEST_PIECE))
+    return out.maximum(out.minimum(out.add(most, 1), MAX_PIECES), fewest)
+
+
 def lower_fold(launcher: Launcher, fold: ir.Fold) -> None:
     out, formula, axes = launcher.out, launcher.formula, launcher.moving(fold.order)
     launcher.flatten(axes, (), formula.values)
-    lanes = _lanes(launcher, fold.monoids, axes)
+    lanes = lanes_of(launcher, fold.monoids, axes)
     writer = launcher.writer(axes if lanes > 1 else (), lanes)
     pieces = [out.array(x.type.dtype, [integer(MAX_PIECES)], [0]) for x in fold.results]
     out.statements += (ir.Scratch(each, MAX_PIECES * i) for i, each in enumerate(pieces))
     _store_piece(writer, fold.monoids, pieces, _totals(writer, formula, fold.monoids, axes, [{}]))
-    size = out.multiply(*formula.shape)
-    most, fewest = (out.apply(ops.QUOTIENT, size, integer(x)) for x in (PIECE, _LONGEST_PIECE))
-    wanted = out.maximum(out.minimum(out.add(most, 1), MAX_PIECES), fewest)
+    wanted = wanted_pieces(out, formula)
     count = out.minimum(launcher.launch(writer, may_stop=True, blocks=wanted), MAX_PIECES)
 
     def piece(position: Value) -> State:
         return [value for array in pieces for value in out.read(array, [position])]
 
     def add(position: Value, *totals: Value) -> State:
-        groups = _by_monoid(fold.monoids, totals, piece(out.add(position, 1)))
+        groups = by_monoid(fold.monoids, totals, piece(out.add(position, 1)))
         return [x for monoid, args in groups for x in out.evaluate(monoid.combine, args)]
 
     done = ir.Label(fold.results)
@@ -109,7 +113,7 @@ def _store_piece(
 
     def added() -> State:
         before = [value for array in pieces for value in writer.read(array, [place])]
-        groups = _by_monoid(monoids, before, totals)
+        groups = by_monoid(monoids, before, totals)
         return [x for monoid, args in groups for x in inline(writer, monoid.combine, args)]
 
     is_first = writer.less(writer.block_index, integer(MAX_PIECES))
@@ -131,7 +135,7 @@ def _along_rows(
     is_light = bool(kept) and width == 1 and launcher.cost <= _LIGHT
     if (down := launcher.sharing_axis(kept, reduced) if is_light else None) is not None:
         launcher.count_in_groups(down, _ROWS_SIDE_BY_SIDE)
-    writer = launcher.writer(kept, _lanes(launcher, [monoid], reduced))
+    writer = launcher.writer(kept, lanes_of(launcher, [monoid], reduced))
 
     def sum_rows(rows: Sequence[Position]) -> State:
         totals = _totals(writer, reduce.formula, [monoid], reduced, rows)

@@ -14,7 +14,7 @@ from abreast.ir.program import nodes as ir
 from abreast.ir.types import U64
 from abreast.transforms.kernels import KernelWriter, State
 
-_FAILURE = kernel.Fault(InternalError, lambda _: InternalError("a lane's fault has no message"))
+FAILURE = kernel.Fault(InternalError, lambda _: InternalError("a lane's fault has no message"))
 """Any fault undoes its batch, and the serial twin then finds the error."""
 
 
@@ -31,15 +31,23 @@ class StatementWriter(KernelWriter):
         return tuple(self.names.get(value, value) for value in values)
 
     def _label(self, label: ir.Label, *more: Var) -> kernel.Label:
-        self.names[label] = made = kernel.fresh([*self._renamed(label.params), *more])
-        self.names.update(zip((*label.params, *more), made.params, strict=True))
+        self.names[label] = made = kernel.fresh(self._like((*label.params, *more)))
+        self._bind((*label.params, *more), made.params)
         return made
+
+    def _like(self, names: Sequence[Any]) -> Sequence[Value]:
+        """Values with the types of those that will stand for some names."""
+        return names
+
+    def _bind(self, names: Sequence[Any], values: State) -> None:
+        self.names.update(zip(names, values, strict=True))
 
     def _run(self, block: ir.Block) -> kernel.Jump | None:
         for statement in block.statements:
             self.statement(statement)
-        if not (exit := block.exit):
-            return None
+        return self._jump(block.exit) if block.exit else None
+
+    def _jump(self, exit: ir.Jump) -> kernel.Jump:
         values = *self._renamed(exit.values), *self._steps.get(exit.target, ())
         return kernel.Jump(self.names[exit.target], values)
 
@@ -47,7 +55,7 @@ class StatementWriter(KernelWriter):
         return self.block(lambda: self._run(block))
 
     def statement(self, statement: ir.Statement) -> None:
-        self.names.update(zip(ir.defined(statement), self._results(statement), strict=True))
+        self._bind(ir.defined(statement), self._results(statement))
 
     def _results(self, statement: ir.Statement) -> State:
         renamed = self._renamed
@@ -61,7 +69,7 @@ class StatementWriter(KernelWriter):
             case ir.Write(array, indices, values):
                 self.write(array, renamed(indices), renamed(values))
             case ir.Check(condition):
-                self.check(renamed([condition])[0], _FAILURE)
+                self.check(renamed([condition])[0], FAILURE)
             case ir.Index(_, value, extent):
                 return [self._index(*renamed((value, extent)))]
             case ir.If(condition, then, otherwise, done):
@@ -82,7 +90,7 @@ class StatementWriter(KernelWriter):
     def _index(self, value: Value, extent: Value) -> Value:
         position = self.apply(ops.SELECT, self.less(value, ZERO), self.add(value, extent), value)
         unsigned = (self.apply(ops.CAST, x, type=U64) for x in (position, extent))
-        self.check(self.apply(ops.LESS, *unsigned), _FAILURE)
+        self.check(self.apply(ops.LESS, *unsigned), FAILURE)
         return position
 
     def _counted(self, loop: ir.For) -> State:

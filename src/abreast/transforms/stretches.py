@@ -20,7 +20,7 @@ from abreast.ir.program.rewriter import Copier
 _MAX_STEP = 2**10
 
 
-def opening_of(loop: ir.For) -> tuple[ir.Statement, ...]:
+def opening_of(loop: ir.For | ir.Loop) -> tuple[ir.Statement, ...]:
     """The statements up to an iteration's poll, with the checkpoint for Python to repeat it."""
     statements = loop.body.statements
     end = next((i + 1 for i, x in enumerate(statements) if isinstance(x, ir.Poll)), 0)

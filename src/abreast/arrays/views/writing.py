@@ -35,7 +35,7 @@ from abreast.arrays.planning.stencils import can_be_deferred, runs_on_the_cpu
 from abreast.arrays.running import execution
 from abreast.arrays.running.backlog import record
 from abreast.arrays.running.execution import fetch
-from abreast.arrays.sites import Site
+from abreast.arrays.sites import Site, calling_site
 from abreast.arrays.views import sharded, stores, strided_access
 from abreast.backends.device import Device, HostArray
 from abreast.errors import ConfigError
@@ -60,6 +60,15 @@ def begin(array: Handle) -> contextlib.AbstractContextManager[object]:
     if dropped_checks:
         execution.raise_dropped_errors()
     return locked(array._root)
+
+
+@contextlib.contextmanager
+def in_place(owner: Handle) -> Iterator[None]:
+    """Enclose writes to an owner's buffer, whose old elements nothing else then needs."""
+    with begin(owner):
+        detach(owner)
+        _make_exclusive(owner, None, [], calling_site(1))
+        yield
 
 
 def locked(owner: Handle) -> contextlib.AbstractContextManager[object]:

@@ -48,7 +48,7 @@ _CONTEXT, _ARGUMENTS = Operand(POINTER, "%context"), Operand(POINTER, "%argument
 BORROWED, VIEW = 1, 2
 _UNDIVIDED = integer(-1), integer(0)
 """The first arguments of a kernel that runs as one block: which axis is split, and how finely."""
-_FUEL_PER_CALL = 256
+_FUEL_PER_CALL, _FUEL_PER_LAUNCH = 256, 2048
 _RELAXED = {ops.ADD: "fadd", ops.SUBTRACT: "fsub", ops.MULTIPLY: "fmul"}
 
 
@@ -361,8 +361,12 @@ class _Generator:
                 self.registers.update(dict.fromkeys(results, made))
             case ir.Parallel():
                 self.parallel(statement)
-            case ir.Support(routine, args, results):
-                made = self.routine(routine, *map(self.argument, args))
+            case ir.Attach() | ir.Transfer() | ir.Enqueue():
+                self.on_device(statement)
+            case ir.Support(routine, args, results, has_context):
+                made = self.routine(
+                    routine, *[self.context] * has_context, *map(self.argument, args)
+                )
                 self.registers.update(dict.fromkeys(results, made))
             case (
                 ir.If()
@@ -488,6 +492,27 @@ class _Generator:
         if launch.may_stop:
             self.require(blocks)
         self.burn(out.binary("sdiv", value(launch.work), WORK_PER_FUEL))
+
+    def on_device(self, statement: ir.OnDevice) -> None:
+        value, context = self.value, self.context
+        match statement:
+            case ir.Attach(session):
+                self.routine("attach", context, value(session))
+            case ir.Transfer(array, claim, None):
+                self.require(self.routine("transfer", context, value(array), claim, 0, 0))
+            case ir.Transfer(array, claim, indices) if indices is not None:
+                element = self.pointers(array, indices)[0], array.dtype.itemsize
+                self.require(self.routine("transfer", context, value(array), claim, *element))
+            case ir.Enqueue(results, _, blocks, arrays, scalars, _, replaced, work, _, number):
+                words = [*(part for array in arrays for part in self.parts(array)), *scalars]
+                self.put(words, _ARGUMENTS)
+                self.arguments = max(self.arguments, len(words))
+                counts = map(value, (blocks, replaced, work))
+                outcome = self.routine("enqueue", context, number, _ARGUMENTS, *counts)
+                self.registers.update(dict.fromkeys(results, outcome))
+                if not results:
+                    self.require(outcome)
+                self.burn(I64.constant(_FUEL_PER_LAUNCH))
 
     def parallel(self, loop: ir.Parallel) -> None:
         """Emit a parallel loop as a function of its own, and a call that has the pool run it."""

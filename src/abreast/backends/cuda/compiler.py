@@ -52,7 +52,8 @@ template <class T> __device__ T atomic_compare_exchange(T* at, T expected, T x) 
 """
     + OPTIMISATION_BARRIERS.format(qualifier="__device__"),
     entry='extern "C" __global__ void __launch_bounds__({threads})',
-    pointer="{element}* __restrict__",
+    pointer="{element}*",
+    restrict="__restrict__",
     aligned="{name} = ({element}*)__builtin_assume_aligned({name}, 16);",
     shared="__shared__ __align__(16)",
     thread_index="threadIdx.x",

@@ -25,6 +25,7 @@ from abreast.backends.device import (
     ExternalProgram,
     ExternalSource,
     Failure,
+    NativeDriver,
     Program,
     slots,
 )
@@ -41,6 +42,8 @@ class _Program(Program):
         self._function = context.call(cu.cuModuleGetFunction, module, ENTRY.encode())
         is_watched = faults.is_watched(binary)
         self._report = CudaReport(context, memory, kernel.may_stop) if is_watched else None
+        self.native = 0 if is_watched else int(self._function)
+        self._is_cooperative = kernel.is_cooperative
         self._report_address = self._report.buffer if self._report else 0
         weakref.finalize(self, context.unload, module, self._report_address).atexit = False
         self._slots = slots([*kernel.function.params, Buffer(I64)])
@@ -60,7 +63,17 @@ class _Program(Program):
     def _start(self, blocks: int, args: Sequence[Any]) -> None:
         self._slots.pack_into(self._values, 0, *args, self._report_address)
         grid, call = (blocks, 1, 1, self._threads, 1, 1), self._context.call
-        call(cu.cuLaunchKernel, self._function, *grid, 0, STREAM, self._pointers_address, 0)
+        if self._is_cooperative and blocks > 1:
+            call(
+                cu.cuLaunchCooperativeKernel,
+                self._function,
+                *grid,
+                0,
+                STREAM,
+                self._pointers_address,
+            )
+        else:
+            call(cu.cuLaunchKernel, self._function, *grid, 0, STREAM, self._pointers_address, 0)
 
 
 class CudaDevice(Device):
@@ -78,6 +91,12 @@ class CudaDevice(Device):
         )
         self._architecture = f"sm_{major}{minor}"
         self.forward_progress = major >= 7
+        wanted = (
+            attribute.CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH,
+            attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+        )
+        cooperates, processors = (checked(*cu.cuDeviceGetAttribute(x, handle)) for x in wanted)
+        self.resident_blocks = processors if cooperates else 1
         self._context = Context(handle)
         self.memory = CudaMemory(self._context, checked(*cu.cuDeviceTotalMem(handle)), ordinal)
         self.name = f"cuda:{ordinal}"
@@ -125,6 +144,9 @@ class CudaDevice(Device):
     def _cublas(self) -> cublas.Cublas | None:
         functions = cublas.library()
         return cublas.Cublas(functions, self._context) if functions else None
+
+    def native_driver(self) -> NativeDriver | None:
+        return None if self._context.inherited else self._context.native_driver
 
     def synchronize(self) -> None:
         if not self._context.inherited:

@@ -9,6 +9,7 @@ import os
 from abreast.backends.device import Device, Missing
 from abreast.errors import DeviceError
 
+LIBRARY = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 _OLDEST_DRIVER = 12
 
 
@@ -42,7 +43,7 @@ def discover() -> list[Device] | Missing:
 
 def _driver_version() -> int | None:
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        driver = ctypes.CDLL(LIBRARY)
     except OSError:
         return None
     version = ctypes.c_int()

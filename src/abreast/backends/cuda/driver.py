@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 import threading
@@ -12,6 +13,8 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from abreast.backends.cuda.discovery import LIBRARY
+from abreast.backends.device import NativeDriver
 from abreast.errors import DeviceError
 
 SUCCESS, NOT_READY = cu.CUresult.CUDA_SUCCESS, cu.CUresult.CUDA_ERROR_NOT_READY
@@ -59,6 +62,13 @@ class Context:
     @functools.cached_property
     def _bypass(self) -> Any:
         return self.call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+
+    @functools.cached_property
+    def native_driver(self) -> NativeDriver:
+        library = ctypes.CDLL(LIBRARY)
+        names = "cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuLaunchKernel cuLaunchCooperativeKernel"
+        functions = (ctypes.cast(library[name], ctypes.c_void_p).value for name in names.split())
+        return NativeDriver._make([*functions, int(self._handle), int(STREAM)])
 
     @property
     def inherited(self) -> bool:

@@ -85,6 +85,9 @@ class CudaMemory(AddressedMemory):
             cu.cuMemcpyDtoDAsync, destination + position, source + start, size, STREAM
         )
 
+    def peek(self, allocation: int, offset: int, destination: HostArray) -> None:
+        self.download(allocation + offset, destination)
+
     def holds(self, address: int) -> bool:
         attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         status, ordinal = self._context.attempt(cu.cuPointerGetAttribute, attribute, address)

@@ -66,7 +66,8 @@ typedef double f64;
 """
     + _OPTIMISATION_BARRIERS,
     entry="__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void",
-    pointer="__global {element}* restrict",
+    pointer="__global {element}*",
+    restrict="restrict",
     aligned="",
     shared="__local __attribute__((aligned(16)))",
     thread_index="get_local_id(0)",

@@ -108,10 +108,13 @@ class OpenCLMemory(Memory):
                 queue, destination, source, byte_count=size, src_offset=start, dst_offset=position
             )
 
-    def _copy(self, destination: Any, source: Any) -> None:
+    def peek(self, allocation: Any, offset: int, destination: HostArray) -> None:
+        self._copy(destination.view("B"), allocation, src_offset=offset)
+
+    def _copy(self, destination: Any, source: Any, **offset: int) -> None:
         self._context.wait()
         with self._context.queue() as queue:
-            cl.enqueue_copy(queue, destination, source, is_blocking=True)
+            cl.enqueue_copy(queue, destination, source, is_blocking=True, **offset)
 
 
 class OpenCLReport(faults.Report):

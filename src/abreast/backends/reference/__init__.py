@@ -44,6 +44,9 @@ class _Memory(Memory):
     ) -> None:
         destination.bytes[position : position + size] = source.bytes[start : start + size]
 
+    def peek(self, allocation: _Allocation, offset: int, destination: HostArray) -> None:
+        destination.view(np.uint8)[:] = allocation.bytes[offset : offset + destination.nbytes]
+
 
 class _Program(Program):
     def __init__(self, kernel: Kernel) -> None:
@@ -63,7 +66,7 @@ class ReferenceDevice(Device):
     description = "the IR interpreter: slow, for checking and debugging"
     memory = _Memory()
     has_warps = can_look_back = True
-    time_slice = 2**13
+    resident_blocks, time_slice = 3, 2**13
 
     def build(self, kernel: Kernel) -> Program:
         return _Program(kernel)

@@ -315,6 +315,11 @@ class Kernel:
     """
     signals: frozenset[Buffer] = frozenset()
     """The buffers that hold locks and flags. Reading one acquires, and writing one releases."""
+    is_cooperative: bool = False
+    """Whether it has phases, between which its threads wait for each other and fence memory.
+
+    Its buffers may then overlap, and it may have only a device's `resident_blocks`.
+    """
 
     @staticmethod
     def of(function: Function, threads: int, lanes: int = 0, may_stop: bool = True) -> Kernel:

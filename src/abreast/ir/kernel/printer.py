@@ -42,7 +42,9 @@ def fingerprint(kernel: Kernel) -> str:
     Names, source places and the wording of faults are left out: none reaches machine code.
     """
     text = _Printer(kernel.function, annotated=False).text()
-    heading = f"{kernel.threads} threads {kernel.lanes} lanes {kernel.may_stop}"
+    heading = (
+        f"{kernel.threads} threads {kernel.lanes} lanes {kernel.may_stop} {kernel.is_cooperative}"
+    )
     return hashlib.sha256(f"{heading}\n{text}".encode()).hexdigest()
 
 

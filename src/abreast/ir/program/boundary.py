@@ -25,10 +25,16 @@ REPEATABLE = ArithmeticError, LookupError, MemoryError, TypeError, ValueError, W
 
 class Absent(enum.Enum):
     UNBOUND = "unbound"
+    ELSEWHERE = "elsewhere"
 
 
 UNBOUND = Absent.UNBOUND
-"""What is found where there is no object. To store it does nothing."""
+"""What is found where there is no object. To store it does nothing.
+
+As the result of a region it says that nothing has been done, and that Python is to do it all.
+"""
+ELSEWHERE = Absent.ELSEWHERE
+"""The result of a region that has done nothing, since its version for a device is to run."""
 
 
 @node
@@ -234,10 +240,23 @@ class BoxedNumber:
     weak: bool
 
 
+class Recipient(enum.IntEnum):
+    """Who gets an array that may be on a device."""
+
+    NUMPY = 0
+    LAZY = 1
+    """It becomes an `ab.Array`, where it is."""
+    CALL = 2
+    """It is lent to one of NumPy's functions, which does not keep it."""
+    LIBRARY = 3
+    """It is lent for a call that a device may make."""
+
+
 @node
 class BoxedArray:
     array: Array
     writable: bool
+    recipient: Recipient = Recipient.NUMPY
 
 
 @node
@@ -274,3 +293,7 @@ class Exit:
     result: Box
     resumes: bool = False
     """Whether the result is a function that does the rest of the work, and is yet to be called."""
+
+
+DECLINED = Exit((), Literal(UNBOUND))
+"""The exit of a region that has done nothing."""

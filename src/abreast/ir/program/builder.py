@@ -135,6 +135,10 @@ class Builder:
         self.emit(ir.If(condition, first, self.block(lambda: arm(otherwise)), done))
         return tuple(param for param in done.params if isinstance(param, Var))
 
+    def when(self, condition: Value, then: Callable[[], object]) -> None:
+        """Emit statements that run only if a condition holds."""
+        self.choose(condition, lambda: (then(), ())[1], tuple)
+
     def repeat(
         self, count: Value, initial: Sequence[Value], step: Callable[..., Sequence[Value]]
     ) -> tuple[Value, ...]:

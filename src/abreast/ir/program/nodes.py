@@ -221,6 +221,8 @@ class Reduce:
     monoid: Monoid
     order: tuple[int, ...]
     axes: tuple[int, ...]
+    is_a_fold: bool = False
+    """Whether it stands for a `Fold`, and so has the order of one."""
 
 
 @node
@@ -364,6 +366,61 @@ class Dispatch:
 
 
 @node
+class Enqueue:
+    """Have a device run a kernel, after all that it was given before, and do not wait for it.
+
+    The kernel's parameters are a buffer and an offset for each array, and then the scalars. Its
+    arrays are first copied to the device, unless they are there.
+    """
+
+    INTERRUPTED, DONE, FAULTED = range(3)
+
+    results: tuple[Var, ...]
+    """One of those three, after the first of which Python has raised. If that is not wanted, the
+    statement fails unless it is done."""
+    kernel: kernel.Kernel
+    blocks: Value
+    arrays: tuple[Array, ...]
+    scalars: tuple[Value, ...]
+    written: tuple[Array, ...]
+    replaced: Value
+    """How many bytes it writes of each of those without reading them, if that may be all."""
+    work: Value
+    """About how many additions it is worth."""
+    is_thin: bool = False
+    """Whether one block is likely to be enough, as for the boundary of a grid."""
+    number: int = -1
+    """Its place among the program's, once they are all known."""
+
+
+class Claim(enum.IntEnum):
+    """What the host is about to do with an array that a device may have."""
+
+    READ = 0
+    WRITE = 1
+    DISCARD = 2
+    """Nothing: its elements do not matter yet, so no copy either way is needed."""
+
+
+@node
+class Transfer:
+    """Bring an array to the host, or only one element, unless it is there."""
+
+    array: Array
+    claim: Claim
+    indices: tuple[Value, ...] | None = None
+
+
+@node
+class Attach:
+    """Begin the session, at an address, by which the runtime knows where each array is."""
+
+    session: Value
+    handlers: Object
+    """What the session calls, which must be alive until then."""
+
+
+@node
 class Scratch:
     """An array of the runtime's, so many words into it, which lasts until the next one is made."""
 
@@ -386,6 +443,8 @@ class Support:
     routine: str
     args: tuple[Value | Array, ...]
     results: tuple[Var, ...] = ()
+    has_context: bool = False
+    """Whether the routine takes the region's context first."""
 
 
 @node
@@ -408,8 +467,9 @@ class Release:
 
 Nest: TypeAlias = Map | Assign | Scatter | Fold | Reduce | Scan | Nonzero
 Control: TypeAlias = If | Scope | Loop | For | Parallel
+OnDevice: TypeAlias = Enqueue | Transfer | Attach
 Lowered: TypeAlias = (
-    Launch | Lanes | Dispatch | Scratch | Locate | Support | Prefetch | Retain | Release
+    Launch | Lanes | Dispatch | Scratch | Locate | Support | Prefetch | Retain | Release | OnDevice
 )
 Statement: TypeAlias = (
     Apply
@@ -429,6 +489,9 @@ Statement: TypeAlias = (
     | Control
     | Lowered
 )
+
+
+_FALLIBLE = Check | Index | Allocate | Call | Poll | Nest | Lanes | Dispatch | Transfer
 
 
 @node
@@ -471,11 +534,15 @@ def can_fail(statement: Statement) -> bool:
             return has_checks(function)
         case Launch(may_stop=may_stop):
             return may_stop
-    return isinstance(statement, Check | Index | Allocate | Call | Poll | Nest | Lanes | Dispatch)
+        case Enqueue(results):
+            return not results
+    return isinstance(statement, _FALLIBLE)
 
 
 def written(statement: Statement) -> tuple[Array, ...]:
     """The arrays that a statement may change, leaving aside its blocks."""
+    if isinstance(statement, Enqueue):
+        return statement.written
     if isinstance(statement, Foreign):
         return tuple(arg for arg in statement.args if isinstance(arg, Array))
     return (statement.array,) if isinstance(statement, Write | Assign | Scatter) else ()
@@ -492,7 +559,7 @@ def defined(statement: Statement) -> tuple[Name, ...]:
             return (statement.result,)
         case Launch() | Parallel() | Scratch() | Locate():
             return (statement.result,)
-        case Evaluate() | Read() | Foreign() | Support() | Map() | Fold() | Reduce():
+        case Evaluate() | Read() | Foreign() | Support() | Enqueue() | Map() | Fold() | Reduce():
             return statement.results
         case Call():
             return tuple(names_in(statement.results))

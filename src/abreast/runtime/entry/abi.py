@@ -118,7 +118,7 @@ class Global:
     """What all regions share. Python fills in the objects, and keeps them alive."""
 
     _fields = Structure()
-    NDARRAY, INT, TRUE, FALSE, UNBOUND, NO_KEYWORDS = _fields.fields(6)
+    NDARRAY, INT, TRUE, FALSE, UNBOUND, ELSEWHERE, NO_KEYWORDS = _fields.fields(7)
     ACQUIRE, RELEASE, FILTERS = _fields.fields(3)
     """Names."""
     REPEATABLE = _fields.field()
@@ -161,6 +161,8 @@ class Context:
     """Only a member has these: its worker in the pool, and the fuel that it has burnt and may."""
     POSITION, IS_TAKEN, TIED = _fields.fields(3)
     """A member's own block, and whether that has been begun. The region has how many there are."""
+    SESSION = _fields.field()
+    """0 unless the region uses a device or lazy arrays."""
     FREE = _fields.field(SMALL_CLASSES)
     WORDS = _fields.field(MAX_WORDS)
     """Numbers and arrays on their way into the region's code, or out of it."""
@@ -181,9 +183,57 @@ class Storage:
 
     BORROWED, VIEW = regions.BORROWED, regions.VIEW
     _fields = Structure()
-    REFERENCES, DATA, OBJECT, CLASS, NEXT, NEXT_FREE, TYPE, RANK = _fields.fields(8)
+    REFERENCES, DATA, OBJECT, CLASS, NEXT, NEXT_FREE, TYPE, RANK, BYTES = _fields.fields(9)
     SHAPE, STRIDES = _fields.field(MAX_RANK), _fields.field(MAX_RANK)
     SIZE = _fields.size
+
+
+class Mirror:
+    """Some of the host's memory, and the block on a device that stands for it."""
+
+    ON_HOST, ON_DEVICE = 1, 2
+    """The flags that say which have the present elements."""
+    ESCAPED, WRITTEN = 4, 8
+    """Whether Python can see the memory, and whether the region has changed it."""
+
+    _fields = Structure()
+    KEY = _fields.field()
+    """The address of the memory's storage or object. With 0 the block is free for other memory."""
+    FIRST, SIZE, OWNER = _fields.fields(3)
+    """The memory's bytes, and the NumPy array that has them, if there is one."""
+    BLOCK, CAPACITY, FLAGS = _fields.fields(3)
+    WORDS = _fields.size // 8
+
+
+class Session:
+    """One run's mirrors, and its way to a device."""
+
+    LAUNCH, FETCH, RETIRE, BOX, WAIT, FINISH = range(1, 7)
+    """The functions in the tuple of handlers. Each takes the tuple's first item, and three more."""
+
+    _fields = Structure()
+    HANDLERS, DRIVER, LAUNCHES = _fields.fields(3)
+    """That tuple, a `Driver`, and the address of each launch's `Launch`."""
+    ENQUEUED, BACKLOG = _fields.fields(2)
+    """How many launches Python has not seen, and the work since the device was last waited for."""
+    COUNT, LIMIT, MIRRORS, RESIDENT_BLOCKS = _fields.fields(4)
+
+
+class Driver:
+    """The functions and handles of CUDA's that `backends.device.NativeDriver` has."""
+
+    _fields = Structure()
+    PUSH, POP, LAUNCH, LAUNCH_TOGETHER, CONTEXT, STREAM = _fields.fields(6)
+
+
+class Launch:
+    """What is fixed about one `Enqueue` on one device."""
+
+    IS_WRITTEN = 8
+    """In an array's word, whose lower bits are the logarithm of the size of its buffer's items."""
+
+    _fields = Structure()
+    FUNCTION, THREADS, IS_COOPERATIVE, PARAMETERS, COUNT, ARRAYS = _fields.fields(6)
 
 
 class Site:
@@ -212,6 +262,8 @@ class Mode(enum.IntEnum):
     """NumPy's floating-point errors are to be acted on, so nothing compiled may run."""
     NATIVE = 1
     DEVICE = 2
+    AUTO = 3
+    """A region is native code for the CPU, which first asks whether a device would be quicker."""
 
 
 class ArrayBits:

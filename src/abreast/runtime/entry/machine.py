@@ -22,10 +22,12 @@ from abreast.runtime.entry.abi import (
     NumPy,
     Op,
     Python,
+    Session,
     Site,
     Storage,
     Version,
 )
+from abreast.runtime.entry.mirrors import detach, handed_over, span_of
 from abreast.runtime.entry.scheduling import (
     FUEL,
     carry_on,
@@ -39,6 +41,9 @@ SITE, CALLEE, MISS, FALLBACK = range(4)
 """The items of the tuple that an entry is bound to."""
 RESUMES, RESULT = 1, 2
 """The words of an exit's last instruction: whether to call the result, and where that is."""
+
+RECIPIENT = 16
+"""The shift to an array's recipient, in the last word of `NEW_ARRAY`."""
 
 _HALF_WORD = Field(0, 4)
 _PY_EQ = 2
@@ -184,16 +189,10 @@ def _unpack(array: int, words: int) -> int:
 
 
 def _note_span(context: int, array: int, is_written: int) -> None:
-    first = NumPy.DATA[array]
-    end, is_empty = first + NumPy.ITEM_SIZE[NumPy.DTYPE[array]], False
-    for axis in range(NumPy.RANK[array]):
-        extent = WORD[NumPy.SHAPE[array], axis]
-        reach = (extent - 1) * WORD[NumPy.STRIDES[array], axis]
-        first, end, is_empty = first + min(reach, 0), end + max(reach, 0), is_empty or not extent
-    if not is_empty:
-        span = address_of(Context.SPANS, context) + 24 * Context.SPAN_COUNT[context]
-        WORD[span], WORD[span, 1], WORD[span, 2] = first, end, is_written
-        Context.SPAN_COUNT[context] += 1
+    span = address_of(Context.SPANS, context) + 24 * Context.SPAN_COUNT[context]
+    span_of(array, span)
+    WORD[span, 2] = is_written
+    Context.SPAN_COUNT[context] += WORD[span] < WORD[span, 1]
 
 
 def _are_apart(context: int) -> int:
@@ -235,7 +234,10 @@ def _made(context: int, op: int, a: int, b: int, c: int) -> int:
             WORD[words] = WORD[words] & 0xFFFFFFFF | WORD[words, 1] << 32
         return NumPy.new_scalar(words, b, 0)
     if op == Op.NEW_ARRAY:
-        return array_from(words, b, c & ArrayBits.RANK, c & NumPy.WRITABLE)
+        array = array_from(words, b, c & ArrayBits.RANK, c & NumPy.WRITABLE)
+        if not (array and Context.SESSION[context]):
+            return array
+        return handed_over(context, WORD[words], owner_of(WORD[words]), array, c >> RECIPIENT)
     if op == Op.NEW_TUPLE:
         return Python.new_tuple(b)
     if op == Op.NEW_LIST:
@@ -431,12 +433,16 @@ def _unlock(context: int) -> None:
         Python.decref(Python.call_method(Global.RELEASE[state()], lock, 1, 0))
 
 
+def _has_declined(result: int) -> int:
+    """Whether a region has done nothing, and left the call to a device or to Python."""
+    return result in (Global.ELSEWHERE[state()], Global.UNBOUND[state()])
+
+
 def _run(context: int, version: int, resumes: int) -> int:
     """Run the code and leave by its exit. A signal handler's exception waits while that is done."""
     number, error = 0, scratch(3)
     Context.VERSION[context], Context.FUEL[context], Context.CLOCK[context] = version, FUEL, 0
     if Version.CODE[version]:
-        Global.LAUNCHES[state()] += 1
         number = indirect(Version.CODE[version], context)
         hold_gil(context)
     WORD[error] = 0
@@ -445,7 +451,13 @@ def _run(context: int, version: int, resumes: int) -> int:
     _unlock(context)
     table = WORD[Version.EXITS[version], number]
     end = _interpret(context, table + 8)
+    session = Context.SESSION[context]
+    is_on_the_cpu = Version.CODE[version] and not (session and Session.LAUNCHES[session])
+    if session and not detach(context):
+        end = 0
     result = Context.REGISTERS[context, WORD[end, RESULT]] if end and not WORD[error] else 0
+    if is_on_the_cpu:
+        Global.LAUNCHES[state()] += not _has_declined(result)
     if not (end or WORD[error] or Python.error_occurred()):
         result = Global.FALSE[state()]
     Python.incref(result)
@@ -510,6 +522,10 @@ def enter(binding: int, args: int, positional: int, keywords: int) -> int:
             _unlock(context)
             _clear(context, 0, Version.REGISTERS[version])
         Context.NEXT[context], Global.CONTEXTS[shared] = Global.CONTEXTS[shared], context
+        if _has_declined(result):
+            mode = Mode.DEVICE if result == Global.ELSEWHERE[shared] else Mode.PYTHON
+            Python.decref(result)
+            continue
         if version and Version.EXITS[version]:
             if not WORD[resumes]:
                 return result

@@ -20,16 +20,17 @@ from abreast import config
 from abreast.backends.cpu import host_math, pool, toolchain, words
 from abreast.backends.cpu.words import External, Field
 from abreast.errors import UnsupportedError
-from abreast.ir.program.boundary import REPEATABLE, UNBOUND
+from abreast.ir.program.boundary import ELSEWHERE, REPEATABLE, UNBOUND
 from abreast.locks import after_fork, fork_safe_lock
 from abreast.runtime import counters, disk_cache, floating_point, registry
-from abreast.runtime.entry import abi, machine, scheduling, storage, teams
+from abreast.runtime.entry import abi, machine, mirrors, scheduling, storage, teams
 from abreast.runtime.entry.abi import Global, Mode, NumPy, Python
 
 _FASTCALL_WITH_KEYWORDS = 0x82
 _CALLED_BY_REGIONS = "allocate", "release", "call", "poll", "launch", "nonzero"
 _CALLED_BY_PARALLEL_LOOPS = "cores", "parallel", "member_for", "block_for", "refuel"
 
+_CALLED_FOR_DEVICES = "attach", "transfer", "enqueue", "resident_blocks"
 _loading = fork_safe_lock()
 
 
@@ -104,6 +105,14 @@ def _cached(name: str, compile: Callable[[], bytes]) -> bytes:
     return binary
 
 
+def _mode() -> Mode:
+    if floating_point.errors_are_acted_on():
+        return Mode.PYTHON
+    if (device := registry.chosen()) and not registry.is_team(device):
+        return Mode.DEVICE if device.memory else Mode.NATIVE
+    return Mode.NATIVE if device is None and registry.lacks_gpus() else Mode.AUTO
+
+
 class Runtime:
     def __init__(self) -> None:
         if not _has_known_layouts():
@@ -115,11 +124,13 @@ class Runtime:
             _cached("pool", lambda: toolchain.compile_object(pool.source(), host))
         )
         self._export({each: workers.address(each.name) for each in (abi.share, abi.run)})
-        routines = functools.partial(words.compile_routines, [scheduling, storage, machine, teams])
+        routines = functools.partial(
+            words.compile_routines, [scheduling, mirrors, storage, machine, teams]
+        )
         self._code = toolchain.Loaded(
             _cached("routines", lambda: toolchain.compile_object(routines(), host, fully=True))
         )
-        for name in _CALLED_BY_REGIONS + _CALLED_BY_PARALLEL_LOOPS:
+        for name in _CALLED_BY_REGIONS + _CALLED_BY_PARALLEL_LOOPS + _CALLED_FOR_DEVICES:
             toolchain.export(words.PREFIX + name, self._address(name))
         host_math.exported()
         self._state = self._code.global_address(words.STATE)
@@ -171,6 +182,7 @@ class Runtime:
             Global.TRUE: True,
             Global.FALSE: False,
             Global.UNBOUND: UNBOUND,
+            Global.ELSEWHERE: ELSEWHERE,
             Global.NO_KEYWORDS: (),
             Global.ACQUIRE: "acquire",
             Global.RELEASE: "release",
@@ -192,9 +204,7 @@ class Runtime:
         write(Global.SETTINGS, self._state, 0)
 
     def read_settings(self) -> int:
-        device, filters = registry.chosen(), [*warnings.filters]
-        mode = Mode.NATIVE if device is None or device.name == "cpu" else Mode.DEVICE
-        mode = Mode.PYTHON if floating_point.errors_are_acted_on() else mode
+        mode, filters = _mode(), [*warnings.filters]
         write(Global.HELPERS, self._state, pool.workers.start(config.THREADS.get() - 1))
         write(Global.WORKERS, self._state, pool.workers.address)
         errors = floating_point.error_state.get()

@@ -9,6 +9,7 @@ import sys
 from abreast.backends.cpu.words import WORD, address_of, bit_length, exchange, scratch, state
 from abreast.ir.program.boundary import SMALL
 from abreast.runtime.entry.abi import POOL_SLOTS, C, Context, Global, NumPy, Python, Storage
+from abreast.runtime.entry.mirrors import forget
 from abreast.runtime.entry.scheduling import hold_gil
 
 POOL_LIMIT = 2**30
@@ -148,7 +149,7 @@ def allocate(context: int, type_number: int, item_size: int, rank: int, zeroed: 
     if not Storage.DATA[storage]:
         release(context, storage)
         return 0
-    Storage.TYPE[storage], Storage.RANK[storage] = type_number, rank
+    Storage.TYPE[storage], Storage.RANK[storage], Storage.BYTES[storage] = type_number, rank, size
     for axis in range(rank):
         Storage.SHAPE[storage, axis] = Context.WORDS[context, axis]
         Storage.STRIDES[storage, axis] = Context.WORDS[context, rank + axis] * item_size
@@ -171,6 +172,8 @@ def release(context: int, handle: int) -> None:
     Storage.REFERENCES[storage] -= 1
     if Storage.REFERENCES[storage]:
         return
+    if Context.SESSION[context]:
+        forget(context, storage)
     held, size_class = Storage.OBJECT[storage], Storage.CLASS[storage]
     if held or not size_class:
         if held:

@@ -14,7 +14,7 @@ from abreast.ir.program import boundary
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Access, Box, Exit, Guard, Input, Place
 from abreast.ir.program.words import Words, boxes_in, boxes_of
-from abreast.runtime.entry import guards
+from abreast.runtime.entry import guards, machine
 from abreast.runtime.entry.abi import MAX_REGISTERS, MAX_WORDS, NumPy, Op
 
 _GETTERS = {
@@ -140,12 +140,12 @@ class Table:
                 return self.new(
                     Op.NEW_SCALAR, word, self.constant(np.dtype(dtype.type)), dtype == np.complex64
                 )
-            case boundary.BoxedArray(array, writable):
+            case boundary.BoxedArray(array, writable, recipient):
                 return self.new(
                     Op.NEW_ARRAY,
                     word,
                     self.constant(np.dtype(array.dtype.type)),
-                    len(array.shape) | NumPy.WRITABLE * writable,
+                    len(array.shape) | NumPy.WRITABLE * writable | recipient << machine.RECIPIENT,
                 )
             case boundary.Items(kind, items):
                 made = self._tuple([self.box(item, words) for item in items])

@@ -112,6 +112,15 @@ class Buffer:
         return buffer
 
     @classmethod
+    def on_device(
+        cls, lease: pools.Lease, size: int, dtype: np.dtype[Any], device: Device
+    ) -> Buffer:
+        """A buffer in a block that its lender keeps pinned."""
+        buffer = cls(size, dtype)
+        buffer._leases[device] = lease
+        return buffer
+
+    @classmethod
     def empty(cls, size: int, dtype: np.dtype[Any], device: Device) -> Buffer:
         """A buffer for a kernel on `device` to fill. It gets that device's memory at the launch."""
         buffer = cls(size, dtype)
@@ -187,6 +196,14 @@ class Buffer:
         with _whereabouts:
             self._writes += 1
             self._host, self._leases, self._vacated = None, {}, None
+
+    def settle(self, host: HostArray | None, leases: dict[Device, pools.Lease]) -> None:
+        """Take other memory, which has been written to, in the place of all its copies."""
+        with _whereabouts:
+            self._writes += 1
+            self._host, self._leases, self._vacated, self.shards = host, leases, None, ()
+            for device, lease in leases.items():
+                pools.pool_of(device).note_owner(lease.block, self)
 
     def distrust(self, device: Device) -> None:
         """Drop the copy on a device that has failed, if there is another."""

@@ -44,7 +44,7 @@ def pinned(buffers: Sequence[Buffer], device: Device) -> list[pools.Lease]:
                 try:
                     pins[buffer] = buffer.lease(device)
                 except pools.NoRoom:
-                    if not _make_room(device, needed) or monotonic() > deadline:
+                    if not make_room(device, needed) or monotonic() > deadline:
                         pins.clear()
                         raise _no_room(device, needed) from None
         return [pins[buffer] for buffer in buffers]
@@ -68,7 +68,7 @@ def writing(written: Sequence[Buffer], device: Device) -> Iterator[None]:
             held.clear()
 
 
-def _make_room(device: Device, needed: Sequence[Buffer]) -> bool:
+def make_room(device: Device, needed: Sequence[Buffer]) -> bool:
     """Free some of a device's memory, and return whether it is worth trying again."""
     pool = pools.pool_of(device)
     if monotonic() > _next_collection and _collect(pool):

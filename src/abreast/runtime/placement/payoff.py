@@ -28,7 +28,7 @@ LAUNCH_SECONDS = 200e-6
 TUNING_OPERATIONS = 10**12
 """The price of compiling and trying each tile of a matrix product, in the product's operations."""
 
-_EXECUTOR_OPERATIONS, _OPERATIONS_PER_WAIT = 6, 8
+_OPERATIONS_FOR_A_SESSION = 3
 _FAILURE_SHARE = 32
 
 
@@ -73,10 +73,9 @@ def may_repay(*, has_arrays: bool, has_loops: bool, is_recursive: bool = False) 
     return has_arrays or (has_loops and not is_recursive)
 
 
-def repays_on_lazy_arrays(operations: float, reductions: int) -> bool:
+def repays_on_lazy_arrays(operations: int) -> bool:
     """Whether a region is quicker than Python on `ab.Array`s, which are fused either way.
 
-    Python records a few operations in less time than the executor takes to come and go, and does
-    not wait for a reduction as the executor does. A loop counts as infinitely many operations.
+    Python records a few operations in less time than a session takes to open and close.
     """
-    return operations >= _EXECUTOR_OPERATIONS + _OPERATIONS_PER_WAIT * reductions
+    return operations >= _OPERATIONS_FOR_A_SESSION

@@ -163,7 +163,7 @@ def run(request: Request, job: Callable[[Decision], T]) -> T:
                 too_small += failed
                 continue
             for device in failed:
-                _put_aside(device, error)
+                put_aside(device, error)
 
 
 def reused(key: Hashable, likeness: Hashable) -> Device | None:
@@ -229,6 +229,14 @@ def distinct_gpus(devices: Sequence[Device]) -> list[Device]:
         if not device.uses_host_cores
         and kinds.setdefault(device.model, registry.kind_of(device)) == registry.kind_of(device)
     ]
+
+
+def usable_gpus() -> list[Device]:
+    """The GPUs that suit every job, after loading whatever drivers it takes to find them."""
+    while kind := _unseen_kind():
+        registry.discover(kind)
+    found = registry.present(tuple(filter(registry.is_discovered, registry.ACCELERATORS)))
+    return [*filter(_runs_anything, distinct_gpus(found))]
 
 
 def _is_tiny(request: Request) -> bool:
@@ -428,7 +436,7 @@ def _runs_anything(device: Device) -> bool:
     )
 
 
-def _put_aside(device: Device, error: DeviceError | OutOfMemoryError) -> None:
+def put_aside(device: Device, error: DeviceError | OutOfMemoryError) -> None:
     if device not in registry.set_aside:
         registry.set_aside.add(device)
         message = f"{device.name} has failed, so abreast will no longer choose it: {error.cause}"

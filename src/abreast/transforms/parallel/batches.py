@@ -99,7 +99,7 @@ class Batches:
 
         def one_round() -> ir.Jump:
             count = out.minimum(now.serial, out.subtract(twin.count, now.first))
-            state = _in_order(Copier(out), twin, now.first, count, carried, twin.body)
+            state = in_order(Copier(out), twin, now.first, count, carried, twin.body)
             later = now._replace(first=out.add(now.first, count))
             unless(out, out.less(later.first, twin.count), ir.Jump(done, tuple(state)))
             return self._batch(head, later, state)
@@ -161,7 +161,7 @@ class Batches:
             ordered = plan.parts.ordered
             rest = ir.Block((*opening_of(loop), *ordered.statements), ordered.exit)
             stored = dict(zip(self._terms, terms, strict=True))
-            following = _in_order(copier, loop, first, count, state, rest, stored)
+            following = in_order(copier, loop, first, count, state, rest, stored)
             return ir.Jump(head, (*self._after(now, count, burnt), *following))
 
         out.emit(ir.Scope(out.block(attempt), stopped))
@@ -193,7 +193,7 @@ class Batches:
         return out.minimum(BLOCKS_FOR_A_CORE if self._is_a_guess else shares, BLOCKS_FOR_A_CORE)
 
 
-def _in_order(
+def in_order(
     copier: Copier,
     loop: ir.For,
     first: Value,

@@ -1,0 +1,196 @@
+"""Loops of regions on devices: small ones as one kernel, and parallel ones as grids of threads."""
+
+import math
+
+import numpy as np
+import pytest
+from region_oracle import Outcome, agree
+
+import abreast as ab
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
+
+
+def launches_of(function, make, remote, raises=None):
+    """How many kernels a call launches, once it is seen to give exactly what the CPU does."""
+    fused, outcomes = ab.fuse(function), []
+    for device in ("cpu", remote):
+        before = ab.stats().launches
+        with ab.on(device):
+            outcomes.append(Outcome(fused, make(), __file__))
+    outcomes[1].assert_like(outcomes[0])
+    assert isinstance(outcomes[1].error, raises or type(None))
+    launched = ab.stats().launches - before
+    assert set(launched) == {remote}
+    return launched[remote]
+
+
+# Time loops
+
+
+def swapped(u, v, steps):
+    for _ in range(steps):
+        v[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+        v[0], v[:, -1] = v[1], 0
+        u, v = v, u
+    return u
+
+
+def in_place(u, v, steps):
+    for step in range(steps):
+        old = u.copy()
+        u[1:-1] += 0.1 * (u[2:] - old[:-2]) + v[step % 5, 0]
+        for _ in range(2):
+            v[:, 1:] = v[:, :-1] * 0.5
+    return old
+
+
+def afresh(u, v, steps):
+    for _ in range(steps):
+        u, v = np.roll(u, 1, axis=0) * 0.9 + v, u
+        row = v[3]
+    return u, v, row
+
+
+def converging(u, v, steps):
+    count, change = 0, 1.0
+    while change > 1e-2:
+        new = 0.5 * u + 0.1 * np.roll(u, 1)
+        change = np.abs(new - u).max() + 1e-9 * (new * new).sum()
+        u, count = new, count + 1
+        if count == steps:
+            break
+    return u, count, change
+
+
+@pytest.mark.parametrize("function", [swapped, in_place, afresh, converging])
+def test_a_small_loop_is_one_kernel(function, remote):
+    assert launches_of(function, lambda: (floats(40, 31), floats(40, 31, seed=1), 9), remote) == 1
+
+
+def test_an_error_in_a_time_loop_is_pythons(remote):
+    def fails(u, rows, log):
+        for step in range(8):
+            u = u + 1
+            log[step] = u.sum()
+            u[rows[step]] *= 2
+        return u
+
+    def make():
+        return np.ones((5, 3)), np.array([0, 1, -2, 3, 4, 5, 0, 0]), np.zeros(8)
+
+    assert launches_of(fails, make, remote, IndexError) == 1
+    agree(fails, make, raises=IndexError)
+
+
+def test_boundary_writes_share_a_launch(remote):
+    def bounded(u):
+        u[0] = u[1]
+        u[-1] = u[-2] * 2
+        u[:, 0] = 1
+        u[:, -1] = u[:, -2] + 1
+
+    assert launches_of(bounded, lambda: (floats(9, 9),), remote) == 1
+
+
+def test_a_history_of_numbers_leaves_the_arrays_there(remote, counted):
+    def logged(u):
+        history = []
+        for _ in range(5):
+            u *= 0.5
+            history.append(u.max())
+        return history
+
+    agree(logged, lambda: (floats(2000),))
+    assert counted.bytes_to_device == 2 * 16_000 and counted.bytes_to_host < 2 * 16_100
+
+
+# Parallel loops
+
+
+def escapes(out, a):
+    for i in range(out.shape[0]):
+        for j in range(out.shape[1]):
+            z, n = 0j, 0
+            while abs(z) < 2 and n < 20:
+                z, n = z * z + complex(a[i, j], 0.3), n + 1
+            out[i, j] = n
+
+
+def triangle(out, a):
+    for i in range(len(a)):
+        for j in range(i):
+            out[i, j] = math.exp(a[i, j]) + a[j, i]
+
+
+def rows(out, a):
+    for i in range(len(a)):
+        weights = np.exp(a[i] - a[i].max())
+        out[i] = weights / weights.sum() + a[i, : i + 1] @ a[0, : i + 1]
+        out[i, 1:] += out[i, :-1]
+
+
+def scratch(out, a):
+    work = np.empty(a.shape[1])
+    for i in range(len(a)):
+        for j in range(len(work)):
+            work[j] = a[i, j] ** 2
+        small = np.zeros(2)
+        for j in range(1, len(work)):
+            work[j] += work[j - 1]
+            small[j % 2] += work[j]
+        out[i, 0] = small[0] - small[1]
+    return work
+
+
+def totalled(out, a):
+    total, count = 0.0, 0
+    for i in range(len(a)):
+        value = 0.0
+        for j in range(a.shape[1]):
+            value = value * 0.5 + math.sin(a[i, j])
+        total += value
+        count += value > 0
+    return total, count
+
+
+@pytest.mark.parametrize("function", [escapes, triangle, rows, scratch, totalled])
+def test_a_parallel_loop_is_a_kernel(function, remote):
+    assert launches_of(function, lambda: (np.zeros((37, 37)), floats(37, 37)), remote) < 5
+
+
+def test_an_error_in_a_parallel_loop_leaves_what_the_serial_one_would(remote):
+    def lookup(out, table, at):
+        for i in range(len(at)):
+            for j in range(out.shape[1]):
+                out[i, j] = table[at[i] + j]
+
+    def make():
+        return np.zeros((30, 4)), floats(20), np.arange(30)
+
+    assert launches_of(lookup, make, remote, IndexError)
+    agree(lookup, make, raises=IndexError)
+
+
+def test_overlapping_iterations_run_in_order(remote):
+    def shifted(x, by):
+        for i in range(len(x) - by):
+            x[i + by] = x[i] * 2 + 1
+
+    for by in (0, 1, 40):
+        agree(shifted, lambda by=by: (floats(64), by))
+
+
+# The order of sums
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 7), (2, 3, 4099), (700, 3, 5), (1, 9001, 2)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_sum_has_the_cpus_order(shape, dtype, remote):
+    def sums(x):
+        whole = x.sum(), x[:, 1:, :-1].sum(), x.T[::2].sum(), (1 + x / 1e4).prod(), x.argmax()
+        return *whole, x.sum(axis=0), x.sum(axis=(0, 2)), x.sum(axis=(1, 2)), x.var(axis=1)
+
+    assert launches_of(sums, lambda: (floats(*shape).astype(dtype),), remote)

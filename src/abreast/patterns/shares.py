@@ -65,7 +65,7 @@ def _borrowed(arguments: Sequence[Argument]) -> list[Buffer]:
 
 
 def with_resident_inputs(job: jobs.Job) -> jobs.Job:
-    if not _borrowed([*job.arguments, *job.captured]):
+    if not (job.device.memory and _borrowed([*job.arguments, *job.captured])):
         return job
     return job._replace(arguments=resident(job.arguments), captured=resident(job.captured))
 

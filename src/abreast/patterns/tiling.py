@@ -64,7 +64,7 @@ def steps_per_block(tiling: Tiling, work: Work, count: int, cores: int) -> int:
         # A loop may run for any time, so no share of such elements is too small to hand out.
         least = 1 if work.loops else _LEAST_COST // ((work.cost + 8) * tiling.step)
         steps = max(steps // (_BLOCKS_PER_CORE * cores), least)
-    elif work.loops or work.cost < _HIDDEN_BY_MEMORY:
-        # Further steps would only share out a block's fixed cost, which here does not matter.
+    elif work.loops or (work.cost < _HIDDEN_BY_MEMORY and steps > 1 << tiling.levels):
+        # Further steps would save no launch, and a block's fixed cost does not matter here.
         steps = 1
     return 1 << min(max(steps - 1, 0).bit_length(), tiling.levels)

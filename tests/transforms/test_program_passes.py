@@ -134,6 +134,8 @@ def test_a_loop_goes_inside_the_map_that_it_repeats():
     maps = [each for each in ir.walk(program.body.statements) if isinstance(each, ir.Map)]
     assert any(isinstance(x, ir.For) for each in maps for x in each.formula.statements)
     agree(logistic, lambda: (X[::2], np.ones(0)), launches=True)
+    agree(logistic, lambda: (M.astype("f4")[:, 1:], np.full(70, 3.7, "f4")), launches=True)
+    agree(logistic, lambda: (M.astype("f4").ravel()[::3], np.full(70, 3.7, "f4")), launches=True)
 
 
 def in_place(x):

@@ -7,7 +7,7 @@ import pytest
 from region_oracle import agree
 
 import abreast as ab
-from abreast.transforms import skewing
+from abreast.transforms import buffering, skewing
 
 ROWS = ["2:-2", "1:-3", "3:-1", ":-4", "4:"]
 BOUNDARIES = ["{a}[0] = t", "{a}[-1] = {a}[-2]", "{a}[:, 0] = {a}[:, 1]", "{a}[1] = {b}[0] + w[t]"]
@@ -55,3 +55,23 @@ def test_a_step_that_fails_leaves_the_earlier_ones(skewed):
     agree(steps, lambda: (np.arange(3000.0) ** 2, np.ones(20)), raises=IndexError)
     agree(steps, lambda: (np.arange(3000.0) ** 2, np.ones(30)))
     assert skewed
+
+
+def test_updates_in_place_go_to_a_spare_and_back(skewed, monkeypatch):
+    def relax(u, v, w, n):
+        for t in range(n):
+            v[1:] += 0.25 * u[:-1]
+            u[1:-1, 1:] = 0.5 * (u[2:, :-1] + u[:-2, 1:]) - 0.125 * v[1:-1, 1:] + w[t]
+            v[:-1] -= 0.125 * u[1:]
+
+    paired, emit = [], buffering.Pairs.emit
+    monkeypatch.setattr(buffering.Pairs, "emit", lambda x: paired.append(x) or emit(x))
+    for n in (3, 4, 5, 26, 29, 31):
+
+        def arguments(n=n):
+            return *np.random.default_rng(n).random((2, 700, 6)), np.arange(30.0), n
+
+        agree(relax, arguments, raises=IndexError if n > 30 else None)
+    assert paired
+    assert skewed
+    agree(relax, lambda: (*(2 * [arguments()[0]]), np.arange(30.0), 9))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.analyses.work import work_of
 from abreast.ir.kernel.nodes import FALSE, ZERO, Apply, Const, Value, Var
@@ -63,8 +64,18 @@ class Launcher:
         types = [x.result.type for x in inside if isinstance(x, Apply) and x.result.type.is_float]
         types += [part_types(array.dtype)[0] for array, _ in (*self.reads, *writes)]
         sizes = [work_of(x.function).widest_float for x in inside if isinstance(x, ir.Evaluate)]
-        width = self.target.vector_bytes * (4 if self.cost >= _HEAVY else 1)
-        return self.narrowed(min(width // max(*sizes, *(x.size for x in types), 1), 64), axes[-1])
+        lanes = self.target.vector_bytes // max(*sizes, *(x.size for x in types), 1)
+        if self._is_a_short_recurrence():
+            return self.narrowed(min(8 * lanes, 128), axes[-1])
+        return self.narrowed(min(lanes * (4 if self.cost >= _HEAVY else 1), 64), axes[-1])
+
+    def _is_a_short_recurrence(self) -> bool:
+        """Whether a formula is a loop of a few steps on one float, each waiting for the last."""
+        match [each for each in self.formula.statements if not isinstance(each, Apply | ir.Read)]:
+            case [ir.For(initial=[Var() as first], body=body)] if first.type.is_float:
+                is_straight = all(isinstance(each, Apply | ir.Read) for each in body.statements)
+                return is_straight and cost_of(body.statements) < ops.DIVIDE.cost
+        return False
 
     def sharing_axis(self, kept: Sequence[int], reduced: Sequence[int]) -> int | None:
         """An outer axis of a reduction's results along which a whole matrix is read again."""

@@ -7,7 +7,7 @@ every element is computed from the same values as in the loop's own order.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,9 +20,10 @@ from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.rewriter import Copier, rewrite_statements
+from abreast.transforms.buffering import Pairs
 from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import Accesses, split_values
-from abreast.transforms.stretches import Stretches, opening_of
+from abreast.transforms.stretches import Stretches, Versioned, opening_of
 
 BYTES_FOR_A_CORE = 2**21
 """One core's share of a strip, of all the arrays together."""
@@ -47,13 +48,16 @@ def skew_time_loops(program: ir.Program) -> ir.Program:
     aliasing = Aliasing(program)
 
     def skew(out: Builder, statement: ir.Statement) -> None:
-        if not (isinstance(statement, ir.For) and _skewed(out, statement, aliasing)):
+        if not (isinstance(statement, ir.For) and _is_plain(statement, aliasing)):
             out.emit(statement)
+        elif not _in_pairs(out, statement):
+            _skew(out, statement)
 
     return rewrite_statements(program, skew)
 
 
-def _skewed(out: Builder, loop: ir.For, aliasing: Aliasing) -> bool:
+def _is_plain(loop: ir.For, aliasing: Aliasing) -> bool:
+    """Whether a loop only writes to arrays, with one name for each, and carries nothing."""
     statements = loop.body.statements
     assigns = [each for each in statements if isinstance(each, ir.Assign)]
     is_plain = all(isinstance(each, _SCALAR | ir.Assign) for each in statements)
@@ -64,20 +68,61 @@ def _skewed(out: Builder, loop: ir.For, aliasing: Aliasing) -> bool:
     arrays = written | {x.array for x in ir.walk(statements) if isinstance(x, ir.Read)}
     if any(aliasing.may_alias(a, b) for a in written for b in arrays - {a}):
         return False
-    if any(isinstance(x, ir.Read) and x.array in written for x in statements):
+    return not any(isinstance(x, ir.Read) and x.array in written for x in statements)
+
+
+def _writes(loop: ir.For, forms: AffineForms) -> dict[ir.Assign, _Write]:
+    """How each write of a loop moves through the rows, or nothing if one does not."""
+    assigns = [each for each in loop.body.statements if isinstance(each, ir.Assign)]
+    written = {assign.array for assign in assigns}
+    writes = {x: found for x in assigns if (found := _write_of(x, written, forms))}
+    is_whole = len(writes) == len(assigns) and any(x.axis is not None for x in writes.values())
+    return writes if is_whole else {}
+
+
+def _in_pairs(out: Builder, loop: ir.For) -> bool:
+    """Double the buffers of a loop's updates in place, if each is its array's only write."""
+    writes = _writes(loop, out.forms)
+    in_place = [assign for assign, write in writes.items() if write.needs_a_spare]
+    arrays = [assign.array for assign in writes]
+    if not in_place or any(arrays.count(assign.array) > 1 for assign in in_place):
         return False
-    writes = {x: found for x in assigns if (found := _write_of(x, written, out.forms))}
-    if len(writes) < len(assigns) or all(write.axis is None for write in writes.values()):
+    pairs = Pairs(out, loop, in_place, lambda each: _skew(out, each))
+    if not _size_of_a_step(pairs, writes):
         return False
-    if not any(write.reach for write in writes.values()):  # Its rows can simply be tiled.
-        return False
-    stretches = _SkewedStretches(out, loop, writes)
-    checks = {each for each in statements if isinstance(each, ir.Check | ir.Index)}
-    if not (checks <= stretches.proven and (size := stretches.size_of_a_step())):
-        return False
-    stretches.conditions += out.less(1, loop.count), out.less(_FEWEST_STRIPS * _room(), size)
-    stretches.emit()
+    pairs.emit()
     return True
+
+
+def _skew(out: Builder, loop: ir.For) -> None:
+    """Emit a loop, skewed if it can be. One whose rows need no others is left to be tiled."""
+    writes = _writes(loop, out.forms)
+    if any(write.reach for write in writes.values()):
+        stretches = _SkewedStretches(out, loop, writes)
+        if size := _size_of_a_step(stretches, writes):
+            stretches.conditions += (
+                out.less(1, loop.count),
+                out.less(_FEWEST_STRIPS * _room(), size),
+            )
+            return stretches.emit()
+    return out.emit(loop)
+
+
+def _size_of_a_step(proof: Versioned, assigns: Iterable[ir.Assign]) -> Value | None:
+    """The bytes that a step writes, if every step writes the same elements and cannot fail."""
+    out, sizes, statements = proof.out, [], proof.loop.body.statements
+    if not all(x in proof.proven for x in statements if isinstance(x, ir.Check | ir.Index)):
+        return None
+    checked = {x.result: x.value for x in proof.proven if isinstance(x, ir.Index)}
+    for assign in assigns:
+        formula, (place, _) = assign.formula, split_values(assign)
+        terms = [x for index in place for x in out.forms(index).without(*formula.indices).terms]
+        known = [*filter(None, (proof.before(checked.get(x, x)) for x in terms))]
+        shape = [*filter(None, map(proof.before, formula.shape))]
+        if len(shape) < len(formula.shape) or len(known) < len(terms):
+            return None
+        sizes.append(out.multiply(*shape, assign.array.dtype.itemsize))
+    return out.add(*sizes)
 
 
 def _room() -> int:
@@ -114,21 +159,6 @@ class _SkewedStretches(Stretches):
         super().__init__(out, loop)
         self._writes, self._reach = writes, max(write.reach for write in writes.values())
         self._stages = sum(1 + write.needs_a_spare for write in writes.values())
-
-    def size_of_a_step(self) -> Value | None:
-        """The bytes that a step writes, if every step writes the same elements."""
-        out, sizes = self.out, []
-        checked = {x.result: x.value for x in self.proven if isinstance(x, ir.Index)}
-        for assign in self._writes:
-            formula, (place, _) = assign.formula, split_values(assign)
-            terms = (x for index in place for x in out.forms(index).without(*formula.indices).terms)
-            shape = [length for each in formula.shape if (length := self.before(each))]
-            if len(shape) < len(formula.shape) or not all(
-                self.before(checked.get(x, x)) for x in terms
-            ):
-                return None
-            sizes.append(out.multiply(*shape, assign.array.dtype.itemsize))
-        return out.add(*sizes)
 
     def stretch(
         self, first: Value, count: Value, state: Sequence[ir.Operand]

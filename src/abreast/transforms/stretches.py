@@ -35,11 +35,8 @@ def loops_inside_twins(program: ir.Program) -> set[ir.Label]:
     return {each.head for each in inside if isinstance(each, ir.For)}
 
 
-class Stretches(ABC):
-    """The test that proves a loop's checks before it runs. A subclass says how a stretch is run."""
-
-    length: Integer
-    """The iterations in a stretch."""
+class Versioned(ABC):
+    """The test that proves a loop's checks before it runs. A subclass says how it is then run."""
 
     def __init__(self, out: Builder, loop: ir.For, steady: Sequence[Var] = ()) -> None:
         """Find the checks to prove, given parameters that the caller shows to be `steady`."""
@@ -101,7 +98,7 @@ class Stretches(ABC):
     def emit(self) -> None:
         out, loop = self.out, self.loop
         safe, done = out.all(self.conditions), ir.Label(loop.head.params)
-        fast = out.block(lambda: ir.Jump(done, self._all_stretches()))
+        fast = out.block(lambda: ir.Jump(done, self.fast_version()))
 
         def checked() -> ir.Jump:
             (copier := Copier(out)).statement(loop)
@@ -111,7 +108,18 @@ class Stretches(ABC):
             ir.Scope(fast, done) if safe == TRUE else ir.If(safe, fast, out.block(checked), done)
         )
 
-    def _all_stretches(self) -> tuple[ir.Operand, ...]:
+    @abstractmethod
+    def fast_version(self) -> tuple[ir.Operand, ...]:
+        """Emit the loop as it runs if the conditions hold, and return what it then carries."""
+
+
+class Stretches(Versioned):
+    """A loop whose fast version is in stretches. A subclass says how a stretch is run."""
+
+    length: Integer
+    """The iterations in a stretch."""
+
+    def fast_version(self) -> tuple[ir.Operand, ...]:
         """Emit the loop of stretches. Each polls first, from its first iteration's checkpoint."""
         out, loop, copier = self.out, self.loop, Copier(self.out)
         count = out.divide_up(loop.count, self.length)

@@ -17,7 +17,7 @@ def gains_on_lazy_arrays(traced: ir.Block, program: ir.Program, is_call: bool) -
     if parts_of_complex(program):
         return False
     written = [*outside_formulas(traced.statements)]
-    if any(isinstance(each, ir.Loop | ir.For) for each in written):
+    if any(isinstance(each, ir.Loop | ir.For) for each in ir.walk(traced.statements)):
         return True
     nests = [each for each in written if isinstance(each, ir.Nest)]
     calls = [each for each in written if isinstance(each, ir.Call | ir.Foreign)]

@@ -59,6 +59,10 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing, has_a_cache: bo
             conflict = meet(out, byte_range(out, target), byte_range(out, read.array))
         elif [*map(out.forms, read.indices)] == [*map(out.forms, place)]:
             continue
+        elif any(
+            _are_other_rows(accesses, *pair) for pair in zip(place, read.indices, strict=True)
+        ):
+            continue
         else:
             pairs = zip(place, read.indices, strict=True)
             ranges = ([_values(out, accesses, x) for x in pair] for pair in pairs)
@@ -77,6 +81,12 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing, has_a_cache: bo
         in_strips(out, assign, lag)
     else:
         _by_way_of_a_copy(out, assign, conflict)
+
+
+def _are_other_rows(accesses: Accesses, first: Value, second: Value) -> bool:
+    """Whether two indices stand still, a fixed way apart, as in `u[-1] = u[-2]`."""
+    gap = accesses.forms(first).minus(accesses.forms(second))
+    return bool(gap.constant) and not gap.terms and not accesses.indices_of([first, second])
 
 
 def meet(out: Builder, a: Range, b: Range) -> Value:

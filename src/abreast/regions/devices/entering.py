@@ -43,7 +43,9 @@ from abreast.transforms.devices.sides import Library, Sides
 _TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
 _FACTORISATIONS = "solve inv cholesky qr eigh eigvalsh svd svdvals lstsq"
 KINDS = {
-    **dict.fromkeys((_large_product, operator.matmul, np.matmul, np.dot), Library.PRODUCT),
+    **dict.fromkeys(
+        (_large_product, operator.matmul, np.matmul, np.dot, np.einsum), Library.PRODUCT
+    ),
     **dict.fromkeys((np.sort, *members(np.fft, _TRANSFORMS)), Library.TRANSFORM),
     **dict.fromkeys((_lapack, *members(np.linalg, _FACTORISATIONS)), Library.FACTORISATION),
 }

@@ -5,7 +5,7 @@ import pytest
 from oracle import assert_same_bits
 
 import abreast as ab
-from abreast import simt
+from abreast import config, simt
 from abreast.runtime import registry
 from abreast.runtime.placement import trials
 
@@ -86,6 +86,14 @@ def test_a_divided_array_is_an_array_like_any_other(name):
         ab.evaluate(x := ab.asarray(GRID) * 2)
         assert "reference" in ab.explain(x)
         assert_same_bits(np.array(USES[name](x)), expected)
+
+
+def test_a_write_that_a_shard_has_no_room_for_is_made_on_the_host(monkeypatch):
+    monkeypatch.setattr(config.MEMORY_LIMIT, "_value", [GRID.nbytes])
+    with ab.on("cpu", "reference"):
+        x = ab.asarray(GRID)
+        x[1:] = 3
+    assert_same_bits(x.numpy(), np.concatenate([GRID[:1], np.full((199, 50), 3.0)]))
 
 
 def test_totals_that_overflow_on_the_way_are_mended_as_they_are_whole():

@@ -11,8 +11,11 @@ from abreast.arrays.views.stores import store_at_strides
 from abreast.patterns.jobs import Job
 from abreast.patterns.plans import Plan, Read
 from abreast.runtime.launching import Argument
-from abreast.runtime.memory import shards
+from abreast.runtime.memory import pools, shards
 from abreast.runtime.memory.buffers import Buffer
+
+_COPIES = 3
+"""The room that a device needs: for its shard, for the value's, and for that with its halo."""
 
 
 class _Rows(NamedTuple):
@@ -56,6 +59,10 @@ def write(layout: Layout, value: Buffer, target: Buffer) -> bool:
     # A shard that begins within a row takes all of that row.
     pairs = zip(starts, firsts, strict=True)
     bounds = [min(x, rows.reach(row)[0]) if row < rows.length else x for x, row in pairs]
+    sizes = [b - a for a, b in itertools.pairwise([0, *bounds, target.size])]
+    for device, size in zip(devices, sizes, strict=True):
+        if not pools.fit(device, [size * target.dtype.itemsize], spare=_COPIES):
+            return False
     if not target.shards or bounds != starts:
         shards.distribute(target, devices, [0, *bounds, target.size])
     spans = dict(zip(devices, itertools.pairwise([0, *firsts, rows.length]), strict=True))

@@ -6,7 +6,7 @@ import random
 import numpy as np
 
 PARAMETERS = "a, b, m, w, z, picks, n, d"
-KINDS = "extrema", "divergent", "columns", "rows"
+KINDS = "extrema", "divergent", "columns", "rows", "table", "scattered"
 """Odd seeds take these in turn. Even ones mix statements of every sort."""
 _ROWS = ["i"] * 12 + [
     "i + 1",
@@ -165,6 +165,51 @@ class Nest:
         return self._nest(
             *inner, inner=["n", "3", "i"], before=[f"x, row = 0.0, {made}"], after=after
         )
+
+    def _table(self):
+        """Cells that need their neighbours."""
+        pick, table = self._pick, self._pick("m", "m", "own")
+        near = ["i - 1, j"] * 3 + ["i - 1, j - 1", "i + 1, j", "i, j + 1", "i - 2, j", "i, j"]
+        near += ["i - 1, j + 1", "i, 0", "i - d, j", "j, i"] * self._odds(0.3)
+        left, up = f"{table}[i, j - {pick(1, 1, 2)}]", f"{table}[{pick(*near)}]"
+        cell = f"{table}[i, j]"
+        body = pick(
+            [f"{cell} = min({left}, {up}) + (w[i, j] > b[j])"],
+            [
+                "if a[i] > b[j]:",
+                f"    {cell} = {up} + 1",
+                pick("else:", "if j % 2:"),
+                f"    {cell} = {left}",
+            ],
+            [
+                f"x = ({left} + {up}) // 2",
+                f"best = max(best, abs(x - {cell}) * 1.0)",
+                f"{cell} = x",
+            ],
+            [f"{cell} = {left} - {up} + int(math.sqrt(w[i, j] - 0.125 * d))"],
+        )
+        rows, columns = (
+            pick("1, n - 1", "1, n - 1", "2, n", "n", "n - 2, 1, -1") for _ in range(2)
+        )
+        more = self._rarely("count += 1", "total += 0.1", "z[i, j] = i", "a[j] = i", "a[i] += j")
+        loop = [f"for j in range({columns}):", *_indented(filter(None, [*body, more]))]
+        before = self._rarely("y = b[i]", f"y = {table}[i, 3]", f"{table}[i, 0] = i")
+        nest = [f"for i in range({rows}):", *_indented(filter(None, [before, *loop]))]
+        return ["own = np.ones((n, n), np.int64)", *nest, "spare += own.sum(0)"]
+
+    def _scattered(self):
+        """Writes through an index array."""
+        pick, places = self._pick, ["picks[i]"] * 9 + ["picks[i - 1]", "picks[n - 1 - i]", "i"]
+        place, other = (pick(*places, "picks[i] - d") for _ in range(2))
+        value = pick("w[i, j]", f"m[{other}, j - 1]", "math.sqrt(w[i, j] - 0.125 * d)", "x")
+        body = pick(
+            [f"m[{place}, j] {pick('=', '+=')} {value}"],
+            ["if w[i, j] > 5:", f"    m[j, {place}] += {value}"],
+            [f"a[{place}] = a[{other}] * 0.5 + {value}"],
+        )
+        before = [f"x = {pick('1.5', f'a[{other}]')}", self._rarely(f"m[{other}, :n] = w[i, :n]")]
+        after = [self._rarely("picks[i] = 0", "count += 1", f"b[{other}] = x", "total += x")]
+        return self._nest(*body, before=before, after=after)
 
     def _pick(self, *options):
         return self._random.choice(options)

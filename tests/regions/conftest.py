@@ -8,7 +8,7 @@ import pytest
 
 import abreast as ab
 from abreast import config
-from abreast.transforms.parallel import batches, blocks, sinking
+from abreast.transforms.parallel import batches, blocks, inspection, sinking, wavefronts
 
 
 @pytest.fixture(params=[12, 600_000])
@@ -47,6 +47,9 @@ def eager_sharing(monkeypatch):
     monkeypatch.setattr(blocks, "FEWEST_SIDE_BY_SIDE", 2)
     monkeypatch.setattr(sinking, "WIDE", 8)
     monkeypatch.setattr(sinking, "NARROW", 4)
+    monkeypatch.setattr(wavefronts, "FEWEST_COLUMNS", 3)
+    monkeypatch.setattr(inspection, "WORK_PER_INDEX", 0)
+    monkeypatch.setattr(inspection, "LEAST_WORK", 0)
 
 
 @pytest.fixture

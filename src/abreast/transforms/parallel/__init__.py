@@ -26,6 +26,8 @@ from abreast.transforms.launching import Target
 from abreast.transforms.parallel.batches import Batches
 from abreast.transforms.parallel.blocks import Blocks
 from abreast.transforms.parallel.planning import Serial, planned
+from abreast.transforms.parallel.sharing import Sharing
+from abreast.transforms.parallel.wavefronts import wavefront_of
 from abreast.transforms.stretches import opening_of
 
 _LONGEST_LOOP = 2**56
@@ -52,19 +54,27 @@ def parallelise(program: ir.Program, target: Target, notes: list[Note]) -> ir.Pr
         mark = out.mark()
         _bound_what_is_known(out, loop, counters)
         try:
-            plan = planned(out, loop, aliasing)
-            batches = Batches(blocks := Blocks(plan, aliasing, target), is_repeated)
+            batches = Batches(sharing := _sharing(out, loop, aliasing, target), is_repeated)
         except Serial as serial:
             out.take(mark)
             notes.append(LoopSchedule(lines, str(serial)))
             return False
-        is_checked = plan.is_independent != TRUE
-        notes.append(LoopSchedule(lines, "", is_checked, blocks.lanes, blocks.arrangement))
+        is_checked = sharing.plan.is_independent != TRUE
+        notes.append(LoopSchedule(lines, "", is_checked, sharing.lanes, sharing.arrangement))
         twin = replace(loop, body=visit(loop.body, is_repeated=True)) if is_checked else loop
         batches.emit(twin)
         return True
 
     return replace(program, body=visit(program.body, is_repeated=False))
+
+
+def _sharing(out: Builder, loop: ir.For, aliasing: Aliasing, target: Target) -> Sharing:
+    try:
+        return Blocks(planned(out, loop, aliasing), aliasing, target)
+    except Serial:
+        if wavefront := wavefront_of(out, loop, aliasing):
+            return wavefront
+        raise
 
 
 def _bound_what_is_known(out: Builder, loop: ir.For, counters: set[Var]) -> None:

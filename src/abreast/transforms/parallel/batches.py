@@ -20,8 +20,8 @@ from abreast.ir.program.outcomes import Arrangement
 from abreast.ir.program.rewriter import Copier
 from abreast.ir.types import I64
 from abreast.transforms.parallel import estimates
-from abreast.transforms.parallel.blocks import Batch, Blocks
 from abreast.transforms.parallel.planning import Serial
+from abreast.transforms.parallel.sharing import Batch, Sharing
 from abreast.transforms.parallel.undoing import Snapshots, Undoing, footprint, unless
 from abreast.transforms.stretches import opening_of
 
@@ -57,10 +57,10 @@ class _Round(NamedTuple):
 
 
 class Batches:
-    def __init__(self, blocks: Blocks, is_repeated: bool) -> None:
+    def __init__(self, sharing: Sharing, is_repeated: bool) -> None:
         """Weigh a plan, and raise `Serial` if it can never pay."""
-        plan, out = blocks.plan, blocks.plan.bounds.out
-        self._out, self._plan, self._loop, self._blocks = out, plan, plan.bounds.loop, blocks
+        plan, out = sharing.plan, sharing.plan.bounds.out
+        self._out, self._plan, self._loop, self._sharing = out, plan, plan.bounds.loop, sharing
         self._terms = cast(dict[Var, Var], plan.parts.terms)
         self._may_leave = exits_of(plan.parts.ordered) != {self._loop.head}
         if self._may_leave and is_repeated:
@@ -68,7 +68,7 @@ class Batches:
         estimate = estimates.Estimate(plan.bounds, is_cautious=is_repeated)
         self._work, self._is_a_guess = estimate.of(plan.parts.independent), estimate.is_a_guess
         is_brief = out.less(self._work, estimates.MOST) if estimate.is_bounded else FALSE
-        self._is_safe = out.all([blocks.cannot_fail, is_brief])
+        self._is_safe = out.all([sharing.cannot_fail, is_brief])
         """Whether no batch will have to be undone, or to be cut short for Ctrl-C."""
         self._copied = self._copied_for_each()
         self._stored = out.add(self._copied, len(self._terms))
@@ -79,7 +79,7 @@ class Batches:
         total = out.multiply(out.minimum(self._loop.count, estimates.MOST), self._work)
         is_long = out.at_most(LEAST_REPEATED_WORK if is_repeated else LEAST_WORK, total)
         fits = out.at_most(self._stored, _MOST_FOR_AN_ITERATION)
-        is_valid = plan.is_independent, blocks.is_possible, plan.bounds.are_exact()
+        is_valid = plan.is_independent, sharing.is_possible, plan.bounds.are_exact()
         self._is_due = out.all([is_long, pays, fits, *is_valid])
         if self._is_due == FALSE:
             raise Serial("it is short")
@@ -118,7 +118,7 @@ class Batches:
         # With few iterations, it is better to share each of their nests.
         has_nests = any(isinstance(x, ir.Nest) for x in ir.walk(plan.parts.independent))
         is_many = out.at_most(out.add(cores, cores) if has_nests else 2, count)
-        needs_a_second = self._blocks.arrangement is Arrangement.PLAIN
+        needs_a_second = self._sharing.arrangement is Arrangement.PLAIN
         gains = out.all([out.less(int(needs_a_second), cores), is_many])
         if self._may_leave:
             serial = out.maximum(out.divide_up(LEAST_WORK, self._work), FIRST_TURNS)
@@ -126,7 +126,7 @@ class Batches:
         size = self._balanced(out.divide_up(out.multiply(cores, FUEL_FOR_A_CORE), self._work))
         size = out.select(out.less(0, self._copied), 0, size) if self._is_a_guess else size
         # A later iteration that never ends would keep the ordered part, or a lane, from its error.
-        is_speculative = plan.may_raise or (self._blocks.lanes > 1 and self._is_a_guess)
+        is_speculative = plan.may_raise or (self._sharing.lanes > 1 and self._is_a_guess)
         allowance = integer(PATIENCE // _GROWTH if is_speculative else SMALL)
         return _Round(out.select(gains, 0, count), size, allowance, ZERO)
 
@@ -138,7 +138,7 @@ class Batches:
 
     def _balanced(self, size: Value) -> Value:
         """A size at which the cores do not wait long for the last of them."""
-        share = 2 if self._may_leave else max(BLOCKS_FOR_A_CORE, 4 * self._blocks.grain)
+        share = 2 if self._may_leave else max(BLOCKS_FOR_A_CORE, 4 * self._sharing.grain)
         return self._out.maximum(size, self._out.multiply(self._cores, share))
 
     def _batch(self, head: ir.Label, now: _Round, state: Sequence[Any]) -> ir.Jump:
@@ -154,7 +154,7 @@ class Batches:
         def attempt() -> ir.Jump:
             fuel, shares = out.select(self._is_safe, 0, now.allowance), self._shares(count)
             batch = Batch(first, count, self._cores, shares, fuel, terms, snapshots)
-            burnt = self._blocks.emit(batch)
+            burnt = self._sharing.emit(batch)
             unless(out, out.less(0, burnt), ir.Jump(stopped, (burnt,)))
             undo = ir.Jump(stopped, (integer(ir.Parallel.FAILED),))
             copier = Undoing(out, undo) if plan.writes or plan.scratch else Copier(out)
@@ -178,7 +178,7 @@ class Batches:
         out = self._out
         size = out.divide_up(out.multiply(count, self._cores, FUEL_FOR_A_CORE), burnt)
         copied = out.multiply(count, self._copied if self._is_a_guess else 0)
-        has_lost = out.less(out.multiply(burnt, _COPIES_PER_FUEL, self._blocks.lanes), copied)
+        has_lost = out.less(out.multiply(burnt, _COPIES_PER_FUEL, self._sharing.lanes), copied)
         return _Round(
             out.select(has_lost, self._loop.count, 0),
             self._balanced(out.minimum(size, out.multiply(count, _GROWTH))),

@@ -10,10 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, Apply, Const, Value, Var
+from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing, exits_of
-from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.outcomes import Arrangement
 from abreast.ir.program.rewriter import Copier
@@ -22,28 +21,13 @@ from abreast.transforms.launching import Target
 from abreast.transforms.parallel import interleaving, lanes, packing, scratch, sinking
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Dependences
-from abreast.transforms.parallel.distribution import Unsaved
 from abreast.transforms.parallel.planning import Plan
-from abreast.transforms.parallel.proofs import proven_indices
-from abreast.transforms.parallel.undoing import Snapshots
-from abreast.transforms.stretches import opening_of
+from abreast.transforms.parallel.sharing import Batch, Iteration, Sharing
 
 FEWEST_SIDE_BY_SIDE = 8
 """The iterations that repay tiling a loop, or putting it in sixteen lanes."""
 
 Statements = tuple[ir.Statement, ...]
-
-
-class Batch(NamedTuple):
-    first: Value
-    length: Value
-    cores: Value
-    shares: Value
-    """The blocks that each core should have."""
-    allowance: Value
-    terms: Sequence[Array]
-    """Where each iteration leaves what the ordered part needs."""
-    snapshots: Snapshots
 
 
 class _Choice(NamedTuple):
@@ -58,13 +42,11 @@ class _Choice(NamedTuple):
     """Statements that check that its iterations are independent."""
 
 
-class Blocks:
+class Blocks(Sharing):
     def __init__(self, plan: Plan, aliasing: Aliasing, target: Target) -> None:
-        self.plan, self._out = plan, plan.bounds.out
         choices = () if plan.scratch else _choices(plan, aliasing, target.vector_bytes)
         self._choice = choice = min(choices, key=_rank, default=None)
-        self.lanes, self.grain, self.arrangement = 1, 1, Arrangement.PLAIN
-        """`grain` is what a block's iterations should be a multiple of."""
+        super().__init__(plan, choice.statements if choice else plan.parts.independent)
         if choice and isinstance(form := choice.form, lanes.Vectors):
             self.lanes = width = form.lanes(target.vector_bytes)
             self.arrangement = Arrangement.REFILLED if form.refills else Arrangement.LOCKSTEP
@@ -73,15 +55,11 @@ class Blocks:
             self.arrangement = Arrangement.TILED if form.strided else Arrangement.INTERCHANGED
         if choice and not choice.inner:
             self.grain = width
-        may_lack_memory = choice and interleaving.private_arrays(choice.statements)
-        self.cannot_fail = FALSE if may_lack_memory else plan.cannot_fail
-        self._proven = proven_indices(plan, choice.statements if choice else plan.parts.independent)
-        self.is_possible = self._out.all(dict.fromkeys(self._proven.values()))
-        """The condition on which the blocks need not check the indices that they do not."""
+        if interleaving.private_arrays(self.statements):
+            self.cannot_fail = FALSE
 
     def emit(self, batch: Batch) -> Value:
-        """Emit a batch's independent parts, and return what a `Parallel` statement gives."""
-        out, count = self._out, batch.length
+        out, count = self.out, batch.length
         length = out.divide_up(count, out.multiply(batch.cores, batch.shares, self.grain))
         length = out.minimum(out.multiply(length, self.grain), out.divide_up(count, batch.cores))
         block, done = out.counter(blocks := out.divide_up(count, length)), ir.Label()
@@ -96,18 +74,13 @@ class Blocks:
         return burnt
 
     def _block(self, batch: Batch, start: Value, count: Value) -> None:
-        out, plan, choice, rearrange = self._out, self.plan, self._choice, self._rearrange
+        out, plan, choice, rearrange = self.out, self.plan, self._choice, self._rearrange
         loop, private = plan.bounds.loop, [*map(replace, plan.scratch)]
         out.statements += map(ir.Allocate, private)
 
-        proven = self._proven
-
-        class Iteration(Unsaved):
+        class Rearranging(Iteration):
             def statement(self, statement: ir.Statement) -> None:
-                batch.snapshots.mark(statement, self)
-                if isinstance(statement, ir.Index) and statement in proven:
-                    self.bind([statement.result], [self.renamed(statement.value)])
-                elif choice and statement is choice.inner:
+                if choice and statement is choice.inner:
                     self.statements(choice.test)
                     super().statement(statement)
                     rearrange(choice.form)
@@ -116,13 +89,12 @@ class Blocks:
 
         def iteration(offset: Value) -> Sequence[Value]:
             out.emit(ir.Poll(ONE))
-            copier, place = Iteration(out), out.add(start, offset)
+            copier, place = Rearranging(self, batch), out.add(start, offset)
             copier.bind([loop.counter], [out.add(batch.first, place)])
             is_last = out.equal(out.add(place, 1), batch.length)
             for array, own in zip(plan.scratch, private, strict=True):
                 copier.bind([array], [scratch.either(out, is_last, array, own)])
-            copier.statements(x for x in opening_of(loop) if isinstance(x, Apply))
-            copier.statements(choice.statements if choice else plan.parts.independent)
+            copier.statements(self.statements)
             for array, term in zip(batch.terms, plan.parts.terms.values(), strict=True):
                 assert isinstance(term, Var)
                 out.emit(ir.Write(array, (place,), (copier.renamed(term),)))
@@ -134,7 +106,7 @@ class Blocks:
 
     def _rearrange(self, form: sinking.Strips | lanes.Vectors) -> None:
         """Replace the loop that has just been emitted. It stays too, for a few iterations."""
-        out = self._out
+        out = self.out
         loop = out.statements.pop()
         assert isinstance(loop, ir.For)
         gains = out.at_most(FEWEST_SIDE_BY_SIDE * max(self.lanes // 16, 1), loop.count)

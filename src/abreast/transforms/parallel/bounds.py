@@ -13,7 +13,7 @@ from abreast.ir import ops
 from abreast.ir.kernel.nodes import Apply, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import ZERO, Affine
-from abreast.ir.program.boundary import SMALL
+from abreast.ir.program.boundary import SMALL, Array
 from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.rewriter import Copier
 
@@ -30,6 +30,14 @@ class Span(NamedTuple):
     low: Value
     high: Value
     holds: Value
+
+
+class Lookup(NamedTuple):
+    """The positions along an axis that an index array gives to a loop's iterations."""
+
+    positions: Array
+    holds: Value
+    """Whether they are all different, and in range. If not, they may not have been computed."""
 
 
 class _Limit(NamedTuple):
@@ -53,6 +61,8 @@ class Bounds:
         """The names that change within the loop, each with its place in the order of writing."""
         self._definitions: dict[Value, Apply | ir.Index] = {}
         self._counts: dict[Value, Value] = {}
+        self.lookups: dict[Value, Lookup] = {}
+        """For the indices that are read from arrays, if those have been inspected."""
         self._ends = integer(0), out.subtract(loop.count, 1)
         self._taken_as_small = {loop.count: None}
         for statement in ir.walk(loop.body.statements):

@@ -97,6 +97,10 @@ class Dependences:
         return out.any(map(self._are_apart_along, a.indices, b.indices))
 
     def _are_apart_along(self, first: Value, second: Value) -> Value:
+        if (lookup := self._bounds.lookups.get(first)) and lookup is self._bounds.lookups.get(
+            second
+        ):
+            return lookup.holds
         (a, is_a), (b, is_b) = map(self._bounds.unwrapped, (first, second))
         tests = self._never_meet(a, b), self._cover_less_than_a_step(a, b)
         return self._out.all([is_a, is_b, self._out.any(tests)])
@@ -145,6 +149,8 @@ class Dependences:
                 return TRUE
             case ir.Check(condition):
                 return bounds.before(condition) or FALSE
+            case ir.Index(result) if result in bounds.lookups:
+                return bounds.lookups[result].holds
             case ir.Index(_, value, extent):
                 if (n := bounds.before(extent)) and (span := bounds.span(out.forms(value))):
                     is_inside = out.at_most(out.subtract(0, n), span.low), out.less(span.high, n)

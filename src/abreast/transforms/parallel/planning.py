@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from abreast.ir import ops
-from abreast.ir.kernel.nodes import FALSE, Apply, Const, Value, Var
+from abreast.ir.kernel.nodes import FALSE, TRUE, Apply, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing, exits_of
 from abreast.ir.program.boundary import Array, Given
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.words import boxes_in
-from abreast.transforms.parallel import distribution
+from abreast.transforms.parallel import distribution, inspection
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Access, Conflict, Dependences, accesses
 from abreast.transforms.parallel.distribution import Parts
@@ -52,6 +52,15 @@ class Plan(NamedTuple):
     """Whether the ordered part may end the loop by an error."""
 
 
+class Version(NamedTuple):
+    """A loop that does what the user's does."""
+
+    loop: ir.For
+    holds: Value = TRUE
+    """The condition on which it does."""
+    is_regrouped: bool = False
+
+
 def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
     """A loop's plan, whose conditions are computed in `out`. Raise `Serial` if it has none."""
     inside = [*ir.walk(loop.body.statements)]
@@ -63,14 +72,29 @@ def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
         raise Serial("its body is very large")
     if any(_is_given_arrays(each, aliasing) for each in inside):
         raise Serial("it gives an array to NumPy's own code")
-    scratch = scratch_arrays(bounds := Bounds(out, loop), aliasing)
-    calls = any(isinstance(each, ir.Call | ir.Foreign) for each in inside)
-    if not calls and (found := regrouped(out, loop)):
-        aliasing.learn((whole := found[0]).body)
-        with contextlib.suppress(Serial):
-            plan = _split(Bounds(out, whole), aliasing, scratch, is_regrouped=True)
-            return plan._replace(is_independent=out.all([plan.is_independent, found[1]]))
-    return _split(bounds, aliasing, scratch, is_regrouped=False)
+    scratch = scratch_arrays(Bounds(out, loop), aliasing)
+    versions = versions_of(out, loop, aliasing)
+    reasons = []
+    for inspects, version in itertools.product((False, True), versions):
+        mark, bounds = out.mark(), Bounds(out, version.loop)
+        if inspects:
+            inspection.inspect(bounds, aliasing)
+        try:
+            if bounds.lookups or not inspects:
+                return _split(bounds, aliasing, scratch, version)
+        except Serial as serial:
+            reasons.append(serial)
+        out.take(mark)
+    raise reasons[len(versions) - 1]
+
+
+def versions_of(out: Builder, loop: ir.For, aliasing: Aliasing) -> list[Version]:
+    """The forms of a loop that are worth planning, from the most promising to the user's own."""
+    calls = any(isinstance(each, ir.Call | ir.Foreign) for each in ir.walk(loop.body.statements))
+    if calls or not (found := regrouped(out, loop)):
+        return [Version(loop)]
+    aliasing.learn(found[0].body)
+    return [Version(*found, is_regrouped=True), Version(loop)]
 
 
 def _is_given_arrays(statement: ir.Statement, aliasing: Aliasing) -> bool:
@@ -83,7 +107,7 @@ def _is_given_arrays(statement: ir.Statement, aliasing: Aliasing) -> bool:
     return any(isinstance(x, Array) for x in names) or bool(given & {*aliasing.inputs.values()})
 
 
-def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, is_regrouped: bool) -> Plan:
+def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, version: Version) -> Plan:
     """Hold back the statements that conflict, until the rest of an iteration is independent."""
     out, loop, dependences = bounds.out, bounds.loop, Dependences(bounds, aliasing)
     held_back, reason = list[ir.Statement](), ""
@@ -99,10 +123,10 @@ def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, is_regrouped: b
             x for x in ir.walk(parts.independent) if arrays & {y.array for y in accesses([x])}
         ]
     writes, rest = [x for x in early if x.is_write], parts.ordered.statements
-    if is_regrouped and distribution.has_effects(rest):
+    if version.is_regrouped and distribution.has_effects(rest):
         raise Serial("it has no checkpoints to follow its effects")
-    if obstacle := _obstacle(loop, parts, len(writes) + len(private)):
-        raise Serial(reason or obstacle)
+    if hindrance := obstacle(loop, parts, len(writes) + len(private)):
+        raise Serial(reason or hindrance)
     inside = ir.walk(parts.independent)
     if reason and not any(isinstance(x, ir.Loop | ir.For | ir.Nest | ir.Evaluate) for x in inside):
         raise Serial(reason)
@@ -112,13 +136,15 @@ def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, is_regrouped: b
         writes,
         {x.array for x in writes if not aliasing.is_local(x.array)},
         [*private],
-        out.all([found, *private.values()]),
+        out.all(
+            [found, *private.values(), version.holds, *(x.holds for x in bounds.lookups.values())]
+        ),
         FALSE if private else dependences.infallibility(parts.independent + rest),
-        _may_raise(rest),
+        may_raise(rest),
     )
 
 
-def _may_raise(statements: tuple[ir.Statement, ...]) -> bool:
+def may_raise(statements: tuple[ir.Statement, ...]) -> bool:
     """A sum that overflows raises nothing, since Python carries on with it."""
     steps = [each for each in ir.walk(statements) if isinstance(each, Apply)]
     overflows = {each.result for each in steps if each.op is ops.ADD_OVERFLOWS}
@@ -127,7 +153,7 @@ def _may_raise(statements: tuple[ir.Statement, ...]) -> bool:
     return not all(isinstance(each, ir.Check) and each.condition in fits for each in failing)
 
 
-def _obstacle(loop: ir.For, parts: Parts, writes: int) -> str:
+def obstacle(loop: ir.For, parts: Parts, writes: int) -> str:
     """Why the ordered parts cannot wait until a batch's independent ones have run, if so."""
     rest = ir.walk(parts.ordered.statements)
     others = [x for x in rest if not isinstance(x, _UNDOABLE)]

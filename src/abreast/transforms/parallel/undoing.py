@@ -34,6 +34,12 @@ class Footprint(NamedTuple):
     array: Array
     starts: tuple[Value, ...]
     shape: tuple[Value, ...]
+    lookups: tuple[Array | None, ...]
+    """For an axis that goes through an index array, its positions. The box spans iterations."""
+
+    def place(self, out: Builder, at: Sequence[Value]) -> list[Value]:
+        pairs = zip(map(out.add, self.starts, at), self.lookups, strict=True)
+        return [out.read(positions, [i])[0] if positions else i for i, positions in pairs]
 
 
 def footprint(bounds: Bounds, write: Access, first: Value, last: Value) -> Footprint:
@@ -41,6 +47,8 @@ def footprint(bounds: Bounds, write: Access, first: Value, last: Value) -> Footp
     out = bounds.out
 
     def along(index: Value, extent: Value) -> tuple[Value, Value]:
+        if index in bounds.lookups:
+            return first, out.subtract(out.add(last, 1), first)
         form, is_plain = bounds.unwrapped(index)
         if not (span := bounds.span(form, (first, last))):
             return integer(0), extent
@@ -50,7 +58,8 @@ def footprint(bounds: Bounds, write: Access, first: Value, last: Value) -> Footp
         return start, out.maximum(out.subtract(end, start), 0)
 
     starts, shape = zip(*map(along, write.indices, write.array.shape), strict=True)
-    return Footprint(write.array, starts, shape)
+    lookups = (x and x.positions for x in map(bounds.lookups.get, write.indices))
+    return Footprint(write.array, starts, shape, tuple(lookups))
 
 
 class Snapshots:
@@ -58,12 +67,16 @@ class Snapshots:
 
     def __init__(self, plan: Plan, first: Value, count: Value, is_needed: Value) -> None:
         self._out = out = plan.bounds.out
+        self._counter = plan.bounds.loop.counter
         self._is_needed, self._boxes = is_needed, dict[ir.Statement, Footprint]()
         written, last = {write.array for write in plan.writes}, out.add(first, count, -1)
         for each in ir.walk(plan.parts.independent):
             if isinstance(each, Writing) and each.array in written:
                 self._boxes[each] = footprint(plan.bounds, [*accesses([each])][-1], first, last)
-        whole = (Footprint(x, (ZERO,) * len(x.shape), x.shape) for x in plan.scratch)
+        whole = (
+            Footprint(x, (ZERO,) * len(x.shape), x.shape, (None,) * len(x.shape))
+            for x in plan.scratch
+        )
         self._copies = {x: self._copy(x) for x in dict.fromkeys((*self._boxes.values(), *whole))}
         full = {
             self._boxes[x]
@@ -81,7 +94,7 @@ class Snapshots:
         out = self._out
         shape = tuple(out.select(self._is_needed, extent, 0) for extent in box.shape)
         copy = out.array(box.array.dtype, shape, box.array.order)
-        made = out.formula(shape, lambda at: out.read(box.array, [*map(out.add, box.starts, at)]))
+        made = out.formula(shape, lambda at: out.read(box.array, box.place(out, at)))
         out.emit(ir.Map((copy,), made))
         return copy
 
@@ -92,7 +105,9 @@ class Snapshots:
             return
 
         def within(place: Sequence[Value]) -> tuple[Value, ...]:
-            return tuple(map(out.subtract, place, box.starts))
+            iteration = copier.renamed(self._counter)
+            at = (iteration if x else i for i, x in zip(place, box.lookups, strict=True))
+            return tuple(map(out.subtract, at, box.starts))
 
         def write() -> Sequence[Value]:
             if isinstance(statement, ir.Write):
@@ -122,12 +137,13 @@ class Snapshots:
         out = self._out
 
         def element(at: Sequence[Value]) -> Sequence[Value]:
-            place = [*map(out.add, box.starts, at)]
+            place = box.place(out, at)
             (is_marked,) = out.read(marks, at) if marks else [TRUE]
             old, kept = (lambda: out.read(copy, at)), (lambda: out.read(box.array, place))
             return *place, *out.choose(is_marked, old, kept)
 
-        out.emit(ir.Assign(box.array, out.formula(copy.shape, element)))
+        kind = ir.Scatter if any(box.lookups) else ir.Assign
+        out.emit(kind(box.array, out.formula(copy.shape, element)))
 
 
 def _fills(write: ir.Statement, loops: Sequence[ir.For], bounds: Bounds) -> bool:
@@ -143,7 +159,8 @@ def _fills(write: ir.Statement, loops: Sequence[ir.For], bounds: Bounds) -> bool
         counters = [*counters, *write.formula.indices]
     elif not isinstance(write, ir.Write):
         return False
-    forms = [bounds.out.forms(index) for index in [*accesses([write])][-1].indices]
+    indices = [*accesses([write])][-1].indices
+    forms = [bounds.out.forms(bounds.loop.counter if x in bounds.lookups else x) for x in indices]
     moves = [[(x, n) for x, n in form.terms.items() if not bounds.before(x)] for form in forms]
     terms = [x for move in moves for x, n in move if x in counters and abs(n) == len(move) == 1]
     return len({*terms}) == sum(map(len, moves))

@@ -99,12 +99,19 @@ class Nest:
             ["if not flag and x > 0:", "    flag, at = True, i * n + j"],
             [f"if flag {pick('and', 'or')} {test}:", "    best, flag = x, j > 2"],
         ]
-        first = pick("0.0", "-0.0", "math.inf", "-math.inf", "z[0, 1]", "1.0", "0")
-        value = pick("z[i, j]", "z[i, j]", "z[j, i] * (j % 2)", "m[i, j]", "float(z[i, j])")
+        first = pick("0.0", "-0.0", "math.inf", "-math.inf", "z[0, 1]", "1.0", "0", "2")
+        value = pick(
+            "z[i, j]",
+            "z[i, j]",
+            "z[j, i] * (j % 2)",
+            "m[i, j]",
+            "float(z[i, j])",
+            "np.float32(z[i, j])",
+        )
         nest = self._nest(
             f"x = {value}",
-            self._rarely("m[i, j] += 1", "count += 1", "total += 0.5"),
-            *pick(*steps),
+            self._rarely("m[i, j] += 1", "m[i, j] = x", "count += 1"),
+            *pick(*steps, *steps[:5] * 2),
             *(pick(*steps, ["if x == 3:", "    break"]) if self._odds(0.3) else ()),
             after=[self._rarely("a[i] = i", "a[i] = best", "best = max(best, a[i])")],
         )
@@ -207,7 +214,10 @@ class Nest:
             ["if w[i, j] > 5:", f"    m[j, {place}] += {value}"],
             [f"a[{place}] = a[{other}] * 0.5 + {value}"],
         )
-        before = [f"x = {pick('1.5', f'a[{other}]')}", self._rarely(f"m[{other}, :n] = w[i, :n]")]
+        before = [
+            f"x = {pick('1.5', f'a[{other}]')}",
+            self._rarely(f"m[{other}, :n] = w[i, :n] * 2"),
+        ]
         after = [self._rarely("picks[i] = 0", "count += 1", f"b[{other}] = x", "total += x")]
         return self._nest(*body, before=before, after=after)
 

@@ -8,7 +8,7 @@ import pytest
 
 import abreast as ab
 from abreast import config
-from abreast.transforms.parallel import batches, blocks, inspection, sinking, wavefronts
+from abreast.transforms.parallel import batches, blocks, inspection, lanes, sinking, wavefronts
 
 
 @pytest.fixture(params=[12, 600_000])
@@ -45,6 +45,7 @@ def eager_sharing(monkeypatch):
     ).items():
         monkeypatch.setattr(batches, name, value)
     monkeypatch.setattr(blocks, "FEWEST_SIDE_BY_SIDE", 2)
+    monkeypatch.setattr(lanes, "BYTES_FOR_INTEGERS", 0)
     monkeypatch.setattr(sinking, "WIDE", 8)
     monkeypatch.setattr(sinking, "NARROW", 4)
     monkeypatch.setattr(wavefronts, "FEWEST_COLUMNS", 3)

@@ -288,6 +288,169 @@ def test_recurrences_run_in_lanes(shared):
     assert "in parallel, in vectors of" in ab.explain(fused) and shared()
 
 
+def relaxed(m, start):
+    new, change = np.zeros_like(m), start
+    for i in range(1, len(m) - 1):
+        for j in range(1, len(m) - 1):
+            new[i, j] = (m[i - 1, j] + m[i + 1, j]) / 2
+            change = max(change, abs(new[i, j] - m[i, j]))
+    return new, change
+
+
+def first_least(m, start):
+    best, where = start, -1
+    for i in range(len(m)):
+        for j in range(len(m)):
+            if i != j and m[i, j] < best:
+                best, where = m[i, j], i * len(m) + j
+    return best, where, math.copysign(1, best)
+
+
+def reset_by_nans(m, start):
+    best, most = start, start
+    for i in range(len(m)):
+        for j in range(len(m)):
+            best, most = min(m[i, j], best), np.maximum(m[i, j], most)
+    return best, most, math.copysign(1, best)
+
+
+def flags(m, start):
+    is_symmetric, has_less, last = True, False, -1
+    for i in range(len(m)):
+        for j in range(len(m)):
+            has_less = has_less or m[i, j] < start
+            if m[i, j] != m[j, i]:
+                is_symmetric, last = False, i
+    return is_symmetric, has_less, last
+
+
+@pytest.mark.parametrize(
+    ("function", "start", "dtype"),
+    [
+        *((each, 1.0, float) for each in (relaxed, first_least, reset_by_nans, flags)),
+        (first_least, 1, float),
+        (relaxed, 0.0, np.float32),
+    ],
+)
+def test_an_extremum_passes_through_inner_loops(function, start, dtype, shared):
+    ties = RNG.choice(np.array([0.0, -0.0, 2.0, 3.0], dtype), (N, N))
+    agree(function, lambda: (ties, start))
+    assert shared()
+    ties[N // 2, 5] = np.nan
+    agree(function, lambda: (ties, start))
+
+
+def explained(function, *args):
+    (fused := ab.fuse(function))(*args)
+    return ab.explain(fused)
+
+
+@pytest.mark.parametrize(("change", "is_shared"), [(0, True), (-N, True), (1, False)])
+def test_an_index_array_is_inspected(change, is_shared, shared):
+    def scattered(m, order):
+        for i in range(len(order)):
+            for j in range(1, len(m)):
+                m[order[i], j] += math.sqrt(m[order[i], j - 1] + 39.5 - i)
+
+    def make():
+        return GRID.copy(), np.where(ORDER == 7, 7 + change, ORDER)
+
+    agree(scattered, lambda: (make()[0] + N, make()[1]))
+    assert shared() == is_shared
+    agree(scattered, lambda: (make()[0] / N, make()[1]), raises=ValueError)
+
+
+def longest_collatz(x, m, order):
+    for i in range(len(x)):
+        value, steps = int(order[i]) + 1, 0
+        while value != 1:
+            value = value // 2 if value % 2 == 0 else 3 * value + 1
+            steps += 1
+        x[i] = steps
+
+
+def warped_pairs(x, m, order):
+    for pair in range(len(x)):
+        row = np.full(9, np.inf)
+        row[0] = 0
+        for i in range(8):
+            for j in range(1, 9):
+                row[j] = abs(m[pair, i] - m[pair, -j]) + min(row[j], row[j - 1])
+        x[pair] = row[-1]
+
+
+def down_columns(x, m, order):
+    for j in range(len(m)):
+        for i in range(1, len(m)):
+            m[i, j] += m[i - 1, j] * x[j]
+
+
+def product_in_place(x, m, order):
+    c = np.empty_like(m)
+    for i in range(len(m)):
+        for j in range(len(m)):
+            c[i, j] = 0
+            for k in range(len(m)):
+                c[i, j] += m[i, k] * m[k, j]
+    return c
+
+
+def transposed(x, m, order):
+    t = np.empty_like(m)
+    for i in range(len(m)):
+        for j in range(len(m)):
+            t[j, i] = m[i, j]
+    return t
+
+
+def common_subsequence(x, m, order):
+    table = np.zeros((len(x) + 1, len(x) + 1), np.int64)
+    for i in range(len(x)):
+        for j in range(len(x)):
+            if order[i] % 4 == order[j] % 3:
+                table[i + 1, j + 1] = table[i, j] + 1
+            else:
+                table[i + 1, j + 1] = max(table[i, j + 1], table[i + 1, j])
+    return table
+
+
+def gauss_seidel(x, m, order):
+    change = 0.0
+    for i in range(1, len(m) - 1):
+        for j in range(1, len(m) - 1):
+            new = (m[i - 1, j] + m[i + 1, j] + m[i, j - 1] + m[i, j + 1]) / 4
+            change = max(change, abs(new - m[i, j]))
+            m[i, j] = new
+    return change
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (longest_collatz, "refilled"),
+        (warped_pairs, "in vectors of"),
+        (down_columns, "interchanged"),
+        (product_in_place, "interchanged"),
+        (transposed, "in tiles"),
+        (common_subsequence, "wavefront"),
+        (gauss_seidel, "wavefront"),
+    ],
+)
+def test_a_nest_is_rearranged(function, words, shared):
+    agree(function, arguments)
+    assert shared() and words in explained(function, *arguments())
+
+
+def test_an_error_in_a_wavefront_leaves_what_python_leaves(shared):
+    def table(x, m, order):
+        for i in range(1, len(m)):
+            for j in range(1, len(m)):
+                m[i, j] = min(m[i - 1, j], m[i, j - 1]) + math.sqrt(2100 - i * j)
+
+    agree(table, arguments, raises=ValueError)
+    assert shared() and "wavefront" in explained(table, LINE, GRID[:9, :9].copy(), ORDER)
+
+
 def test_explain_names_the_accesses_that_conflict(shared):
     @ab.fuse
     def running(x):

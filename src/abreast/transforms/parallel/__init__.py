@@ -70,7 +70,7 @@ def parallelise(program: ir.Program, target: Target, notes: list[Note]) -> ir.Pr
 
 def _sharing(out: Builder, loop: ir.For, aliasing: Aliasing, target: Target) -> Sharing:
     try:
-        return Blocks(planned(out, loop, aliasing), aliasing, target)
+        return Blocks(planned(out, loop, aliasing, may_settle=True), aliasing, target)
     except Serial:
         if wavefront := wavefront_of(out, loop, aliasing):
             return wavefront

@@ -102,6 +102,10 @@ class Batches:
             state = in_order(Copier(out), twin, now.first, count, carried, twin.body)
             later = now._replace(first=out.add(now.first, count))
             unless(out, out.less(later.first, twin.count), ir.Jump(done, tuple(state)))
+            if settled := self._plan.settled:
+                is_ready = out.all(out.equal(cast(Value, state[k]), tag) for k, tag in settled)
+                waiting = later._replace(serial=out.divide_up(out.add(later.first, 1), _GROWTH))
+                unless(out, is_ready, ir.Jump(head, (*waiting, *state)))
             return self._batch(head, later, state)
 
         rounds = ir.Loop((*first, *twin.initial), head, out.block(one_round))

@@ -28,7 +28,7 @@ _REGISTERS = 2
 """The vectors in flight. More would hide more latency, and waste more unless they are refilled."""
 _GATHER_COST = 4
 """The additions that an element of a gather is worth."""
-_BYTES_FOR_INTEGERS = 64
+BYTES_FOR_INTEGERS = 64
 """Narrower vectors have no product of 64-bit integers, and gain too little on scalar code."""
 
 Statements = tuple[ir.Statement, ...]
@@ -65,7 +65,7 @@ def vectors_for(
     if any(isinstance(x, Var) and x.type.is_float for loop in deepest for x in loop.head.params):
         return Vectors(sum(gathers), is_sure=True, refills=False)
     is_recurrence = any(loop.head.params or _rereads(loop, forms) for loop in deepest)
-    if any(gathers) or not is_recurrence or vector_bytes < _BYTES_FOR_INTEGERS:
+    if any(gathers) or not is_recurrence or vector_bytes < BYTES_FOR_INTEGERS:
         return None
     return Vectors(0, is_sure=False, refills=can_refill(statements))
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from abreast.ir import ops
-from abreast.ir.kernel.nodes import FALSE, TRUE, Apply, Const, Value, Var
+from abreast.ir.kernel.nodes import FALSE, Apply, Const, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing, exits_of
 from abreast.ir.program.boundary import Array, Given
@@ -17,7 +17,7 @@ from abreast.transforms.parallel import distribution, inspection
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Access, Conflict, Dependences, accesses
 from abreast.transforms.parallel.distribution import Parts
-from abreast.transforms.parallel.regrouping import regrouped
+from abreast.transforms.parallel.regrouping import Version, regrouped
 from abreast.transforms.parallel.scratch import scratch_arrays
 
 _FEWEST_ITERATIONS = 4
@@ -27,7 +27,7 @@ _UNDOABLE = Apply | ir.Check | ir.Index | ir.Read | ir.If | ir.Scope | ir.Checkp
 
 _CARRIED = (
     "a variable passes through all of its work from one iteration to the next. "
-    "If that only gathers results, gather each iteration's in one step at its end"
+    "If that is a sum of floats, take each iteration's apart, and add it at the end"
 )
 
 Scratch = Mapping[Array, Value]
@@ -50,19 +50,15 @@ class Plan(NamedTuple):
     cannot_fail: Value
     may_raise: bool
     """Whether the ordered part may end the loop by an error."""
+    settled: tuple[tuple[int, Const], ...]
+    """The carried values, by their positions, that a batch must begin with."""
 
 
-class Version(NamedTuple):
-    """A loop that does what the user's does."""
+def planned(out: Builder, loop: ir.For, aliasing: Aliasing, may_settle: bool = False) -> Plan:
+    """A loop's plan, whose conditions are computed in `out`. Raise `Serial` if it has none.
 
-    loop: ir.For
-    holds: Value = TRUE
-    """The condition on which it does."""
-    is_regrouped: bool = False
-
-
-def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
-    """A loop's plan, whose conditions are computed in `out`. Raise `Serial` if it has none."""
+    A caller that `may_settle` runs the first iterations in order, if the plan's `settled` asks.
+    """
     inside = [*ir.walk(loop.body.statements)]
     if isinstance(loop.count, Const) and loop.count.value < _FEWEST_ITERATIONS:
         raise Serial("it is short")
@@ -73,7 +69,7 @@ def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
     if any(_is_given_arrays(each, aliasing) for each in inside):
         raise Serial("it gives an array to NumPy's own code")
     scratch = scratch_arrays(Bounds(out, loop), aliasing)
-    versions = versions_of(out, loop, aliasing)
+    versions = versions_of(out, loop, aliasing, may_settle)
     reasons = []
     for inspects, version in itertools.product((False, True), versions):
         mark, bounds = out.mark(), Bounds(out, version.loop)
@@ -88,13 +84,13 @@ def planned(out: Builder, loop: ir.For, aliasing: Aliasing) -> Plan:
     raise reasons[len(versions) - 1]
 
 
-def versions_of(out: Builder, loop: ir.For, aliasing: Aliasing) -> list[Version]:
+def versions_of(out: Builder, loop: ir.For, aliasing: Aliasing, may_settle: bool) -> list[Version]:
     """The forms of a loop that are worth planning, from the most promising to the user's own."""
     calls = any(isinstance(each, ir.Call | ir.Foreign) for each in ir.walk(loop.body.statements))
-    if calls or not (found := regrouped(out, loop)):
+    if calls or not (found := regrouped(out, loop, may_settle)):
         return [Version(loop)]
-    aliasing.learn(found[0].body)
-    return [Version(*found, is_regrouped=True), Version(loop)]
+    aliasing.learn(found.loop.body)
+    return [found, Version(loop)]
 
 
 def _is_given_arrays(statement: ir.Statement, aliasing: Aliasing) -> bool:
@@ -141,6 +137,7 @@ def _split(bounds: Bounds, aliasing: Aliasing, scratch: Scratch, version: Versio
         ),
         FALSE if private else dependences.infallibility(parts.independent + rest),
         may_raise(rest),
+        version.settled,
     )
 
 

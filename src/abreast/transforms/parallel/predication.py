@@ -1,17 +1,16 @@
 """If-conversion of a loop's body, which leaves the steps that keep an extremum in one plain form.
 
-A variable that begins as `0.0` and is given NumPy's floats has a tag for its type, and each use of
-it branches on that. Most such branches do the same in both arms, and so vanish here.
+Most branches on a type's tag do the same in both arms, and so vanish here.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from abreast.ir import ops
-from abreast.ir.kernel.nodes import FALSE, Apply, Const, Value, Var
+from abreast.ir.kernel.nodes import FALSE, Apply, Const, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import exits_of, jumps_in
 from abreast.ir.program.builder import Builder
@@ -19,6 +18,7 @@ from abreast.ir.program.rewriter import Copier
 from abreast.transforms.dead_code import remove_dead_code
 from abreast.transforms.formulas import cost_of
 from abreast.transforms.parallel.distribution import Unsaved, needs
+from abreast.transforms.parallel.tags import Tags
 from abreast.transforms.stretches import opening_of
 
 _MAX_COST = 8
@@ -26,16 +26,23 @@ _MAX_COST = 8
 _LEAVES_MEMORY = Apply | ir.Evaluate | ir.Check | ir.Index | ir.If | ir.Scope | ir.Checkpoint
 
 
-def predicated(out: Builder, loop: ir.For) -> tuple[ir.For, Value]:
-    """A loop with selects for its cheap branches, and the condition on which it does the same.
+def predicated(
+    out: Builder, loop: ir.For, tags: Tags, settled: Mapping[Any, Const]
+) -> ir.For | None:
+    """A loop with selects for its cheap branches, for where some of its tags have `settled`.
 
-    It reads no element twice in a row, and has only its opening checkpoint.
+    It reads no element twice in a row, and has only its opening checkpoint. There is none if one
+    of those tags could change again.
     """
-    opening, copier = opening_of(loop), _Predicating(out, loop)
+    opening, copier = opening_of(loop), _Predicating(out, tags, settled)
+    copier.names |= settled
     body = copier.block(ir.Block(loop.body.statements[len(opening) :], loop.body.exit))
+    kept = copier.kept | {x: settled[x] for x in loop.head.params if x in settled}
+    passed = (x for label, values in jumps_in(body) for x in zip(label.params, values, strict=True))
+    if any(kept.get(param, value) != value for param, value in passed):
+        return None
     body = remove_dead_code(ir.Program((), body)).body
-    holds = (out.any(out.equal(x, tag) for tag in tags) for x, tags in copier.assumed.items())
-    return replace(loop, body=ir.Block((*opening, *body.statements), body.exit)), out.all(holds)
+    return replace(loop, body=ir.Block((*opening, *body.statements), body.exit))
 
 
 def results_of(branch: ir.If) -> list[tuple[Any, Any]] | None:
@@ -50,18 +57,20 @@ def results_of(branch: ir.If) -> list[tuple[Any, Any]] | None:
 
 
 class _Predicating(Unsaved):
-    def __init__(self, out: Builder, loop: ir.For) -> None:
+    def __init__(self, out: Builder, tags: Tags, settled: Mapping[Any, Const]) -> None:
         super().__init__(out)
-        self._loop, self._memory = loop, object()
-        """The second stands for what memory holds, and is replaced when that may change."""
-        self._sources: dict[object, list[Any]] = {}
-        for label, values in jumps_in(ir.Block((loop,), None)):
-            for param, value in zip(label.params, values, strict=True):
-                self._sources.setdefault(param, []).append(value)
-        inside = ir.walk(loop.body.statements)
-        self._steps: dict[Value, Apply] = {x.result: x for x in inside if isinstance(x, Apply)}
-        self.assumed: dict[Value, list[Const]] = {}
-        """The tags from before the loop, and the values that each is taken to be among."""
+        self._tags, self._settled = tags, settled
+        self._memory = object()
+        """Stands for what memory holds, and is replaced when that may change."""
+        self.kept: dict[Any, Const] = {}
+        """The new loops' parameters that are taken to have one value."""
+
+    def label(self, label: ir.Label) -> ir.Label:
+        copy = super().label(label)
+        for old, new in zip(label.params, copy.params, strict=True):
+            if old in self._settled:
+                self.names[old] = self.kept[new] = self._settled[old]
+        return copy
 
     def block(self, block: ir.Block) -> ir.Block:
         return super().block(self._threaded(block))
@@ -88,62 +97,24 @@ class _Predicating(Unsaved):
         self.bind(ir.defined(statement), known[key])
 
     def _branch(self, branch: ir.If) -> None:
-        out = self.out
+        out, params, known = self.out, branch.done.params, self.renamed(branch.condition)
+        if isinstance(known, Const) and (pairs := results_of(branch)) is not None:
+            self.statements(self._threaded(ir.blocks(branch)[not known.value]).statements)
+            return self.bind(params, [self.renamed(pair[not known.value]) for pair in pairs])
         super().statement(branch)
         copy = out.statements[-1]
         assert isinstance(copy, ir.If)
-        steps, pairs = (*copy.then.statements, *copy.otherwise.statements), results_of(copy)
-        is_cheap = all(isinstance(x, Apply) for x in steps) and cost_of(steps) <= _MAX_COST
-        if pairs is None or not (is_cheap and all(isinstance(x, Var) for x in copy.done.params)):
-            return
-        out.statements.pop()
-        (inner := Copier(out)).statements(steps)
-        for param, pair in zip(branch.done.params, pairs, strict=True):
-            a, b = inner.renamed(pair)
-            self.names[param] = self._by_tag(branch.condition, a, b) or out.select(
-                copy.condition, a, b
-            )
-
-    def _by_tag(self, condition: Value, a: Value, b: Value) -> Value | None:
-        """A choice by a tag, with no test of it: where the tag is known, a constant is the tag."""
-        match self._steps.get(condition):
-            case Apply(_, ops.EQUAL, (tag, Const() as tested)) if a != b:
-                tags, given = self._origins(tag)
-            case _:
-                return None
-        if len(tags) != 2 or tested not in tags or not given <= {*self._loop.initial}:
+        if (pairs := results_of(copy)) is None or not all(isinstance(x, Var) for x in params):
             return None
-
-        def merged(a: Value, b: Value) -> Value | None:
-            if a == b or (a == tested and b in tags):
-                return a if a == b else self.renamed(tag)
-            for value in (a, b):
-                match self.out.facts.definitions.get(value):
-                    case (ops.SELECT, (test, _, _), _):
-                        x, y = (merged(arm(a, test, k), arm(b, test, k)) for k in (1, 2))
-                        return self.out.select(test, x, y) if x and y else None
-            return None
-
-        def arm(value: Value, test: Value, position: int) -> Value:
-            op, args, _ = self.out.facts.definitions.get(value, (None, (), None))
-            return args[position] if op is ops.SELECT and args[0] is test else value
-
-        if found := merged(a, b):
-            self.assumed.update(dict.fromkeys(given, tags))
-        return found
-
-    def _origins(self, value: Value) -> tuple[list[Const], set[Any]]:
-        """The constants that a value may be a copy of, and whatever else it may."""
-        seen, pending, ends = set[Value](), [value], list[Any]()
-        while pending:
-            if (each := pending.pop()) not in seen:
-                seen.add(each)
-                step = self._steps.get(each)
-                arms = step.args[1:] if step and step.op is ops.SELECT else ()
-                pending += (sources := self._sources.get(each, arms))
-                ends += [each] * (not sources)
-        constants = [x for x in ends if isinstance(x, Const)]
-        return constants, {*ends}.difference(constants)
+        self.names |= {x: a for x, (a, b) in zip(params, pairs, strict=True) if a == b}
+        steps = (*copy.then.statements, *copy.otherwise.statements)
+        if all(isinstance(x, Apply) for x in steps) and cost_of(steps) <= _MAX_COST:
+            out.statements.pop()
+            (inner := Copier(out)).statements(steps)
+            for param, (a, b) in zip(params, map(inner.renamed, pairs), strict=True):
+                merged = self._tags.merged(self, branch.condition, a, b)
+                self.names[param] = merged or out.select(known, a, b)
+        return None
 
     def _threaded(self, block: ir.Block) -> ir.Block:
         """Jump threading, by which `if a and b:` becomes `if a:` around `if b:`."""
@@ -162,9 +133,10 @@ class _Predicating(Unsaved):
             return None
         if not (pairs and results_of(second) and all(isinstance(x, Var) for x in params)):
             return None
-        if any(second.condition in needs(x) for x in later):
+        is_arithmetic = all(isinstance(x, Apply | ir.If) for x in ir.walk((first,)))
+        if is_arithmetic or any(second.condition in needs(x) for x in later):
             return None
-        test, (a, b) = self._steps.get(first.condition), pairs[0]
+        test, (a, b) = self._tags.steps.get(first.condition), pairs[0]
         if not first.then.statements and test and (test.op, test.args) == (ops.NOT, (a,)):
             outer, statements, inner = a, first.otherwise.statements, b
         elif not first.otherwise.statements and b in (FALSE, first.condition):

@@ -6,9 +6,9 @@ what the loop carries. `sums` and `selections` find the variables that allow it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import FALSE, TRUE, Apply, Const, Value, Var
@@ -18,25 +18,55 @@ from abreast.ir.program.builder import Builder
 from abreast.ir.types import BOOL
 from abreast.transforms.parallel.distribution import Unsaved
 from abreast.transforms.parallel.predication import predicated
-from abreast.transforms.parallel.selections import Choice, Selection, selections_in
+from abreast.transforms.parallel.selections import Choice, Flow, Selection
 from abreast.transforms.parallel.sums import is_a_sum
+from abreast.transforms.parallel.tags import Tags
 from abreast.transforms.stretches import opening_of
 
 
-def regrouped(out: Builder, loop: ir.For) -> tuple[ir.For, Value] | None:
-    """A loop with its reductions apart, and the condition on which it does what this one does."""
+class Version(NamedTuple):
+    """A loop that does what the user's does."""
+
+    loop: ir.For
+    holds: Value = TRUE
+    """The condition on which it does."""
+    settled: tuple[tuple[int, Const], ...] = ()
+    """It does so only once the variables at these positions have these values, which they keep."""
+    is_regrouped: bool = False
+
+
+def regrouped(out: Builder, loop: ir.For, may_settle: bool) -> Version | None:
+    """A loop with its reductions apart."""
+    params = loop.head.params
     if exits_of(loop.body) != {loop.head}:
         return None
-    sums = [x for x in loop.head.params if isinstance(x, Var) and is_a_sum(loop, x)]
-    if len(sums) < len(loop.head.params) and _passed_through_loops(loop):
-        simpler, holds = predicated(out, loop)
-        found = selections_in(simpler)
-        nested = _passed_through_loops(simpler)
-        if any(not nested.isdisjoint(each.versions) for each in found):
-            sums = [x for x in sums if is_a_sum(simpler, x)]
-            if whole := _apart(out, simpler, sums, found):
-                return whole, holds
-    return (whole, TRUE) if (whole := _apart(out, loop, sums, [])) else None
+    sums = [x for x in params if isinstance(x, Var) and is_a_sum(loop, x)]
+    if len(sums) < len(params) and _passed_through_loops(loop):
+        tags = Tags(loop)
+        if found := _with_selections(out, loop, sums, tags, {}):
+            return found
+        settled = tags.settled() if may_settle else {}
+        if settled and (found := _with_selections(out, loop, sums, tags, settled)):
+            return found
+    return Version(whole, is_regrouped=True) if (whole := _apart(out, loop, sums, [])) else None
+
+
+def _with_selections(
+    out: Builder, loop: ir.For, sums: Sequence[Var], tags: Tags, settled: Mapping[Any, Const]
+) -> Version | None:
+    """The version in which nothing is left to pass through the inner loops, if there is one."""
+    if not (simpler := predicated(out, loop, tags, settled)):
+        return None
+    params, flow, nested = loop.head.params, Flow(simpler), _passed_through_loops(simpler)
+    found, sums = flow.selections(), [x for x in sums if is_a_sum(simpler, x)]
+    chosen = {x for each in found for x in (each.key, *each.followers)}
+    through = {x for x, versions in flow.versions.items() if not nested.isdisjoint(versions)}
+    if not (through & chosen and through <= chosen.union(sums)):
+        return None
+    whole = _apart(out, simpler, [x for x in sums if x not in chosen], found)
+    tests = (out.any(out.equal(x, tag) for tag in each) for x, each in tags.assumed.items())
+    ends = tuple((position, settled[x]) for position, x in enumerate(params) if x in settled)
+    return Version(whole, out.all(tests), ends, is_regrouped=True) if whole else None
 
 
 def _passed_through_loops(loop: ir.For) -> set[object]:

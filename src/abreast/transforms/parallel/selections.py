@@ -78,12 +78,7 @@ class Selection(NamedTuple):
     """Whether the rule is the program's only where neither value is a NaN."""
 
 
-def selections_in(loop: ir.For) -> list[Selection]:
-    flow = _Flow(loop)
-    return [found for key in flow.versions if (found := flow.selection(key))]
-
-
-class _Flow:
+class Flow:
     """How the values of a loop's variables pass through its body."""
 
     def __init__(self, loop: ir.For) -> None:
@@ -132,7 +127,10 @@ class _Flow:
                 return Choice(test, TRUE, old) if op is ops.OR else Choice(test, old, FALSE)
         return self._sources.get(value)
 
-    def selection(self, key: Var) -> Selection | None:
+    def selections(self) -> list[Selection]:
+        return [*filter(None, map(self._selection, self.versions))]
+
+    def _selection(self, key: Var) -> Selection | None:
         versions, everyones = self.versions[key], {x for y in self.versions.values() for x in y}
         tests: set[Value] = set()
         for step in self._steps.values():
@@ -179,10 +177,12 @@ class _Flow:
         """Whether nothing but some variables' own choices depends on them."""
         members = {value for own in group for value in own}
         secret = members | tests
+        live = {value for _, value in self._passed}.union(*map(ir.used, self._inside))
 
         def is_harmless(statement: ir.Statement) -> bool:
             if isinstance(statement, ir.If):
-                return members.issuperset(statement.done.params) and _offers(statement, group[0])
+                results = live.intersection(statement.done.params)
+                return results <= members and _offers(statement, group[0])
             if isinstance(statement, ir.For):
                 return statement.count not in secret
             is_own = isinstance(statement, Apply) and statement.result in secret
@@ -218,8 +218,9 @@ class _Flow:
         while pending:
             if (value := pending.pop()) in (old, new):
                 continue
-            step = self._steps.get(value) if value in deciding and value not in versions else None
-            if step and value.type is BOOL and step.op in (*_LOGIC, *_COMPARISONS):
+            step = None if value in versions else self._steps.get(value)
+            matters = step and (value in deciding or {*step.args} == {new})
+            if step and matters and value.type is BOOL and step.op in (*_LOGIC, *_COMPARISONS):
                 steps.add(value)
                 pending += step.args
             else:

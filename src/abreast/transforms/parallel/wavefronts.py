@@ -45,7 +45,7 @@ def wavefront_of(out: Builder, loop: ir.For, aliasing: Aliasing) -> Wavefront | 
     )
     if not is_scalar or sum(isinstance(x, ir.For) for x in inside) != 1:
         return None
-    version = planning.versions_of(out, loop, aliasing)[0]
+    version = planning.versions_of(out, loop, aliasing, may_settle=True)[0]
     parts, bounds = distribution.distributed(version.loop), Bounds(out, version.loop)
     steps = [x for x in parts.independent if not isinstance(x, Apply)]
     if not (steps and isinstance(row := steps[-1], ir.For) and _is_a_row(bounds, parts, row)):
@@ -68,6 +68,7 @@ def wavefront_of(out: Builder, loop: ir.For, aliasing: Aliasing) -> Wavefront | 
         out.all([holds, version.holds, out.less(0, bounds.before(row.count) or row.count)]),
         dependences.infallibility(parts.independent + rest),
         planning.may_raise(rest),
+        version.settled,
     )
     return Wavefront(plan, row)
 

@@ -6,7 +6,8 @@ twin of the loop runs that batch again. So it is the twin that meets the
 error, with all before it done and nothing after. The twin also runs a loop that is too small, or
 whose arrays turn out to overlap.
 
-`planning` decides whether a loop can run so, and `batches` writes it.
+`planning` decides whether a loop can run so, and `batches` writes it. The cores share each batch
+as `blocks` of iterations, or else as one of the `wavefronts` of a table.
 """
 
 from __future__ import annotations

@@ -11,11 +11,12 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from abreast.ir.kernel.nodes import TRUE, Apply, Value, Var
+from abreast.ir.kernel.nodes import TRUE, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import SMALL
 from abreast.ir.program.builder import Builder, Integer
 from abreast.ir.program.rewriter import Copier
+from abreast.transforms.invariants import Invariants
 
 _MAX_STEP = 2**10
 
@@ -35,32 +36,19 @@ def loops_inside_twins(program: ir.Program) -> set[ir.Label]:
     return {each.head for each in inside if isinstance(each, ir.For)}
 
 
-class Versioned(ABC):
+class Versioned(Invariants, ABC):
     """The test that proves a loop's checks before it runs. A subclass says how it is then run."""
 
     def __init__(self, out: Builder, loop: ir.For, steady: Sequence[Var] = ()) -> None:
         """Find the checks to prove, given parameters that the caller shows to be `steady`."""
-        self.out, self.loop, self._before = out, loop, Copier(out)
-        inside = [*ir.walk(loop.body.statements)]
-        self._varying = {loop.counter, *loop.head.params}.union(*map(ir.defined, inside))
-        self._varying.update(*(x.formula.indices for x in inside if isinstance(x, ir.Nest)))
-        self._varying.difference_update(steady)
-        first = dict(zip(loop.head.params, loop.initial, strict=True))
-        self._before.bind(steady, [first[param] for param in steady])
+        super().__init__(out, loop, steady)
         self.conditions: list[Value] = []
-        self.proven = {each for each in inside if self._proves(each)}
+        self.proven = {each for each in ir.walk(loop.body.statements) if self._proves(each)}
         """The checks that cannot fail if the conditions hold."""
-
-    def before(self, value: Value) -> Value | None:
-        """A value that is the same in every iteration, as it is known before the loop."""
-        return None if value in self._varying else self._before.renamed(value)
 
     def _proves(self, statement: ir.Statement) -> bool:
         out = self.out
         match statement:
-            case Apply(result, _, args) if self._varying.isdisjoint(args):
-                self._varying.remove(result)
-                self._before.statement(statement)
             case ir.Check(Var() as condition) if holds := self.before(condition):
                 self.conditions.append(holds)
                 return True
@@ -77,7 +65,7 @@ class Versioned(ABC):
     def _ends(self, value: Value) -> Sequence[Value]:
         out, loop, form = self.out, self.loop, self.out.forms(value)
         rest, step = form.without(loop.counter), form.factor(loop.counter)
-        if not self._varying.isdisjoint(rest.terms) or abs(step) > _MAX_STEP:
+        if not all(map(self.before, rest.terms)) or abs(step) > _MAX_STEP:
             return ()
         terms = (out.multiply(self._before.renamed(x), n) for x, n in rest.terms.items())
         first = out.add(*terms, rest.constant)

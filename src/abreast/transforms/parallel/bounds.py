@@ -15,7 +15,7 @@ from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import ZERO, Affine
 from abreast.ir.program.boundary import SMALL, Array
 from abreast.ir.program.builder import Builder, integer
-from abreast.ir.program.rewriter import Copier
+from abreast.transforms.invariants import Invariants
 
 _MAX_FACTOR, _MAX_TERMS = 2**10, 12
 """A form within these, whose terms are `SMALL`, is the same in 64 bits as in whole numbers."""
@@ -52,49 +52,33 @@ def wrapped(out: Builder, index: Value, extent: Value) -> Value:
     return out.select(out.less(index, 0), out.add(index, extent), index)
 
 
-class Bounds:
+class Bounds(Invariants):
     """The bounds of a loop's integers. What they need is computed before the loop, in `out`."""
 
     def __init__(self, out: Builder, loop: ir.For) -> None:
-        self.out, self.loop, self._before = out, loop, Copier(out)
-        self._varying = dict.fromkeys((loop.counter, *loop.head.params), 0)
-        """The names that change within the loop, each with its place in the order of writing."""
-        self._definitions: dict[Value, Apply | ir.Index] = {}
-        self._counts: dict[Value, Value] = {}
+        super().__init__(out, loop)
         self.lookups: dict[Value, Lookup] = {}
         """For the indices that are read from arrays, if those have been inspected."""
         self._ends = integer(0), out.subtract(loop.count, 1)
         self._taken_as_small = {loop.count: None}
-        for statement in ir.walk(loop.body.statements):
-            self._learn(statement)
+        self._definitions: dict[Value, Apply | ir.Index] = {}
+        self._counts: dict[Value, Value] = {}
+        for each in ir.walk(loop.body.statements):
+            if isinstance(each, Apply | ir.Index) and each.result in self._varying:
+                self._definitions[each.result] = each
+            elif isinstance(each, ir.For):
+                self._counts[each.counter] = each.count
+            elif isinstance(each, ir.Nest):
+                self._counts.update(zip(each.formula.indices, each.formula.shape, strict=True))
 
-    def _learn(self, statement: ir.Statement) -> None:
-        names = [*ir.defined(statement)]
-        match statement:
-            case Apply(_, _, args) if self._varying.keys().isdisjoint(args):
-                return self._before.statement(statement)
-            case ir.Index(result, value, extent) if self._varying.keys().isdisjoint(
-                (value, extent)
-            ):
-                position = wrapped(self.out, *self._before.renamed((value, extent)))
-                return self._before.bind([result], [position])
-            case Apply(result) | ir.Index(result):
-                self._definitions[result] = statement
-            case ir.Loop(_, head):
-                names += head.params
-            case ir.For(count, counter):
-                self._counts[counter] = count
-                names.append(counter)
-            case _ if isinstance(statement, ir.Nest):
-                self._counts.update(
-                    zip(statement.formula.indices, statement.formula.shape, strict=True)
-                )
-                names += statement.formula.indices
-        self._varying.update(dict.fromkeys(names, len(self._varying)))
-
-    def before(self, value: Value) -> Value | None:
-        """A value that is the same in every iteration, as it is known before the loop."""
-        return None if value in self._varying else self._before.renamed(value)
+    def _hoisted(self, statement: ir.Statement) -> bool:
+        """An index's position is invariant too, wherever its check has passed."""
+        if isinstance(statement, ir.Index):
+            value, extent = self.before(statement.value), self.before(statement.extent)
+            if value and extent:
+                self._before.bind([statement.result], [wrapped(self.out, value, extent)])
+                return True
+        return super()._hoisted(statement)
 
     def unwrapped(self, value: Value) -> tuple[Affine, Value]:
         """A value's form, with indices taken not to count from the end, and whether none does."""

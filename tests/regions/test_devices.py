@@ -198,6 +198,7 @@ def test_a_whole_sum_has_the_cpus_order(length, remote):
 def test_empty_arrays(remote):
     agree(transposed, lambda: (np.ones((3, 0)), np.ones((3, 0))))
     agree(lambda a: (a.sum(axis=0), a.sum(axis=1), a.sum(), a.cumsum()), lambda: (np.ones((3, 0)),))
+    agree(lambda a, n: a[0, :n] @ a[1, :n], lambda: (np.ones((3, 3)), 0), launches=True)
 
 
 def test_a_large_product_runs_on_the_device(remote, counted):

@@ -308,7 +308,7 @@ class Printer:
                 self.region(statement)
 
     def fence(self, accessed: Buffer) -> None:
-        if accessed in self.kernel.signals:
+        if accessed in self.kernel.signals and not self.kernel.is_cooperative:
             self.line(f"{self.dialect.fence};")
 
     def barrier(self) -> None:

@@ -100,6 +100,7 @@ class NativeDriver(NamedTuple):
     pop: int
     launch: int
     launch_together: int
+    download: int
     context: int
     stream: int
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from abreast.ir import ops
+from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.analyses.work import ASSUMED_TRIPS, work_of
 from abreast.ir.kernel.nodes import ONE, ZERO, Apply, Value, Var
 from abreast.ir.program import nodes as ir
@@ -37,6 +38,12 @@ def uses_host_math(statements: Sequence[ir.Statement]) -> bool:
         or (isinstance(each, ir.Evaluate) and bool(work_of(each.function).host_ops))
         for each in ir.walk(tuple(statements))
     )
+
+
+def rounds(combine: kernel.Function, by: Container[ops.Op] = (ops.ADD, ops.MULTIPLY)) -> bool:
+    """Whether the order in which it is given its values shows in the result."""
+    applied = (each for each in kernel.walk(combine.body) if isinstance(each, Apply))
+    return any(x.op in by and x.result.type.is_float for x in applied)
 
 
 def moving_axes(shape: Sequence[Value]) -> list[int]:

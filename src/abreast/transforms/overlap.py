@@ -57,9 +57,7 @@ def _assign(out: Builder, assign: ir.Assign, aliasing: Aliasing, has_a_cache: bo
     for read in suspects:
         if read.array is not target:
             conflict = meet(out, byte_range(out, target), byte_range(out, read.array))
-        elif [*map(out.forms, read.indices)] == [*map(out.forms, place)]:
-            continue
-        elif any(
+        elif [*map(out.forms, read.indices)] == [*map(out.forms, place)] or any(
             _are_other_rows(accesses, *pair) for pair in zip(place, read.indices, strict=True)
         ):
             continue

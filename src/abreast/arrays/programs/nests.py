@@ -16,13 +16,7 @@ from abreast.arrays.columns import selected
 from abreast.arrays.graph import Call, Collective, Elementwise, Handle, Node, Output, holding
 from abreast.arrays.memory.layouts import Layout, contiguous
 from abreast.arrays.programs.formulas import AffineAccess, Context, Elements, Step, Values, traced
-from abreast.arrays.programs.reductions import (
-    LONGEST_CHAIN,
-    MOST_TERMS,
-    Reduction,
-    combiner,
-    rounds,
-)
+from abreast.arrays.programs.reductions import LONGEST_CHAIN, MOST_TERMS, Reduction, combiner
 from abreast.arrays.programs.storage import View
 from abreast.arrays.recording import Recording, checked_size
 from abreast.arrays.running import backlog
@@ -50,7 +44,7 @@ from abreast.patterns.scan.driver import scanning
 from abreast.runtime import registry
 from abreast.runtime.memory import pools
 from abreast.transforms.deferring import side_by_side
-from abreast.transforms.formulas import Accesses, moving_axes, split_values
+from abreast.transforms.formulas import Accesses, moving_axes, rounds, split_values
 
 _UFUNCS = {ops.ADD: np.add, ops.SUBTRACT: np.subtract, ops.MULTIPLY: np.multiply}
 _TRANSFORMS = members(

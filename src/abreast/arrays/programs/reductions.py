@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from abreast.arrays.graph import (
@@ -31,13 +31,13 @@ from abreast.frontend.tracing.values import INT64, DType
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.builder import Builder
-from abreast.ir.kernel.nodes import Apply
 from abreast.ir.kernel.rewriter import inline
 from abreast.ir.program import nodes as ir
 from abreast.patterns.compiling import Function, columns, trace_own
 from abreast.patterns.in_order import column_total, lane_total, row_total
 from abreast.patterns.jobs import Shape
 from abreast.patterns.reduce.axis_driver import around, reduction
+from abreast.transforms.formulas import rounds
 from abreast.transforms.reductions import MAX_PIECES, PIECE, SUM_LANES
 
 MOST_TERMS = 2**22
@@ -45,12 +45,6 @@ LONGEST_CHAIN = 2**12
 """The limits beyond which a sum is not worth taking in the CPU's order."""
 
 _PIECE_ALIGNMENT = 64
-
-
-def rounds(combine: kernel.Function, by: Container[ops.Op] = (ops.ADD, ops.MULTIPLY)) -> bool:
-    """Whether the order in which it is given its values shows in the result."""
-    applied = (each for each in kernel.walk(combine.body) if isinstance(each, Apply))
-    return any(x.op in by and x.result.type.is_float for x in applied)
 
 
 class Reduction:

@@ -66,8 +66,14 @@ class Context:
     @functools.cached_property
     def native_driver(self) -> NativeDriver:
         library = ctypes.CDLL(LIBRARY)
-        names = "cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuLaunchKernel cuLaunchCooperativeKernel"
-        functions = (ctypes.cast(library[name], ctypes.c_void_p).value for name in names.split())
+        names = (
+            "cuCtxPushCurrent_v2",
+            "cuCtxPopCurrent_v2",
+            "cuLaunchKernel",
+            "cuLaunchCooperativeKernel",
+            "cuMemcpyDtoH_v2",
+        )
+        functions = (ctypes.cast(library[name], ctypes.c_void_p).value for name in names)
         return NativeDriver._make([*functions, int(self._handle), int(STREAM)])
 
     @property

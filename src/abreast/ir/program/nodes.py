@@ -289,7 +289,7 @@ class Return:
     exit: Exit
 
 
-MAX_BLOCKS_AT_ONCE = 256
+MAX_BLOCKS_AT_ONCE = 1024
 """How far blocks may overlap: one begins only when those so far before it have ended."""
 
 

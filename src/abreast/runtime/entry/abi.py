@@ -107,7 +107,7 @@ class Job:
     WORDS = _fields.size // 8
 
 
-MAX_WORDS = 4096
+MAX_WORDS = 2**14
 MAX_REGISTERS = 4096
 SMALL_CLASSES = 17
 """Arrays of under 2 ** 16 bytes are kept for reuse by their context, by powers of two."""
@@ -193,6 +193,8 @@ class Mirror:
 
     ON_HOST, ON_DEVICE = 1, 2
     """The flags that say which have the present elements."""
+    HAS_A_TWIN = 16
+    """Whether what comes back must be merged with what other threads may have written."""
     ESCAPED, WRITTEN = 4, 8
     """Whether Python can see the memory, and whether the region has changed it."""
 
@@ -214,8 +216,10 @@ class Session:
     _fields = Structure()
     HANDLERS, DRIVER, LAUNCHES = _fields.fields(3)
     """That tuple, a `Driver`, and the address of each launch's `Launch`."""
-    ENQUEUED, BACKLOG = _fields.fields(2)
-    """How many launches Python has not seen, and the work since the device was last waited for."""
+    ENQUEUED, FETCHED = _fields.fields(2)
+    """The launches, and the bytes that have come back, which Python has not seen."""
+    BACKLOG = _fields.field()
+    """The work since the device was last waited for."""
     COUNT, LIMIT, MIRRORS, RESIDENT_BLOCKS = _fields.fields(4)
 
 
@@ -223,7 +227,7 @@ class Driver:
     """The functions and handles of CUDA's that `backends.device.NativeDriver` has."""
 
     _fields = Structure()
-    PUSH, POP, LAUNCH, LAUNCH_TOGETHER, CONTEXT, STREAM = _fields.fields(6)
+    PUSH, POP, LAUNCH, LAUNCH_TOGETHER, DOWNLOAD, CONTEXT, STREAM = _fields.fields(7)
 
 
 class Launch:

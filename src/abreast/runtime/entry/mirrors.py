@@ -23,6 +23,8 @@ _MOST_BACKLOG = 2**38
 """The additions that may be queued, which bounds how long Ctrl-C takes to be felt."""
 _SLACK = 4096
 """The bytes by which a block may be larger than twice the memory that it is reused for."""
+_FETCHED_WHOLE = 2**12
+"""The bytes of an array that takes no longer to fetch than one of its elements does."""
 _STATUS = 0xFFFFFFFF
 
 
@@ -149,13 +151,43 @@ def transfer(context: int, handle: int, claim: int, address: int, size: int) -> 
     mirror = _find(session, handle)
     if not mirror:
         return True
-    if not (
-        Mirror.FLAGS[mirror] & Mirror.ON_HOST
-        or _tell(context, Session.FETCH, mirror, address, size)
-    ):
+    if not size or Mirror.SIZE[mirror] <= _FETCHED_WHOLE:
+        address, size = Mirror.FIRST[mirror], Mirror.SIZE[mirror]
+    is_here = Mirror.FLAGS[mirror] & Mirror.ON_HOST or _fetched(context, mirror, address, size)
+    if not (is_here or _tell(context, Session.FETCH, mirror, address, size)):
         return False
     if claim == Claim.WRITE:
         Mirror.FLAGS[mirror] = Mirror.FLAGS[mirror] & (-1 - Mirror.ON_DEVICE) | Mirror.WRITTEN
+    return True
+
+
+def _fetched(context: int, mirror: int, address: int, size: int) -> int:
+    """Whether the driver has brought a few bytes, as soon as the launches so far had ended."""
+    session, flags, popped = Context.SESSION[context], Mirror.FLAGS[mirror], scratch(1)
+    driver, is_plain = (
+        Session.DRIVER[session],
+        flags & (Mirror.ON_DEVICE | Mirror.HAS_A_TWIN) == Mirror.ON_DEVICE,
+    )
+    if (
+        not (driver and is_plain)
+        or size > _FETCHED_WHOLE
+        or Session.BACKLOG[session] > _MOST_BACKLOG // 8
+    ):
+        return False
+    if indirect(Driver.PUSH[driver], Driver.CONTEXT[driver]) & _STATUS:
+        return False
+    status = indirect(
+        Driver.DOWNLOAD[driver],
+        address,
+        Mirror.BLOCK[mirror] + address - Mirror.FIRST[mirror],
+        size,
+    )
+    indirect(Driver.POP[driver], popped)
+    if status & _STATUS:
+        return False
+    Session.BACKLOG[session] = 0
+    Session.FETCHED[session] += size
+    Mirror.FLAGS[mirror] |= Mirror.ON_HOST if size == Mirror.SIZE[mirror] else 0
     return True
 
 

@@ -35,8 +35,6 @@ ON_HOST, ON_DEVICE = abi.Mirror.ON_HOST, abi.Mirror.ON_DEVICE
 ESCAPED, WRITTEN = abi.Mirror.ESCAPED, abi.Mirror.WRITTEN
 
 _SPARE_MIRRORS = 8
-_FETCHED_WHOLE = 2**12
-"""The bytes of an array that takes no longer to fetch than one of its elements does."""
 _MERGED_BY_A_THREAD = 2**20
 
 
@@ -121,7 +119,8 @@ class Session:
         if launches:
             self.device, self._header.launches = launches.device, ctypes.addressof(launches.table)
             self._header.resident_blocks = self.device.resident_blocks
-            self._header.driver = 0 if timeline.profiles else ctypes.addressof(launches.driver)
+            is_native = launches.driver[0] and not timeline.profiles
+            self._header.driver = ctypes.addressof(launches.driver) if is_native else 0
 
     def opened(self) -> tuple[tuple[Any, ...], int]:
         """The handlers, which must be kept until the session is attached, and its address."""
@@ -220,7 +219,7 @@ class Session:
         """Only a native driver needs the address. For others it is enough that there is a block."""
         self.holdings(mirror).lease = lease
         mirror.block = lease is not None and (lease.block if isinstance(lease.block, int) else 1)
-        mirror.capacity = max(mirror.size, 1) if lease else 0
+        mirror.capacity = pools.size_class(mirror.size) if lease else 0
 
     def _make_room(self, needed: Collection[int]) -> bool:
         """Free a block that no array has, or else the largest that is not needed now."""
@@ -244,6 +243,7 @@ class Session:
             object_at(mirror.owner), mirror.size
         ):
             memory = holdings.twin = Buffer.copying(memory).host()
+            mirror.flags |= abi.Mirror.HAS_A_TWIN
         if mirror.size:
             assert self.device.memory and holdings.lease
             started = perf_counter()
@@ -276,7 +276,8 @@ class Session:
 
     def _fetch(self, address: int, element: int, size: int) -> None:
         holdings = self.holdings(mirror := Mirror.from_address(address))
-        if not (size and mirror.flags & ON_DEVICE) or mirror.size <= _FETCHED_WHOLE:
+        self._header.backlog = 0
+        if size == mirror.size or not mirror.flags & ON_DEVICE:
             self.fetch(mirror)
             return
         assert self.device.memory and holdings.lease
@@ -343,6 +344,8 @@ class Session:
         self._holdings.clear()
         if self._header.enqueued:
             counters.count_launch(self.device.name, self._header.enqueued)
+        if self._header.fetched:
+            counters.count("bytes_to_host", self._header.fetched)
 
 
 def _may_have_other_writers(array: HostArray, span: int) -> bool:

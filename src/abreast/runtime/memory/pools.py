@@ -30,7 +30,7 @@ UNPOOLED_BELOW = 2**16
 
 
 @functools.lru_cache(maxsize=256)
-def _size_class(size: int) -> int:
+def size_class(size: int) -> int:
     """A size rounded up to one of eight for each power of two, which wastes at most an eighth."""
     unit = max(1 << max(size.bit_length() - 4, 0), _SMALLEST)
     return max(-(-size // unit), 1) * unit
@@ -81,7 +81,7 @@ class Pool:
         counters.gauges.append((counter, lambda: self.live_bytes))
 
     def lease(self, size: int, limit: int | None = None) -> Lease:
-        rounded = _size_class(size)
+        rounded = size_class(size)
         with self._lock:
             block = self._obtain(rounded, limit)
             if block is None:
@@ -211,7 +211,7 @@ def fit(device: Device, sizes: Sequence[int], spare: int = 1) -> bool:
     """Whether some blocks could be there at once, so many times over."""
     if not device.memory:
         return True
-    blocks = [*map(_size_class, sizes)]
+    blocks = [*map(size_class, sizes)]
     return (
         spare * sum(blocks) <= room(device)
         and max(blocks, default=0) <= device.memory.max_allocation

@@ -22,13 +22,15 @@ from abreast.runtime.placement.machine import Rates
 LEAST_ON_A_CORE = 2**22
 """The additions below which a region of NumPy's arrays is not worth asking about."""
 
-_EXPECTED_CALLS = 64
+_EXPECTED_CALLS = 100
 _MARGIN = 1.3
 """How many times as quick a GPU must seem, for arrays that are not on it."""
 _SESSION, _LAUNCH, _WAIT, _CALL = 100e-6, 3e-6, 15e-6, 300e-6
 """The seconds that a device takes for a region, a launch, a result, and a call of a library."""
-_ON_A_THREAD = 1e9
-"""The additions a second of one of a GPU's threads, in those that a core makes in vectors."""
+_ON_A_THREAD = 3e8
+"""The additions a second of one of a GPU's threads."""
+_OF_THE_PEAK = 0.4
+"""The share of its rate that the CPU reaches, in short passes or in products of `float64`s."""
 _CACHED_BYTES, _CACHE_GAIN = 2**21, 8
 """What each core has room for in its cache, and how much quicker that is than memory."""
 
@@ -58,7 +60,8 @@ def on_the_cpu(costs: Costs, rates: Rates) -> float:
     cores = config.THREADS.get()
     is_cached = costs.given + costs.returned < _CACHED_BYTES * cores
     moving = costs.traffic / rates.bandwidth / (_CACHE_GAIN if is_cached else 1)
-    return max(costs.on_a_core * cores / rates.additions, moving) + costs.products / rates.additions
+    rate = rates.additions * _OF_THE_PEAK
+    return max(costs.on_a_core * cores / rate, moving) + costs.products / rate
 
 
 def on_a_device(costs: Costs, rates: Rates) -> float:

@@ -34,7 +34,7 @@ from abreast.transforms.stretches import opening_of
 PHASES_AT_ONCE = 2**13
 """The length of a stretch, which bounds how long Ctrl-C takes to be felt."""
 FEWEST_ITERATIONS = 4
-_ROUNDS, _ROUNDS_FOR_A_WAIT = 4, 16
+_ROUNDS, _ROUNDS_FOR_A_WAIT, _ROUNDS_IF_THIN = 1, 4, 16
 """The tiles that a block may take in a phase before a launch of its own is quicker."""
 _MOST_PHASES, _MOST_PARAMETERS, _MOST_SLOTS = 48, 480, 4
 _BETWEEN = Apply | ir.Check | ir.Index | ir.Checkpoint
@@ -117,9 +117,7 @@ def _fuse_run(out: Builder, run: Sequence[ir.Statement], aliasing: Aliasing) -> 
             continue
         steps.append(each)
         tests += [each.condition] if isinstance(each, ir.Check) else []
-        tests += (
-            [out.at_most(each.blocks, _ROUNDS_FOR_A_WAIT)] if isinstance(each, ir.Enqueue) else []
-        )
+        tests += [out.at_most(each.blocks, _ROUNDS_IF_THIN)] if isinstance(each, ir.Enqueue) else []
     launches = ir.Block(
         tuple(x for x in steps if isinstance(x, ir.Enqueue)), ir.Jump(done := ir.Label())
     )
@@ -271,7 +269,7 @@ class _FusedLoop:
         tests = [
             *self._tests,
             out.less(0, turns),
-            *(out.at_most(x, _ROUNDS_FOR_A_WAIT) for x in thin),
+            *(out.at_most(x, _ROUNDS_IF_THIN) for x in thin),
         ]
         tests.append(
             out.at_most(

@@ -23,10 +23,13 @@ from abreast.transforms.parallel.dependences import accesses
 
 _UNKNOWN_TRIPS = 64
 _WORK_FOR_A_CORE = 2**15
-_LANES = 6
-"""How many times as quick a core is in vectors."""
-_FULL_GRID = 2**16
-_ON_ONE_CORE = {Library.TRANSFORM: 150, Library.FACTORISATION: 2000}
+_SCALAR = 2
+"""The additions that a core makes in vectors, in the time of one that is not."""
+_MEETING = 2**16
+"""The additions that a core could make while all meet."""
+_FULL_GRID, _LATENCY = 2**18, 50
+"""The threads that a GPU runs at once, and the additions that one makes while it waits to read."""
+_ON_ONE_CORE = {Library.TRANSFORM: 60, Library.FACTORISATION: 600}
 """The additions for each element that NumPy's routine leaves to one core."""
 
 Number = Value | float
@@ -114,25 +117,40 @@ class _Counter:
                 for arm, share in self._arms(each, times):
                     self.block(arm.statements, share, is_nested)
             elif isinstance(each, ir.For) and (grid := sides.grid_of(each)):
-                self._grid(each, grid, times)
-            elif isinstance(each, ir.Loop | ir.For) and sides.is_launched(each, is_nested):
-                self.block(each.body.statements, self._product(times, self._trips(each)), True)
+                self._typical.learn(grid.prelude)
+                share = self._float(self._typical(grid.is_due) or 1)
+                self._grid(each, grid, self._product(times, share))
+                self._in_order(
+                    each, self._product(times, self._folded(ops.SUBTRACT, 1, share)), is_nested
+                )
+            elif isinstance(each, ir.Loop | ir.For):
+                self._in_order(each, times, is_nested)
             elif isinstance(each, ir.Call) and (kind := sides.library_of(each)):
                 self._library(each, kind, times)
             elif isinstance(each, ir.Nest) and sides.runs_on_the_device(each):
                 self._nest(each, times)
-            elif isinstance(each, ir.Loop | ir.For | ir.Nest | ir.Call):
+            elif isinstance(each, ir.Nest | ir.Call):
                 self._on_the_host(each, times, is_nested)
+
+    def _in_order(self, loop: ir.Loop | ir.For, times: Number, is_nested: bool) -> None:
+        if self._sides.is_launched(loop, is_nested):
+            self.block(
+                loop.body.statements, self._product(times, self._trips(loop)), is_nested=True
+            )
+        else:
+            self._on_the_host(loop, times, is_nested)
 
     def _on_cores(self, work: Value, times: Number) -> None:
         cores = self._least(self._product(work, 1 / _WORK_FOR_A_CORE), config.THREADS.get())
-        self.add("on_a_core", times, self._shared(work, cores))
+        meeting = self._product(self._float(self._out.less(self._float(2), cores)), _MEETING)
+        self.add("on_a_core", times, self.sum(self._shared(work, cores), meeting))
         self.add("work", times, work)
 
-    def _weight(self, nest: ir.Nest) -> Value:
+    def _weight(self, nest: ir.Nest, access: int = 2) -> Value:
         formula = nest.formula
         return self._product(
-            self._size(formula.shape), cost_of(formula.statements) + 2 * len(ir.reads(formula)) + 2
+            self._size(formula.shape),
+            cost_of(formula.statements) + access * (len(ir.reads(formula)) + 1),
         )
 
     def _nest(self, nest: ir.Nest, times: Number) -> None:
@@ -149,28 +167,27 @@ class _Counter:
         self.add("launches", times, 1 + isinstance(nest, ir.Fold | ir.Scatter | ir.Nonzero))
         self.add("waits", times, isinstance(nest, ir.Fold | ir.Nonzero) / 2)
 
-    def _serial_work(self, statements: Sequence[ir.Statement]) -> Value:
-        """The work of statements on one core, in the additions that it would make in vectors."""
+    def _serial_work(self, statements: Sequence[ir.Statement], scalar: int, access: int) -> Value:
+        """The additions of some statements, given what a scalar op and an access are worth."""
         fixed, parts = 0, list[Number]()
         for each in statements:
+            inner = [
+                self._serial_work(block.statements, scalar, access) for block in ir.blocks(each)
+            ]
             if isinstance(each, ir.Loop | ir.For):
-                parts.append(
-                    self._product(self._trips(each), self._serial_work(each.body.statements))
-                )
+                parts.append(self._product(self._trips(each), *inner))
             elif isinstance(each, ir.Nest):
-                parts += self._weight(each), 16 * _LANES
-            elif isinstance(each, ir.If | ir.Scope):
-                parts += (self._serial_work(arm.statements) for arm in ir.blocks(each))
+                parts += self._weight(each, access), 32 * scalar
+            elif inner:
+                parts += inner
             else:
-                fixed += cost_of((each,)) + isinstance(each, ir.Read | ir.Write)
-        return self.sum(*parts, fixed * _LANES / 2)
+                fixed += scalar * cost_of((each,)) + access * isinstance(each, ir.Read | ir.Write)
+        return self.sum(*parts, fixed)
 
     def _grid(self, loop: ir.For, grid: Grid, times: Number) -> None:
-        work, threads = (
-            self._serial_work([loop]),
-            self._product(self._trips(loop), *(self._trips(x.loop) for x in grid.levels)),
-        )
-        self._on_cores(work, times)
+        threads = self._product(self._trips(loop), *(self._trips(x.loop) for x in grid.levels))
+        self._on_cores(self._serial_work([loop], _SCALAR, _SCALAR), times)
+        work = self._serial_work([loop], 1, _LATENCY)
         self.add("on_a_thread", times, self._shared(work, self._least(threads, _FULL_GRID)))
         self.add("traffic", times, self.sum(*map(self.bytes_of, self._outer_arrays(loop))))
         self.add("launches", times, 2)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
-from abreast.ir.kernel.nodes import ZERO, Buffer, Value, Var
+from abreast.ir.kernel.nodes import ONE, ZERO, Buffer, Value, Var
 from abreast.ir.kernel.passes.dead_code import remove_dead_code
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.boundary import Array
@@ -69,6 +70,9 @@ class GridWriter(StatementWriter):
     def equal(self, a: Value, b: Integer) -> Value:
         return self.apply(ops.EQUAL, a, integer(b))
 
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        return self.apply(ops.SELECT, condition, a, b)
+
     def when(self, condition: Value, then: Callable[[], object]) -> None:
         self.branch(condition, lambda: (then(), ())[1], tuple)
 
@@ -105,6 +109,40 @@ class GridWriter(StatementWriter):
             outer = self.apply(ops.CAST, self.apply(ops.QUOTIENT, *unsigned), type=I64)
             at[axis], flat = self.subtract(flat, self.multiply(outer, extents[axis])), outer
         return at | dict.fromkeys(axes[:1], flat)
+
+    def strided(
+        self,
+        out: Builder,
+        first: Value,
+        step: int,
+        count: int,
+        axes: Sequence[int],
+        extents: Sequence[Value],
+    ) -> list[tuple[Value, Position]]:
+        """Some positions a step apart, each with whether it lies in the shape.
+
+        One that does not is replaced by one that does. Only the first takes divisions.
+        """
+        size, digits, rest = out.multiply(*(extents[axis] for axis in axes)), {}, integer(step)
+        for axis in reversed(axes if count > 1 else ()):
+            outer = ZERO if axis == axes[0] else out.apply(ops.QUOTIENT, rest, extents[axis])
+            digits[axis], rest = out.subtract(rest, out.multiply(outer, extents[axis])), outer
+        last = out.subtract(size, 1)
+        start = at = self.unravel(self.minimum(first, last), axes, extents)
+        found = [(self.less(first, size), start)]
+        for k in range(1, count):
+            at, carry = dict(at), cast(Value, ZERO)
+            for axis in reversed(axes):
+                at[axis] = self.add(self.add(at[axis], digits[axis]), carry)
+                if axis != axes[0]:
+                    fits = self.less(at[axis], extents[axis])
+                    at[axis] = self.select(fits, at[axis], self.subtract(at[axis], extents[axis]))
+                    carry = self.select(fits, ZERO, ONE)
+            holds = self.less(self.add(first, k * step), size)
+            found.append(
+                (holds, {axis: self.select(holds, at[axis], start[axis]) for axis in axes})
+            )
+        return found
 
     def enqueued(self, out: Builder, tiles: Value, work: Value) -> ir.Enqueue:
         """The statement that launches what has been written, with a block to each of some tiles."""

@@ -37,7 +37,7 @@ from abreast.transforms.parallel.undoing import Snapshots, Undoing, unless
 from abreast.transforms.statements import FAILURE
 from abreast.transforms.stretches import opening_of
 
-WORK_PER_LAUNCH = 600
+WORK_PER_LAUNCH = 100
 """The additions that one thread makes in the time of a launch."""
 WORK_FOR_A_BATCH, _FEWEST_IN_A_BATCH, _MOST_THREADS = 2**38, 2**16, 2**27
 _LEAST_FOR_A_TERM = 16
@@ -95,7 +95,10 @@ class Grid:
         if any(isinstance(x, ir.Nest) for x in ir.walk(independent)):
             self._tests.append(
                 out.less(
-                    share, out.multiply(out.minimum(loop.count, estimates.MOST), WORK_PER_LAUNCH)
+                    share,
+                    out.multiply(
+                        out.minimum(loop.count, estimates.MOST), self.threads, WORK_PER_LAUNCH
+                    ),
                 )
             )
         elif (
@@ -104,6 +107,10 @@ class Grid:
             and out.less(self.work, _LEAST_FOR_A_TERM) == TRUE
         ):
             raise Serial("too little of an iteration is independent of the one before")
+
+        self.is_due = out.all([*self._tests, plan.bounds.are_exact(), out.less(1, loop.count)])
+        self.prelude = tuple(out.statements)
+        """The statements so far, among which are those that compute its conditions."""
 
     def _check(self, is_bounded: bool) -> None:
         plan, aliasing = self.plan, self._aliasing
@@ -164,7 +171,6 @@ class Grid:
     def emit(self, lower: Lower, on_the_host: Lower, as_twin: Lower) -> None:
         """Emit the loop, given what emits other statements: anywhere, on the host, and its twin."""
         out, loop = self._out, self._given
-        is_due = out.all([*self._tests, self.plan.bounds.are_exact(), out.less(1, loop.count)])
         body = self._iteration()
         each = out.add(
             *(out.multiply(*x.shape, x.dtype.itemsize) for x in body.private if not _is_local(x)),
@@ -182,7 +188,7 @@ class Grid:
         size = out.minimum(
             out.minimum(size, room), out.apply(ops.QUOTIENT, integer(_MOST_THREADS), self.threads)
         )
-        is_due = out.all([is_due, out.less(0, size)])
+        is_due = out.all([self.is_due, self.plan.bounds.are_exact(), out.less(0, size)])
         size = out.select(is_due, size, out.maximum(loop.count, 1))
         batch, head = (
             out.counter(batches := out.select(is_due, out.divide_up(loop.count, size), 1)),

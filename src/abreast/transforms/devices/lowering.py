@@ -137,8 +137,7 @@ class _Lowering:
                 self._resolved(out, statement)
 
     def _launched(self, out: Builder, twin: ir.Statement) -> None:
-        self._aliasing.learn(ir.Block((twin,), None))
-        self._sides.forms.learn((twin,))
+        self._sides.learn(twin)
         self._in_bulk.update(x for x in ir.defined_within((twin,)) if isinstance(x, Array))
         out.emit(with_blocks(twin, lambda block: self.block(block, True)))
 

@@ -49,20 +49,19 @@ def _each(
 ) -> ir.Enqueue:
     """The launch that uses the values at each position, with that position's number.
 
-    A thread computes several before it uses any. Past the end it computes the last one again.
+    A thread computes several before it uses any. Past the end it computes one of them again.
     """
     writer, size, count = GridWriter(), out.multiply(*formula.shape), in_flight(formula)
     axes = [axis for axis in order if axis in moving_axes(formula.shape)]
 
     def tile(number: Value) -> None:
         first = writer.add(writer.multiply(number, THREADS * count), writer.thread)
-        flats = [writer.add(first, THREADS * k) for k in range(count)]
-        last = writer.subtract(size, 1)
-        places = [writer.unravel(writer.minimum(x, last), axes, formula.shape) for x in flats]
-        for flat, values in [
-            (x, writer.values(formula, at)) for x, at in zip(flats, places, strict=True)
-        ]:
-            writer.when(writer.less(flat, size), lambda: use(writer, flat, values))  # noqa: B023
+        places = writer.strided(out, first, THREADS, count, axes, formula.shape)
+        found = [writer.values(formula, at) for _, at in places]
+        for k, ((holds, _), values) in enumerate(zip(places, found, strict=True)):
+            writer.when(
+                holds, functools.partial(use, writer, writer.add(first, THREADS * k), values)
+            )
 
     writer.tiles(tiles := out.divide_up(size, THREADS * count), tile)
     return writer.enqueued(out, tiles, work_of(out, formula))
@@ -172,12 +171,15 @@ def lower_nonzero(out: Builder, nonzero: ir.Nonzero) -> None:
         """Whether the formula holds, as a count, at each of a thread's positions in one round."""
         tile = writer.add(writer.multiply(block, rounds), number)
         first = writer.multiply(writer.add(writer.multiply(tile, THREADS), writer.thread), _RUN)
-        found = []
-        for flat in (writer.add(first, k) for k in range(_RUN)):
-            at = writer.unravel(writer.minimum(flat, writer.subtract(size, 1)), rank, formula.shape)
-            holds = writer.apply(ops.AND, *writer.values(formula, at), writer.less(flat, size))
-            found.append((writer.apply(ops.CAST, holds, type=I64), at))
-        return found
+        return [
+            (
+                writer.apply(
+                    ops.CAST, writer.apply(ops.AND, *writer.values(formula, at), holds), type=I64
+                ),
+                at,
+            )
+            for holds, at in writer.strided(out, first, 1, _RUN, rank, formula.shape)
+        ]
 
     def count(block: Value) -> None:
         def add(number: Value, total: State) -> State:

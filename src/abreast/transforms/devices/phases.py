@@ -208,6 +208,7 @@ class PhaseWriter(GridWriter):
             ONE,
         )
         counter, head, done = self.place(arrivals), kernel.Label(), kernel.Label()
+        self.statements.append(kernel.Fence())
         before = self.atomic("add", *counter, [self.apply(ops.CAST, share, type=U32)])
 
         def look() -> kernel.Jump:
@@ -216,6 +217,7 @@ class PhaseWriter(GridWriter):
             return kernel.Jump(head)
 
         self.region(kernel.Loop((), head, self.block(look), done))
+        self.statements.append(kernel.Fence())
 
     # Control
 

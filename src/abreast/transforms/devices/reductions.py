@@ -3,6 +3,7 @@
 That order (see `transforms.reductions`) is a set of *chains*: each *line* of a result, or each
 piece of a fold, has a chain for each of its lanes. A chain is added up by one thread. Where there
 are too few to fill a device, each has *helpers*, which compute its next terms into shared memory.
+If nothing is rounded, each helper adds up a whole part of the chain instead, which gives the same.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from abreast.ir.program.builder import Builder, integer
 from abreast.transforms.columns import result_indices
 from abreast.transforms.devices.grids import THREADS, GridWriter
 from abreast.transforms.devices.nests import allocate, in_flight, work_of
+from abreast.transforms.formulas import rounds
 from abreast.transforms.kernels import Position, State
 from abreast.transforms.launching import Launcher, Target
 from abreast.transforms.reductions import MAX_PIECES, lanes_of, wanted_pieces
@@ -85,6 +87,10 @@ def _pieces(
     return out.maximum(out.divide_up(extent, grain), 1), grains
 
 
+Terms = Callable[[Value, int], list[State]]
+"""Gives a chain's terms at so many steps from a first. Past its end they are neutral."""
+
+
 class _Chains(NamedTuple):
     """What one launch adds up."""
 
@@ -94,8 +100,8 @@ class _Chains(NamedTuple):
     steps: Value
     """The length of each chain."""
     in_flight: int
-    terms: Callable[[GridWriter, Value, Value], Callable[[Value], State]]
-    """For a line and a lane, what gives the term at each step."""
+    terms: Callable[[GridWriter, Value, Value], Terms]
+    """What gives the terms of a line and a lane."""
     store: Callable[[GridWriter, Value, State], None]
 
 
@@ -105,7 +111,7 @@ def lower_reduce(out: Builder, reduce: ir.Reduce) -> None:
     for axis in combined[-1:]:
         spans[axis] = out.divide_up(spans[axis], order.lanes)
 
-    def terms(writer: GridWriter, line: Value, lane: Value) -> Callable[[Value], State]:
+    def terms(writer: GridWriter, line: Value, lane: Value) -> Terms:
         start = writer.unravel(line, order.kept, order.extents) | dict.fromkeys(combined, ZERO)
         for axis in combined if order.grains else ():
             is_split = writer.less(order.grains[axis], order.extents[axis])
@@ -113,8 +119,8 @@ def lower_reduce(out: Builder, reduce: ir.Reduce) -> None:
                 ops.SELECT, is_split, writer.multiply(line, order.grains[axis]), ZERO
             )
 
-        def term(step: Value) -> State:
-            at, holds = writer.unravel(step, combined, spans), list[Value]([TRUE])
+        def term(is_a_step: Value, step: Position) -> State:
+            at, holds = dict(step), [is_a_step]
             for axis in combined:
                 if axis == combined[-1]:
                     at[axis] = writer.add(writer.multiply(at[axis], order.lanes), lane)
@@ -127,7 +133,9 @@ def lower_reduce(out: Builder, reduce: ir.Reduce) -> None:
             is_inside = functools.reduce(functools.partial(writer.apply, ops.AND), holds)
             return _or_neutral(writer, is_inside, writer.values(formula, start | at), monoid)
 
-        return term
+        return lambda first, count: [
+            term(*x) for x in writer.strided(out, first, 1, count, combined, spans)
+        ]
 
     def store(writer: GridWriter, line: Value, totals: State) -> None:
         at: Position = writer.unravel(line, order.kept, order.extents)
@@ -136,17 +144,20 @@ def lower_reduce(out: Builder, reduce: ir.Reduce) -> None:
 
     allocate(out, reduce.results)
     steps, work = out.multiply(*(spans[axis] for axis in combined)), work_of(out, formula)
+    steps = out.select(out.less(0, out.multiply(*formula.shape)), steps, 0)
     lines = out.multiply(order.pieces, *(order.extents[axis] for axis in order.kept))
     chains = _Chains(monoid, lines, order.lanes, steps, in_flight(formula), terms, store)
     if not order.grains:
         return _launch(out, chains, work)
     allocate(out, totals := [out.array(x.type.dtype, [lines], [0]) for x in monoid.neutral])
 
+    kept = out.minimum(lines, MAX_PIECES)
+
     def keep(writer: GridWriter, piece: Value, parts: State) -> None:
         for array, part in zip(totals, parts, strict=True):
             writer.write(array, [piece], [part])
 
-    def places(writer: GridWriter, *_: Value) -> Callable[[Value], State]:
+    def places(writer: GridWriter, *_: Value) -> Terms:
         """Past the last of the CPU's places for totals, a piece is added to an earlier one."""
 
         def read(piece: Value) -> State:
@@ -155,10 +166,18 @@ def lower_reduce(out: Builder, reduce: ir.Reduce) -> None:
         def add(piece: Value, total: State) -> State:
             return inline(writer, monoid.combine, [*total, *read(piece)])
 
-        return lambda i: writer.count(writer.add(i, MAX_PIECES), lines, MAX_PIECES, read(i), add)[1]
+        def term(holds: Value, at: Position) -> State:
+            total = writer.count(
+                writer.add(at[0], MAX_PIECES), lines, MAX_PIECES, read(at[0]), add
+            )[1]
+            return _or_neutral(writer, holds, total, monoid)
+
+        return lambda first, count: [
+            term(*x) for x in writer.strided(out, first, 1, count, [0], [kept])
+        ]
 
     _launch(out, chains._replace(store=keep), work)
-    _launch(out, _Chains(monoid, ONE, 1, out.minimum(lines, MAX_PIECES), 4, places, store), lines)
+    _launch(out, _Chains(monoid, ONE, 1, kept, 1, places, store), lines)
 
 
 def _or_neutral(writer: GridWriter, holds: Value, values: State, monoid: ir.Monoid) -> State:
@@ -182,10 +201,13 @@ def _helpers(out: Builder, chains: Value, steps: Value) -> Value:
 
 def _launch(out: Builder, chains: _Chains, work: Value) -> None:
     monoid, lanes, steps, writer = chains.monoid, chains.lanes, chains.steps, GridWriter()
-    size = THREADS * sum(value.type.size for value in monoid.neutral)
+    is_exact = not rounds(monoid.combine)
     # A neutral term may change a product, so its chain must end at its very last step.
-    run = 1 if monoid.in_order or size * chains.in_flight > _MOST_SHARED_BYTES else chains.in_flight
-    shared = [writer.shared(x.type, i, THREADS * run) for i, x in enumerate(monoid.neutral)]
+    run = 1 if monoid.in_order else chains.in_flight * (1 + (chains.in_flight > 1 and not is_exact))
+    while run > 1 and THREADS * run * sum(x.type.size for x in monoid.neutral) > _MOST_SHARED_BYTES:
+        run //= 2
+    staged = 1 if is_exact else run
+    shared = [writer.shared(x.type, i, THREADS * staged) for i, x in enumerate(monoid.neutral)]
     count, runs = out.multiply(chains.lines, lanes), out.divide_up(steps, run)
     shift = out.minimum(_helpers(out, count, runs), (THREADS // lanes).bit_length() - 1)
     helpers = out.apply(ops.SHIFT_LEFT, ONE, shift)
@@ -207,33 +229,44 @@ def _launch(out: Builder, chains: _Chains, work: Value) -> None:
     def group(number: Value) -> None:
         chain = writer.add(writer.multiply(number, width), column)
         line = writer.apply(ops.SHIFT_RIGHT, chain, integer(lanes.bit_length() - 1))
-        term = chains.terms(writer, writer.minimum(line, writer.subtract(chains.lines, 1)), lane)
+        terms = chains.terms(writer, writer.minimum(line, writer.subtract(chains.lines, 1)), lane)
 
-        def add_run(other: Value, totals: State) -> State:
-            first = writer.add(writer.multiply(other, width), column)
-            return functools.reduce(
-                plus, (writer.add(first, THREADS * k) for k in range(run)), totals
-            )
+        def add_staged(values: Sequence[State], count: Value, totals: State) -> State:
+            """Have each chain's adder add what so many of its helpers have."""
 
-        def one_round(first: Value, totals: State) -> State:
-            own = [
-                writer.add(writer.multiply(writer.add(first, helper), run), k) for k in range(run)
-            ]
-            found = [term(writer.minimum(step, writer.subtract(steps, 1))) for step in own]
-            for k, (step, values) in enumerate(zip(own, found, strict=True)):
-                put(
-                    writer.add(thread, THREADS * k),
-                    _or_neutral(writer, writer.less(step, steps), values, monoid),
+            def add_helper(other: Value, totals: State) -> State:
+                first = writer.add(writer.multiply(other, width), column)
+                return functools.reduce(
+                    plus, (writer.add(first, THREADS * k) for k in range(staged)), totals
                 )
+
+            for k, each in enumerate(values):
+                put(writer.add(thread, THREADS * k), each)
             writer.barrier()
-            due = writer.apply(
-                ops.SELECT, is_adder, writer.minimum(helpers, writer.subtract(runs, first)), ZERO
-            )
-            totals = writer.count(ZERO, due, 1, totals, add_run)[1]
+            totals = writer.count(
+                ZERO, writer.select(is_adder, count, ZERO), 1, totals, add_helper
+            )[1]
             writer.barrier()
             return totals
 
-        totals = writer.stepping(ZERO, runs, helpers, monoid.neutral, one_round)
+        def one_round(first: Value, totals: State) -> State:
+            found = terms(writer.multiply(writer.add(first, helper), run), run)
+            return add_staged(found, writer.minimum(helpers, writer.subtract(runs, first)), totals)
+
+        def add_run(own: Value, totals: State) -> State:
+            for values in terms(
+                writer.multiply(writer.add(writer.multiply(helper, part), own), run), run
+            ):
+                totals = inline(writer, monoid.combine, [*totals, *values])
+            return totals
+
+        if is_exact:
+            part = out.divide_up(runs, helpers)
+            totals = add_staged(
+                [writer.count(ZERO, part, 1, monoid.neutral, add_run)[1]], helpers, monoid.neutral
+            )
+        else:
+            totals = writer.stepping(ZERO, runs, helpers, monoid.neutral, one_round)
         for distance in (lanes >> k for k in range(1, lanes.bit_length())):
             put(thread, totals)
             writer.barrier()

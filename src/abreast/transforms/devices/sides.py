@@ -6,16 +6,19 @@ import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
+from abreast.ir.kernel.nodes import FALSE
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.builder import Builder
 from abreast.transforms.devices.loops import Grid
 from abreast.transforms.devices.nests import atomic_of
+from abreast.transforms.devices.typical import Typical
 from abreast.transforms.formulas import uses_host_math
 from abreast.transforms.parallel.dependences import accesses
 from abreast.transforms.parallel.planning import Serial
 
+_USUAL_LENGTH = 1000
 MAX_NAMES = 200
 """The most scalars and arrays that one kernel is given."""
 
@@ -42,8 +45,17 @@ class Sides:
     ) -> None:
         self.program, self.library_of = program, library_of
         self.aliasing, self.forms = Aliasing(program), AffineForms(program.body.statements)
+        self._pretended = Typical(Builder(), program.body.statements, given=_USUAL_LENGTH)
+        self.obstacles: dict[ir.For, str] = {}
+        """Why each loop that has been looked at has no grid."""
         self.grid_of = functools.cache(self._grid_of)
         self.is_launched = functools.cache(self._is_launched)
+
+    def learn(self, statement: ir.Statement) -> None:
+        """Take in a statement that has just been written."""
+        self.aliasing.learn(ir.Block((statement,), None))
+        self.forms.learn((statement,))
+        self._pretended.learn((statement,))
 
     def gains(self) -> bool:
         """Whether a device would have anything to do."""
@@ -60,11 +72,16 @@ class Sides:
             return None
         names = set[ir.Name]().union(*map(ir.used, ir.walk((loop,)))) - ir.defined_within((loop,))
         try:
-            return (
-                Grid(Builder(self.forms), loop, self.aliasing) if len(names) <= MAX_NAMES else None
-            )
-        except Serial:
+            grid = Grid(out := Builder(self.forms), loop, self.aliasing)
+        except Serial as serial:
+            self.obstacles[loop] = str(serial)
             return None
+        self._pretended.learn(tuple(out.statements))
+        if self._pretended(grid.plan.is_independent) == FALSE:
+            self.obstacles[loop] = "its iterations need each other's results, unless they are few"
+        elif len(names) > MAX_NAMES:
+            self.obstacles[loop] = "its body is very large"
+        return None if loop in self.obstacles else grid
 
     def _is_launched(self, loop: ir.Loop | ir.For, is_nested: bool) -> bool:
         """Whether the host should run a loop's iterations by launching their statements.

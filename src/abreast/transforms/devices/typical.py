@@ -10,18 +10,25 @@ from abreast.ir.kernel.nodes import Apply, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import jumps_in
 from abreast.ir.program.builder import Builder, integer
-from abreast.ir.types import I64
+from abreast.ir.types import BOOL, I64
 
 _UNKNOWN_LENGTH = 16
 
 
 class Typical:
-    def __init__(self, out: Builder, statements: tuple[ir.Statement, ...]) -> None:
-        """Values are computed as they are asked for, in `out`, before the statements."""
-        self._out, self._found = out, dict[Value, Value | None]()
-        self._inside = ir.defined_within(statements)
+    def __init__(self, out: Builder, statements: tuple[ir.Statement, ...], given: int = 0) -> None:
+        """Values are computed as they are asked for, in `out`, before the statements.
+
+        With a number to pretend that all `given` integers are, they come out as constants.
+        """
+        self._out, self._found, self._given = out, dict[Value, Value | None](), given
+        self._inside = set[ir.Name]()
         self._makers: dict[object, ir.Statement] = {}
         self._sources: dict[object, ir.Operand] = {}
+        self.learn(statements)
+
+    def learn(self, statements: tuple[ir.Statement, ...]) -> None:
+        self._inside |= ir.defined_within(statements)
         for each in ir.walk(statements):
             self._makers |= dict.fromkeys(ir.defined(each), each)
             if isinstance(each, ir.For):
@@ -33,8 +40,10 @@ class Typical:
 
     def __call__(self, value: Value) -> Value | None:
         """None for a value that the elements decide."""
-        if not isinstance(value, Var) or value not in self._inside:
+        if not isinstance(value, Var):
             return value
+        if value not in self._inside:
+            return (integer(self._given) if value.type is I64 else None) if self._given else value
         if value not in self._found:
             self._found[value] = None
             self._found[value] = self._computed(value)
@@ -48,6 +57,8 @@ class Typical:
         if isinstance(source := self._sources.get(value), Value):
             return self(source)
         match self._makers.get(value):
+            case Apply(_, ops.AND, args) if value.type is BOOL:  # What is unknown is hoped to hold.
+                return out.all(filter(None, map(self, args)))
             case Apply(_, op, args) if not value.type.is_float:
                 known = [x for arg in args if (x := self(arg))]
                 return out.apply(op, *known, type=value.type) if len(known) == len(args) else None

@@ -141,7 +141,7 @@ def whole(x):
 def parts(x):
     for i in range(len(x)):
         x[i] += i
-    print(end="")
+    sys.stdout.flush()
     return (x + 1).max()
 
 print(whole(np.full(4, 4.0)), parts(np.ones(4)), ab.stats().compiles, ab.stats().launches["cpu"])

@@ -16,7 +16,7 @@ from abreast.ir.program.boundary import UNBOUND, Access, Place
 from abreast.numpy import indexing
 from abreast.numpy.trace import unsupported
 from abreast.numpy.values import BOOL, Scalar, Tensor, as_scalar, describe, is_number, python_bool
-from abreast.regions.tracing import prelude
+from abreast.regions.tracing import prelude, printing
 from abreast.regions.tracing.calls import Calls
 from abreast.regions.tracing.values import Reference, UnionValue
 
@@ -91,7 +91,9 @@ class Expressions(Calls):
                     node, self.subscript, self.value_of(owner), self.value_of(key)
                 )
             case ast.Call(function, args, keywords) if all(each.arg for each in keywords):
-                callee, given = self.value_of(function), self._spread(args)
+                if (callee := self.value_of(function)) is print:
+                    return printing.trace_print(self, node, self.value_of)
+                given = self._spread(args)
                 named = {str(each.arg): self.value_of(each.value) for each in keywords}
                 return self._performed(node, self.call, callee, *given, **named)
             case ast.ListComp(item, [ast.comprehension(target, source, [], 0)]):

@@ -17,6 +17,7 @@ from abreast.runtime.entry.abi import ArrayBits
 from abreast.runtime.entry.native import runtime
 
 _LIBRARIES = {
+    *("IPython", "ipykernel", "colorama", "rich"),
     *("abreast", "numpy", "scipy", "pandas", "matplotlib", "sklearn", "statsmodels", "sympy"),
     *(
         "torch",

@@ -41,6 +41,20 @@ def test_a_reduction_loads_sixteen_bytes_at_a_time(ptx):
     assert "ld.global.v4" in listing and "sqrt.rn.f32" in listing
 
 
+@pytest.mark.parametrize("function", [lambda x: x.sum(1), np.cumsum], ids=["rows", "scan"])
+def test_so_do_long_rows_and_a_scan_in_one_pass(ptx, function):
+    xs = np.ones((2, 5000), np.float32)
+    assert (function(ab.asarray(xs)).numpy() == function(xs)).all()
+    assert any("ld.global.v4" in listing for listing in ptx[:2])
+
+
+def test_a_product_of_two_words_is_one_instruction(ptx):
+    xs = np.uint32([3, 2**32 - 1])
+    found = ab.map(lambda x: np.uint64(x) * np.uint64(0xD2511F53) >> np.uint64(32), xs)
+    assert found.tolist() == [x * 0xD2511F53 >> 32 for x in xs.tolist()]
+    assert "mul.wide.u32" in ptx[0] and "mul.lo.s64" not in ptx[0]
+
+
 def test_a_check_never_traps(ptx):
     ab.map(lambda i: DATA[i], [1]).numpy()
     assert "atom" in ptx[0] and "trap" not in ptx[0]
@@ -123,6 +137,13 @@ def stepping(n):
     return total + int(i)
 
 
+def counted(n):
+    i, total = np.int32(-5), 0
+    while i < np.int32(n - 5) and total >= -99:
+        i, total = i + np.int32(1), total * 3 % 1_000_003 + int(i)
+    return total + int(i)
+
+
 def nested(n):
     return sum(k * sum(j % 7 for j in range(n - k)) for k in range(n % 3 + 1))
 
@@ -137,7 +158,7 @@ def uncounted(n):
     return total
 
 
-@pytest.mark.parametrize("function", [stepping, nested, uncounted])
+@pytest.mark.parametrize("function", [stepping, counted, nested, uncounted])
 def test_a_loop_that_runs_in_stretches_misses_no_lap(device, function):
     lengths = [0, 1, 1023, 1024, 1025, 2048, 3067, 3070]
     assert ab.map(function, lengths).tolist() == [function(n) for n in lengths]

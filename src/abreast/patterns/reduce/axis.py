@@ -47,9 +47,18 @@ class Cut(NamedTuple):
 
 
 def reduce_rows(
-    tiling: Tiling, cut: Cut, source: Source, combine: Generic, initial: Generic, *results: Generic
+    unit: int,
+    tiling: Tiling,
+    cut: Cut,
+    source: Source,
+    combine: Generic,
+    initial: Generic,
+    *results: Generic,
 ) -> None:
-    """Reduce a long last axis: the whole block takes a line, in the tree of a whole reduction."""
+    """Reduce a long last axis: the whole block takes a line, in the tree of a whole reduction.
+
+    Lines start at multiples of `unit`. A GPU's compiler must see that, to widen the loads.
+    """
 
     def produced(position: int) -> Generic:
         return produce(source, position, 1)[0]
@@ -65,7 +74,8 @@ def reduce_rows(
         return reduce_share(tiling, length, branch, combine, [out.dtype for out in results[-1]])
 
     for line in own_tasks(cut):
-        total = reduce_line(*extent(cut, line))
+        start, length = extent(cut, line)
+        total = reduce_line(start & -unit, length)
         if thread_index() == 0:
             _store(results, line, combine(initial, total) if cut.pieces == 1 else total)
         barrier()

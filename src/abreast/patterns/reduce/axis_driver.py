@@ -47,6 +47,8 @@ _LONGEST_PIECE, _NARROW_ELEMENTS = 128, 4096
 """The longest piece, for inner axes so narrow that memory is read in order."""
 _FEWEST_LANES = 4
 _GPU_THREADS_FOR_A_ROW = 64
+_ALIGNED = 4
+"""Rows whose length is a multiple of this are loaded by a GPU so many elements at a time."""
 _LANES_FOR_A_ROW = 32
 _MOST_FOR_A_LANE = 128
 """How many elements of a row a lane may combine one after another, for the sake of accuracy."""
@@ -233,10 +235,11 @@ def _steps(job: jobs.Job, share: int, tasks: int) -> int:
 def _in_a_tree(job: jobs.Job, combine: Traced, length: int) -> Stage:
     tiling, share = tiling_and_share(job, combine)
     if tiling.lockstep:
-        return _in_rows(job, combine, length, share, tiling, reduce_rows)
+        return _in_rows(job, combine, length, share, tiling, reduce_rows)._replace(constant=1)
     narrow = tiling._replace(threads=min(tiling.threads, _GPU_THREADS_FOR_A_ROW))
     if length >= narrow.step // 2:
-        return _in_rows(job, combine, length, narrow.step << narrow.levels, narrow, reduce_rows)
+        stage = _in_rows(job, combine, length, narrow.step << narrow.levels, narrow, reduce_rows)
+        return stage._replace(constant=1 if length % _ALIGNED else _ALIGNED)
     run = unrolled(work_of(job.plan).then(combine.work), _PIECE, least=2)
     stage = _in_rows(job, combine, length, run, tiling._replace(run=run), reduce_branches)
     return stage._replace(cut=stage.cut._replace(tasks=-(-stage.cut.tasks // tiling.threads)))

@@ -19,9 +19,9 @@ from abreast.ir.program.boundary import (
     IsBitGenerator,
     Literal,
 )
-from abreast.ir.program.outcomes import Note
+from abreast.ir.program.outcomes import Note, Outcome
 from abreast.ir.program.words import boxes_in
-from abreast.regions.devices.entering import Entering, library_of
+from abreast.regions.devices import libraries
 from abreast.regions.suitability import gains_on_lazy_arrays
 from abreast.regions.tracing import own_names
 from abreast.regions.tracing.resuming import Form
@@ -30,8 +30,6 @@ from abreast.regions.versions import DEVICE, Version, are_apart
 from abreast.runtime.entry.abi import Mode
 from abreast.runtime.entry.entry import Interface
 from abreast.transforms.compiling import compile_modules, generate
-from abreast.transforms.devices.lowering import lower_for_device
-from abreast.transforms.devices.sides import Sides
 
 
 def version_of(region: TracedRegion, mode: Mode, is_call: bool, fastmath: bool) -> Version:
@@ -46,27 +44,37 @@ def version_of(region: TracedRegion, mode: Mode, is_call: bool, fastmath: bool) 
         return _left_to_python(region, is_call, not (fastmath or _has_loops(program)))
     notes: list[Note] = []
     if mode is Mode.NATIVE and not lazy:
-        made, device = generate(program, fastmath, notes), "cpu"
+        made, outcome = generate(program, fastmath, notes), region.outcome._replace(device="cpu")
     else:
-        made, device = _with_a_session(program, mode, lazy, fastmath, notes)
+        made, outcome = _with_a_session(program, region.outcome, mode, lazy, fastmath, notes)
     interface = interface._replace(exits=made.exits, calls=made.calls)
-    outcome = region.outcome._replace(device=device, schedules=tuple(notes), is_lazy=bool(lazy))
+    outcome = outcome._replace(schedules=tuple(notes), is_lazy=bool(lazy))
     return Version(
         interface, outcome, compile_modules(made, _has_loops(program)), tuple(made.symbols)
     )
 
 
 def _with_a_session(
-    program: ir.Program, mode: Mode, lazy: set[int], fastmath: bool, notes: list[Note]
-) -> tuple[Generated, str]:
-    """The code of a region that may meet a device or lazy arrays, and where it runs."""
-    sides = Sides(program, library_of)
+    program: ir.Program,
+    outcome: Outcome,
+    mode: Mode,
+    lazy: set[int],
+    fastmath: bool,
+    notes: list[Note],
+) -> tuple[Generated, Outcome]:
+    """The code of a region that may meet a device or lazy arrays. Only those import its passes."""
+    from abreast.regions.devices.entering import Entering  # noqa: PLC0415
+    from abreast.transforms.devices.lowering import lower_for_device  # noqa: PLC0415
+    from abreast.transforms.devices.sides import Sides  # noqa: PLC0415
+
+    sides = Sides(program, libraries.kind_of)
     gains = program.apart and mode is not Mode.NATIVE and sides.gains()
-    is_on_a_device = gains and mode is Mode.DEVICE
-    entering = Entering(sides, lazy, is_on_a_device, asks=gains and not is_on_a_device)
-    if is_on_a_device:
-        program = lower_for_device(sides, fastmath, notes)
-    return generate(program, fastmath, notes, entering), DEVICE if is_on_a_device else "cpu"
+    if not (gains and mode is Mode.DEVICE):
+        entering = Entering(sides, lazy, is_on_a_device=False, asks=gains)
+        return generate(program, fastmath, notes, entering), outcome._replace(device="cpu")
+    entering = Entering(sides, lazy, is_on_a_device=True, asks=False)
+    made = generate(lower_for_device(sides, fastmath, notes), fastmath, [], entering)
+    return made, outcome._replace(device=DEVICE, remarks=entering.remarks)
 
 
 def _program_of(region: TracedRegion, body: ir.Block) -> tuple[ir.Program, set[int], bool]:

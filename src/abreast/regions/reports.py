@@ -12,7 +12,15 @@ from typing import Any
 from abreast import config
 from abreast.errors import CompileError
 from abreast.ir.program.nodes import Line
-from abreast.ir.program.outcomes import Arrangement, LoopSchedule, Note, Outcome, Refusal, Schedule
+from abreast.ir.program.outcomes import (
+    Arrangement,
+    DeviceSchedule,
+    LoopSchedule,
+    Note,
+    Outcome,
+    Refusal,
+    Schedule,
+)
 from abreast.regions.decorator import Fused
 from abreast.regions.rewriting import Rewritten, rewritten
 from abreast.regions.tracing.syntax import Syntax, blocks_of, own_statements, syntax_of
@@ -23,6 +31,7 @@ from abreast.runtime.entry.native import runtime
 _NOTHING_TO_GAIN = "Python, which is as quick for so little work"
 _LAZY = "Python, on ab.Arrays, which fuse as they do anywhere"
 _DELEGATED = "compiled, with a call of NumPy's own code where that is needed or quicker"
+_OF_A_LIBRARY = "compiled, with a call of the device's library, or of NumPy's own code on the host"
 _STRICT = (
     "np.errstate or a filter of warnings acts on floating-point errors, so NumPy runs all of it. "
     "Call it outside that."
@@ -126,11 +135,12 @@ def _notes(outcomes: Sequence[Outcome], starts: dict[Line, Line]) -> dict[Line, 
         passes = [
             each._replace(lines=frozenset(map(start, each.lines))) for each in outcome.schedules
         ]
-        delegated = {*map(start, outcome.delegated)} if outcome.device == "cpu" else set()
+        delegated = {*map(start, outcome.delegated)}
         for line in {*map(start, outcome.lines)}:
             own = [_described(each, line) for each in passes if line in each.lines]
-            own += [_DELEGATED] * (line in delegated)
-            notes.setdefault(line, {}).update(dict.fromkeys(own or [_compiled(outcome)]))
+            if line in delegated:
+                own += [_DELEGATED if outcome.device == "cpu" else _OF_A_LIBRARY, *outcome.remarks]
+            notes.setdefault(line, {}).update(dict.fromkeys(own or ["compiled"]))
     for refusal in (x.refusal for x in outcomes if x.refusal):
         notes.setdefault(start(refusal.line), {})[_refused(refusal)] = None
     for outcome in outcomes:
@@ -139,14 +149,20 @@ def _notes(outcomes: Sequence[Outcome], starts: dict[Line, Line]) -> dict[Line, 
     return {line: [*texts] for line, texts in notes.items()}
 
 
-def _compiled(outcome: Outcome) -> str:
-    return (
-        "compiled" if outcome.device == "cpu" else "compiled, for the chosen or the arrays' device"
-    )
-
-
 def _described(schedule: Note, line: Line) -> str:
+    if isinstance(schedule, DeviceSchedule):
+        facts = [schedule.side.value, *_fused_with(schedule.lines, line)]
+        facts += [f"since {schedule.obstacle}"] * bool(schedule.obstacle)
+        return f"compiled: {', '.join(facts)}"
     return _of_loop(schedule) if isinstance(schedule, LoopSchedule) else _of_pass(schedule, line)
+
+
+def _fused_with(lines: frozenset[Line], line: Line) -> list[str]:
+    def named(other: Line) -> str:
+        return str(other[1]) if other[0] == line[0] else f"{os.path.basename(other[0])}:{other[1]}"
+
+    others = [*map(named, sorted(lines - {line}))]
+    return [f"fused with line{'s' * (len(others) > 1)} {', '.join(others)}"] if others else []
 
 
 def _of_loop(loop: LoopSchedule) -> str:
@@ -162,12 +178,9 @@ def _of_loop(loop: LoopSchedule) -> str:
 
 
 def _of_pass(schedule: Schedule, line: Line) -> str:
-    def named(other: Line) -> str:
-        return str(other[1]) if other[0] == line[0] else f"{os.path.basename(other[0])}:{other[1]}"
-
-    others, cores = [*map(named, sorted(schedule.lines - {line}))], config.THREADS.get()
+    cores = config.THREADS.get()
     facts = [
-        f"fused with line{'s' * (len(others) > 1)} {', '.join(others)}" if others else "one pass",
+        *(_fused_with(schedule.lines, line) or ["one pass"]),
         f"in vectors of {schedule.lanes}" if schedule.lanes > 1 else "an element at a time",
         f"on up to {cores} cores" if schedule.is_shared and cores > 1 else "on one core",
     ]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import parts_of_complex
-from abreast.regions.devices.entering import library_of
+from abreast.regions.devices import libraries
 from abreast.runtime.placement import payoff
-from abreast.transforms.devices.sides import outside_formulas
 
 
 def gains_on_lazy_arrays(traced: ir.Block, program: ir.Program, is_call: bool) -> bool:
@@ -16,12 +15,12 @@ def gains_on_lazy_arrays(traced: ir.Block, program: ir.Program, is_call: bool) -
     """
     if parts_of_complex(program):
         return False
-    written = [*outside_formulas(traced.statements)]
-    if any(isinstance(each, ir.Loop | ir.For) for each in ir.walk(traced.statements)):
+    written = [*ir.walk(traced.statements)]
+    if any(isinstance(each, ir.Loop | ir.For) for each in written):
         return True
     nests = [each for each in written if isinstance(each, ir.Nest)]
     calls = [each for each in written if isinstance(each, ir.Call | ir.Foreign)]
-    if not all(isinstance(each, ir.Call) and library_of(each) for each in calls):
+    if not all(isinstance(each, ir.Call) and libraries.kind_of(each) for each in calls):
         return False
     creates = any(isinstance(each, ir.Allocate) for each in written)
     creates = creates or not all(ir.reads(nest.formula) for nest in nests)

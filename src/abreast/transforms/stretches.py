@@ -101,6 +101,11 @@ class Versioned(Invariants, ABC):
         """Emit the loop as it runs if the conditions hold, and return what it then carries."""
 
 
+def lines_of(loop: ir.For | ir.Loop) -> frozenset[ir.Line]:
+    """The line of a loop that is the user's."""
+    return frozenset(x.line for x in opening_of(loop) if isinstance(x, ir.Poll) and x.line)
+
+
 class Stretches(Versioned):
     """A loop whose fast version is in stretches. A subclass says how a stretch is run."""
 

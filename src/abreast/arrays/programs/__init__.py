@@ -1,5 +1,4 @@
-"""Recording the program IR in the lazy graph: a NumPy function's program, or a fused region's.
+"""Recording a NumPy function's program in the lazy graph.
 
-The host interprets a program's control flow and scalars, and makes nodes of its array statements.
-So placement, transfers, splitting and streaming are those of any `ab.Array`.
+The host interprets the program's control flow and scalars, and makes nodes of its array statements.
 """

@@ -13,46 +13,28 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from abreast.arrays.array import Array
-from abreast.arrays.graph import Call, Elementwise, IndexCheck, Output, Scalar, on_host, share
+from abreast.arrays.graph import Output, share
 from abreast.arrays.memory.layouts import Layout, contiguous, memory_order
 from abreast.arrays.programs import tracing
-from abreast.arrays.programs.executor import Executor, Run
+from abreast.arrays.programs.executor import Executor, Placed, Run
 from abreast.arrays.programs.formulas import Step
-from abreast.arrays.programs.nests import function_of
-from abreast.arrays.programs.storage import Storage, View
 from abreast.arrays.programs.tracing import ArrayType, NumberType, Result
-from abreast.arrays.running import backlog, execution
 from abreast.arrays.sites import Site, calling_site
-from abreast.arrays.views import strided_access
 from abreast.backends.reference.formulas import CheckFailed
 from abreast.errors import CompileError
 from abreast.frontend.tracing.numbers import WEAK_DTYPES
-from abreast.frontend.tracing.reflection import Reflector
-from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
-from abreast.frontend.tracing.tracing import trace_call
-from abreast.frontend.tracing.values import INT64, PARTS, DType
+from abreast.frontend.tracing.values import PARTS
 from abreast.garbage import collector_paused
 from abreast.ir.program import boundary
-from abreast.ir.program import nodes as ir
-from abreast.ir.program.boundary import MAX_RANK, Box, Exit
-from abreast.numpy.indexing import in_range
+from abreast.ir.program.boundary import MAX_RANK
 from abreast.numpy.values import is_number
 
-_NEEDS_THE_HOST = ir.Read | ir.Write | ir.Assign | ir.Scatter | ir.Fold | ir.Nonzero | ir.Call
 _MAX_VERSIONS = 32
 """The most versions of one call's program, each for other values of what it asks about."""
 
 
 class Untraceable(Exception):
     """Raised to leave to NumPy a call that `abreast.numpy` lacks, or that fails a check."""
-
-
-class _Placed(NamedTuple):
-    """An array that a program returns, as a view of one of a script's slots."""
-
-    slot: int
-    layout: Layout
-    read_only: bool
 
 
 class _Script(NamedTuple):
@@ -76,7 +58,7 @@ def shortcut(function: Any, array: Array) -> Callable[[Output, Site], Array] | N
     """What records a function of one array that owns its elements, if that is a single step."""
     kept = _scripts_for(function, _exactly([array], []))
     match kept:
-        case [_Script([(step, inputs)], Result(0, True), [_Placed(1)])] if array._base is None:
+        case [_Script([(step, inputs)], Result(0, True), [Placed(1)])] if array._base is None:
             count = len(inputs)
             return lambda output, site: Array(step([output] * count, site)[0])
     return None
@@ -96,12 +78,12 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         except CheckFailed:
             raise Untraceable from None
     executor, results = _version(function, args, kwargs, inputs)
-    run = _Logging(executor, inputs, site)
+    run = Run(executor, inputs, site)
     if (returned := run.run()()) is None:
         raise Untraceable
     if run.is_repeatable:
         kept.append(_Script(run.steps, results, returned))
-    return _arranged(results, returned, [storage.owner for storage in run.slots])
+    return _arranged(results, returned, run.slots)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -180,7 +162,7 @@ def _version(
         version = _Version({})
         with contextlib.suppress(CompileError), collector_paused():
             program, results = tracing.trace(function, types, named, inputs, version.fixed)
-            version = _Version(version.fixed, Executor(program, is_lazy=True), results)
+            version = _Version(version.fixed, Executor(program), results)
         versions.append(version)
     if not version.executor:
         raise Untraceable
@@ -191,7 +173,7 @@ def _arranged(results: Any, returned: Sequence[Any], owners: Sequence[Array]) ->
     if type(results) is not Result:
         items = [_arranged(each, returned, owners) for each in results]
         return getattr(results, "_make", type(results))(items)
-    if type(found := returned[results.position]) is not _Placed:
+    if type(found := returned[results.position]) is not Placed:
         return found
     owner = owners[found.slot]._owner
     if results.is_scalar:
@@ -199,88 +181,3 @@ def _arranged(results: Any, returned: Sequence[Any], owners: Sequence[Array]) ->
     if owner.shape and not found.read_only and found.layout == contiguous(owner.shape):
         return owner
     return Array._viewing(owner if owner.shape else Array(share(owner._output)), *found[1:])
-
-
-class _Logging(Run):
-    """A run that keeps its steps, and finds out whether they are all that it did."""
-
-    def __init__(self, executor: Executor, inputs: Sequence[Any], site: Site) -> None:
-        super().__init__(executor, inputs)
-        self.site, self.is_repeatable = site, True
-        self.slots: list[Storage] = []
-        self.steps: list[tuple[Step, list[int]]] = []
-
-    def array_of(self, guard: boundary.IsArray, found: Any) -> View:
-        """An argument's view. One given twice has two slots, since the next call's may differ."""
-        self._given.clear()
-        self.slots.append((view := super().array_of(guard, found)).storage)
-        return view
-
-    def perform(self, step: Step, inputs: Sequence[Any], results: Sequence[Any]) -> None:
-        self.steps.append((step, [self.slots.index(self.values[x].storage) for x in inputs]))
-        super().perform(step, inputs, results)
-        self.slots += [self.values[result].storage for result in results]
-
-    def define(self, array: Any, output: Output) -> None:
-        super().define(array, output)
-        self.slots.append(self.values[array].storage)
-        self.is_repeatable = False
-
-    def statement(self, statement: ir.Statement) -> ir.Label | None:
-        if isinstance(statement, ir.Call) and function_of(statement) is in_range:
-            self._check(*statement.call.args, *statement.results)
-            return None
-        if isinstance(statement, _NEEDS_THE_HOST):
-            self.is_repeatable = False
-        return super().statement(statement)
-
-    def _check(self, indices: Any, length: Box, guard: Any) -> None:
-        """Record a call of `in_range`."""
-        view, result = self.values[indices.array], guard.array
-        _, shape, strides = contiguous(view.layout.shape)
-        self.bind((*result.shape, *result.strides), (*shape, *strides))
-        step = checking(view.dtype, view.layout, self.box(length, {}))
-        self.perform(step, [indices.array], [result])
-
-    def leave(self, exit: Exit) -> Any:
-        self._write_back(self._stale)
-        boxes = exit.result.items if isinstance(exit.result, boundary.Items) else None
-        return boxes and [*map(self._returned, boxes)]
-
-    def _returned(self, box: Box) -> Any:
-        if not isinstance(box, boundary.BoxedArray):
-            return self.box(box, {})
-        view = self.values[box.array]
-        return _Placed(self.slots.index(view.storage), view.layout, not box.writable)
-
-
-def checking(dtype: DType, layout: Layout, length: int) -> Step:
-    """The step for a call of `in_range`, on the elements of its input that a layout picks."""
-
-    def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
-        assert site
-        if (memory := on_host(inputs[0])) is not None:
-            try:
-                in_range(layout.of(memory), length)
-            except IndexError:
-                raise CheckFailed from None
-            if not execution.read(inputs[0]).volatile:  # Or they may yet be changed.
-                return [strided_access.strided_read(inputs[0], layout, site)]
-        execution.raise_dropped_errors()  # Or a loop could heap them up.
-        given = strided_access.strided_read(inputs[0], layout, site), Scalar(INT64, (length,))
-        node = backlog.record(layout.shape, (dtype,), Elementwise(_check_of(dtype), given), site)
-        return [Output(IndexCheck.adopt(node))]
-
-    return step
-
-
-@functools.cache
-def _check_of(dtype: DType) -> Call:
-    operands = NumberSpec(dtype), NumberSpec(INT64, weak=True)
-    return Call(trace_call(Reflector().spec(_checked), operands, (), FunctionTracer))
-
-
-def _checked(index: Any, length: int) -> Any:
-    if not -length <= index < length:
-        raise IndexError(f"index {index} is out of bounds for an axis with size {length}")
-    return index

@@ -1,137 +1,138 @@
-"""Running a region's program with its arrays in the lazy graph.
-
-NumPy's arrays are borrowed with no copy, and what was written to them goes back at the exit.
-"""
+"""Interpreting a NumPy function's program, with its array statements recorded in the lazy graph."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import math
-import weakref
-from collections.abc import Callable, Iterable, Sequence
-from time import monotonic
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from abreast.arrays.array import Array as LazyArray
-from abreast.arrays.graph import Output, Scalar, holding
-from abreast.arrays.memory.layouts import Layout
-from abreast.arrays.programs.formulas import Context, Origin, Step
-from abreast.arrays.programs.nests import Recorder, lazy_counterpart, reads_nothing, recorder_of
-from abreast.arrays.programs.storage import Storage, View
+from abreast.arrays.array import adopting
+from abreast.arrays.graph import (
+    Call,
+    Elementwise,
+    IndexCheck,
+    Output,
+    Scalar,
+    holding,
+    on_host,
+)
+from abreast.arrays.memory.layouts import Layout, contiguous
+from abreast.arrays.programs.formulas import Step, View
+from abreast.arrays.programs.nests import Recorder, function_of, lazy_counterpart, recorder_of
 from abreast.arrays.recording import checked_size
-from abreast.arrays.running import execution
+from abreast.arrays.running import backlog, execution
 from abreast.arrays.sites import Site, calling_site
 from abreast.arrays.views import reading, strided_access, writing
 from abreast.backends.device import HostArray
 from abreast.backends.reference import control, formulas
-from abreast.errors import public
+from abreast.backends.reference.formulas import CheckFailed
+from abreast.frontend.tracing.reflection import Reflector
+from abreast.frontend.tracing.specs import FunctionTracer, NumberSpec
+from abreast.frontend.tracing.tracing import trace_call
+from abreast.frontend.tracing.values import INT64, DType
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.nodes import Apply
+from abreast.ir.program import boundary
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import parts_of_complex
-from abreast.ir.program.boundary import Array, Box, BoxedArray, BoxedNumber, Exit, Given, IsArray
+from abreast.ir.program.boundary import (
+    Array,
+    Box,
+    BoxedArray,
+    Exit,
+    IsArray,
+)
 from abreast.ir.program.lifetimes import Lifetimes
-from abreast.ir.program.words import boxes_in, boxes_of
+from abreast.ir.program.words import boxes_in
 from abreast.mathlib.expansion import expand_library_ops
-from abreast.runtime import floating_point, registry
+from abreast.numpy.indexing import in_range
+from abreast.runtime import registry
 from abreast.runtime.launching import Faulted, Launcher
 from abreast.runtime.memory.buffers import Buffer
 
 _FEW = 2**10
 """A new array of so many elements begins on the host, where they can be written one by one."""
-_LOOK_PERIOD = 0.02
-"""The seconds between a loop's looks at whether its inputs have been replaced."""
-_MOST_COPIED = 2**18
-"""The most bytes of NumPy's arrays that are copied to keep results lazy."""
+_NEEDS_THE_HOST = ir.Read | ir.Write | ir.Assign | ir.Scatter | ir.Fold | ir.Nonzero | ir.Call
+
+
+class Placed(NamedTuple):
+    """An array that a program returns, as a view of one of a run's slots."""
+
+    slot: int
+    layout: Layout
+    read_only: bool
 
 
 class Executor:
-    """A region's code for devices. It takes the inputs' objects, and returns the rest to call."""
+    """A program, with each of its array statements compiled."""
 
-    def __init__(
-        self,
-        program: ir.Program,
-        is_lazy: bool,
-        fastmath: bool = False,
-        are_current: Callable[[Sequence[Any]], bool] = lambda _: True,
-    ) -> None:
-        """Compile a program. If it `is_lazy`, the arrays that it makes leave it as `ab.Array`s.
-
-        A loop leaves once its inputs' objects no longer `are_current`.
-        """
-        self.program, self.is_lazy, self._fastmath = program, is_lazy, fastmath
-        self.are_current, self.lifetimes = are_current, Lifetimes(program)
+    def __init__(self, program: ir.Program) -> None:
+        self.program, self.lifetimes = program, Lifetimes(program)
         statements, parts = [*ir.walk(program.body.statements)], parts_of_complex(program)
         self.written = {array for each in statements for array in ir.written(each)}
-        loops = [each for each in statements if isinstance(each, ir.Loop | ir.For)]
-        repeated = {each for loop in loops for each in ir.walk(loop.body.statements)}
         counts = _counts_of_nonzero(program)
         self.recorders: dict[ir.Statement, Recorder] = {
-            x: recorder_of(x, Context(Origin(x.formula.lines, x in repeated), parts, not is_lazy))
+            x: recorder_of(x, parts)
             for x in statements
             if isinstance(x, ir.Nest) and x not in counts
         }
 
-    @public
-    def __call__(self, *objects: Any) -> Callable[[], Any]:
-        token = floating_point.fastmath.set(self._fastmath)
-        try:
-            return Run(self, objects).run()
-        finally:
-            floating_point.fastmath.reset(token)
-
 
 class Run(control.Interpreter[View]):
-    """One run of an executor's program."""
+    """One run of a program. It keeps its steps, and finds out whether they are all that it did."""
 
-    site: Site | None = None
-
-    def __init__(self, executor: Executor, objects: Sequence[Any]) -> None:
+    def __init__(self, executor: Executor, objects: Sequence[Any], site: Site) -> None:
         super().__init__(executor.program, objects, executor.lifetimes, expand_library_ops)
-        self._recorders, self._is_lazy = executor.recorders, executor.is_lazy
-        self._written = executor.written
-        self._are_current, self._next_look = executor.are_current, monotonic() + _LOOK_PERIOD
-        self._given: dict[int, View] = {}
-        """The inputs that are arrays, by the identities of their objects."""
-        self._listed: list[View] = []
-        """The arrays that have been put in Python's lists, and so outlast their names."""
-        self._stale: weakref.WeakKeyDictionary[Storage, None] = weakref.WeakKeyDictionary()
-        """The storages whose memory on the host lacks some writes."""
+        self._recorders, self._written = executor.recorders, executor.written
+        self.site, self.is_repeatable = site, True
+        self.slots: list[LazyArray] = []
+        """The owners of its arrays. An argument that is given twice has two."""
+        self.steps: list[tuple[Step, list[int]]] = []
 
-    def poll(self) -> None:
-        """Leave a loop, as on the CPU, once another thread has replaced what it has read."""
-        if (now := monotonic()) > self._next_look:
-            self._next_look = now + _LOOK_PERIOD
-            if not self._are_current(self.objects):
-                raise formulas.CheckFailed
-
-    # Arrays
+    def _viewing(self, owner: LazyArray, layout: Layout, dtype: DType) -> View:
+        self.slots.append(owner)
+        return View(owner, len(self.slots) - 1, layout, dtype)
 
     def array_of(self, guard: IsArray, found: Any) -> View:
-        if not (view := self._given.get(id(found))):
-            is_numpy = isinstance(found, np.ndarray)
-            view = View.of_numpy(found) if is_numpy else View.of_lazy(found)
-            if any(found is each for each in self.objects):
-                self._given[id(found)], view.object = view, found
-        self.bind((*guard.array.shape, *guard.array.strides), (*found.shape, *view.layout.strides))
-        return view
+        lazy = adopting(found.copy("K")) if isinstance(found, np.ndarray) else found
+        self.bind((*guard.array.shape, *guard.array.strides), (*lazy.shape, *lazy._extent.strides))
+        return self._viewing(lazy._owner, lazy._extent, lazy.dtype)
 
     def perform(self, step: Step, inputs: Sequence[Array], results: Sequence[Array]) -> None:
-        outputs = step([self.values[array].storage.output for array in inputs], self.site)
-        for result, output in zip(results, outputs, strict=True):
-            self.values[result] = self._owning(result, output)
+        self.steps.append((step, [self.values[array].slot for array in inputs]))
+        outputs = step([self.values[array].owner._output for array in inputs], self.site)
+        for array, output in zip(results, outputs, strict=True):
+            self.values[array] = self._viewing(
+                LazyArray(output), self._layout(array, 0), array.dtype
+            )
 
     def define(self, array: Array, output: Output) -> None:
-        self.values[array] = self._owning(array, output)
-
-    def _owning(self, array: Array, output: Output) -> View:
-        return View(Storage(LazyArray(output)), self._layout(array, 0), array.dtype)
+        self.values[array] = self._viewing(LazyArray(output), self._layout(array, 0), array.dtype)
+        self.is_repeatable = False
 
     def _layout(self, array: Array, offset: int) -> Layout:
         return Layout(offset, tuple(self.each(array.shape)), tuple(self.each(array.strides)))
+
+    def statement(self, statement: ir.Statement) -> ir.Label | None:
+        if isinstance(statement, ir.Call) and function_of(statement) is in_range:
+            self._check(*statement.call.args, *statement.results)
+            return None
+        if isinstance(statement, _NEEDS_THE_HOST):
+            self.is_repeatable = False
+        return super().statement(statement)
+
+    def _check(self, indices: Any, length: Box, guard: Any) -> None:
+        """Record a call of `in_range`."""
+        view, result = self.values[indices.array], guard.array
+        _, shape, strides = contiguous(view.layout.shape)
+        self.bind((*result.shape, *result.strides), (*shape, *strides))
+        step = checking(view.dtype, view.layout, self.box(length, {}))
+        self.perform(step, [indices.array], [result])
 
     def array_statement(self, statement: ir.Statement) -> None:
         if recorder := self._recorders.get(statement):
@@ -143,7 +144,7 @@ class Run(control.Interpreter[View]):
                 view = self.values[source]
                 start = view.layout.offset * source.dtype.itemsize + self.value(offset)
                 layout = self._layout(result, start // result.dtype.itemsize)
-                self.values[result] = View(view.storage, layout, result.dtype)
+                self.values[result] = view._replace(layout=layout, dtype=result.dtype)
             case ir.Allocate(result):
                 self._allocate(result)
             case ir.Read(results, array, indices):
@@ -154,28 +155,27 @@ class Run(control.Interpreter[View]):
 
     def _allocate(self, array: Array) -> None:
         shape = tuple(self.each(array.shape[axis] for axis in array.order))
-        if math.prod(checked_size(shape)) <= _FEW and (not self.site or array in self._written):
+        if math.prod(checked_size(shape)) <= _FEW and array in self._written:
             return self.define(array, holding(np.zeros(shape, array.dtype)))
         zero = Scalar.of(array.dtype.type(0), array.dtype)
 
-        def step(_: object, site: Site | None) -> list[Output]:
-            return [strided_access.copied(zero, shape, site or calling_site(1))]
+        def step(_: object, site: Site) -> list[Output]:
+            return [strided_access.copied(zero, shape, site)]
 
         self.perform(step, (), [array])
 
     def _read(self, view: View, indices: Sequence[int]) -> list[Any]:
-        parts = view.storage.owner.itemsize // view.dtype.itemsize
+        parts = view.owner.itemsize // view.dtype.itemsize
         position, part = divmod(_position(view, indices), parts)
         element = reading.elements(view.part(Layout(position, (), ())))
         return [each.item() for each in formulas.parts_of(element)][part : part + 3 - parts]
 
     def _write(self, view: View, indices: Sequence[int], element: HostArray) -> None:
-        self.note_write(view)
         with writing.begin(target := view.part(Layout(_position(view, indices), (), ()))):
             with registry.on("cpu"):
                 if writing.write_few(target, element):
                     return
-            number, site = Scalar.of(element[()], view.dtype), calling_site(1)
+            number, site = Scalar.of(element[()], view.dtype), self.site
             writing.write(target, strided_access.copied(number, (), site), site)
 
     def evaluate(self, function: kernel.Function, args: Sequence[Any]) -> list[Any]:
@@ -190,77 +190,62 @@ class Run(control.Interpreter[View]):
             raise formulas.CheckFailed from None
         return [result.item() for result in results]
 
-    # The host's memory
-
-    def note_write(self, view: View) -> None:
-        view.storage.is_written = True
-        if view.storage.memory is not None:
-            self._stale[view.storage] = None
-
-    def _write_back(self, storages: Iterable[Storage]) -> None:
-        for storage in [each for each in storages if each in self._stale]:
-            storage.write_back()
-            del self._stale[storage]
-
-    def for_the_host(self, view: View) -> HostArray:
-        self._write_back([view.storage])
-        view.storage.give_to_host()
-        return view.storage.on_host()
-
-    def address_of(self, array: View) -> int:
-        return self.for_the_host(array).ctypes.data + array.layout.offset * array.dtype.itemsize
-
-    # Python's objects
-
     def box_array(self, array: View, writable: bool) -> Any:
-        if array.object is None:
-            stays = self._is_lazy and array.storage.memory is None
-            array.object = array.as_lazy(writable) if stays else array.as_numpy(writable)
-        return array.object
-
-    def _views_in(self, boxes: Iterable[Box]) -> dict[Box, View]:
-        views = {
-            x: self.values[x.array]
-            if isinstance(x, BoxedArray)
-            else isinstance(x, Given) and self._given.get(id(self.objects[x.input]))
-            for x in boxes
-        }
-        return {box: view for box, view in views.items() if view}
+        owner = array.owner
+        return (
+            owner
+            if writable and owner.shape and array.layout == contiguous(owner.shape)
+            else array.part(array.layout, writable)
+        )
 
     def results_of(self, call: ir.Call) -> Sequence[Any]:
-        views = self._views_in(boxes_in(call.call.args))
         if function := lazy_counterpart(call):
-            made: dict[Box, Any] = {box: view.as_lazy() for box, view in views.items()}
-            made[call.call.function] = function
-            return [*map(_unshared, control.results_of(call, self.prepared(call.call, made)))]
-        if reads_nothing(call):
-            self._listed += views.values()
-        else:
-            self._write_back(self._stale)
-        results, given = super().results_of(call), [x.storage.memory for x in views.values()]
-        arrays = [each for each in results if isinstance(each, np.ndarray)]
-        if any(np.may_share_memory(a, b) for a in arrays for b in given if b is not None):
-            raise formulas.CheckFailed  # A view, which only Python can tie to its array.
-        return results
+            prepared = self.prepared(call.call, {call.call.function: function})
+            return [*map(_unshared, control.results_of(call, prepared))]
+        arrays = (x for x in boxes_in(call.call.args) if isinstance(x, BoxedArray))
+        made: dict[Box, Any] = {box: reading.elements(self.box(box, {})) for box in arrays}
+        return control.results_of(call, self.prepared(call.call, made))
 
     def leave(self, exit: Exit) -> Any:
-        """Leave the region. All that is due runs before memory changes, in the fewest passes."""
-        given = [view.storage for view in self._given.values()]
-        made = [self.values[x.array] for x in boxes_of(exit) if isinstance(x, BoxedArray)]
-        due = [x.storage for x in (*made, *self._listed) if x] + [x for x in given if x.is_written]
-        borrowed = [x for x in given if x.memory is not None] if self._is_lazy else []
-        if not self._is_lazy or sum([x.owner.nbytes for x in borrowed]) > _MOST_COPIED:
-            execution.run_together([x.output.node for x in due], to_host=not self._is_lazy)
-        self._write_back(self._stale)
-        for storage in borrowed:
-            storage.give_to_host()
-        return super().leave(exit)
+        boxes = exit.result.items if isinstance(exit.result, boundary.Items) else None
+        return boxes and [*map(self._returned, boxes)]
 
-    def new_object(self, box: Box, made: dict[Box, Any]) -> Any:
-        found = super().new_object(box, made)
-        if self._is_lazy and isinstance(box, BoxedNumber) and not box.weak:
-            return LazyArray(holding(np.array(found)))
-        return found
+    def _returned(self, box: Box) -> Any:
+        if not isinstance(box, boundary.BoxedArray):
+            return self.box(box, {})
+        view = self.values[box.array]
+        return Placed(view.slot, view.layout, not box.writable)
+
+
+def checking(dtype: DType, layout: Layout, length: int) -> Step:
+    """The step for a call of `in_range`, on the elements of its input that a layout picks."""
+
+    def step(inputs: Sequence[Output], site: Site) -> Sequence[Output]:
+        if (memory := on_host(inputs[0])) is not None:
+            try:
+                in_range(layout.of(memory), length)
+            except IndexError:
+                raise CheckFailed from None
+            if not execution.read(inputs[0]).volatile:  # Or they may yet be changed.
+                return [strided_access.strided_read(inputs[0], layout, site)]
+        execution.raise_dropped_errors()  # Or a loop could heap them up.
+        given = strided_access.strided_read(inputs[0], layout, site), Scalar(INT64, (length,))
+        node = backlog.record(layout.shape, (dtype,), Elementwise(_check_of(dtype), given), site)
+        return [Output(IndexCheck.adopt(node))]
+
+    return step
+
+
+@functools.cache
+def _check_of(dtype: DType) -> Call:
+    operands = NumberSpec(dtype), NumberSpec(INT64, weak=True)
+    return Call(trace_call(Reflector().spec(_checked), operands, (), FunctionTracer))
+
+
+def _checked(index: Any, length: int) -> Any:
+    if not -length <= index < length:
+        raise IndexError(f"index {index} is out of bounds for an axis with size {length}")
+    return index
 
 
 def _counts_of_nonzero(program: ir.Program) -> set[ir.Statement]:

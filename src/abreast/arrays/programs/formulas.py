@@ -11,6 +11,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from abreast.arrays.array import Array as LazyArray
 from abreast.arrays.graph import Call, Elementwise, Output, Scalar, Whole, distinct
 from abreast.arrays.memory.layouts import Layout, contiguous
 from abreast.arrays.running import backlog
@@ -29,41 +30,28 @@ from abreast.ir.program.boundary import Array, DType
 from abreast.ir.program.builder import integer, part_types
 from abreast.ir.types import I64
 from abreast.patterns.jobs import Shape
-from abreast.span import Span
 from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import Accesses, moving_axes
 from abreast.transforms.kernels import KernelWriter, State
 
 T = TypeVar("T")
-Step = Callable[[Sequence[Output], Site | None], Sequence[Output]]
+Step = Callable[[Sequence[Output], Site], Sequence[Output]]
 """A function that records a statement with known scalars, from its inputs' elements.
-
-The nodes are put down to the site, or with none to the statement's own lines.
 """
 Values = Mapping[Any, Any]
 """What the program's names stand for: numbers, and views."""
 
 
-class Origin(Site):
-    """Where a node of a region comes from. The graph rolls a loop's iterations by its identity."""
+class View(NamedTuple):
+    """A running program's array. Its dtype is its owner's, or that of a part of a complex one."""
 
-    def __init__(self, lines: frozenset[ir.Line], is_in_a_loop: bool) -> None:
-        filename, line = max(lines, default=("<unknown>", 0))
-        self.lines, self.is_in_a_loop = lines, is_in_a_loop
-        self.span = Span(filename, "a fused region", line)
+    owner: LazyArray
+    slot: int
+    layout: Layout
+    dtype: DType
 
-    def sibling(self) -> Origin:
-        """An origin for another node of the same statement."""
-        return Origin(self.lines, self.is_in_a_loop)
-
-
-class Context(NamedTuple):
-    """What a statement's recorder must know of the program around it."""
-
-    origin: Origin
-    parts_of_complex: Container[Array]
-    matches_cpu: bool
-    """Whether results should have the bits of native code, and not those of `ab.Array`s."""
+    def part(self, layout: Layout, writable: bool = True) -> LazyArray:
+        return LazyArray._viewing(self.owner, layout, read_only=not writable)
 
 
 class AffineAccess(NamedTuple):
@@ -135,7 +123,7 @@ class Elements:
         formula: ir.Formula,
         order: Sequence[int],
         dtypes: Sequence[DType],
-        context: Context,
+        parts_of_complex: Container[Array],
         target: Array | None = None,
     ) -> None:
         """Compile a formula whose values are the parts of numbers of some `dtypes`.
@@ -143,17 +131,17 @@ class Elements:
         With a `target` they begin with indices into that, which become a flat position.
         """
         self.axes = [axis for axis in order if axis in moving_axes(formula.shape)]
-        self._extents, self._origin = [formula.shape[axis] for axis in self.axes], context.origin
+        self._extents = [formula.shape[axis] for axis in self.axes]
         accesses = Accesses(formula, AffineForms(formula.statements))
-        self._reads: list[tuple[AffineAccess, Origin]] = []
+        self._reads: list[AffineAccess] = []
         operands, others = list[tuple[Var, ...]](), list[ir.Statement]()
         for each in (formula := pruned(formula)).statements:
             if (
                 isinstance(each, ir.Read)
-                and each.array not in context.parts_of_complex
+                and each.array not in parts_of_complex
                 and (access := AffineAccess.of(accesses, each.array, each.indices, self.axes))
             ):
-                self._reads.append((access, context.origin.sibling()))
+                self._reads.append(access)
                 operands.append(each.results)
             else:
                 others.append(each)
@@ -174,7 +162,7 @@ class Elements:
         own = {*indices, *itertools.chain(*operands), *out.offsets.values()}
         self._numbers = [x for x in free if x not in own]
         self.tables, self._addressed = [*out.buffers], [*out.offsets]
-        self.inputs = [*self.tables, *(access.array for access, _ in self._reads)]
+        self.inputs = [*self.tables, *(access.array for access in self._reads)]
         """The arrays whose elements its `Step` takes."""
         captured = [*out.buffers.values(), *out.offsets.values(), *self._numbers]
         params = [*captured, *indices * self._is_indexed, *itertools.chain(*operands)]
@@ -189,32 +177,32 @@ class Elements:
             dtype, parts = self._fill
             known = [distinct(x.value if type(x) is Const else values[x]) for x in parts]
             number = Scalar(dtype, (*known,))
-            return lambda _, site: [strided_access.copied(number, shape, site or self._origin)]
+            return lambda _, site: [strided_access.copied(number, shape, site)]
         numbers = [Scalar(INT64, (values[x].layout.offset,)) for x in self._addressed]
         numbers += [Scalar(x.type.dtype, (distinct(values[x]),)) for x in self._numbers]
-        layouts = [(x.layout(values, shape), origin) for x, origin in self._reads]
+        layouts = [access.layout(values, shape) for access in self._reads]
         function, tables, space = self._traced, len(self.tables), shape * self._is_indexed
-        only_reads, origin = self._only_reads and not is_new, self._origin
+        only_reads = self._only_reads and not is_new
 
-        def as_they_are(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
+        def as_they_are(inputs: Sequence[Output], site: Site) -> Sequence[Output]:
             for given in inputs:
                 if given.node.shape != shape:
                     return step(inputs, site)
                 given.node.shared = True
             return inputs
 
-        def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
+        def step(inputs: Sequence[Output], site: Site) -> Sequence[Output]:
             operands = [
-                strided_access.strided_read(given, layout, site or own)
-                for given, (layout, own) in zip(inputs[tables:], layouts, strict=False)
+                strided_access.strided_read(given, layout, site)
+                for given, layout in zip(inputs[tables:], layouts, strict=False)
             ]
             if only_reads:
                 return operands
             call = Call(function, (*map(Whole, inputs[:tables]), *numbers))
             recipe = Elementwise(call, (*operands,), space)
-            return backlog.record(shape, function.dtypes, recipe, site or origin).outputs
+            return backlog.record(shape, function.dtypes, recipe, site).outputs
 
-        are_whole = all(layout == contiguous(shape) for layout, _ in layouts)
+        are_whole = all(layout == contiguous(shape) for layout in layouts)
         return as_they_are if only_reads and are_whole else step
 
 

@@ -1,12 +1,11 @@
-"""Each kind of array statement, recorded in the lazy graph or else done by way of the host."""
+"""Each kind of array statement, as it is recorded in the lazy graph."""
 
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -15,9 +14,8 @@ import numpy as np
 from abreast.arrays.columns import selected
 from abreast.arrays.graph import Call, Collective, Elementwise, Handle, Node, Output, holding
 from abreast.arrays.memory.layouts import Layout, contiguous
-from abreast.arrays.programs.formulas import AffineAccess, Context, Elements, Step, Values, traced
-from abreast.arrays.programs.reductions import LONGEST_CHAIN, MOST_TERMS, Reduction, combiner
-from abreast.arrays.programs.storage import View
+from abreast.arrays.programs.formulas import AffineAccess, Elements, Step, Values, traced
+from abreast.arrays.programs.reductions import Reduction, combiner
 from abreast.arrays.recording import Recording, checked_size
 from abreast.arrays.running import backlog
 from abreast.arrays.running.execution import fetch
@@ -41,10 +39,8 @@ from abreast.patterns.compiling import Trusting
 from abreast.patterns.jobs import Shape
 from abreast.patterns.reduce.axis_driver import around
 from abreast.patterns.scan.driver import scanning
-from abreast.runtime import registry
-from abreast.runtime.memory import pools
 from abreast.transforms.deferring import side_by_side
-from abreast.transforms.formulas import Accesses, moving_axes, rounds, split_values
+from abreast.transforms.formulas import Accesses, moving_axes, split_values
 
 _UFUNCS = {ops.ADD: np.add, ops.SUBTRACT: np.subtract, ops.MULTIPLY: np.multiply}
 _TRANSFORMS = members(
@@ -73,8 +69,8 @@ class Run(Protocol):
     """What a recorder needs of the run that it is a part of."""
 
     values: dict[Any, Any]
-    site: Site | None
-    """What all its nodes are put down to, if that is not their statements' lines."""
+    site: Site
+    """What all its nodes are put down to."""
 
     def perform(self, step: Step, inputs: Sequence[Array], results: Sequence[Array]) -> None:
         """Record a statement that needs nothing from the host, and define its results."""
@@ -82,41 +78,28 @@ class Run(Protocol):
     def define(self, array: Array, output: Output) -> None:
         """Give a new array its elements, which are in the order of its memory."""
 
-    def note_write(self, view: View) -> None: ...
-
 
 class Recorder(ABC):
     """One statement, compiled."""
 
-    _unstreamed: Sequence[Array]
-    """The arrays that a device must hold whole."""
-
-    def record(self, run: Run) -> None:
-        """Record the statement: for the CPU, if the device has too little memory."""
-        owners = {run.values[x].storage.output for x in self._unstreamed if not run.site}
-        if not owners or _fits([x.node.size * x.dtype.itemsize for x in owners], spare=2):
-            return self._record(run)
-        with registry.on("cpu"):
-            self._record(run)
-
     @abstractmethod
-    def _record(self, run: Run) -> None: ...
+    def record(self, run: Run) -> None: ...
 
 
-def recorder_of(nest: ir.Nest, context: Context) -> Recorder:
+def recorder_of(nest: ir.Nest, parts: Container[Array]) -> Recorder:
     match nest:
         case ir.Map():
-            return _Map(nest, context)
+            return _Map(nest, parts)
         case ir.Assign() | ir.Scatter():
-            return _Store(nest, context)
+            return _Store(nest, parts)
         case ir.Fold():
-            return _Fold(nest, context)
+            return _Fold(nest, parts)
         case ir.Reduce():
-            return _Reduce(nest, context)
+            return _Reduce(nest, parts)
         case ir.Scan():
-            return _Scan(nest, context)
+            return _Scan(nest, parts)
         case ir.Nonzero():
-            return _Nonzero(nest, context)
+            return _Nonzero(nest, parts)
 
 
 def ufunc_of(combine: kernel.Function) -> np.ufunc | None:
@@ -133,7 +116,7 @@ def ufunc_of(combine: kernel.Function) -> np.ufunc | None:
 
 
 def _recorded(elements: Elements, run: Run, shape: Shape) -> Sequence[Output]:
-    inputs = [run.values[array].storage.output for array in elements.inputs]
+    inputs = [run.values[array].owner._output for array in elements.inputs]
     return elements.bind(run.values, shape)(inputs, run.site)
 
 
@@ -142,17 +125,12 @@ def _define_empty(run: Run, arrays: Sequence[Array]) -> None:
         run.define(array, holding(np.empty(0, array.dtype)))
 
 
-def _fits(sizes: Sequence[int], spare: int) -> bool:
-    return all(pools.fit(device, sizes, spare) for device in registry.members(registry.chosen()))
-
-
 class _Map(Recorder):
-    def __init__(self, nest: ir.Map, context: Context) -> None:
+    def __init__(self, nest: ir.Map, parts: Container[Array]) -> None:
         self._results, dtypes = nest.results, [result.dtype for result in nest.results]
-        self._elements = Elements(nest.formula, nest.results[0].order, dtypes, context)
-        self._unstreamed = self._elements.tables
+        self._elements = Elements(nest.formula, nest.results[0].order, dtypes, parts)
 
-    def _record(self, run: Run) -> None:
+    def record(self, run: Run) -> None:
         if 0 in (shape := (elements := self._elements).shape(run.values)):
             return _define_empty(run, self._results)
         run.perform(elements.bind(run.values, checked_size(shape)), elements.inputs, self._results)
@@ -161,9 +139,9 @@ class _Map(Recorder):
 class _Store(Recorder):
     """A write: to a box of elements if its indices are affine, or else to their positions."""
 
-    def __init__(self, nest: ir.Assign | ir.Scatter, context: Context) -> None:
-        formula, array, (place, parts) = nest.formula, nest.array, split_values(nest)
-        self._array, self._origin = array, context.origin.sibling()
+    def __init__(self, nest: ir.Assign | ir.Scatter, parts: Container[Array]) -> None:
+        formula, array, (place, element) = nest.formula, nest.array, split_values(nest)
+        self._array = array
         self._may_conflict = isinstance(nest, ir.Scatter)
         self._ufunc = isinstance(nest, ir.Scatter) and nest.combine and ufunc_of(nest.combine)
         self._box = None
@@ -172,22 +150,20 @@ class _Store(Recorder):
             order = [x for x in accesses.order(array, place) if x in moving_axes(formula.shape)]
             self._box = AffineAccess.of(accesses, array, place, order)
         if self._box:
-            self._elements = Elements(replace(formula, values=parts), order, [array.dtype], context)
+            self._elements = Elements(replace(formula, values=element), order, [array.dtype], parts)
         else:
             rank = range(len(formula.shape))
-            self._elements = Elements(formula, rank, [array.dtype], context, target=array)
-        self._unstreamed = self._elements.tables + [array] * (not self._box)
+            self._elements = Elements(formula, rank, [array.dtype], parts, target=array)
 
-    def _record(self, run: Run) -> None:
+    def record(self, run: Run) -> None:
         if 0 in (shape := self._elements.shape(run.values)):
             return
         view, node = run.values[self._array], _recorded(self._elements, run, shape)[0].node
-        run.note_write(view)
-        site = run.site or self._origin
+        site = run.site
         target = view.part(self._box.layout(run.values, shape) if self._box else view.layout)
         with writing.begin(target):
             if self._box:
-                replaced = _read_of(node, view.storage.output, target._extent)
+                replaced = _read_of(node, view.owner._output, target._extent)
                 writing.write(target, Output(node), site, harmless=replaced)
             elif self._ufunc:
                 writing.combine(target._owner, self._ufunc, Output(node, 0), Output(node, 1), site)
@@ -212,58 +188,43 @@ class _Total(Recorder):
         monoid: ir.Monoid,
         order: Sequence[int],
         kept: Sequence[int],
-        context: Context,
+        parts: Container[Array],
     ) -> None:
-        self._reduction = reduction = Reduction(monoid, context.origin)
-        self._matches_cpu = context.matches_cpu and reduction.rounds
+        self._reduction = reduction = Reduction(monoid)
         moving = [axis for axis in order if axis in moving_axes(formula.shape)]
         kept, combined = [x for x in kept if x in moving], [x for x in moving if x not in kept]
         self._inner: list[range] = []
         """Runs of axes that are combined before `_axes`, each in a pass of its own."""
         runs = _runs([moving.index(axis) for axis in combined])
         is_in_place = kept == sorted(kept, key=moving.index)
-        if runs[1:] and is_in_place and not (self._matches_cpu or reduction.multiplies):
+        if runs[1:] and is_in_place and not reduction.multiplies:
             self._axes, *self._inner = runs
-            self._terms = Elements(formula, moving, monoid.dtypes, context)
+            self._terms = Elements(formula, moving, monoid.dtypes, parts)
             return
         by_rows = not monoid.in_order and moving[-1:] == combined[-1:]
         start = len(kept) if by_rows or not combined else moving.index(combined[0])
-        if not by_rows and (self._matches_cpu or runs[1:]):
+        if not by_rows and runs[1:]:
             start = 0
         self._axes = range(start, start + len(combined))
         order = kept[:start] + combined + kept[start:]
-        self._terms = Elements(formula, order, monoid.dtypes, context)
+        self._terms = Elements(formula, order, monoid.dtypes, parts)
 
     def _bind(self, values: Values) -> Step:
         shape, passes = self._terms.shape(values), list[Step]()
         terms = None if 0 in shape else self._terms.bind(values, shape, is_new=False)
         for axes in (*reversed(self._inner), self._axes):
-            passes += [self._combining(shape, axes)] if terms else []
+            passes += [self._reduction.in_a_tree(shape, axes)] if terms else []
             shape = shape[: axes.start] + shape[axes.stop :]
         if not terms:
             return lambda *_: [holding(np.full(shape, start)) for start in self._reduction.identity]
 
-        def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
+        def step(inputs: Sequence[Output], site: Site) -> Sequence[Output]:
             totals = terms(inputs, site)
             for each in passes:
                 totals = each(totals, site)
             return totals
 
         return step
-
-    def _combining(self, shape: Shape, axes: range) -> Step:
-        reduction, size = self._reduction, math.prod(shape)
-        if self._matches_cpu:
-            is_short = reduction.longest_chain(shape, axes) <= LONGEST_CHAIN and size <= MOST_TERMS
-            if is_short and _fits([size * sum(x.itemsize for x in reduction.identity)], 4):
-                return lambda terms, _: reduction.as_on_the_cpu(terms, axes)
-            if reduction.in_order:
-                return self._on_the_cpu
-        return reduction.in_a_tree(shape, axes)
-
-    def _on_the_cpu(self, terms: Sequence[Output], _: Site | None) -> Sequence[Output]:
-        with registry.on("cpu"):
-            return self._reduction.as_on_the_cpu(terms, self._axes)
 
 
 def _runs(rising: Sequence[int]) -> list[range]:
@@ -273,24 +234,23 @@ def _runs(rising: Sequence[int]) -> list[range]:
 
 
 class _Fold(_Total):
-    def __init__(self, nest: ir.Fold, context: Context) -> None:
-        super().__init__(nest.formula, side_by_side(nest.monoids), nest.order, (), context)
-        self._results, self._unstreamed = nest.results, self._terms.tables
+    def __init__(self, nest: ir.Fold, parts: Container[Array]) -> None:
+        super().__init__(nest.formula, side_by_side(nest.monoids), nest.order, (), parts)
+        self._results = nest.results
 
-    def _record(self, run: Run) -> None:
-        inputs = [run.values[array].storage.output for array in self._terms.inputs]
+    def record(self, run: Run) -> None:
+        inputs = [run.values[array].owner._output for array in self._terms.inputs]
         totals = [fetch(total) for total in self._bind(run.values)(inputs, run.site)]
         parts = [part.item() for total in totals for part in parts_of(total)]
         run.values.update(zip(self._results, parts, strict=True))
 
 
 class _Reduce(_Total):
-    def __init__(self, nest: ir.Reduce, context: Context) -> None:
+    def __init__(self, nest: ir.Reduce, parts: Container[Array]) -> None:
         others = [axis for axis in range(len(nest.formula.shape)) if axis not in nest.axes]
         kept, monoid = [others[axis] for axis in nest.results[0].order], side_by_side([nest.monoid])
-        super().__init__(nest.formula, monoid, nest.order, kept, context)
-        self._nest, self._origin = nest, context.origin.sibling()
-        self._unstreamed = [read.array for read in ir.reads(nest.formula)]
+        super().__init__(nest.formula, monoid, nest.order, kept, parts)
+        self._nest = nest
         self._rounding: Call | None = None
         if monoid.dtypes != tuple(result.dtype for result in nest.results):
             out, totals = Builder(), [Var(value.type) for value in monoid.neutral]
@@ -301,47 +261,39 @@ class _Reduce(_Total):
             ]
             self._rounding = Call(traced(out, totals, 0, ir.grouped(nest.results, rounded)))
 
-    def _record(self, run: Run) -> None:
+    def record(self, run: Run) -> None:
         results, totals = self._nest.results, self._bind(run.values)
         if any(not isinstance(x, Const) and not run.values[x] for x in results[0].shape):
             return _define_empty(run, results)
         step = functools.partial(self._rounded, totals) if self._rounding else totals
         run.perform(step, self._terms.inputs, results)
 
-    def _rounded(self, totals: Step, inputs: Sequence[Output], site: Site | None) -> list[Output]:
+    def _rounded(self, totals: Step, inputs: Sequence[Output], site: Site) -> list[Output]:
         assert self._rounding
         wide, dtypes = tuple(totals(inputs, site)), self._rounding.traced.dtypes
         shape, recipe = wide[0].node.shape, Elementwise(self._rounding, wide)
-        return backlog.record(shape, dtypes, recipe, site or self._origin).outputs
+        return backlog.record(shape, dtypes, recipe, site).outputs
 
 
 class _Scan(Recorder):
-    """A scan. Only the host has the bits of running totals that are rounded strictly in order."""
-
-    def __init__(self, nest: ir.Scan, context: Context) -> None:
-        dtypes, self._origin = [nest.result.dtype], context.origin.sibling()
+    def __init__(self, nest: ir.Scan, parts: Container[Array]) -> None:
+        dtypes = [nest.result.dtype]
         self._nest, self._combine = nest, Call(combiner(nest.combine, dtypes))
-        self._terms = Elements(nest.formula, nest.result.order, dtypes, context)
-        self._ufunc = context.matches_cpu and rounds(nest.combine) and ufunc_of(nest.combine)
-        self._unstreamed = [read.array for read in ir.reads(nest.formula)]
+        self._terms = Elements(nest.formula, nest.result.order, dtypes, parts)
 
-    def _record(self, run: Run) -> None:
+    def record(self, run: Run) -> None:
         result, elements, combine = self._nest.result, self._terms, self._combine
         if 0 in (shape := elements.shape(run.values)):
             return _define_empty(run, [result])
         if self._nest.axis not in elements.axes:
             return run.perform(elements.bind(run.values, shape), elements.inputs, [result])
         axis = elements.axes.index(self._nest.axis)
-        if self._ufunc:
-            with np.errstate(all="ignore"):
-                totals = self._ufunc.accumulate(fetch(_recorded(elements, run, shape)[0]), axis)
-            return run.define(result, holding(totals))
         terms = elements.bind(run.values, shape, is_new=False)
         algorithm = scanning(combine.traced, around(shape, axis, axis + 1))
 
-        def step(inputs: Sequence[Output], site: Site | None) -> Sequence[Output]:
+        def step(inputs: Sequence[Output], site: Site) -> Sequence[Output]:
             recipe = Collective(algorithm, (*terms(inputs, site),), combine, verb="scans")
-            return backlog.record(shape, (result.dtype,), recipe, site or self._origin).outputs
+            return backlog.record(shape, (result.dtype,), recipe, site).outputs
 
         run.perform(step, elements.inputs, [result])
 
@@ -349,12 +301,11 @@ class _Scan(Recorder):
 class _Nonzero(Recorder):
     """A search, which the device's filter does. That counts too, so no `Fold` need come first."""
 
-    def __init__(self, nest: ir.Nonzero, context: Context) -> None:
+    def __init__(self, nest: ir.Nonzero, parts: Container[Array]) -> None:
         self._result, self._extents = nest.result, nest.formula.shape
-        self._mask = Elements(nest.formula, range(len(self._extents)), [BOOL.dtype], context)
-        self._unstreamed = [read.array for read in ir.reads(nest.formula)]
+        self._mask = Elements(nest.formula, range(len(self._extents)), [BOOL.dtype], parts)
 
-    def _record(self, run: Run) -> None:
+    def record(self, run: Run) -> None:
         lengths = tuple([x.value if type(x) is Const else run.values[x] for x in self._extents])
         found = holding(np.empty(0, INT64))
         with Recording() as recording:
@@ -386,8 +337,3 @@ def lazy_counterpart(call: ir.Call) -> Callable[..., Any] | None:
     if all(order and [*order] == sorted(order) for order in orders):
         return COUNTERPARTS.get(function_of(call))
     return None
-
-
-def reads_nothing(call: ir.Call) -> bool:
-    """Whether it only makes, measures or adds to a list, and so needs no elements."""
-    return function_of(call) in (list, len, list.append)

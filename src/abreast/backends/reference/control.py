@@ -65,8 +65,6 @@ class Interpreter(ABC, Generic[A]):
         self._lifetimes = lifetimes
         self._saved: _Saved | None = None
         """The checkpoint that is visible, by which a failure leaves."""
-        self._latest: _Saved | None = None
-        """The checkpoint that was passed last, which is the nearest to an interrupt."""
 
     @abstractmethod
     def array_of(self, guard: boundary.IsArray, found: Any) -> A:
@@ -75,28 +73,19 @@ class Interpreter(ABC, Generic[A]):
     @abstractmethod
     def box_array(self, array: A, writable: bool) -> Any: ...
 
-    @abstractmethod
     def address_of(self, array: A) -> int:
         """The address of an array's first element, for a C function that may write to it."""
+        raise NotImplementedError
 
     @abstractmethod
     def array_statement(self, statement: ir.Statement) -> None: ...
 
-    def poll(self) -> None:
-        """Run a `Poll`. By default Python itself lets other threads and signal handlers run."""
-
     def run(self) -> Callable[[], Any]:
         """Leave by an exit. Return a function that gives its result, or does the rest in Python."""
-        try:
-            with contextlib.ExitStack() as locks:
-                self._receive_inputs(locks)
-                self._latest = self._run_to_an_exit()
-            exit, self.values = self._latest
-            self._saved = None
-            result = self.leave(exit)
-        except BaseException:
-            self._abandon()
-            raise
+        with contextlib.ExitStack() as locks:
+            self._receive_inputs(locks)
+            exit, self.values = self._run_to_an_exit()
+        result = self.leave(exit)
         return result if exit.resumes else lambda: result
 
     def _receive_inputs(self, locks: contextlib.ExitStack) -> None:
@@ -111,13 +100,6 @@ class Interpreter(ABC, Generic[A]):
             self._block(self.program.body)
         assert self._saved
         return self._saved
-
-    def _abandon(self) -> None:
-        """Leave Python with the work that was done before Ctrl-C, if that can still be had."""
-        if self._latest:
-            exit, self.values = self._latest
-            with contextlib.suppress(Exception):
-                self.leave(Exit(exit.stores, boundary.Literal(None)))
 
     # Values
 
@@ -179,11 +161,11 @@ class Interpreter(ABC, Generic[A]):
                 _require(self.value(condition))
             case ir.Checkpoint(exit) | ir.Return(exit):
                 values = {name: self.values[name] for name in self._lifetimes.needed_by(exit)}
-                self._saved = self._latest = _Saved(exit, values)
+                self._saved = _Saved(exit, values)
                 if isinstance(statement, ir.Return):
                     raise _Returned
             case ir.Poll():
-                self.poll()
+                pass
             case ir.Evaluate(results, function, args):
                 self.bind(results, self.evaluate(function, self.each(args)))
             case ir.Index(result, value, extent):

@@ -257,6 +257,15 @@ class Call:
     """Whether it must not be made twice. Such a call has done nothing if it raises."""
 
 
+class Library(enum.Enum):
+    """The kinds of call that a device may make, by how their work grows."""
+
+    PRODUCT = enum.auto()
+    FACTORISATION = enum.auto()
+    TRANSFORM = enum.auto()
+    """A Fourier transform, or a sort."""
+
+
 @node
 class Foreign:
     """Call a C function that an extension module exports. It has effects, and cannot fail."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Collection
 from typing import NamedTuple
 
 from abreast.ir.program.nodes import Line
@@ -43,7 +44,24 @@ class LoopSchedule(NamedTuple):
     """Whether the cores share out the rows of its arrays, if not its iterations."""
 
 
-Note = Schedule | LoopSchedule
+class Side(enum.Enum):
+    """What a region that runs on a device does with a statement, in the words of `explain`."""
+
+    KERNEL = "a kernel on the device"
+    GRID = "a kernel with a thread to each iteration, if a check at entry allows"
+    LAUNCHED = "in order, with its arrays on the device"
+    FUSED = "one kernel for many iterations, if its arrays are small"
+    HOST = "on the host"
+
+
+class DeviceSchedule(NamedTuple):
+    lines: frozenset[Line]
+    side: Side
+    obstacle: str = ""
+    """Why it is on the host."""
+
+
+Note = Schedule | LoopSchedule | DeviceSchedule
 
 
 class Refusal(NamedTuple):
@@ -69,3 +87,5 @@ class Outcome(NamedTuple):
     """The lines that may call NumPy's own code."""
     is_lazy: bool = False
     """Whether the region was given `ab.Array`s."""
+    remarks: Collection[str] = ()
+    """What its runs have had to say."""

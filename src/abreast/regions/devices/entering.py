@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-import numpy as np
-
-from abreast.frontend.tracing.values import members
 from abreast.ir.kernel.nodes import FALSE, TRUE, Const, Value, Var
 from abreast.ir.program import boundary
 from abreast.ir.program import nodes as ir
@@ -31,38 +27,13 @@ from abreast.ir.program.boundary import (
 )
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import rewrite_blocks
-from abreast.ir.program.words import boxes_in
 from abreast.ir.types import BOOL, F64, I64
-from abreast.numpy.linalg import _lapack
-from abreast.numpy.products import _large_product
-from abreast.regions.devices import opening
-from abreast.runtime.placement.regions import LEAST_ON_A_CORE, Costs, Placer
+from abreast.regions.devices import libraries, opening
+from abreast.runtime.placement import regions
+from abreast.runtime.placement.regions import Costs, Placer
 from abreast.transforms.devices.costs import costs_of
-from abreast.transforms.devices.sides import Library, Sides
-
-_TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
-_FACTORISATIONS = "solve inv cholesky qr eigh eigvalsh svd svdvals lstsq"
-KINDS = {
-    **dict.fromkeys(
-        (_large_product, operator.matmul, np.matmul, np.dot, np.einsum), Library.PRODUCT
-    ),
-    **dict.fromkeys((np.sort, *members(np.fft, _TRANSFORMS)), Library.TRANSFORM),
-    **dict.fromkeys((_lapack, *members(np.linalg, _FACTORISATIONS)), Library.FACTORISATION),
-}
-
-
-def library_of(call: ir.Call) -> Library | None:
-    """The kind of a call that a device may make. Its arrays must be positional arguments."""
-    function, args, keywords = _function_of(call), call.call.args, call.call.keywords
-    if call.has_effects or not any(isinstance(x, IsArray) for x in call.results):
-        return None
-    positional = args[: len(args) - len(keywords)]
-    arrays = [x for x in boxes_in(args) if isinstance(x, BoxedArray | Given)]
-    return KINDS.get(function) if arrays and all(x in positional for x in arrays) else None
-
-
-def _function_of(call: ir.Call) -> Any:
-    return call.call.function.value if isinstance(call.call.function, Literal) else None
+from abreast.transforms.devices.sides import Sides
+from abreast.transforms.devices.typical import Typical
 
 
 def _lazily() -> Any:
@@ -100,15 +71,17 @@ class Entering:
         self._session = Object()
         self._launches: list[ir.Enqueue] = []
         self._calls_libraries = False
+        self.remarks: set[str] = set()
+        """What its runs will have to tell `explain`."""
 
     def __call__(self, program: ir.Program) -> ir.Program:
-        out, has_session = Builder(), self._is_on_a_device or self._lazy
+        out = Builder()
         out.emit(ir.Checkpoint(DECLINED))
-        if has_session:
-            program = rewrite_blocks(program, lambda block: map(self._statement, block.statements))
-            self._open(out, program)
         if self._asks:
             self._ask(out)
+        if self._is_on_a_device or self._lazy:
+            program = rewrite_blocks(program, lambda block: map(self._statement, block.statements))
+            self._open(out, program)
         if self._lazy and not self._is_on_a_device:
             out.statements += (
                 ir.Transfer(x, ir.Claim(i in self._written)) for x, i in self._lazy.items()
@@ -123,19 +96,38 @@ class Entering:
         return replace(program, inputs=tuple(inputs), body=body)
 
     def _ask(self, out: Builder) -> None:
-        costs = Costs(*cast(Any, values := costs_of(out, self._sides)))
+        typical, lazy = (
+            Typical(out, self._sides.program.body.statements),
+            tuple(map(Given, self._lazy.values())),
+        )
+        if shapes := [n for array in self._lazy for n in array.shape]:
+            lengths = [Var(I64) for _ in shapes]
+            out.emit(
+                ir.Call(
+                    Called(Literal(_lazily().lengths_of), lazy),
+                    tuple(map(_integer, lengths)),
+                    is_tuple=True,
+                )
+            )
+            typical.known |= {
+                old: new for old, new in zip(shapes, lengths, strict=True) if isinstance(old, Var)
+            }
+        typical.known |= {
+            n: None for array in self._lazy for n in array.strides if isinstance(n, Var)
+        }
+        costs = Costs(*cast(Any, values := costs_of(out, self._sides, typical)))
         kernels = sum(
             isinstance(x, ir.Nest | ir.For) for x in ir.walk(self._sides.program.body.statements)
         )
-        args: list[Box] = [*[self._session] * bool(self._lazy), Literal(Placer(kernels))]
-        function = _lazily().LazySession.is_elsewhere if self._lazy else opening.is_elsewhere
+        args: list[Box] = [Literal(Placer(kernels)), *[boundary.Items(tuple, lazy)] * bool(lazy)]
+        function = _lazily().is_elsewhere if self._lazy else opening.is_elsewhere
 
         def ask() -> Sequence[Value]:
             called = Called(Literal(function), (*args, *map(_number, values)))
             out.emit(ir.Call(called, (_integer(answer := Var(BOOL)),)))
             return [answer]
 
-        least = Const(float(LEAST_ON_A_CORE), F64)
+        least = Const(float(regions.LEAST_ON_A_CORE), F64)
         is_long = out.any(
             out.less(least, cast(Value, x))
             for x in (costs.on_a_core, costs.products, costs.traffic)
@@ -180,7 +172,7 @@ class Entering:
 
     def _call(self, call: ir.Call) -> Called:
         function, args = call.call.function, call.call.args
-        if self._is_on_a_device and library_of(call):
+        if self._is_on_a_device and libraries.kind_of(call):
             self._calls_libraries = True
             layouts = Literal(
                 tuple(x.layout if isinstance(x, IsArray) else None for x in call.results)
@@ -188,10 +180,10 @@ class Entering:
             lent = map(_boxing(functools.partial(self._for, Recipient.LIBRARY)), args)
             return Called(
                 Literal(_lazily().LazySession.call),
-                (self._session, function, layouts, *lent),
+                (self._session, Literal(self.remarks), function, layouts, *lent),
                 call.call.keywords,
             )
-        if _function_of(call) in (list, len, list.append):
+        if libraries.function_of(call) in (list, len, list.append):
             return (
                 replace(call.call, args=tuple(map(_boxing(self._as_lazy), args)))
                 if self._lazy

@@ -32,6 +32,21 @@ from abreast.runtime.memory.buffers import Buffer
 from abreast.runtime.placement.regions import Costs, Placer
 
 
+def lengths_of(*arrays: Array) -> list[int]:
+    return [length for array in arrays for length in array.shape]
+
+
+def is_elsewhere(placer: Placer, arrays: Sequence[Array], *numbers: float) -> bool:
+    return placer.is_elsewhere(Costs(*numbers), _buffers_of(arrays))
+
+
+def _buffers_of(arrays: Sequence[Array]) -> list[Buffer]:
+    outputs = [array._root._output for array in arrays]
+    if pending := [each.node for each in outputs if type(each.node.state) is not Ready]:
+        execution.run_together(pending)
+    return [*map(execution.read, outputs)]
+
+
 def as_scalar(number: np.generic) -> Array:
     return Array(holding(np.array(number)))
 
@@ -59,15 +74,9 @@ class LazySession(TimedSession):
             raise ValueError("Python is to run this, since its arrays may overlap")
         for root in sorted(changed, key=id):
             self._locks.enter_context(writing.in_place(root))
-        if pending := [x._output.node for x in roots if type(x._output.node.state) is not Ready]:
-            execution.run_together(pending)
-        return [*map(self._stand_in, arrays)]
+        return [*map(self._stand_in, arrays, _buffers_of(arrays))]
 
-    def is_elsewhere(self, placer: Placer, *numbers: float) -> bool:
-        return placer.is_elsewhere(Costs(*numbers), [*self._owners])
-
-    def _stand_in(self, array: Array) -> HostArray:
-        buffer = execution.read(array._root._output)
+    def _stand_in(self, array: Array, buffer: Buffer) -> HostArray:
         stand_in = array._among(memory := _memory_for(buffer)).view()
         self.add(stand_in, buffer, memory)
         self._given[id(stand_in)], self._owners[buffer] = (stand_in, array), array._root
@@ -99,13 +108,19 @@ class LazySession(TimedSession):
         return _part_of(self._owners[holdings.buffer], mirror, array)
 
     def call(
-        self, function: Any, layouts: Sequence[boundary.Layout | None], *args: Any, **kwargs: Any
+        self,
+        remarks: set[str],
+        function: Any,
+        layouts: Sequence[boundary.Layout | None],
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         """Call the device's library, if it has one, or else NumPy's, for results with layouts."""
         operands = [each for each in args if isinstance(each, _Operand)]
         mirrors = [each.mirror for each in operands]
-        is_plain = all(x.array.size for x in operands)
-        if is_plain and runs_on(function, self.device) and self.bring(mirrors, mirrors):
+        if not runs_on(function, self.device):
+            remarks.add(f"the host has made a call, since {self.device.name} has no library for it")
+        elif all(x.array.size for x in operands) and self.bring(mirrors, mirrors):
             with registry.on(self.device), contextlib.suppress(OutOfMemoryError):
                 result = COUNTERPARTS[function](*map(self._lent, args), **kwargs)
                 if not isinstance(result, tuple):

@@ -105,11 +105,6 @@ def lengths(inputs: Sequence[Input]) -> list[tuple[int, int]]:
     return [(index, x.length) for index, x in tests if isinstance(x, boundary.HasLength)]
 
 
-def are_current(inputs: Sequence[Input], watched: Sequence[int], objects: Sequence[Any]) -> bool:
-    in_place = all(_is_in_place(inputs[i].place, objects[i], objects) for i in watched)
-    return in_place and all(len(objects[index]) == length for index, length in lengths(inputs))
-
-
 def _is_in_place(place: Place, found: Any, objects: Sequence[Any]) -> bool:
     """This is never so of a bound method, which is made anew each time."""
     return follow(place, objects, Roots(None, ())) is found

@@ -124,7 +124,7 @@ class Placer:
         """Whether it is worth looking for a GPU, which may load a driver."""
         if any(map(registry.is_discovered, registry.ACCELERATORS)):
             return True
-        saving = cpu - _MARGIN * (on_a_device(costs, rates) + _copies(costs, rates, 0, buffers))
+        saving = cpu - _MARGIN * (on_a_device(costs, rates) + copies(costs, rates, 0, buffers))
         return self._covers(rates.start, saving)
 
     def _covers(self, price: float, saving: float) -> bool:
@@ -146,7 +146,7 @@ class Placer:
             sum(x.nbytes for x in buffers or () if x.is_on(device)),
         )
         return self._corrections.get(device, 1) * (
-            on_a_device(costs, rates) + _copies(costs, rates, there, buffers)
+            on_a_device(costs, rates) + copies(costs, rates, there, buffers)
         )
 
     def _repays(
@@ -172,6 +172,9 @@ class Placer:
         self._corrections[device] = before * (seconds / expected) ** 0.5 if before else 1.0
 
 
-def _copies(costs: Costs, rates: Rates, there: int, buffers: Sequence[Buffer] | None) -> float:
+def copies(
+    costs: Costs, rates: Rates, there: int = 0, buffers: Sequence[Buffer] | None = None
+) -> float:
+    """The seconds to send all but the bytes that are there, and to fetch what NumPy is owed."""
     back = costs.written + costs.returned if buffers is None else 0
     return max(costs.given - there, 0) / rates.upload + back / rates.download

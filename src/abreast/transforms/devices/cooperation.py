@@ -22,6 +22,7 @@ from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing, jumps_in
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer, part_types
+from abreast.ir.program.outcomes import DeviceSchedule, Note, Side
 from abreast.ir.program.rewriter import Copier, with_blocks
 from abreast.ir.types import I64, U32
 from abreast.transforms.devices.nests import allocate
@@ -29,7 +30,7 @@ from abreast.transforms.devices.phases import Departure, PhaseWriter, Place, fro
 from abreast.transforms.devices.typical import Typical
 from abreast.transforms.formulas import uses_host_math
 from abreast.transforms.parallel.bounds import wrapped
-from abreast.transforms.stretches import opening_of
+from abreast.transforms.stretches import lines_of, opening_of
 
 PHASES_AT_ONCE = 2**13
 """The length of a stretch, which bounds how long Ctrl-C takes to be felt."""
@@ -56,7 +57,7 @@ class _Apart(Exception):
     """Raised for launches that cannot be one kernel."""
 
 
-def fuse_launches(program: ir.Program) -> ir.Program:
+def fuse_launches(program: ir.Program, notes: list[Note]) -> ir.Program:
     aliasing, forms = Aliasing(program), AffineForms(program.body.statements)
 
     def visit(block: ir.Block) -> ir.Block:
@@ -72,6 +73,7 @@ def fuse_launches(program: ir.Program) -> ir.Program:
                 if not isinstance(statement, ir.Loop | ir.For):
                     raise _Apart
                 _FusedLoop(out, statement, aliasing).emit(apart)
+                notes.append(DeviceSchedule(lines_of(statement), Side.FUSED))
             except _Apart:
                 out.take(mark)
                 out.emit(apart)

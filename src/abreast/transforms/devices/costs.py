@@ -12,11 +12,12 @@ from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import exits_of
 from abreast.ir.program.boundary import Array, BoxedArray, Given
 from abreast.ir.program.builder import Builder
+from abreast.ir.program.nodes import Library
 from abreast.ir.program.words import boxes_in, boxes_of
 from abreast.ir.types import F64
 from abreast.runtime.placement.regions import Costs
 from abreast.transforms.devices.loops import Grid
-from abreast.transforms.devices.sides import Library, Sides, outside_formulas
+from abreast.transforms.devices.sides import Sides, outside_formulas
 from abreast.transforms.devices.typical import Typical
 from abreast.transforms.formulas import cost_of
 from abreast.transforms.parallel.dependences import accesses
@@ -35,9 +36,9 @@ _ON_ONE_CORE = {Library.TRANSFORM: 60, Library.FACTORISATION: 600}
 Number = Value | float
 
 
-def costs_of(out: Builder, sides: Sides) -> Sequence[Value]:
+def costs_of(out: Builder, sides: Sides, typical: Typical) -> Sequence[Value]:
     """Emit the fields of a `Costs`."""
-    counter = _Counter(out, sides)
+    counter = _Counter(out, sides, typical)
     counter.block(sides.program.body.statements, 1.0, is_nested=False)
     aliasing, statements = sides.aliasing, [*outside_formulas(sides.program.body.statements)]
     given = [*aliasing.inputs]
@@ -54,9 +55,8 @@ def costs_of(out: Builder, sides: Sides) -> Sequence[Value]:
 class _Counter:
     """Adds up costs in floats, which do not overflow."""
 
-    def __init__(self, out: Builder, sides: Sides) -> None:
-        self._out, self._sides = out, sides
-        self._typical = Typical(out, sides.program.body.statements)
+    def __init__(self, out: Builder, sides: Sides, typical: Typical) -> None:
+        self._out, self._sides, self._typical = out, sides, typical
         self.totals: dict[str, Value] = dict.fromkeys(Costs._fields, Const(0.0, F64))
         self._arrays = {index: array for array, index in sides.aliasing.inputs.items()}
 

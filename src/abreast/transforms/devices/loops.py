@@ -212,9 +212,7 @@ class Grid:
         out, plan, loop = self._out, self.plan, self._loop
         state, stopped = self._given.head.params, ir.Label((why := Var(I64),))
         (opening := Copier(out)).bind([loop.counter], [first])
-        opening.statements(
-            replace(x, line=None) if isinstance(x, ir.Poll) else x for x in opening_of(loop)
-        )
+        opening.statements(opening_of(loop))
         mark = out.mark()
         snapshots = Snapshots(
             plan._replace(foreign=set()), first, count, out.negated(self._is_safe)

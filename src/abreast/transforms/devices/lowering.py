@@ -13,7 +13,7 @@ from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import jumps_in
 from abreast.ir.program.boundary import DECLINED, Array
 from abreast.ir.program.builder import Builder, part_types
-from abreast.ir.program.outcomes import Note
+from abreast.ir.program.outcomes import DeviceSchedule, Note, Side
 from abreast.ir.program.rewriter import rewrite_blocks, with_blocks
 from abreast.transforms import overlap
 from abreast.transforms.dead_code import remove_dead_code
@@ -23,6 +23,7 @@ from abreast.transforms.devices.cooperation import fuse_launches
 from abreast.transforms.devices.loops import Grid
 from abreast.transforms.devices.sides import Sides, outside_formulas
 from abreast.transforms.formulas import moving_axes
+from abreast.transforms.stretches import lines_of
 
 _FEWEST_LINES, _LONGEST_LINE = 32, 2**8
 """A scan with fewer lines, which are longer, is quicker on the host."""
@@ -30,7 +31,7 @@ _FEWEST_LINES, _LONGEST_LINE = 32, 2**8
 
 def lower_for_device(sides: Sides, fastmath: bool, notes: list[Note]) -> ir.Program:
     """Lower what a device runs. What is left for the host is still to be lowered for the CPU."""
-    program = fuse_launches(_with_launches(sides, notes))
+    program = fuse_launches(_with_launches(sides, notes), notes)
 
     def contracted(each: ir.Statement) -> ir.Statement:
         """A parallel loop stays exact, as its twin does."""
@@ -46,7 +47,7 @@ def lower_for_device(sides: Sides, fastmath: bool, notes: list[Note]) -> ir.Prog
 
 
 def _with_launches(sides: Sides, notes: list[Note]) -> ir.Program:
-    lowering = _Lowering(sides)
+    lowering = _Lowering(sides, notes)
     body = lowering.block(sides.program.body, is_nested=False)
     # A transfer fails only if Python raises, so any checkpoint will do for one.
     body = replace(body, statements=(ir.Checkpoint(DECLINED), *body.statements))
@@ -65,8 +66,8 @@ def _with_launches(sides: Sides, notes: list[Note]) -> ir.Program:
 
 
 class _Lowering:
-    def __init__(self, sides: Sides) -> None:
-        self._sides, self._aliasing = sides, sides.aliasing
+    def __init__(self, sides: Sides, notes: list[Note]) -> None:
+        self._sides, self._aliasing, self._notes = sides, sides.aliasing, notes
         self._defer = deferral(sides.program, sides.aliasing, sides.forms)
         self.reads: set[ir.Read] = set()
         """The host's reads of single elements that the device may have."""
@@ -109,6 +110,7 @@ class _Lowering:
 
     def _statement(self, out: Builder, statement: ir.Statement, is_nested: bool = False) -> None:
         sides = self._sides
+        self._note(statement, is_nested)
         match statement:
             case ir.For() if sides.grid_of(statement):
                 is_launched = sides.is_launched(statement, is_nested)
@@ -118,8 +120,6 @@ class _Lowering:
                 out.emit(with_blocks(statement, lambda block: self.block(block, True)))
             case ir.If() | ir.Scope():
                 out.emit(with_blocks(statement, lambda block: self.block(block, is_nested)))
-            case ir.Poll():
-                out.emit(replace(statement, line=None))
             case ir.Allocate(array, True) if self._is_in_bulk(array):
                 zeros = [Const.of(0, part) for part in part_types(array.dtype)]
                 nests.lower_map(out, ir.Map((array,), out.formula(array.shape, lambda _: zeros)))
@@ -136,10 +136,26 @@ class _Lowering:
             case _:
                 self._resolved(out, statement)
 
+    def _note(self, statement: ir.Statement, is_nested: bool) -> None:
+        sides = self._sides
+        if isinstance(statement, ir.Nest) and sides.runs_on_the_device(statement):
+            self._notes.append(DeviceSchedule(statement.formula.lines, Side.KERNEL))
+        elif isinstance(statement, ir.Nest):
+            self._notes.append(
+                DeviceSchedule(statement.formula.lines, Side.HOST, "it must go in order")
+            )
+        elif isinstance(statement, ir.Loop | ir.For):
+            side = Side.LAUNCHED if sides.is_launched(statement, is_nested) else Side.HOST
+            side = Side.GRID if sides.grid_of(statement) else side
+            obstacle = sides.obstacles.get(statement, "") if side is Side.HOST else ""
+            self._notes.append(DeviceSchedule(lines_of(statement), side, obstacle))
+
     def _launched(self, out: Builder, twin: ir.Statement) -> None:
         self._sides.learn(twin)
         self._in_bulk.update(x for x in ir.defined_within((twin,)) if isinstance(x, Array))
+        noted = len(self._notes)
         out.emit(with_blocks(twin, lambda block: self.block(block, True)))
+        del self._notes[noted:]
 
     def _resolved(self, out: Builder, statement: ir.Statement) -> None:
         """Emit a statement whose writes may go in any order."""
@@ -164,7 +180,7 @@ class _Lowering:
             case ir.Nonzero():
                 nests.lower_nonzero(out, statement)
             case ir.Scan(_, formula, _, axis):
-                lines = out.multiply(*(formula.shape[k] for k in nests.lines_of(statement)))
+                lines = out.multiply(*(formula.shape[k] for k in nests.axes_of_lines(statement)))
                 is_wide = out.any(
                     [
                         out.at_most(_FEWEST_LINES, lines),

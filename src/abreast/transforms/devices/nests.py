@@ -129,14 +129,14 @@ def lower_scatter(out: Builder, scatter: ir.Scatter) -> None:
     out.emit(_each(out, formula, order, write))
 
 
-def lines_of(scan: ir.Scan) -> list[int]:
+def axes_of_lines(scan: ir.Scan) -> list[int]:
     """The axes of a scan's separate lines."""
     return [k for k in scan.result.order if k != scan.axis and k in moving_axes(scan.formula.shape)]
 
 
 def lower_scan(out: Builder, scan: ir.Scan) -> None:
     """Launch a scan, with a thread to each line."""
-    writer, formula, axes = GridWriter(), scan.formula, lines_of(scan)
+    writer, formula, axes = GridWriter(), scan.formula, axes_of_lines(scan)
     length = formula.shape[scan.axis]
     lines = out.select(out.less(0, length), out.multiply(*(formula.shape[k] for k in axes)), 0)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,6 +10,7 @@ from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing
 from abreast.ir.program.builder import Builder
+from abreast.ir.program.nodes import Library
 from abreast.transforms.devices.loops import Grid
 from abreast.transforms.devices.nests import atomic_of
 from abreast.transforms.devices.typical import Typical
@@ -21,15 +21,6 @@ from abreast.transforms.parallel.planning import Serial
 _USUAL_LENGTH = 1000
 MAX_NAMES = 200
 """The most scalars and arrays that one kernel is given."""
-
-
-class Library(enum.Enum):
-    """The kinds of call that a device may make, by how their work grows."""
-
-    PRODUCT = enum.auto()
-    FACTORISATION = enum.auto()
-    TRANSFORM = enum.auto()
-    """A Fourier transform, or a sort."""
 
 
 def outside_formulas(statements: Sequence[ir.Statement]) -> Iterator[ir.Statement]:
@@ -46,7 +37,7 @@ class Sides:
         self.program, self.library_of = program, library_of
         self.aliasing, self.forms = Aliasing(program), AffineForms(program.body.statements)
         self._pretended = Typical(Builder(), program.body.statements, given=_USUAL_LENGTH)
-        self.obstacles: dict[ir.For, str] = {}
+        self.obstacles: dict[ir.Loop | ir.For, str] = {}
         """Why each loop that has been looked at has no grid."""
         self.grid_of = functools.cache(self._grid_of)
         self.is_launched = functools.cache(self._is_launched)

@@ -21,7 +21,8 @@ class Typical:
 
         With a number to pretend that all `given` integers are, they come out as constants.
         """
-        self._out, self._found, self._given = out, dict[Value, Value | None](), given
+        self._out, self._given = out, given
+        self.known: dict[Value, Value | None] = {}
         self._inside = set[ir.Name]()
         self._makers: dict[object, ir.Statement] = {}
         self._sources: dict[object, ir.Operand] = {}
@@ -42,12 +43,12 @@ class Typical:
         """None for a value that the elements decide."""
         if not isinstance(value, Var):
             return value
-        if value not in self._inside:
+        if value not in self._inside and value not in self.known:
             return (integer(self._given) if value.type is I64 else None) if self._given else value
-        if value not in self._found:
-            self._found[value] = None
-            self._found[value] = self._computed(value)
-        return self._found[value]
+        if value not in self.known:
+            self.known[value] = None
+            self.known[value] = self._computed(value)
+        return self.known[value]
 
     def length(self, value: Value) -> Value:
         return self._out.maximum(self(value) or integer(_UNKNOWN_LENGTH), 0)

@@ -64,6 +64,8 @@ def planned(out: Builder, loop: ir.For, aliasing: Aliasing, may_settle: bool = F
         raise Serial("it is short")
     if not all(isinstance(param, Var) for param in loop.head.params):
         raise Serial("each iteration leaves an array to the next")
+    if any(isinstance(each, ir.OnDevice) for each in inside):
+        raise Serial("it launches kernels")
     if len(inside) > _MAX_SIZE:
         raise Serial("its body is very large")
     if any(_is_given_arrays(each, aliasing) for each in inside):

@@ -72,6 +72,13 @@ class Generated(NamedTuple):
     """The C functions that it needs, each with the module that has it."""
 
 
+def _bit_tests(program: ir.Program) -> set[Value]:
+    """The conditions on single bits, as in a checksum, which a processor seldom predicts."""
+    steps = [each for each in ir.walk(program.body.statements) if isinstance(each, Apply)]
+    bits = {x.result for x in steps if x.op in (ops.AND, ops.XOR) and x.result.type is not BOOL}
+    return {x.result for x in steps if x.op in (ops.EQUAL, ops.NOT_EQUAL) and x.args[0] in bits}
+
+
 class _Modules:
     """What the functions of one program share."""
 
@@ -82,6 +89,7 @@ class _Modules:
         self.lowered: dict[kernel.Function, kernel.Function] = {}
         self.kernels: dict[object, tuple[str, str]] = {}
         self.for_kernels: dict[str, None] = {}
+        self.bit_tests = _bit_tests(program)
         inside = ir.walk(program.body.statements)
         self.classes = Aliasing(program).classes(
             x.array for x in inside if isinstance(x, ir.Read | ir.Write)
@@ -240,6 +248,8 @@ class _Generator:
         match statement:
             case ir.If(condition, then, otherwise) | kernel.If(condition, then, otherwise):
                 out.branch(self.value(condition), *(labels := (out.label(), out.label())))
+                if condition in self.modules.bit_tests:
+                    out.mark_unpredictable()
                 for label, arm in zip(labels, (then, otherwise), strict=True):
                     out.start(label)
                     self.block(arm)

@@ -146,6 +146,10 @@ class Writer:
         weights = ', !prof !{!"branch_weights", i32 2000, i32 1}' if likely else ""
         self.lines.append(f"  br {condition}, label %{then}, label %{otherwise}{weights}")
 
+    def mark_unpredictable(self) -> None:
+        """Have LLVM make the branch that was just written a conditional move, if it can."""
+        self.lines[-1] += ", !unpredictable !{}"
+
     def leave(self, value: Operand) -> None:
         self.lines.append(f"  ret {value}")
 

@@ -5,7 +5,7 @@ import pytest
 from region_oracle import agree
 
 import abreast as ab
-from abreast.transforms import batching
+from abreast.transforms import batching, columns
 
 pytestmark = pytest.mark.usefixtures("on_the_cpu")
 
@@ -81,9 +81,12 @@ def backwards(c, x, n):
 
 
 @pytest.mark.parametrize("function", [shrinking, growing])
-def test_a_batch_of_products_has_numpys_bits(function, batched):
+def test_a_batch_of_products_has_numpys_bits(function, batched, monkeypatch):
+    tiled, tile = [], columns._contraction
+    monkeypatch.setattr(columns, "_contraction", lambda *args: tiled.append(args) or tile(*args))
     agree(function, lambda: (np.zeros((70, 70)), sample(7, 70), 70), launches=True)
     assert batched
+    assert tiled
     agree(function, lambda: (np.zeros((70, 70)), sample(7, 70), 72), raises=IndexError)
     agree(function, lambda: (np.zeros((50, 50)), sample(7, 70), 70), raises=Exception)
     agree(function, lambda: ((c := sample(70, 70) / 99), c[:7], 70), launches=True)

@@ -17,7 +17,7 @@ from abreast.ir.program.verifier import verify
 from abreast.ir.types import BOOL
 from abreast.regions.tracing import tracer
 from abreast.runtime.entry.guards import Roots
-from abreast.transforms import strips
+from abreast.transforms import strips, sweeps
 from abreast.transforms.launching import Target
 from abreast.transforms.overlap import resolve_overlaps
 from abreast.transforms.sweeps import share_sweeps
@@ -294,6 +294,7 @@ def needs_all_columns(m, x, y):
     "function", [there_and_back, both_ways, updates_both, needs_the_update, needs_all_columns]
 )
 def test_two_sweeps_of_a_matrix_share_its_strips_and_keep_their_bits(function, order, monkeypatch):
+    monkeypatch.setattr(sweeps, "_BYTES_FOR_A_CORE", 2**16)
     rng = np.random.default_rng(0)
     args = np.array(rng.random((900, 501)), order=order), rng.random(501), rng.random(900)
     is_shared = function not in (

@@ -16,6 +16,7 @@ from abreast.ir.program.aliasing import Aliasing, exits_of
 from abreast.ir.program.boundary import SMALL, Array
 from abreast.ir.program.builder import Builder, integer
 from abreast.ir.program.rewriter import Copier, rewrite_statements
+from abreast.transforms.dead_code import pruned
 from abreast.transforms.formulas import Accesses, cost_of
 from abreast.transforms.stretches import Stretches, opening_of
 
@@ -178,11 +179,14 @@ class _Batches(Stretches):
         """Emit the totals of so many iterations, for all the lines that any of them needs."""
         out, product, formula = self.out, self._product, self._product.formula
 
-        def term(at: Sequence[Value]) -> Sequence[Value]:
-            counter = out.add(first, at[0])
+        def term_of(counter: Value, at: Sequence[Value]) -> Sequence[Value]:
             line = out.subtract(out.add(low, at[1]), out.multiply(counter, self._step))
             place = (line, at[2]) if self._summed else (at[2], line)
             return self._iteration(counter).values(formula, place)
+
+        def term(at: Sequence[Value]) -> Sequence[Value]:
+            term_of(first, at)  # So the matrix's indices get names that no iteration enters into.
+            return term_of(out.add(first, at[0]), at)
 
         terms = self._iteration(first).renamed(formula.shape[self._summed])
         is_along_rows = product.order[-1] == self._summed
@@ -190,6 +194,6 @@ class _Batches(Stretches):
             product.results[0].dtype, [count, lines], (1, 0) if is_along_rows else (0, 1)
         )
         order = (1, 0, 2) if is_along_rows else (0, 2, 1)
-        made = out.formula([count, lines, terms], term, formula.lines)
+        made = pruned(out.formula([count, lines, terms], term, formula.lines))
         out.emit(replace(product, results=(totals,), formula=made, order=order, axes=(2,)))
         return totals

@@ -29,6 +29,12 @@ class Target(NamedTuple):
     """The least size in bytes of a result that is stored past the cache."""
 
 
+def cores(out: Builder) -> Var:
+    """How many threads there are when the program runs, which may not be so when it is compiled."""
+    out.emit(ir.Support("cores", (), (count := Var(I64),)))
+    return count
+
+
 class Launcher:
     """Makes the launch of one formula. Axes are given from the outermost loop to the innermost."""
 

@@ -11,18 +11,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
-from abreast import config
 from abreast.ir import ops
 from abreast.ir.kernel.nodes import Apply, Const, Value
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing
-from abreast.ir.program.boundary import Array
+from abreast.ir.program.boundary import SMALL, Array
 from abreast.ir.program.builder import Builder, integer, part_types
 from abreast.ir.program.rewriter import Copier, rewrite_blocks
+from abreast.transforms.launching import cores
 
 _BYTES_FOR_A_CORE = 2**21
-"""One core's share of a strip. With less, sixteen cores spend a third of their time meeting."""
+"""One core's share of a strip. With less, the cores spend much of their time meeting."""
+_MOST_CORES = 8
+"""On more, what another core has read comes no sooner than from memory, so there is one strip."""
 _FEWEST_ROWS = 16
 """The least height of a strip. The totals of the columns are copied once for each."""
 
@@ -105,8 +107,9 @@ def _can_share(first: ir.Reduce, second: ir.Reduce) -> bool:
 def _sweep(out: Builder, first: ir.Reduce, second: ir.Reduce) -> None:
     rows, columns = (first.formula.shape[axis] for axis in first.order)
     row_bytes = out.maximum(out.multiply(columns, first.results[0].dtype.itemsize), 1)
-    size = integer(_BYTES_FOR_A_CORE * config.THREADS.get())
+    size = out.multiply(_BYTES_FOR_A_CORE, threads := cores(out))
     height = out.maximum(out.apply(ops.QUOTIENT, size, row_bytes), _FEWEST_ROWS)
+    height = out.select(out.at_most(threads, _MOST_CORES), height, SMALL)
     for reduce in (first, second):
         out.emit(ir.Allocate(result := reduce.results[0]))
         if not _is_along_rows(reduce):

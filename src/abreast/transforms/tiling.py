@@ -22,7 +22,7 @@ from abreast.ir.program.rewriter import Copier, rewrite_statements
 from abreast.ir.types import I64
 from abreast.transforms.formulas import Accesses, Store, moving_axes, subscripts_of, writes_of
 from abreast.transforms.jamming import Ranges, jam
-from abreast.transforms.launching import Launcher, Target
+from abreast.transforms.launching import Launcher, Target, cores
 from abreast.transforms.scheduling import assign
 from abreast.transforms.stretches import Stretches, loops_inside_twins, opening_of
 
@@ -198,8 +198,8 @@ class _Tiles(Stretches):
         width = out.maximum(out.multiply(*shape), 1)
         sizes = SCATTERED_TILE if self._is_scattered else DENSE_TILE
         least, most = (out.divide_up(size, width) for size in sizes)
-        out.emit(ir.Support("cores", (), (cores := Var(I64),)))
-        tiles = out.multiply(out.divide_up(rows, out.multiply(cores, most)), cores)
+        threads = cores(out)
+        tiles = out.multiply(out.divide_up(rows, out.multiply(threads, most)), threads)
         return out.multiply(out.divide_up(rows, out.multiply(tiles, least)), least)
 
     def stretch(

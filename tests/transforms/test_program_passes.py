@@ -19,6 +19,7 @@ from abreast.regions.tracing import tracer
 from abreast.runtime.entry.guards import Roots
 from abreast.transforms import strips, sweeps
 from abreast.transforms.launching import Target
+from abreast.transforms.memory import plan_memory
 from abreast.transforms.overlap import resolve_overlaps
 from abreast.transforms.sweeps import share_sweeps
 
@@ -176,7 +177,7 @@ def running(x, y):
 
 
 def lowered(program):
-    return transforms.lower_for_cpu(program, Target(32, 2**25), [])
+    return plan_memory(transforms.lower_for_cpu(program, Target(32, 2**25), []))
 
 
 def test_the_fast_twin_of_a_loop_neither_checks_nor_polls():

@@ -27,12 +27,14 @@ from abreast.transforms.scheduling import assign
 from abreast.transforms.stretches import Stretches, loops_inside_twins, opening_of
 
 LEAST_ELEMENTS = 2**15
-"""What all the steps together must compute, to repay sharing them."""
+"""What all the steps must compute to repay sharing them, or eight times that in vectors."""
 SCATTERED_TILE, DENSE_TILE = (16, 64), (256, 2048)
 """The fewest and the most elements in a tile's step, with a cache line for each or side by side."""
 
 ELEMENTS_BETWEEN_POLLS = 2**26
 _FEWEST_STEPS, _MAX_NESTS = 4, 24
+_MANY_ROWS, _LONG_ROW = 64, 2**14
+"""Where rows are few and long, it is better to share each step."""
 _SCALAR = Apply | ir.Evaluate | ir.Read | ir.Check | ir.Index | ir.Alias | ir.Checkpoint | ir.Poll
 
 
@@ -134,7 +136,7 @@ class _Tiles(Stretches):
 
     def try_to_emit(self) -> bool:
         out, nests = self.out, self._nests
-        shapes = (*(x.formula.shape for x in nests), *(x.strides for x in self._made))
+        shapes = (*(x.formula.shape for x in nests), *(x.shape + x.strides for x in self._made))
         if not self._changing.isdisjoint(ir.names_in(shapes)):
             return False
         if any(ir.can_fail(x) and not isinstance(x, Store) for x in self._step.statements):
@@ -150,10 +152,7 @@ class _Tiles(Stretches):
         self._axis = axes[0]
         """The axis along which tiles are cut, counted from the end as in broadcasting."""
         self._choose_a_schedule(is_elementwise={len(x.formula.shape) for x in nests} == {len(axes)})
-        elements = out.maximum(out.add(*(out.multiply(*x.formula.shape) for x in nests)), 1)
-        self.length = out.maximum(out.divide_up(ELEMENTS_BETWEEN_POLLS, elements), 16)
-        fewest = out.maximum(out.divide_up(LEAST_ELEMENTS * len(nests), elements), _FEWEST_STEPS)
-        self.conditions.append(out.at_most(fewest, self.loop.count))
+        self._weigh()
         self.conditions += (
             out.equal(self.before(x) or x, self._following[x]) for x in self._lengths
         )
@@ -172,6 +171,18 @@ class _Tiles(Stretches):
         self._is_jammed = is_elementwise and balance > 0
         for nest in self._nests if self._is_jammed else ():
             self.conditions += map(out.equal, nest.formula.shape, first.shape)
+
+    def _weigh(self) -> None:
+        """Choose the length of a stretch, and add the conditions on which tiles pay."""
+        out, nests, shape = self.out, self._nests, [*self._nests[0].formula.shape]
+        rows, shape[self._axis] = shape[self._axis], ONE
+        self._width = out.maximum(out.multiply(*shape), 1)
+        elements = out.maximum(out.add(*(out.multiply(*x.formula.shape) for x in nests)), 1)
+        self.length = out.maximum(out.divide_up(ELEMENTS_BETWEEN_POLLS, elements), 16)
+        least = LEAST_ELEMENTS * len(nests) * (1 if self._is_scattered else 8)
+        fewest = out.maximum(out.divide_up(least, elements), _FEWEST_STEPS)
+        divides = out.any([out.at_most(_MANY_ROWS, rows), out.less(self._width, _LONG_ROW)])
+        self.conditions += out.at_most(fewest, self.loop.count), divides
 
     def _keeps_rows_apart(self, axis: int) -> bool:
         """Whether, at one index of an axis, all accesses to a changing array take the same row."""
@@ -193,11 +204,8 @@ class _Tiles(Stretches):
 
     def _height(self, rows: Value) -> Value:
         """How many rows a tile has, so that each core gets as many tiles."""
-        out, shape = self.out, [*self._nests[0].formula.shape]
-        shape[self._axis] = ONE
-        width = out.maximum(out.multiply(*shape), 1)
-        sizes = SCATTERED_TILE if self._is_scattered else DENSE_TILE
-        least, most = (out.divide_up(size, width) for size in sizes)
+        out, sizes = self.out, SCATTERED_TILE if self._is_scattered else DENSE_TILE
+        least, most = (out.divide_up(size, self._width) for size in sizes)
         threads = cores(out)
         tiles = out.multiply(out.divide_up(rows, out.multiply(threads, most)), threads)
         return out.multiply(out.divide_up(rows, out.multiply(tiles, least)), least)
@@ -213,7 +221,8 @@ class _Tiles(Stretches):
         out.statements += map(ir.Allocate, self._made)
         extents = [ONE, *(nest.formula.shape[self._axis] for nest in self._nests)]
         height = self._height(rows := functools.reduce(out.maximum, extents))
-        tile, done = out.counter(tiles := out.divide_up(rows, height)), ir.Label()
+        tile = out.counter(tiles := out.divide_up(rows, height))
+        ended, done = ir.Label(), ir.Label()
 
         def scalars(offset: Value) -> Copier:
             (copier := Copier(out)).bind([loop.counter], [out.add(first, offset)])
@@ -230,9 +239,11 @@ class _Tiles(Stretches):
                 jam(out, self._nests, self._order, ranges[0], steps)
             else:
                 steps(lambda x: [*map(functools.partial(self._launch, x), self._nests, ranges)])
-            return ir.Jump(done)
+            return ir.Jump(ended)
 
-        out.emit(ir.Parallel(burnt := Var(I64), tiles, tile, out.block(run), done, ZERO))
+        # Under fastmath, an element would round differently by its place in a tile.
+        body = ir.Block((ir.Scope(out.block(run), ended, is_exact=True),), ir.Jump(done))
+        out.emit(ir.Parallel(burnt := Var(I64), tiles, tile, body, done, ZERO))
         out.check(out.less(0, burnt))  # With no allowance, it fails only before it has begun.
         return scalars(out.subtract(count, 1)).renamed(self._passed)
 

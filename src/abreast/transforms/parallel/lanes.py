@@ -32,6 +32,7 @@ BYTES_FOR_INTEGERS = 64
 """Narrower vectors have no product of 64-bit integers, and gain too little on scalar code."""
 
 Statements = tuple[ir.Statement, ...]
+_Looping = ir.Loop | ir.For | ir.Map
 
 
 class Vectors(NamedTuple):
@@ -54,33 +55,36 @@ def vectors_for(
     if not (depths and all(isinstance(x, kinds) for x in ir.walk(statements))):
         return None
     deepest = [loop for loop, depth in depths.items() if depth == max(depths.values())]
+    loops = [x for x in deepest if not isinstance(x, ir.Map)]
     hot = statements if len(depths) == len(deepest) else tuple(deepest)
     if not {*_ops_in(hot)}.isdisjoint(ops.HOST_MATH.values()):
         return None
     varying = varying_with([counter], statements)
-    gathers = [_gathers(loop, counter, varying, forms) for loop in deepest]
-    costs = (cost_of(loop.body.statements) for loop in deepest)
+    bodies = [x.formula.statements if isinstance(x, ir.Map) else x.body.statements for x in deepest]
+    gathers, costs = [_gathers(x, counter, varying, forms) for x in bodies], map(cost_of, bodies)
     if any(count * _GATHER_COST > cost for count, cost in zip(gathers, costs, strict=True)):
         return None
-    if any(isinstance(x, Var) and x.type.is_float for loop in deepest for x in loop.head.params):
+    if any(isinstance(x, Var) and x.type.is_float for loop in loops for x in loop.head.params):
         return Vectors(sum(gathers), is_sure=True, refills=False)
-    is_recurrence = any(loop.head.params or _rereads(loop, forms) for loop in deepest)
+    is_recurrence = any(loop.head.params or _rereads(loop, forms) for loop in loops)
     if any(gathers) or not is_recurrence or vector_bytes < BYTES_FOR_INTEGERS:
         return None
     return Vectors(0, is_sure=False, refills=can_refill(statements))
 
 
-def _loops_in(statements: Statements, depth: int = 0) -> Iterator[tuple[ir.Loop | ir.For, int]]:
+def _loops_in(statements: Statements, depth: int = 0) -> Iterator[tuple[_Looping, int]]:
     for each in statements:
+        if isinstance(each, ir.Map):
+            yield each, depth + len(each.formula.shape) - 1
         if isinstance(each, ir.Loop | ir.For):
             yield each, depth
         for block in ir.blocks(each):
             yield from _loops_in(block.statements, depth + isinstance(each, ir.Loop | ir.For))
 
 
-def _gathers(loop: ir.Loop | ir.For, counter: Var, varying: set[object], forms: AffineForms) -> int:
+def _gathers(body: Statements, counter: Var, varying: set[object], forms: AffineForms) -> int:
     gathers = 0
-    for array, indices, _, _ in accesses(loop.body.statements):
+    for array, indices, _, _ in accesses(body):
         moves = {k: forms(x) for k, x in enumerate(indices) if x in varying}
         is_even = all(varying.intersection(x.terms) == {counter} for x in moves.values())
         steps = [(array.strides[k], x.factor(counter)) for k, x in moves.items()]

@@ -48,6 +48,7 @@ MINUTES ?= 0
 GENERATORS := tests/frontend/test_random_programs.py tests/kernels/test_random_barriers.py tests/kernels/test_warps.py \
 	tests/regions/offloading/test_random_sites.py tests/arrays/test_random_arrays.py \
 	tests/frontend/test_source_random.py tests/regions/test_random_functions.py tests/regions/test_random_nests.py \
+	tests/regions/test_devices.py \
 	$(if $(filter Linux,$(shell uname -s)),tests/switching/test_control_random.py)
 
 fuzz: setup

@@ -13,19 +13,33 @@ SEEDS = range(*map(int, os.environ.get("PROGRAM_SEEDS", "0:40").split(":")))
 SHARED = {}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_nest_agrees_with_python(seed, tmp_path, eager_sharing, threads):
+def compiled(seed, tmp_path):
+    """A nest's function, and what gives the outcome of one of its calls on a device."""
     nest, path = Nest(seed), tmp_path / f"nest_{seed}.py"
     path.write_text(nest.source)
     exec(compile(nest.source, path, "exec"), module := {"__name__": path.stem})
     print(nest.source)
-    fused, before = ab.fuse(plain := module["nest"]), runtime().batches()
 
-    def outcome(function, call):
+    def outcome(function, call, device="cpu"):
         arguments, memory = nest.arguments(call)
-        with ab.on("cpu"), no_warnings():
+        with ab.on(device), no_warnings():
             return Outcome(function, arguments, str(path), memory)
 
+    return module["nest"], outcome
+
+
+@pytest.mark.parametrize("seed", SEEDS[: 6 if "PROGRAM_SEEDS" not in os.environ else None])
+def test_a_nest_agrees_with_python_on_a_device(seed, tmp_path, remote):
+    plain, outcome = compiled(seed, tmp_path)
+    fused = ab.fuse(plain)
+    for call in range(4):
+        outcome(fused, call, remote).assert_like(outcome(plain, call))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_nest_agrees_with_python(seed, tmp_path, eager_sharing, threads):
+    plain, outcome = compiled(seed, tmp_path)
+    fused, before = ab.fuse(plain), runtime().batches()
     for call in range(8):
         expected = outcome(plain, call)
         for count in (2, 16) if call else (2, 1):

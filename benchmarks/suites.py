@@ -166,8 +166,7 @@ ARRAYS = Suite(
 GPU_ARRAYS = Suite(
     "gpu-arrays",
     "NumPy code on a GPU, data resident",
-    "python_loop has 1,000 steps, and is timed with its recording against CuPy's operators. "
-    "python_loop_kernel is its launch alone, against the jitted loop. recording is 1,000 small "
+    "python_loop, which has 1,000 steps, and jacobi are under `fuse`. recording is 1,000 small "
     "additions, of which only the last is read. fft is `fft2` of complex64, and solve is in "
     "float64.",
     device="cuda",
@@ -177,9 +176,8 @@ GPU_ARRAYS = Suite(
         Line(workloads.BLACK_SCHOLES, 200_000_000, target=0.95),
         Line(workloads.BLACK_SCHOLES_FASTMATH, 200_000_000, target=1.0),
         Line(workloads.MONTE_CARLO, 200_000_000, target=0.8),
-        Line(workloads.python_loop(1000), 10_000_000, target=5.0),
-        Line(workloads.python_loop(1000, "python_loop_kernel"), 10_000_000, target=0.9),
-        Line(workloads.JACOBI, 4096, target=1.0),
+        Line(workloads.python_loop(1000), 10_000_000, target=1.0),
+        Line(workloads.JACOBI, 4096, target=1.2),
         Line(workloads.MATMUL, 8192, target=0.95),
         Line(workloads.FFT, 8192, target=0.9),
         Line(workloads.SOLVE, 4096, target=0.9),

@@ -267,9 +267,9 @@ def _attractor(x, steps):
     return Answer(x.shape, np.float32, values, positions, atol=atol, summary=summary)
 
 
-def python_loop(steps: int, name: str = "python_loop") -> Workload:
+def python_loop(steps: int) -> Workload:
     work = _each(4, 4, 3 * steps)
-    return Workload(name, lambda size: (*_uniform((0, 1))(size), steps), _attractor, work)
+    return Workload("python_loop", lambda size: (*_uniform((0, 1))(size), steps), _attractor, work)
 
 
 def payoff(z, exp, maximum):

@@ -1,13 +1,10 @@
 """abreast, given the NumPy code that an analyst would write."""
 
 import dataclasses
-import functools
-from unittest import mock
 
 import numpy as np
 
 import abreast as ab
-from abreast.patterns import jobs
 from benchmarks.contestants import Contestant, with_abreast, with_numpy
 from benchmarks.workloads import call_price, logistic, payoff, sums
 
@@ -38,20 +35,8 @@ def cpu():
 
 
 def gpu():
-    recorded = {}
-
-    def kernel_alone(x, steps):
-        """The launch that the loop ends in, made again with no recording or planning."""
-        if not recorded:
-            with mock.patch.object(jobs, "store", wraps=jobs.store) as store:
-                ab.evaluate(result := logistic(x, steps))
-            recorded.update(
-                result=result, launch=functools.partial(jobs.store, *store.call_args.args)
-            )
-        recorded["launch"]()
-        return recorded["result"]
-
-    forms = FORMS | {"python_loop_kernel": kernel_alone, "recording": sums}
+    forms = FORMS | {name: ab.fuse(FORMS[name]) for name in ("python_loop", "jacobi")}
+    forms["recording"] = sums
     forms |= {"fft": np.fft.fft2, "solve": np.linalg.solve}
     forms["black_scholes_fastmath"] = ab.fuse(fastmath=True)(black_scholes)
     return dataclasses.replace(with_abreast.gpu(), forms=forms)

@@ -130,7 +130,7 @@ def gpu():
     device = jax.devices("gpu")[0]
     forms = FORMS | {"sort": jax.jit(functools.partial(jnp.sort, stable=False))}
     return Contestant(
-        forms | {"python_loop_kernel": python_loop, "black_scholes_fastmath": black_scholes},
+        forms | {"python_loop": python_loop, "black_scholes_fastmath": black_scholes},
         place=lambda array: jax.device_put(array, device),
         finish=lambda result: result.block_until_ready(),
         fetch=jax.device_get,

@@ -282,7 +282,7 @@ def test_an_import_waits_for_its_stream_and_is_released_after_our_kernels(gpu):
 
 def test_only_a_side_stream_makes_an_export_wait(gpu):
     x = ab.asarray(DATA, device=gpu)
-    for stream in None, -1, 1, 2, 12345:
+    for stream in None, -1, 1, 12345:
         assert not gpu.memory.waits
         x.__dlpack__(stream=stream)
     assert gpu.memory.waits == ["all"]

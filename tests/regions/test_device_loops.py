@@ -7,6 +7,7 @@ import pytest
 from region_oracle import Outcome, agree
 
 import abreast as ab
+from abreast.transforms.devices import exchanging
 
 
 def floats(*shape, seed=0):
@@ -83,6 +84,30 @@ def test_an_error_in_a_time_loop_is_pythons(remote):
 
     assert launches_of(fails, make, remote, IndexError) == 1
     agree(fails, make, raises=IndexError)
+
+
+@pytest.mark.parametrize("kind", [np.copy, ab.asarray, lambda x: np.stack([x, x])[1]])
+def test_a_large_stencil_in_place_is_one_pass(kind, remote, counted, monkeypatch):
+    def relax(u):
+        for _ in range(3):
+            u[1:-1, 1:-1] = 0.5 * (u[2:, 1:-1] + u[1:-1, :-2])
+
+    monkeypatch.setattr(exchanging, "LEAST_ELEMENTS", 0)
+    ab.fuse(relax)(u := kind(expected := floats(20, 30)))
+    assert counted.launches == {remote: 3}
+    relax(expected)
+    assert np.array_equal(u, expected)
+
+
+def test_a_stencil_on_a_part_of_an_array_is_copied_back(remote, monkeypatch):
+    def relax(whole):
+        u = (whole * 2).reshape(-1)[5:]
+        u = u.reshape(5, -1)
+        u[1:, 1:] = u[:-1, 1:] + u[1:, :-1]
+        return u
+
+    monkeypatch.setattr(exchanging, "LEAST_ELEMENTS", 0)
+    assert launches_of(relax, lambda: (floats(5, 9),), remote)
 
 
 def test_boundary_writes_share_a_launch(remote):

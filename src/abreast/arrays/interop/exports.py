@@ -27,8 +27,8 @@ from abreast.runtime.memory.residency import pinned
 Place = Device | None
 """A device, or None for the host."""
 
-_ORDERED_STREAMS = (None, -1, LEGACY_STREAM, 2)
-"""CUDA's default streams, which wait for abreast's by themselves, and a request not to wait."""
+_ORDERED_STREAMS = (None, -1, LEGACY_STREAM)
+"""CUDA's legacy stream, which waits for abreast's by itself, and a request not to wait."""
 
 
 def id_of(place: Place) -> DeviceId:

@@ -371,7 +371,7 @@ class _Generator:
                 self.registers.update(dict.fromkeys(results, made))
             case ir.Parallel():
                 self.parallel(statement)
-            case ir.Attach() | ir.Transfer() | ir.Enqueue():
+            case ir.Attach() | ir.Transfer() | ir.Exchange() | ir.Enqueue():
                 self.on_device(statement)
             case ir.Support(routine, args, results, has_context):
                 made = self.routine(
@@ -508,6 +508,10 @@ class _Generator:
         match statement:
             case ir.Attach(session):
                 self.routine("attach", context, value(session))
+            case ir.Exchange(result, array, spare):
+                self.registers[result] = self.routine(
+                    "exchange_blocks", context, value(array), value(spare)
+                )
             case ir.Transfer(array, claim, None):
                 self.require(self.routine("transfer", context, value(array), claim, 0, 0))
             case ir.Transfer(array, claim, indices) if indices is not None:

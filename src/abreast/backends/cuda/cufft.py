@@ -10,7 +10,7 @@ import threading
 from ctypes import c_int, c_int64, c_size_t, c_void_p
 from typing import NamedTuple
 
-from abreast.backends.cuda.driver import STREAM, Context
+from abreast.backends.cuda.driver import Context
 from abreast.backends.cuda.libraries import Library, load
 from abreast.backends.libraries import Fourier, Scratch, Transform
 
@@ -63,7 +63,7 @@ class Cufft(Library, Fourier):
             self.call("cufftSetAutoAllocation", plan, 0)
             shape = len(lengths), lengths, *layout, *layout, kind, c_int64(form.batch)
             self.call("cufftMakePlanMany64", plan, *shape, ctypes.byref(size))
-            self.call("cufftSetStream", plan, c_void_p(int(STREAM)))
+            self.call("cufftSetStream", plan, c_void_p(int(self._context.stream)))
         except BaseException:
             self.call("cufftDestroy", plan)
             raise

@@ -15,7 +15,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from abreast.backends.cuda.cublas import LETTERS, Cublas
-from abreast.backends.cuda.driver import STREAM, Context
+from abreast.backends.cuda.driver import Context
 from abreast.backends.cuda.libraries import LibraryWithHandles, load
 from abreast.backends.libraries import Lapack, Matrices, Scratch, Vectors
 
@@ -151,7 +151,9 @@ class Cusolver(LibraryWithHandles, Lapack):
         """An array of the addresses of all the matrices, which is what a batched routine takes."""
         addresses = np.arange(start, start + form.batch * step, step, dtype=np.uint64)
         table, size = scratch(addresses.nbytes), addresses.nbytes
-        self._context.call(cu.cuMemcpyHtoDAsync, table, addresses.ctypes.data, size, STREAM)
+        self._context.call(
+            cu.cuMemcpyHtoDAsync, table, addresses.ctypes.data, size, self._context.stream
+        )
         return c_void_p(table)
 
     @functools.cache  # noqa: B019 (a device's libraries last as long as the process)

@@ -15,7 +15,7 @@ from cuda.bindings import driver as cu
 from abreast.backends import faults
 from abreast.backends.c_printer import ENTRY
 from abreast.backends.cuda import compiler, cublas, cufft, cusolver
-from abreast.backends.cuda.driver import STREAM, Context, checked
+from abreast.backends.cuda.driver import Context, checked
 from abreast.backends.cuda.external import CudaExternal
 from abreast.backends.cuda.memory import CudaMemory, CudaReport
 from abreast.backends.device import (
@@ -69,11 +69,19 @@ class _Program(Program):
                 self._function,
                 *grid,
                 0,
-                STREAM,
+                self._context.stream,
                 self._pointers_address,
             )
         else:
-            call(cu.cuLaunchKernel, self._function, *grid, 0, STREAM, self._pointers_address, 0)
+            call(
+                cu.cuLaunchKernel,
+                self._function,
+                *grid,
+                0,
+                self._context.stream,
+                self._pointers_address,
+                0,
+            )
 
 
 class CudaDevice(Device):

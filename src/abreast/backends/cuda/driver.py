@@ -18,8 +18,7 @@ from abreast.backends.device import NativeDriver
 from abreast.errors import DeviceError
 
 SUCCESS, NOT_READY = cu.CUresult.CUDA_SUCCESS, cu.CUresult.CUDA_ERROR_NOT_READY
-STREAM = cu.CUstream(0)
-"""The only stream. It orders everything, so memory can be reused once its last launch is queued."""
+_LEGACY_STREAM = cu.CUstream(0)
 
 _SPIN_SECONDS = 0.05
 _CRASHES = {700, 702, 710, *range(714, 720)}
@@ -50,10 +49,21 @@ class Context:
     def __init__(self, device: Any) -> None:
         self._device = device
         self._process, self._thread = os.getpid(), _PerThread()
+        self._streams: list[Any] = []
 
     @functools.cached_property
     def _handle(self) -> Any:
         return checked(*cu.cuDevicePrimaryCtxRetain(self._device))
+
+    @property
+    def stream(self) -> Any:
+        """The stream for all launches, so memory can be reused once its last one is queued.
+
+        It is a blocking one, and so is ordered with the legacy stream, which torch and CuPy use.
+        """
+        if not self._streams:
+            self._streams.append(self.call(cu.cuStreamCreate, 0))
+        return self._streams[0]
 
     @functools.cached_property
     def _mark(self) -> Any:
@@ -74,7 +84,7 @@ class Context:
             "cuMemcpyDtoH_v2",
         )
         functions = (ctypes.cast(library[name], ctypes.c_void_p).value for name in names)
-        return NativeDriver._make([*functions, int(self._handle), int(STREAM)])
+        return NativeDriver._make([*functions, int(self._handle), int(self.stream)])
 
     @property
     def inherited(self) -> bool:
@@ -120,7 +130,7 @@ class Context:
     def unload(self, module: Any, report: int = 0) -> None:
         """Free a module and its report, ignoring errors: a finaliser has nobody to raise to."""
         if not self.inherited:
-            self.attempt(cu.cuStreamSynchronize, STREAM)
+            self.attempt(cu.cuStreamSynchronize, self.stream)
             self.attempt(cu.cuModuleUnload, module)
             self.attempt(cu.cuMemFree, report)
 
@@ -130,9 +140,10 @@ class Context:
     def wait(self) -> None:
         """Wait for the stream."""
         if threading.current_thread() is not threading.main_thread():
-            self.call(cu.cuStreamSynchronize, STREAM)
+            for stream in (_LEGACY_STREAM, self.stream):
+                self.call(cu.cuStreamSynchronize, stream)
             return
-        self.call(cu.cuEventRecord, self._mark, STREAM)  # Other threads may keep the stream busy.
+        self.call(cu.cuEventRecord, self._mark, self.stream)  # Others may keep the stream busy.
         self.wait_for(self._mark)
 
     def wait_for(self, event: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from abreast.backends.cuda.driver import STREAM, SUCCESS, Context, checked
+from abreast.backends.cuda.driver import SUCCESS, Context, checked
 from abreast.backends.cuda.sources import image_of
 from abreast.backends.device import SLOT, ExternalProgram, ExternalSource
 from abreast.errors import CompileError, ConfigError
@@ -60,7 +60,7 @@ class CudaExternal(ExternalProgram):
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         start = ctypes.addressof(pointers) if values else 0
         self._context.call(
-            cu.cuLaunchKernel, self._function, *blocks, *threads, 0, STREAM, start, 0
+            cu.cuLaunchKernel, self._function, *blocks, *threads, 0, self._context.stream, start, 0
         )
 
     def _check(self, blocks: Sequence[int], threads: Sequence[int]) -> None:

@@ -10,7 +10,7 @@ from ctypes import c_void_p
 
 from cuda import pathfinder
 
-from abreast.backends.cuda.driver import STREAM, Context
+from abreast.backends.cuda.driver import Context
 from abreast.errors import DeviceError, OutOfMemoryError
 
 
@@ -64,7 +64,7 @@ class LibraryWithHandles(Library):
             handle = self._idle.pop()
         except IndexError:
             self.call(self._CREATE, ctypes.byref(handle := c_void_p()))
-            self.call(self._SET_STREAM, handle, c_void_p(int(STREAM)))
+            self.call(self._SET_STREAM, handle, c_void_p(int(self._context.stream)))
         try:
             yield handle
         finally:

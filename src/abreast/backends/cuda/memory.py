@@ -8,7 +8,7 @@ import functools
 from cuda.bindings import driver as cu
 
 from abreast.backends import faults, staging
-from abreast.backends.cuda.driver import STREAM, Context, checked
+from abreast.backends.cuda.driver import Context, checked
 from abreast.backends.device import AddressedMemory, HostArray
 from abreast.errors import DeviceError, OutOfMemoryError
 
@@ -21,13 +21,14 @@ class _Slot(staging.Slot):
     def __init__(self, context: Context) -> None:
         self._call, flags = context.call, cu.CUstream_flags.CU_STREAM_NON_BLOCKING
         self.address = int(self._call(cu.cuMemHostAlloc, staging.SLOT_BYTES, 0))
+        self._launches = context.stream
         self._stream = self._call(cu.cuStreamCreate, flags.value)
         self._copied, self._launched = context.new_event(), context.new_event()
         self._wait_for, self._is_busy = context.wait_for, False
 
     def send(self, allocation: int, offset: int, size: int) -> None:
         self._start(cu.cuMemcpyHtoDAsync, allocation + offset, self.address, size)
-        self._call(cu.cuStreamWaitEvent, STREAM, self._copied, 0)
+        self._call(cu.cuStreamWaitEvent, self._launches, self._copied, 0)
 
     def fetch(self, allocation: int, offset: int, size: int) -> None:
         self._start(cu.cuMemcpyDtoHAsync, self.address, allocation + offset, size)
@@ -40,7 +41,7 @@ class _Slot(staging.Slot):
             self._call(cu.cuEventRecord, self._copied, self._stream)
 
     def follow_launches(self) -> None:
-        self._call(cu.cuEventRecord, self._launched, STREAM)
+        self._call(cu.cuEventRecord, self._launched, self._launches)
         self._call(cu.cuStreamWaitEvent, self._stream, self._launched, 0)
 
     def wait(self) -> None:
@@ -82,7 +83,7 @@ class CudaMemory(AddressedMemory):
 
     def copy(self, source: int, start: int, destination: int, position: int, size: int) -> None:
         self._context.call(
-            cu.cuMemcpyDtoDAsync, destination + position, source + start, size, STREAM
+            cu.cuMemcpyDtoDAsync, destination + position, source + start, size, self._context.stream
         )
 
     def peek(self, allocation: int, offset: int, destination: HostArray) -> None:

@@ -421,6 +421,18 @@ class Transfer:
 
 
 @node
+class Exchange:
+    """Give an array the block in which a device has a spare's elements, if that can be done.
+
+    The result says whether it was. The spare is not to be read after that.
+    """
+
+    result: Var
+    array: Array
+    spare: Array
+
+
+@node
 class Attach:
     """Begin the session, at an address, by which the runtime knows where each array is."""
 
@@ -476,7 +488,7 @@ class Release:
 
 Nest: TypeAlias = Map | Assign | Scatter | Fold | Reduce | Scan | Nonzero
 Control: TypeAlias = If | Scope | Loop | For | Parallel
-OnDevice: TypeAlias = Enqueue | Transfer | Attach
+OnDevice: TypeAlias = Enqueue | Transfer | Exchange | Attach
 Lowered: TypeAlias = (
     Launch | Lanes | Dispatch | Scratch | Locate | Support | Prefetch | Retain | Release | OnDevice
 )
@@ -554,7 +566,7 @@ def written(statement: Statement) -> tuple[Array, ...]:
         return statement.written
     if isinstance(statement, Foreign):
         return tuple(arg for arg in statement.args if isinstance(arg, Array))
-    return (statement.array,) if isinstance(statement, Write | Assign | Scatter) else ()
+    return (statement.array,) if isinstance(statement, Write | Assign | Scatter | Exchange) else ()
 
 
 def reads(formula: Formula) -> list[Read]:
@@ -566,7 +578,7 @@ def defined(statement: Statement) -> tuple[Name, ...]:
     match statement:
         case Apply() | Index() | Allocate() | Alias() | Scan() | Nonzero():
             return (statement.result,)
-        case Launch() | Parallel() | Scratch() | Locate():
+        case Launch() | Exchange() | Parallel() | Scratch() | Locate():
             return (statement.result,)
         case Evaluate() | Read() | Foreign() | Support() | Enqueue() | Map() | Fold() | Reduce():
             return statement.results

@@ -135,8 +135,7 @@ class LazySession(TimedSession):
     def _lent(self, given: Any) -> Any:
         if not isinstance(given, _Operand):
             return given
-        (mirror, array), lease = given, self.holdings(given.mirror).lease
-        assert lease
+        (mirror, array), lease = given, self.leases[given.mirror.block]
         buffer = Buffer.on_device(lease, mirror.size // array.itemsize, array.dtype, self.device)
         owner = _lazy(
             buffer,

@@ -203,6 +203,24 @@ def handed_over(context: int, handle: int, owner: int, array: int, recipient: in
 # The device's side
 
 
+def exchange_blocks(context: int, handle: int, spare: int) -> int:
+    ours, theirs = (
+        _mirror_of(Context.SESSION[context], handle),
+        _mirror_of(Context.SESSION[context], spare),
+    )
+    if Mirror.SIZE[ours] != Mirror.SIZE[theirs] or Mirror.FLAGS[theirs] & Mirror.ON_HOST:
+        return False
+    Mirror.BLOCK[ours], Mirror.BLOCK[theirs] = Mirror.BLOCK[theirs], Mirror.BLOCK[ours]
+    Mirror.CAPACITY[ours], Mirror.CAPACITY[theirs] = Mirror.CAPACITY[theirs], Mirror.CAPACITY[ours]
+    _note_write(ours)
+    return True
+
+
+def _note_write(mirror: int) -> None:
+    Mirror.FLAGS[mirror] &= -1 - Mirror.ON_HOST
+    Mirror.FLAGS[mirror] |= Mirror.ON_DEVICE | Mirror.WRITTEN
+
+
 def resident_blocks(context: int) -> int:
     return Session.RESIDENT_BLOCKS[Context.SESSION[context]]
 
@@ -258,8 +276,6 @@ def _launched(session: int, launch: int, args: int, blocks: int) -> int:
         return False
     Session.ENQUEUED[session] += 1
     for position in range(Launch.COUNT[launch]):
-        mirror = WORD[args, 2 * position]
         if Launch.ARRAYS[launch, position] & Launch.IS_WRITTEN:
-            Mirror.FLAGS[mirror] &= -1 - Mirror.ON_HOST
-            Mirror.FLAGS[mirror] |= Mirror.ON_DEVICE | Mirror.WRITTEN
+            _note_write(WORD[args, 2 * position])
     return True

@@ -30,7 +30,7 @@ _FASTCALL_WITH_KEYWORDS = 0x82
 _CALLED_BY_REGIONS = "allocate", "release", "call", "poll", "launch", "nonzero"
 _CALLED_BY_PARALLEL_LOOPS = "cores", "parallel", "member_for", "block_for", "refuel"
 
-_CALLED_FOR_DEVICES = "attach", "transfer", "enqueue", "resident_blocks"
+_CALLED_FOR_DEVICES = "attach", "transfer", "enqueue", "exchange_blocks", "resident_blocks"
 _loading = fork_safe_lock()
 
 

@@ -96,7 +96,6 @@ class Launches:
 class Holdings:
     """What Python keeps for one mirror."""
 
-    lease: pools.Lease | None = None
     twin: HostArray | None = None
     """The elements as the device was given them, by which its writes are told from others'."""
     buffer: Buffer | None = None
@@ -115,6 +114,8 @@ class Session:
         self._launches, self._written = launches, written
         self._mirrors = (Mirror * (most_arrays + _SPARE_MIRRORS))()
         self._holdings: dict[int, Holdings] = {}
+        self.leases: dict[int, pools.Lease] = {}
+        """By the words that stand for their blocks."""
         self._header = _Header(limit=len(self._mirrors), mirrors=ctypes.addressof(self._mirrors))
         if launches:
             self.device, self._header.launches = launches.device, ctypes.addressof(launches.table)
@@ -167,9 +168,7 @@ class Session:
         read = [x for x in mirrors if x.size != replaced or not any(x is y for y in written)]
         if self.bring(mirrors, read):
             device, side = self.device, ON_DEVICE
-            given[places] = [
-                lease.block for each in mirrors if (lease := self.holdings(each).lease)
-            ]
+            given[places] = [self.leases[each.block].block for each in mirrors]
         else:
             device, side = registry.find("cpu"), ON_HOST
             given[places] = [*map(self.fetch, mirrors)]
@@ -193,6 +192,7 @@ class Session:
         if not all(mirror.block for mirror in mirrors):
             if not pools.fit(self.device, [*needed.values()]):
                 return False
+            self._free_unused_blocks()
             for mirror in mirrors:
                 while not (mirror.block or self._allocate(mirror)):
                     if not self._make_room(needed):
@@ -216,10 +216,15 @@ class Session:
         return True
 
     def _give_block(self, mirror: Mirror, lease: pools.Lease | None) -> None:
-        """Only a native driver needs the address. For others it is enough that there is a block."""
-        self.holdings(mirror).lease = lease
-        mirror.block = lease is not None and (lease.block if isinstance(lease.block, int) else 1)
+        """Only a native driver needs the address. For others it is enough to tell blocks apart."""
+        mirror.block = (lease.block if isinstance(lease.block, int) else id(lease)) if lease else 0
         mirror.capacity = pools.size_class(mirror.size) if lease else 0
+        if lease:
+            self.leases[mirror.block] = lease
+
+    def _free_unused_blocks(self) -> None:
+        for block in self.leases.keys() - {x.block for x in self._mirrors[: self._header.count]}:
+            del self.leases[block]
 
     def _make_room(self, needed: Collection[int]) -> bool:
         """Free a block that no array has, or else the largest that is not needed now."""
@@ -235,6 +240,7 @@ class Session:
             counters.count("evictions")
         mirror.flags &= ~ON_DEVICE
         self._give_block(mirror, None)
+        self._free_unused_blocks()
         return True
 
     def _upload(self, mirror: Mirror) -> None:
@@ -245,9 +251,9 @@ class Session:
             memory = holdings.twin = Buffer.copying(memory).host()
             mirror.flags |= abi.Mirror.HAS_A_TWIN
         if mirror.size:
-            assert self.device.memory and holdings.lease
+            assert self.device.memory
             started = perf_counter()
-            self.device.memory.upload(memory, holdings.lease.block, machine.cores())
+            self.device.memory.upload(memory, self.leases[mirror.block].block, machine.cores())
             note_copy("upload", self.device, mirror.size, started)
         mirror.flags |= ON_DEVICE
 
@@ -260,13 +266,13 @@ class Session:
             assert holdings.buffer and holdings.memory is not None
             holdings.buffer.write_back(holdings.memory)
         elif mirror.size and not mirror.flags & ON_HOST:
-            assert self.device.memory and holdings.lease
+            assert self.device.memory
             twin = holdings.twin
             fetched = memory if twin is None else pools.host_array(mirror.size, memory.dtype)
             if machine.is_timed(mirror.size):
                 self.device.synchronize()
             started = perf_counter()
-            self.device.memory.download(holdings.lease.block, fetched, machine.cores())
+            self.device.memory.download(self.leases[mirror.block].block, fetched, machine.cores())
             note_copy("download", self.device, mirror.size, started)
             if twin is not None:
                 _merge(memory, fetched, twin, object_at(mirror.owner).itemsize)
@@ -280,10 +286,10 @@ class Session:
         if size == mirror.size or not mirror.flags & ON_DEVICE:
             self.fetch(mirror)
             return
-        assert self.device.memory and holdings.lease
+        assert self.device.memory
         part, started = slice(element - mirror.first, element - mirror.first + size), perf_counter()
         self.device.memory.peek(
-            holdings.lease.block, part.start, fetched := np.empty(size, np.uint8)
+            self.leases[mirror.block].block, part.start, fetched := np.empty(size, np.uint8)
         )
         note_copy("download", self.device, size, started)
         if holdings.twin is None or (holdings.twin[part] != fetched).any():
@@ -319,7 +325,7 @@ class Session:
         """Give a mirror's buffer the copies that are up to date."""
         holdings = self.holdings(mirror)
         assert holdings.buffer
-        lease = holdings.lease if mirror.flags & ON_DEVICE else None
+        lease = self.leases.get(mirror.block) if mirror.flags & ON_DEVICE else None
         holdings.buffer.settle(
             holdings.memory if mirror.flags & ON_HOST else None,
             {self.device: lease} if lease else {},
@@ -342,6 +348,7 @@ class Session:
 
     def close(self) -> None:
         self._holdings.clear()
+        self.leases.clear()
         if self._header.enqueued:
             counters.count_launch(self.device.name, self._header.enqueued)
         if self._header.fetched:

@@ -25,6 +25,7 @@ from abreast.ir.program.builder import Builder, integer, part_types
 from abreast.ir.program.outcomes import DeviceSchedule, Note, Side
 from abreast.ir.program.rewriter import Copier, with_blocks
 from abreast.ir.types import I64, U32
+from abreast.transforms.devices.exchanging import without_exchanges
 from abreast.transforms.devices.nests import allocate
 from abreast.transforms.devices.phases import Departure, PhaseWriter, Place, from_word
 from abreast.transforms.devices.typical import Typical
@@ -72,7 +73,7 @@ def fuse_launches(program: ir.Program, notes: list[Note]) -> ir.Program:
             try:
                 if not isinstance(statement, ir.Loop | ir.For):
                     raise _Apart
-                _FusedLoop(out, statement, aliasing).emit(apart)
+                _FusedLoop(out, cast(ir.For, without_exchanges(statement)), aliasing).emit(apart)
                 notes.append(DeviceSchedule(lines_of(statement), Side.FUSED))
             except _Apart:
                 out.take(mark)

@@ -18,7 +18,7 @@ from abreast.ir.program.rewriter import rewrite_blocks, with_blocks
 from abreast.transforms import overlap
 from abreast.transforms.dead_code import remove_dead_code
 from abreast.transforms.deferring import as_arrays, deferral
-from abreast.transforms.devices import nests, reductions
+from abreast.transforms.devices import exchanging, nests, reductions
 from abreast.transforms.devices.cooperation import fuse_launches
 from abreast.transforms.devices.loops import Grid
 from abreast.transforms.devices.sides import Sides, outside_formulas
@@ -127,14 +127,19 @@ class _Lowering:
                 self._on_the_host(out, statement)
             case _ if isinstance(statement, ir.Nest) and not sides.runs_on_the_device(statement):
                 self._on_the_host(out, statement)
+            case ir.Assign() if exchanging.is_a_stencil(out, statement, self._aliasing):
+                exchanging.by_exchange(
+                    out, statement, functools.partial(self._with_copies, out, statement)
+                )
             case ir.Assign(_, formula) | ir.Scatter(_, formula) if moving_axes(formula.shape):
-                first = len(out.statements)
-                overlap.resolve(out, statement, self._aliasing, has_a_cache=False)
-                steps, out.statements[first:] = out.statements[first:], []
-                for step in steps:
-                    self._resolved(out, step)
+                self._with_copies(out, statement)
             case _:
                 self._resolved(out, statement)
+
+    def _with_copies(self, out: Builder, nest: ir.Assign | ir.Scatter) -> None:
+        resolved = out.block(lambda: overlap.resolve(out, nest, self._aliasing, has_a_cache=False))
+        for step in resolved.statements:
+            self._resolved(out, step)
 
     def _note(self, statement: ir.Statement, is_nested: bool) -> None:
         sides = self._sides

@@ -92,3 +92,17 @@ def test_explain_says_when_a_device_has_no_library():
         agree(spectrum, lambda: (np.arange(8.0),), rtol=1e-12)
         (fused := ab.fuse(spectrum))(np.arange(8.0))
     assert "since reference has no library for it" in ab.explain(fused)
+
+
+def test_a_device_that_proves_slow_is_left_and_tried_again_later(monkeypatch):
+    reference, placer = registry.find("reference"), Placer(kernels=1)
+    monkeypatch.setattr(placing, "usable_gpus", lambda: [reference])
+    monkeypatch.setattr(
+        machine, "rates_of", lambda x: machine.USUAL_GPU if x.memory else machine.usual_cpu()
+    )
+    costs = Costs(*[0.0] * len(Costs._fields))._replace(products=1e12)
+    assert placer.is_elsewhere(costs)
+    placer.note_run(reference, regions.placed.seconds, 1e4)
+    choices = [placer.is_elsewhere(costs) for _ in range(200)]
+    regions.placed.placer = None
+    assert not any(choices[:10]) and choices[-1]

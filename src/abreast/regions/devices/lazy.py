@@ -68,7 +68,7 @@ class LazySession(TimedSession):
 
     def stand_ins(self, written: Sequence[bool], *arrays: Array) -> list[HostArray]:
         """A NumPy array for each lazy one. Those that may be written to must be on their own."""
-        roots, self.is_timed = [array._root for array in arrays], False
+        roots = [array._root for array in arrays]
         changed = [root for root, is_written in zip(roots, written, strict=True) if is_written]
         if any(sum(root is other for other in roots) > 1 for root in changed):
             raise ValueError("Python is to run this, since its arrays may overlap")

@@ -20,18 +20,22 @@ def is_elsewhere(placer: Placer, *numbers: float) -> bool:
 
 
 class TimedSession(Session):
-    """A session that tells the placer which chose its device how long it took."""
+    """A session that tells the placer which chose its device how long the host was kept."""
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._placer, placed.placer = placed.placer, None
         self._expected, self._started = placed.seconds, perf_counter()
-        self.is_timed = True
+        self._is_warm = bool(
+            self._launches and self._placer and self._placer.has_run_on(self.device)
+        )
+        self._programs = self._launches.compiled if self._launches else 0
 
     def close(self) -> None:
         super().close()
         if self._placer and self._launches:
-            seconds = perf_counter() - self._started if self.is_timed else self._expected
+            is_timed = self._is_warm and self._launches.compiled == self._programs
+            seconds = perf_counter() - self._started if is_timed else None
             self._placer.note_run(self.device, self._expected, seconds)
 
 

@@ -81,6 +81,10 @@ class Launches:
             words.append(shift | abi.Launch.IS_WRITTEN * (array in statement.written))
         return (c_int64 * len(words))(*words)
 
+    @property
+    def compiled(self) -> int:
+        return len(self._programs)
+
     def program(self, number: int, device: Device) -> Program:
         if not (found := self._programs.get((number, device))):
             launching.check_block(kernel := self.statements[number].kernel, device)

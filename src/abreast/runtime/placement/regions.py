@@ -25,12 +25,14 @@ LEAST_ON_A_CORE = 2**22
 _EXPECTED_CALLS = 100
 _MARGIN = 1.3
 """How many times as quick a GPU must seem, for arrays that are not on it."""
-_SESSION, _LAUNCH, _WAIT, _CALL = 100e-6, 3e-6, 15e-6, 300e-6
+_SESSION, _LAUNCH, _WAIT, _CALL = 200e-6, 3e-6, 15e-6, 300e-6
 """The seconds that a device takes for a region, a launch, a result, and a call of a library."""
 _ON_A_THREAD = 3e8
 """The additions a second of one of a GPU's threads."""
-_OF_THE_PEAK = 0.4
-"""The share of its rate that the CPU reaches, in short passes or in products of `float64`s."""
+_IN_PASSES, _IN_PRODUCTS = 0.8, 0.4
+"""The shares of its rate that the CPU reaches, with `float64`s."""
+_SURPRISE, _FORGETTING = 2, 0.98
+"""How many times its estimate a run must take to count, and the power by which that then fades."""
 _CACHED_BYTES, _CACHE_GAIN = 2**21, 8
 """What each core has room for in its cache, and how much quicker that is than memory."""
 
@@ -60,8 +62,8 @@ def on_the_cpu(costs: Costs, rates: Rates) -> float:
     cores = config.THREADS.get()
     is_cached = costs.given + costs.returned < _CACHED_BYTES * cores
     moving = costs.traffic / rates.bandwidth / (_CACHE_GAIN if is_cached else 1)
-    rate = rates.additions * _OF_THE_PEAK
-    return max(costs.on_a_core * cores / rate, moving) + costs.products / rate
+    passes = costs.on_a_core * cores / (rates.additions * _IN_PASSES)
+    return max(passes, moving) + costs.products / (rates.additions * _IN_PRODUCTS)
 
 
 def on_a_device(costs: Costs, rates: Rates) -> float:
@@ -104,6 +106,7 @@ class Placer:
         holders = {device for buffer in buffers or () for device in buffer.homes}
         if not holders and not self._may_repay(cpu, costs, machine.USUAL_GPU, buffers):
             return False
+        self._corrections = {device: x**_FORGETTING for device, x in self._corrections.items()}
         times = {x: self._seconds(x, costs, buffers) for x in self._candidates(holders, costs)}
         if not times or not self._repays(
             device := min(times, key=times.__getitem__), cpu, times[device], costs, buffers
@@ -166,10 +169,14 @@ class Placer:
         price += rates.compile * self._kernels**0.5 * (device not in self._corrections)
         return self._covers(price, cpu - _MARGIN * seconds)
 
-    def note_run(self, device: Device, expected: float, seconds: float) -> None:
-        """Learn from a run that was waited for. The first also compiles, so it tells nothing."""
-        before = self._corrections.get(device)
-        self._corrections[device] = before * (seconds / expected) ** 0.5 if before else 1.0
+    def has_run_on(self, device: Device) -> bool:
+        return device in self._corrections
+
+    def note_run(self, device: Device, expected: float, seconds: float | None) -> None:
+        """Learn from a run that has taken far too long. It has no time if it has compiled."""
+        correction = self._corrections.setdefault(device, 1.0)
+        if seconds and seconds > _SURPRISE * (expected + _SESSION):
+            self._corrections[device] = correction * seconds / expected
 
 
 def copies(

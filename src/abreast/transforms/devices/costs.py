@@ -19,18 +19,18 @@ from abreast.runtime.placement.regions import Costs
 from abreast.transforms.devices.loops import Grid
 from abreast.transforms.devices.sides import Sides, outside_formulas
 from abreast.transforms.devices.typical import Typical
-from abreast.transforms.formulas import cost_of
+from abreast.transforms.formulas import cost_of, moving_axes
 from abreast.transforms.parallel.dependences import accesses
 
 _UNKNOWN_TRIPS = 64
-_WORK_FOR_A_CORE = 2**15
+_WORK_FOR_A_CORE = 2**17
 _SCALAR = 2
 """The additions that a core makes in vectors, in the time of one that is not."""
-_MEETING = 2**16
+_MEETING = 2**17
 """The additions that a core could make while all meet."""
 _FULL_GRID, _LATENCY = 2**18, 50
 """The threads that a GPU runs at once, and the additions that one makes while it waits to read."""
-_ON_ONE_CORE = {Library.TRANSFORM: 60, Library.FACTORISATION: 600}
+_ON_ONE_CORE = {Library.TRANSFORM: 120, Library.FACTORISATION: 1200}
 """The additions for each element that NumPy's routine leaves to one core."""
 
 Number = Value | float
@@ -164,7 +164,15 @@ class _Counter:
         )
         self._on_cores(self._weight(nest), times)
         self.add("traffic", times, self.sum(*moved))
-        self.add("launches", times, 1 + isinstance(nest, ir.Fold | ir.Scatter | ir.Nonzero))
+        ranks = [
+            len(moving_axes(x)) for x in (nest.formula.shape, *(x.shape for x in ir.written(nest)))
+        ]
+        is_thin = ranks[0] < min(ranks[-1], 2)
+        self.add(
+            "launches",
+            times,
+            1 / 3 if is_thin else 1 + isinstance(nest, ir.Fold | ir.Scatter | ir.Nonzero),
+        )
         self.add("waits", times, isinstance(nest, ir.Fold | ir.Nonzero) / 2)
 
     def _serial_work(self, statements: Sequence[ir.Statement], scalar: int, access: int) -> Value:

@@ -42,6 +42,8 @@ _ELEMENTS_FOR_A_CORE, _MOST_FOR_AN_ITERATION = 2**17, 2**20
 """The limits on what a batch copies."""
 _BLOCK_WORK = 2**19
 """A core's share of less is one block, since taking each from the counter costs a cache miss."""
+_MOST_FOR_GRAINS = 2**10
+"""A core's least iterations in a batch are no more than this, lest Ctrl-C go long unheard."""
 _COPIES_PER_FUEL = 2
 _GROWTH, _LONGEST = 4, 2**30
 
@@ -142,7 +144,8 @@ class Batches:
 
     def _balanced(self, size: Value) -> Value:
         """A size at which the cores do not wait long for the last of them."""
-        share = 2 if self._may_leave else max(BLOCKS_FOR_A_CORE, 4 * self._sharing.grain)
+        grains = min(4 * self._sharing.grain, _MOST_FOR_GRAINS)
+        share = 2 if self._may_leave else max(BLOCKS_FOR_A_CORE, grains)
         return self._out.maximum(size, self._out.multiply(self._cores, share))
 
     def _batch(self, head: ir.Label, now: _Round, state: Sequence[Any]) -> ir.Jump:

@@ -23,11 +23,10 @@ from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Dependences
 from abreast.transforms.parallel.planning import Plan
 from abreast.transforms.parallel.sharing import Batch, Iteration, Sharing
+from abreast.transforms.parallel.slices import Statements
 
 FEWEST_SIDE_BY_SIDE = 8
 """The iterations that repay tiling a loop, or putting it in sixteen lanes."""
-
-Statements = tuple[ir.Statement, ...]
 
 
 class _Choice(NamedTuple):
@@ -43,6 +42,8 @@ class _Choice(NamedTuple):
 
 
 class Blocks(Sharing):
+    """Shares a batch of independent iterations as runs of neighbouring ones."""
+
     def __init__(self, plan: Plan, aliasing: Aliasing, target: Target) -> None:
         choices = () if plan.scratch else _choices(plan, aliasing, target.vector_bytes)
         self._choice = choice = min(choices, key=_rank, default=None)

@@ -14,11 +14,10 @@ from abreast.ir.program.builder import Builder, integer, part_types
 from abreast.ir.program.rewriter import Copier
 from abreast.ir.types import I64
 from abreast.transforms.parallel.bounds import Bounds
+from abreast.transforms.parallel.slices import Statements
 
 _MOST_FOR_A_LANE = 2**15
 """The elements of a private array. The lanes multiply it, and it should stay in the cache."""
-
-Statements = tuple[ir.Statement, ...]
 
 
 def private_arrays(statements: Statements) -> list[Array]:

@@ -20,10 +20,9 @@ from abreast.transforms.formulas import cost_of
 from abreast.transforms.kernels import State
 from abreast.transforms.parallel.dependences import accesses
 from abreast.transforms.parallel.refilling import can_refill, write_refilled
-from abreast.transforms.parallel.slices import varying_with
+from abreast.transforms.parallel.slices import SCALAR, Statements, varying_with
 from abreast.transforms.statements import StatementWriter
 
-_SCALAR = Apply | ir.Evaluate | ir.Check | ir.Index | ir.Read | ir.Write | ir.Checkpoint | ir.Poll
 _REGISTERS = 2
 """The vectors in flight. More would hide more latency, and waste more unless they are refilled."""
 _GATHER_COST = 4
@@ -31,7 +30,6 @@ _GATHER_COST = 4
 BYTES_FOR_INTEGERS = 64
 """Narrower vectors have no product of 64-bit integers, and gain too little on scalar code."""
 
-Statements = tuple[ir.Statement, ...]
 _Looping = ir.Loop | ir.For | ir.Map
 
 
@@ -50,7 +48,7 @@ def vectors_for(
     counter: Var, statements: Statements, forms: AffineForms, vector_bytes: int
 ) -> Vectors | None:
     """How an independent loop would run in lanes, if that would gain."""
-    kinds = _SCALAR | ir.Control | ir.Allocate | ir.Map
+    kinds = SCALAR | ir.Control | ir.Allocate | ir.Map
     depths = dict(_loops_in(statements))
     if not (depths and all(isinstance(x, kinds) for x in ir.walk(statements))):
         return None

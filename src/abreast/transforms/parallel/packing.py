@@ -11,13 +11,12 @@ from dataclasses import replace
 
 from abreast.ir.kernel.nodes import Apply, Const, Value, Var
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.aliasing import Aliasing
+from abreast.ir.program.aliasing import Aliasing, exits_of
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import Copier, with_blocks
 from abreast.transforms.parallel.bounds import Bounds, wrapped
-from abreast.transforms.parallel.slices import backward_slice, varying_with
+from abreast.transforms.parallel.slices import Statements, backward_slice, varying_with
 
-Statements = tuple[ir.Statement, ...]
 Loops = tuple[ir.Loop | ir.For, ...]
 
 
@@ -32,7 +31,10 @@ def packed(bounds: Bounds, statements: Statements, aliasing: Aliasing) -> Statem
         steps = backward_slice([*ir.walk(loops[0].body.statements)], read.indices)
         if not all(isinstance(step, Apply | ir.Index) for step in steps):
             return
-        counts = {x.counter: bounds.before(x.count) for x in loops if isinstance(x, ir.For)}
+        counted = [x for x in loops if isinstance(x, ir.For)]
+        counts = {
+            x.counter: exits_of(x.body) == {x.head} and bounds.before(x.count) for x in counted
+        }
         inside = ir.defined_within(loops[:1]).union(counts).difference(*map(ir.defined, steps))
         moving = inside & set(read.indices).union(*map(ir.used, steps))
         is_gather = any(read.indices[axis] in varying for axis in read.array.order[:-1])

@@ -24,14 +24,11 @@ from abreast.ir.program.rewriter import Copier
 from abreast.transforms.formulas import cost_of
 from abreast.transforms.parallel.dependences import Access, accesses
 from abreast.transforms.parallel.distribution import needs
-from abreast.transforms.parallel.slices import backward_slice, varying_with
+from abreast.transforms.parallel.slices import SCALAR, Statements, backward_slice, varying_with
 
 WIDE, NARROW = 1024, 64
 _MOST_RECOMPUTED = 8
 """The cost of what the innermost loop repeats, of the statements that were outside it."""
-_SCALAR = Apply | ir.Evaluate | ir.Check | ir.Index | ir.Read | ir.Write | ir.Checkpoint | ir.Poll
-
-Statements = tuple[ir.Statement, ...]
 
 
 class Strips(NamedTuple):
@@ -47,7 +44,7 @@ def strips_for(
     inside = [*ir.walk(statements)]
     loops = [x for x in inside if isinstance(x, ir.For)]
     written = {array for each in inside for array in ir.written(each)}
-    if not (loops and all(isinstance(x, _SCALAR | ir.If | ir.Scope | ir.For) for x in inside)):
+    if not (loops and all(isinstance(x, SCALAR | ir.If | ir.Scope | ir.For) for x in inside)):
         return None
 
     def can_repeat(step: ir.Statement) -> bool:

@@ -4,8 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from abreast.ir.kernel.nodes import Apply
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import jumps_in
+
+SCALAR = Apply | ir.Evaluate | ir.Check | ir.Index | ir.Read | ir.Write | ir.Checkpoint | ir.Poll
+"""The statements that neither branch, nor make arrays, nor call Python."""
+
+Statements = tuple[ir.Statement, ...]
 
 
 def backward_slice(
@@ -20,7 +26,7 @@ def backward_slice(
     return found[::-1]
 
 
-def varying_with(sources: Iterable[object], statements: tuple[ir.Statement, ...]) -> set[object]:
+def varying_with(sources: Iterable[object], statements: Statements) -> set[object]:
     """The values that are computed from some others. Those that only a branch picks are missed."""
     varying, inside = {*sources}, ir.walk(statements)
     steps = [(ir.used(x), ir.defined(x)) for x in inside if not isinstance(x, ir.Control | ir.Nest)]

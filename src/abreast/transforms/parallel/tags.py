@@ -25,6 +25,8 @@ class Origins(NamedTuple):
 
 
 class Tags:
+    """Which constants each of a loop's values can be."""
+
     def __init__(self, loop: ir.For) -> None:
         self._loop = loop
         self._sources: dict[object, list[Any]] = {}

@@ -132,6 +132,8 @@ class _Tile(NamedTuple):
 
 
 class Wavefront(Sharing):
+    """Shares a band of a table's rows as tiles, one anti-diagonal after another."""
+
     arrangement = Arrangement.WAVEFRONT
     grain = _TILES_FOR_A_CORE * _ROWS_TOGETHER // 4
 

@@ -22,7 +22,7 @@ from abreast.transforms.parallel import interleaving, lanes, packing, scratch, s
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Dependences
 from abreast.transforms.parallel.planning import Plan
-from abreast.transforms.parallel.sharing import Batch, Iteration, Sharing
+from abreast.transforms.parallel.sharing import Batch, Iteration, Sharing, iteration_of
 from abreast.transforms.parallel.slices import Statements
 
 FEWEST_SIDE_BY_SIDE = 8
@@ -47,7 +47,7 @@ class Blocks(Sharing):
     def __init__(self, plan: Plan, aliasing: Aliasing, target: Target) -> None:
         choices = () if plan.scratch else _choices(plan, aliasing, target.vector_bytes)
         self._choice = choice = min(choices, key=_rank, default=None)
-        super().__init__(plan, choice.statements if choice else plan.parts.independent)
+        super().__init__(plan, choice.statements if choice else iteration_of(plan))
         if choice and isinstance(form := choice.form, lanes.Vectors):
             self.lanes = width = form.lanes(target.vector_bytes)
             self.arrangement = Arrangement.REFILLED if form.refills else Arrangement.LOCKSTEP
@@ -138,7 +138,7 @@ def _rank(choice: _Choice) -> tuple[bool, bool, int]:
 
 
 def _choices(plan: Plan, aliasing: Aliasing, vector_bytes: int) -> Iterator[_Choice]:
-    bounds, whole = plan.bounds, plan.parts.independent
+    bounds, whole = plan.bounds, iteration_of(plan)
     forms, counter = bounds.out.forms, bounds.loop.counter
     for loop in reversed([x for x in ir.walk(whole) if isinstance(x, ir.For)]):
         is_short = isinstance(loop.count, Const) and loop.count.value < FEWEST_SIDE_BY_SIDE

@@ -29,6 +29,12 @@ class Batch(NamedTuple):
     snapshots: Snapshots
 
 
+def iteration_of(plan: Plan) -> tuple[ir.Statement, ...]:
+    """All that a core runs of an iteration: its opening's arithmetic, and its independent part."""
+    opening = (each for each in opening_of(plan.bounds.loop) if isinstance(each, Apply))
+    return *opening, *plan.parts.independent
+
+
 class Sharing(ABC):
     """A way to run the independent parts of a batch's iterations."""
 
@@ -38,11 +44,9 @@ class Sharing(ABC):
     """What a core's iterations should be a multiple of."""
 
     def __init__(self, plan: Plan, statements: tuple[ir.Statement, ...]) -> None:
-        """The statements are the plan's independent ones, or others that do the same."""
+        """The statements are those of `iteration_of`, or others that do the same."""
         self.plan, self.out, self.cannot_fail = plan, plan.bounds.out, plan.cannot_fail
-        opening = (each for each in opening_of(plan.bounds.loop) if isinstance(each, Apply))
-        self.statements = (*opening, *statements)
-        self.proven = proven_indices(plan, statements)
+        self.statements, self.proven = statements, proven_indices(plan, statements)
         self.is_possible = self.out.all(dict.fromkeys(self.proven.values()))
         """The condition on which those indices need no checks."""
 

@@ -23,7 +23,7 @@ from abreast.ir.types import I64
 from abreast.transforms.parallel import distribution, planning
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Access, Conflict, Dependences, accesses
-from abreast.transforms.parallel.sharing import Batch, Iteration, Sharing
+from abreast.transforms.parallel.sharing import Batch, Iteration, Sharing, iteration_of
 from abreast.transforms.parallel.undoing import unless
 
 FEWEST_COLUMNS = 64
@@ -138,7 +138,7 @@ class Wavefront(Sharing):
     grain = _TILES_FOR_A_CORE * _ROWS_TOGETHER // 4
 
     def __init__(self, plan: planning.Plan, row: ir.For) -> None:
-        super().__init__(plan, plan.parts.independent)
+        super().__init__(plan, iteration_of(plan))
         self._row, self._columns = row, plan.bounds.before(row.count) or row.count
         has_floats = any(x.array.dtype.kind in "fc" for x in plan.writes)
         self._together = _ROWS_TOGETHER if has_floats else 1

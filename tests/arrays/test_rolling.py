@@ -206,3 +206,13 @@ def test_a_loop_that_is_read_twice_is_rolled_both_times(counted):
     for _ in range(50):
         x = x * 0.5 + 1
     assert float(x.min()) <= float(x.max()) and counted.launches.total() <= 3
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_short_recurrence_has_numpys_bits_at_any_length(device, counted, dtype):
+    for size in 1, 63, 127, 128, 129, 700:
+        lazy = ab.asarray(x := np.linspace(0.1, 0.9, size, dtype=dtype))
+        for _ in range(12):
+            x, lazy = (3.5 * each * (1 - each) for each in (x, lazy))
+        assert lazy.tolist() == x.tolist()
+    assert counted.launches[device] == 6

@@ -16,7 +16,7 @@ from abreast.frontend.tracing.values import INT64, DType
 from abreast.ir.kernel.analyses.work import Work
 from abreast.patterns.compiling import Elements, columns, compile_pattern
 from abreast.patterns.elementwise import store_elements
-from abreast.patterns.plans import Given, Plan, Read, work_of
+from abreast.patterns.plans import Given, Plan, Read, is_a_short_recurrence, work_of
 from abreast.patterns.tiling import Tiling, steps_per_block, tile
 from abreast.runtime.compiler import compiled_once
 from abreast.runtime.launching import Argument, Launcher, Queue
@@ -227,5 +227,7 @@ def joined(parts: Sequence[Sequence[HostArray]]) -> Results:
 def _storing(plan: Plan, dtypes: DTypes, device: Device) -> Tiled:
     work = work_of(plan)
     tiling = tile(device.vector_bytes, work, itemsizes(plan, dtypes), reducing=False)
+    if tiling.lockstep and is_a_short_recurrence(plan):  # More vectors hide each other's waits.
+        tiling = tiling._replace(threads=2 * tiling.threads)
     args = KnownSpec(tiling), IndexSpec(), Elements(plan, dtypes, tiling.lockstep), columns(dtypes)
     return Tiled(compile_pattern(store_elements, args, tiling.threads, device), tiling, work)

@@ -13,6 +13,7 @@ from abreast.frontend.tracing.specs import NumberSpec
 from abreast.frontend.tracing.tracing import Traced
 from abreast.frontend.tracing.values import DType
 from abreast.ir.kernel.analyses.work import ASSUMED_TRIPS, Work
+from abreast.ir.ops import DIVIDE
 
 SHORTEST_ROW = 8
 """The shortest row along which a vector can go."""
@@ -104,3 +105,12 @@ def work_of(part: Plan | Loop | Formula) -> Work:
     if isinstance(part, Plan):
         return work
     return work._replace(cost=ASSUMED_TRIPS * work.cost, loops=True)
+
+
+def is_a_short_recurrence(plan: Plan) -> bool:
+    """Whether it is one loop of a few steps on one float, each of which waits for the last."""
+    match [step.operation for step in plan.steps if isinstance(step, Compute)]:
+        case [Loop(steps, _, [_])]:
+            work = work_of(Plan(0, steps, ()))
+            return bool(work.widest_float) and not work.loops and work.cost < DIVIDE.cost
+    return False

@@ -91,7 +91,9 @@ class FusedGroup:
         self._given = self._captured() if tape.captures else []
         warm: WarmJob | None = plan.warm.get((self._algorithm, self._form))
         buffers = warm and warm.run(first.device, self.size, self._arguments, self._given)
-        if not (buffers := buffers or self._beside_its_inputs(plan, to_host) or buffers):
+        if buffers is None:
+            buffers = self._beside_its_inputs(plan, to_host)
+        if not buffers:
             with timeline.Line(first.site.span if first.site else None):
                 buffers = self._placed(plan, to_host, may_trace=buffers is None)
         for node in tape.nodes:

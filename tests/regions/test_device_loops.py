@@ -7,7 +7,9 @@ import pytest
 from region_oracle import Outcome, agree
 
 import abreast as ab
+from abreast.runtime import registry
 from abreast.transforms.devices import exchanging
+from abreast.transforms.parallel import inspection
 
 
 def floats(*shape, seed=0):
@@ -68,7 +70,8 @@ def converging(u, v, steps):
 
 @pytest.mark.parametrize("function", [swapped, in_place, afresh, converging])
 def test_a_small_loop_is_one_kernel(function, remote):
-    assert launches_of(function, lambda: (floats(40, 31), floats(40, 31, seed=1), 9), remote) == 1
+    shape = 40 if registry.find(remote).resident_blocks > 1 else 20, 31
+    assert launches_of(function, lambda: (floats(*shape), floats(*shape, seed=1), 9), remote) == 1
 
 
 def test_an_error_in_a_time_loop_is_pythons(remote):
@@ -219,3 +222,38 @@ def test_every_sum_has_the_cpus_order(shape, dtype, remote):
         return *whole, x.sum(axis=0), x.sum(axis=(0, 2)), x.sum(axis=(1, 2)), x.var(axis=1)
 
     assert launches_of(sums, lambda: (floats(*shape).astype(dtype),), remote)
+
+
+@pytest.mark.parametrize(
+    ("shift", "step", "raises"), [(0, 0, None), (3, 0, None), (0, 2, IndexError)]
+)
+def test_an_index_array_is_inspected_as_the_device_has_it(shift, step, raises, remote, monkeypatch):
+    def spread(out, x, rows):
+        rows[:] = (rows >> shift) + step
+        for i in range(len(rows)):
+            for j in range(len(x)):
+                out[rows[i], j] = out[rows[i], j] * 0.5 + x[j] * i
+
+    monkeypatch.setattr(inspection, "LEAST_WORK", 0)
+    assert launches_of(
+        spread, lambda: (np.zeros((24, 70)), np.ones(70), np.arange(24)), remote, raises
+    )
+
+
+def test_a_thread_past_the_end_reads_nothing_that_another_writes(remote):
+    def chase(rows, table):
+        rows[:] = table[rows]
+
+    assert launches_of(chase, lambda: (np.arange(300) % 7, np.arange(1, 8) << 40), remote)
+
+
+def test_a_loop_that_adds_to_an_array_is_launched(remote):
+    def polynomial(terms, z):
+        total = np.zeros(terms.shape[1:])
+        for n in range(len(terms)):
+            total += np.power(z, n / 2) * terms[n]
+        return total
+
+    with ab.on(remote):
+        (fused := ab.fuse(polynomial))(floats(5, 9, 9), np.float64(0.5))
+    assert "a thread to each iteration" not in ab.explain(fused)

@@ -258,6 +258,35 @@ def test_what_another_thread_writes_meanwhile_is_kept(part, remote, monkeypatch)
     assert base.tolist() == np.where(others, 5, 1).tolist()
 
 
+def test_a_write_is_kept_that_restores_what_the_device_was_first_given(remote):
+    def cycle(u, x):
+        u += 1
+        for i in range(1, len(u)):
+            u[i] = u[i - 1] * 0.5 + x[i]
+        u[:] = x > 0
+
+    with ab.on(remote):  # An array that does not own its memory may have other writers.
+        agree(cycle, lambda: (np.frombuffer(bytearray(400)), floats(50)))
+
+
+def test_a_launch_that_is_refused_writes_nothing(remote, monkeypatch, tmp_path):
+    def fill(out, x):
+        out[:] = x * 2
+
+    def refuse(*_):
+        raise KeyboardInterrupt
+
+    out = np.full(6, 7.0)
+    with ab.on(remote):
+        ab.fuse(fill)(np.zeros(6), np.full(6, 333.0))
+        monkeypatch.setattr(
+            sessions.Launches, "program", lambda *_: types.SimpleNamespace(launch=refuse)
+        )
+        with ab.profile(tmp_path / "trace.json"), pytest.raises(KeyboardInterrupt):
+            ab.fuse(fill)(out, np.ones(6))
+    assert (out == 7).all()
+
+
 def test_writes_before_a_failure_are_kept(remote):
     def fails(a, state, at):
         for turn in range(5):
@@ -413,6 +442,20 @@ def test_lazy_arguments_may_overlap(views, device):
     assert np.array_equal(before, expected)
     shifted(*views(expected))
     assert np.array_equal(lazy, expected)
+
+
+def test_a_view_belongs_to_its_own_array_and_not_to_a_copy(device):
+    def tail(a, b):
+        total = 0.0
+        for i in range(len(b)):
+            total += b[i]
+        return a[1:], total
+
+    with ab.on(device):
+        b = (a := ab.asarray(np.arange(4.0))).copy()
+        (fused := ab.fuse(tail))(a, b)[0][:] = -1
+    assert where_it_ran(fused)
+    assert (a.tolist(), b.tolist()) == ([0, -1, -1, -1], [0, 1, 2, 3])
 
 
 def test_a_lazy_arrays_signature_is_guarded(device):

@@ -29,6 +29,7 @@ from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import rewrite_blocks
 from abreast.ir.types import BOOL, F64, I64
 from abreast.regions.devices import libraries, opening
+from abreast.regions.tracing.printing import print_at_once
 from abreast.runtime.placement import regions
 from abreast.runtime.placement.regions import Costs, Placer
 from abreast.transforms.devices.costs import costs_of
@@ -183,7 +184,7 @@ class Entering:
                 (self._session, Literal(self.remarks), function, layouts, *lent),
                 call.call.keywords,
             )
-        if libraries.function_of(call) in (list, len, list.append):
+        if libraries.function_of(call) in (list, len, list.append, print_at_once):
             return (
                 replace(call.call, args=tuple(map(_boxing(self._as_lazy), args)))
                 if self._lazy

@@ -63,7 +63,6 @@ class LazySession(TimedSession):
         super().__init__(*args)
         self._given: dict[int, tuple[HostArray, Array]] = {}
         """What each lazy argument is stood in for by, by the identity of that."""
-        self._owners: dict[Buffer, Array] = {}
         self._locks = contextlib.ExitStack()
 
     def stand_ins(self, written: Sequence[bool], *arrays: Array) -> list[HostArray]:
@@ -78,13 +77,12 @@ class LazySession(TimedSession):
 
     def _stand_in(self, array: Array, buffer: Buffer) -> HostArray:
         stand_in = array._among(memory := _memory_for(buffer)).view()
-        self.add(stand_in, buffer, memory)
-        self._given[id(stand_in)], self._owners[buffer] = (stand_in, array), array._root
+        self.holdings(self.add(stand_in, buffer, memory)).lazy = array._root
+        self._given[id(stand_in)] = stand_in, array
         return stand_in
 
     def close(self) -> None:
         self._given.clear()
-        self._owners.clear()
         self._locks.close()
         super().close()
 
@@ -96,16 +94,16 @@ class LazySession(TimedSession):
         if given := self._given.get(id(array)):
             return given[1]
         holdings = self.holdings(mirror)
-        if not (holdings.buffer and holdings.buffer in self._owners):
+        if holdings.lazy is None:
             whole = object_at(mirror.owner)
             holdings.memory, holdings.buffer = whole.ravel("K"), Buffer(whole.size, whole.dtype)
             mirror.flags = mirror.flags & ~ESCAPED | WRITTEN
             self.settle(mirror)
             shape = tuple(whole.shape[k] for k in np.argsort(whole.strides, stable=True)[::-1])
-            self._owners[holdings.buffer] = _lazy(
+            holdings.lazy = _lazy(
                 holdings.buffer, whole.shape if whole.flags.c_contiguous else shape
             )
-        return _part_of(self._owners[holdings.buffer], mirror, array)
+        return _part_of(holdings.lazy, mirror, array)
 
     def call(
         self,

@@ -193,7 +193,7 @@ class Mirror:
 
     ON_HOST, ON_DEVICE = 1, 2
     """The flags that say which have the present elements."""
-    HAS_A_TWIN = 16
+    HAS_A_BASELINE = 16
     """Whether what comes back must be merged with what other threads may have written."""
     ESCAPED, WRITTEN = 4, 8
     """Whether Python can see the memory, and whether the region has changed it."""

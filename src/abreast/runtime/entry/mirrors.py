@@ -28,7 +28,7 @@ _FETCHED_WHOLE = 2**12
 _STATUS = 0xFFFFFFFF
 
 
-def _ask(context: int, handler: int, first: int, second: int, third: int) -> int:
+def _call_handler(context: int, handler: int, first: int, second: int, third: int) -> int:
     """What a handler returns, or 0 if it raises. An earlier exception is kept in either case."""
     handlers, args, error = Session.HANDLERS[Context.SESSION[context]], scratch(4), scratch(3)
     hold_gil(context)
@@ -43,8 +43,8 @@ def _ask(context: int, handler: int, first: int, second: int, third: int) -> int
     return answer
 
 
-def _tell(context: int, handler: int, first: int, second: int, third: int) -> int:
-    answer = _ask(context, handler, first, second, third)
+def _has_handled(context: int, handler: int, first: int, second: int, third: int) -> int:
+    answer = _call_handler(context, handler, first, second, third)
     Python.decref(answer)
     return answer != 0
 
@@ -56,10 +56,8 @@ def attach(context: int, session: int) -> None:
 
 def detach(context: int) -> int:
     """End the session, once all that Python can see is up to date. Return whether that worked."""
-    handlers, has_worked = (
-        Session.HANDLERS[Context.SESSION[context]],
-        _tell(context, Session.FINISH, 0, 0, 0),
-    )
+    handlers = Session.HANDLERS[Context.SESSION[context]]
+    has_worked = _has_handled(context, Session.FINISH, 0, 0, 0)
     Context.SESSION[context] = 0
     Python.decref(handlers)
     return has_worked
@@ -135,7 +133,7 @@ def forget(context: int, storage: int) -> None:
     mirror = _find(Context.SESSION[context], storage)
     if mirror:
         if Mirror.OWNER[mirror]:
-            _tell(context, Session.RETIRE, mirror, 0, 0)
+            _has_handled(context, Session.RETIRE, mirror, 0, 0)
         Mirror.KEY[mirror] = 0
 
 
@@ -154,20 +152,19 @@ def transfer(context: int, handle: int, claim: int, address: int, size: int) -> 
     if not size or Mirror.SIZE[mirror] <= _FETCHED_WHOLE:
         address, size = Mirror.FIRST[mirror], Mirror.SIZE[mirror]
     is_here = Mirror.FLAGS[mirror] & Mirror.ON_HOST or _fetched(context, mirror, address, size)
-    if not (is_here or _tell(context, Session.FETCH, mirror, address, size)):
+    if not (is_here or _has_handled(context, Session.FETCH, mirror, address, size)):
         return False
     if claim == Claim.WRITE:
-        Mirror.FLAGS[mirror] = Mirror.FLAGS[mirror] & (-1 - Mirror.ON_DEVICE) | Mirror.WRITTEN
+        Mirror.FLAGS[mirror] &= -1 - Mirror.ON_DEVICE - Mirror.HAS_A_BASELINE
+        Mirror.FLAGS[mirror] |= Mirror.WRITTEN
     return True
 
 
 def _fetched(context: int, mirror: int, address: int, size: int) -> int:
     """Whether the driver has brought a few bytes, as soon as the launches so far had ended."""
     session, flags, popped = Context.SESSION[context], Mirror.FLAGS[mirror], scratch(1)
-    driver, is_plain = (
-        Session.DRIVER[session],
-        flags & (Mirror.ON_DEVICE | Mirror.HAS_A_TWIN) == Mirror.ON_DEVICE,
-    )
+    driver = Session.DRIVER[session]
+    is_plain = flags & (Mirror.ON_DEVICE | Mirror.HAS_A_BASELINE) == Mirror.ON_DEVICE
     if (
         not (driver and is_plain)
         or size > _FETCHED_WHOLE
@@ -195,7 +192,7 @@ def handed_over(context: int, handle: int, owner: int, array: int, recipient: in
     """A new reference to what Python gets for an array, in exchange for one to that. Or 0."""
     mirror = _mirror_of(Context.SESSION[context], handle)
     Mirror.OWNER[mirror] = owner
-    made = _ask(context, Session.BOX, mirror, array, recipient)
+    made = _call_handler(context, Session.BOX, mirror, array, recipient)
     Python.decref(array)
     return made
 
@@ -230,7 +227,9 @@ def enqueue(context: int, number: int, args: int, blocks: int, replaced: int, wo
     session = Context.SESSION[context]
     launch = WORD[Session.LAUNCHES[session], number]
     Session.BACKLOG[session] += min(max(work, 0), _MOST_BACKLOG)
-    if Session.BACKLOG[session] > _MOST_BACKLOG and not _tell(context, Session.WAIT, work, 0, 0):
+    if Session.BACKLOG[session] > _MOST_BACKLOG and not _has_handled(
+        context, Session.WAIT, work, 0, 0
+    ):
         return Enqueue.INTERRUPTED
     is_ready = Launch.FUNCTION[launch] and Session.DRIVER[session]
     for position in range(Launch.COUNT[launch]):
@@ -247,7 +246,7 @@ def enqueue(context: int, number: int, args: int, blocks: int, replaced: int, wo
         return Enqueue.DONE
     request = scratch(2)
     WORD[request], WORD[request, 1] = blocks, replaced
-    answer = _ask(context, Session.LAUNCH, number, args, request)
+    answer = _call_handler(context, Session.LAUNCH, number, args, request)
     outcome = Python.as_address(answer) if answer else Enqueue.INTERRUPTED
     Python.decref(answer)
     return outcome

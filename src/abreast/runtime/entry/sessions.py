@@ -33,6 +33,7 @@ from abreast.runtime.placement import machine
 
 ON_HOST, ON_DEVICE = abi.Mirror.ON_HOST, abi.Mirror.ON_DEVICE
 ESCAPED, WRITTEN = abi.Mirror.ESCAPED, abi.Mirror.WRITTEN
+HAS_A_BASELINE = abi.Mirror.HAS_A_BASELINE
 
 _SPARE_MIRRORS = 8
 _MERGED_BY_A_THREAD = 2**20
@@ -100,12 +101,14 @@ class Launches:
 class Holdings:
     """What Python keeps for one mirror."""
 
-    twin: HostArray | None = None
+    baseline: HostArray | None = None
     """The elements as the device was given them, by which its writes are told from others'."""
     buffer: Buffer | None = None
     """A lazy array's buffer, which has the same elements once the mirror is retired."""
     memory: HostArray | None = None
     """The flat array that keeps the host's memory, unless the region does."""
+    lazy: Any = None
+    """The `ab.Array` that owns the buffer. One buffer may have several, until one is written."""
 
 
 class Session:
@@ -179,10 +182,11 @@ class Session:
             blocks = 1 if statement.kernel.is_cooperative else blocks
             given[places.stop] = blocks
         program = self._launches.program(number, device)
-        for mirror in written:
-            mirror.flags = mirror.flags & ~(ON_HOST | ON_DEVICE) | side | WRITTEN
+        # If the launch raises, it may have written, but a block that has had no upload is void.
+        _note_writes([each for each in written if each.flags & side], side)
         started = perf_counter()
         failure = program.launch(blocks, given, machine.cores())
+        _note_writes(written, side)
         launching.note_launch(device, started)
         return ir.Enqueue.FAULTED if failure else ir.Enqueue.DONE
 
@@ -252,8 +256,8 @@ class Session:
         if mirror.owner in self._written and _may_have_other_writers(
             object_at(mirror.owner), mirror.size
         ):
-            memory = holdings.twin = Buffer.copying(memory).host()
-            mirror.flags |= abi.Mirror.HAS_A_TWIN
+            memory = holdings.baseline = Buffer.copying(memory).host()
+            mirror.flags |= HAS_A_BASELINE
         if mirror.size:
             assert self.device.memory
             started = perf_counter()
@@ -271,21 +275,24 @@ class Session:
             holdings.buffer.write_back(holdings.memory)
         elif mirror.size and not mirror.flags & ON_HOST:
             assert self.device.memory
-            twin = holdings.twin
-            fetched = memory if twin is None else pools.host_array(mirror.size, memory.dtype)
+            baseline = self._baseline(mirror)
+            fetched = memory if baseline is None else pools.host_array(mirror.size, memory.dtype)
             if machine.is_timed(mirror.size):
                 self.device.synchronize()
             started = perf_counter()
             self.device.memory.download(self.leases[mirror.block].block, fetched, machine.cores())
             note_copy("download", self.device, mirror.size, started)
-            if twin is not None:
-                _merge(memory, fetched, twin, object_at(mirror.owner).itemsize)
-                holdings.twin = fetched
+            if baseline is not None:
+                _merge(memory, fetched, baseline, object_at(mirror.owner).itemsize)
+                holdings.baseline = fetched
         mirror.flags |= ON_HOST
         return memory
 
+    def _baseline(self, mirror: Mirror) -> HostArray | None:
+        return self.holdings(mirror).baseline if mirror.flags & HAS_A_BASELINE else None
+
     def _fetch(self, address: int, element: int, size: int) -> None:
-        holdings = self.holdings(mirror := Mirror.from_address(address))
+        baseline = self._baseline(mirror := Mirror.from_address(address))
         self._header.backlog = 0
         if size == mirror.size or not mirror.flags & ON_DEVICE:
             self.fetch(mirror)
@@ -296,10 +303,10 @@ class Session:
             self.leases[mirror.block].block, part.start, fetched := np.empty(size, np.uint8)
         )
         note_copy("download", self.device, size, started)
-        if holdings.twin is None or (holdings.twin[part] != fetched).any():
+        if baseline is None or (baseline[part] != fetched).any():
             memory_of(mirror)[part] = fetched
-            if holdings.twin is not None:
-                holdings.twin[part] = fetched
+            if baseline is not None:
+                baseline[part] = fetched
 
     def _box(self, address: int, array: int, recipient: int) -> object:
         return self.hand_over(Mirror.from_address(address), object_at(array), Recipient(recipient))
@@ -322,7 +329,7 @@ class Session:
             if mirror.flags & WRITTEN:
                 self.settle(mirror)
             self._give_block(mirror, None)
-        holdings.twin = holdings.buffer = holdings.memory = None
+        holdings.baseline = holdings.buffer = holdings.memory = holdings.lazy = None
         mirror.key = 0
 
     def settle(self, mirror: Mirror) -> None:
@@ -357,6 +364,12 @@ class Session:
             counters.count_launch(self.device.name, self._header.enqueued)
         if self._header.fetched:
             counters.count("bytes_to_host", self._header.fetched)
+
+
+def _note_writes(mirrors: Sequence[Mirror], side: int) -> None:
+    outdated = ON_HOST if side == ON_DEVICE else ON_DEVICE | HAS_A_BASELINE
+    for mirror in mirrors:
+        mirror.flags = mirror.flags & ~outdated | side | WRITTEN
 
 
 def _may_have_other_writers(array: HostArray, span: int) -> bool:

@@ -77,6 +77,7 @@ class Grid:
         if not opening_of(loop):
             raise Serial("it is not a loop of the user's")
         self._out, self._aliasing, self._given = out, aliasing, loop
+        self._start = out.mark().statements
         self.plan = plan = planned(out, loop, aliasing)
         self._loop, independent = plan.bounds.loop, plan.parts.independent
         estimate = estimates.Estimate(plan.bounds, is_cautious=False)
@@ -119,6 +120,8 @@ class Grid:
             raise Serial("it may be left early")
         if not all(isinstance(x, Var) for label, _ in jumps_in(body) for x in label.params):
             raise Serial("it chooses among arrays")
+        if any(isinstance(each, ir.Nest) for each in ir.walk(plan.parts.ordered.statements)):
+            raise Serial("each iteration changes an array that the next one needs")
         if uses_host_math(body.statements):
             raise Serial("it calls the C library")
         for each in ir.walk(body.statements):
@@ -171,6 +174,7 @@ class Grid:
     def emit(self, lower: Lower, on_the_host: Lower, as_twin: Lower) -> None:
         """Emit the loop, given what emits other statements: anywhere, on the host, and its twin."""
         out, loop = self._out, self._given
+        _lower_since(out, self._start, lower)  # Its conditions may look at an index array.
         body = self._iteration()
         each = out.add(
             *(out.multiply(*x.shape, x.dtype.itemsize) for x in body.private if not _is_local(x)),

@@ -49,19 +49,23 @@ def _each(
 ) -> ir.Enqueue:
     """The launch that uses the values at each position, with that position's number.
 
-    A thread computes several before it uses any. Past the end it computes one of them again.
+    A thread computes several before it uses any. Past the end it computes its first again, since
+    what another thread has read may have changed.
     """
     writer, size, count = GridWriter(), out.multiply(*formula.shape), in_flight(formula)
     axes = [axis for axis in order if axis in moving_axes(formula.shape)]
 
-    def tile(number: Value) -> None:
-        first = writer.add(writer.multiply(number, THREADS * count), writer.thread)
+    def thread(first: Value) -> None:
         places = writer.strided(out, first, THREADS, count, axes, formula.shape)
         found = [writer.values(formula, at) for _, at in places]
         for k, ((holds, _), values) in enumerate(zip(places, found, strict=True)):
             writer.when(
                 holds, functools.partial(use, writer, writer.add(first, THREADS * k), values)
             )
+
+    def tile(number: Value) -> None:
+        first = writer.add(writer.multiply(number, THREADS * count), writer.thread)
+        writer.when(writer.less(first, size), lambda: thread(first))
 
     writer.tiles(tiles := out.divide_up(size, THREADS * count), tile)
     return writer.enqueued(out, tiles, work_of(out, formula))

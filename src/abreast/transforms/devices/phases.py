@@ -10,11 +10,13 @@ the kernel's *roots* it lies, and an offset there.
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
+from abreast.backends.device import Device
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, ZERO, Apply, Buffer, Const, Value, Var
@@ -28,8 +30,13 @@ from abreast.transforms.devices.grids import GridWriter
 from abreast.transforms.kernels import State
 
 NO_ROOT = integer(-1)
+_MOST_PARAMETERS = 480
 _FLIP = 2**31
 """What the blocks add to a counter in all, when each has come to a barrier."""
+
+
+class Unfusible(Exception):
+    """Raised for launches that cannot be one kernel."""
 
 
 class Place(NamedTuple):
@@ -46,13 +53,35 @@ class Departure(NamedTuple):
     names: Sequence[ir.Name]
 
 
+class Surroundings(NamedTuple):
+    """What the host has settled for the kernel of a loop."""
+
+    arrivals: Array
+    """The counter at which the blocks meet."""
+    record: Array
+    """Where the kernel tells how it has ended."""
+    slots: Mapping[Array, Sequence[Array]]
+    """The roots that each of the kernel's own allocations may take."""
+    candidates: Mapping[Array, Sequence[Array]]
+    """The roots in which each array may lie. One that is not here is a root itself."""
+    known: Mapping[object, Value]
+    """The names that the host has computed, and the checks that it has made."""
+    inside: Collection[object]
+    """The names that the host cannot know, unless they are in the record."""
+
+
+class _By(enum.Enum):
+    GRID = enum.auto()
+    FIRST_BLOCK = enum.auto()
+    FIRST_BLOCK_BEFORE_A_BARRIER = enum.auto()
+
+
 class _Touch(NamedTuple):
     """An access that some threads may not yet have seen made."""
 
     array: Array
     is_write: bool
-    by: str
-    """Whose it is: the "grid"'s, the first "block"'s, or that block's, which has since "met"."""
+    by: _By
 
 
 def as_word(apply: Callable[..., Value], value: Value) -> Value:
@@ -72,34 +101,33 @@ def from_word(out: Builder, word: Value, like: Value) -> Value:
 
 
 class PhaseWriter(GridWriter):
-    def __init__(
-        self, aliasing: Aliasing, arrivals: Array | None = None, record: Array | None = None
-    ) -> None:
-        """A kernel of several blocks counts `arrivals`. One that can be left has a `record`."""
+    def __init__(self, aliasing: Aliasing, loop: Surroundings | None = None) -> None:
+        """With no `loop`, the kernel is one block, which runs a few launches to their end."""
         super().__init__()
-        self._aliasing, self._arrivals, self._record = aliasing, arrivals, record
-        self.roots: list[Array] = []
-        self.candidates: dict[Array, Sequence[Array]] = {}
-        """The roots in which each array may lie. One that is not here is a root itself."""
-        self.slots: Mapping[Array, Sequence[Array]] = {}
-        """The roots that each of the kernel's own allocations may take."""
-        self.known: Collection[object] = ()
-        """The names that the host has computed, and the checks that it has made."""
-        self.inside: Collection[object] = ()
-        """The names that the host cannot know, unless they are in the record."""
+        self._aliasing = aliasing
+        self._arrivals: Array | None = loop.arrivals if loop else None
+        self._record: Array | None = loop.record if loop else None
+        self._slots, self._candidates = (loop.slots, loop.candidates) if loop else ({}, {})
+        self._known, self._inside = (loop.known, loop.inside) if loop else ({}, ())
+        self.names |= {name: x for name, x in self._known.items() if isinstance(name, Var)}
+        self._roots: list[Array] = []
         self.departures: list[Departure] = []
         self._pending: set[_Touch] = set()
-        self.addresses: dict[Array, Var] = {}
+        self._addresses: dict[Array, Var] = {}
         """The parameters that are to have the addresses of roots on the host."""
         self._heads: list[ir.Label] = []
         self._quiet: set[ir.Label] = set()
         self._finish, self._failure = kernel.Label(), kernel.Label()
 
     def whole(self, out: Builder, block: ir.Block, blocks: Value) -> ir.Enqueue:
-        """The launch that runs a block."""
+        """The launch that runs a block. Raise `Unfusible` if a device could not take it."""
         self.region(kernel.Scope(self._block(block), self._finish))
-        out.statements += (ir.Locate(address, root) for root, address in self.addresses.items())
+        out.statements += (ir.Locate(address, root) for root, address in self._addresses.items())
         made = self.enqueued(out, blocks, ZERO)
+        function = made.kernel.function
+        shared = kernel.bytes_in(function, "shared")
+        if len(function.params) > _MOST_PARAMETERS or shared > Device.max_shared_bytes:
+            raise Unfusible
         signals = frozenset([self.place(self._arrivals)[0]] if self._arrivals else [])
         return replace(
             made, kernel=replace(made.kernel, may_stop=False, signals=signals, is_cooperative=True)
@@ -108,9 +136,9 @@ class PhaseWriter(GridWriter):
     # Arrays
 
     def tag(self, root: Array) -> Value:
-        if root not in self.roots:
-            self.roots.append(root)
-        return integer(self.roots.index(root))
+        if root not in self._roots:
+            self._roots.append(root)
+        return integer(self._roots.index(root))
 
     def _renamed(self, values: Sequence[Any]) -> tuple[Value, ...]:
         return tuple(
@@ -137,7 +165,7 @@ class PhaseWriter(GridWriter):
             value = (
                 Place(next(rest), next(rest), next(rest)) if isinstance(name, Array) else next(rest)
             )
-            if name not in self.known:
+            if name not in self._known:
                 self.names[name] = value
 
     def in_its_root(self, array: Array, use: Callable[[Array], State]) -> State:
@@ -149,7 +177,7 @@ class PhaseWriter(GridWriter):
             is_first = self.equal(self._place(array).tag, self.tag(roots[0]))
             return self.branch(is_first, lambda: use(roots[0]), lambda: among(roots[1:]))
 
-        return among(self.candidates.get(array) or [array])
+        return among(self._candidates.get(array) or [array])
 
     def access(self, array: Array, index: Value, use: Callable[[Buffer, Value], State]) -> State:
         shift = integer(part_types(array.dtype)[0].size.bit_length() - 1)
@@ -163,7 +191,7 @@ class PhaseWriter(GridWriter):
         held = [
             self._place(x).tag for head in self._heads for x in head.params if isinstance(x, Array)
         ]
-        *others, tag = map(self.tag, self.slots[array])
+        *others, tag = map(self.tag, self._slots[array])
         for other in reversed(others):
             is_taken: Value = FALSE
             for each in held:
@@ -173,7 +201,7 @@ class PhaseWriter(GridWriter):
 
     # Waiting
 
-    def _needs(self, read: Sequence[Array], written: Sequence[Array], by: str) -> None:
+    def _needs(self, read: Sequence[Array], written: Sequence[Array], by: _By) -> None:
         """Wait for what some accesses must follow, and note them."""
         touches = {_Touch(x, x in written, by) for x in read}
         earlier = {
@@ -182,14 +210,17 @@ class PhaseWriter(GridWriter):
             for b in touches
             if (a.is_write or b.is_write) and self._aliasing.may_alias(a.array, b.array)
         }
-        if "grid" in earlier or (earlier and by == "grid"):
-            self._meet()
-        elif "block" in earlier:
+        if _By.GRID in earlier or (earlier and by is _By.GRID):
+            self._synchronise()
+        elif _By.FIRST_BLOCK in earlier:
             self.barrier()
-            self._pending = {x._replace(by="met") if x.by == "block" else x for x in self._pending}
+            self._pending = {
+                x._replace(by=_By.FIRST_BLOCK_BEFORE_A_BARRIER) if x.by is _By.FIRST_BLOCK else x
+                for x in self._pending
+            }
         self._pending |= touches
 
-    def _meet(self) -> None:
+    def _synchronise(self) -> None:
         """Emit a barrier for the whole grid, unless nothing has happened since the last."""
         if not self._pending:
             return
@@ -253,13 +284,13 @@ class PhaseWriter(GridWriter):
         if exit.target not in self.names:
             return self._depart(exit)
         if exit.target not in self._quiet:
-            self._meet()
+            self._synchronise()
         return super()._jump(exit)
 
     def _depart(self, target: ir.Jump | Exit) -> kernel.Jump:
         if record := self._record:
             named = ir.names_in(target.values if isinstance(target, ir.Jump) else target)
-            names = [x for x in dict.fromkeys(named) if x in self.inside and x not in self.known]
+            names = [x for x in dict.fromkeys(named) if x in self._inside and x not in self._known]
             words = [integer(len(self.departures)), *self._renamed(names)]
             self.departures.append(Departure(target, names))
 
@@ -271,15 +302,15 @@ class PhaseWriter(GridWriter):
         return kernel.Jump(self._finish)
 
     def statement(self, statement: ir.Statement) -> None:
-        if statement in self.known or (
-            isinstance(statement, Apply | ir.Index) and statement.result in self.known
+        if statement in self._known or (
+            isinstance(statement, Apply | ir.Index) and statement.result in self._known
         ):
             return
         match statement:
             case ir.Enqueue():
                 self._phase(statement)
             case ir.Read(results, array, indices):
-                self._needs([array], (), "grid")
+                self._needs([array], (), _By.GRID)
                 index = self.offset(array, self._renamed(indices))
                 self._bind(
                     results,
@@ -293,7 +324,7 @@ class PhaseWriter(GridWriter):
                 self.names[array] = Place(tag, moved, TRUE if offset else is_view)
             case ir.Locate(result, array):
                 (first,) = self.in_its_root(
-                    array, lambda root: [self.addresses.setdefault(root, Var(I64))]
+                    array, lambda root: [self._addresses.setdefault(root, Var(I64))]
                 )
                 self.names[result] = self.add(first, self._place(array).offset)
             case ir.If() | ir.Scope() | ir.Loop() | ir.For():
@@ -310,7 +341,7 @@ class PhaseWriter(GridWriter):
         if is_quiet:
             self._quiet.add(ir.label_of(statement))
         elif is_loop:
-            self._meet()
+            self._synchronise()
         self._heads += [ir.label_of(statement)] * is_loop
         try:
             super().statement(statement)
@@ -320,7 +351,7 @@ class PhaseWriter(GridWriter):
             self._pending = set()
 
     def _phase(self, launch: ir.Enqueue) -> None:
-        self._needs(launch.arrays, launch.written, "block" if launch.is_thin else "grid")
+        self._needs(launch.arrays, launch.written, _By.FIRST_BLOCK if launch.is_thin else _By.GRID)
         function, count = launch.kernel.function, 2 * len(launch.arrays)
         inliner = _Inliner(self, dict(zip(function.params[:count:2], launch.arrays, strict=True)))
         scalars = ONE if launch.is_thin else self.blocks, *self._renamed(launch.scalars[1:])

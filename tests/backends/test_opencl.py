@@ -144,7 +144,7 @@ def test_an_array_over_the_drivers_limit(poorer):
     poorer(max_mem_alloc_size=2**20)
     with ab.on("opencl"):
         with pytest.raises(MemoryError, match="allows 1,048,576"):
-            ab.scan(max, range(2**18)).numpy()
+            ab.sort(ab.arange(2**18)).numpy()
         assert ab.tabulate(lambda i: i, 2**18).tolist() == [*range(2**18)]
 
 

@@ -257,3 +257,38 @@ def test_a_loop_that_adds_to_an_array_is_launched(remote):
     with ab.on(remote):
         (fused := ab.fuse(polynomial))(floats(5, 9, 9), np.float64(0.5))
     assert "a thread to each iteration" not in ab.explain(fused)
+
+
+def test_loops_over_swapped_arrays_have_a_thread_to_each_element(remote):
+    def relax(u, v, steps):
+        for _ in range(steps):
+            for i in range(1, u.shape[0] - 1):
+                for j in range(1, u.shape[1] - 1):
+                    v[i, j] = 0.25 * (u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1])
+            u, v = v, u
+        return u
+
+    assert launches_of(relax, lambda: (floats(9, 12), floats(9, 12, seed=1), 3), remote) == 3
+
+
+def test_both_halves_of_a_symmetric_matrix(remote):
+    def products(x):
+        out = np.zeros((len(x), len(x)))
+        for i in range(len(x)):
+            for j in range(i + 1, len(x)):
+                out[i, j] = out[j, i] = x[i] * x[j]
+        return out
+
+    assert launches_of(products, lambda: (floats(9),), remote)
+
+
+def test_small_arrays_in_an_inner_loop_are_a_threads_own(remote):
+    def forces(places):
+        out = np.zeros_like(places)
+        for i in range(len(places)):
+            for j in range(len(places)):
+                d = places[j] - places[i]
+                out[i] += d / (np.dot(d, d) + 0.01)
+        return out
+
+    assert launches_of(forces, lambda: (floats(12, 3),), remote) < 6

@@ -161,7 +161,7 @@ def iterated(a, b):
 
 def with_calls(a, b):
     a += 1
-    return np.sort(b, axis=1) + np.linalg.inv(a[:5, :5]).max() + np.median(a)
+    return np.sort(b, axis=1) + np.linalg.det(a[:5, :5]) + np.median(a)
 
 
 def with_draws(a, b):
@@ -379,6 +379,7 @@ def test_scalar_loops_stay_on_the_cpu(remote, counted):
 
     assert (fused := ab.fuse(smooth))(np.ones(5)).tolist() == [2, 4, 6, 8, 10]
     assert (where_it_ran(fused), counted.launches) == ("cpu", {"cpu": 1})
+    assert "on the CPU, as is the rest of its region, since a device" in ab.explain(fused)
 
 
 def test_auto_keeps_numpys_arrays_on_the_cpu():

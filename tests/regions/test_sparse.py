@@ -116,3 +116,16 @@ def test_indices_that_the_loop_spoils_are_never_followed_out_of_bounds():
     a, x = matrix(), numbers("f8", 90)
     with ab.on("cpu"):
         assert_same_bits(ab.fuse(spoil)(a.copy(), x)[:60], (a @ x)[:60])
+
+
+def test_a_loop_of_products_may_return():
+    def power(a, x):
+        for k in range(5):
+            x = a @ x
+            if k == 3:
+                return x
+        return None
+
+    args = matrix(shape=(20, 20)), numbers("f8", 20)
+    assert_same_bits(without_scipy(fused := ab.fuse(power), *args), power(*args))
+    assert "Python" not in ab.explain(fused)

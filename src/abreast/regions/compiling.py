@@ -19,7 +19,7 @@ from abreast.ir.program.boundary import (
     IsBitGenerator,
     Literal,
 )
-from abreast.ir.program.outcomes import Note, Outcome
+from abreast.ir.program.outcomes import DeviceSchedule, Note, Outcome, Side
 from abreast.ir.program.words import boxes_in
 from abreast.regions.devices import libraries
 from abreast.regions.suitability import gains_on_lazy_arrays
@@ -70,6 +70,9 @@ def _with_a_session(
     sides = Sides(program, libraries.kind_of)
     gains = program.apart and mode is not Mode.NATIVE and sides.gains()
     if not (gains and mode is Mode.DEVICE):
+        if mode is Mode.DEVICE:
+            why = "a device would have nothing to do" if program.apart else "its arguments overlap"
+            notes.append(DeviceSchedule(frozenset(sorted(outcome.lines)[:1]), Side.CPU, why))
         entering = Entering(sides, lazy, is_on_a_device=False, asks=gains)
         return generate(program, fastmath, notes, entering), outcome._replace(device="cpu")
     entering = Entering(sides, lazy, is_on_a_device=True, asks=False)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.aliasing import parts_of_complex
 from abreast.regions.devices import libraries
 from abreast.runtime.placement import payoff
 
@@ -13,7 +12,8 @@ def gains_on_lazy_arrays(traced: ir.Block, program: ir.Program, is_call: bool) -
 
     Those need not store their arguments, but they make their new arrays on the host.
     """
-    if parts_of_complex(program):
+    views = [each for each in ir.walk(program.body.statements) if isinstance(each, ir.Alias)]
+    if any(each.result.dtype != each.source.dtype for each in views):
         return False
     written = [*ir.walk(traced.statements)]
     if any(isinstance(each, ir.Loop | ir.For) for each in written):

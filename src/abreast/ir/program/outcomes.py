@@ -52,6 +52,7 @@ class Side(enum.Enum):
     LAUNCHED = "in order, with its arrays on the device"
     FUSED = "one kernel for many iterations, if its arrays are small"
     HOST = "on the host"
+    CPU = "on the CPU, as is the rest of its region"
 
 
 class DeviceSchedule(NamedTuple):

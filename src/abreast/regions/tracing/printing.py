@@ -20,10 +20,12 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
     ord("s"): str,
     ord("r"): repr,
     ord("a"): ascii,
+    ord("%"): lambda x: x[0] % x[1:],
+    ord("{"): lambda x: x[0].format(*x[1:]),
 }
 
 Piece = tuple[Any, int, Sequence[Any]]
-"""A value, the code of its conversion in an f-string, and the pieces of its format."""
+"""A value, the code of its conversion, and the pieces of its format. `%` and `{` fill templates."""
 
 
 def trace_print(t: Objects, call: ast.Call, value_of: Callable[[ast.expr], Any]) -> None:
@@ -41,6 +43,11 @@ def trace_print(t: Objects, call: ast.Call, value_of: Callable[[ast.expr], Any])
                 return tuple(piece for part in parts for piece in pieces(part))
             case ast.FormattedValue(value, conversion, specification):
                 return ((printable(value), conversion, pieces(specification)),)
+            case ast.BinOp(ast.Constant(str(text)), ast.Mod(), right):
+                values = right.elts if isinstance(right, ast.Tuple) else [right]
+                return (((text, *map(printable, values)), ord("%"), ()),)
+            case ast.Call(ast.Attribute(ast.Constant(str(text)), "format"), values, []):
+                return (((text, *map(printable, values)), ord("{"), ()),)
         return ((printable(node), ord("s"), ()),) if node else ()
 
     if any(isinstance(x, ast.Starred) for x in call.args) or not all(

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from abreast.ir.program import nodes as ir
+from abreast.ir.program.boundary import DECLINED
 from abreast.numpy import sparse
 from abreast.numpy.trace import unsupported
 from abreast.numpy.values import Tensor, as_index, describe
@@ -68,7 +69,7 @@ class SparseProducts(Objects):
         """A region's body, which first leaves to Python any call whose patterns are malformed."""
         if not self._patterns:
             return body
-        self.dirty, self.line = False, None
+        self.dirty, self.line, self.latest = False, None, DECLINED
 
         def write() -> None:
             for pattern in self._patterns.values():

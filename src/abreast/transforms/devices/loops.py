@@ -18,7 +18,7 @@ from abreast.ir.kernel.nodes import FALSE, TRUE, ZERO, Apply, Buffer, Const, Val
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.aliasing import Aliasing, exits_of, jumps_in
 from abreast.ir.program.boundary import Array
-from abreast.ir.program.builder import Builder, integer, part_types
+from abreast.ir.program.builder import Builder, Mark, integer, part_types
 from abreast.ir.program.rewriter import Copier
 from abreast.ir.types import BOOL, I64
 from abreast.transforms.dead_code import pruned
@@ -77,7 +77,7 @@ class Grid:
         if not opening_of(loop):
             raise Serial("it is not a loop of the user's")
         self._out, self._aliasing, self._given = out, aliasing, loop
-        self._start = out.mark().statements
+        self._start = out.mark()
         self.plan = plan = planned(out, loop, aliasing)
         self._loop, independent = plan.bounds.loop, plan.parts.independent
         estimate = estimates.Estimate(plan.bounds, is_cautious=False)
@@ -94,13 +94,10 @@ class Grid:
         is_brief = out.all([is_brief, out.less(self.work, estimates.MOST)])
         self._is_safe = out.all([plan.cannot_fail, is_brief])
         if any(isinstance(x, ir.Nest) for x in ir.walk(independent)):
+            launches = out.maximum(estimate.nests_in(independent), 1)  # Those of its twin.
+            width = out.multiply(out.minimum(loop.count, estimates.MOST), self.threads)
             self._tests.append(
-                out.less(
-                    share,
-                    out.multiply(
-                        out.minimum(loop.count, estimates.MOST), self.threads, WORK_PER_LAUNCH
-                    ),
-                )
+                out.less(out.divide_up(share, launches), out.multiply(width, WORK_PER_LAUNCH))
             )
         elif (
             not estimate.is_a_guess
@@ -161,10 +158,11 @@ class Grid:
             if not (span and is_repeatable and all(isinstance(x, _SCALAR) for x in before)):
                 break
             inner = Bounds(Builder(self._out.forms), last)
-            touched = (dependences := Dependences(inner, self._aliasing)).shared(
-                last.body.statements
-            )
-            if dependences.independence([x for x in touched if x.is_write], touched) != TRUE:
+            dependences = Dependences(inner, self._aliasing)
+            touched = dependences.shared(last.body.statements)
+            # The outer loop's condition already keeps different arrays apart.
+            pairs = [(x, y) for x in touched if x.is_write for y in touched if x.array is y.array]
+            if any(dependences.independence([x], [y]) != TRUE for x, y in pairs):
                 break
             self._tests.append(span.holds)
             levels.append(_Level(last, self._out.maximum(span.high, 1)))
@@ -221,7 +219,7 @@ class Grid:
         snapshots = Snapshots(
             plan._replace(foreign=set()), first, count, out.negated(self._is_safe)
         )
-        _lower_since(out, mark.statements, lower)
+        _lower_since(out, mark, lower)
         allocate(out, terms := [out.array(x.type.dtype, [count], [0]) for x in self._terms()])
 
         def succeed() -> ir.Jump:
@@ -247,7 +245,7 @@ class Grid:
         out.emit(ir.Scope(out.block(succeed), stopped, is_exact=True))
         mark = out.mark()
         snapshots.restore()
-        _lower_since(out, mark.statements, lower)
+        _lower_since(out, mark, lower)
         out.check(out.negated(out.equal(why, ir.Enqueue.INTERRUPTED)))
         return ()
 
@@ -335,9 +333,8 @@ class _Iteration(NamedTuple):
     private: Sequence[Array]
 
 
-def _lower_since(out: Builder, first: int, lower: Lower) -> None:
-    statements, out.statements[first:] = out.statements[first:], []
-    for statement in statements:
+def _lower_since(out: Builder, mark: Mark, lower: Lower) -> None:
+    for statement in out.take(mark):
         lower(out, statement)
 
 

@@ -31,6 +31,8 @@ from abreast.transforms.kernels import State
 
 NO_ROOT = integer(-1)
 _MOST_PARAMETERS = 480
+_MOST_STATEMENTS = 4500
+"""A kernel of this size takes NVRTC two seconds, and one of twice the size far longer."""
 _FLIP = 2**31
 """What the blocks add to a counter in all, when each has come to a barrier."""
 
@@ -126,7 +128,8 @@ class PhaseWriter(GridWriter):
         made = self.enqueued(out, blocks, ZERO)
         function = made.kernel.function
         shared = kernel.bytes_in(function, "shared")
-        if len(function.params) > _MOST_PARAMETERS or shared > Device.max_shared_bytes:
+        is_long = sum(1 for _ in kernel.walk(function.body)) > _MOST_STATEMENTS
+        if is_long or len(function.params) > _MOST_PARAMETERS or shared > Device.max_shared_bytes:
             raise Unfusible
         signals = frozenset([self.place(self._arrivals)[0]] if self._arrivals else [])
         return replace(

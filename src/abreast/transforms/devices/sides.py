@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 
-from abreast.ir.kernel.nodes import FALSE
+from abreast.ir.kernel.nodes import FALSE, Const
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.aliasing import Aliasing
@@ -18,7 +19,7 @@ from abreast.transforms.formulas import uses_host_math
 from abreast.transforms.parallel.dependences import accesses
 from abreast.transforms.parallel.planning import Serial
 
-_USUAL_LENGTH = 1000
+_USUAL_LENGTH, _TINY = 1000, 16
 MAX_NAMES = 200
 """The most scalars and arrays that one kernel is given."""
 
@@ -112,4 +113,11 @@ class Sides:
                 return any(self._uses_the_device(x, is_nested) for x in self._parts([statement]))
             case ir.Call():
                 return self.library_of(statement) is not None
-        return isinstance(statement, ir.Nest) and self.runs_on_the_device(statement)
+        if not isinstance(statement, ir.Nest) or (is_nested and _is_tiny(statement.formula)):
+            return False
+        return self.runs_on_the_device(statement)
+
+
+def _is_tiny(formula: ir.Formula) -> bool:
+    lengths = [n.value for n in formula.shape if isinstance(n, Const)]
+    return len(lengths) == len(formula.shape) and math.prod(lengths) <= _TINY

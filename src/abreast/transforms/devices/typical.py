@@ -23,7 +23,7 @@ class Typical:
         """
         self._out, self._given = out, given
         self.known: dict[Value, Value | None] = {}
-        self._inside = set[ir.Name]()
+        self._inside, self._hoped = set[ir.Name](), set[Value]()
         self._makers: dict[object, ir.Statement] = {}
         self._sources: dict[object, ir.Operand] = {}
         self.learn(statements)
@@ -59,7 +59,11 @@ class Typical:
             return self(source)
         match self._makers.get(value):
             case Apply(_, ops.AND, args) if value.type is BOOL:  # What is unknown is hoped to hold.
+                if not all(map(self, args)) or self._hoped.intersection(args):
+                    self._hoped.add(value)
                 return out.all(filter(None, map(self, args)))
+            case Apply(_, ops.NOT, (negated,)) if not self(negated) or negated in self._hoped:
+                return None
             case Apply(_, op, args) if not value.type.is_float:
                 known = [x for arg in args if (x := self(arg))]
                 return out.apply(op, *known, type=value.type) if len(known) == len(args) else None

@@ -51,6 +51,15 @@ class Estimate:
             is_sure = is_sure and not exits_of(ir.Block((each,), None))
         return self._out.minimum(self._out.add(*parts, fixed), MOST)
 
+    def nests_in(self, statements: Sequence[ir.Statement]) -> Value:
+        """How many array statements run, if every branch is taken."""
+        counts = []
+        for each in statements:
+            inner = self._out.add(*(self.nests_in(block.statements) for block in ir.blocks(each)))
+            times = [self._iterations(each)] if isinstance(each, ir.Loop | ir.For) else []
+            counts.append(integer(1) if isinstance(each, ir.Nest) else self._times(inner, *times))
+        return self._out.minimum(self._out.add(*counts), MOST)
+
     def _iterations(self, loop: ir.Loop | ir.For) -> Value:
         if isinstance(loop, ir.For) and exits_of(loop.body) == {loop.head}:
             return self._trips(loop.count)

@@ -17,7 +17,7 @@ def report(u, name, width):
         if step % 2 == 0:
             print(f"{name!r} {step:3d}: {peak:{width}.2f} {u[0]=}", step, None, sep="|")
         print(u[1], step > 1, end=" ", flush=True)
-        print("%3d %.1e" % (step, u[2]), "%s" % name, "{1:>4} {0}".format(peak, step))  # noqa: UP031, UP032
+        print("%3d %.1e" % (step, u[2]), "%s" % name, "{:>4}".format(peak))  # noqa: UP031, UP032
 
 
 def test_a_loop_that_prints_compiles_whole(device, capsys):

@@ -18,7 +18,7 @@ from abreast.frontend.tracing import scopes
 TEMPORARY = "<part "
 """The prefix of a temporary's name, which none of the user's names can have."""
 
-_PLAIN = {"abs", "float", "int", "len", "max", "min", "range"}
+_PLAIN = {"abs", "float", "int", "len", "max", "min", "print", "range"}
 _MODULES = {"math", "np", "numpy"}
 _SIMPLE = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return
 _BINDS = ast.Lambda | ast.NamedExpr | scopes.Comprehension
@@ -57,6 +57,8 @@ def may_be_unknown(node: ast.expr) -> bool:
             return name not in _PLAIN and name != "super"
         case ast.Call(ast.Attribute(ast.Name(module))):
             return module not in _MODULES
+        case ast.Call(ast.Attribute(ast.Constant(), "format")):
+            return False
     return isinstance(node, ast.Call)
 
 

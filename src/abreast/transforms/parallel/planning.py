@@ -26,8 +26,8 @@ _UNDOABLE = Apply | ir.Check | ir.Index | ir.Read | ir.If | ir.Scope | ir.Checkp
 """What an ordered part may have if it follows writes: nothing that fails but by a condition."""
 
 _CARRIED = (
-    "a variable or a generator's state passes through all of its work from one iteration to the next. "
-    "If that is a sum of floats, take each iteration's apart, and add it at the end"
+    "a variable or a generator's state passes through all of its work from one iteration to "
+    "the next. If that is a sum of floats, take each iteration's apart, and add it at the end"
 )
 
 Scratch = Mapping[Array, Value]

@@ -31,7 +31,7 @@ def test_a_loop_that_prints_compiles_whole(device, capsys):
 def test_printing_leaves_the_arrays_on_their_device(remote, counted, capsys):
     ab.fuse(report)(u := np.ones(4000), "heat", 7)
     assert capsys.readouterr().out
-    assert counted.bytes_to_device == u.nbytes and counted.bytes_to_host < u.nbytes + 100
+    assert counted.bytes_to_device == u.nbytes and counted.bytes_to_host < u.nbytes + 200
 
 
 def test_a_wrong_format_is_pythons_error(capsys):

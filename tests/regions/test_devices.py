@@ -440,6 +440,7 @@ def test_lazy_arguments_may_overlap(views, device):
     fused(*map(ab.asarray, map(np.copy, views(expected))))
     before = (lazy := ab.asarray(expected)) + 0
     fused(*views(lazy))
+    assert where_it_ran(fused) == "cpu"
     assert np.array_equal(before, expected)
     shifted(*views(expected))
     assert np.array_equal(lazy, expected)

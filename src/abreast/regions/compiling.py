@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -39,7 +40,7 @@ def version_of(region: TracedRegion, mode: Mode, is_call: bool, fastmath: bool) 
     program, written, apart = _program_of(region, region.body)
     lazy = _lazy_inputs(program, region.objects)
     interface = Interface(_for_the_entry(region), written=written, apart=apart)
-    if lazy and not (apart and gains_on_lazy_arrays(region.body, program, is_call)):
+    if lazy and not gains_on_lazy_arrays(region.body, program, is_call):
         region = region._replace(outcome=region.outcome._replace(is_lazy=True))
         return _left_to_python(region, is_call, not (fastmath or _has_loops(program)))
     notes: list[Note] = []
@@ -83,7 +84,7 @@ def _with_a_session(
 def _program_of(region: TracedRegion, body: ir.Block) -> tuple[ir.Program, set[int], bool]:
     """A region's optimised program, the NumPy arrays that it may write, and whether they are apart.
 
-    Apart means that they share no memory with the others. A session sees to that for lazy arrays.
+    Apart means that they share no memory with the others. Lazy arrays have guards of their own.
     """
     used = {*ir.names_in(body)}
     used.update(
@@ -95,9 +96,12 @@ def _program_of(region: TracedRegion, body: ir.Block) -> tuple[ir.Program, set[i
     pairs = zip(region.inputs, _for_the_entry(region), strict=True)
     inputs = tuple(tested if used.isdisjoint(ir.names_in(each)) else each for each, tested in pairs)
     program = ir.Program(inputs, body)
-    written = Aliasing(program).written_inputs() - _lazy_inputs(program, region.objects)
-    apart = are_apart(_for_the_entry(region), region.objects, written)
-    return transforms.optimise(replace(program, apart=apart)), written, apart
+    written, lazy = Aliasing(program).written_inputs(), _lazy_inputs(program, region.objects)
+    apart = are_apart(_for_the_entry(region), region.objects, written - lazy)
+    roots = collections.Counter(id(region.objects[index]._root) for index in lazy)
+    is_shared = any(roots[id(region.objects[index]._root)] > 1 for index in written & lazy)
+    program = replace(program, apart=apart and not is_shared)
+    return transforms.optimise(program), written - lazy, apart
 
 
 def _given_to_calls(body: ir.Block) -> list[Given]:

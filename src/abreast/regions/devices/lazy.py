@@ -7,6 +7,7 @@ which is left untouched if only a device has the elements.
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -66,14 +67,15 @@ class LazySession(TimedSession):
         self._locks = contextlib.ExitStack()
 
     def stand_ins(self, written: Sequence[bool], *arrays: Array) -> list[HostArray]:
-        """A NumPy array for each lazy one. Those that may be written to must be on their own."""
-        roots = [array._root for array in arrays]
-        changed = [root for root, is_written in zip(roots, written, strict=True) if is_written]
-        if any(sum(root is other for other in roots) > 1 for root in changed):
-            raise ValueError("Python is to run this, since its arrays may overlap")
-        for root in sorted(changed, key=id):
+        """A NumPy array for each lazy one. Views of one that is written to share its memory."""
+        changed = {id(x._root): x._root for x in itertools.compress(arrays, written)}
+        for _, root in sorted(changed.items()):
             self._locks.enter_context(writing.in_place(root))
-        return [*map(self._stand_in, arrays, _buffers_of(arrays))]
+        buffers = _buffers_of(arrays)
+        if not self._launches:
+            for buffer in buffers:
+                buffer.host()
+        return [*map(self._stand_in, arrays, buffers)]
 
     def _stand_in(self, array: Array, buffer: Buffer) -> HostArray:
         stand_in = array._among(memory := _memory_for(buffer)).view()

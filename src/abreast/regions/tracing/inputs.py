@@ -52,6 +52,8 @@ class Inputs:
         self._references: dict[int, Reference] = {}
         self._sources: dict[object, int] = {}
         """The input that each array, number and part of a number came from."""
+        self._lazy_roots: list[int] = []
+        """The inputs that own the `ab.Array`s' memory, which tell whether those may overlap."""
         self._unpacked: set[Reference] = set()
         self._appended: set[Reference] = set()
 
@@ -127,6 +129,10 @@ class Inputs:
         self.guard(signature, boundary.IsEqual(found._signature))
         if not found._signature or len(found.shape) > MAX_RANK:
             return reference
+        root = self._add(Place(Access.ATTRIBUTE, index, "_root"), found._root)
+        for other in self._lazy_roots:
+            self.guard(root, boundary.IsInput(other, self.objects[other] is found._root))
+        self._lazy_roots.append(root)
         _, ones, order, is_dense, is_writable = found._signature
         thin = tuple(axis for axis, is_one in enumerate(ones) if is_one)
         return self._array(index, found, Layout(order, thin, is_dense, is_dense, is_writable))

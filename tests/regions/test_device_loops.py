@@ -292,3 +292,33 @@ def test_small_arrays_in_an_inner_loop_are_a_threads_own(remote):
         return out
 
     assert launches_of(forces, lambda: (floats(12, 3),), remote) < 6
+
+
+def leapfrog(rates, steps):
+    out = np.empty((len(rates), 2))
+    for n in range(len(rates)):
+        old, new = np.array([1.0, rates[n]]), np.zeros(2)
+        for step in range(steps):
+            x, y = new
+            old, new = new, old + 0.1 * np.array([y, -rates[n] * x])
+            if step % 3 == 1:
+                old, new = new, old
+        out[n] = old - new
+    return out
+
+
+def written_after_it_is_passed(rates, steps):
+    out = np.empty((len(rates), 2))
+    for n in range(len(rates)):
+        state = first = np.array([1.0, rates[n]])
+        for step in range(steps):
+            first[0] += 1
+            state = state * 2 if step % 2 else first
+        out[n] = state
+    return out
+
+
+def test_a_thread_carries_small_arrays_by_value(remote):
+    assert launches_of(leapfrog, lambda: (floats(40), 7), remote) <= 2
+    with ab.on(remote):
+        agree(written_after_it_is_passed, lambda: (floats(40), 6))

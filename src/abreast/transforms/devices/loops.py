@@ -6,32 +6,35 @@ and a twin of the loop runs it again. The twin also runs a loop that is not wort
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from abreast.ir import ops
-from abreast.ir.kernel import nodes as kernel
-from abreast.ir.kernel.analyses.trips import bounds_of
-from abreast.ir.kernel.nodes import FALSE, TRUE, ZERO, Apply, Buffer, Const, Value, Var
+from abreast.ir.kernel.nodes import FALSE, TRUE, ZERO, Apply, Value, Var
 from abreast.ir.program import nodes as ir
-from abreast.ir.program.aliasing import Aliasing, exits_of, jumps_in
+from abreast.ir.program.aliasing import Aliasing, exits_of
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, Mark, integer, part_types
 from abreast.ir.program.rewriter import Copier
 from abreast.ir.types import BOOL, I64
-from abreast.transforms.dead_code import pruned
 from abreast.transforms.devices import serial
-from abreast.transforms.devices.grids import THREADS, GridWriter
+from abreast.transforms.devices.grids import THREADS
 from abreast.transforms.devices.nests import allocate
-from abreast.transforms.formulas import own_position, split_values, uses_host_math, writes_each_once
+from abreast.transforms.devices.threads import (
+    OneThread,
+    ThreadWriter,
+    carried_by_value,
+    is_local,
+    local_buffer,
+    overlaps_itself,
+)
+from abreast.transforms.formulas import uses_host_math
 from abreast.transforms.kernels import State
 from abreast.transforms.parallel import estimates
 from abreast.transforms.parallel.batches import in_order
 from abreast.transforms.parallel.bounds import Bounds
 from abreast.transforms.parallel.dependences import Dependences
-from abreast.transforms.parallel.distribution import Unsaved
 from abreast.transforms.parallel.planning import Serial, planned
 from abreast.transforms.parallel.undoing import Snapshots, Undoing, unless
 from abreast.transforms.statements import FAILURE
@@ -43,8 +46,6 @@ WORK_FOR_A_BATCH, _FEWEST_IN_A_BATCH, _MOST_THREADS = 2**38, 2**16, 2**27
 _LEAST_FOR_A_TERM = 16
 """The additions that repay bringing an iteration's result to the host."""
 _MOST_PRIVATE_BYTES = 2**28
-_MOST_LOCAL_BYTES = 256
-"""The size of a private array that is a thread's own memory, which may be its registers."""
 _SCALAR = Apply | ir.Evaluate | ir.Check | ir.Index | ir.Read | ir.Checkpoint | ir.Poll
 _IN_A_THREAD = (
     _SCALAR
@@ -115,8 +116,9 @@ class Grid:
         body = ir.Block(plan.parts.independent, None)
         if exits_of(plan.parts.ordered) != {self._loop.head} or (plan.may_raise and not is_bounded):
             raise Serial("it may be left early")
-        if not all(isinstance(x, Var) for label, _ in jumps_in(body) for x in label.params):
-            raise Serial("it chooses among arrays")
+        if (carried := carried_by_value(body, aliasing)) is None:
+            raise Serial("it chooses among arrays, or carries one whose size is not a constant")
+        self._carried = carried
         if any(isinstance(each, ir.Nest) for each in ir.walk(plan.parts.ordered.statements)):
             raise Serial("each iteration changes an array that the next one needs")
         if uses_host_math(body.statements):
@@ -125,7 +127,9 @@ class Grid:
             made = [x for x in ir.defined(each) if isinstance(x, Array)]
             if isinstance(each, ir.Alias):
                 fits = part_types(each.result.dtype)[0] is part_types(each.source.dtype)[0]
-            elif isinstance(each, ir.Assign | ir.Scatter) and _overlaps(self._out, each, aliasing):
+            elif isinstance(each, ir.Assign | ir.Scatter) and overlaps_itself(
+                self._out, each, aliasing
+            ):
                 fits = isinstance(each, ir.Assign) and all(
                     map(plan.bounds.before, each.formula.shape)
                 )
@@ -175,7 +179,7 @@ class Grid:
         _lower_since(out, self._start, lower)  # Its conditions may look at an index array.
         body = self._iteration()
         each = out.add(
-            *(out.multiply(*x.shape, x.dtype.itemsize) for x in body.private if not _is_local(x)),
+            *(out.multiply(*x.shape, x.dtype.itemsize) for x in body.private if not is_local(x)),
             8 * len(self.plan.parts.terms),
         )
         size = out.maximum(
@@ -256,7 +260,7 @@ class Grid:
         """One thread's statements, which are all scalar, and the arrays that it has for itself."""
         out, plan, levels = Builder(self._out.forms), self.plan, self.levels
         counters, is_last = [Var(I64) for _ in range(len(levels) + 1)], Var(BOOL)
-        copier = _OneThread(
+        copier = OneThread(
             out,
             plan.bounds,
             self._aliasing,
@@ -266,7 +270,8 @@ class Grid:
             [self._loop.counter, *plan.scratch],
             [counters[0], *(own := [*map(replace, plan.scratch)])],
         )
-        out.statements += map(ir.Allocate, own)
+        copier.define(self._carried)
+        out.statements += map(ir.Allocate, (*own, *map(copier.renamed, self._carried)))
         copier.statements(x for x in opening_of(self._loop) if isinstance(x, Apply))
         copier.statements(plan.parts.independent)
         for array, copy in zip(plan.scratch, own, strict=True):
@@ -283,12 +288,12 @@ class Grid:
         out = self._out
         extents = [count, *(level.most for level in self.levels)]
         size = out.multiply(*extents)
-        large = [x for x in body.private if not _is_local(x)]
+        large = [x for x in body.private if not is_local(x)]
         rows = {x: out.array(x.dtype, [size, out.multiply(*x.shape)], [0, 1]) for x in large}
         allocate(out, [*rows.values()])
 
         def launch(is_checked: bool) -> State:
-            writer = _ThreadWriter(is_checked)
+            writer = ThreadWriter(is_checked)
 
             def thread(flat: Value) -> None:
                 at = writer.unravel(flat, range(len(extents)), extents)
@@ -302,7 +307,7 @@ class Grid:
                     writer.places[own] = (
                         writer.address(rows[own], [flat, ZERO])
                         if own in rows
-                        else (_local(own), ZERO)
+                        else (local_buffer(own), ZERO)
                     )
                 for statement in body.statements:
                     writer.statement(statement)
@@ -341,109 +346,3 @@ def _lower_since(out: Builder, mark: Mark, lower: Lower) -> None:
 def _goes_on(block: ir.Block, label: ir.Label) -> bool:
     """Whether a block ends only at its end, by a jump to a label."""
     return exits_of(block) == {label} and not exits_of(ir.Block(block.statements, None))
-
-
-def _overlaps(out: Builder, nest: ir.Assign | ir.Scatter, aliasing: Aliasing) -> bool:
-    """Whether a nest may read an element after it has written it."""
-    place = nest.array, [*map(out.forms, split_values(nest)[0])]
-    is_once = isinstance(nest, ir.Assign) or writes_each_once(nest, out.forms)
-    return any(
-        not (is_once and (read.array, [*map(out.forms, read.indices)]) == place)
-        for read in ir.reads(nest.formula)
-        if aliasing.may_alias(read.array, nest.array)
-    )
-
-
-def _is_local(array: Array) -> bool:
-    lengths = [n.value for n in array.shape if isinstance(n, Const)]
-    return (
-        len(lengths) == len(array.shape)
-        and 0 < math.prod(lengths) * array.dtype.itemsize <= _MOST_LOCAL_BYTES
-    )
-
-
-def _local(array: Array) -> Buffer:
-    parts = part_types(array.dtype)
-    return Buffer(
-        parts[0],
-        space="local",
-        length=math.prod(cast(Any, n).value for n in array.shape) * len(parts),
-    )
-
-
-class _OneThread(Unsaved):
-    """Copies an iteration for one thread: nests become loops, and some loops a single iteration."""
-
-    def __init__(
-        self, out: Builder, bounds: Bounds, aliasing: Aliasing, counters: dict[ir.For, Var]
-    ) -> None:
-        super().__init__(out)
-        self._bounds, self._aliasing, self._counters = bounds, aliasing, counters
-
-    def statement(self, statement: ir.Statement) -> None:
-        out = self.out
-        if isinstance(statement, ir.For) and (counter := self._counters.get(statement)):
-            self.bind([statement.counter], [counter])
-            is_due = out.less(counter, self.renamed(statement.count))
-            out.when(is_due, lambda: self.statements(statement.body.statements))
-        elif isinstance(statement, serial.Serial):
-            self._nest(statement)
-        elif isinstance(statement, ir.Allocate) and statement.zeroed:
-            zeros = [Const.of(0, part) for part in part_types(statement.result.dtype)]
-            self._nest(
-                ir.Map(
-                    (statement.result,), Builder().formula(statement.result.shape, lambda _: zeros)
-                )
-            )
-        elif not isinstance(statement, ir.Poll):
-            super().statement(statement)
-        if isinstance(statement, Apply | ir.Index):  # The host must know a private array's shape.
-            known = self._bounds.before(statement.result)
-            self.names |= {statement.result: known} if known not in (None, statement.result) else {}
-
-    def _nest(self, nest: serial.Serial) -> None:
-        out = self.out
-        overlaps = isinstance(nest, ir.Assign) and _overlaps(out, nest, self._aliasing)
-        super().statement(nest)
-        copy = cast(serial.Serial, out.statements.pop())
-        if overlaps and isinstance(copy, ir.Assign):
-            formula, (place, parts) = copy.formula, split_values(copy)
-            spare = out.array(copy.array.dtype, formula.shape, range(len(formula.shape)))
-            serial.as_loops(out, ir.Map((spare,), replace(formula, values=parts)))
-            read = ir.Read(tuple(Var(x.type) for x in parts), spare, own_position(formula))
-            where = pruned(replace(formula, values=place))
-            copy = replace(
-                copy,
-                formula=replace(
-                    where, statements=(*where.statements, read), values=(*place, *read.results)
-                ),
-            )
-        if totals := serial.as_loops(out, copy):
-            self.bind(ir.defined(nest), totals)
-
-
-class _ThreadWriter(GridWriter):
-    def __init__(self, is_checked: bool) -> None:
-        super().__init__()
-        self._is_checked = is_checked
-
-    def check(self, condition: Value, fault: kernel.Fault, details: Sequence[Value] = ()) -> None:
-        if self._is_checked:
-            super().check(condition, fault, details)
-
-    def region(self, region: kernel.If | kernel.Scope | kernel.Loop) -> tuple[Value, ...]:
-        if isinstance(region, kernel.Loop) and self._is_checked and not any(bounds_of(region)):
-            region = replace(region, is_open=True)
-        return super().region(region)
-
-    def statement(self, statement: ir.Statement) -> None:
-        if isinstance(statement, ir.Alias):
-            buffer, first = self.place(statement.source)
-            (offset,) = self._renamed([statement.offset or ZERO])
-            shift = integer(buffer.element.size.bit_length() - 1)
-            self.places[statement.result] = (
-                buffer,
-                self.add(first, self.apply(ops.SHIFT_RIGHT, offset, shift)),
-            )
-        elif not isinstance(statement, ir.Allocate):
-            super().statement(statement)

@@ -149,19 +149,43 @@ print("abreast.regions.tracing.tracer" in sys.modules)
 """
 
 
+def words_printed_by(source, folder):
+    (script := folder / "script.py").write_text(source)
+    environment = {**os.environ, "ABREAST_CACHE_DIR": str(folder / "cache")}
+    done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    assert not done.stderr
+    return done.stdout.split()
+
+
 def test_a_second_process_neither_traces_nor_compiles(tmp_path):
     def run(gain):
-        (script := tmp_path / "script.py").write_text(SCRIPT.format(gain=gain))
-        environment = {**os.environ, "ABREAST_CACHE_DIR": str(tmp_path / "cache")}
-        done = subprocess.run(
-            [sys.executable, script], env=environment, capture_output=True, text=True
-        )
-        assert not done.stderr
-        return done.stdout.split()
+        return words_printed_by(SCRIPT.format(gain=gain), tmp_path)
 
     assert run(1) == ["8.0", "5.0", "3", "3", "True"]
     assert run(1) == ["8.0", "5.0", "0", "3", "False"]
     assert run(2) == ["16.0", "5.0", "1", "3", "True"]
+
+
+ON_A_DEVICE = """
+import sys, numpy as np, abreast as ab
+
+@ab.fuse
+def decay(u, m):
+    for _ in range(5):
+        u[1:] = np.exp(-u[:-1])
+    for i in range(len(u)):
+        u[i] = u[i] // m[i, i]
+    return np.sort(u * 3).sum()
+
+with ab.on("{device}"):
+    print(*(float(decay(wrap(np.ones(4)), wrap(np.eye(4) / 8))) for wrap in (np.array, ab.asarray)))
+print("abreast.regions.tracing.tracer" in sys.modules)
+"""
+
+
+def test_nor_does_it_trace_for_a_device_or_for_lazy_arrays(device, tmp_path):
+    first, second = (words_printed_by(ON_A_DEVICE.format(device=device), tmp_path) for _ in "12")
+    assert (first, second) == (["57.0", "57.0", "True"], ["57.0", "57.0", "False"])
 
 
 def laplacian(u):

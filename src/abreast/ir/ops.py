@@ -34,14 +34,28 @@ class Op:
     commutative: bool = False
     primitive: bool = True
 
+    def __post_init__(self) -> None:
+        assert self.name not in _BY_NAME
+        _BY_NAME[self.name] = self
+
     def __repr__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> tuple[Callable[[str], Op], tuple[str]]:
+        return _named, (self.name,)
 
     def evaluate(self, args: Sequence[exact.Values], result: Type) -> exact.Values:
         assert self.meaning is not None, f"{self} has no meaning outside a running kernel"
         with np.errstate(all="ignore"):
             values = self.meaning(*args) if self.typing else self.meaning(*args, result.dtype)
         return np.asarray(values, result.dtype)
+
+
+_BY_NAME: dict[str, Op] = {}
+
+
+def _named(name: str) -> Op:
+    return _BY_NAME[name]
 
 
 def same_type(types: Sequence[Type]) -> Type | None:

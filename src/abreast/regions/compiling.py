@@ -27,7 +27,7 @@ from abreast.regions.suitability import gains_on_lazy_arrays
 from abreast.regions.tracing import own_names
 from abreast.regions.tracing.resuming import Form
 from abreast.regions.tracing.tracer import TracedRegion
-from abreast.regions.versions import DEVICE, Version, are_apart
+from abreast.regions.versions import Version, are_apart
 from abreast.runtime.entry.abi import Mode
 from abreast.runtime.entry.entry import Interface
 from abreast.transforms.compiling import compile_modules, generate
@@ -78,7 +78,7 @@ def _with_a_session(
         return generate(program, fastmath, notes, entering), outcome._replace(device="cpu")
     entering = Entering(sides, lazy, is_on_a_device=True, asks=False)
     made = generate(lower_for_device(sides, fastmath, notes), fastmath, [], entering)
-    return made, outcome._replace(device=DEVICE, remarks=entering.remarks)
+    return made, outcome._replace(device="device", remarks=entering.remarks)
 
 
 def _program_of(region: TracedRegion, body: ir.Block) -> tuple[ir.Program, set[int], bool]:

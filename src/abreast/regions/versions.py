@@ -26,8 +26,6 @@ from abreast.runtime.entry.entry import Interface
 
 MAX_VERSIONS = 32
 """The most versions of one site. Objects of yet another kind are left to Python."""
-DEVICE = "device"
-"""The device in the outcome of a version that launches kernels on one. It is not stored."""
 
 
 class Version(NamedTuple):
@@ -78,8 +76,6 @@ class VersionStore:
         return None
 
     def add(self, version: Version) -> None:
-        if version.outcome.device == DEVICE or (version.outcome.is_lazy and version.binaries):
-            return
         with contextlib.suppress(AttributeError, TypeError, pickle.PicklingError, RecursionError):
             pickles = [pickle.dumps(version), *self._pickles()]
             disk_cache.store(self._key, pickle.dumps(pickles[:MAX_VERSIONS]))

@@ -14,7 +14,12 @@ from abreast.ir.program import nodes as ir
 from abreast.ir.types import U64
 from abreast.transforms.kernels import KernelWriter, State
 
-FAILURE = kernel.Fault(InternalError, lambda _: InternalError("a lane's fault has no message"))
+
+def _unexplained(_: Sequence[int]) -> InternalError:
+    return InternalError("a lane's fault has no message")
+
+
+FAILURE = kernel.Fault(InternalError, _unexplained)
 """Any fault undoes its batch, and the serial twin then finds the error."""
 
 

@@ -6,6 +6,7 @@ a new block is asked of Python, in `sessions`, so a loop that has settled runs n
 """
 
 from abreast.backends.cpu.words import WORD, address_of, indirect, scratch
+from abreast.ir.program.boundary import Recipient
 from abreast.ir.program.nodes import Claim, Enqueue
 from abreast.runtime.entry.abi import (
     Context,
@@ -190,6 +191,9 @@ def _fetched(context: int, mirror: int, address: int, size: int) -> int:
 
 def handed_over(context: int, handle: int, owner: int, array: int, recipient: int) -> int:
     """A new reference to what Python gets for an array, in exchange for one to that. Or 0."""
+    mirror = _find(Context.SESSION[context], handle)
+    if recipient == Recipient.CALL and (not mirror or Mirror.FLAGS[mirror] & Mirror.ON_HOST):
+        return array
     mirror = _mirror_of(Context.SESSION[context], handle)
     Mirror.OWNER[mirror] = owner
     made = _call_handler(context, Session.BOX, mirror, array, recipient)

@@ -68,21 +68,54 @@ OF_MATRICES = {
     "product": lambda x: x.T[:200] @ x[:, :150],
     "thin product": lambda x: x @ x[0],
 }
+
+
+def relaxed(x):
+    u, v = x.copy(), x.copy()
+    for _ in range(6):
+        v[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) // 4
+        v[0], v[:, -1] = v[1], 0
+        u, v = v, u
+        if np.abs(u - v).max() == 0:
+            break
+    return u
+
+
+def statements(x):
+    y = x.copy()
+    y[1:] += y[:-1] * x.sum(axis=0) + x.max(axis=1)[1:, None]
+    y[np.abs(x[:, 0]) % len(x), 1] = x[:, 2]
+    return np.cumsum(y, axis=0)[y > y.sum() % 7]
+
+
+def loops(x):
+    out = np.zeros(len(x), np.int64)
+    for i in range(len(x)):
+        row = x[i] * 2
+        for j in range(1, len(row)):
+            row[j] += row[j - 1] % 5
+        out[i] = row.sum()
+    return out
+
+
+OF_MATRICES |= {f"region of {f.__name__}": ab.fuse(f) for f in (relaxed, statements, loops)}
 VECTORS = [(1,), (33,), (1025,), (70_001,)]
 MATRICES = [(1301, 3), (67, 45), (5, 4099)]
 
 
 @click.command()
 @click.option("--device", default="cuda", show_default=True)
-def main(device):
+@click.option("--only", default="", help="Keep the algorithms whose names have this in them.")
+def main(device, only):
     rng, wrong = np.random.default_rng(0), 0
     tables = (OF_VECTORS, VECTORS, (np.int8, np.float64)), (OF_MATRICES, MATRICES, (np.int32,))
     # A pool rounds sizes up and hands blocks on, which would hide an access just past the end.
-    with ab.on(device), mock.patch.object(pools, "_size_class", lambda size: max(size, 1)):
+    with ab.on(device), mock.patch.object(pools, "size_class", lambda size: max(size, 1)):
         for functions, shapes, dtypes in tables:
-            for name, function in functions.items():
+            for name, function in (x for x in functions.items() if only in x[0]):
                 inputs = [rng.integers(-99, 99, x).astype(y) for x in shapes for y in dtypes]
-                agree = [np.array_equal(function(ab.asarray(x)), function(x)) for x in inputs]
+                plain = function.__wrapped__ if "region" in name else function
+                agree = [np.array_equal(function(ab.asarray(x)), plain(x)) for x in inputs]
                 click.echo(f"{name}: {sum(agree)} of {len(agree)} agree")
                 wrong += agree.count(False)
     click.echo(f"{sum(ab.stats().launches.values())} launches, {ab.stats().fallbacks} fallbacks")

@@ -164,7 +164,7 @@ def test_the_managed_suite_and_its_chart(tmp_path):
     done = benchmark(tmp_path, "--suite", "managed", "--peer", "numpy", charts=True)
     assert done.returncode == 0 and "failed" not in done.stdout
     races = suites(tmp_path)["managed"]["races"]
-    assert len(races) == 19
+    assert len(races) == 20
     assert all(race["ratio"] for race in races[:-3])
     if find_spec("matplotlib"):
         from benchmarks import size_chart  # noqa: PLC0415

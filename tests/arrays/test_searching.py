@@ -91,8 +91,8 @@ def test_quantiles_have_numpys_bits(method):
             agrees(lambda a: function(a, [0, 12.3, 50, 99, 100], 1, method=method), x)
 
 
-def test_weights_go_to_numpy():
-    agrees(lambda a: np.bincount([0, 1, 1], a), SHORT[:3], fallbacks=1)
+def test_weights_are_added_on_the_device():
+    agrees(lambda a: np.bincount([0, 1, 1], a), SHORT[:3])
 
 
 def test_the_array_apis_running_totals():

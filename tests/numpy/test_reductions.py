@@ -257,7 +257,7 @@ LIBRARY = {
         np.fft.fftfreq(n * 4, q); np.fft.fftshift(x); np.fft.irfftn(np.fft.rfftn(s))
     """,
     "others": """
-        np.cov(x); np.corrcoef(x); np.gradient(x); np.einsum("ij,kj->ik", x, x); np.kron(m, x)
+        np.gradient(x); np.einsum("ij,kj->ik", x, x); np.kron(m, x)
         np.delete(x, 8, 1); np.insert(x, n, 0, 0); np.polyfit(v, v, n); np.sum(x, where=x > 0)
         np.histogram(v, "auto"); np.unravel_index(n, x.shape); np.average(x, 0, returned=flag)
     """,

@@ -157,7 +157,8 @@ def with_cublas():
 
     class WithCublas(ReferenceDevice):
         def __init__(self):
-            self.fake, context = FakeCublas(), types.SimpleNamespace(attempt=lambda call: call())
+            self.fake = FakeCublas()
+            context = types.SimpleNamespace(attempt=lambda call: call(), stream=0)
             self.library = cublas.Cublas(self.fake, context)
 
         def blas(self, dtype):

@@ -6,9 +6,16 @@ import numpy as np
 import pytest
 
 import abreast as ab
+from abreast.transforms.devices import cooperation
 
 PATIENCE = 30
 """In seconds. Only a hang takes so long."""
+
+
+@pytest.fixture(autouse=True)
+def short_stretches(monkeypatch):
+    """The reference device is slow."""
+    monkeypatch.setattr(cooperation, "PHASES_AT_ONCE", 128)
 
 
 def ends(function, *args, meanwhile=lambda: None):
@@ -17,6 +24,14 @@ def ends(function, *args, meanwhile=lambda: None):
     meanwhile()
     thread.join(PATIENCE)
     return not thread.is_alive()
+
+
+def wait_for_its_start(counted):
+    """Nothing tells of a region that was compiled before, and has not ended."""
+    for _ in range(1000):
+        if not counted.compiles + counted.launches.total():
+            threading.Event().wait(0.001)
+    threading.Event().wait(0.2)
 
 
 class Simulation:
@@ -56,9 +71,7 @@ def test_a_loop_on_a_device_sees_it_too(device, counted):
             simulation.run()
 
     def stop_it():
-        while not counted.compiles + counted.launches.total():
-            threading.Event().wait(0.001)
-        threading.Event().wait(0.2)
+        wait_for_its_start(counted)
         simulation.stop = True
 
     assert ends(run, meanwhile=stop_it)
@@ -78,10 +91,27 @@ def test_a_loop_sees_a_list_grow(device, counted):
             wait(u)
 
     def post():
-        while not counted.compiles + counted.launches.total():
-            threading.Event().wait(0.001)
-        threading.Event().wait(0.2)
+        wait_for_its_start(counted)
         messages.append("stop")
+
+    assert ends(run, meanwhile=post) and u[0] > 0
+
+
+def test_a_loop_sees_an_element_change(device, counted):
+    stop, u = np.zeros(1), np.zeros(4)
+
+    @ab.fuse
+    def wait(u, stop):
+        while not stop[0]:
+            u += 1
+
+    def run():
+        with ab.on(device):
+            wait(u, stop)
+
+    def post():
+        wait_for_its_start(counted)
+        stop[0] = 1
 
     assert ends(run, meanwhile=post) and u[0] > 0
 

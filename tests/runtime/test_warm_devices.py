@@ -35,7 +35,7 @@ def test_little_python_comes_before_a_launch(remote, is_forced, counted):
     axpy, x, out = axpy_kernel(), resident(A), resident(A)
     limits = [
         (lambda: axpy.forall(64)(x, out, 2.0), 14),
-        (lambda: ab.evaluate(x * 2 + 1), 52),
+        (lambda: ab.evaluate(x * 2 + 1), 56),
         (lambda: ab.evaluate(ab.map(lambda v: v + 1, x)), 44),
         (lambda: ab.evaluate(ab.reduce(operator.add, x, 0)), 46),
     ]

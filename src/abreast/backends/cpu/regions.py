@@ -48,7 +48,7 @@ _CONTEXT, _ARGUMENTS = Operand(POINTER, "%context"), Operand(POINTER, "%argument
 BORROWED, VIEW = 1, 2
 _UNDIVIDED = integer(-1), integer(0)
 """The first arguments of a kernel that runs as one block: which axis is split, and how finely."""
-_FUEL_PER_CALL, _FUEL_PER_LAUNCH = 256, 2048
+_FUEL_PER_CALL, _LOG_OF_DEVICES_WORK_PER_FUEL = 256, 17
 _RELAXED = {ops.ADD: "fadd", ops.SUBTRACT: "fsub", ops.MULTIPLY: "fmul"}
 
 
@@ -526,7 +526,8 @@ class _Generator:
                 self.registers.update(dict.fromkeys(results, outcome))
                 if not results:
                     self.require(outcome)
-                self.burn(I64.constant(_FUEL_PER_LAUNCH))
+                queued = self.out.binary("ashr", value(work), _LOG_OF_DEVICES_WORK_PER_FUEL)
+                self.burn(self.out.binary("add", queued, ir.Enqueue.FUEL))
 
     def parallel(self, loop: ir.Parallel) -> None:
         """Emit a parallel loop as a function of its own, and a call that has the pool run it."""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import importlib
-import os
 
+from abreast.backends.cuda import LIBRARY
 from abreast.backends.device import Device, Missing
 from abreast.errors import DeviceError
 
-LIBRARY = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 _OLDEST_DRIVER = 12
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from abreast.backends.cuda.discovery import LIBRARY
+from abreast.backends.cuda import LIBRARY
 from abreast.backends.device import NativeDriver
 from abreast.errors import DeviceError
 

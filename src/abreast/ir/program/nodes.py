@@ -383,6 +383,8 @@ class Enqueue:
     """
 
     INTERRUPTED, DONE, FAULTED = range(3)
+    FUEL = 2048
+    """The work that a launch counts as for the next `Poll`, however little it has."""
 
     results: tuple[Var, ...]
     """One of those three, after the first of which Python has raised. If that is not wanted, the

@@ -16,7 +16,7 @@ from abreast.ir import ops
 from abreast.ir.kernel.nodes import FALSE, ONE, TRUE, ZERO, Apply, Value, Var
 from abreast.ir.program import nodes as ir
 from abreast.ir.program.affine import AffineForms
-from abreast.ir.program.aliasing import Aliasing
+from abreast.ir.program.aliasing import Aliasing, exits_of
 from abreast.ir.program.boundary import Array
 from abreast.ir.program.builder import Builder, integer, part_types
 from abreast.ir.program.outcomes import DeviceSchedule, Note, Side
@@ -109,6 +109,8 @@ class _FusedLoop:
             and opening_of(loop)
         ):
             raise Unfusible
+        if self._may_wait_for_others():
+            raise Unfusible
         self._invariants = Invariants(out, loop)
         self._known, self._passings = self._invariants.known, self._invariants.passings
         if not all(isinstance(param, Var | Array) for param, _ in self._passings):
@@ -121,6 +123,16 @@ class _FusedLoop:
             ]
         ):
             raise Unfusible
+
+    def _may_wait_for_others(self) -> bool:
+        """Whether it may end by an element that only another thread or process writes."""
+        loop, aliasing = self._loop, self._aliasing
+        if isinstance(loop, ir.For) and exits_of(loop.body) == {loop.head}:
+            return False
+        written = [array for launch in self._launches for array in launch.written]
+        read = (each.array for each in self._inside if isinstance(each, ir.Read))
+        given = (array for array in read if not aliasing.is_local(array))
+        return any(not any(aliasing.may_alias(x, y) for y in written) for x in given)
 
     def _surely(self, value: Value) -> Value:
         if not (known := self._invariants.before(value)):
@@ -200,6 +212,7 @@ class _FusedLoop:
     def _stretch(self, copier: Copier, turns: Value, blocks: Value) -> ir.Jump | None:
         out, loop = self._out, self._loop
         copier.nested().statements(opening_of(loop))
+        out.emit(ir.Poll(out.multiply(turns, ir.Enqueue.FUEL)))
         record = out.array(I64.dtype, [length := Var(I64)], [0])
         out.emit(ir.Allocate(arrivals := out.array(U32.dtype, [ONE], [0]), zeroed=True))
         slots, candidates = self._place_arrays(copier)

@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from abreast.ir.kernel.nodes import Buffer, Kernel, Var
 from abreast.ir.kernel.printer import show
 from abreast.ir.ops import Op
 from abreast.ir.types import BOOL, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
-
-if TYPE_CHECKING:
-    from abreast.backends.staging import Staging
 
 HostArray = np.ndarray[Any, Any]
 Blas = Callable[[Product], None]
@@ -61,7 +58,8 @@ class Memory(Allocator):
     max_allocation: int = sys.maxsize
     is_staged: bool = False
     """Whether large copies go through pinned memory, and can overlap with kernels."""
-    staging: Staging
+    staging: Any
+    """If so, the `staging.Staging` that they go through."""
 
     @abstractmethod
     def upload(self, source: HostArray, allocation: Any, cores: int = 1) -> None:

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from abreast.backends.cpu import copying
+from abreast.backends.device import HostArray
 
 SLOT_BYTES = 2**25
 LEAST_BYTES = 2**21
@@ -52,7 +53,7 @@ class _Chunk(NamedTuple):
     width: int
 
 
-def _chunks(array: np.ndarray[Any, Any], allocation: Any) -> Iterator[_Chunk]:
+def _chunks(array: HostArray, allocation: Any) -> Iterator[_Chunk]:
     """The chunks of a copy. A large one has two at least, so that one travels meanwhile."""
     address, total, width = array.ctypes.data, array.nbytes, copying.ROW_BYTES
     width, pitch = (
@@ -81,7 +82,7 @@ class Pipe:
         return [self._take_slot() for _ in range(_SLOTS_EACH_WAY)]
 
     @staticmethod
-    def takes(array: np.ndarray[Any, Any]) -> bool:
+    def takes(array: HostArray) -> bool:
         """Whether an array is contiguous, or is a matrix of long contiguous rows."""
         if array.flags.c_contiguous:
             return True
@@ -93,7 +94,7 @@ class Pipe:
         for slot in self._outward:
             slot.follow_launches()
 
-    def upload(self, source: np.ndarray[Any, Any], allocation: Any) -> None:
+    def upload(self, source: HostArray, allocation: Any) -> None:
         """Return once `source` may be changed again. Later launches see the elements."""
         for _, offset, size, rows, width in _chunks(source, allocation):
             self._outward.rotate()
@@ -101,7 +102,7 @@ class Pipe:
             copying.copy_rows((slot.address, width), rows, width, size, self._cores)
             slot.send(allocation, offset, size)
 
-    def start_download(self, allocation: Any, destination: np.ndarray[Any, Any]) -> None:
+    def start_download(self, allocation: Any, destination: HostArray) -> None:
         """Begin to fetch what the launches so far leave. Both must last until it is finished."""
         self._unstarted += _chunks(destination, allocation)
         self._start_chunks()
@@ -134,12 +135,12 @@ class Staging:
         self._new_slot, self._scope = new_slot, scope
         self._idle: deque[Slot] = deque()
 
-    def upload(self, source: np.ndarray[Any, Any], allocation: Any, cores: int) -> None:
+    def upload(self, source: HostArray, allocation: Any, cores: int) -> None:
         """Copy to an allocation that no launch is still using."""
         with copying.turn, self.pipe(cores) as pipe:
             pipe.upload(source, allocation)
 
-    def download(self, allocation: Any, destination: np.ndarray[Any, Any], cores: int) -> None:
+    def download(self, allocation: Any, destination: HostArray, cores: int) -> None:
         with copying.turn, self.pipe(cores) as pipe:
             pipe.start_download(allocation, destination)
             pipe.finish_download(allocation)

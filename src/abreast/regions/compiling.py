@@ -22,7 +22,7 @@ from abreast.ir.program.boundary import (
 )
 from abreast.ir.program.outcomes import DeviceSchedule, Note, Outcome, Side
 from abreast.ir.program.words import boxes_in
-from abreast.regions.devices import libraries
+from abreast.numpy import accelerated
 from abreast.regions.suitability import gains_on_lazy_arrays
 from abreast.regions.tracing import own_names
 from abreast.regions.tracing.resuming import Form
@@ -68,7 +68,7 @@ def _with_a_session(
     from abreast.transforms.devices.lowering import lower_for_device  # noqa: PLC0415
     from abreast.transforms.devices.sides import Sides  # noqa: PLC0415
 
-    sides = Sides(program, libraries.kind_of)
+    sides = Sides(program, accelerated.kind_of)
     gains = program.apart and mode is not Mode.NATIVE and sides.gains()
     if not (gains and mode is Mode.DEVICE):
         if mode is Mode.DEVICE:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abreast.ir.program import nodes as ir
-from abreast.regions.devices import libraries
+from abreast.numpy import accelerated
 from abreast.runtime.placement import payoff
 
 
@@ -20,7 +20,7 @@ def gains_on_lazy_arrays(traced: ir.Block, program: ir.Program, is_call: bool) -
         return True
     nests = [each for each in written if isinstance(each, ir.Nest)]
     calls = [each for each in written if isinstance(each, ir.Call | ir.Foreign)]
-    if not all(isinstance(each, ir.Call) and libraries.kind_of(each) for each in calls):
+    if not all(isinstance(each, ir.Call) and accelerated.kind_of(each) for each in calls):
         return False
     creates = any(isinstance(each, ir.Allocate) for each in written)
     creates = creates or not all(ir.reads(nest.formula) for nest in nests)

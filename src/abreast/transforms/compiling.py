@@ -7,6 +7,7 @@ from time import perf_counter
 
 from abreast.backends.cpu import regions, toolchain
 from abreast.backends.cpu.device import least_streamed
+from abreast.backends.cpu.scalars import Runtime
 from abreast.ir.kernel.nodes import Kernel
 from abreast.ir.kernel.passes.contract import contract
 from abreast.ir.program import nodes as ir
@@ -33,7 +34,7 @@ def generate(
         return compiler.lower(kernel, device)
 
     target = Target(processor.vector_bytes, least_streamed())
-    runtime = regions.Runtime(Context.WORDS.offset, Storage.DATA.offset, lower)
+    runtime = Runtime(Context.WORDS.offset, Storage.DATA.offset, lower)
     lowered = run(lower_for_cpu(program, target, notes), (wrap, plan_memory))
     return regions.generate(lowered, processor, runtime, fastmath)
 

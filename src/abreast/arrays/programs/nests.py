@@ -23,7 +23,7 @@ from abreast.arrays.sites import Site
 from abreast.arrays.views import strided_access, writing
 from abreast.backends.device import Device
 from abreast.backends.reference.formulas import parts_of
-from abreast.frontend.tracing.values import INT64, members
+from abreast.frontend.tracing.values import INT64
 from abreast.ir import ops
 from abreast.ir.kernel import nodes as kernel
 from abreast.ir.kernel.builder import Builder
@@ -33,6 +33,7 @@ from abreast.ir.program.affine import AffineForms
 from abreast.ir.program.boundary import Array, IsArray, Literal
 from abreast.ir.program.builder import part_types
 from abreast.ir.types import BOOL
+from abreast.numpy.accelerated import FACTORISATIONS, TRANSFORMS
 from abreast.numpy.linalg import ROUTINES, _lapack
 from abreast.numpy.products import _large_product
 from abreast.patterns.compiling import Trusting
@@ -43,13 +44,9 @@ from abreast.transforms.deferring import side_by_side
 from abreast.transforms.formulas import Accesses, moving_axes, split_values
 
 _UFUNCS = {ops.ADD: np.add, ops.SUBTRACT: np.subtract, ops.MULTIPLY: np.multiply}
-_TRANSFORMS = members(
-    np.fft, "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
-)
-_FACTORISATIONS = members(np.linalg, "solve inv cholesky qr eigh eigvalsh svd svdvals lstsq")
 COUNTERPARTS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((_large_product, operator.matmul), np.matmul),
-    **{each: each for each in (np.matmul, np.dot, np.sort, *_TRANSFORMS, *_FACTORISATIONS)},
+    **{each: each for each in (np.matmul, np.dot, np.sort, *TRANSFORMS, *FACTORISATIONS)},
     np.einsum: np.einsum,
     _lapack: lambda routine, *arrays: ROUTINES[routine](*arrays),
 }
@@ -58,9 +55,9 @@ COUNTERPARTS: dict[Any, Callable[..., Any]] = {
 
 def runs_on(function: Any, device: Device) -> bool:
     """Whether a function has a counterpart that a device runs itself, and not the host for it."""
-    if function in _TRANSFORMS:
+    if function in TRANSFORMS:
         return device.fourier() is not None
-    if function in _FACTORISATIONS or function is _lapack:
+    if function in FACTORISATIONS or function is _lapack:
         return device.lapack() is not None
     return function in COUNTERPARTS
 

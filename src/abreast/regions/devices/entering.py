@@ -28,7 +28,8 @@ from abreast.ir.program.boundary import (
 from abreast.ir.program.builder import Builder
 from abreast.ir.program.rewriter import rewrite_blocks
 from abreast.ir.types import BOOL, F64, I64
-from abreast.regions.devices import libraries, opening
+from abreast.numpy import accelerated
+from abreast.regions.devices import opening
 from abreast.regions.tracing.printing import print_at_once
 from abreast.runtime.placement import regions
 from abreast.runtime.placement.regions import Costs, Placer
@@ -173,7 +174,7 @@ class Entering:
 
     def _call(self, call: ir.Call) -> Called:
         function, args = call.call.function, call.call.args
-        if self._is_on_a_device and libraries.kind_of(call):
+        if self._is_on_a_device and accelerated.kind_of(call):
             self._calls_libraries = True
             layouts = Literal(
                 tuple(x.layout if isinstance(x, IsArray) else None for x in call.results)
@@ -184,7 +185,7 @@ class Entering:
                 (self._session, Literal(self.remarks), function, layouts, *lent),
                 call.call.keywords,
             )
-        if libraries.function_of(call) in (list, len, list.append, print_at_once):
+        if accelerated.function_of(call) in (list, len, list.append, print_at_once):
             return (
                 replace(call.call, args=tuple(map(_boxing(self._as_lazy), args)))
                 if self._lazy

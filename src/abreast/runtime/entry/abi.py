@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 
-from abreast.backends.cpu import regions
+from abreast.backends.cpu import scalars
 from abreast.backends.cpu.words import External, Field, Structure
 from abreast.ir.kernel.nodes import MAX_DETAILS
 from abreast.ir.program.boundary import MAX_RANK
@@ -181,7 +181,7 @@ class Storage:
     may have `VIEW` added, if the array is not that object, or not all of that memory.
     """
 
-    BORROWED, VIEW = regions.BORROWED, regions.VIEW
+    BORROWED, VIEW = scalars.BORROWED, scalars.VIEW
     _fields = Structure()
     REFERENCES, DATA, OBJECT, CLASS, NEXT, NEXT_FREE, TYPE, RANK, BYTES = _fields.fields(9)
     SHAPE, STRIDES = _fields.field(MAX_RANK), _fields.field(MAX_RANK)

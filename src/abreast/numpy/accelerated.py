@@ -15,14 +15,16 @@ from abreast.ir.program.words import boxes_in
 from abreast.numpy.linalg import _lapack
 from abreast.numpy.products import _large_product
 
-_TRANSFORMS = "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
-_FACTORISATIONS = "solve inv cholesky qr eigh eigvalsh svd svdvals lstsq"
+TRANSFORMS = members(
+    np.fft, "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"
+)
+FACTORISATIONS = members(np.linalg, "solve inv cholesky qr eigh eigvalsh svd svdvals lstsq")
 KINDS = {
     **dict.fromkeys(
         (_large_product, operator.matmul, np.matmul, np.dot, np.einsum), Library.PRODUCT
     ),
-    **dict.fromkeys((np.sort, *members(np.fft, _TRANSFORMS)), Library.TRANSFORM),
-    **dict.fromkeys((_lapack, *members(np.linalg, _FACTORISATIONS)), Library.FACTORISATION),
+    **dict.fromkeys((np.sort, *TRANSFORMS), Library.TRANSFORM),
+    **dict.fromkeys((_lapack, *FACTORISATIONS), Library.FACTORISATION),
 }
 
 

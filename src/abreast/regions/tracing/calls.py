@@ -60,7 +60,7 @@ def is_constant(value: Any) -> bool:
     owner = value.__self__ if isinstance(value, types.BuiltinMethodType) else None
     if not isinstance(owner, types.ModuleType | np.ufunc | None):
         return False
-    return value is print or value in prelude.BUILTINS or numpy.is_known(value)
+    return value in (print, sum, any, all) or value in prelude.BUILTINS or numpy.is_known(value)
 
 
 def _has(t: Objects, owner: Any, name: str) -> bool:

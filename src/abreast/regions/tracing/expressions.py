@@ -30,7 +30,7 @@ _NAMES = {
     ast.Dict: "a dict",
     ast.Set: "a set",
     ast.Lambda: "a lambda",
-    ast.GeneratorExp: "a generator expression",
+    ast.GeneratorExp: "this use of a generator expression",
     ast.DictComp: "a dict comprehension",
     ast.SetComp: "a set comprehension",
 }
@@ -138,14 +138,18 @@ class Expressions(Calls):
             self.is_resumable = False
             for position, source in enumerate(sources):
                 self.frame.hidden, self.path = dict(outer), (*path, item, position)
-                for name, value in self.unpacked(target, source):
-                    if not isinstance(name, ast.Name):
-                        unsupported("a comprehension assigns to something other than a variable")
-                    self.frame.hidden[name.id] = value
+                self.hide(target, source)
                 results.append(self.value_of(item))
         finally:
             self.frame.hidden, self.path, self.is_resumable = outer, path, resumable
         return results
+
+    def hide(self, target: ast.expr, item: Any) -> None:
+        """Bind a comprehension's own variables."""
+        for name, value in self.unpacked(target, item):
+            if not isinstance(name, ast.Name):
+                unsupported("a comprehension assigns to something other than a variable")
+            self.frame.hidden[name.id] = value
 
     def unpacked(self, target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:
         """Each simple target in a pattern, with the value that it is to be given."""

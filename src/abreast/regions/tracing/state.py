@@ -63,7 +63,7 @@ class Frame:
     """The targets that an assignment has yet to store to."""
     calling: ast.expr | None = None
     hidden: dict[str, Any] = field(default_factory=dict)
-    """The variables of the comprehensions that are being unrolled."""
+    """The variables of the comprehensions that are being traced."""
     loops: list[Iteration] = field(default_factory=list)
     returning: Any = None
 
@@ -80,7 +80,13 @@ class Assigned(NamedTuple):
     place: Place
 
 
-Variable = Local | Place | Assigned
+class Accumulator(NamedTuple):
+    """What `sum` or its like has so far of a generator expression."""
+
+    node: ast.GeneratorExp
+
+
+Variable = Local | Place | Assigned | Accumulator
 
 
 class State(Trace):
@@ -99,6 +105,8 @@ class State(Trace):
         self.written: set[Place] = set()
         self.latest: Exit | None = None
         self.is_resumable = True
+        self.replay: Exit | None = None
+        """The only checkpoint that there is while a generator expression is consumed."""
         self.lines: set[ir.Line] = set()
         """The lines that have been traced."""
         self.delegated: set[ir.Line] = set()
@@ -162,7 +170,7 @@ class State(Trace):
             return True
         if depth >= len(self.frames) - 1:
             return depth < len(self.frames) and name in names
-        return name in _live_during(self.frames[depth])
+        return name in live_during(self.frames[depth])
 
     # Ways back to Python
 
@@ -229,13 +237,16 @@ class State(Trace):
 
     def save(self, at_head: bool = False) -> None:
         """Make this the point from which Python carries on, if anything after it fails."""
+        if self.replay:
+            self.latest = self.replay
+            return self.checkpoint(self.replay)
         if not self.is_resumable:
             unsupported("a comprehension has effects", "Write it as a loop.")
         frame = self.frame
         assert frame.statement
         liveness, is_within = frame.syntax.liveness, bool(frame.evaluated or frame.targets)
         before = liveness.at_head if at_head else liveness.before
-        names = _live_during(frame) if is_within else before[frame.statement]
+        names = live_during(frame) if is_within else before[frame.statement]
         outermost, block_of = self.frames[0], frame.syntax.blocks
         is_between = frame.cells and not (is_within or frame.loops)
         if is_between and block_of[frame.statement][1] is block_of[self.first][1]:
@@ -272,7 +283,7 @@ class State(Trace):
         return point, (frame.function, frame.cells, *values)
 
 
-def _live_during(frame: Frame) -> Names:
+def live_during(frame: Frame) -> Names:
     assert frame.statement
     liveness = frame.syntax.liveness
     return liveness.before[frame.statement] | liveness.after[frame.statement]

@@ -20,6 +20,7 @@ from abreast.numpy.values import Tensor, describe
 from abreast.regions.tracing import prelude, resuming
 from abreast.regions.tracing.expressions import FUNCTIONS, Expressions
 from abreast.regions.tracing.flow import Join
+from abreast.regions.tracing.generators import Consumer
 from abreast.regions.tracing.state import Frame, Iteration, Variable
 from abreast.regions.tracing.syntax import RESULT, own_statements
 from abreast.regions.tracing.values import Counted, GrowingList, Reference
@@ -37,6 +38,12 @@ _NAMES = {
 
 
 class Statements(Expressions):
+    def _value_of(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Call(function, [ast.GeneratorExp() as generator], []):
+                return Consumer(self, self.value_of(function), generator).result()
+        return super()._value_of(node)
+
     def body_of(self, frame: Frame) -> Any:
         """Trace an inlined body. A last `return` has no jump, so fusion sees across the call."""
         *others, last = frame.syntax.body

@@ -17,7 +17,7 @@ from benchmarks import report
 from benchmarks.floors import Floor
 from benchmarks.results import OURS, Check, Race, Timing
 
-_CHARTED = ("loops", "cpu", "arrays", "offload", "gpu", "gpu-arrays", "managed")
+_CHARTED = ("loops", "nests", "cpu", "arrays", "offload", "gpu", "gpu-arrays", "managed")
 _UNCHARTED = ("_by_size", "small_sites")
 """Endings of rows that set abreast against an allowance, not against a peer."""
 

@@ -156,7 +156,7 @@ ARRAYS = Suite(
         Line(workloads.BLACK_SCHOLES, 20_000_000, target=2.0),
         Line(workloads.python_loop(200), 2_000_000, target=2.0),
         Line(workloads.MONTE_CARLO, 20_000_000, target=4.0),
-        Line(workloads.JACOBI, 2048, target=1.0),
+        Line(workloads.JACOBI, 2048, target=2.0),
         Line(workloads.MATMUL, 2048, target=0.95),
     ),
     rounds=9,

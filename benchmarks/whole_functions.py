@@ -330,7 +330,9 @@ class _Entrants:
             (self.timings[name], functools.partial(self._seconds, function, inputs))
             for name, function in self.functions.items()
         ]
-        timing.interleave(entries, options.rounds or 9, options.pause or 0, rehearse=True)
+        usual = 0.05 if "Numba" in self.functions else 0  # Its workers go on spinning.
+        pause = usual if options.pause is None else options.pause
+        timing.interleave(entries, options.rounds or 9, pause, rehearse=True)
         return Race(self.program.name, f"{size:,}", self.program.target, [*self.timings.values()])
 
     def _seconds(self, function, inputs):

@@ -98,7 +98,7 @@ def test_a_program_means_what_python_does(seed, optimised, tmp_path, monkeypatch
         given = (Literal(x) if x is UNBOUND else Given(i) for i, x in enumerate(region.objects))
         exit = Exit((), Called(Literal(run), tuple(given)), resumes=True)
         interface = Interface(region.inputs, [exit], (), written, apart)
-        return versions.Version(interface, region.outcome._replace(device=versions.DEVICE))
+        return versions.Version(interface, region.outcome._replace(device="device"))
 
     monkeypatch.setattr(compiling, "version_of", interpreted)
     monkeypatch.setattr(versions.VersionStore, "find", lambda *_: None)
@@ -418,7 +418,7 @@ def test_lazy_arrays_stay_on_their_device(remote, counted):
     plate, expected = Plate(ab.asarray(start).to_device(remote)), Plate(start)
     counted.reset()
     rest, peak = plate.step(4)
-    assert where_it_ran(Plate.step) == versions.DEVICE
+    assert where_it_ran(Plate.step) == "device"
     assert counted.bytes_to_device < 32 and counted.bytes_to_host < 256
     assert {*map(type, (plate.u, rest, peak))} == {ab.Array}
     assert peak == Plate.step.__wrapped__(expected, 4)[1]

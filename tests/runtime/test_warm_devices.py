@@ -29,13 +29,14 @@ def axpy_kernel():
 
 
 @pytest.mark.parametrize("is_forced", [True, False])
-def test_little_python_comes_before_a_launch(remote, is_forced, counted):
+def test_little_python_comes_before_a_launch(remote, is_forced, counted, monkeypatch):
+    monkeypatch.setattr("threading.active_count", lambda: 1)  # Other tests leave some running.
     if remote == "reference" and not is_forced:
         pytest.skip("auto never chooses it")
     axpy, x, out = axpy_kernel(), resident(A), resident(A)
     limits = [
         (lambda: axpy.forall(64)(x, out, 2.0), 14),
-        (lambda: ab.evaluate(x * 2 + 1), 56),
+        (lambda: ab.evaluate(x * 2 + 1), 52),
         (lambda: ab.evaluate(ab.map(lambda v: v + 1, x)), 44),
         (lambda: ab.evaluate(ab.reduce(operator.add, x, 0)), 46),
     ]
